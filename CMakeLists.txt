@@ -1,0 +1,36 @@
+cmake_minimum_required(VERSION 3.22)
+project(chit VERSION 0.1.0 LANGUAGES C
+        DESCRIPTION "A just-in-time credential broker for sandboxed agents")
+
+option(CHIT_WERROR "Treat compiler warnings as errors" OFF)
+option(CHIT_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(CHIT_TESTS "Build the unit tests (needs cmocka)" OFF)
+
+include(GNUInstallDirs)
+include(cmake/flags.cmake)
+include(cmake/targets.cmake)
+
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+foreach(library libsodium jansson sqlite3 libmicrohttpd libcurl gnutls libseccomp zlib)
+  pkg_check_modules(${library} REQUIRED IMPORTED_TARGET ${library})
+endforeach()
+
+add_subdirectory(base)
+add_subdirectory(store)
+foreach(folder policy channel settings upstream providers audit sandbox gateway keeper cli)
+  if(EXISTS ${PROJECT_SOURCE_DIR}/broker/${folder}/CMakeLists.txt)
+    add_subdirectory(broker/${folder})
+  endif()
+endforeach()
+if(EXISTS ${PROJECT_SOURCE_DIR}/shim/CMakeLists.txt)
+  add_subdirectory(shim)
+endif()
+if(EXISTS ${PROJECT_SOURCE_DIR}/deploy/CMakeLists.txt)
+  add_subdirectory(deploy)
+endif()
+
+if(CHIT_TESTS)
+  enable_testing()
+  add_subdirectory(tests/unit)
+endif()

@@ -1,0 +1,57 @@
+#include "base/base.h"
+
+#include <errno.h>
+#include <jansson.h>
+#include <malloc.h>
+#include <signal.h>
+#include <sodium.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+void base_init(void)
+{
+    if (sodium_init() < 0) {
+        (void)fputs("chit: cannot start libsodium; check that getrandom works here\n", stderr);
+        exit(1);
+    }
+    /* Credentials pass through JSON values, and jansson copies strings freely. */
+    json_set_alloc_funcs(malloc, wipe_free);
+    json_object_seed(randombytes_random() | 1);
+    (void)signal(SIGPIPE, SIG_IGN);
+}
+
+bool base_forbid_dumps(void)
+{
+    return setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0}) == 0 && prctl(PR_SET_DUMPABLE, 0) == 0;
+}
+
+void wipe_free(void *memory)
+{
+    if (!memory)
+        return;
+    explicit_bzero(memory, malloc_usable_size(memory));
+    free(memory);
+}
+
+void free_drop(void *slot)
+{
+    free(MOVE(*(void **)slot));
+}
+
+void wipe_drop(void *slot)
+{
+    wipe_free(MOVE(*(void **)slot));
+}
+
+void fd_drop(int *slot)
+{
+    int saved = errno;
+
+    if (*slot >= 0)
+        (void)close(MOVE_FD(*slot));
+    errno = saved;
+}

@@ -1,0 +1,116 @@
+#include "base/buf.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+void buf_drop(struct buf *buf)
+{
+    wipe_free(buf->data);
+    *buf = (struct buf){0};
+}
+
+char *buf_reserve(struct buf *buf, size_t len)
+{
+    if (len > SIZE_MAX / 4 - buf->len)
+        buf->failed = true;
+    if (buf->failed)
+        return NULL;
+    if (buf->len + len < buf->capacity)
+        return buf->data + buf->len;
+
+    size_t capacity = buf->capacity ? buf->capacity * 2 : 64;
+    if (capacity <= buf->len + len)
+        capacity = buf->len + len + 1;
+    /* Not realloc, which would leave the old bytes behind. */
+    char *data = malloc(capacity);
+    if (!data) {
+        buf->failed = true;
+        return NULL;
+    }
+    if (buf->data)
+        memcpy(data, buf->data, buf->len);
+    data[buf->len] = '\0';
+    wipe_free(buf->data);
+    buf->data = data;
+    buf->capacity = capacity;
+    return data + buf->len;
+}
+
+void buf_grew(struct buf *buf, size_t len)
+{
+    buf->len += len;
+    buf->data[buf->len] = '\0';
+}
+
+void buf_add(struct buf *buf, const void *bytes, size_t len)
+{
+    char *room = buf_reserve(buf, len);
+
+    if (!room || len == 0)
+        return;
+    memcpy(room, bytes, len);
+    buf_grew(buf, len);
+}
+
+void buf_add_text(struct buf *buf, const char *text)
+{
+    buf_add(buf, text, strlen(text));
+}
+
+void buf_add_char(struct buf *buf, char c)
+{
+    buf_add(buf, &c, 1);
+}
+
+void buf_printf(struct buf *buf, const char *fmt, ...)
+{
+    va_list args;
+
+    va_start(args, fmt);
+    int len = vsnprintf(NULL, 0, fmt, args);
+    va_end(args);
+    char *room = buf_reserve(buf, len < 0 ? SIZE_MAX : (size_t)len);
+    if (!room)
+        return;
+    va_start(args, fmt);
+    (void)vsnprintf(room, (size_t)len + 1, fmt, args);
+    va_end(args);
+    buf_grew(buf, (size_t)len);
+}
+
+void buf_consume(struct buf *buf, size_t len)
+{
+    size_t rest = len < buf->len ? buf->len - len : 0;
+
+    if (rest)
+        memmove(buf->data, buf->data + len, rest);
+    buf_truncate(buf, rest);
+}
+
+void buf_truncate(struct buf *buf, size_t len)
+{
+    if (len >= buf->len)
+        return;
+    buf->len = len;
+    buf->data[len] = '\0';
+}
+
+bool buf_check(const struct buf *buf, struct err *err)
+{
+    return !buf->failed || err_no_memory(err);
+}
+
+const char *buf_text(const struct buf *buf)
+{
+    return buf->data ? buf->data : "";
+}
+
+char *buf_take(struct buf *buf)
+{
+    char *text = buf_reserve(buf, 0) ? MOVE(buf->data) : NULL;
+
+    buf_drop(buf);
+    return text;
+}

@@ -1,0 +1,163 @@
+#include "base/clock.h"
+
+#include "base/reader.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <time.h>
+
+#define DAY_MS (24 * (int64_t)HOUR_MS)
+#define DURATION_MAX_MS (3650 * DAY_MS)
+
+static const struct {
+    const char *name;
+    int64_t ms;
+} units[] = {{"d", DAY_MS}, {"h", HOUR_MS}, {"m", MINUTE_MS}, {"s", SECOND_MS}, {"ms", 1}};
+
+static int64_t read_clock(clockid_t id)
+{
+    struct timespec now = {0};
+
+    (void)clock_gettime(id, &now);
+    return (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000;
+}
+
+int64_t clock_wall(void)
+{
+    return read_clock(CLOCK_REALTIME);
+}
+
+int64_t clock_boot(void)
+{
+    return read_clock(CLOCK_BOOTTIME);
+}
+
+void clock_sleep(int64_t ms)
+{
+    struct timespec left = {ms / 1000, ms % 1000 * 1000000};
+
+    while (nanosleep(&left, &left) < 0 && errno == EINTR)
+        continue;
+}
+
+struct short_text time_format(int64_t unix_ms)
+{
+    struct short_text out = {""};
+    time_t seconds = unix_ms / 1000;
+    struct tm parts = {0};
+
+    (void)gmtime_r(&seconds, &parts);
+    size_t len = strftime(out.text, sizeof out.text, "%Y-%m-%dT%H:%M:%S", &parts);
+    (void)snprintf(out.text + len, sizeof out.text - len, ".%03dZ", (int)(unix_ms % 1000));
+    return out;
+}
+
+static bool take_digits(struct reader *in, size_t len, uint64_t max, int *out)
+{
+    struct reader digits;
+    uint64_t value;
+
+    if (!reader_take(in, len, &digits) || !reader_number(&digits, 10, max, &value) || digits.left)
+        return false;
+    *out = (int)value;
+    return true;
+}
+
+static bool take_date_time(struct reader *in, int64_t *seconds)
+{
+    struct tm t = {0};
+
+    if (!(take_digits(in, 4, 9999, &t.tm_year) && reader_skip(in, "-") &&
+          take_digits(in, 2, 12, &t.tm_mon) && reader_skip(in, "-") &&
+          take_digits(in, 2, 31, &t.tm_mday) && reader_span(in, "Tt ").left == 1 &&
+          take_digits(in, 2, 23, &t.tm_hour) && reader_skip(in, ":") &&
+          take_digits(in, 2, 59, &t.tm_min) && reader_skip(in, ":") &&
+          take_digits(in, 2, 59, &t.tm_sec)))
+        return false;
+    t.tm_year -= 1900;
+    int month = --t.tm_mon;
+    *seconds = timegm(&t);
+    return t.tm_mon == month; /* timegm turns 30 February into March */
+}
+
+static int take_fraction(struct reader *in)
+{
+    int ms = 0;
+    uint8_t digit;
+
+    if (!reader_skip(in, "."))
+        return 0;
+    struct reader digits = reader_span(in, "0123456789");
+    for (int scale = 100; scale && reader_byte(&digits, &digit); scale /= 10)
+        ms += (digit - '0') * scale;
+    return ms;
+}
+
+static bool take_offset(struct reader *in, int64_t *ms)
+{
+    int hours = 0, minutes = 0;
+    bool west = reader_skip(in, "-");
+
+    if (west || reader_skip(in, "+")) {
+        if (!take_digits(in, 2, 23, &hours) || !reader_skip(in, ":") ||
+            !take_digits(in, 2, 59, &minutes))
+            return false;
+    } else if (reader_span(in, "Zz").left != 1) {
+        return false;
+    }
+    *ms = (int64_t)(hours * 60 + minutes) * (west ? -MINUTE_MS : MINUTE_MS);
+    return true;
+}
+
+bool time_parse(const char *text, int64_t *unix_ms, struct err *err)
+{
+    struct reader in = reader_of_text(text);
+    int64_t seconds = 0, offset = 0;
+    bool dated = take_date_time(&in, &seconds);
+    int fraction = take_fraction(&in);
+
+    if (!dated || !take_offset(&in, &offset) || in.left)
+        return err_set(err, ERR_MALFORMED, "write it like 2030-01-01T10:00:00Z",
+                       "'%.64s' is not a time", text ? text : "");
+    *unix_ms = seconds * 1000 + fraction - offset;
+    return true;
+}
+
+struct short_text duration_format(int64_t ms)
+{
+    struct short_text out = {"0s"};
+    size_t len = 0;
+
+    if (ms >= SECOND_MS)
+        ms -= ms % SECOND_MS;
+    for (size_t i = 0; i < COUNT(units); i++) {
+        if (ms < units[i].ms)
+            continue;
+        len += (size_t)snprintf(out.text + len, sizeof out.text - len, "%" PRId64 "%s",
+                                ms / units[i].ms, units[i].name);
+        ms %= units[i].ms;
+    }
+    return out;
+}
+
+bool duration_parse(const char *text, int64_t *ms, struct err *err)
+{
+    struct reader in = reader_of_text(text);
+    int64_t total = 0;
+    size_t unit = 0;
+    uint64_t count;
+
+    while (unit < COUNT(units) && reader_number(&in, 10, UINT32_MAX, &count)) {
+        struct reader name = reader_span(&in, "dhms");
+        while (unit < COUNT(units) && !reader_is(name, units[unit].name))
+            unit++;
+        total = unit < COUNT(units) ? total + (int64_t)count * units[unit++].ms : 0;
+    }
+    if (in.left || total <= 0 || total > DURATION_MAX_MS)
+        return err_set(err, ERR_MALFORMED,
+                       "write it like 90s, 5m or 1h30m, above 0 and up to 3650d",
+                       "'%.64s' is not a duration", text ? text : "");
+    *ms = total;
+    return true;
+}

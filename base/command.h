@@ -1,0 +1,49 @@
+/* The command table of a program. Parsing, --help, manual pages and completion all come from it. */
+#pragma once
+
+#include "base/err.h"
+
+struct flag {
+    const char *name;  /* without the dashes; NULL ends a list */
+    const char *value; /* such as "FILE"; NULL for a switch */
+    const char *help;
+    bool repeats;
+    char letter; /* a short form, or 0 */
+};
+
+struct args {
+    const struct command *command;
+    json_t *flags;   /* by name: true, a string, or an array of strings for one that repeats */
+    char **operands; /* NULL-ended */
+    int operand_count;
+    int status; /* the exit status after success; `run` and `exec` set it */
+};
+
+enum { OPERANDS_ANY = -1 };
+
+struct command {
+    const char *name;     /* "status" or "secret add"; NULL ends a list */
+    const char *operands; /* as usage shows them */
+    int min_operands, max_operands;
+    const char *summary; /* one line */
+    const char *details; /* paragraphs, or NULL */
+    const struct flag *flags;
+    bool prints_data;  /* takes --json */
+    bool runs_command; /* the first operand ends the flags, as "--" does */
+    /* On false the error is reported; ERR_USAGE exits with 2, any other with 1. */
+    bool (*run)(struct args *args, struct err *err);
+};
+
+struct program {
+    const char *name, *summary, *details;
+    const struct command *const *groups; /* lists of commands */
+    size_t group_count;
+};
+
+/* Runs the command that argv names, and returns the exit status. */
+int program_main(const struct program *program, int argc, char **argv);
+
+/* NULL or false if the flag was not given. */
+const char *args_value(const struct args *args, const char *name);
+json_t *args_values(const struct args *args, const char *name);
+bool args_has(const struct args *args, const char *name);

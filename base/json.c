@@ -1,0 +1,110 @@
+#include "base/json.h"
+
+#include "base/clock.h"
+#include "base/text.h"
+
+#include <string.h>
+
+const char *json_get_string(const json_t *object, const char *key)
+{
+    return json_string_value(json_object_get(object, key));
+}
+
+int64_t json_get_integer(const json_t *object, const char *key)
+{
+    return json_integer_value(json_object_get(object, key));
+}
+
+bool json_get_bool(const json_t *object, const char *key)
+{
+    return json_is_true(json_object_get(object, key));
+}
+
+bool json_has_string(const json_t *array, const char *text)
+{
+    for (size_t i = 0; i < json_array_size(array); i++)
+        if (text_equal(json_string_value(json_array_get(array, i)), text))
+            return true;
+    return false;
+}
+
+static bool is_plain_ascii(struct reader in)
+{
+    for (size_t i = 0; i < in.left; i++)
+        if (in.at[i] == 0 || in.at[i] >= 0x80)
+            return false;
+    return true;
+}
+
+json_t *json_bytes(struct reader in)
+{
+    AUTO(buf) out = {0};
+
+    if (is_plain_ascii(in))
+        return json_stringn_nocheck(in.left ? (const char *)in.at : "", in.left);
+    while (in.left) {
+        struct reader rest = in;
+        uint32_t character;
+        uint8_t byte;
+
+        /* A real character from the raw range is itself written byte by byte. */
+        if (utf8_take(&rest, &character) && character && !utf8_is_raw_byte(character)) {
+            buf_add_utf8(&out, character);
+            in = rest;
+        } else if (reader_byte(&in, &byte)) {
+            buf_add_utf8(&out, RAW_BYTE_BASE + byte);
+        }
+    }
+    return out.failed ? NULL : json_stringn_nocheck(buf_text(&out), out.len);
+}
+
+json_t *json_text(const char *text)
+{
+    return text ? json_bytes(reader_of_text(text)) : NULL;
+}
+
+void buf_add_json_bytes(struct buf *buf, const json_t *string)
+{
+    struct reader in = reader_of(json_string_value(string), json_string_length(string));
+    uint32_t character;
+
+    while (utf8_take(&in, &character)) {
+        if (utf8_is_raw_byte(character))
+            buf_add_char(buf, (char)(character - RAW_BYTE_BASE));
+        else
+            buf_add_utf8(buf, character);
+    }
+}
+
+json_t *json_time(int64_t unix_ms)
+{
+    return unix_ms ? json_string(time_format(unix_ms).text) : json_null();
+}
+
+static int add_piece(const char *piece, size_t len, void *buf)
+{
+    buf_add(buf, piece, len);
+    return 0;
+}
+
+void buf_add_json(struct buf *buf, const json_t *value)
+{
+    if (json_dump_callback(value, add_piece, buf, JSON_COMPACT | JSON_ENCODE_ANY) != 0)
+        buf->failed = true;
+}
+
+bool json_parse(struct reader in, json_t **out, struct err *err)
+{
+    json_error_t fault = {0};
+    json_t *value = json_loadb((const char *)in.at, in.left, JSON_REJECT_DUPLICATES, &fault);
+
+    if (!value) {
+        bool repeated = json_error_code(&fault) == json_error_duplicate_key;
+        explicit_bzero(fault.text, sizeof fault.text);
+        return err_set(err, ERR_MALFORMED, "send one JSON object in UTF-8, with each key once",
+                       "%s at byte %d", repeated ? "repeated JSON key" : "invalid JSON",
+                       fault.position);
+    }
+    *out = value;
+    return true;
+}

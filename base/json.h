@@ -1,0 +1,26 @@
+/* Small additions to jansson. All accept NULL for a value, as jansson does. */
+#pragma once
+
+#include "base/buf.h"
+#include "base/reader.h"
+
+/* A member of the right type, or else NULL, 0 or false. */
+const char *json_get_string(const json_t *object, const char *key);
+int64_t json_get_integer(const json_t *object, const char *key);
+bool json_get_bool(const json_t *object, const char *key);
+/* Whether an array has this string. */
+bool json_has_string(const json_t *array, const char *text);
+
+/* A string for any bytes, without loss; see RAW_BYTE_BASE. json_text(NULL) is NULL. */
+json_t *json_bytes(struct reader in);
+json_t *json_text(const char *text);
+/* The bytes that json_bytes was given. */
+void buf_add_json_bytes(struct buf *buf, const json_t *string);
+
+/* An RFC 3339 string for Unix milliseconds; JSON's null for 0. */
+json_t *json_time(int64_t unix_ms);
+
+/* The value on one line. Its time counts: every message and record is written here. */
+void buf_add_json(struct buf *buf, const json_t *value);
+/* Parses wire JSON, refusing repeated keys. The error quotes no input, which may be secret. */
+MUST_USE bool json_parse(struct reader in, json_t **out, struct err *err);

@@ -1,0 +1,1 @@
+chit_library(channel base PkgConfig::gnutls)

@@ -1,0 +1,50 @@
+/* What the commands of `chit` share. */
+#pragma once
+
+#include "base/api.h"
+#include "base/command.h"
+#include "broker/settings/settings.h"
+
+/* One list for each cmd_*.c. */
+#define COMMAND_GROUP extern const struct command __attribute__((weak))
+COMMAND_GROUP init_commands[], broker_commands[], doctor_commands[], secret_commands[],
+    template_commands[], task_commands[], run_commands[], lease_commands[], grant_commands[],
+    approval_commands[], audit_commands[], key_commands[], backup_commands[];
+
+/* Loaded at the first call, and kept. */
+MUST_USE bool cli_settings(const struct settings **out, struct err *err);
+
+/* Whether a broker answers on the admin socket. It never starts one. */
+bool broker_is_running(void);
+/* Calls the admin API, starting the broker if none runs and it can be unsealed. */
+PRINTF(5, 6)
+MUST_USE bool broker_call(const char *method, const json_t *body, json_t **out, struct err *err,
+                          const char *target_fmt, ...);
+/* The same, for a reply that is not one JSON value. */
+MUST_USE bool broker_send(const char *method, const char *target, const json_t *body,
+                          struct api_reply *reply, struct err *err);
+
+/* The flags of `task create`, which `run` takes too, and the request that they make. */
+#define TASK_FLAGS                                                                                 \
+    {"grant", "GRANT", "allow a template: NAME or NAME:key=value,key=value", true, 'g'},           \
+        {"ask", "TEMPLATE", "let the agent request this template, subject to approval", true},     \
+        {"ttl", "DURATION", "end the task after this long (default 1h)"},                          \
+        {"name", "NAME", "a name for lists and records"},                                          \
+        {"uid", "USER", "let this user connect to the task's socket too", true},                   \
+    {                                                                                              \
+        "rate", "N", "requests a second"                                                           \
+    }
+MUST_USE bool task_request(const struct args *args, json_t **out, struct err *err);
+
+/* Data goes to standard output, messages to standard error; both are made safe for a terminal. */
+MUST_USE bool print_json(const json_t *value, struct err *err);
+PRINTF(1, 2) void print_message(const char *fmt, ...);
+
+struct column {
+    const char *title, *key; /* a NULL title ends a list */
+};
+/* An array of objects: as JSON with --json, else as a table, or the message `none` if empty. */
+MUST_USE bool print_rows(const struct args *args, const json_t *rows, const struct column *columns,
+                         const char *none, struct err *err);
+/* Says which upstream credentials are still usable, and until when: the `usable` of a reply. */
+void print_usable(const json_t *usable);
