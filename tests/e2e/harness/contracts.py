@@ -1,0 +1,85 @@
+"""Holds what the programs say against the files in schemas/."""
+
+import functools
+import json
+import re
+
+import jsonschema
+
+from .process import ROOT
+
+SCHEMAS = ROOT / "schemas"
+_record_shapes_seen = set()
+
+
+@functools.cache
+def load(name):
+    return json.loads((SCHEMAS / name).read_text())
+
+
+def validate(instance, name, pointer=""):
+    """Checks `instance` against schemas/NAME, or against the part of it at a JSON pointer."""
+    base = SCHEMAS.as_uri() + "/"
+    resolver = jsonschema.RefResolver(
+        base, {}, handlers={"file": lambda uri: load(uri.removeprefix(base))}
+    )
+    validator = jsonschema.Draft202012Validator({"$ref": f"{name}#{pointer}"}, resolver=resolver)
+    error = jsonschema.exceptions.best_match(validator.iter_errors(instance))
+    assert error is None, (
+        f"schemas/{name} does not allow {json.dumps(instance)[:1500]}\n"
+        f"at {error.json_path}: {error.message[:500]}"
+    )
+
+
+def _escape(key):
+    return key.replace("~", "~0").replace("/", "~1")
+
+
+def _find_route(document, method, path):
+    for route, operations in document["paths"].items():
+        if method in operations and re.fullmatch(re.sub(r"{\w+}", "[^/]+", route), path):
+            return route
+    return None
+
+
+def check_reply(api, method, target, reply):
+    """Checks a reply of the "agent" or the "admin" API against its OpenAPI file."""
+    name = f"{api}.openapi.json"
+    if not (SCHEMAS / name).exists() or method == "HEAD":
+        return
+    document, method = load(name), method.lower()
+    if reply.status >= 400:
+        pointer, response = "/components/responses/Problem", None
+    else:
+        route = _find_route(document, method, target.partition("?")[0])
+        assert route, f"schemas/{name} has no {method} {target}"
+        pointer = f"/paths/{_escape(route)}/{method}/responses/{reply.status}"
+        response = document["paths"][route][method]["responses"].get(str(reply.status))
+        assert response, f"schemas/{name} has no status {reply.status} for {method} {route}"
+    response = response or document["components"]["responses"]["Problem"]
+    if "content" not in response:
+        assert not reply.body, f"schemas/{name} describes no body for {method} {target}"
+        return
+    media_type = reply.headers.get_content_type()
+    assert media_type in response["content"], f"schemas/{name}: {target} answered {media_type}"
+    if re.search(r"[/+]json$", media_type):
+        validate(reply.json, name, f"{pointer}/content/{_escape(media_type)}/schema")
+
+
+def check_records(records):
+    """Checks records against their schema; to stay quick, one of each shape in a test run."""
+    if not (SCHEMAS / "record.schema.json").exists():
+        return
+    for record in records:
+        shape = (record["event"], record.get("code"), _shape(record))
+        if shape not in _record_shapes_seen:
+            validate(record, "record.schema.json")
+            _record_shapes_seen.add(shape)
+
+
+def _shape(value):
+    if isinstance(value, dict):
+        return frozenset((key, _shape(member)) for key, member in value.items())
+    if isinstance(value, list):
+        return frozenset(map(_shape, value))
+    return type(value)

@@ -1,0 +1,22 @@
+# tests/fuzz/FOLDER/NAME_fuzz.c is one libFuzzer program, linked with the library FOLDER and with
+# the other C files beside it. FOLDER/extra.cmake may add settings for ${fuzzer}.
+# Without CHIT_FUZZ they are only compiled, so that the compiler and the linters see them.
+add_custom_target(fuzzers)
+file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*_fuzz.c)
+foreach(source ${sources})
+  get_filename_component(folder ${source} DIRECTORY)
+  get_filename_component(name ${source} NAME_WE)
+  file(GLOB support CONFIGURE_DEPENDS ${folder}/*.c)
+  list(FILTER support EXCLUDE REGEX "_fuzz\\.c$")
+  set(fuzzer ${folder}_${name})
+  if(CHIT_FUZZ)
+    add_executable(${fuzzer} ${source} ${support})
+    target_link_options(${fuzzer} PRIVATE -fsanitize=fuzzer)
+  else()
+    add_library(${fuzzer} OBJECT EXCLUDE_FROM_ALL ${source} ${support})
+  endif()
+  target_compile_options(${fuzzer} PRIVATE -Wno-missing-prototypes)
+  target_link_libraries(${fuzzer} PRIVATE ${folder})
+  include(${folder}/extra.cmake OPTIONAL)
+  add_dependencies(fuzzers ${fuzzer})
+endforeach()
