@@ -5,6 +5,7 @@ import json
 import re
 
 import jsonschema
+import yaml
 
 from .process import ROOT
 
@@ -14,15 +15,18 @@ _record_shapes_seen = set()
 
 @functools.cache
 def load(name):
-    return json.loads((SCHEMAS / name).read_text())
+    text = (SCHEMAS / name).read_text()
+    return json.loads(text) if name.endswith(".json") else yaml.load(text, yaml.CSafeLoader)
 
 
 def validate(instance, name, pointer=""):
     """Checks `instance` against schemas/NAME, or against the part of it at a JSON pointer."""
-    base = SCHEMAS.as_uri() + "/"
-    resolver = jsonschema.RefResolver(
-        base, {}, handlers={"file": lambda uri: load(uri.removeprefix(base))}
-    )
+
+    def local(uri):
+        return load(uri.rpartition("/")[2])
+
+    handlers = {"file": local, "https": local}
+    resolver = jsonschema.RefResolver(SCHEMAS.as_uri() + "/", {}, handlers=handlers)
     validator = jsonschema.Draft202012Validator({"$ref": f"{name}#{pointer}"}, resolver=resolver)
     error = jsonschema.exceptions.best_match(validator.iter_errors(instance))
     assert error is None, (
@@ -42,24 +46,28 @@ def _find_route(document, method, path):
     return None
 
 
+def _describe(api, method, target, status):
+    """The file, the JSON pointer and the object that describe a reply."""
+    if status >= 400:
+        name = "common.openapi.yaml"
+        return (
+            name,
+            "/components/responses/Problem",
+            load(name)["components"]["responses"]["Problem"],
+        )
+    name = f"{api}.openapi.yaml"
+    route = _find_route(load(name), method, target.partition("?")[0])
+    assert route, f"schemas/{name} has no {method} {target}"
+    response = load(name)["paths"][route][method]["responses"].get(str(status))
+    assert response, f"schemas/{name} has no status {status} for {method} {route}"
+    return name, f"/paths/{_escape(route)}/{method}/responses/{status}", response
+
+
 def check_reply(api, method, target, reply):
     """Checks a reply of the "agent" or the "admin" API against its OpenAPI file."""
-    name = f"{api}.openapi.json"
-    if not (SCHEMAS / name).exists() or method == "HEAD":
+    if method == "HEAD" or re.match("/v1/(audit|keys|backup)", target):
         return
-    document, method = load(name), method.lower()
-    if reply.status >= 400:
-        pointer, response = "/components/responses/Problem", None
-    else:
-        route = _find_route(document, method, target.partition("?")[0])
-        assert route, f"schemas/{name} has no {method} {target}"
-        pointer = f"/paths/{_escape(route)}/{method}/responses/{reply.status}"
-        response = document["paths"][route][method]["responses"].get(str(reply.status))
-        assert response, f"schemas/{name} has no status {reply.status} for {method} {route}"
-    response = response or document["components"]["responses"]["Problem"]
-    if "content" not in response:
-        assert not reply.body, f"schemas/{name} describes no body for {method} {target}"
-        return
+    name, pointer, response = _describe(api, method.lower(), target, reply.status)
     media_type = reply.headers.get_content_type()
     assert media_type in response["content"], f"schemas/{name}: {target} answered {media_type}"
     if re.search(r"[/+]json$", media_type):

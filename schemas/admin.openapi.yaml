@@ -1,0 +1,513 @@
+openapi: 3.1.0
+info:
+  title: The admin API of chit
+  version: "1"
+  description: >-
+    Served on admin.sock in CHIT_RUNTIME_DIR. The peer's uid and groups give it its roles: admin,
+    launcher (its own tasks) or auditor (the log). No route reads a secret back. Later versions may
+    add fields to replies.
+servers:
+  - url: http://localhost
+    description: "With curl: --unix-socket $CHIT_RUNTIME_DIR/admin.sock"
+paths:
+  /v1/status:
+    get:
+      operationId: getStatus
+      summary: The broker's state.
+      responses:
+        "200":
+          description: The state.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/Status" }
+        default: { $ref: "common.openapi.yaml#/components/responses/Problem" }
+  /v1/health:
+    get:
+      operationId: getHealth
+      summary: Whether the broker can record, and so issue. 503 if not.
+      responses:
+        "200":
+          description: It can.
+          content:
+            application/json:
+              schema: { type: object }
+        default: { $ref: "common.openapi.yaml#/components/responses/Problem" }
+  /metrics:
+    get:
+      operationId: getMetrics
+      summary: Metrics for Prometheus.
+      responses:
+        "200":
+          description: The text exposition format.
+          content:
+            text/plain:
+              schema: { type: string }
+        default: { $ref: "common.openapi.yaml#/components/responses/Problem" }
+  /v1/stop:
+    post:
+      operationId: stop
+      summary: Drains, writes a checkpoint and exits.
+      responses:
+        "200":
+          description: The process that is about to exit.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/Stopping" }
+        default: { $ref: "common.openapi.yaml#/components/responses/Problem" }
+  /v1/secrets:
+    get:
+      operationId: listSecrets
+      summary: The secrets, without their values.
+      responses:
+        "200":
+          description: The secrets.
+          content:
+            application/json:
+              schema:
+                type: array
+                items: { $ref: "#/components/schemas/Secret" }
+        default: { $ref: "common.openapi.yaml#/components/responses/Problem" }
+    post:
+      operationId: addSecret
+      summary: Seals a new secret.
+      requestBody:
+        content:
+          application/json:
+            schema: { $ref: "#/components/schemas/SecretRequest" }
+      responses:
+        "201":
+          description: The secret.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/Secret" }
+        default: { $ref: "common.openapi.yaml#/components/responses/Problem" }
+  /v1/secrets/{name}:
+    parameters:
+      - { name: name, in: path, required: true, schema: { type: string } }
+    delete:
+      operationId: removeSecret
+      summary: Removes a secret. 409 while a task or a revocation needs it.
+      responses:
+        "200":
+          description: It is gone.
+          content:
+            application/json:
+              schema: { type: object }
+        default: { $ref: "common.openapi.yaml#/components/responses/Problem" }
+  /v1/secrets/{name}/rotate:
+    parameters:
+      - { name: name, in: path, required: true, schema: { type: string } }
+    post:
+      operationId: rotateSecret
+      summary: Replaces a secret's value.
+      requestBody:
+        content:
+          application/json:
+            schema: { $ref: "#/components/schemas/Rotation" }
+      responses:
+        "200":
+          description: The secret.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/Secret" }
+        default: { $ref: "common.openapi.yaml#/components/responses/Problem" }
+  /v1/secrets/{name}/test:
+    parameters:
+      - { name: name, in: path, required: true, schema: { type: string } }
+    post:
+      operationId: testSecret
+      summary: Tries a secret against its upstream.
+      responses:
+        "200":
+          description: It works.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/Finding" }
+        default: { $ref: "common.openapi.yaml#/components/responses/Problem" }
+  /v1/templates:
+    get:
+      operationId: listTemplates
+      summary: The applied and the built-in templates.
+      responses:
+        "200":
+          description: The templates.
+          content:
+            application/json:
+              schema:
+                type: array
+                items: { $ref: "#/components/schemas/TemplateSummary" }
+        default: { $ref: "common.openapi.yaml#/components/responses/Problem" }
+    post:
+      operationId: applyTemplates
+      summary: Applies all of the templates or none. Existing grants do not change.
+      requestBody:
+        content:
+          application/json:
+            schema: { $ref: "#/components/schemas/TemplatesRequest" }
+      responses:
+        "200":
+          description: What changed, or would.
+          content:
+            application/json:
+              schema:
+                type: array
+                items: { $ref: "#/components/schemas/TemplateChange" }
+        default: { $ref: "common.openapi.yaml#/components/responses/Problem" }
+  /v1/templates/{name}:
+    parameters:
+      - { name: name, in: path, required: true, schema: { type: string } }
+    get:
+      operationId: getTemplate
+      summary: A template's document.
+      responses:
+        "200":
+          description: The document.
+          content:
+            application/json:
+              schema: { $ref: "template.schema.json" }
+        default: { $ref: "common.openapi.yaml#/components/responses/Problem" }
+    delete:
+      operationId: removeTemplate
+      summary: Removes an applied template.
+      responses:
+        "200":
+          description: It is gone.
+          content:
+            application/json:
+              schema: { type: object }
+        default: { $ref: "common.openapi.yaml#/components/responses/Problem" }
+  /v1/tasks:
+    get:
+      operationId: listTasks
+      summary: The live tasks.
+      responses:
+        "200":
+          description: The tasks.
+          content:
+            application/json:
+              schema:
+                type: array
+                items: { $ref: "common.openapi.yaml#/components/schemas/Task" }
+        default: { $ref: "common.openapi.yaml#/components/responses/Problem" }
+    post:
+      operationId: createTask
+      summary: Creates a task and its directory.
+      requestBody:
+        content:
+          application/json:
+            schema: { $ref: "#/components/schemas/TaskRequest" }
+      responses:
+        "201":
+          description: The task.
+          content:
+            application/json:
+              schema: { $ref: "common.openapi.yaml#/components/schemas/Task" }
+        default: { $ref: "common.openapi.yaml#/components/responses/Problem" }
+    delete:
+      operationId: endTasks
+      summary: Ends all tasks, or those that use a secret.
+      parameters:
+        - { name: all, in: query, schema: { type: boolean } }
+        - { name: secret, in: query, schema: { type: string } }
+      responses:
+        "200":
+          description: The tasks as they ended.
+          content:
+            application/json:
+              schema:
+                type: array
+                items: { $ref: "common.openapi.yaml#/components/schemas/Task" }
+        default: { $ref: "common.openapi.yaml#/components/responses/Problem" }
+  /v1/tasks/{id}:
+    parameters:
+      - { name: id, in: path, required: true, schema: { type: string } }
+    get:
+      operationId: getTask
+      summary: A task with its subtasks.
+      responses:
+        "200":
+          description: The task.
+          content:
+            application/json:
+              schema: { $ref: "common.openapi.yaml#/components/schemas/Task" }
+        default: { $ref: "common.openapi.yaml#/components/responses/Problem" }
+    delete:
+      operationId: endTask
+      summary: Ends a task. This works even when nothing can be recorded.
+      responses:
+        "200":
+          description: The task as it ended.
+          content:
+            application/json:
+              schema: { $ref: "common.openapi.yaml#/components/schemas/Task" }
+        default: { $ref: "common.openapi.yaml#/components/responses/Problem" }
+  /v1/tasks/{id}/grants:
+    parameters:
+      - { name: id, in: path, required: true, schema: { type: string } }
+    post:
+      operationId: addGrant
+      summary: Adds a grant to a running task.
+      requestBody:
+        content:
+          application/json:
+            schema: { $ref: "#/components/schemas/GrantRequest" }
+      responses:
+        "201":
+          description: The grant.
+          content:
+            application/json:
+              schema: { $ref: "common.openapi.yaml#/components/schemas/Grant" }
+        default: { $ref: "common.openapi.yaml#/components/responses/Problem" }
+  /v1/grants/{id}:
+    parameters:
+      - { name: id, in: path, required: true, schema: { type: string } }
+    delete:
+      operationId: revokeGrant
+      summary: Suspends a grant and ends its leases.
+      responses:
+        "200":
+          description: The grant.
+          content:
+            application/json:
+              schema: { $ref: "common.openapi.yaml#/components/schemas/Grant" }
+        default: { $ref: "common.openapi.yaml#/components/responses/Problem" }
+  /v1/grants/{id}/resume:
+    parameters:
+      - { name: id, in: path, required: true, schema: { type: string } }
+    post:
+      operationId: resumeGrant
+      summary: Lifts a suspension.
+      responses:
+        "200":
+          description: The grant.
+          content:
+            application/json:
+              schema: { $ref: "common.openapi.yaml#/components/schemas/Grant" }
+        default: { $ref: "common.openapi.yaml#/components/responses/Problem" }
+  /v1/leases:
+    get:
+      operationId: listLeases
+      summary: The live leases.
+      parameters:
+        - { name: task, in: query, schema: { type: string } }
+      responses:
+        "200":
+          description: The leases, without their tokens.
+          content:
+            application/json:
+              schema:
+                type: array
+                items: { $ref: "#/components/schemas/Lease" }
+        default: { $ref: "common.openapi.yaml#/components/responses/Problem" }
+  /v1/leases/{id}:
+    parameters:
+      - { name: id, in: path, required: true, schema: { type: string } }
+    delete:
+      operationId: revokeLease
+      summary: Ends a lease and suspends its grant.
+      responses:
+        "200":
+          description: The lease has ended.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/Revoked" }
+        default: { $ref: "common.openapi.yaml#/components/responses/Problem" }
+  /v1/approvals:
+    get:
+      operationId: listApprovals
+      summary: What waits for a person.
+      responses:
+        "200":
+          description: The pending approvals.
+          content:
+            application/json:
+              schema:
+                type: array
+                items: { $ref: "#/components/schemas/Approval" }
+        default: { $ref: "common.openapi.yaml#/components/responses/Problem" }
+  /v1/approvals/{id}/allow:
+    parameters:
+      - { name: id, in: path, required: true, schema: { type: string } }
+    post:
+      operationId: allowApproval
+      summary: Says yes.
+      requestBody:
+        content:
+          application/json:
+            schema: { $ref: "#/components/schemas/Answer" }
+      responses:
+        "200":
+          description: The approval.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/Approval" }
+        default: { $ref: "common.openapi.yaml#/components/responses/Problem" }
+  /v1/approvals/{id}/deny:
+    parameters:
+      - { name: id, in: path, required: true, schema: { type: string } }
+    post:
+      operationId: denyApproval
+      summary: Says no.
+      requestBody:
+        content:
+          application/json:
+            schema: { $ref: "#/components/schemas/Answer" }
+      responses:
+        "200":
+          description: The approval.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/Approval" }
+        default: { $ref: "common.openapi.yaml#/components/responses/Problem" }
+components:
+  schemas:
+    Status:
+      type: object
+      required: [ready, version, broker, pid, started_at, tasks, leases, approvals, records, usable]
+      properties:
+        ready: { type: boolean }
+        version: { type: string }
+        broker: { type: string, description: The id that checkpoints carry. }
+        pid: { type: integer }
+        started_at: { $ref: "common.openapi.yaml#/components/schemas/Time" }
+        tasks: { $ref: "common.openapi.yaml#/components/schemas/Count" }
+        leases: { $ref: "common.openapi.yaml#/components/schemas/Count" }
+        approvals: { $ref: "common.openapi.yaml#/components/schemas/Count" }
+        records: { $ref: "common.openapi.yaml#/components/schemas/Count" }
+        problem: { type: string, description: Why it is not ready. }
+        usable: { $ref: "common.openapi.yaml#/components/schemas/Usable" }
+    Stopping:
+      type: object
+      required: [pid]
+      properties:
+        pid: { type: integer }
+    Settings: { type: object, additionalProperties: { type: string } }
+    Value:
+      description: The master credential as its vendor hands it out, in base64.
+      type: string
+      contentEncoding: base64
+      writeOnly: true
+    Secret:
+      type: object
+      required: [name, kind, origins, settings, created_at, rotated_at]
+      properties:
+        name: { type: string }
+        kind: { type: string }
+        origins: { $ref: "common.openapi.yaml#/components/schemas/Strings" }
+        settings: { $ref: "#/components/schemas/Settings" }
+        created_at: { $ref: "common.openapi.yaml#/components/schemas/Time" }
+        rotated_at: { $ref: "common.openapi.yaml#/components/schemas/TimeOrNull" }
+    SecretRequest:
+      type: object
+      additionalProperties: false
+      required: [name, origins, value]
+      properties:
+        name: { type: string }
+        kind: { type: string, default: static }
+        origins: { $ref: "common.openapi.yaml#/components/schemas/Strings" }
+        settings: { $ref: "#/components/schemas/Settings" }
+        value: { $ref: "#/components/schemas/Value" }
+    Rotation:
+      type: object
+      additionalProperties: false
+      required: [value]
+      properties:
+        value: { $ref: "#/components/schemas/Value" }
+        settings: { $ref: "#/components/schemas/Settings" }
+    Finding:
+      type: object
+      required: [name, finding]
+      properties:
+        name: { type: string }
+        finding: { type: string }
+    TemplateSummary:
+      type: object
+      required: [name, secret, digest, builtin]
+      properties:
+        name: { type: string }
+        description: { type: [string, "null"] }
+        secret: { type: [string, "null"] }
+        digest: { $ref: "common.openapi.yaml#/components/schemas/Digest" }
+        builtin: { type: boolean }
+    TemplatesRequest:
+      type: object
+      additionalProperties: false
+      required: [templates]
+      properties:
+        templates: { type: array, items: { $ref: "template.schema.json" } }
+        dry_run: { type: boolean }
+    TemplateChange:
+      type: object
+      required: [name, digest, change, previous, tasks]
+      properties:
+        name: { type: string }
+        digest: { $ref: "common.openapi.yaml#/components/schemas/Digest" }
+        change: { enum: [created, updated, unchanged] }
+        previous: { type: [object, "null"], description: The document that it replaces. }
+        tasks:
+          description: Tasks that hold another version.
+          type: array
+          items: { $ref: "common.openapi.yaml#/components/schemas/TaskId" }
+        warning: { type: string }
+    TaskRequest:
+      type: object
+      additionalProperties: false
+      properties:
+        grants: { type: array, items: { $ref: "common.openapi.yaml#/components/schemas/GrantText" } }
+        ask: { $ref: "common.openapi.yaml#/components/schemas/Strings" }
+        ttl: { $ref: "common.openapi.yaml#/components/schemas/Duration", default: 1h }
+        name: { type: string }
+        uids: { type: array, items: { type: integer }, description: Who else may connect. }
+        rate: { type: integer, minimum: 1, description: Requests a second. }
+        attach: { type: boolean, description: End the task when the calling process ends. }
+    GrantRequest:
+      type: object
+      additionalProperties: false
+      required: [grant]
+      properties:
+        grant: { $ref: "common.openapi.yaml#/components/schemas/GrantText" }
+    Lease:
+      type: object
+      required: [id, task, grant, template, delivery, issued_at, expires_at]
+      properties:
+        id: { $ref: "common.openapi.yaml#/components/schemas/LeaseId" }
+        task: { $ref: "common.openapi.yaml#/components/schemas/TaskId" }
+        grant: { $ref: "common.openapi.yaml#/components/schemas/GrantId" }
+        template: { type: string }
+        delivery: { $ref: "common.openapi.yaml#/components/schemas/Delivery" }
+        issued_at: { $ref: "common.openapi.yaml#/components/schemas/Time" }
+        expires_at: { $ref: "common.openapi.yaml#/components/schemas/Time" }
+        usable_until: { $ref: "common.openapi.yaml#/components/schemas/TimeOrNull" }
+    Revoked:
+      type: object
+      required: [id, grant, usable]
+      properties:
+        id: { $ref: "common.openapi.yaml#/components/schemas/LeaseId" }
+        grant: { $ref: "common.openapi.yaml#/components/schemas/GrantId" }
+        usable: { $ref: "common.openapi.yaml#/components/schemas/Usable" }
+    Approval:
+      type: object
+      required:
+        [id, task, task_name, user, grant, template, scope, kind, summary, allow, reason,
+         created_at, expires_at]
+      properties:
+        id: { $ref: "common.openapi.yaml#/components/schemas/ApprovalId" }
+        task: { $ref: "common.openapi.yaml#/components/schemas/TaskId" }
+        task_name: { type: [string, "null"] }
+        user: { type: string }
+        grant: { $ref: "common.openapi.yaml#/components/schemas/GrantId" }
+        template: { type: string }
+        scope: { $ref: "common.openapi.yaml#/components/schemas/GrantText" }
+        kind: { enum: [grant, use] }
+        summary: { type: string, description: What is asked for in plain words. }
+        allow: { $ref: "common.openapi.yaml#/components/schemas/Strings" }
+        origin: { type: string }
+        action: { type: object }
+        reason: { type: [string, "null"], description: The agent's own words. }
+        created_at: { $ref: "common.openapi.yaml#/components/schemas/Time" }
+        expires_at: { $ref: "common.openapi.yaml#/components/schemas/Time" }
+    Answer:
+      type: object
+      additionalProperties: false
+      properties:
+        reason: { type: string }
