@@ -1,3 +1,2 @@
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/store.c)
-  chit_library(store base PkgConfig::sqlite3)
-endif()
+chit_library(store base PkgConfig::sqlite3 ${CMAKE_DL_LIBS})
+include(fleet.cmake OPTIONAL)

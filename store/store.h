@@ -7,6 +7,9 @@
 
 #define STORE_FILE "chit.db"
 
+/* The newest format that this program reads, and the one that it writes. */
+enum { STORE_FORMAT = 1 };
+
 struct store;
 
 enum slot_kind { SLOT_PASSPHRASE, SLOT_KEY_FILE };
@@ -32,7 +35,8 @@ void store_drop(struct store **slot);
 const char *store_broker_id(const struct store *store);
 /* {"broker", "key_id", "public_key"} of the current signing key. */
 json_t *store_public_key(const struct store *store);
-/* [{"id", "kind", "name", "created_at"}]; needs no key. */
+/* [{"id", "kind", "name", "created_at"}]; needs no key. A writer adds "in_use": whether that slot
+ * opened it. */
 MUST_USE bool store_slots(struct store *store, json_t **out, struct err *err);
 
 /* Every write stands between begin and commit. After any failure, a failed commit included, call
@@ -54,7 +58,8 @@ MUST_USE bool vault_delete(struct store *store, enum vault_kind kind, const char
 /* An object of all rows of a kind, by name, in the order of their names. */
 MUST_USE bool vault_load(struct store *store, enum vault_kind kind, json_t **out, struct err *err);
 /* After the commit that replaced or removed a secret: leaves no old ciphertext in the file or its
- * WAL. It does not wait long for readers; if they are in the way it fails, and can be repeated. */
+ * WAL. It does not wait long for readers; if they are in the way it fails, and can be repeated.
+ * Later commits try again by themselves. */
 MUST_USE bool vault_scrub(struct store *store, struct err *err);
 
 enum { ID_SIZE = 24, TOKEN_HASH_SIZE = 32 };
@@ -76,6 +81,8 @@ typedef bool lease_row_visit(void *context, const struct lease_row *row, struct 
 MUST_USE bool lease_row_each(struct store *store, lease_row_visit *visit, void *context,
                              struct err *err);
 
+enum { AUDIT_RECORD_MAX = 8 << 20 };
+
 /* Appends a record: v, seq, prev and time, then the members of `fields`, which start with `event`.
  */
 MUST_USE bool audit_append(struct store *store, const json_t *fields, struct err *err);
@@ -83,5 +90,6 @@ MUST_USE bool audit_append(struct store *store, const json_t *fields, struct err
 int64_t audit_last_seq(const struct store *store);
 /* Whether records follow the newest checkpoint. */
 bool audit_unsigned(const struct store *store);
-/* Appends a signed checkpoint, unless the newest record is one. Adds its bytes to `record`. */
+/* Appends a signed checkpoint, unless the newest record is one. Adds its bytes to `record`,
+ * which may be NULL. */
 MUST_USE bool audit_checkpoint(struct store *store, struct buf *record, struct err *err);

@@ -1,0 +1,175 @@
+/* What the files of the store share. Nothing outside store/ includes this. */
+#pragma once
+
+#include "base/json.h"
+#include "store/store.h"
+
+#include <sodium.h>
+#include <sqlite3.h>
+
+enum { KEY_SIZE = 32, MAC_SIZE = 32, KEY_ID_SIZE = 17, BROKER_ID_SIZE = 40, STATEMENTS_MAX = 64 };
+
+struct keys {
+    uint8_t data[KEY_SIZE];
+    uint8_t vault[KEY_SIZE], mac[KEY_SIZE]; /* derived from `data` */
+    uint8_t signing[crypto_sign_SECRETKEYBYTES];
+};
+
+/* What a handle remembers of the file, and so must forget when a transaction is rolled back. */
+struct state {
+    char broker[BROKER_ID_SIZE];
+    uint8_t public_key[crypto_sign_PUBLICKEYBYTES];
+    int64_t seq; /* the head of the chain */
+    uint8_t hash[crypto_hash_sha256_BYTES];
+    bool is_signed;
+};
+
+struct store {
+    sqlite3 *db;
+    char *path;
+    int lock; /* -1 for a reader */
+    struct {
+        const char *sql;
+        sqlite3_stmt *statement;
+    } prepared[STATEMENTS_MAX];
+
+    struct state state, durable_state;
+    struct keys *keys, *durable_keys; /* one block of locked memory; NULL for a reader */
+    int64_t slot_id;                  /* the slot that opened it */
+
+    bool write_failed;   /* in this transaction, which therefore cannot commit */
+    bool must_scrub;     /* this transaction replaces a secret or a key */
+    int64_t truncate_at; /* clock_boot of the next try to empty the WAL; 0 if none is owed */
+};
+
+#define DAMAGED_HINT "put a backup in its place with `chit restore FILE --force`"
+
+/* db.c: statements. Values are bound in order, and borrowed until the query is dropped. */
+
+struct value {
+    int type; /* SQLITE_INTEGER, SQLITE_TEXT, SQLITE_BLOB or SQLITE_NULL; 0 ends a list */
+    int64_t number;
+    const void *bytes; /* NULL binds SQL's NULL */
+    size_t len;
+};
+
+#define VALUES(...) ((const struct value[]){__VA_ARGS__, {0}})
+struct value db_integer(int64_t number);
+struct value db_text(const char *text);
+struct value db_blob(const void *bytes, size_t len);
+
+struct query {
+    struct store *store;
+    sqlite3_stmt *row;
+    bool failed;
+};
+
+/* `sql` is static text: its statement is prepared once and found again by that address. `values`
+ * may be NULL. Use as: while (db_next(&query, err)) { ... } return !query.failed; */
+MUST_USE bool db_query(struct store *store, const char *sql, const struct value *values,
+                       struct query *out, struct err *err);
+MUST_USE bool db_next(struct query *query, struct err *err);
+void query_drop(struct query *query);
+/* Columns of the current row. NULL reads as empty. */
+struct reader db_column(const struct query *query, int column);
+const char *db_column_text(const struct query *query, int column);
+int64_t db_column_integer(const struct query *query, int column);
+
+/* The first column of the first row; 0 if there is none. */
+MUST_USE bool db_number(struct store *store, const char *sql, const struct value *values,
+                        int64_t *out, struct err *err);
+/* One change, inside a transaction. */
+MUST_USE bool db_write(struct store *store, const char *sql, const struct value *values,
+                       struct err *err);
+/* Any number of statements, not kept. */
+MUST_USE bool db_script(struct store *store, const char *sql, struct err *err);
+/* Turns SQLite's last error into *err, and returns false. */
+bool db_fail(struct store *store, struct err *err);
+
+/* Public facts, by name. A missing one adds nothing to `out`. */
+MUST_USE bool fact_get(struct store *store, const char *name, struct buf *out, struct err *err);
+MUST_USE bool fact_put(struct store *store, const char *name, const char *value, struct err *err);
+
+/* schema.c */
+
+/* Refuses a file that is not a store, or whose format is newer than this program's. */
+MUST_USE bool schema_check(struct store *store, struct err *err);
+/* Brings an empty or older store to the current format, in the open transaction. */
+MUST_USE bool schema_migrate(struct store *store, struct err *err);
+
+/* store.c */
+
+/* Takes the writer's lock of the store at `path`, which need not exist. */
+MUST_USE bool store_lock(const char *path, int *out, struct err *err);
+/* Opens for writing a file that nobody else knows of, so without the lock. */
+MUST_USE bool store_open_draft(const char *path, const struct unseal *unseal, struct store **out,
+                               struct err *err);
+/* Moves all that is committed into the main file, and leaves the WAL empty. */
+MUST_USE bool store_truncate_wal(struct store *store, struct err *err);
+
+/* draft.c: a file that is built under another name, and appears whole or not at all. */
+
+struct draft {
+    char *path;
+};
+
+MUST_USE bool draft_start(const char *target, struct draft *out, struct err *err);
+/* Syncs it and gives it its name. Without `replace`, a file of that name is ERR_CONFLICT. */
+MUST_USE bool draft_publish(struct draft *draft, const char *target, bool replace, struct err *err);
+/* Removes what is left of it. */
+void draft_drop(struct draft *draft);
+/* Removes the WAL and the other files that SQLite keeps beside a database. */
+void remove_side_files(const char *path);
+
+/* keys.c */
+
+MUST_USE bool keys_allocate(struct store *store, struct err *err);
+void keys_derive(struct keys *keys);
+/* A MAC under the data key. `purpose` keeps the uses apart. */
+void keys_mac(const struct keys *keys, const char *purpose, struct reader message,
+              uint8_t out[MAC_SIZE]);
+/* Set a new broker id or signing key in memory; identity_save then writes both. */
+void identity_new_broker(struct store *store);
+void identity_new_signing_key(struct store *store);
+MUST_USE bool identity_save(struct store *store, struct err *err);
+/* Reads the public facts, and with keys also the signing key, which they must agree with. */
+MUST_USE bool identity_load(struct store *store, struct err *err);
+/* Ed25519 under the signing key, in base64; NULL if out of memory. */
+json_t *keys_sign(const struct keys *keys, const struct buf *message);
+/* Keys as base64. The text must hold exactly `len` bytes. */
+json_t *key_to_json(const uint8_t *key, size_t len);
+MUST_USE bool key_from_text(const char *text, uint8_t *key, size_t len);
+
+/* slots.c */
+
+/* Sets the data key from the first slot that opens. */
+MUST_USE bool slots_unseal(struct store *store, const struct unseal *unseal, struct err *err);
+/* Wraps the current data key anew for every slot. */
+MUST_USE bool slots_rewrap(struct store *store, struct err *err);
+
+/* vault.c: rows by the name of their kind, for the kinds that only the store uses too. */
+
+MUST_USE bool sealed_put(struct store *store, const char *kind, const char *name,
+                         const json_t *value, struct err *err);
+/* A missing row is ERR_DAMAGED. */
+MUST_USE bool sealed_get(struct store *store, const char *kind, const char *name, json_t **out,
+                         struct err *err);
+MUST_USE bool sealed_delete(struct store *store, const char *kind, const char *name,
+                            struct err *err);
+/* Encrypts every row, which is under `old`, under the current keys. */
+MUST_USE bool vault_reseal(struct store *store, const struct keys *old, struct err *err);
+/* Writes the vault and the slots into fresh pages. */
+MUST_USE bool vault_rewrite(struct store *store, struct err *err);
+MUST_USE bool vault_forget_tasks(struct store *store, struct err *err);
+
+/* leases.c */
+
+/* Authenticates every row, which is under `old`, under the current keys. */
+MUST_USE bool leases_reseal(struct store *store, const struct keys *old, struct err *err);
+MUST_USE bool leases_forget(struct store *store, struct err *err);
+
+/* chain.c */
+
+/* Finds the head of the chain. With keys, it must be the one that chain_save_head last wrote. */
+MUST_USE bool chain_load_head(struct store *store, struct err *err);
+MUST_USE bool chain_save_head(struct store *store, struct err *err);

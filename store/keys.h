@@ -1,0 +1,30 @@
+/* Changing the keys of a store. Each change stands between store_begin and store_commit, and is
+ * followed by vault_scrub. */
+#pragma once
+
+#include "store/store.h"
+
+enum { SLOTS_MAX = 16, KEY_FILE_MIN = 32, UNSEAL_MAX = 64 << 10 };
+
+/* "passphrase" or "key_file". */
+const char *slot_kind_name(enum slot_kind kind);
+MUST_USE bool slot_kind_parse(const char *name, enum slot_kind *out);
+
+/* A slot that is not in a store yet. */
+struct new_slot;
+
+/* The slow half of adding a slot. It needs no store, so any thread may run it. */
+MUST_USE bool new_slot_derive(const struct unseal *unseal, struct new_slot **out, struct err *err);
+void new_slot_drop(struct new_slot **slot);
+
+/* `name` may be NULL. Both give the slot as store_slots lists it. */
+MUST_USE bool slot_add(struct store *store, const struct new_slot *slot, const char *name,
+                       json_t **out, struct err *err);
+/* By id or name. The last slot is ERR_CONFLICT. */
+MUST_USE bool slot_remove(struct store *store, const char *which, json_t **out, struct err *err);
+
+/* Puts every row under a new data key, which all slots then open. It needs none of their keys. */
+MUST_USE bool data_key_rotate(struct store *store, struct err *err);
+/* Appends `record` with the new key and the old key's signature of it, between a checkpoint by
+ * the old key and one by the new. */
+MUST_USE bool signing_key_rotate(struct store *store, json_t *record, struct err *err);

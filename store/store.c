@@ -1,0 +1,230 @@
+/* Creating, opening and closing a store.
+ *
+ * Only SQLite ever opens the database: closing any other descriptor of that file would drop all of
+ * this process's POSIX locks on it. So the writer's lock is a file of its own. */
+#include "base/text.h"
+#include "store/internal.h"
+#include "store/keys.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum { OPEN_WAIT_MS = 5000, WRITER_WAIT_MS = 100 };
+
+static const char writer_settings[] = "PRAGMA journal_mode = WAL;"
+                                      "PRAGMA synchronous = FULL;"
+                                      "PRAGMA secure_delete = ON;"
+                                      "PRAGMA temp_store = MEMORY;"
+                                      "PRAGMA journal_size_limit = 16777216;";
+
+static void disconnect(struct store *store)
+{
+    for (size_t i = 0; i < COUNT(store->prepared); i++)
+        (void)sqlite3_finalize(store->prepared[i].statement);
+    memset(store->prepared, 0, sizeof store->prepared);
+    (void)sqlite3_close_v2(MOVE(store->db));
+}
+
+void store_drop(struct store **slot)
+{
+    struct store *store = MOVE(*slot);
+
+    if (!store)
+        return;
+    disconnect(store);
+    sodium_free(store->keys);
+    fd_drop(&store->lock);
+    free(store->path);
+    free(store);
+}
+
+static struct store *store_new(const char *path, struct err *err)
+{
+    struct stat info;
+
+    if (stat(path, &info) < 0) {
+        if (errno == ENOENT)
+            err_set(err, ERR_NOT_FOUND, "create one with `chit init`", "no store at %s", path);
+        else
+            err_errno(err, "cannot open %s", path);
+        return NULL;
+    }
+    if (!S_ISREG(info.st_mode)) {
+        err_set(err, ERR_DAMAGED, "check the path", "%s is not a regular file", path);
+        return NULL;
+    }
+    struct store *store = calloc(1, sizeof *store);
+    if (!store || !(store->path = strdup(path))) {
+        free(store);
+        err_no_memory(err);
+        return NULL;
+    }
+    store->lock = -1;
+    return store;
+}
+
+static bool connect_to(struct store *store, const char *mode, struct err *err)
+{
+    /* Whoever edits the file must not get to run code in it: a trigger could swallow records. */
+    static const int options[][2] = {{SQLITE_DBCONFIG_DEFENSIVE, 1},
+                                     {SQLITE_DBCONFIG_ENABLE_TRIGGER, 0},
+                                     {SQLITE_DBCONFIG_ENABLE_VIEW, 0},
+                                     {SQLITE_DBCONFIG_TRUSTED_SCHEMA, 0}};
+    const int flags = SQLITE_OPEN_READWRITE | SQLITE_OPEN_URI | SQLITE_OPEN_NOMUTEX;
+    AUTO(buf) uri = {0};
+
+    buf_add_text(&uri, "file:");
+    buf_add_percent(&uri, reader_of_text(store->path), "");
+    buf_printf(&uri, "?%s", mode);
+    if (!buf_check(&uri, err))
+        return false;
+    if (sqlite3_open_v2(uri.data, &store->db, flags, NULL) != SQLITE_OK)
+        return db_fail(store, err) || err_prefix(err, "%s", store->path);
+    for (size_t i = 0; i < COUNT(options); i++)
+        if (sqlite3_db_config(store->db, options[i][0], options[i][1], NULL) != SQLITE_OK)
+            return db_fail(store, err);
+    (void)sqlite3_busy_timeout(store->db, OPEN_WAIT_MS);
+    return true;
+}
+
+static bool wal_has_frames(const char *path)
+{
+    AUTO_FREE char *wal = text_format("%s-wal", path);
+    struct stat info;
+
+    return !wal || (stat(wal, &info) == 0 && info.st_size > 0);
+}
+
+bool store_open_reader(const char *path, struct store **out, struct err *err)
+{
+    AUTO(store) *store = store_new(path, err);
+
+    if (!store)
+        return false;
+    if (!connect_to(store, "mode=ro", err) || !schema_check(store, err)) {
+        /* Reading in WAL mode creates two files, which a read-only or full directory forbids.
+         * Without a WAL no broker is writing, and the main file holds everything. */
+        if (err->code != ERR_UNAVAILABLE || wal_has_frames(path))
+            return false;
+        disconnect(store);
+        if (!connect_to(store, "mode=ro&immutable=1", err) || !schema_check(store, err))
+            return false;
+    }
+    if (!identity_load(store, err) || !chain_load_head(store, err))
+        return false;
+    store->durable_state = store->state;
+    *out = MOVE(store);
+    return true;
+}
+
+bool store_lock(const char *path, int *out, struct err *err)
+{
+    AUTO_FREE char *name = text_format("%s.lock", path);
+
+    if (!name)
+        return err_no_memory(err);
+    AUTO_CLOSE int fd = open(name, O_RDONLY | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
+    if (fd < 0)
+        return err_errno(err, "cannot open %s", name);
+    if (flock(fd, LOCK_EX | LOCK_NB) == 0) {
+        *out = MOVE_FD(fd);
+        return true;
+    }
+    if (errno != EWOULDBLOCK)
+        return err_errno(err, "cannot lock %s", name);
+    return err_set(err, ERR_CONFLICT, "use that one, or end it with `chit stop`",
+                   "a broker is already running on %s", path);
+}
+
+static bool open_for_writing(struct store *store, const struct unseal *unseal, struct err *err)
+{
+    const int keep_wal = SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE;
+    struct err ignored;
+
+    if (!keys_allocate(store, err) || !connect_to(store, "mode=rw", err))
+        return false;
+    /* Closing moves the WAL into the main file, and a store that is refused must stay as it is. */
+    (void)sqlite3_db_config(store->db, keep_wal, (int)wal_has_frames(store->path), NULL);
+    if (!schema_check(store, err) || !slots_unseal(store, unseal, err))
+        return false;
+    (void)sqlite3_db_config(store->db, keep_wal, 0, NULL);
+    *store->durable_keys = *store->keys;
+    if (!db_script(store, writer_settings, err) || !store_begin(store, err) ||
+        !schema_migrate(store, err) || !identity_load(store, err) || !chain_load_head(store, err))
+        return false;
+    store->durable_state = store->state;
+    if (!store_commit(store, err))
+        return false;
+    (void)sqlite3_busy_timeout(store->db, WRITER_WAIT_MS);
+    /* A kill may have come between a commit and its scrub. If this fails, commits repeat it. */
+    (void)!store_truncate_wal(store, &ignored);
+    return true;
+}
+
+bool store_open(const char *path, const struct unseal *unseal, struct store **out, struct err *err)
+{
+    AUTO(store) *store = store_new(path, err);
+
+    if (!store || !store_lock(path, &store->lock, err) || !open_for_writing(store, unseal, err))
+        return false;
+    *out = MOVE(store);
+    return true;
+}
+
+bool store_open_draft(const char *path, const struct unseal *unseal, struct store **out,
+                      struct err *err)
+{
+    AUTO(store) *store = store_new(path, err);
+
+    if (!store || !open_for_writing(store, unseal, err))
+        return false;
+    *out = MOVE(store);
+    return true;
+}
+
+static bool record_init(struct store *store, struct err *err)
+{
+    json_auto_t *record =
+        json_pack("{s:s, s:I}", "event", "broker.init", "uid", (json_int_t)getuid());
+
+    if (json_object_update_new(record, store_public_key(store)) != 0)
+        return err_no_memory(err);
+    return audit_append(store, record, err) && audit_checkpoint(store, NULL, err);
+}
+
+static bool fill_new_store(const char *path, const struct new_slot *slot, struct err *err)
+{
+    AUTO(store) *store = store_new(path, err);
+    json_auto_t *added = NULL;
+
+    if (!store || !keys_allocate(store, err) || !connect_to(store, "mode=rw", err))
+        return false;
+    randombytes_buf(store->keys->data, sizeof store->keys->data);
+    keys_derive(store->keys);
+    identity_new_broker(store);
+    identity_new_signing_key(store);
+    return db_script(store, writer_settings, err) && store_begin(store, err) &&
+           schema_migrate(store, err) && slot_add(store, slot, NULL, &added, err) &&
+           identity_save(store, err) && record_init(store, err) && store_commit(store, err) &&
+           store_truncate_wal(store, err);
+}
+
+bool store_create(const char *path, const struct unseal *unseal, struct err *err)
+{
+    AUTO(new_slot) *slot = NULL;
+    AUTO(draft) draft = {0};
+
+    if (access(path, F_OK) == 0)
+        return err_set(err, ERR_CONFLICT, "use it, or set CHIT_HOME to another directory",
+                       "a store already exists at %s", path);
+    /* SQLite would play a WAL that another store left into the new one. */
+    if (wal_has_frames(path))
+        return err_set(err, ERR_CONFLICT, "put its store back, or remove it",
+                       "%s-wal is left over from another store", path);
+    return new_slot_derive(unseal, &slot, err) && draft_start(path, &draft, err) &&
+           fill_new_store(draft.path, slot, err) && draft_publish(&draft, path, false, err);
+}

@@ -1,0 +1,210 @@
+/* The vault. A row holds a nonce, then its JSON under XChaCha20-Poly1305 with the row's kind and
+ * name as associated data. */
+#include "store/internal.h"
+
+enum {
+    NONCE_SIZE = crypto_aead_xchacha20poly1305_ietf_NPUBBYTES,
+    TAG_SIZE = crypto_aead_xchacha20poly1305_ietf_ABYTES,
+};
+
+static const char *const kind_names[] = {
+    [VAULT_SECRET] = "secret",     [VAULT_TEMPLATE] = "template",     [VAULT_TASK] = "task",
+    [VAULT_COUNTERS] = "counters", [VAULT_CREDENTIAL] = "credential",
+};
+
+/* The columns that open_row reads. */
+#define SELECT_ROWS "SELECT kind, name, sealed, rowid FROM vault "
+
+static void add_identity(struct buf *out, struct reader kind, struct reader name)
+{
+    buf_printf(out, "chit-vault-v1\n%zu\n", kind.left);
+    buf_add(out, kind.at, kind.left);
+    buf_add(out, name.at, name.left);
+}
+
+static bool seal(const struct keys *keys, const struct buf *identity, const struct buf *plain,
+                 struct buf *out, struct err *err)
+{
+    size_t len = NONCE_SIZE + plain->len + TAG_SIZE;
+    uint8_t *nonce = (uint8_t *)buf_reserve(out, len);
+
+    if (!nonce || identity->failed || plain->failed)
+        return err_no_memory(err);
+    randombytes_buf(nonce, NONCE_SIZE);
+    (void)crypto_aead_xchacha20poly1305_ietf_encrypt(
+        nonce + NONCE_SIZE, NULL, (const uint8_t *)plain->data, plain->len,
+        (const uint8_t *)identity->data, identity->len, NULL, nonce, keys->vault);
+    buf_grew(out, len);
+    return true;
+}
+
+static bool open_row(const struct keys *keys, const struct query *row, struct buf *identity,
+                     struct buf *plain, struct err *err)
+{
+    struct reader sealed = db_column(row, 2), nonce;
+    uint8_t *room = (uint8_t *)buf_reserve(plain, sealed.left);
+    unsigned long long len = 0;
+
+    add_identity(identity, db_column(row, 0), db_column(row, 1));
+    if (!room || identity->failed)
+        return err_no_memory(err);
+    if (!reader_take(&sealed, NONCE_SIZE, &nonce) ||
+        crypto_aead_xchacha20poly1305_ietf_decrypt(room, &len, NULL, sealed.at, sealed.left,
+                                                   (const uint8_t *)identity->data, identity->len,
+                                                   nonce.at, keys->vault) != 0)
+        return err_set(err, ERR_DAMAGED, DAMAGED_HINT,
+                       "the vault row of %.20s \"%.80s\" in %s was edited or swapped",
+                       db_column_text(row, 0), db_column_text(row, 1), row->store->path);
+    buf_grew(plain, (size_t)len);
+    return true;
+}
+
+static bool read_row(const struct query *row, json_t **out, struct err *err)
+{
+    AUTO(buf) identity = {0};
+    AUTO(buf) plain = {0};
+
+    if (!open_row(row->store->keys, row, &identity, &plain, err))
+        return false;
+    /* We wrote this text, so only memory can be lacking. */
+    *out = json_loadb(plain.data, plain.len, JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL);
+    return *out || err_no_memory(err);
+}
+
+bool sealed_put(struct store *store, const char *kind, const char *name, const json_t *value,
+                struct err *err)
+{
+    AUTO(buf) identity = {0};
+    AUTO(buf) plain = {0};
+    AUTO(buf) sealed = {0};
+
+    add_identity(&identity, reader_of_text(kind), reader_of_text(name));
+    buf_add_json(&plain, value);
+    return seal(store->keys, &identity, &plain, &sealed, err) &&
+           db_write(store,
+                    "INSERT INTO vault VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET sealed = ?3",
+                    VALUES(db_text(kind), db_text(name), db_blob(sealed.data, sealed.len)), err);
+}
+
+bool sealed_get(struct store *store, const char *kind, const char *name, json_t **out,
+                struct err *err)
+{
+    AUTO(query) row = {0};
+
+    if (!db_query(store, SELECT_ROWS "WHERE kind = ? AND name = ?",
+                  VALUES(db_text(kind), db_text(name)), &row, err))
+        return false;
+    if (db_next(&row, err))
+        return read_row(&row, out, err);
+    return !row.failed &&
+           err_set(err, ERR_DAMAGED, DAMAGED_HINT, "the vault row of %s \"%s\" is missing from %s",
+                   kind, name, store->path);
+}
+
+bool sealed_delete(struct store *store, const char *kind, const char *name, struct err *err)
+{
+    return db_write(store, "DELETE FROM vault WHERE kind = ? AND name = ?",
+                    VALUES(db_text(kind), db_text(name)), err);
+}
+
+bool vault_put(struct store *store, enum vault_kind kind, const char *name, const json_t *value,
+               struct err *err)
+{
+    store->must_scrub |= kind == VAULT_SECRET;
+    return sealed_put(store, kind_names[kind], name, value, err);
+}
+
+bool vault_delete(struct store *store, enum vault_kind kind, const char *name, struct err *err)
+{
+    store->must_scrub |= kind == VAULT_SECRET;
+    return sealed_delete(store, kind_names[kind], name, err);
+}
+
+bool vault_load(struct store *store, enum vault_kind kind, json_t **out, struct err *err)
+{
+    json_auto_t *all = json_object();
+    AUTO(query) rows = {0};
+
+    if (!all)
+        return err_no_memory(err);
+    if (!db_query(store, SELECT_ROWS "WHERE kind = ? ORDER BY name",
+                  VALUES(db_text(kind_names[kind])), &rows, err))
+        return false;
+    while (db_next(&rows, err)) {
+        json_t *value = NULL;
+        if (!read_row(&rows, &value, err))
+            return false;
+        if (json_object_set_new(all, db_column_text(&rows, 1), value) != 0)
+            return err_no_memory(err);
+    }
+    if (rows.failed)
+        return false;
+    *out = MOVE(all);
+    return true;
+}
+
+/* Reseals the first row after *rowid and moves that on; sets *done if there is none. */
+static bool reseal_next(struct store *store, const struct keys *old, int64_t *rowid, bool *done,
+                        struct err *err)
+{
+    AUTO(query) row = {0};
+    AUTO(buf) identity = {0};
+    AUTO(buf) plain = {0};
+    AUTO(buf) sealed = {0};
+
+    if (!db_query(store, SELECT_ROWS "WHERE rowid > ? ORDER BY rowid LIMIT 1",
+                  VALUES(db_integer(*rowid)), &row, err))
+        return false;
+    *done = !db_next(&row, err);
+    if (*done)
+        return !row.failed;
+    *rowid = db_column_integer(&row, 3);
+    return open_row(old, &row, &identity, &plain, err) &&
+           seal(store->keys, &identity, &plain, &sealed, err) &&
+           db_write(store, "UPDATE vault SET sealed = ? WHERE rowid = ?",
+                    VALUES(db_blob(sealed.data, sealed.len), db_integer(*rowid)), err);
+}
+
+bool vault_reseal(struct store *store, const struct keys *old, struct err *err)
+{
+    int64_t rowid = INT64_MIN;
+
+    for (bool done = false; !done;)
+        if (!reseal_next(store, old, &rowid, &done, err))
+            return false;
+    return true;
+}
+
+/* secure_delete zeroes a row where it lies, but not the copies that were left in a page's free
+ * space when rows moved between pages. Emptying a table zeroes all of its pages. */
+bool vault_rewrite(struct store *store, struct err *err)
+{
+    static const char *const steps[] = {
+        "CREATE TEMP TABLE vault_copy AS SELECT * FROM vault",
+        "CREATE TEMP TABLE slots_copy AS SELECT * FROM slots",
+        "DELETE FROM vault",
+        "DELETE FROM slots",
+        "INSERT INTO vault SELECT * FROM vault_copy",
+        "INSERT INTO slots SELECT * FROM slots_copy",
+        "DROP TABLE vault_copy",
+        "DROP TABLE slots_copy",
+    };
+
+    for (size_t i = 0; i < COUNT(steps); i++)
+        if (!db_write(store, steps[i], NULL, err))
+            return false;
+    return true;
+}
+
+/* The commit has already rewritten the tables; the old pages remain until the WAL is emptied. */
+bool vault_scrub(struct store *store, struct err *err)
+{
+    return store_truncate_wal(store, err);
+}
+
+bool vault_forget_tasks(struct store *store, struct err *err)
+{
+    return db_write(store, "DELETE FROM vault WHERE kind IN (?, ?)",
+                    VALUES(db_text(kind_names[VAULT_TASK]), db_text(kind_names[VAULT_COUNTERS])),
+                    err);
+}
