@@ -1,0 +1,1 @@
+chit_library(upstream base PkgConfig::libcurl PkgConfig::gnutls Threads::Threads)
