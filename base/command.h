@@ -17,6 +17,7 @@ struct args {
     char **operands; /* NULL-ended */
     int operand_count;
     int status; /* the exit status after success; `run` and `exec` set it */
+    const struct program *program;
 };
 
 enum { OPERANDS_ANY = -1 };

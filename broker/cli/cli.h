@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/api.h"
+#include "base/clock.h"
 #include "base/command.h"
 #include "broker/settings/settings.h"
 
@@ -24,6 +25,9 @@ MUST_USE bool broker_call(const char *method, const json_t *body, json_t **out, 
 MUST_USE bool broker_send(const char *method, const char *target, const json_t *body,
                           struct api_reply *reply, struct err *err);
 
+/* Refuses an operand that cannot be an id or a name, so that it may stand in a target. */
+MUST_USE bool check_name(const char *text, const char *what, struct err *err);
+
 /* The flags of `task create`, which `run` takes too, and the request that they make. */
 #define TASK_FLAGS                                                                                 \
     {"grant", "GRANT", "allow a template: NAME or NAME:key=value,key=value", true, 'g'},           \
@@ -38,13 +42,22 @@ MUST_USE bool task_request(const struct args *args, json_t **out, struct err *er
 
 /* Data goes to standard output, messages to standard error; both are made safe for a terminal. */
 MUST_USE bool print_json(const json_t *value, struct err *err);
+/* Both end the line. Only the format may break it: a line end in an argument is escaped. */
+PRINTF(1, 2) void print_line(const char *fmt, ...);
 PRINTF(1, 2) void print_message(const char *fmt, ...);
+/* "in 5m" or "2h ago" for an RFC 3339 time; "-" for NULL. */
+struct short_text time_from_now(const char *time);
 
 struct column {
     const char *title, *key; /* a NULL title ends a list */
 };
-/* An array of objects: as JSON with --json, else as a table, or the message `none` if empty. */
+/* An array of objects: as JSON with --json, else as a table, or the message `none` if empty.
+ * A table shows keys that end in _at or _until as time_from_now does, and joins arrays. */
 MUST_USE bool print_rows(const struct args *args, const json_t *rows, const struct column *columns,
                          const char *none, struct err *err);
 /* Says which upstream credentials are still usable, and until when: the `usable` of a reply. */
 void print_usable(const json_t *usable);
+/* Shows the reply to a change: as JSON with --json, else as the message and any `usable`. */
+PRINTF(4, 5)
+MUST_USE bool print_outcome(const struct args *args, const json_t *reply, struct err *err,
+                            const char *fmt, ...);

@@ -1,0 +1,255 @@
+/* chit approval list, show, allow, deny and watch. */
+#include "broker/cli/cli.h"
+
+#include "base/json.h"
+#include "base/text.h"
+#include "broker/cli/approval_view.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <stdio.h>
+#include <termios.h>
+#include <unistd.h>
+
+enum {
+    REFRESH_MS = 250,
+    /* How long a request stands on the screen before typing counts as an answer to it. */
+    SETTLE_MS = 750,
+    ANSWER_MAX = 4096, /* the terminal's own limit on a line */
+};
+
+static const json_t *find_approval(const json_t *pending, const char *id)
+{
+    for (size_t i = 0; i < json_array_size(pending); i++)
+        if (text_equal(json_get_string(json_array_get(pending, i), "id"), id))
+            return json_array_get(pending, i);
+    return NULL;
+}
+
+static bool run_list(struct args *args, struct err *err)
+{
+    static const struct column columns[] = {
+        {"APPROVAL", "id"},
+        {"TASK", "task"},
+        {"FOR", "kind"},
+        {"EXPIRES", "expires_at"},
+        {"WANTS TO", "summary"},
+        {"REASON", "reason"},
+        {0},
+    };
+    json_auto_t *pending = NULL;
+
+    return broker_call("GET", NULL, &pending, err, "/v1/approvals") &&
+           print_rows(args, pending, columns, "No approval is pending.", err);
+}
+
+static bool run_show(struct args *args, struct err *err)
+{
+    json_auto_t *pending = NULL;
+
+    if (!broker_call("GET", NULL, &pending, err, "/v1/approvals"))
+        return false;
+    const json_t *approval = find_approval(pending, args->operands[0]);
+    if (!approval)
+        return err_set(err, ERR_NOT_FOUND, "'chit approval list' shows those that are",
+                       "approval '%.64s' is not pending", args->operands[0]);
+    if (args_has(args, "json"))
+        return print_json(approval, err);
+    approval_show(approval);
+    return true;
+}
+
+static bool answer(const char *id, bool allow, const char *reason, struct err *err)
+{
+    json_auto_t *body = reason ? json_pack("{s:o}", "reason", json_text(reason)) : json_object();
+
+    if (!body)
+        return err_no_memory(err);
+    if (!check_name(id, "an approval's id", err) ||
+        !broker_call("POST", body, NULL, err, "/v1/approvals/%s/%s", id, allow ? "allow" : "deny"))
+        return false;
+    print_message("%s %s.", allow ? "Allowed" : "Denied", id);
+    return true;
+}
+
+static bool run_allow(struct args *args, struct err *err)
+{
+    return answer(args->operands[0], true, args_value(args, "reason"), err);
+}
+
+static bool run_deny(struct args *args, struct err *err)
+{
+    return answer(args->operands[0], false, args_value(args, "reason"), err);
+}
+
+struct watch {
+    json_t *pending;
+    json_t *skipped; /* ids, as keys */
+    bool broker_lost, quit;
+};
+
+static void watch_drop(struct watch *watch)
+{
+    json_decref(watch->pending);
+    json_decref(watch->skipped);
+}
+
+/* A broker that was stopped is waited for, never started again behind its admin's back. */
+static bool refresh(struct watch *watch, struct err *err)
+{
+    const struct settings *settings;
+
+    json_decref(MOVE(watch->pending));
+    bool listed =
+        cli_settings(&settings, err) &&
+        api_call(settings->admin_socket, "GET", "/v1/approvals", NULL, &watch->pending, err);
+    if (!listed && err->code != ERR_UNAVAILABLE)
+        return false;
+    if (watch->broker_lost == listed)
+        print_message(listed ? "The broker is back." : "\nThe broker has gone; waiting for it.");
+    watch->broker_lost = !listed;
+    return true;
+}
+
+/* Waits a moment for a line. The end of input, Ctrl-D, quits. */
+static bool read_line(struct watch *watch, char line[ANSWER_MAX + 1])
+{
+    struct pollfd input = {.fd = STDIN_FILENO, .events = POLLIN};
+
+    if (poll(&input, 1, REFRESH_MS) != 1)
+        return false;
+    ssize_t len = TEMP_FAILURE_RETRY(read(STDIN_FILENO, line, ANSWER_MAX));
+    watch->quit = len <= 0;
+    line[len > 0 ? len : 0] = '\0';
+    return len > 0;
+}
+
+static void prompt(void)
+{
+    (void)fputs("Type allow, deny [REASON], skip or quit: ", stdout);
+    (void)fflush(stdout);
+}
+
+/* Acts on a line, and says whether it was an answer. Only the whole word allows. */
+static bool obey(struct watch *watch, const char *id, const char *line)
+{
+    struct reader rest = reader_trim(reader_of_text(line)), word = reader_of_text("");
+    struct err err;
+
+    if (!reader_field(&rest, ' ', &word))
+        return false;
+    bool allow = reader_is(word, "allow") && rest.left == 0;
+    if (allow || reader_is(word, "deny") || reader_is(word, "d")) {
+        AUTO_FREE char *reason = rest.left ? text_format("%.*s", (int)rest.left, rest.at) : NULL;
+        if (!answer(id, allow, reason, &err))
+            (void)err_report(&err);
+        return true;
+    }
+    if (reader_is(word, "skip") || reader_is(word, "s"))
+        return json_object_set_new(watch->skipped, id, json_true()) == 0;
+    watch->quit = reader_is(word, "quit") || reader_is(word, "q");
+    return watch->quit;
+}
+
+static bool ask(struct watch *watch, const json_t *shown, struct err *err)
+{
+    AUTO_FREE char *id = text_format("%s", json_get_string(shown, "id"));
+    char line[ANSWER_MAX + 1];
+
+    if (!id)
+        return err_no_memory(err);
+    (void)fputs("\a\n", stdout);
+    approval_show(shown);
+    /* Whatever was typed before the request could be read was meant for something else. */
+    (void)fflush(stdout);
+    clock_sleep(SETTLE_MS);
+    if (tcflush(STDIN_FILENO, TCIFLUSH) != 0)
+        return err_errno(err, "cannot discard what was typed ahead");
+    prompt();
+    while (!watch->quit) {
+        if (read_line(watch, line)) {
+            if (obey(watch, id, line))
+                break;
+            prompt();
+        } else if (!refresh(watch, err)) {
+            return false;
+        } else if (!find_approval(watch->pending, id)) {
+            print_message("\n%s is no longer pending.", id);
+            break;
+        }
+    }
+    return true;
+}
+
+static const json_t *next_approval(const struct watch *watch)
+{
+    for (size_t i = 0; i < json_array_size(watch->pending); i++) {
+        const json_t *approval = json_array_get(watch->pending, i);
+        if (!json_object_get(watch->skipped, json_get_string(approval, "id")))
+            return approval;
+    }
+    return NULL;
+}
+
+static bool run_watch(struct args *args, struct err *err)
+{
+    AUTO(watch) watch = {.skipped = json_object()};
+    char line[ANSWER_MAX + 1];
+    bool waiting = false;
+
+    (void)args;
+    if (!isatty(STDIN_FILENO) || !isatty(STDOUT_FILENO))
+        return err_set(err, ERR_USAGE,
+                       "in a script, use 'chit approval list --json', allow and deny",
+                       "'approval watch' needs a terminal");
+    if (!broker_call("GET", NULL, &watch.pending, err, "/v1/approvals"))
+        return false;
+    while (!watch.quit) {
+        const json_t *approval = next_approval(&watch);
+        if (!approval && !waiting)
+            print_message("Waiting for requests. Ctrl-C leaves; no answer means no.");
+        waiting = !approval;
+        if (waiting && read_line(&watch, line))
+            print_message("Nothing is pending, so that was ignored.");
+        if ((approval && !ask(&watch, approval, err)) || !refresh(&watch, err))
+            return false;
+    }
+    return true;
+}
+
+static const struct flag answer_flags[] = {{"reason", "TEXT", "say why, for the record"}, {0}};
+
+const struct command approval_commands[] = {
+    {.name = "approval list",
+     .summary = "List the requests that wait for an answer",
+     .prints_data = true,
+     .run = run_list},
+    {.name = "approval show",
+     .operands = "ID",
+     .min_operands = 1,
+     .max_operands = 1,
+     .summary = "Show a request in full: for a push, each ref and commit id",
+     .prints_data = true,
+     .run = run_show},
+    {.name = "approval allow",
+     .operands = "ID",
+     .min_operands = 1,
+     .max_operands = 1,
+     .summary = "Let a waiting request go on",
+     .flags = answer_flags,
+     .run = run_allow},
+    {.name = "approval deny",
+     .operands = "ID",
+     .min_operands = 1,
+     .max_operands = 1,
+     .summary = "Refuse a waiting request",
+     .flags = answer_flags,
+     .run = run_deny},
+    {.name = "approval watch",
+     .summary = "Answer requests on the terminal as they come",
+     .details = "It shows the task, the exact action and the agent's reason. Only the whole word "
+                "'allow', typed after the prompt has appeared, approves; anything typed ahead is "
+                "discarded. A request that nobody answers in time is refused.",
+     .run = run_watch},
+    {0},
+};

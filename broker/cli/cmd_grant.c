@@ -1,0 +1,69 @@
+/* chit grant add, revoke and resume: changes to a running task. */
+#include "broker/cli/cli.h"
+
+#include "base/json.h"
+
+static bool run_add(struct args *args, struct err *err)
+{
+    const char *task = args->operands[0];
+    json_auto_t *request = json_pack("{s:o}", "grant", json_text(args->operands[1]));
+    json_auto_t *grant = NULL;
+
+    if (!request)
+        return err_no_memory(err);
+    return check_name(task, "a task's id", err) &&
+           broker_call("POST", request, &grant, err, "/v1/tasks/%s/grants", task) &&
+           print_outcome(args, grant, err, "Task %s now has grant %s: %s", task,
+                         json_get_string(grant, "id"), json_get_string(grant, "grant"));
+}
+
+static bool run_revoke(struct args *args, struct err *err)
+{
+    const char *id = args->operands[0];
+    json_auto_t *grant = NULL;
+
+    return check_name(id, "a grant's id", err) &&
+           broker_call("DELETE", NULL, &grant, err, "/v1/grants/%s", id) &&
+           print_outcome(args, grant, err,
+                         "Grant %s (%s) is suspended, and its leases have ended.\n"
+                         "To allow it again: chit grant resume %s",
+                         id, json_get_string(grant, "grant"), id);
+}
+
+static bool run_resume(struct args *args, struct err *err)
+{
+    const char *id = args->operands[0];
+    json_auto_t *grant = NULL;
+
+    return check_name(id, "a grant's id", err) &&
+           broker_call("POST", NULL, &grant, err, "/v1/grants/%s/resume", id) &&
+           print_outcome(args, grant, err, "Grant %s (%s) is %s.", id,
+                         json_get_string(grant, "grant"), json_get_string(grant, "state"));
+}
+
+const struct command grant_commands[] = {
+    {.name = "grant add",
+     .operands = "TASK GRANT",
+     .min_operands = 2,
+     .max_operands = 2,
+     .summary = "Give a running task one more grant",
+     .details = "GRANT is written NAME or NAME:key=value,key=value.",
+     .prints_data = true,
+     .run = run_add},
+    {.name = "grant revoke",
+     .operands = "ID",
+     .min_operands = 1,
+     .max_operands = 1,
+     .summary = "Suspend a grant, end its leases and cut their transfers",
+     .details = "'chit task show' lists a task's grants with their ids.",
+     .prints_data = true,
+     .run = run_revoke},
+    {.name = "grant resume",
+     .operands = "ID",
+     .min_operands = 1,
+     .max_operands = 1,
+     .summary = "Let a suspended grant issue leases again",
+     .prints_data = true,
+     .run = run_resume},
+    {0},
+};

@@ -1,0 +1,373 @@
+/* chit task create, list, show and end. */
+#include "broker/cli/cli.h"
+
+#include "base/json.h"
+#include "base/text.h"
+
+#include <inttypes.h>
+#include <pwd.h>
+#include <stdio.h>
+#include <string.h>
+
+static bool whole_number(const char *text, uint64_t max, uint64_t *out)
+{
+    struct reader in = reader_of_text(text);
+
+    return reader_number(&in, 10, max, out) && in.left == 0;
+}
+
+static bool add_texts(json_t *request, const char *key, const json_t *values, struct err *err)
+{
+    json_t *list = json_array();
+    const json_t *value;
+    size_t index;
+
+    if (json_object_set_new(request, key, list) != 0)
+        return err_no_memory(err);
+    json_array_foreach (values, index, value)
+        if (json_array_append_new(list, json_text(json_string_value(value))) != 0)
+            return err_no_memory(err);
+    return true;
+}
+
+static bool add_uids(json_t *request, const json_t *users, struct err *err)
+{
+    json_t *uids = json_array();
+    const json_t *user;
+    size_t index;
+
+    if (json_object_set_new(request, "uids", uids) != 0)
+        return err_no_memory(err);
+    json_array_foreach (users, index, user) {
+        const char *name = json_string_value(user);
+        uint64_t uid;
+
+        if (!whole_number(name, UINT32_MAX - 1, &uid)) {
+            const struct passwd *account = getpwnam(name);
+            if (!account)
+                return err_set(err, ERR_USAGE, "give a user's name or number",
+                               "--uid: there is no user '%.64s'", name);
+            uid = account->pw_uid;
+        }
+        if (json_array_append_new(uids, json_integer((json_int_t)uid)) != 0)
+            return err_no_memory(err);
+    }
+    return true;
+}
+
+static bool add_limits(json_t *request, const struct args *args, struct err *err)
+{
+    const char *ttl = args_value(args, "ttl"), *rate = args_value(args, "rate");
+    const char *name = args_value(args, "name");
+    uint64_t per_second = 0;
+    int64_t ms;
+
+    if (ttl && !duration_parse(ttl, &ms, err))
+        return err_set(err, ERR_USAGE, err->hint, "--ttl: %s", err->message);
+    if (rate && (!whole_number(rate, INT32_MAX, &per_second) || per_second == 0))
+        return err_set(err, ERR_USAGE, "give a whole number of requests a second, above 0",
+                       "--rate: '%.64s' is not a rate", rate);
+    if (name && !check_name(name, "a task's name", err))
+        return false;
+    json_t *limits = json_pack("{s:s*, s:s*, s:o*}", "ttl", ttl, "name", name, "rate",
+                               rate ? json_integer((json_int_t)per_second) : NULL);
+    bool complete = limits && !rate == !json_object_get(limits, "rate");
+    return (json_object_update_new(request, limits) == 0 && complete) || err_no_memory(err);
+}
+
+bool task_request(const struct args *args, json_t **out, struct err *err)
+{
+    json_auto_t *request = json_object();
+
+    if (!add_texts(request, "grants", args_values(args, "grant"), err) ||
+        (args_has(args, "ask") && !add_texts(request, "ask", args_values(args, "ask"), err)) ||
+        (args_has(args, "uid") && !add_uids(request, args_values(args, "uid"), err)) ||
+        !add_limits(request, args, err))
+        return false;
+    *out = MOVE(request);
+    return true;
+}
+
+static void add_shell_word(struct buf *out, const char *text)
+{
+    struct reader rest = reader_of_text(text);
+
+    reader_span(&rest, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789/._-");
+    if (rest.left == 0) {
+        buf_add_text(out, text);
+        return;
+    }
+    buf_add_char(out, '\'');
+    for (; *text; text++) {
+        if (*text == '\'')
+            buf_add_text(out, "'\\'");
+        buf_add_char(out, *text);
+    }
+    buf_add_char(out, '\'');
+}
+
+static bool show_sandbox_flags(const char *dir, struct err *err)
+{
+    static const char *const engines[][2] = {
+        {"Docker", "docker run"},
+        {"Podman", "podman run --security-opt label=disable"},
+        {"gVisor (register runsc with the argument --host-uds=open)", "docker run --runtime runsc"},
+    };
+    static const char command[] = "/run/chit/chit-shim exec -- COMMAND";
+    AUTO(buf) quoted = {0};
+
+    add_shell_word(&quoted, dir);
+    if (!buf_check(&quoted, err))
+        return false;
+    for (size_t i = 0; i < COUNT(engines); i++)
+        print_line("\n%s:\n  %s --network none \\\n    -v %s:/run/chit:ro \\\n    IMAGE %s",
+                   engines[i][0], engines[i][1], quoted.data, command);
+    print_line(
+        "\nbubblewrap:\n"
+        "  bwrap --unshare-all --new-session --die-with-parent --clearenv \\\n"
+        "    --setenv PATH /usr/bin:/bin --setenv HOME /tmp --ro-bind /usr /usr \\\n"
+        "    --ro-bind-try /bin /bin --ro-bind-try /lib /lib --ro-bind-try /lib64 /lib64 \\\n"
+        "    --proc /proc --dev /dev --tmpfs /tmp \\\n"
+        "    --ro-bind %s /run/chit \\\n    %s",
+        quoted.data, command);
+    return true;
+}
+
+static bool run_create(struct args *args, struct err *err)
+{
+    json_auto_t *request = NULL, *task = NULL;
+
+    if (!args_has(args, "grant") && !args_has(args, "ask"))
+        return err_set(err, ERR_USAGE, "add --grant NAME; 'chit template list' shows the names",
+                       "a task needs at least one --grant or --ask");
+    if (!task_request(args, &request, err) ||
+        !broker_call("POST", request, &task, err, "/v1/tasks"))
+        return false;
+    if (args_has(args, "json"))
+        return print_json(task, err);
+    const char *id = json_get_string(task, "id"), *dir = json_get_string(task, "dir");
+    print_line("Task %s ends %s. Mount its directory into a sandbox with no network:\n  %s", id,
+               time_from_now(json_get_string(task, "expires_at")).text, dir);
+    if (!show_sandbox_flags(dir, err))
+        return false;
+    print_line("\nThe sandbox must run as you, as root, or as a user named with --uid.\n"
+               "End it early with: chit task end %s",
+               id);
+    return true;
+}
+
+/* Puts each grant's text in its place, for the table. */
+static bool shorten_grants(const json_t *tasks, struct err *err)
+{
+    for (size_t i = 0; i < json_array_size(tasks); i++) {
+        json_t *grants = json_object_get(json_array_get(tasks, i), "grants");
+        for (size_t j = 0; j < json_array_size(grants); j++)
+            if (json_array_set(grants, j, json_object_get(json_array_get(grants, j), "grant")) != 0)
+                return err_no_memory(err);
+    }
+    return true;
+}
+
+static bool run_list(struct args *args, struct err *err)
+{
+    static const struct column columns[] = {
+        {"TASK", "id"},         {"NAME", "name"},     {"USER", "user"},
+        {"ENDS", "expires_at"}, {"USES", "uses"},     {"REFUSALS", "refusals"},
+        {"PARENT", "parent"},   {"GRANTS", "grants"}, {0},
+    };
+    json_auto_t *tasks = NULL;
+
+    return broker_call("GET", NULL, &tasks, err, "/v1/tasks") &&
+           (args_has(args, "json") || shorten_grants(tasks, err)) &&
+           print_rows(args, tasks, columns, "No task is running.", err);
+}
+
+static void add_totals(struct buf *out, const json_t *task)
+{
+    static const char *const nouns[][2] = {
+        {"leases", "lease"}, {"uses", "use"}, {"refusals", "refusal"}};
+
+    for (size_t i = 0; i < COUNT(nouns); i++) {
+        int64_t count = json_get_integer(task, nouns[i][0]);
+        buf_printf(out, "%s%" PRId64 " %s", i ? ", " : "", count, nouns[i][count == 1]);
+    }
+}
+
+static void add_title(struct buf *out, const json_t *task)
+{
+    const char *name = json_get_string(task, "name");
+
+    buf_add_text(out, json_get_string(task, "id"));
+    if (name)
+        buf_printf(out, " (%s)", name);
+}
+
+static void show_each(const char *label, const json_t *texts)
+{
+    for (size_t i = 0; i < json_array_size(texts); i++)
+        print_line("  %-9s %s", label, json_string_value(json_array_get(texts, i)));
+}
+
+static void show_grant(const json_t *grant)
+{
+    const char *secret = json_get_string(grant, "secret");
+    int64_t uses = json_get_integer(grant, "uses"), most = json_get_integer(grant, "max_uses");
+
+    print_line("\nGrant %s: %s", json_get_string(grant, "id"), json_get_string(grant, "grant"));
+    print_line("  state     %s", json_get_string(grant, "state"));
+    if (secret)
+        print_line("  secret    %s, %s delivery", secret, json_get_string(grant, "delivery"));
+    if (!text_equal(json_get_string(grant, "approval"), "none"))
+        print_line("  approval  for each %s", json_get_string(grant, "approval"));
+    if (most)
+        print_line("  uses      %" PRId64 " of %" PRId64, uses, most);
+    else
+        print_line("  uses      %" PRId64, uses);
+    show_each("allows", json_object_get(grant, "allow"));
+    show_each("denies", json_object_get(grant, "deny"));
+}
+
+/* The keeper caps the depth of subtasks. NOLINTNEXTLINE(misc-no-recursion) */
+static void show_subtasks(const json_t *parent, struct buf *indent)
+{
+    const json_t *subtasks = json_object_get(parent, "subtasks"), *task, *grant;
+    size_t index, grant_index, depth = indent->len;
+
+    json_array_foreach (subtasks, index, task) {
+        bool last = index + 1 == json_array_size(subtasks);
+        AUTO(buf) line = {0};
+
+        add_title(&line, task);
+        buf_printf(&line, ", ends %s:", time_from_now(json_get_string(task, "expires_at")).text);
+        json_array_foreach (json_object_get(task, "grants"), grant_index, grant)
+            buf_printf(&line, " %s", json_get_string(grant, "grant"));
+        print_line("  %s%s %s", buf_text(indent), last ? "└─" : "├─", buf_text(&line));
+        buf_add_text(indent, last ? "   " : "│  ");
+        show_subtasks(task, indent);
+        buf_truncate(indent, depth);
+    }
+}
+
+static void show_task(const json_t *task)
+{
+    const char *expires = json_get_string(task, "expires_at");
+    const json_t *grants = json_object_get(task, "grants");
+    AUTO(buf) title = {0};
+    AUTO(buf) totals = {0};
+    AUTO(buf) indent = {0};
+
+    add_title(&title, task);
+    add_totals(&totals, task);
+    print_line("Task %s", buf_text(&title));
+    if (json_get_string(task, "parent"))
+        print_line("  parent    %s", json_get_string(task, "parent"));
+    print_line("  created   %s, by %s", time_from_now(json_get_string(task, "created_at")).text,
+               json_get_string(task, "user"));
+    print_line("  ends      %s, at %s", time_from_now(expires).text, expires);
+    print_line("  dir       %s", json_get_string(task, "dir"));
+    print_line("  rate      %" PRId64 " requests a second", json_get_integer(task, "rate"));
+    print_line("  so far    %s", buf_text(&totals));
+    show_each("may ask", json_object_get(task, "ask"));
+    for (size_t i = 0; i < json_array_size(grants); i++)
+        show_grant(json_array_get(grants, i));
+    if (json_array_size(json_object_get(task, "subtasks")))
+        print_line("\nSubtasks\n  %s", buf_text(&title));
+    show_subtasks(task, &indent);
+}
+
+static bool run_show(struct args *args, struct err *err)
+{
+    json_auto_t *task = NULL;
+
+    if (!check_name(args->operands[0], "a task's id", err) ||
+        !broker_call("GET", NULL, &task, err, "/v1/tasks/%s", args->operands[0]))
+        return false;
+    if (args_has(args, "json"))
+        return print_json(task, err);
+    show_task(task);
+    return true;
+}
+
+static void show_ended(const json_t *task)
+{
+    AUTO(buf) line = {0};
+
+    add_title(&line, task);
+    buf_add_text(&line, " has ended: ");
+    add_totals(&line, task);
+    print_message("Task %s.", buf_text(&line));
+    print_usable(json_object_get(task, "usable"));
+}
+
+static bool end_tasks(const struct args *args, json_t **ended, struct err *err)
+{
+    const char *id = args->operands[0], *secret = args_value(args, "secret");
+
+    if ((id != NULL) + (secret != NULL) + args_has(args, "all") != 1)
+        return err_set(err, ERR_USAGE, "'chit task list' shows the running tasks",
+                       "'task end' needs exactly one of ID, --all and --secret");
+    if (id)
+        return check_name(id, "a task's id", err) &&
+               broker_call("DELETE", NULL, ended, err, "/v1/tasks/%s", id);
+    if (secret)
+        return check_name(secret, "a secret's name", err) &&
+               broker_call("DELETE", NULL, ended, err, "/v1/tasks?secret=%s", secret);
+    return broker_call("DELETE", NULL, ended, err, "/v1/tasks?all=true");
+}
+
+static bool run_end(struct args *args, struct err *err)
+{
+    json_auto_t *ended = NULL;
+
+    if (!end_tasks(args, &ended, err))
+        return false;
+    if (args_has(args, "json"))
+        return print_json(ended, err);
+    if (json_is_object(ended))
+        show_ended(ended);
+    else if (json_array_size(ended) == 0)
+        print_message("There was no task to end.");
+    for (size_t i = 0; i < json_array_size(ended); i++)
+        show_ended(json_array_get(ended, i));
+    return true;
+}
+
+static const struct flag create_flags[] = {TASK_FLAGS, {0}};
+
+static const struct flag end_flags[] = {
+    {"all", NULL, "end every task"},
+    {"secret", "NAME", "end every task that has a grant on this secret"},
+    {0},
+};
+
+const struct command task_commands[] = {
+    {.name = "task create",
+     .summary = "Make a task for a sandbox that you start yourself",
+     .details = "It prints the task's directory, and the flags that mount it in Docker, Podman, "
+                "gVisor and bubblewrap. The task lives until its deadline or 'chit task end'.\n\n"
+                "  chit task create --grant github-read:repo=acme/api --ttl 2h",
+     .flags = create_flags,
+     .prints_data = true,
+     .run = run_create},
+    {.name = "task list",
+     .summary = "List the running tasks",
+     .prints_data = true,
+     .run = run_list},
+    {.name = "task show",
+     .operands = "ID",
+     .min_operands = 1,
+     .max_operands = 1,
+     .summary = "Show a task with its grants and its tree of subtasks",
+     .prints_data = true,
+     .run = run_show},
+    {.name = "task end",
+     .operands = "[ID]",
+     .max_operands = 1,
+     .summary = "End a task, or many, and cut their transfers at once",
+     .details = "Its subtasks end too, and its upstream credentials are revoked. Any that cannot "
+                "be are listed, with the time until which they stay usable.",
+     .flags = end_flags,
+     .prints_data = true,
+     .run = run_end},
+    {0},
+};

@@ -1,0 +1,31 @@
+/* chit: the program for admins, launchers and auditors. */
+#include "broker/cli/cli.h"
+
+static const struct command *const groups[] = {
+    init_commands,  broker_commands, doctor_commands, secret_commands, template_commands,
+    run_commands,   task_commands,   lease_commands,  grant_commands,  approval_commands,
+    audit_commands, key_commands,    backup_commands,
+};
+
+static const struct program program = {
+    .name = "chit",
+    .summary = "A just-in-time credential broker for sandboxed agents",
+    .details =
+        "An agent runs with no network and no secret. The broker lets through only what its "
+        "grants allow, and records each token and request first.\n\n"
+        "  chit init\n"
+        "  gh auth token | chit secret add github \\\n"
+        "      --origin https://github.com --origin https://api.github.com\n"
+        "  chit run --grant github-push:repo=acme/api --ttl 30m -- ./agent\n"
+        "  chit audit log --last\n\n"
+        "State and config.json live in CHIT_HOME (default $XDG_STATE_HOME/chit), and sockets in "
+        "CHIT_RUNTIME_DIR (default CHIT_HOME/run). A command that needs the broker starts it.",
+    .groups = groups,
+    .group_count = COUNT(groups),
+};
+
+int main(int argc, char **argv)
+{
+    base_init();
+    return program_main(&program, argc, argv);
+}
