@@ -37,6 +37,11 @@ struct provider {
     const char *kind;
     /* The longest that a credential lives if nobody revokes it, in ms; 0 for no bound. */
     int64_t longest_life;
+    /* How long a credential may go on working after `revoke` succeeded, in ms. */
+    int64_t revoke_lag;
+    /* Settings that say where credentials were minted, so that a rotation may not change them:
+     * revoking would look in the wrong place. NULL-ended, or NULL. */
+    const char *const *fixed_settings;
 
     /* No I/O. Checks the settings, an object of strings to which it may add what the input tells,
      * and reads standard input as the vendor hands it out. */
@@ -49,8 +54,9 @@ struct provider {
 
     /* The rest block, within their own time-outs, and run on worker threads. */
 
-    /* Gives {"credential", "expires_at", "revocable", "handle"?}: the Unix ms after which it no
-     * longer works (0 if never or unknown), whether `revoke` can kill it, and what that needs. */
+    /* Gives {"credential", "expires_at", "revocable", "handle"?, "upstream_id"?}: the Unix ms
+     * after which it no longer works (0 if never or unknown), whether `revoke` can kill it, what
+     * that needs, and a string, no secret, by which the upstream's log knows it. */
     bool (*mint)(const struct mint *mint, json_t **minted, struct setback *setback,
                  struct err *err);
     /* Idempotent; NULL if the kind cannot revoke. `minted` is NULL if the outcome of the mint was
@@ -64,3 +70,10 @@ struct provider {
 
 /* For an unknown kind, NULL and an error that lists the kinds. */
 const struct provider *provider_find(const char *kind, struct err *err);
+/* Refuses a change to one of the kind's fixed settings. */
+MUST_USE bool provider_check_rotation(const struct provider *provider, const json_t *old_settings,
+                                      const json_t *new_settings, struct err *err);
+
+extern const struct provider __attribute__((weak)) provider_static, provider_github_app,
+    provider_gitlab, provider_gitea, provider_gcp, provider_oauth2, provider_kubernetes;
+extern const struct provider __attribute__((weak)) provider_aws;

@@ -1,0 +1,8 @@
+/* Asks a person for a secret. */
+#pragma once
+
+#include "base/buf.h"
+
+/* Shows `prompt` on the terminal `fd`, and appends the line that is typed there, without echo and
+ * without its end. The terminal is restored even if a signal ends the program. */
+MUST_USE bool prompt_hidden(int fd, const char *prompt, struct buf *line, struct err *err);

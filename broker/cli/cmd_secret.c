@@ -1,0 +1,223 @@
+/* chit secret add, rotate, test, list and remove. */
+#include "broker/cli/cli.h"
+
+#include "base/file.h"
+#include "base/json.h"
+#include "base/prompt.h"
+#include "base/text.h"
+
+#include <unistd.h>
+
+enum { INPUT_MAX = 64 << 10 };
+
+static bool is_file_kind(const char *kind)
+{
+    return text_equal(kind, "aws") || text_equal(kind, "github-app") || text_equal(kind, "gcp");
+}
+
+static bool read_value(const char *name, const char *kind, struct buf *value, struct err *err)
+{
+    if (!isatty(STDIN_FILENO))
+        return fd_read_all(STDIN_FILENO, INPUT_MAX, value, err) ||
+               err_prefix(err, "standard input");
+    if (is_file_kind(kind))
+        return err_set(err, ERR_USAGE, "end the command with `< FILE`",
+                       "a secret of kind %s is a file, not a line to type", kind);
+    AUTO_FREE char *prompt = text_format("Secret for %s (not shown): ", name);
+    return prompt ? prompt_hidden(STDIN_FILENO, prompt, value, err) : err_no_memory(err);
+}
+
+static bool add_value(json_t *request, const char *name, const char *kind, struct err *err)
+{
+    AUTO(buf) value = {0};
+    AUTO(buf) encoded = {0};
+
+    if (!read_value(name, kind, &value, err))
+        return false;
+    buf_add_base64(&encoded, buf_text(&value), value.len, BASE64_PADDED);
+    if (!buf_check(&encoded, err))
+        return false;
+    return json_object_set_new(request, "value", json_string(buf_text(&encoded))) == 0 ||
+           err_no_memory(err);
+}
+
+/* No error here quotes a value: it may be a secret that was put in the wrong place. */
+static bool add_settings(json_t *request, const json_t *pairs, struct err *err)
+{
+    json_auto_t *settings = json_object();
+
+    for (size_t i = 0; i < json_array_size(pairs); i++) {
+        struct reader value = reader_of_text(json_string_value(json_array_get(pairs, i))), key;
+        AUTO(buf) name = {0};
+
+        if (reader_until(&value, "=", &key))
+            buf_add(&name, key.at, key.left);
+        if (!text_is_name(name.data) || value.left == 0)
+            return err_set(err, ERR_USAGE,
+                           "write --set KEY=VALUE; the secret goes on standard input",
+                           "--set number %zu is not KEY=VALUE", i + 1);
+        if (json_object_get(settings, name.data))
+            return err_set(err, ERR_USAGE, "give it once", "the setting %s is repeated", name.data);
+        if (json_object_set_new(settings, name.data, json_bytes(value)) != 0)
+            return err_no_memory(err);
+    }
+    return json_array_size(pairs) == 0 || json_object_set(request, "settings", settings) == 0 ||
+           err_no_memory(err);
+}
+
+static bool run_add(struct args *args, struct err *err)
+{
+    const char *name = args->operands[0], *kind = args_value(args, "kind");
+    json_auto_t *secret = NULL;
+
+    if (!check_name(name, "a secret's name", err))
+        return false;
+    if (!args_has(args, "origin"))
+        return err_set(err, ERR_USAGE,
+                       "say where it may be sent, such as --origin https://github.com",
+                       "a secret needs at least one --origin");
+    json_auto_t *request = json_pack("{s:s, s:o*, s:O}", "name", name, "kind", json_text(kind),
+                                     "origins", args_values(args, "origin"));
+    if (!request)
+        return err_no_memory(err);
+    return add_settings(request, args_values(args, "set"), err) &&
+           add_value(request, name, kind, err) &&
+           broker_call("POST", request, &secret, err, "/v1/secrets") &&
+           print_outcome(args, secret, err, "Added the secret %s. To try it: chit secret test %s",
+                         name, name);
+}
+
+/* Only a prompt needs the kind; it also spares typing a secret for a name that does not exist. */
+static bool find_secret(const char *name, json_t **out, struct err *err)
+{
+    json_auto_t *secrets = NULL;
+
+    if (!broker_call("GET", NULL, &secrets, err, "/v1/secrets"))
+        return false;
+    for (size_t i = 0; i < json_array_size(secrets); i++) {
+        if (text_equal(json_get_string(json_array_get(secrets, i), "name"), name)) {
+            *out = json_incref(json_array_get(secrets, i));
+            return true;
+        }
+    }
+    return err_set(err, ERR_NOT_FOUND, "`chit secret list` shows the names",
+                   "there is no secret %s", name);
+}
+
+static bool run_rotate(struct args *args, struct err *err)
+{
+    const char *name = args->operands[0];
+    json_auto_t *request = json_object();
+    json_auto_t *old = NULL;
+    json_auto_t *secret = NULL;
+
+    return check_name(name, "a secret's name", err) &&
+           add_settings(request, args_values(args, "set"), err) &&
+           (!isatty(STDIN_FILENO) || find_secret(name, &old, err)) &&
+           add_value(request, name, json_get_string(old, "kind"), err) &&
+           broker_call("POST", request, &secret, err, "/v1/secrets/%s/rotate", name) &&
+           print_outcome(args, secret, err,
+                         "Rotated the secret %s. Running tasks use the new value from now on.\n"
+                         "The old value works until you revoke it with its issuer.",
+                         name);
+}
+
+static bool run_test(struct args *args, struct err *err)
+{
+    const char *name = args->operands[0];
+    json_auto_t *result = NULL;
+
+    if (!check_name(name, "a secret's name", err) ||
+        !broker_call("POST", NULL, &result, err, "/v1/secrets/%s/test", name))
+        return false;
+    if (args_has(args, "json"))
+        return print_json(result, err);
+    print_line("%s: %s", name, json_get_string(result, "finding"));
+    return true;
+}
+
+static bool run_list(struct args *args, struct err *err)
+{
+    static const struct column columns[] = {
+        {"SECRET", "name"},      {"KIND", "kind"},          {"ORIGINS", "origins"},
+        {"ADDED", "created_at"}, {"ROTATED", "rotated_at"}, {0},
+    };
+    json_auto_t *secrets = NULL;
+
+    return broker_call("GET", NULL, &secrets, err, "/v1/secrets") &&
+           print_rows(args, secrets, columns, "There is no secret yet; 'chit secret add' adds one.",
+                      err);
+}
+
+static bool run_remove(struct args *args, struct err *err)
+{
+    const char *name = args->operands[0];
+    json_auto_t *reply = NULL;
+
+    return check_name(name, "a secret's name", err) &&
+           broker_call("DELETE", NULL, &reply, err, "/v1/secrets/%s", name) &&
+           print_outcome(args, reply, err,
+                         "Removed the secret %s. It works until you revoke it with its issuer.",
+                         name);
+}
+
+static const struct flag add_flags[] = {
+    {"kind", "KIND", "static (default), aws, github-app, gitlab, gitea, gcp, oauth2 or kubernetes"},
+    {"origin", "URL", "an origin that the secret's credentials may be sent to", true},
+    {"set", "KEY=VALUE", "a setting of the kind", true},
+    {0},
+};
+
+static const struct flag rotate_flags[] = {{"set", "KEY=VALUE", "change a setting too", true}, {0}};
+
+const struct command secret_commands[] = {
+    {.name = "secret add",
+     .operands = "NAME",
+     .min_operands = 1,
+     .max_operands = 1,
+     .summary = "Seal a master secret, read from standard input",
+     .details = "On a terminal it asks, and shows nothing. No command reads a secret back.\n\n"
+                "static takes a token. Settings: header, scheme, username, test_path.\n\n"
+                "aws takes a credentials file, a CSV or JSON. Settings: region, role_arn, "
+                "sts_url.\n\n"
+                "github-app takes the app's PEM key. Settings: app_id, api_url.\n\n"
+                "gitlab takes a personal access token. Setting: api_url.\n\n"
+                "gitea takes a bot's token or password. Settings: username, api_url.\n\n"
+                "gcp takes a service account file. Setting: impersonate.\n\n"
+                "oauth2 takes a client secret. Settings: client_id, token_url, revoke_url, auth, "
+                "test_scope.\n\n"
+                "kubernetes takes a token. Setting: api_url.",
+     .flags = add_flags,
+     .prints_data = true,
+     .run = run_add},
+    {.name = "secret rotate",
+     .operands = "NAME",
+     .min_operands = 1,
+     .max_operands = 1,
+     .summary = "Replace a secret's value with one from standard input",
+     .details = "Its kind and origins stay, and running tasks go on.",
+     .flags = rotate_flags,
+     .prints_data = true,
+     .run = run_rotate},
+    {.name = "secret test",
+     .operands = "NAME",
+     .min_operands = 1,
+     .max_operands = 1,
+     .summary = "Try a secret against its upstream",
+     .prints_data = true,
+     .run = run_test},
+    {.name = "secret list",
+     .summary = "List the secrets, without their values",
+     .prints_data = true,
+     .run = run_list},
+    {.name = "secret remove",
+     .operands = "NAME",
+     .min_operands = 1,
+     .max_operands = 1,
+     .summary = "Remove a secret",
+     .details = "Refused while a task holds a grant of it, or a credential minted from it is "
+                "waiting to be revoked.",
+     .prints_data = true,
+     .run = run_remove},
+    {0},
+};

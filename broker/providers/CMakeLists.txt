@@ -1,0 +1,1 @@
+chit_library(providers upstream)

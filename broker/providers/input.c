@@ -1,0 +1,185 @@
+#include "broker/providers/input.h"
+
+#include "base/document.h"
+#include "base/text.h"
+#include "broker/upstream/url.h"
+
+#include <arpa/inet.h>
+#include <string.h>
+
+#define ALONE_HINT "give the token alone, on one line"
+
+bool input_text(struct reader input, struct buf *out, struct err *err)
+{
+    if (!document_decode(input, out, err))
+        return err_set(err, ERR_MALFORMED, "give the secret as the vendor hands it out, as text",
+                       "the secret is not UTF-8 or UTF-16 text");
+    if (reader_trim(reader_of(out->data, out->len)).left == 0)
+        return err_set(err, ERR_MALFORMED,
+                       "pipe the secret in, and check that the command before the pipe succeeded",
+                       "the secret is empty");
+    return true;
+}
+
+static bool line_material(struct reader line, bool ascii, json_t **material, struct err *err)
+{
+    struct reader rest = line;
+
+    if (line.left > SECRET_LINE_MAX)
+        return err_set(err, ERR_TOO_LARGE, ALONE_HINT, "the secret is longer than %d bytes",
+                       SECRET_LINE_MAX);
+    for (uint8_t byte; reader_byte(&rest, &byte);) {
+        if (byte == '\n' || byte == '\r')
+            return err_set(err, ERR_MALFORMED, ALONE_HINT "; a key file needs its own --kind",
+                           "the secret has more than one line");
+        if (byte < ' ' || byte == 0x7F || (ascii && byte > 0x7F))
+            return err_set(err, ERR_MALFORMED, "copy it again, from plain text",
+                           "byte %zu of the secret is %s, which cannot go in a header",
+                           line.left - rest.left,
+                           byte > 0x7F ? "not ASCII" : "a control character");
+    }
+    json_t *value = json_pack("{s:s%}", "token", line.at, line.left);
+    if (!value)
+        return err_no_memory(err);
+    *material = value;
+    return true;
+}
+
+bool input_token(struct reader input, json_t **material, struct err *err)
+{
+    AUTO(buf) text = {0};
+    struct reader word;
+
+    if (!input_text(input, &text, err))
+        return false;
+    struct reader line = reader_trim(reader_of(text.data, text.len)), rest = line;
+    if (reader_until(&rest, " ", &word) &&
+        (reader_is_nocase(word, "Bearer") || reader_is_nocase(word, "Basic") ||
+         reader_is_nocase(word, "token") || reader_is_nocase(word, "Authorization:")))
+        return err_set(err, ERR_MALFORMED, ALONE_HINT "; chit adds the header and its scheme",
+                       "the secret starts with a header's name or scheme");
+    return line_material(line, true, material, err);
+}
+
+bool input_password(struct reader input, json_t **material, struct err *err)
+{
+    AUTO(buf) text = {0};
+
+    if (!input_text(input, &text, err))
+        return false;
+    struct reader line = reader_of(text.data, text.len);
+    while (reader_chop(&line, "\n") || reader_chop(&line, "\r"))
+        continue;
+    return line_material(line, false, material, err);
+}
+
+bool is_visible_ascii(const char *text)
+{
+    if (!text || !*text)
+        return false;
+    for (; *text; text++)
+        if ((uint8_t)*text <= ' ' || (uint8_t)*text >= 0x7F)
+            return false;
+    return true;
+}
+
+static bool is_short_line(const json_t *value)
+{
+    struct reader in = reader_of(json_string_value(value), json_string_length(value));
+
+    if (in.left == 0 || in.left > SETTING_MAX)
+        return false;
+    for (uint8_t byte; reader_byte(&in, &byte);)
+        if (byte < ' ' || byte == 0x7F)
+            return false;
+    return true;
+}
+
+bool settings_only(const json_t *settings, const char *const *keys, struct err *err)
+{
+    if (!document_check_keys(settings, "settings", keys, err))
+        return false;
+    for (; *keys; keys++) {
+        const json_t *value = json_object_get(settings, *keys);
+
+        if (value && !is_short_line(value))
+            return err_set(err, ERR_MALFORMED, "give it a value with --set KEY=VALUE",
+                           "the setting %s must be one line of 1 to %d bytes", *keys, SETTING_MAX);
+    }
+    return true;
+}
+
+bool settings_need(const json_t *settings, const char *key, const char *what, struct err *err)
+{
+    if (json_get_string(settings, key))
+        return true;
+    err_set(err, ERR_MALFORMED, "", "the setting %s is missing", key);
+    return err_hint(err, "add --set %s=..., with %s", key, what);
+}
+
+static bool is_loopback(const char *host)
+{
+    struct in_addr address;
+
+    if (inet_pton(AF_INET, host, &address) == 1)
+        return ntohl(address.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
+    return text_equal(host, "localhost") || text_equal(host, "::1");
+}
+
+static bool is_under_origin(const char *url, const json_t *origins)
+{
+    for (size_t i = 0; i < json_array_size(origins); i++) {
+        struct reader rest = reader_of_text(url);
+        const char *origin = json_string_value(json_array_get(origins, i));
+
+        if (origin && reader_skip(&rest, origin) && (rest.left == 0 || reader_peek(&rest) == '/'))
+            return true;
+    }
+    return false;
+}
+
+bool settings_url(const json_t *settings, const char *key, const json_t *origins, struct err *err)
+{
+    const char *url = json_get_string(settings, key);
+    struct authority authority;
+
+    if (!url)
+        return true;
+    if (!is_visible_ascii(url) || strchr(url, '#') || !url_authority(url, &authority))
+        return err_set(err, ERR_MALFORMED,
+                       "write it as https://HOST/PATH, with no user or password",
+                       "the setting %s is not a plain URL", key);
+    if (!authority.tls && !is_loopback(authority.host) && !is_under_origin(url, origins))
+        return err_set(err, ERR_MALFORMED, "use https, or name that http origin with --origin too",
+                       "the setting %s would send the secret unencrypted", key);
+    return true;
+}
+
+bool settings_api_url(json_t *settings, const json_t *origins, const char *path, struct err *err)
+{
+    const char *given = json_get_string(settings, "api_url");
+    const char *origin = json_string_value(json_array_get(origins, 0));
+    struct reader url = reader_of_text(given);
+
+    if (!given && (!origin || strchr(origin, '*')))
+        return settings_need(settings, "api_url", "the base URL of the API", err);
+    if (given && strchr(given, '?'))
+        return err_set(err, ERR_MALFORMED, "give the base URL of the API",
+                       "the setting api_url has a query");
+    while (reader_chop(&url, "/"))
+        continue;
+    if (json_object_set_new(settings, "api_url",
+                            given ? json_bytes(url) : json_sprintf("%s%s", origin, path)) != 0)
+        return err_no_memory(err);
+    return settings_url(settings, "api_url", origins, err);
+}
+
+const char *secret_setting(const json_t *secret, const char *key)
+{
+    return json_get_string(json_object_get(secret, "settings"), key);
+}
+
+const char *secret_material(const json_t *secret, const char *key)
+{
+    return json_get_string(json_object_get(secret, "material"), key);
+}

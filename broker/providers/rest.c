@@ -1,0 +1,276 @@
+#include "broker/providers/rest.h"
+
+#include "base/clock.h"
+#include "base/json.h"
+#include "base/text.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define TOKEN_BYTES "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+=%"
+#define REDACTED "[redacted]"
+
+enum {
+    HEADERS_MAX = 8,
+    CAUSE_MAX = 300,
+    WORD_MAX = 36, /* a UUID, which vendors' support asks for; a longer word may be a token */
+    SKEW_NOISE_MS = 5 * SECOND_MS, /* Date has whole seconds, and replies take time */
+};
+
+void rest_drop(struct rest *rest)
+{
+    buf_drop(&rest->authorization);
+    buf_drop(&rest->body);
+    response_drop(&rest->response);
+    json_decref(MOVE(rest->reply));
+}
+
+void rest_use_token(struct rest *rest, const char *header_start, const char *token)
+{
+    buf_drop(&rest->authorization);
+    buf_printf(&rest->authorization, "%s %s", header_start, token);
+}
+
+void rest_use_basic(struct rest *rest, const char *user, const char *password)
+{
+    AUTO(buf) pair = {0};
+
+    buf_printf(&pair, "%s:%s", user, password);
+    rest_use_token(rest, "Authorization: Basic", "");
+    buf_add_base64(&rest->authorization, buf_text(&pair), pair.len, BASE64_PADDED);
+    rest->authorization.failed |= pair.failed;
+}
+
+void rest_set_json(struct rest *rest, json_t *body)
+{
+    buf_add_json(&rest->body, body);
+    rest->body_is_form = false;
+    json_decref(body);
+}
+
+void rest_add_field(struct rest *rest, const char *name, const char *value)
+{
+    if (!value)
+        return;
+    buf_printf(&rest->body, "%s%s=", rest->body.len ? "&" : "", name);
+    buf_add_percent(&rest->body, reader_of_text(value), "");
+    rest->body_is_form = true;
+}
+
+void setback_from_response(struct setback *setback, const struct response *response, bool creates)
+{
+    unsigned status = response->status;
+    bool broke = status == 0 || (status >= 500 && status != 501);
+    /* Any other failure of the server may have come after the work was done. */
+    bool turned_away = status == 503 && response->retry_after;
+
+    setback->retry = broke || status == 408 || status == 429;
+    setback->retry_after = response->retry_after;
+    setback->uncertain |= creates && response->sent && broke && !turned_away;
+}
+
+static bool send_to(struct rest *rest, const char *method, const char *url, struct err *err)
+{
+    AUTO(buf) body = rest->body;
+    AUTO(buf) agent = {0};
+    const char *headers[HEADERS_MAX + 1] = {0};
+    size_t count = 0;
+    struct err ignored;
+
+    rest->body = (struct buf){0};
+    /* Most services log this, so it joins the two logs even where a credential has no name. */
+    buf_printf(&agent, "User-Agent: chit/" CHIT_VERSION " (%s)", rest->mint->name);
+    if (!buf_check(&body, err) || !buf_check(&agent, err) || !buf_check(&rest->authorization, err))
+        return false;
+    headers[count++] = agent.data;
+    if (rest->authorization.len)
+        headers[count++] = rest->authorization.data;
+    if (body.len)
+        headers[count++] = rest->body_is_form ? "Content-Type: application/x-www-form-urlencoded"
+                                              : "Content-Type: application/json";
+    if (!rest->headers)
+        headers[count++] = "Accept: application/json";
+    for (const char *const *line = rest->headers; line && *line && count < HEADERS_MAX; line++)
+        headers[count++] = *line;
+
+    struct request request = {method, url, headers, reader_of(body.data, body.len)};
+    if (!request_send(rest->mint->upstream, &request, &rest->response, err)) {
+        setback_from_response(rest->setback, &rest->response, rest->creates);
+        return err_prefix(err, "no answer from %s", rest->service);
+    }
+    struct reader reply = reader_of(rest->response.body.data, rest->response.body.len);
+    if (!json_parse(reply, &rest->reply, &ignored))
+        rest->reply = NULL;
+    return true;
+}
+
+bool rest_send(struct rest *rest, const char *method, struct err *err, const char *url_fmt, ...)
+{
+    char *text = NULL;
+    va_list args;
+
+    json_decref(MOVE(rest->reply));
+    va_start(args, url_fmt);
+    int len = vasprintf(&text, url_fmt, args);
+    va_end(args);
+    AUTO_FREE char *url = len < 0 ? NULL : text;
+    return url ? send_to(rest, method, url, err) : err_no_memory(err);
+}
+
+static void hide(struct buf *text, const char *secret)
+{
+    struct reader rest = reader_of(text->data, text->len), before;
+    struct buf hidden = {.failed = text->failed};
+
+    if (!secret || !*secret)
+        return;
+    while (reader_until(&rest, secret, &before)) {
+        buf_add(&hidden, before.at, before.left);
+        buf_add_text(&hidden, REDACTED);
+    }
+    buf_add(&hidden, rest.at, rest.left);
+    buf_drop(text);
+    *text = hidden;
+}
+
+void rest_redact(struct buf *out, const char *text, const json_t *secret)
+{
+    AUTO(buf) known = {0};
+    const char *key = NULL;
+    json_t *value = NULL;
+
+    buf_add_text(&known, text);
+    json_object_foreach (json_object_get(secret, "material"), key, value) {
+        AUTO(buf) encoded = {0};
+
+        buf_add_percent(&encoded, reader_of_text(json_string_value(value)), "");
+        known.failed |= encoded.failed;
+        hide(&known, json_string_value(value));
+        hide(&known, encoded.data);
+    }
+    out->failed |= known.failed;
+    for (struct reader in = reader_of(known.data, known.len); in.left;) {
+        struct reader word = reader_span(&in, TOKEN_BYTES);
+        uint8_t byte;
+
+        if (word.left > WORD_MAX)
+            word = reader_of_text(REDACTED);
+        buf_add(out, word.at, word.left);
+        if (reader_byte(&in, &byte))
+            buf_add_char(out, (char)(byte < ' ' ? ' ' : byte));
+    }
+}
+
+/* The services put their cause in `error`, `error.message`, `error_description` or `message`. */
+static void add_cause(struct buf *out, const struct rest *rest)
+{
+    const json_t *error = json_object_get(rest->reply, "error");
+    const json_t *parts[] = {
+        json_is_object(error) ? json_object_get(error, "message") : error,
+        json_object_get(rest->reply, "error_description"),
+        json_object_get(rest->reply, "message"),
+    };
+    const char *sent = strrchr(buf_text(&rest->authorization), ' ');
+    AUTO(buf) cause = {0};
+
+    for (size_t i = 0; i < COUNT(parts); i++) {
+        if (!parts[i] || json_is_null(parts[i]))
+            continue;
+        buf_add_text(&cause, ": ");
+        if (json_is_string(parts[i]))
+            buf_add_text(&cause, json_string_value(parts[i]));
+        else
+            buf_add_json(&cause, parts[i]);
+    }
+    hide(&cause, sent ? sent + 1 : NULL);
+    if (!cause.failed)
+        rest_redact(out, buf_text(&cause), rest->mint->secret);
+}
+
+static const char *status_hint(const struct rest *rest, const char *hint)
+{
+    unsigned status = rest->response.status;
+
+    if (rest->setback->retry)
+        return "try again later";
+    if (status >= 300 && status < 400)
+        return "a master secret follows no redirect; add the secret with the final URL";
+    if (status == 401)
+        return "an admin should check the secret with `chit secret test`, and rotate it if needed";
+    return hint;
+}
+
+bool rest_succeeded(struct rest *rest, const char *act, const char *hint, struct err *err)
+{
+    const char *code = json_get_string(rest->reply, "error");
+    unsigned status = rest->response.status;
+    AUTO(buf) cause = {0};
+
+    /* Some OAuth servers send an error with 200, and say only in its code that it will pass. */
+    if (status >= 200 && status < 300 && !code)
+        return true;
+    setback_from_response(rest->setback, &rest->response, rest->creates);
+    rest->setback->retry |= rest->response.retry_after > 0 || text_equal(code, "server_error") ||
+                            text_equal(code, "temporarily_unavailable") ||
+                            text_equal(code, "internal_failure");
+    add_cause(&cause, rest);
+    return err_set(err, ERR_UPSTREAM, status_hint(rest, hint), "%s refused to %s (HTTP %u)%.*s",
+                   rest->service, act, status, CAUSE_MAX, cause.failed ? "" : buf_text(&cause));
+}
+
+bool rest_unreadable(struct rest *rest, const char *what, struct err *err)
+{
+    rest->setback->uncertain |= rest->creates;
+    return err_set(err, ERR_UPSTREAM, "check that the secret's URLs name the service's API",
+                   "the reply of %s has no valid %s", rest->service, what);
+}
+
+int64_t rest_local_time(const struct rest *rest, const char *text)
+{
+    int64_t time = 0, skew = rest->response.date ? clock_wall() - rest->response.date : 0;
+    struct err ignored;
+
+    if (!text || !time_parse(text, &time, &ignored))
+        return 0;
+    return llabs(skew) > SKEW_NOISE_MS ? time + skew : time;
+}
+
+json_t *minted_token(const char *token, int64_t expires_at, bool revocable, json_t *handle)
+{
+    return json_pack("{s:{s:s, s:s}, s:I, s:b, s:o*}", "credential", "type", "token", "token",
+                     token, "expires_at", (json_int_t)expires_at, "revocable", revocable, "handle",
+                     handle);
+}
+
+const char *minted_token_text(const json_t *minted)
+{
+    return json_get_string(json_object_get(minted, "credential"), "token");
+}
+
+bool rest_deliver(struct rest *rest, const struct provider *provider, json_t *minted,
+                  bool acceptable, json_t **out, struct err *err)
+{
+    struct setback setback = {0};
+    struct err ignored;
+
+    if (!minted) {
+        rest->setback->uncertain = true;
+        return err_no_memory(err);
+    }
+    if (acceptable) {
+        *out = minted;
+        return true;
+    }
+    bool revoked = json_get_bool(minted, "revocable") &&
+                   provider->revoke(rest->mint, minted, &setback, &ignored);
+    if (revoked)
+        json_decref(MOVE(minted));
+    *rest->setback = (struct setback){.minted = minted};
+    /* The reason quotes the reply. */
+    AUTO(buf) reason = {0};
+    rest_redact(&reason, err->message, rest->mint->secret);
+    return err_set(err, ERR_UPSTREAM, err->hint, "%s; the token was %s", buf_text(&reason),
+                   revoked ? "revoked" : "given to nobody");
+}

@@ -1,0 +1,58 @@
+/* What the kinds share in talking to a JSON API: requests, errors without secrets, what a failure
+ * means for the next try, and what happens to a credential that is refused. */
+#pragma once
+
+#include "broker/providers/provider.h"
+#include "broker/upstream/request.h"
+
+struct rest {
+    const struct mint *mint;
+    struct setback *setback;
+    const char *service;        /* such as "GitHub", for errors */
+    const char *const *headers; /* for every request; NULL-ended, or NULL */
+    bool creates;               /* a request whose outcome is lost may leave a credential */
+    struct buf authorization;   /* a whole header line, or empty */
+    struct buf body;            /* for the next request only */
+    bool body_is_form;
+    struct response response; /* to the last request */
+    json_t *reply;            /* its body, or NULL if that is not JSON */
+};
+
+void rest_drop(struct rest *rest);
+
+/* These replace the authorization. */
+void rest_use_token(struct rest *rest, const char *header_start, const char *token);
+void rest_use_basic(struct rest *rest, const char *user, const char *password);
+
+/* Takes `body`; NULL is out of memory. */
+void rest_set_json(struct rest *rest, json_t *body);
+/* Adds a form field, unless `value` is NULL. */
+void rest_add_field(struct rest *rest, const char *name, const char *value);
+
+/* True if a reply came, whatever its status. */
+PRINTF(4, 5)
+MUST_USE bool rest_send(struct rest *rest, const char *method, struct err *err, const char *url_fmt,
+                        ...);
+/* Fails unless the last reply was a success: "SERVICE refused to ACT", with the upstream's cause.
+ * `hint` is for a refusal that waiting will not cure. */
+MUST_USE bool rest_succeeded(struct rest *rest, const char *act, const char *hint, struct err *err);
+/* Fails because a successful reply lacks `what`. */
+bool rest_unreadable(struct rest *rest, const char *what, struct err *err);
+
+/* The reply's RFC 3339 time on this machine's clock, or 0 if it is not a time. */
+int64_t rest_local_time(const struct rest *rest, const char *text);
+
+/* What `mint` gives for a token; NULL if out of memory. It takes `handle`, which may be NULL. */
+json_t *minted_token(const char *token, int64_t expires_at, bool revocable, json_t *handle);
+const char *minted_token_text(const json_t *minted);
+/* Ends a mint: hands `minted` (taken) over if `acceptable`. Otherwise *err says why not, and the
+ * credential is revoked, or left in the setback for the keeper if that does not work now. */
+MUST_USE bool rest_deliver(struct rest *rest, const struct provider *provider, json_t *minted,
+                           bool acceptable, json_t **out, struct err *err);
+/* For the error of a reply that is broader than the request. */
+#define BROADER_HINT "check that the secret's URLs name the real service, in a current version"
+
+/* Fills in what a reply that is no success, or the lack of one, means for the next try. */
+void setback_from_response(struct setback *setback, const struct response *response, bool creates);
+/* Appends an upstream's text without the secret's material or anything that looks like a token. */
+void rest_redact(struct buf *out, const char *text, const json_t *secret);
