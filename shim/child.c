@@ -1,0 +1,80 @@
+#include "shim/child.h"
+
+#include <errno.h>
+#include <sys/signalfd.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum { STATUS_CANNOT_RUN = 126, STATUS_NOT_FOUND = 127, STATUS_SIGNAL = 128 };
+
+bool child_prepare(struct child *child, struct err *err)
+{
+    static const int handled[] = {SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
+    sigset_t mask;
+
+    (void)sigemptyset(&mask);
+    for (size_t i = 0; i < COUNT(handled); i++)
+        (void)sigaddset(&mask, handled[i]);
+    /* An inherited SIG_IGN would make the kernel discard the child's status. */
+    (void)signal(SIGCHLD, SIG_DFL);
+    (void)sigprocmask(SIG_BLOCK, &mask, &child->original_mask);
+    child->signals = signalfd(-1, &mask, SFD_CLOEXEC | SFD_NONBLOCK);
+    return child->signals >= 0 || err_errno(err, "cannot receive signals");
+}
+
+void child_drop(struct child *child)
+{
+    if (child->pid > 0 && !child->ended)
+        (void)kill(child->pid, SIGKILL);
+    fd_drop(&child->signals);
+}
+
+void child_reset_signals(const struct child *child)
+{
+    (void)sigprocmask(SIG_SETMASK, &child->original_mask, NULL);
+}
+
+bool child_start(struct child *child, char **command, struct err *err)
+{
+    child->pid = fork();
+    if (child->pid != 0)
+        return child->pid > 0 || err_errno(err, "cannot start %s", command[0]);
+    (void)signal(SIGPIPE, SIG_DFL);
+    child_reset_signals(child);
+    execvp(command[0], command);
+    bool missing = errno == ENOENT;
+    if (missing)
+        err_set(err, ERR_NOT_FOUND, "", "%s: command not found in the sandbox", command[0]);
+    else
+        err_errno(err, "cannot run %s", command[0]);
+    (void)err_report(err);
+    _exit(missing ? STATUS_NOT_FOUND : STATUS_CANNOT_RUN);
+}
+
+static void reap(struct child *child)
+{
+    int status;
+
+    for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
+        if (pid != child->pid)
+            continue;
+        child->ended = true;
+        child->status =
+            WIFSIGNALED(status) ? STATUS_SIGNAL + WTERMSIG(status) : WEXITSTATUS(status);
+    }
+}
+
+void child_attend(struct child *child)
+{
+    struct signalfd_siginfo info;
+
+    while (read(child->signals, &info, sizeof info) == sizeof info) {
+        /* The terminal sends Ctrl-C to the whole group, so the child has had it already. */
+        bool from_keyboard = info.ssi_code == SI_KERNEL && info.ssi_signo != SIGHUP;
+
+        if (info.ssi_signo == SIGCHLD)
+            reap(child);
+        else if (!from_keyboard && !child->ended && info.ssi_pid != (uint32_t)getpid())
+            (void)kill(child->pid, (int)info.ssi_signo);
+    }
+}

@@ -1,0 +1,24 @@
+/* Looks after one child: passes signals on, reaps orphans as pid 1 must, and keeps its status. */
+#pragma once
+
+#include "base/err.h"
+
+#include <signal.h>
+
+struct child {
+    pid_t pid;
+    int signals; /* readable when child_attend has work */
+    sigset_t original_mask;
+    bool ended;
+    int status; /* as a shell gives it: 128 plus the number for a signal */
+};
+
+/* Call before the fork, so that no signal is lost. */
+MUST_USE bool child_prepare(struct child *child, struct err *err);
+void child_drop(struct child *child);
+/* In the new process: undoes what child_prepare did to its signals. */
+void child_reset_signals(const struct child *child);
+/* Forks and runs the command. One that cannot run ends with 127 or 126, as in a shell. */
+MUST_USE bool child_start(struct child *child, char **command, struct err *err);
+/* Handles the signals that have arrived. It does not block. */
+void child_attend(struct child *child);

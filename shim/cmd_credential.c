@@ -1,0 +1,188 @@
+/* The credential protocols of git, the AWS tools and kubectl. The broker reuses a lease while it
+ * has enough life left, so these keep no cache. */
+#include "base/clock.h"
+#include "base/file.h"
+#include "base/json.h"
+#include "base/text.h"
+#include "shim/commands.h"
+#include "shim/task.h"
+#include "shim/words.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { GIT_REQUEST_MAX = 256 << 10, GIT_LINE_MAX = 65535 };
+
+#define KUBE_API_VERSION "client.authentication.k8s.io/v1"
+
+struct git_request {
+    struct buf protocol, host, path;
+};
+
+static void git_request_drop(struct git_request *request)
+{
+    buf_drop(&request->protocol);
+    buf_drop(&request->host);
+    buf_drop(&request->path);
+}
+
+/* A caller may keep its end open after the blank line, so this cannot wait for the end of input. */
+static bool read_git_request(struct git_request *request, struct err *err)
+{
+    static char text[GIT_LINE_MAX + 2];
+
+    for (size_t total = 0; fgets(text, sizeof text, stdin) && text[0] != '\n';) {
+        struct reader line = reader_of_text(text);
+
+        total += line.left;
+        if (line.left > GIT_LINE_MAX || total > GIT_REQUEST_MAX)
+            return err_set(err, ERR_TOO_LARGE, "let git call this command",
+                           "the request is longer than git's protocol allows");
+        line = reader_trim(line);
+        struct buf *value = reader_skip(&line, "protocol=") ? &request->protocol
+                            : reader_skip(&line, "host=")   ? &request->host
+                            : reader_skip(&line, "path=")   ? &request->path
+                                                            : NULL;
+        if (!value)
+            continue;
+        buf_truncate(value, 0);
+        buf_add(value, line.at, line.left);
+        if (!buf_check(value, err))
+            return false;
+    }
+    return true;
+}
+
+static json_t *credential_query(const struct git_request *request)
+{
+    struct reader host = reader_of_text(buf_text(&request->host));
+    struct reader repo = reader_of_text(buf_text(&request->path));
+    AUTO(buf) origin = {0};
+
+    reader_chop(&host, text_equal(request->protocol.data, "https") ? ":443" : ":80");
+    buf_printf(&origin, "%s://", buf_text(&request->protocol));
+    buf_add(&origin, host.at, host.left);
+    reader_chop(&repo, "/");
+    reader_chop(&repo, "/info/lfs");
+    reader_chop(&repo, ".git");
+    if (origin.failed)
+        return NULL;
+    return json_pack("{s:o, s:o*}", "origin", json_text(origin.data), "repo",
+                     repo.left ? json_bytes(repo) : NULL);
+}
+
+static bool print_git_answer(const json_t *lease, struct err *err)
+{
+    const char *username = json_get_string(json_object_get(lease, "credential"), "username");
+    const char *token = json_get_string(lease, "token");
+    const char *expiry = json_get_string(lease, "expires_at");
+    AUTO(buf) answer = {0};
+    int64_t expires_at = 0;
+
+    if (!username)
+        username = "x-access-token";
+    if (strpbrk(username, "\r\n") || strpbrk(token, "\r\n"))
+        return err_set(err, ERR_UPSTREAM, "tell the broker's admin",
+                       "the credential has a line break, which git cannot take");
+    if (!time_parse(expiry ? expiry : "", &expires_at, err))
+        return false;
+    buf_printf(&answer, "username=%s\npassword=%s\npassword_expiry_utc=%" PRId64 "\n", username,
+               token, expires_at / SECOND_MS);
+    return print_text(&answer, err);
+}
+
+static bool run_git_credential(struct args *args, struct err *err)
+{
+    AUTO(git_request) request = {0};
+    json_auto_t *query = NULL, *lease = NULL;
+
+    if (!read_git_request(&request, err))
+        return false;
+    if (!text_equal(args->operands[0], "get") || !request.protocol.len || !request.host.len)
+        return true;
+    query = credential_query(&request);
+    if (lease_await("/v1/credentials", query, &lease, err))
+        return print_git_answer(lease, err);
+    if (err->code != ERR_NOT_FOUND)
+        return false;
+    /* No answer is how a helper says "not mine". Git passes the reason on to the user. */
+    (void)err_report(err);
+    return true;
+}
+
+static bool lease_of_kind(const char *kind, const char *grant, json_t **out, struct err *err)
+{
+    json_auto_t *query =
+        grant ? json_pack("{s:o}", "grant", json_text(grant)) : json_pack("{s:s}", "kind", kind);
+
+    return lease_await("/v1/credentials", query, out, err);
+}
+
+static bool run_aws_credentials(struct args *args, struct err *err)
+{
+    json_auto_t *lease = NULL, *answer = NULL;
+
+    if (!lease_of_kind("aws", args->operands[0], &lease, err))
+        return false;
+    const json_t *credential = json_object_get(lease, "credential");
+    const char *secret = json_get_string(credential, "secret_access_key");
+    if (credential && !secret)
+        return err_set(err, ERR_USAGE, "name a grant of an aws secret; see `chit-shim grants`",
+                       "this grant's credential is not for AWS");
+    /* Under proxy delivery the token is the key id, and the gateway ignores the signature. */
+    answer =
+        json_pack("{s:i, s:s, s:s, s:s*, s:s*}", "Version", 1, "AccessKeyId",
+                  json_get_string(lease, "token"), "SecretAccessKey", secret ? secret : "chit_auto",
+                  "SessionToken", json_get_string(credential, "session_token"), "Expiration",
+                  json_get_string(lease, "expires_at"));
+    return print_line_of_json(answer, err);
+}
+
+static bool run_kube_credential(struct args *args, struct err *err)
+{
+    const char *info_text = getenv("KUBERNETES_EXEC_INFO");
+    json_auto_t *info = info_text ? json_loads(info_text, 0, NULL) : NULL;
+    json_auto_t *lease = NULL, *answer = NULL;
+    const char *version = json_get_string(info, "apiVersion");
+
+    if (!lease_of_kind("kubernetes", args->operands[0], &lease, err))
+        return false;
+    answer =
+        json_pack("{s:s, s:s, s:{s:s, s:s*}}", "apiVersion", version ? version : KUBE_API_VERSION,
+                  "kind", "ExecCredential", "status", "token", json_get_string(lease, "token"),
+                  "expirationTimestamp", json_get_string(lease, "expires_at"));
+    return print_line_of_json(answer, err);
+}
+
+const struct command credential_commands[] = {
+    {
+        .name = "git-credential",
+        .operands = "OPERATION",
+        .min_operands = 1,
+        .max_operands = 1,
+        .summary = "answer git as a credential helper",
+        .details = "It answers `get` and ignores the other operations. Set credential.useHttpPath, "
+                   "so that the grant is chosen by repository. `exec` does both for direct grants.",
+        .run = run_git_credential,
+    },
+    {
+        .name = "aws-credentials",
+        .operands = "[GRANT]",
+        .max_operands = 1,
+        .summary = "answer the AWS tools as a credential_process",
+        .details = "Without GRANT, it uses the task's first grant of an aws secret.",
+        .run = run_aws_credentials,
+    },
+    {
+        .name = "kube-credential",
+        .operands = "[GRANT]",
+        .max_operands = 1,
+        .summary = "answer kubectl as an exec credential plugin",
+        .details = "Without GRANT, it uses the task's first grant of a kubernetes secret.",
+        .run = run_kube_credential,
+    },
+    {0},
+};

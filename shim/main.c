@@ -1,0 +1,18 @@
+#include "shim/commands.h"
+
+int main(int argc, char **argv)
+{
+    static const struct command *const groups[] = {lease_commands, exec_commands,
+                                                   credential_commands};
+    static const struct program shim = {
+        .name = "chit-shim",
+        .summary = "use a chit task from inside its sandbox",
+        .details = "The shim holds no secret and no authority: the broker decides everything. It "
+                   "finds the task's socket in CHIT_SOCKET (default /run/chit/broker.sock).",
+        .groups = groups,
+        .group_count = COUNT(groups),
+    };
+
+    base_init();
+    return program_main(&shim, argc, argv);
+}

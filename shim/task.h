@@ -1,0 +1,32 @@
+/* The task as a sandbox sees it: a directory with a socket, and the agent API behind it. */
+#pragma once
+
+#include "base/buf.h"
+
+#include <limits.h>
+
+enum {
+    RESTART_WAIT_MS = 20 * 1000, /* how long a broker may be away before a request fails */
+    RESTART_POLL_MS = 50,
+};
+
+struct task_paths {
+    char dir[PATH_MAX], socket[PATH_MAX], ca[PATH_MAX], shim[PATH_MAX];
+};
+
+/* Absolute, from CHIT_SOCKET. */
+const struct task_paths *task_paths(void);
+
+/* Tells a task that has ended, or was never mounted, from a broker that is only restarting. */
+MUST_USE bool task_check_alive(struct err *err);
+
+/* Calls the agent API, and waits out a restart of the broker. `body` and `out` may be NULL. */
+MUST_USE bool task_call(const char *method, const char *target, const json_t *body, json_t **out,
+                        struct err *err);
+
+/* Whether the reply to a request for a lease says "approval is pending, ask again". */
+bool lease_is_pending(const json_t *reply);
+/* Posts a request for a lease until it is no longer pending. */
+MUST_USE bool lease_await(const char *target, const json_t *request, json_t **out, struct err *err);
+/* Gives back a lease, named by its id or its token. */
+MUST_USE bool lease_give_back(const char *lease, json_t **out, struct err *err);

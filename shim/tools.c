@@ -1,0 +1,275 @@
+#include "shim/tools.h"
+
+#include "base/file.h"
+#include "base/json.h"
+#include "base/text.h"
+#include "shim/task.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define DEFAULT_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+enum { CA_BUNDLE_MAX = 8 << 20 };
+
+extern const char node_proxy_script[];
+
+static const char *const PROXY_VARIABLES[] = {
+    "HTTPS_PROXY",      "https_proxy",
+    "HTTP_PROXY",       "http_proxy",
+    "npm_config_proxy", "npm_config_https_proxy",
+    "CARGO_HTTP_PROXY", NULL,
+};
+static const char *const NO_PROXY_VARIABLES[] = {"NO_PROXY", "no_proxy", "npm_config_noproxy",
+                                                 NULL};
+static const char *const CA_VARIABLES[] = {
+    "SSL_CERT_FILE",
+    "CURL_CA_BUNDLE",
+    "GIT_SSL_CAINFO",
+    "REQUESTS_CA_BUNDLE",
+    "NODE_EXTRA_CA_CERTS",
+    "npm_config_cafile",
+    "CARGO_HTTP_CAINFO",
+    "AWS_CA_BUNDLE",
+    "PIP_CERT",
+    "DENO_CERT",
+    NULL,
+};
+
+bool env_set(const char *name, const char *value, struct err *err)
+{
+    if (!value)
+        return err_no_memory(err);
+    return setenv(name, value, 1) == 0 || err_errno(err, "cannot set the variable %s", name);
+}
+
+static bool env_set_all(const char *const *names, const char *value, struct err *err)
+{
+    for (; *names; names++)
+        if (!env_set(*names, value, err))
+            return false;
+    return true;
+}
+
+bool env_set_file(const struct tools *tools, const char *variable, const char *name,
+                  const struct buf *content, struct err *err)
+{
+    AUTO(buf) path = {0};
+
+    return scratch_add(tools->scratch, name, content, &path, err) &&
+           env_set(variable, path.data, err);
+}
+
+bool grant_is_direct(const json_t *grant)
+{
+    return text_equal(json_get_string(grant, "delivery"), "direct");
+}
+
+bool grant_bypasses_proxy(const struct tools *tools, const json_t *grant)
+{
+    return tools->shared_network && grant_is_direct(grant);
+}
+
+static const json_t *grant_route(const json_t *grant, size_t n)
+{
+    return json_array_get(json_object_get(grant, "routes"), n);
+}
+
+const char *grant_origin(const json_t *grant, size_t n)
+{
+    return json_get_string(grant_route(grant, n), "origin");
+}
+
+bool grant_route_is(const json_t *grant, size_t n, const char *rule)
+{
+    return text_equal(json_get_string(grant_route(grant, n), "rule"), rule);
+}
+
+const char *grant_label(const struct tools *tools, size_t index)
+{
+    const json_t *grant = json_array_get(tools->grants, index);
+    const char *template = json_get_string(grant, "template");
+
+    for (size_t i = 0; i < index; i++)
+        if (text_equal(template, json_get_string(json_array_get(tools->grants, i), "template")))
+            return json_get_string(grant, "id");
+    return template;
+}
+
+struct reader origin_host(const char *origin)
+{
+    struct reader rest = reader_of_text(origin), scheme, host;
+
+    if (!reader_until(&rest, "://", &scheme))
+        return rest;
+    return reader_until(&rest, reader_skip(&rest, "[") ? "]" : ":", &host) ? host : rest;
+}
+
+/* Whether some grant needs the proxy for this host. */
+static bool is_proxied(const struct tools *tools, struct reader host)
+{
+    for (size_t i = 0; i < json_array_size(tools->grants); i++) {
+        const json_t *grant = json_array_get(tools->grants, i);
+
+        for (size_t n = 0; !grant_bypasses_proxy(tools, grant) && grant_origin(grant, n); n++) {
+            struct reader other = origin_host(grant_origin(grant, n));
+            if (other.left == host.left && memcmp(other.at, host.at, host.left) == 0)
+                return true;
+        }
+    }
+    return false;
+}
+
+static void add_unproxied(const struct tools *tools, struct reader host, struct buf *list)
+{
+    if (is_proxied(tools, host))
+        return;
+    reader_skip(&host, "*");
+    if (list->len)
+        buf_add_char(list, ',');
+    buf_add(list, host.at, host.left);
+}
+
+static bool proxy_set_up(const struct tools *tools, struct err *err)
+{
+    static const char *const loopback[] = {"localhost", "127.0.0.1", "::1", "0.0.0.0"};
+    AUTO(buf) unproxied = {0};
+
+    for (size_t i = 0; i < COUNT(loopback); i++)
+        add_unproxied(tools, reader_of_text(loopback[i]), &unproxied);
+    for (size_t i = 0; i < json_array_size(tools->grants); i++) {
+        const json_t *grant = json_array_get(tools->grants, i);
+
+        for (size_t n = 0; grant_bypasses_proxy(tools, grant) && grant_origin(grant, n); n++)
+            add_unproxied(tools, origin_host(grant_origin(grant, n)), &unproxied);
+    }
+    (void)unsetenv("ALL_PROXY");
+    (void)unsetenv("all_proxy");
+    return buf_check(&unproxied, err) && env_set_all(PROXY_VARIABLES, tools->proxy, err) &&
+           env_set_all(NO_PROXY_VARIABLES, buf_text(&unproxied), err);
+}
+
+static bool add_roots(const char *path, struct buf *bundle, struct err *err)
+{
+    if (!path || access(path, R_OK) < 0)
+        return true;
+    buf_add_char(bundle, '\n');
+    return file_read(path, CA_BUNDLE_MAX, bundle, err);
+}
+
+/* Traffic that passes the proxy meets real certificates, so it needs the roots trusted so far. */
+static bool build_bundle(struct buf *bundle, struct err *err)
+{
+    static const char *const system_bundles[] = {"/etc/ssl/certs/ca-certificates.crt",
+                                                 "/etc/pki/tls/certs/ca-bundle.crt",
+                                                 "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"};
+    json_auto_t *seen = json_object();
+
+    if (!add_roots(task_paths()->ca, bundle, err))
+        return false;
+    for (const char *const *name = CA_VARIABLES; *name; name++) {
+        const char *path = getenv(*name);
+
+        if (!path || json_object_get(seen, path))
+            continue;
+        (void)json_object_set_new_nocheck(seen, path, json_true());
+        if (!add_roots(path, bundle, err))
+            return false;
+    }
+    for (size_t i = 0; i < COUNT(system_bundles); i++)
+        if (access(system_bundles[i], R_OK) == 0)
+            return add_roots(system_bundles[i], bundle, err);
+    return true;
+}
+
+/* Where it can, the sandbox trusts the task's CA alone: a whole bundle costs each client 30 ms. */
+static bool ca_set_up(const struct tools *tools, struct err *err)
+{
+    AUTO(buf) bundle = {0};
+    AUTO(buf) path = {0};
+    bool bypassed = false;
+
+    for (size_t i = 0; i < json_array_size(tools->grants); i++)
+        bypassed |= grant_bypasses_proxy(tools, json_array_get(tools->grants, i));
+    if (!bypassed)
+        return env_set_all(CA_VARIABLES, task_paths()->ca, err);
+    return build_bundle(&bundle, err) &&
+           scratch_add(tools->scratch, "ca-bundle.pem", &bundle, &path, err) &&
+           env_set_all(CA_VARIABLES, path.data, err);
+}
+
+static bool placeholders_set_up(const struct tools *tools, struct err *err)
+{
+    for (size_t i = 0; i < json_array_size(tools->grants); i++) {
+        const json_t *names = json_object_get(json_array_get(tools->grants, i), "env");
+
+        for (size_t n = 0; n < json_array_size(names); n++) {
+            const char *name = json_string_value(json_array_get(names, n));
+            if (name && !env_set(name, PLACEHOLDER, err))
+                return false;
+        }
+    }
+    return true;
+}
+
+static bool shim_set_up(const struct tools *tools, struct err *err)
+{
+    const char *path = getenv("PATH");
+    AUTO_FREE char *wider =
+        text_format("%s:%s", task_paths()->dir, path && *path ? path : DEFAULT_PATH);
+
+    (void)unsetenv(SCRATCH_VARIABLE);
+    return env_set("PATH", wider, err) && env_set("CHIT_SOCKET", task_paths()->socket, err) &&
+           (!tools->scratch->dir || env_set(SCRATCH_VARIABLE, tools->scratch->dir, err));
+}
+
+/* Node.js cannot load a script through /proc, so without a directory only newer versions work. */
+static bool node_set_up(const struct tools *tools, struct err *err)
+{
+    const char *options = getenv("NODE_OPTIONS");
+    AUTO(buf) script = {0};
+    AUTO(buf) path = {0};
+
+    if (!env_set("NODE_USE_ENV_PROXY", "1", err))
+        return false;
+    if (!tools->scratch->dir || strpbrk(tools->scratch->dir, "\"\\"))
+        return true;
+    buf_add_text(&script, node_proxy_script);
+    if (!scratch_add(tools->scratch, "node-proxy.cjs", &script, &path, err))
+        return false;
+    if (options && strstr(options, path.data))
+        return true;
+    AUTO_FREE char *wider = text_format("--require \"%s\" %s", path.data, options ? options : "");
+    return env_set("NODE_OPTIONS", wider, err);
+}
+
+/* These calls would only be refused, and fill the log with refusals that nobody caused. */
+static bool quiet_set_up(const struct tools *tools, struct err *err)
+{
+    static const char *const defaults[][2] = {
+        {"npm_config_audit", "false"},         {"npm_config_update_notifier", "false"},
+        {"GH_NO_UPDATE_NOTIFIER", "1"},        {"PIP_DISABLE_PIP_VERSION_CHECK", "1"},
+        {"AWS_EC2_METADATA_DISABLED", "true"},
+    };
+
+    (void)tools;
+    for (size_t i = 0; i < COUNT(defaults); i++)
+        if (!getenv(defaults[i][0]) && !env_set(defaults[i][0], defaults[i][1], err))
+            return false;
+    return true;
+}
+
+bool tools_set_up(const struct tools *tools, struct err *err)
+{
+    /* Placeholders come first, so that no template's `env` can undo another step. */
+    static bool (*const steps[])(const struct tools *, struct err *) = {
+        placeholders_set_up, shim_set_up, proxy_set_up, ca_set_up,   quiet_set_up,
+        node_set_up,         git_set_up,  aws_set_up,   kube_set_up,
+    };
+
+    for (size_t i = 0; i < COUNT(steps); i++)
+        if (!steps[i](tools, err))
+            return false;
+    return true;
+}

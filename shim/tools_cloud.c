@@ -1,0 +1,149 @@
+/* Set-up for the AWS tools and kubectl. */
+#include "base/json.h"
+#include "base/text.h"
+#include "shim/task.h"
+#include "shim/tools.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static bool has_kind(const json_t *grant, const char *kind)
+{
+    return text_equal(json_get_string(grant, "secret_kind"), kind);
+}
+
+/* The label that looks like eu-west-1 in an AWS host name; empty if there is none. */
+static struct reader region_of(struct reader host)
+{
+    struct reader label;
+
+    while (reader_field(&host, '.', &label)) {
+        struct reader rest = label;
+
+        if (reader_span(&rest, "abcdefghijklmnopqrstuvwxyz").left == 2 && reader_skip(&rest, "-") &&
+            reader_span(&rest, "abcdefghijklmnopqrstuvwxyz-").left &&
+            reader_span(&rest, "0123456789").left && !rest.left)
+            return label;
+    }
+    return reader_of_text("");
+}
+
+/* The tools must aim at the origin that the grant names: its region, or another vendor's S3. */
+static bool aws_aim(const json_t *grant, size_t route, struct err *err)
+{
+    const char *origin = grant_origin(grant, route);
+    struct reader host = origin_host(origin);
+
+    if (!reader_chop(&host, ".amazonaws.com") && !reader_chop(&host, ".amazonaws.com.cn")) {
+        bool wanted = grant_route_is(grant, route, "s3") && !strchr(origin, '*') &&
+                      !getenv("AWS_ENDPOINT_URL") && !getenv("AWS_ENDPOINT_URL_S3");
+        return !wanted || env_set("AWS_ENDPOINT_URL_S3", origin, err);
+    }
+    struct reader region = region_of(host);
+    if (!region.left || getenv("AWS_REGION") || getenv("AWS_DEFAULT_REGION"))
+        return true;
+    AUTO_FREE char *name = strndup((const char *)region.at, region.left);
+    return env_set("AWS_REGION", name, err) && env_set("AWS_DEFAULT_REGION", name, err);
+}
+
+static void add_aws_profile(struct buf *config, const char *prefix, const char *name,
+                            const json_t *grant)
+{
+    buf_printf(config, "[%s%s]\n", prefix, name);
+    if (grant_is_direct(grant))
+        buf_printf(config, "credential_process = \"%s\" aws-credentials %s\n", task_paths()->shim,
+                   json_get_string(grant, "id"));
+    else
+        buf_add_text(config, "aws_access_key_id = " PLACEHOLDER "\n"
+                             "aws_secret_access_key = " PLACEHOLDER "\n");
+}
+
+bool aws_set_up(const struct tools *tools, struct err *err)
+{
+    static const char *const outranking[] = {"AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY",
+                                             "AWS_SESSION_TOKEN", "AWS_PROFILE"};
+    AUTO(buf) config = {0};
+    bool any_direct = false;
+
+    for (size_t i = 0; i < json_array_size(tools->grants); i++) {
+        const json_t *grant = json_array_get(tools->grants, i);
+
+        if (!has_kind(grant, "aws"))
+            continue;
+        for (size_t n = 0; grant_origin(grant, n); n++)
+            if (!aws_aim(grant, n, err))
+                return false;
+        if (!config.len)
+            add_aws_profile(&config, "", "default", grant);
+        add_aws_profile(&config, "profile ", grant_label(tools, i), grant);
+        any_direct |= grant_is_direct(grant);
+    }
+    for (size_t i = 0; i < COUNT(outranking); i++)
+        (void)unsetenv(outranking[i]);
+    if (any_direct)
+        return env_set_file(tools, "AWS_CONFIG_FILE", "aws-config", &config, err) &&
+               env_set("AWS_SHARED_CREDENTIALS_FILE", "/dev/null", err);
+    /* Also without an aws grant, since one may be added while the command runs. */
+    return env_set("AWS_ACCESS_KEY_ID", PLACEHOLDER, err) &&
+           env_set("AWS_SECRET_ACCESS_KEY", PLACEHOLDER, err);
+}
+
+static json_t *kube_cluster(const struct tools *tools, const json_t *grant)
+{
+    if (grant_bypasses_proxy(tools, grant))
+        return json_pack("{s:s}", "server", grant_origin(grant, 0));
+    return json_pack("{s:s, s:s, s:s}", "server", grant_origin(grant, 0), "proxy-url", tools->proxy,
+                     "certificate-authority", task_paths()->ca);
+}
+
+static json_t *kube_user(const json_t *grant)
+{
+    if (!grant_is_direct(grant))
+        return json_pack("{s:s}", "token", PLACEHOLDER);
+    return json_pack("{s:{s:s, s:s, s:s, s:[s, s]}}", "exec", "apiVersion",
+                     "client.authentication.k8s.io/v1", "interactiveMode", "Never", "command",
+                     task_paths()->shim, "args", "kube-credential", json_get_string(grant, "id"));
+}
+
+/* Takes `value`. */
+static bool kube_add(json_t *config, const char *list, const char *name, const char *key,
+                     json_t *value)
+{
+    return json_array_append_new(json_object_get(config, list),
+                                 json_pack("{s:s, s:o}", "name", name, key, value)) == 0;
+}
+
+static bool kube_add_context(const struct tools *tools, size_t index, json_t *config)
+{
+    const json_t *grant = json_array_get(tools->grants, index);
+    const char *name = grant_label(tools, index);
+    const char *namespace = json_get_string(json_object_get(grant, "params"), "namespace");
+
+    if (!json_object_get(config, "current-context") &&
+        json_object_set_new(config, "current-context", json_string(name)) < 0)
+        return false;
+    return kube_add(config, "clusters", name, "cluster", kube_cluster(tools, grant)) &&
+           kube_add(config, "users", name, "user", kube_user(grant)) &&
+           kube_add(config, "contexts", name, "context",
+                    json_pack("{s:s, s:s, s:s*}", "cluster", name, "user", name, "namespace",
+                              namespace));
+}
+
+bool kube_set_up(const struct tools *tools, struct err *err)
+{
+    json_auto_t *config = json_pack("{s:s, s:s, s:[], s:[], s:[]}", "apiVersion", "v1", "kind",
+                                    "Config", "clusters", "users", "contexts");
+    AUTO(buf) text = {0};
+
+    for (size_t i = 0; i < json_array_size(tools->grants); i++) {
+        const json_t *grant = json_array_get(tools->grants, i);
+
+        if (has_kind(grant, "kubernetes") && grant_origin(grant, 0) &&
+            !kube_add_context(tools, i, config))
+            return err_no_memory(err);
+    }
+    if (!json_object_get(config, "current-context"))
+        return true;
+    buf_add_json(&text, config);
+    return env_set_file(tools, "KUBECONFIG", "kubeconfig", &text, err);
+}
