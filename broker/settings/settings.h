@@ -8,7 +8,8 @@
 struct settings {
     /* Absolute paths; they need not exist. */
     char *home, *runtime_dir, *database, *admin_socket;
-    /* config.json once checked, or an empty object. Relative file names are made absolute. */
+    /* config.json once checked, or an empty object. Its file names, which may start with "~/" or
+     * be relative to the home, are made absolute. */
     json_t *config;
 };
 
@@ -19,6 +20,12 @@ void settings_drop(struct settings *settings);
 /* Checks a document as config.json; schemas/settings.schema.json describes it. */
 MUST_USE bool settings_check(const json_t *config, struct err *err);
 
+/* Creates the home with mode 0700, or closes an existing one of ours to other users. */
+MUST_USE bool settings_make_home(const struct settings *settings, struct err *err);
+/* Makes config.json name this key file or passphrase file, and keeps its other settings. */
+MUST_USE bool settings_remember_unseal(const struct settings *settings, enum slot_kind kind,
+                                       const char *path, struct err *err);
+
 /* The argument of upstream_open, with the contents of `ca_file`. */
 MUST_USE bool settings_upstream(const struct settings *settings, json_t **out, struct err *err);
 
@@ -27,6 +34,19 @@ MUST_USE bool settings_upstream(const struct settings *settings, json_t **out, s
  * asked for on the terminal. */
 MUST_USE bool settings_unseal(const struct settings *settings, struct buf *bytes,
                               struct unseal *out, struct err *err);
+
+/* The file that settings_unseal would read, from malloc; NULL if it would ask. */
+MUST_USE bool settings_unseal_file(const struct settings *settings, enum slot_kind *kind,
+                                   char **path, struct err *err);
+/* Appends a key file's bytes, or a passphrase file's text without its BOM and its line end. */
+MUST_USE bool unseal_read(enum slot_kind kind, const char *path, struct buf *out, struct err *err);
+
+/* Asks on the terminal, without echo, and appends the line. With no terminal it is ERR_USAGE, and
+ * the caller should replace the hint. */
+MUST_USE bool prompt_passphrase(const char *prompt, struct buf *out, struct err *err);
+
+/* `path` from malloc, after the working directory if it is relative. */
+MUST_USE bool path_absolute(const char *path, char **out, struct err *err);
 
 /* The path of chit-keeper, chit-gateway or chit-shim: beside this program, or where it installs. */
 MUST_USE bool settings_find_program(const char *name, char **out, struct err *err);

@@ -1,0 +1,114 @@
+#include "broker/cli/new_key.h"
+
+#include "base/file.h"
+#include "base/text.h"
+#include "store/keys.h"
+
+#include <errno.h>
+#include <libgen.h>
+#include <sodium.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+void new_key_drop(struct new_key *key)
+{
+    if (key->created)
+        (void)unlink(key->path);
+    free(MOVE(key->path));
+    buf_drop(&key->bytes);
+}
+
+bool new_key_from_flags(const struct args *args, struct new_key *key, struct err *err)
+{
+    const char *key_file = args_value(args, "key-file");
+    const char *passphrase_file = args_value(args, "passphrase-file");
+    const char *path = key_file ? key_file : passphrase_file;
+
+    if (key_file && passphrase_file)
+        return err_set(err, ERR_USAGE, "give one of them; `chit key add` adds further slots",
+                       "--key-file and --passphrase-file exclude each other");
+    if (path && !*path)
+        return err_set(err, ERR_USAGE, "name a file", "the file's name is empty");
+    key->kind = key_file ? SLOT_KEY_FILE : SLOT_PASSPHRASE;
+    return !path || path_absolute(text_equal(path, "-") ? "/dev/stdin" : path, &key->path, err);
+}
+
+/* Hex, so that it survives a password manager and a copy by hand. */
+static bool create_key_file(struct new_key *key, struct err *err)
+{
+    AUTO_FREE char *parent = strdup(key->path);
+    uint8_t random[KEY_FILE_MIN];
+
+    randombytes_buf(random, sizeof random);
+    buf_add_hex(&key->bytes, random, sizeof random);
+    buf_add_char(&key->bytes, '\n');
+    sodium_memzero(random, sizeof random);
+    if (!parent || key->bytes.failed)
+        return err_no_memory(err);
+    key->created = dir_make(dirname(parent), 0700, err) &&
+                   file_create(key->path, 0600, key->bytes.data, key->bytes.len, err);
+    return key->created && file_sync(key->path, err);
+}
+
+static bool ask_twice(struct buf *out, struct err *err)
+{
+    AUTO(buf) again = {0};
+
+    if (!prompt_passphrase("New passphrase: ", out, err))
+        return err->code == ERR_USAGE &&
+               err_hint(err, "give --key-file FILE, which is created if it is missing, or "
+                             "--passphrase-file FILE");
+    if (!out->len)
+        return err_set(err, ERR_MALFORMED, "type one, or give --key-file FILE",
+                       "the passphrase is empty");
+    if (!prompt_passphrase("The same again: ", &again, err))
+        return false;
+    if (again.len != out->len || sodium_memcmp(again.data, out->data, out->len) != 0)
+        return err_set(err, ERR_MALFORMED, "run the command again; nothing was changed",
+                       "the two passphrases differ");
+    return true;
+}
+
+bool new_key_obtain(struct new_key *key, struct err *err)
+{
+    struct stat info = {0};
+
+    if (!base_forbid_dumps())
+        return err_errno(err, "cannot switch off core dumps");
+    if (!key->path)
+        return ask_twice(&key->bytes, err);
+    if (stat(key->path, &info) < 0 && errno == ENOENT && key->kind == SLOT_KEY_FILE)
+        return create_key_file(key, err);
+    if (S_ISREG(info.st_mode) && info.st_mode & S_IROTH)
+        print_message("Warning: other users can read %s; run `chmod 600` on it.", key->path);
+    return unseal_read(key->kind, key->path, &key->bytes, err);
+}
+
+/* Not a pipe or a descriptor, and not a systemd credential, which is found without being named. */
+static bool is_lasting(const char *path)
+{
+    const char *credentials = getenv("CREDENTIALS_DIRECTORY");
+    struct stat info;
+
+    if (text_starts(path, "/proc/") || text_starts(path, "/dev/fd/") ||
+        text_equal(path, "/dev/stdin") ||
+        (credentials && *credentials && text_starts(path, credentials)))
+        return false;
+    return stat(path, &info) == 0 && S_ISREG(info.st_mode);
+}
+
+void new_key_remember(const struct new_key *key, const struct settings *settings)
+{
+    struct err err;
+
+    if (!key->path)
+        return;
+    if (!is_lasting(key->path))
+        print_message("%s does not last, so config.json does not name it.", key->path);
+    else if (settings_remember_unseal(settings, key->kind, key->path, &err))
+        print_message("config.json names %s, so commands start the broker unaided.", key->path);
+    else
+        print_message("Warning: %s. Give the file to `chit serve` yourself.", err.message);
+}

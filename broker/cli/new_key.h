@@ -1,0 +1,19 @@
+/* The passphrase or key file of a new slot, as `chit init` and `chit key add` obtain it. */
+#pragma once
+
+#include "broker/cli/cli.h"
+
+struct new_key {
+    enum slot_kind kind;
+    char *path; /* NULL for a passphrase that is typed */
+    struct buf bytes;
+    bool created; /* the key file was made here, and is removed again unless this is cleared */
+};
+
+void new_key_drop(struct new_key *key);
+/* Sets `kind` and `path` from --key-file or --passphrase-file, if one was given. */
+MUST_USE bool new_key_from_flags(const struct args *args, struct new_key *key, struct err *err);
+/* Reads the file, creates a missing key file, or asks twice on the terminal. */
+MUST_USE bool new_key_obtain(struct new_key *key, struct err *err);
+/* Names its file in config.json, or says why later commands cannot start the broker with it. */
+void new_key_remember(const struct new_key *key, const struct settings *settings);

@@ -1,0 +1,196 @@
+/* The rules of config.json. schemas/settings.schema.json states the same ones. */
+#include "base/clock.h"
+#include "base/document.h"
+#include "base/json.h"
+#include "base/text.h"
+#include "broker/settings/settings.h"
+
+#include <stdio.h>
+
+enum { PLACE_SIZE = 128, FIELDS_MAX = 12 };
+
+typedef bool check_fn(const json_t *value, const char *place, struct err *err);
+
+struct field {
+    const char *key; /* NULL ends a list */
+    check_fn *check;
+    bool is_list; /* of values that pass `check` */
+};
+
+static bool refuse(const char *place, const char *expected, const char *hint, struct err *err)
+{
+    return err_set(err, ERR_MALFORMED, hint, "%s: must be %s", place, expected);
+}
+
+static bool check_list(const json_t *list, const char *place, check_fn *check, struct err *err)
+{
+    char inner[PLACE_SIZE];
+
+    if (!json_is_array(list))
+        return refuse(place, "a list", "write it as [value, ...], even for one value", err);
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        (void)snprintf(inner, sizeof inner, "%.96s[%zu]", place, i);
+        if (!check(json_array_get(list, i), inner, err))
+            return false;
+    }
+    return true;
+}
+
+static bool check_object(const json_t *object, const char *place, const struct field *fields,
+                         struct err *err)
+{
+    const char *keys[FIELDS_MAX + 1] = {NULL};
+    char inner[PLACE_SIZE];
+
+    for (size_t i = 0; i < FIELDS_MAX && fields[i].key; i++)
+        keys[i] = fields[i].key;
+    if (!document_check_keys(object, place, keys, err))
+        return false;
+    for (const struct field *field = fields; field->key; field++) {
+        const json_t *value = json_object_get(object, field->key);
+
+        (void)snprintf(inner, sizeof inner, "%s%s%s", place, *place ? "." : "", field->key);
+        if (value && !(field->is_list ? check_list(value, inner, field->check, err)
+                                      : field->check(value, inner, err)))
+            return false;
+    }
+    return true;
+}
+
+static bool check_string(const json_t *value, const char *place, struct err *err)
+{
+    return json_is_string(value) ||
+           refuse(place, "a string", "put it in double quotes, or leave it out", err);
+}
+
+static bool check_text(const json_t *value, const char *place, struct err *err)
+{
+    return check_string(value, place, err) &&
+           (json_string_length(value) > 0 ||
+            err_set(err, ERR_MALFORMED, "fill it in, or leave it out", "%s: is empty", place));
+}
+
+static bool take_endpoint(struct reader *in)
+{
+    static const char host_bytes[] =
+        "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-";
+    uint64_t port = 0;
+
+    if (!reader_skip(in, "["))
+        reader_span(in, host_bytes);
+    else if (!reader_span(in, "0123456789abcdefABCDEF:.").left || !reader_skip(in, "]"))
+        return false;
+    if (!reader_skip(in, ":"))
+        return false;
+    return !in->left || reader_peek(in) == ':' ||
+           (reader_peek(in) != '0' && reader_number(in, 10, UINT16_MAX, &port));
+}
+
+static bool check_mapping(const json_t *value, const char *place, struct err *err)
+{
+    struct reader in = reader_of(json_string_value(value), json_string_length(value));
+
+    if (take_endpoint(&in) && reader_skip(&in, ":") && !reader_is(in, ":") && take_endpoint(&in) &&
+        !in.left)
+        return true;
+    return refuse(place, "HOST:PORT:ADDR:PORT", "write it like git.example.com:443:10.0.0.5:8443",
+                  err);
+}
+
+/* The URL may hold a password, so no error quotes it. */
+static bool check_proxy(const json_t *value, const char *place, struct err *err)
+{
+    static const char *const schemes[] = {"http://", "https://", "socks5://", "socks5h://"};
+    struct reader in = reader_of(json_string_value(value), json_string_length(value)), word;
+
+    for (size_t i = 0; i < COUNT(schemes); i++)
+        if (reader_skip(&in, schemes[i])) {
+            if (in.left && !reader_until(&in, " ", &word))
+                return true;
+            break;
+        }
+    return refuse(place, "an http, https, socks5 or socks5h URL without spaces",
+                  "write it like http://proxy.example.com:3128", err);
+}
+
+static bool check_duration(const json_t *value, const char *place, struct err *err)
+{
+    int64_t ms = 0;
+
+    if (!json_is_string(value))
+        return refuse(place, "a duration", "write it with its unit, like \"90s\" or \"5m\"", err);
+    return duration_parse(json_string_value(value), &ms, err) || err_prefix(err, "%s", place);
+}
+
+static bool check_command(const json_t *value, const char *place, struct err *err)
+{
+    if (!json_string_length(json_array_get(value, 0)))
+        return refuse(place, "a list that starts with a program",
+                      "write it like [\"/usr/local/bin/notify\", \"--urgent\"]", err);
+    return check_list(value, place, check_string, err);
+}
+
+static bool check_member(const json_t *value, const char *place, struct err *err)
+{
+    json_int_t id = json_is_integer(value) ? json_integer_value(value) : -1;
+
+    return json_string_length(value) > 0 || (id >= 0 && id < UINT32_MAX) ||
+           refuse(place, "a name, or a whole number from 0 to 4294967294",
+                  "write it like \"alice\" or 1000", err);
+}
+
+static bool check_role(const json_t *value, const char *place, struct err *err)
+{
+    static const struct field fields[] = {
+        {"users", check_member, true}, {"groups", check_member, true}, {NULL}};
+
+    return check_object(value, place, fields, err);
+}
+
+static bool check_launcher(const json_t *value, const char *place, struct err *err)
+{
+    static const struct field fields[] = {{"users", check_member, true},
+                                          {"groups", check_member, true},
+                                          {"templates", check_text, true},
+                                          {NULL}};
+
+    return check_object(value, place, fields, err) &&
+           (json_object_get(value, "templates") ||
+            err_set(err, ERR_MALFORMED, "list the templates open to it, or [\"*\"] for all",
+                    "%s.templates: is missing", place));
+}
+
+static bool check_roles(const json_t *value, const char *place, struct err *err)
+{
+    static const struct field fields[] = {{"admin", check_role},
+                                          {"auditor", check_role},
+                                          {"launchers", check_launcher, true},
+                                          {NULL}};
+
+    return check_object(value, place, fields, err);
+}
+
+bool settings_check(const json_t *config, struct err *err)
+{
+    static const struct field fields[] = {
+        {"$schema", check_string},
+        {"key_file", check_text},
+        {"passphrase_file", check_text},
+        {"ca_file", check_text},
+        {"connect_to", check_mapping, true},
+        {"proxy", check_proxy},
+        {"no_proxy", check_string},
+        {"approval_timeout", check_duration},
+        {"notify_command", check_command},
+        {"roles", check_roles},
+        {NULL},
+    };
+    _Static_assert(COUNT(fields) <= FIELDS_MAX, "raise FIELDS_MAX");
+
+    if (!check_object(config, "", fields, err))
+        return false;
+    if (json_object_get(config, "key_file") && json_object_get(config, "passphrase_file"))
+        return err_set(err, ERR_MALFORMED, "keep one of the two",
+                       "key_file and passphrase_file exclude each other");
+    return true;
+}

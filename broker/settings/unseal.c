@@ -1,0 +1,83 @@
+/* Where the bytes that unseal the vault come from. */
+#include "base/document.h"
+#include "base/file.h"
+#include "base/json.h"
+#include "base/text.h"
+#include "broker/settings/settings.h"
+#include "store/keys.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+/* The same passphrase, whichever system's editor saved it. */
+static bool decode_passphrase(struct reader bytes, struct buf *out, struct err *err)
+{
+    AUTO(buf) text = {0};
+    struct reader line;
+
+    if (!document_decode(bytes, &text, err))
+        return err_hint(err, "save the passphrase as UTF-8, or give a binary key with --key-file");
+    struct reader in = reader_of(text.data, text.len);
+    while (reader_chop(&in, "\n") || reader_chop(&in, "\r"))
+        continue;
+    if (!in.left)
+        return err_set(err, ERR_MALFORMED, "write the passphrase in it", "the file is empty");
+    while (reader_until(&in, "\r\n", &line)) {
+        buf_add(out, line.at, line.left);
+        buf_add_char(out, '\n');
+    }
+    buf_add(out, in.at, in.left);
+    return buf_check(out, err);
+}
+
+bool unseal_read(enum slot_kind kind, const char *path, struct buf *out, struct err *err)
+{
+    AUTO(buf) bytes = {0};
+
+    if (kind == SLOT_KEY_FILE)
+        return file_read(path, UNSEAL_MAX, out, err) || err_prefix(err, "key file");
+    if (!file_read(path, UNSEAL_MAX, &bytes, err))
+        return err_prefix(err, "passphrase file");
+    return decode_passphrase(reader_of(bytes.data, bytes.len), out, err) ||
+           err_prefix(err, "passphrase file: %s", path);
+}
+
+bool settings_unseal_file(const struct settings *settings, enum slot_kind *kind, char **path,
+                          struct err *err)
+{
+    const char *passphrase_file = json_get_string(settings->config, "passphrase_file");
+    const char *named =
+        passphrase_file ? passphrase_file : json_get_string(settings->config, "key_file");
+    const char *credentials = getenv("CREDENTIALS_DIRECTORY");
+    AUTO_FREE char *found = NULL;
+
+    if (named || credentials) {
+        found = named ? strdup(named) : text_format("%s/chit-key", credentials);
+        if (!found)
+            return err_no_memory(err);
+    }
+    *path = named || (found && access(found, F_OK) == 0) ? MOVE(found) : NULL;
+    *kind = *path && !passphrase_file ? SLOT_KEY_FILE : SLOT_PASSPHRASE;
+    return true;
+}
+
+bool settings_unseal(const struct settings *settings, struct buf *bytes, struct unseal *out,
+                     struct err *err)
+{
+    AUTO_FREE char *path = NULL;
+    enum slot_kind kind = SLOT_PASSPHRASE;
+
+    if (!settings_unseal_file(settings, &kind, &path, err))
+        return false;
+    if (path && !unseal_read(kind, path, bytes, err))
+        return false;
+    if (!path && !prompt_passphrase("Passphrase of the chit vault: ", bytes, err))
+        return err->code == ERR_USAGE &&
+               err_set(err, ERR_UNAVAILABLE,
+                       "give --key-file or --passphrase-file to `chit serve`, or set key_file or "
+                       "passphrase_file in config.json",
+                       "the vault is sealed, and %s", err->message);
+    *out = (struct unseal){kind, reader_of(buf_text(bytes), bytes->len)};
+    return true;
+}
