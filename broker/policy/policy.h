@@ -15,6 +15,10 @@ void template_drop(struct template **slot);
 const char *template_name(const struct template *template);
 /* NULL for a template that only opens the network. */
 const char *template_secret(const struct template *template);
+/* As in scope_terms. */
+const char *template_digest(const struct template *template);
+/* The document that it was parsed from, of which it keeps a reference; do not change it. */
+json_t *template_document(const struct template *template);
 /* Refuses a template that this secret, {"name", "kind", "origins"}, cannot serve: a rule for an
  * origin that it lacks, a rule or delivery that its kind cannot carry, scope that nothing would
  * enforce. With a NULL secret the error's hint is the exact `chit secret add` command. */
@@ -31,7 +35,7 @@ struct scope_terms {
     const char *template, *description, *secret;
     const char *digest; /* hex SHA-256 of the template's document, compact with sorted keys */
     const char *text;   /* NAME:key=value,... with defaults filled in */
-    json_t *params;     /* every parameter's value */
+    json_t *params;     /* every parameter's value, but for optional ones that were left out */
     /* The template in normal form, for providers and people: parameters replaced, defaults filled
      * in, every rule with its own normal `origin`, and every field that may be a list a list. */
     json_t *bound;
@@ -52,7 +56,8 @@ MUST_USE bool scope_check_secret(const struct scope *scope, const json_t *secret
 json_t *scope_describe(const struct scope *scope);
 /* How a gateway must read requests: [{"origin", "rule"}] for every allow and deny rule, without
  * repeats. `rule` is git, http, graphql, s3 or aws. A graphql entry has `path`, an s3 entry
- * `bucket` and an aws entry `service`. */
+ * `bucket` and an aws entry `service`. An s3 rule has a second entry, with `virtual`: true, for
+ * BUCKET.host. */
 json_t *scope_routes(const struct scope *scope);
 /* Whether an allow rule names the origin, or `follow` covers it. */
 bool scope_names_origin(const struct scope *scope, const char *origin);
@@ -69,6 +74,8 @@ bool scope_follows(const struct scope *scope, const char *origin);
  *   aws      `service`, `region`, and `operation` where the request shows it
  * Text is as json_bytes writes it. */
 MUST_USE bool action_parse(json_t *value, struct action **out, struct err *err);
+/* The action of a `use` or `deny` record. With no query values, only a query's keys are judged. */
+MUST_USE bool action_from_record(const json_t *record, struct action **out, struct err *err);
 void action_drop(struct action **slot);
 const char *action_origin(const struct action *action);
 /* The action for a record: no `origin`, and `query_keys` (names only) in place of `query`. */

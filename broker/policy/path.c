@@ -1,0 +1,212 @@
+/* URL paths. An allow rule is held against the one exact reading of a path, and a deny rule
+ * against every lenient one, so that no spelling gains anything. */
+#include "broker/policy/model.h"
+
+#include <ctype.h>
+#include <string.h>
+
+#define HEX DIGITS "abcdef"
+
+/* Takes one byte, decoded. False for a bad escape, whose '%' is taken as it stands. */
+static bool take_decoded(struct reader *in, uint8_t *out, bool *escaped)
+{
+    struct reader rest, digits;
+    uint64_t value;
+
+    *escaped = false;
+    if (!reader_byte(in, out) || *out != '%')
+        return true;
+    rest = *in;
+    if (!reader_take(&rest, 2, &digits) || !reader_number(&digits, 16, UINT8_MAX, &value) ||
+        digits.left)
+        return false;
+    *in = rest;
+    *out = (uint8_t)value;
+    *escaped = true;
+    return true;
+}
+
+static bool ends_with(const char *text, const char *suffix)
+{
+    struct reader in = reader_of_text(text);
+
+    return reader_chop(&in, suffix);
+}
+
+bool path_wants_encoded_slash(const char *before)
+{
+    return ends_with(before, "/api/v4/projects/") || ends_with(before, "/api/v4/groups/");
+}
+
+static bool starts_escape(struct reader rest)
+{
+    return reader_span(&rest, HEX "ABCDEF").left >= 2;
+}
+
+static const char *byte_flaw(uint8_t byte, bool escaped, struct reader rest)
+{
+    if (byte < ' ' || byte == 0x7F)
+        return "has a control character";
+    if (byte == ';' || byte == '\\')
+        return "has a semicolon or a backslash";
+    if (byte == 0xC0 || byte == 0xC1)
+        return "has an overlong UTF-8 character";
+    if (!escaped)
+        return strchr(" ?#", byte) ? "has a space, '?' or '#' that is not percent-encoded" : NULL;
+    if (byte == '.')
+        return "has an encoded dot";
+    return byte == '%' && starts_escape(rest) ? "is percent-encoded twice" : NULL;
+}
+
+static const char *name_flaw(const struct buf *out, size_t start)
+{
+    struct reader name = reader_of(buf_text(out) + start, out->len - start);
+
+    if (name.left == 0)
+        return "has an empty segment";
+    return reader_is(name, ".") || reader_is(name, "..") ? "has a dot segment" : NULL;
+}
+
+/* npm's registry reads @scope%2Fname as @scope/name, so that slash is decoded. In GitLab's
+ * project ids it stays encoded, because there it does not end the segment. */
+static const char *add_segment(struct reader segment, bool is_pattern, struct buf *out)
+{
+    bool gitlab_id = path_wants_encoded_slash(buf_text(out)), npm_name = false, escaped;
+    size_t first = out->len, start = first;
+    uint8_t byte = 0;
+
+    while (segment.left) {
+        if (!take_decoded(&segment, &byte, &escaped))
+            return "has a bad percent-escape";
+        const char *flaw = byte_flaw(byte, escaped, segment);
+        if (flaw)
+            return flaw;
+        if (byte == '/') {
+            if (!gitlab_id && !npm_name)
+                return "has an encoded slash";
+            if ((flaw = name_flaw(out, start)))
+                return flaw;
+            buf_add_text(out, gitlab_id ? "%2F" : "/");
+            start = out->len;
+            npm_name = false;
+        } else if (byte == '%' || (byte == '*' && (escaped || !is_pattern))) {
+            buf_printf(out, "%%%02X", byte);
+        } else {
+            npm_name |= byte == '@' && out->len == first;
+            buf_add_char(out, (char)byte);
+        }
+    }
+    return name_flaw(out, start);
+}
+
+const char *path_canonical(const char *raw, bool is_pattern, struct buf *out)
+{
+    struct reader in = reader_of_text(raw), segment;
+
+    if (!reader_skip(&in, "/"))
+        return "does not start with '/'";
+    while (reader_field(&in, '/', &segment)) {
+        buf_add_char(out, '/');
+        const char *flaw = add_segment(segment, is_pattern, out);
+        if (flaw)
+            return flaw;
+    }
+    if (ends_with(raw, "/"))
+        buf_add_char(out, '/');
+    return NULL;
+}
+
+static void end_folded_segment(int fold, struct buf *out)
+{
+    while (fold == FOLD_DROP_GIT && ends_with(buf_text(out), ".git"))
+        buf_truncate(out, out->len - strlen(".git"));
+    if (out->len && out->data[out->len - 1] == '/')
+        buf_truncate(out, out->len - 1);
+}
+
+/* Lower case, decoded, with no repeated or final slash. Folding twice changes nothing. */
+void path_fold(const char *raw, int fold, struct buf *out)
+{
+    struct reader in = reader_of_text(raw);
+    uint8_t byte = 0;
+    bool escaped;
+
+    while (in.left) {
+        (void)take_decoded(&in, &byte, &escaped);
+        if (byte == '/' && !(escaped && fold == FOLD_KEEP_SLASHES)) {
+            end_folded_segment(fold, out);
+            buf_add_char(out, '/');
+        } else if (byte == '%' || byte == '/' || byte == '\0' || (byte == '*' && escaped)) {
+            buf_printf(out, "%%%02x", byte);
+        } else {
+            buf_add_char(out, (char)tolower(byte));
+        }
+    }
+    end_folded_segment(fold, out);
+}
+
+/* What the dumb protocol reads below objects/. */
+static bool is_object_file(struct reader in)
+{
+    if (reader_skip(&in, "pack/"))
+        return reader_chop(&in, ".pack") || reader_chop(&in, ".idx");
+    if (reader_skip(&in, "info/"))
+        return true;
+    if (reader_span(&in, HEX).left != 2 || !reader_skip(&in, "/"))
+        return false;
+    size_t digits = reader_span(&in, HEX).left;
+    return in.left == 0 && (digits == 38 || digits == 62);
+}
+
+bool path_is_git(const char *folded)
+{
+    static const char *const endings[] = {
+        "/info/refs", "/git-upload-pack", "/git-receive-pack", "/git-upload-archive",
+        "/info/lfs",  ".git/head",        ".git/packed-refs",
+    };
+    struct reader in = reader_of_text(folded), before;
+
+    for (size_t i = 0; i < COUNT(endings); i++)
+        if (ends_with(folded, endings[i]))
+            return true;
+    while (reader_until(&in, "/objects", &before)) {
+        struct reader rest = in;
+
+        if (reader_skip(&rest, "/") && is_object_file(rest))
+            return true;
+    }
+    return strstr(folded, "/info/lfs/") || strstr(folded, "/gitlab-lfs/");
+}
+
+bool path_parse_rule(const struct binding *binding, const json_t *written, struct rule *rule,
+                     struct err *err)
+{
+    AUTO(buf) text = {0};
+    AUTO(buf) canonical = {0};
+    AUTO(buf) folded = {0};
+
+    if (!field_text(binding, written, "path", SLOT_PATH, &text, err))
+        return false;
+    const char *flaw = path_canonical(buf_text(&text), true, &canonical);
+    if (!buf_check(&canonical, err))
+        return false;
+    if (flaw)
+        return field_fail(binding, "path", err,
+                          "write a plain path such as /api/v1/things/**; a query goes in \"query\"",
+                          "%s", flaw);
+    path_fold(buf_text(&text), FOLD_KEEP_SLASHES, &folded);
+    if (!(rule->folded = buf_take(&folded)))
+        return err_no_memory(err);
+    if (!put_buf(rule->normal, "path", &canonical, err))
+        return false;
+    rule->subject = json_get_string(rule->normal, "path");
+    return true;
+}
+
+bool path_might_match(const struct rule *rule, const struct action *action)
+{
+    for (size_t i = 0; i < FOLD_COUNT; i++)
+        if (pattern_matches(rule->folded, buf_text(&action->folded[i])))
+            return true;
+    return false;
+}

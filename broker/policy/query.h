@@ -1,0 +1,16 @@
+/* Query strings, and the `query` of an http rule: {"key": [patterns]}. */
+#pragma once
+
+#include "broker/policy/model.h"
+
+MUST_USE bool query_parse_rule(const struct binding *binding, const json_t *written, json_t *normal,
+                               struct err *err);
+/* Every key is listed and every value matches. A key that is absent counts as empty. */
+bool query_allows(const json_t *wanted, const struct action *action);
+/* Every listed key has a value that matches, in any case. */
+bool query_denies(const json_t *wanted, const struct action *action);
+/* Whether some framework would take the method from the query. */
+bool query_overrides_method(const char *query);
+/* The decoded names, each once. */
+json_t *query_keys(const char *query);
+void query_describe(const json_t *wanted, struct buf *out);
