@@ -80,11 +80,16 @@ void headers_set(struct headers *headers, const char *name, const char *value)
 
 void headers_remove_hop(struct headers *headers)
 {
-    static const char *const hop[] = {"Keep-Alive",          "Proxy-Connection",
-                                      "Proxy-Authorization", "Proxy-Authenticate",
-                                      "Transfer-Encoding",   "TE",
-                                      "Trailer",             "Upgrade",
-                                      "HTTP2-Settings",      NULL};
+    static const char *const hop[] = {"Keep-Alive",
+                                      "Proxy-Connection",
+                                      "Proxy-Authorization",
+                                      "Proxy-Authenticate",
+                                      "Transfer-Encoding",
+                                      "TE",
+                                      "Trailer",
+                                      "Upgrade",
+                                      "HTTP2-Settings",
+                                      NULL};
 
     for (size_t i = headers->count; i-- > 0;) {
         const char *name = headers->at[i].name;

@@ -89,9 +89,16 @@ const struct protocol *protocol_for(const struct request *request);
 /* The next of the request's routes with this `rule`, or NULL. Start with *cursor at 0. */
 const json_t *request_route(const struct request *request, const char *rule, size_t *cursor);
 
+/* The fields that every action has, or NULL without memory. */
+json_t *request_action(const struct request *request, const struct protocol *protocol);
+/* Takes `value`, which may be NULL for want of memory. */
+MUST_USE bool action_set(json_t *action, const char *key, json_t *value, struct err *err);
+
 /* Attaches a credential of the type `token`; `scheme` is the default for Authorization. */
 MUST_USE bool attach_token(struct request *request, const json_t *credential, const char *scheme,
                            struct mask *mask, struct err *err);
 
 /* A problem document that also has `message` and `error`, which API clients show. */
 void refusal_json(const struct err *err, struct refusal *refusal);
+/* The message and the hint as two lines of plain text. */
+void refusal_text(const struct err *err, struct refusal *refusal);

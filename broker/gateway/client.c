@@ -1,0 +1,266 @@
+#include "broker/gateway/client.h"
+
+#include "base/log.h"
+#include "base/text.h"
+#include "broker/gateway/exchange.h"
+#include "broker/gateway/loop.h"
+#include "broker/gateway/server.h"
+#include "broker/gateway/tunnel.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+enum {
+    ACCEPTS_PER_TURN = 32,
+    /* A connection that is turned away stays open a moment, so that its request can be sent and
+     * the reason read. */
+    LINGERING_MAX = 64,
+    LINGER_TIMEOUT = 2 * SECOND_MS,
+};
+
+static struct {
+    int listener;
+    json_t *uids;
+    TAILQ_HEAD(, client) all;
+    size_t count, lingering;
+    bool draining, resting;
+} clients;
+
+void client_free(struct client *client)
+{
+    loop_forget(client->fd);
+    if (!client->handed_over)
+        fd_drop(&client->fd);
+    link_cancel(&client->ask);
+    leaf_give_back(&client->leaf);
+    buf_drop(&client->tunnel);
+    free(client->refusal);
+    TAILQ_REMOVE(&clients.all, client, entry);
+    clients.count--;
+    clients.lingering -= client->lingering;
+    free(client);
+}
+
+void client_allow(struct client *client, int64_t ms)
+{
+    client->deadline = loop_now() + ms;
+}
+
+static void on_lingerer_gone(void *client, int fd, uint32_t events)
+{
+    (void)fd, (void)events;
+    client_free(client);
+}
+
+/* Only ASCII is safe in a head, whatever the message quotes. */
+static void add_head_text(struct buf *out, const char *text)
+{
+    for (; *text; text++)
+        buf_add_char(out, *text >= ' ' && *text <= '~' ? *text : '?');
+}
+
+/* Clients drop the body of a failed CONNECT. Python and Go show its reason phrase, and curl shows
+ * its head with -i or -v, so the words go there too. */
+static void write_refusal(struct buf *out, const struct answer *answer)
+{
+    const struct err *err = &answer->refusal;
+    struct refusal refusal = {0};
+
+    refusal_json(err, &refusal);
+    buf_printf(out, "HTTP/1.1 %u chit: ", err_status(err->code));
+    add_head_text(out, err->message);
+    buf_printf(out, "\r\nChit-Error: %s\r\nChit-Hint: ", err_name(err->code));
+    add_head_text(out, err->hint);
+    if (answer->retry_after > 0)
+        buf_printf(out, "\r\nRetry-After: %lld", (long long)answer->retry_after);
+    buf_printf(out, "\r\nContent-Type: %s\r\nContent-Length: %zu\r\nConnection: close\r\n\r\n%s",
+               refusal.content_type, refusal.body.len, buf_text(&refusal.body));
+    buf_drop(&refusal.body);
+}
+
+void client_turn_away(struct client *client, const struct answer *answer)
+{
+    AUTO(buf) reply = {0};
+
+    write_refusal(&reply, answer);
+    (void)send(client->fd, buf_text(&reply), reply.len, MSG_DONTWAIT | MSG_NOSIGNAL);
+    (void)shutdown(client->fd, SHUT_WR);
+    if (clients.lingering == LINGERING_MAX ||
+        !loop_watch(client->fd, EPOLLRDHUP, on_lingerer_gone, client)) {
+        client_free(client);
+        return;
+    }
+    client->lingering = true;
+    clients.lingering++;
+    client_allow(client, LINGER_TIMEOUT);
+}
+
+/* libmicrohttpd does not watch a connection while it is suspended. */
+static void on_hang_up(void *arg, int fd, uint32_t events)
+{
+    struct client *client = arg;
+
+    (void)events;
+    loop_forget(fd);
+    client->gone = true;
+    if (client->exchange)
+        exchange_hang_up(client->exchange);
+}
+
+void client_hand_over(struct client *client)
+{
+    if (loop_watch(client->fd, EPOLLRDHUP, on_hang_up, client))
+        server_adopt(client);
+    else
+        client_free(client);
+}
+
+void client_cut(struct client *client, const struct err *reason)
+{
+    if (!client->handed_over) {
+        client_free(client);
+        return;
+    }
+    client->deadline = 0;
+    (void)shutdown(client->fd, SHUT_RDWR);
+    if (client->exchange)
+        exchange_abort(client->exchange, reason);
+}
+
+static bool admit(const struct ucred *peer, struct err *err)
+{
+    bool known = false;
+
+    for (size_t i = 0; i < json_array_size(clients.uids); i++) {
+        const json_t *uid = json_array_get(clients.uids, i);
+        known |= json_is_integer(uid) && json_integer_value(uid) == peer->uid;
+    }
+    if (!known)
+        return err_set(err, ERR_FORBIDDEN, "create the task with --uid for this user",
+                       "uid %u may not use this task's socket", peer->uid);
+    if (clients.count - clients.lingering > CONNECTIONS_MAX)
+        return err_set(err, ERR_LIMIT, "close some connections, then try again",
+                       "this task has %d connections open, which is the limit", CONNECTIONS_MAX);
+    return true;
+}
+
+static void on_recorded(void *arg, const struct answer *answer)
+{
+    struct client *client = arg;
+    struct answer own = {.refusal = *client->refusal};
+
+    client->ask = NULL;
+    client_turn_away(client, answer->fields ? &own : answer);
+}
+
+void client_refuse(struct client *client, const struct err *err)
+{
+    struct answer answer = {.refusal = *err};
+
+    loop_forget(client->fd);
+    client->refusal = malloc(sizeof *err);
+    if (client->refusal)
+        *client->refusal = *err;
+    if (!client->refusal ||
+        !link_ask(json_pack("{s:s, s:o}", "op", "refuse", "error", err_to_problem(err)),
+                  on_recorded, client, &client->ask, &answer.refusal))
+        client_turn_away(client, &answer);
+}
+
+static void welcome(int fd)
+{
+    struct client *client = calloc(1, sizeof *client);
+    struct ucred peer = {.uid = (uid_t)-1};
+    socklen_t len = sizeof peer;
+    struct answer answer = {.retry_after = 1};
+
+    if (!client) {
+        (void)close(fd);
+        return;
+    }
+    (void)getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &len);
+    *client = (struct client){.fd = fd, .pid = peer.pid};
+    TAILQ_INSERT_TAIL(&clients.all, client, entry);
+    clients.count++;
+    client_allow(client, FIRST_REQUEST_TIMEOUT);
+    if (admit(&peer, &answer.refusal))
+        tunnel_await(client);
+    else if (clients.count - clients.lingering > CONNECTIONS_MAX)
+        client_turn_away(client, &answer); /* unrecorded: waiting would hold yet another */
+    else
+        client_refuse(client, &answer.refusal);
+}
+
+static void on_connection(void *arg, int listener, uint32_t events)
+{
+    (void)arg, (void)events;
+    for (int i = 0; i < ACCEPTS_PER_TURN; i++) {
+        int fd = accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+        struct err err;
+
+        if (fd >= 0) {
+            welcome(fd);
+            continue;
+        }
+        if (errno == EAGAIN || errno == EINTR || errno == ECONNABORTED)
+            return;
+        /* Out of descriptors or memory: the listener would stay ready and the loop would spin. */
+        err_errno(&err, "cannot accept a connection");
+        log_error("gateway.accept", &err);
+        loop_forget(listener);
+        clients.resting = true;
+        return;
+    }
+}
+
+bool clients_open(int listener, json_t *uids, struct err *err)
+{
+    clients.listener = listener;
+    clients.uids = json_incref(uids);
+    TAILQ_INIT(&clients.all);
+    return loop_watch(listener, EPOLLIN, on_connection, NULL) ||
+           err_errno(err, "cannot watch the task's socket");
+}
+
+void clients_drain(void)
+{
+    struct client *client;
+
+    clients.draining = true;
+    loop_forget(clients.listener);
+    TAILQ_FOREACH (client, &clients.all, entry)
+        if (client->served && !client->exchange)
+            (void)shutdown(client->fd, SHUT_RDWR);
+}
+
+bool clients_draining(void)
+{
+    return clients.draining;
+}
+
+void clients_expire(void)
+{
+    struct err reason;
+
+    err_set(&reason, ERR_UPSTREAM, "try again", "nothing was sent or received for %s",
+            duration_format(TRANSFER_IDLE_TIMEOUT).text);
+    for (struct client *client = clients_first(), *next; client; client = next) {
+        next = TAILQ_NEXT(client, entry);
+        if (client->deadline && client->deadline <= loop_now())
+            client_cut(client, &reason);
+    }
+    if (clients.resting && !clients.draining)
+        clients.resting = !loop_watch(clients.listener, EPOLLIN, on_connection, NULL);
+}
+
+size_t clients_count(void)
+{
+    return clients.count;
+}
+
+struct client *clients_first(void)
+{
+    return TAILQ_FIRST(&clients.all);
+}

@@ -1,0 +1,30 @@
+/* URLs that an allowed reply named, in Location or an LFS action. Each may be requested for a
+ * short time, with one method and the headers supplied for it. */
+#pragma once
+
+#include "base/clock.h"
+#include "broker/gateway/protocol.h"
+
+enum {
+    FOLLOW_LIFE = 5 * MINUTE_MS,
+    FOLLOW_URLS_MAX = 2048,
+    FOLLOW_BYTES_MAX = 4 << 20, /* past either, the oldest are forgotten */
+};
+
+/* The use whose reply is being read. */
+struct follower {
+    const char *grant, *lease;
+    const json_t *origins; /* its template's `follow` */
+    const char *base;      /* its URL, for relative references */
+    int64_t now;
+};
+
+/* Remembers the URL if `follow` covers it, and says whether it did. `headers` may be NULL. */
+bool follow_url(const struct follower *follower, const char *method, const char *url,
+                const json_t *headers);
+/* A borrowed {"grant", "path", "query", "headers"} for a request that was named, or NULL. */
+json_t *follow_find(const struct request *request, int64_t now);
+/* Forgets what was named under a lease or a grant; `key` says which. */
+void follow_forget(const char *key, const char *id);
+/* Forgets what has expired, and says whether anything is left. */
+bool follow_expire(int64_t now);

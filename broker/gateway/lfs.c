@@ -1,0 +1,94 @@
+#include "broker/gateway/lfs.h"
+
+#include "base/text.h"
+#include "broker/gateway/follow.h"
+
+#include <string.h>
+
+#define USE_LFS "use git-lfs, or send what its batch API describes"
+
+static bool is_batch_key(const char *key)
+{
+    static const char *const keys[] = {"operation", "transfers", "ref", "objects", "hash_algo"};
+
+    for (size_t i = 0; i < COUNT(keys); i++)
+        if (text_equal(key, keys[i]))
+            return true;
+    return false;
+}
+
+bool lfs_read_batch(struct reader body, bool *upload, struct err *err)
+{
+    json_auto_t *batch = NULL;
+    const char *key;
+    json_t *value;
+
+    if (!json_parse(body, &batch, err))
+        return err_prefix(err, "LFS batch");
+    /* A server in Go would read "Operation" as the operation too. */
+    json_object_foreach (batch, key, value)
+        if (!is_batch_key(key))
+            return err_set(err, ERR_MALFORMED, USE_LFS, "the LFS batch has the unknown key %.64s",
+                           key);
+    const char *operation = json_get_string(batch, "operation");
+    if (!text_equal(operation, "download") && !text_equal(operation, "upload"))
+        return err_set(err, ERR_MALFORMED, USE_LFS,
+                       "the operation of the LFS batch is neither download nor upload");
+    *upload = text_equal(operation, "upload");
+    return true;
+}
+
+/* Tells git-lfs to ask again before the gateway forgets the URL. */
+static bool shorten_life(json_t *action)
+{
+    int64_t stated = json_get_integer(action, "expires_in"), ours = FOLLOW_LIFE / SECOND_MS;
+
+    return (stated > 0 && stated < ours) ||
+           json_object_set_new(action, "expires_in", json_integer(ours)) == 0;
+}
+
+static bool edit_action(const char *name, json_t *action, const struct follower *follower)
+{
+    const char *method = text_equal(name, "download") ? "GET"
+                         : text_equal(name, "upload") ? "PUT"
+                                                      : "POST";
+    const char *href = json_get_string(action, "href");
+    bool followed = href && follow_url(follower, method, href, json_object_get(action, "header"));
+
+    (void)json_object_del(action, "header");
+    return !followed || shorten_life(action);
+}
+
+static bool edit_object(json_t *object, const struct follower *follower)
+{
+    /* _links is the older name, which git-lfs still reads. */
+    static const char *const lists[] = {"actions", "_links"};
+    const char *name;
+    json_t *action;
+
+    for (size_t i = 0; i < COUNT(lists); i++)
+        json_object_foreach (json_object_get(object, lists[i]), name, action)
+            if (!edit_action(name, action, follower))
+                return false;
+    /* Or git-lfs would look for a password for each URL. */
+    return !json_is_object(object) ||
+           json_object_set_new(object, "authenticated", json_true()) == 0;
+}
+
+bool lfs_edit_batch(const struct request *request, struct buf *body,
+                    const struct follower *follower, struct err *err)
+{
+    json_auto_t *batch = NULL;
+    json_t *object;
+    size_t i;
+
+    if (!json_parse(reader_of(body->data, body->len), &batch, err))
+        return err_set(err, ERR_UPSTREAM, "check that the server has LFS switched on",
+                       "the LFS reply of %s cannot be read: %s", request->host, err->message);
+    json_array_foreach (json_object_get(batch, "objects"), i, object)
+        if (!edit_object(object, follower))
+            return err_no_memory(err);
+    buf_truncate(body, 0);
+    buf_add_json(body, batch);
+    return buf_check(body, err);
+}

@@ -1,0 +1,11 @@
+/* The batch call of Git LFS, for the git protocol. */
+#pragma once
+
+#include "broker/gateway/protocol.h"
+
+/* Only the body tells a download from an upload. */
+MUST_USE bool lfs_read_batch(struct reader body, bool *upload, struct err *err);
+/* Takes the headers out of each action, since they hold credentials, and leaves them with the
+ * follower. */
+MUST_USE bool lfs_edit_batch(const struct request *request, struct buf *body,
+                             const struct follower *follower, struct err *err);

@@ -1,0 +1,42 @@
+/* The gateway's end of the channel to the keeper. Messages are queued, and go out together. */
+#pragma once
+
+#include "broker/channel/channel.h"
+
+/* Asks that the keeper has not answered, those of clients that hung up included. */
+enum { ASKS_MAX = 1024 };
+
+struct ask;
+
+struct answer {
+    const json_t *fields; /* NULL if the keeper refused */
+    struct err refusal;
+    int64_t retry_after; /* seconds, or 0 */
+};
+
+typedef void answer_handler(void *arg, const struct answer *answer);
+typedef void push_handler(const json_t *message);
+
+/* Waits for the keeper's first message. */
+MUST_USE bool link_open(int fd, json_t **hello, struct err *err);
+/* From now on the loop reads the channel, and gives messages without an id to `handler`. */
+MUST_USE bool link_start(push_handler *handler, struct err *err);
+void link_close(void);
+/* False once the keeper has gone or the channel cannot be trusted. */
+bool link_is_up(void);
+
+/* Takes `message`, which may be NULL. The handler runs once, from the loop. */
+MUST_USE bool link_ask(json_t *message, answer_handler *handler, void *arg, struct ask **out,
+                       struct err *err);
+/* The handler will not run. A use that is allowed all the same gets its result from here. */
+void link_cancel(struct ask **slot);
+
+struct result {
+    int64_t use; /* the seq of the use record */
+    unsigned status;
+    int64_t bytes_up, bytes_down, duration;
+    const char *error; /* NULL if all went well */
+};
+
+void link_send_result(const struct result *result);
+void link_flush(void);

@@ -1,0 +1,113 @@
+/* chit-gateway: serves one task's socket. The keeper starts it; see docs/gateway.md. */
+#include "base/log.h"
+#include "base/text.h"
+#include "broker/gateway/confine.h"
+#include "broker/gateway/exchange.h"
+#include "broker/gateway/loop.h"
+#include "broker/gateway/routes.h"
+#include "broker/gateway/server.h"
+
+#include <sys/prctl.h>
+#include <unistd.h>
+
+enum { IDLE_EXIT = 30 * SECOND_MS };
+
+static void on_push(const json_t *message)
+{
+    const char *op = json_get_string(message, "op");
+    const char *key = json_object_get(message, "lease") ? "lease" : "grant";
+
+    if (text_equal(op, "routes"))
+        routes_set(json_object_get(message, "routes"));
+    else if (text_equal(op, "cut"))
+        exchanges_cut(key, json_get_string(message, key));
+    else if (text_equal(op, "drain"))
+        clients_drain();
+}
+
+static bool start(struct err *err)
+{
+    json_auto_t *hello = NULL;
+
+    /* Before the hello, which has the CA's key. */
+    if (!base_forbid_dumps())
+        return err_errno(err, "cannot forbid core dumps");
+    if (!link_open(CHANNEL_FD, &hello, err))
+        return false;
+    routes_set(json_object_get(hello, "routes"));
+    leaves_open(json_object_get(hello, "ca"));
+    return loop_open(err) && pool_open(json_object_get(hello, "upstream"), err) && confine(err) &&
+           clients_open(LISTENER_FD, json_object_get(hello, "uids"), err) &&
+           link_start(on_push, err);
+}
+
+/* Results go out before the replies that they are about, and asks as soon as they are made. */
+static bool turn(int timeout)
+{
+    loop_wait(pool_timeout(timeout));
+    pool_run();
+    link_flush();
+    bool more = server_run();
+    link_flush();
+    return more;
+}
+
+static void serve(void)
+{
+    int64_t busy_at = loop_now(), swept_at = loop_now();
+    bool more = false;
+
+    while (link_is_up() && !(clients_draining() && clients_count() == 0)) {
+        more = turn(more ? 0 : SECOND_MS);
+        if (clients_count() > 0)
+            busy_at = loop_now();
+        if (loop_now() - swept_at < SECOND_MS)
+            continue;
+        swept_at = loop_now();
+        clients_expire();
+        more = true;
+        /* The keeper keeps the listener, and starts another gateway for the next connection. */
+        if (!follow_expire(loop_now()) && loop_now() - busy_at >= IDLE_EXIT)
+            return;
+    }
+}
+
+static void stop(void)
+{
+    struct err reason;
+
+    err_set(&reason, ERR_UNAVAILABLE, "", "the broker stopped");
+    clients_drain();
+    for (struct client *client = clients_first(), *next; client; client = next) {
+        next = TAILQ_NEXT(client, entry);
+        client_cut(client, &reason);
+    }
+    loop_forget(CHANNEL_FD);
+    while (clients_count() > 0)
+        (void)turn(1);
+    link_flush();
+    server_close();
+    pool_close();
+    leaves_close();
+    link_close();
+    loop_close();
+}
+
+int main(void)
+{
+    struct err err;
+
+    base_init();
+    if (!start(&err)) {
+        if (err.code == ERR_USAGE)
+            return err_report(&err);
+        log_error("gateway.start", &err);
+        return 1;
+    }
+    serve();
+    stop();
+#ifdef __SANITIZE_ADDRESS__
+    (void)prctl(PR_SET_DUMPABLE, 1); /* the leak check traces this process */
+#endif
+    return 0;
+}

@@ -1,0 +1,19 @@
+/* Git's pkt-lines, and the commands at the head of a push. */
+#pragma once
+
+#include "broker/gateway/protocol.h"
+
+enum {
+    PKTLINE_MAX = 65520,
+    PUSH_HEAD_MAX = 1 << 20,
+    PUSH_REFS_MAX = 1000,
+    REF_NAME_MAX = 1024,
+};
+
+void pktline_add(struct buf *out, struct reader payload);
+/* The payload in as many packets of a side band as it needs. */
+void pktline_add_band(struct buf *out, char band, struct reader payload);
+
+/* Takes the whole packets of `in`, up to the flush that ends the commands. They go into `push`, an
+ * object that starts empty: "refs" is [{"ref", "old", "new"}], "capabilities" a list of words. */
+enum reading push_read(struct reader *in, json_t *push, struct err *err);

@@ -1,0 +1,416 @@
+#include "broker/gateway/transfer.h"
+
+#include "base/text.h"
+#include "broker/gateway/address.h"
+#include "broker/gateway/link.h"
+#include "broker/gateway/loop.h"
+
+#include <string.h>
+#include <sys/param.h>
+
+static void report(struct transfer *transfer)
+{
+    if (transfer->reported)
+        return;
+    transfer->reported = true;
+    link_send_result(
+        &(struct result){.use = json_get_integer(transfer->use, "use"),
+                         .status = transfer->reply.status,
+                         .bytes_up = transfer->bytes_up,
+                         .bytes_down = transfer->bytes_down,
+                         .duration = loop_now() - transfer->started_at,
+                         .error = transfer->failed ? transfer->failure.message : NULL});
+}
+
+/* The first cause is the one that counts. Safe inside libcurl's callbacks. */
+static void fail(struct transfer *transfer, const struct err *err)
+{
+    if (transfer->failed)
+        return;
+    transfer->failed = true;
+    transfer->failure = *err;
+    mask_apply(&transfer->mask, transfer->failure.message, strlen(transfer->failure.message));
+    report(transfer);
+    transfer->on_change(transfer->owner);
+}
+
+static struct follower follower_of(const struct transfer *transfer)
+{
+    return (struct follower){.grant = json_get_string(transfer->use, "grant"),
+                             .lease = json_get_string(transfer->use, "lease"),
+                             .origins = json_object_get(transfer->use, "follow"),
+                             .base = transfer->url.data,
+                             .now = loop_now()};
+}
+
+static bool take_head(struct transfer *transfer, struct err *err)
+{
+    struct reply *reply = &transfer->reply;
+
+    if (!reply_settle(reply, transfer->request, transfer->protocol, err))
+        return false;
+    transfer->filter.coding = reply->coding;
+
+    const char *location = headers_get(&reply->headers, "Location");
+    struct follower follower = follower_of(transfer);
+    if (location)
+        (void)follow_url(&follower, reply_next_method(reply, transfer->request->method), location,
+                         NULL);
+    transfer->head_taken = true;
+    transfer->on_change(transfer->owner);
+    return true;
+}
+
+static size_t on_header(char *line, size_t size, size_t count, void *arg)
+{
+    struct transfer *transfer = arg;
+    struct err err;
+
+    if (reply_add_line(&transfer->reply, reader_of(line, size * count), &transfer->mask, &err) &&
+        (!transfer->reply.complete || transfer->head_taken || take_head(transfer, &err)))
+        return size * count;
+    fail(transfer, &err);
+    return 0;
+}
+
+static size_t on_download(char *bytes, size_t size, size_t count, void *arg)
+{
+    struct transfer *transfer = arg;
+
+    if (transfer->failed || !transfer->head_taken)
+        return 0;
+    if (filter_is_full(&transfer->filter)) {
+        transfer->paused |= CURLPAUSE_RECV;
+        return CURL_WRITEFUNC_PAUSE;
+    }
+    transfer->bytes_down += (int64_t)(size * count);
+    filter_feed(&transfer->filter, reader_of(bytes, size * count));
+    transfer->on_change(transfer->owner);
+    return size * count;
+}
+
+/* A WebSocket goes up as a body without a length, which stays open only if the server agrees. */
+static bool upload_has_ended(const struct transfer *transfer)
+{
+    if (transfer->request->upgrade)
+        return transfer->head_taken && transfer->reply.coding != CODING_WEBSOCKET;
+    return transfer->request->body_complete;
+}
+
+static size_t on_upload(char *room, size_t size, size_t count, void *arg)
+{
+    struct transfer *transfer = arg;
+    const struct buf *body = &transfer->request->body;
+    size_t len = MIN(size * count, body->len - transfer->sent);
+
+    if (body->failed)
+        return CURL_READFUNC_ABORT;
+    if (len == 0 && !upload_has_ended(transfer)) {
+        transfer->paused |= CURLPAUSE_SEND;
+        return CURL_READFUNC_PAUSE;
+    }
+    memcpy(room, buf_text(body) + transfer->sent, len);
+    transfer->sent += len;
+    transfer->bytes_up += (int64_t)len;
+    if (transfer->sent == body->len && body->len >= WINDOW)
+        transfer->on_change(transfer->owner);
+    return len;
+}
+
+/* libcurl starts again when a pooled connection turns out to be dead. */
+static int on_rewind(void *arg, curl_off_t offset, int from)
+{
+    struct transfer *transfer = arg;
+
+    if (offset != 0 || from != SEEK_SET || transfer->bytes_up != (int64_t)transfer->sent)
+        return CURL_SEEKFUNC_FAIL;
+    transfer->sent = 0;
+    transfer->bytes_up = 0;
+    return CURL_SEEKFUNC_OK;
+}
+
+/* The address is checked as it is used, so a name that changes its answer gains nothing. */
+static curl_socket_t on_open_socket(void *arg, curlsocktype purpose, struct curl_sockaddr *address)
+{
+    struct transfer *transfer = arg;
+    const char *origin = transfer->request->origin.data;
+
+    (void)purpose;
+    if (json_get_bool(transfer->use, "guard_address") && !upstream_maps(pool_upstream(), origin) &&
+        !upstream_proxies(pool_upstream(), origin) && !address_is_public(&address->addr)) {
+        transfer->address_refused = true;
+        return CURL_SOCKET_BAD;
+    }
+    return socket(address->family, address->socktype | SOCK_CLOEXEC, address->protocol);
+}
+
+static void on_done(struct pool_job *job, CURLcode code)
+{
+    struct transfer *transfer = (struct transfer *)job;
+    struct err err;
+
+    if (code == CURLE_OK && transfer->head_taken) {
+        filter_end(&transfer->filter);
+        if (transfer->reply.coding == CODING_IDENTITY && !transfer->request->edit_reply)
+            report(transfer);
+        transfer->on_change(transfer->owner);
+        return;
+    }
+    if (code == CURLE_COULDNT_CONNECT && transfer->address_refused)
+        err_set(&err, ERR_FORBIDDEN, "an admin can name the host in a rule, without a wildcard",
+                "%s resolves to a private or link-local address, which a wildcard or followed "
+                "host may not",
+                transfer->request->host);
+    else
+        upstream_failure(job->easy, code == CURLE_OK ? CURLE_GOT_NOTHING : code, &err);
+    fail(transfer, &err);
+}
+
+static bool add_line(struct transfer *transfer, const char *line)
+{
+    struct curl_slist *longer = curl_slist_append(transfer->header_lines, line);
+
+    if (longer)
+        transfer->header_lines = longer;
+    return longer != NULL;
+}
+
+static void set_own_headers(struct request *request, const struct protocol *protocol)
+{
+    struct headers *headers = &request->headers;
+    /* A range of a compressed body cannot be decoded. */
+    bool gzip = !protocol->stored_replies && headers_list_has(headers, "Accept-Encoding", "gzip") &&
+                !headers_get(headers, "Range");
+
+    headers_set(headers, "Accept-Encoding", gzip ? "gzip" : "identity");
+    if (!request->upgrade)
+        return;
+    headers_remove(headers, "Sec-WebSocket-Extensions");
+    headers_set(headers, "Upgrade", "websocket");
+    headers_set(headers, "Connection", "Upgrade");
+}
+
+/* To libcurl, "Name:" leaves out a header of its own, and "Name;" sends an empty one. */
+static bool build_headers(struct transfer *transfer, struct err *err)
+{
+    const struct request *request = transfer->request;
+    AUTO(buf) line = {0};
+
+    for (size_t i = 0; i < request->headers.count; i++) {
+        const struct header *header = &request->headers.at[i];
+
+        if (!header_name_is_valid(reader_of_text(header->name)) ||
+            !header_value_is_valid(reader_of_text(header->value)))
+            return err_set(err, ERR_MALFORMED, "check the secret and its settings",
+                           "a header that chit would add is not valid in HTTP");
+        buf_truncate(&line, 0);
+        buf_add_text(&line, header->name);
+        buf_add_text(&line, header->value[0] ? ": " : ";");
+        buf_add_text(&line, header->value);
+        if (line.failed || !add_line(transfer, line.data))
+            return err_no_memory(err);
+    }
+    return (add_line(transfer, "Expect:") &&
+            (headers_get(&request->headers, "Accept") || add_line(transfer, "Accept:")) &&
+            (!request->upgrade || add_line(transfer, "Transfer-Encoding:"))) ||
+           err_no_memory(err);
+}
+
+static bool set_method(CURL *easy, const struct request *request)
+{
+    const char *method = request->method;
+    bool upload = request->length != 0 || request->upgrade || text_equal(method, "POST") ||
+                  text_equal(method, "PUT") || text_equal(method, "PATCH");
+    curl_off_t length = request->upgrade ? LENGTH_UNKNOWN : request->length;
+
+    return !curl_easy_setopt(easy, CURLOPT_HTTPGET, 1L) &&
+           !curl_easy_setopt(easy, CURLOPT_INFILESIZE_LARGE, length) &&
+           (!upload || !curl_easy_setopt(easy, CURLOPT_UPLOAD, 1L)) &&
+           (!text_equal(method, "HEAD") || !curl_easy_setopt(easy, CURLOPT_NOBODY, 1L)) &&
+           !curl_easy_setopt(easy, CURLOPT_CUSTOMREQUEST, method) &&
+           !curl_easy_setopt(easy, CURLOPT_FORBID_REUSE, (long)request->upgrade) &&
+           !curl_easy_setopt(easy, CURLOPT_FRESH_CONNECT, (long)request->upgrade);
+}
+
+static bool set_callbacks(CURL *easy, struct transfer *transfer)
+{
+    return !curl_easy_setopt(easy, CURLOPT_HEADERFUNCTION, on_header) &&
+           !curl_easy_setopt(easy, CURLOPT_HEADERDATA, transfer) &&
+           !curl_easy_setopt(easy, CURLOPT_WRITEFUNCTION, on_download) &&
+           !curl_easy_setopt(easy, CURLOPT_WRITEDATA, transfer) &&
+           !curl_easy_setopt(easy, CURLOPT_READFUNCTION, on_upload) &&
+           !curl_easy_setopt(easy, CURLOPT_READDATA, transfer) &&
+           !curl_easy_setopt(easy, CURLOPT_SEEKFUNCTION, on_rewind) &&
+           !curl_easy_setopt(easy, CURLOPT_SEEKDATA, transfer) &&
+           !curl_easy_setopt(easy, CURLOPT_OPENSOCKETFUNCTION, on_open_socket) &&
+           !curl_easy_setopt(easy, CURLOPT_OPENSOCKETDATA, transfer);
+}
+
+static bool attach(struct transfer *transfer, struct err *err)
+{
+    const json_t *credential = json_object_get(transfer->use, "credential");
+
+    if (!credential)
+        return true;
+    if (transfer->protocol->attach)
+        return transfer->protocol->attach(transfer->request, credential, &transfer->mask, err);
+    return attach_token(transfer->request, credential, "Bearer", &transfer->mask, err);
+}
+
+static bool start(struct transfer *transfer, struct err *err)
+{
+    struct request *request = transfer->request;
+
+    set_own_headers(request, transfer->protocol);
+    if (!attach(transfer, err))
+        return false;
+    buf_add_text(&transfer->url, request->origin.data);
+    buf_add_text(&transfer->url, buf_text(&request->path));
+    buf_add_text(&transfer->url, request->query.len ? "?" : "");
+    buf_add_text(&transfer->url, buf_text(&request->query));
+    if (transfer->mask.failed || request->headers.failed || request->path.failed ||
+        request->query.failed || transfer->url.failed)
+        return err_no_memory(err);
+    if (!build_headers(transfer, err) || !pool_take(&transfer->job, err))
+        return false;
+
+    CURL *easy = transfer->job.easy;
+    if (curl_easy_setopt(easy, CURLOPT_URL, transfer->url.data) ||
+        curl_easy_setopt(easy, CURLOPT_HTTPHEADER, transfer->header_lines) ||
+        !set_method(easy, request) || !set_callbacks(easy, transfer))
+        return err_no_memory(err);
+    return pool_start(&transfer->job, err);
+}
+
+void transfer_start(struct transfer *transfer)
+{
+    struct err err;
+
+    transfer->job.on_done = on_done;
+    transfer->filter.mask = &transfer->mask;
+    transfer->started_at = loop_now();
+    if (!start(transfer, &err))
+        transfer_abort(transfer, &err);
+}
+
+void transfer_abort(struct transfer *transfer, const struct err *reason)
+{
+    fail(transfer, reason);
+    transfer->aborted = true;
+    pool_give_back(&transfer->job);
+}
+
+void transfer_drop(struct transfer *transfer)
+{
+    pool_give_back(&transfer->job);
+    for (const struct curl_slist *line = transfer->header_lines; line; line = line->next)
+        explicit_bzero(line->data, strlen(line->data));
+    curl_slist_free_all(transfer->header_lines);
+    headers_drop(&transfer->reply.headers);
+    filter_drop(&transfer->filter);
+    mask_drop(&transfer->mask);
+    buf_drop(&transfer->edited);
+    buf_drop(&transfer->url);
+    json_decref(transfer->use);
+}
+
+static void resume(struct transfer *transfer, int direction)
+{
+    struct err err;
+
+    if (!(transfer->paused & direction) || !transfer->job.easy)
+        return;
+    transfer->paused &= ~direction;
+    CURLcode code = curl_easy_pause(transfer->job.easy, transfer->paused);
+    if (code != CURLE_OK) {
+        upstream_failure(transfer->job.easy, code, &err);
+        transfer_abort(transfer, &err);
+    }
+}
+
+bool transfer_has_room(struct transfer *transfer)
+{
+    struct buf *body = &transfer->request->body;
+
+    /* Once the upstream has answered or failed, the rest is only drained. */
+    if (body->len >= WINDOW && (transfer->sent == body->len || !transfer->job.easy)) {
+        buf_truncate(body, 0);
+        transfer->sent = 0;
+    }
+    return body->len < WINDOW;
+}
+
+void transfer_body_grew(struct transfer *transfer)
+{
+    resume(transfer, CURLPAUSE_SEND);
+}
+
+static bool wants_edit(const struct transfer *transfer)
+{
+    return transfer->request->edit_reply && transfer->reply.status / 100 == 2;
+}
+
+/* Gathers the whole body, then puts the rewritten one in its place. */
+static bool edit(struct transfer *transfer, struct err *err)
+{
+    struct follower follower = follower_of(transfer);
+    struct reader ready;
+
+    do {
+        resume(transfer, CURLPAUSE_RECV);
+        if (!filter_read(&transfer->filter, &ready, err))
+            return false;
+        if (transfer->edited.len + ready.left > EDITED_REPLY_MAX)
+            return err_set(err, ERR_UPSTREAM, "ask for fewer objects at a time",
+                           "the reply is over %d bytes, too large to check", EDITED_REPLY_MAX);
+        buf_add(&transfer->edited, ready.at, ready.left);
+        filter_consume(&transfer->filter, ready.left);
+    } while (ready.left);
+    if (!transfer->filter.complete)
+        return true;
+    if (!buf_check(&transfer->edited, err) ||
+        !transfer->protocol->edit(transfer->request, &transfer->edited, &follower, err))
+        return false;
+    /* Masked once more: parsing has undone any escapes that hid the credential. */
+    filter_drop(&transfer->filter);
+    transfer->filter.mask = &transfer->mask;
+    filter_feed(&transfer->filter, reader_of(transfer->edited.data, transfer->edited.len));
+    filter_end(&transfer->filter);
+    buf_drop(&transfer->edited);
+    transfer->reply.length = LENGTH_UNKNOWN;
+    transfer->request->edit_reply = false;
+    return true;
+}
+
+enum flow transfer_read(struct transfer *transfer, struct reader *ready)
+{
+    struct err err;
+
+    *ready = reader_of(NULL, 0);
+    if (transfer->head_taken && !transfer->aborted && wants_edit(transfer) && !edit(transfer, &err))
+        transfer_abort(transfer, &err);
+    if (!transfer->head_taken || wants_edit(transfer))
+        return transfer->failed ? FLOW_BROKEN : FLOW_NO_HEAD;
+    if (transfer->request->upgrade && upload_has_ended(transfer))
+        resume(transfer, CURLPAUSE_SEND);
+    for (bool again = true; again && !transfer->aborted;) {
+        if (!filter_read(&transfer->filter, ready, &err))
+            transfer_abort(transfer, &err);
+        again = ready->left == 0 && (transfer->paused & CURLPAUSE_RECV) && transfer->job.easy;
+        if (again)
+            resume(transfer, CURLPAUSE_RECV);
+    }
+    if (transfer->aborted)
+        *ready = reader_of(NULL, 0);
+    if (transfer->failed)
+        return ready->left ? FLOW_OPEN : FLOW_BROKEN;
+    if (!transfer->filter.complete)
+        return FLOW_OPEN;
+    report(transfer);
+    return FLOW_COMPLETE;
+}
+
+void transfer_consume(struct transfer *transfer, size_t len)
+{
+    filter_consume(&transfer->filter, len);
+}

@@ -1,0 +1,50 @@
+/* One allowed request on its way to the upstream, and its reply on the way back. It reports its own
+ * result to the keeper, exactly once. */
+#pragma once
+
+#include "broker/gateway/follow.h"
+#include "broker/gateway/pool.h"
+#include "broker/gateway/reply.h"
+
+enum { EDITED_REPLY_MAX = 4 << 20 };
+
+struct transfer {
+    struct pool_job job; /* first, so that the one is found from the other */
+
+    /* Set by the owner before transfer_start. */
+    struct request *request; /* its body is the queue of what has yet to go up */
+    const struct protocol *protocol;
+    json_t *use; /* the keeper's answer */
+    struct mask mask;
+    void (*on_change)(void *owner); /* there may be something to read, or room to write */
+    void *owner;
+
+    struct reply reply;
+    struct filter filter;
+    struct buf url, edited;
+    struct curl_slist *header_lines;
+    size_t sent; /* of the request's body */
+    int paused;  /* CURLPAUSE_ flags */
+    int64_t started_at, bytes_up, bytes_down;
+    bool head_taken, reported, aborted, address_refused;
+    bool failed; /* what the filter has released is still good */
+    struct err failure;
+};
+
+/* A failure shows in transfer_read. */
+void transfer_start(struct transfer *transfer);
+/* Ends it for this reason, unless it has ended. Nothing more can be read. */
+void transfer_abort(struct transfer *transfer, const struct err *reason);
+void transfer_drop(struct transfer *transfer);
+
+/* Whether more of the request's body may be added now. */
+bool transfer_has_room(struct transfer *transfer);
+/* Says that the body has grown or is complete. */
+void transfer_body_grew(struct transfer *transfer);
+
+enum flow { FLOW_NO_HEAD, FLOW_OPEN, FLOW_COMPLETE, FLOW_BROKEN };
+
+/* What is ready of the reply's body. FLOW_COMPLETE: that is the last of it. FLOW_BROKEN: there is
+ * no more, and `failure` says why. */
+enum flow transfer_read(struct transfer *transfer, struct reader *ready);
+void transfer_consume(struct transfer *transfer, size_t len);

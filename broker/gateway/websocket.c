@@ -1,0 +1,125 @@
+#include "broker/gateway/websocket.h"
+
+#include <sys/param.h>
+
+enum {
+    FINAL = 0x80,
+    RESERVED = 0x70,
+    OPCODE = 0x0F,
+    CONTROL = 0x08,
+    CONTINUATION = 0,
+    SCRAMBLED = 0x80,
+    SHORT_MAX = 125,
+    LENGTH_16 = 126,
+    LENGTH_64 = 127,
+};
+
+struct frame_head {
+    uint8_t first;
+    bool scrambled;
+    uint64_t length;
+};
+
+static bool take_head(struct reader *in, struct frame_head *head)
+{
+    uint8_t byte;
+
+    if (!reader_byte(in, &head->first) || !reader_byte(in, &byte))
+        return false;
+    head->scrambled = byte & SCRAMBLED;
+    byte &= ~SCRAMBLED;
+    unsigned more = byte == LENGTH_64 ? 8 : byte == LENGTH_16 ? 2 : 0;
+    head->length = more ? 0 : byte;
+    for (; more; more--) {
+        if (!reader_byte(in, &byte))
+            return false;
+        head->length = head->length << 8 | byte;
+    }
+    return true;
+}
+
+static void add_frame(struct buf *out, uint8_t first, const void *payload, size_t len)
+{
+    unsigned more = len > UINT16_MAX ? 8 : len > SHORT_MAX ? 2 : 0;
+
+    buf_add_char(out, (char)first);
+    buf_add_char(out, (char)(more == 8 ? LENGTH_64 : more == 2 ? LENGTH_16 : len));
+    while (more--)
+        buf_add_char(out, (char)((uint64_t)len >> (8 * more)));
+    buf_add(out, payload, len);
+}
+
+static void pass_payload(struct frames *frames, const struct mask *mask, struct reader *in,
+                         struct buf *out)
+{
+    struct buf *held = &frames->held;
+    struct reader piece;
+
+    if (!reader_take(in, MIN(in->left, frames->left), &piece))
+        return;
+    frames->left -= piece.left;
+    buf_add(held, piece.at, piece.left);
+    mask_apply(mask, held->data, held->len);
+
+    bool final = frames->last && frames->left == 0;
+    size_t len = held->len - (final ? 0 : mask_partial(mask, reader_of(held->data, held->len)));
+    if (len == 0 && !final)
+        return;
+    add_frame(out, frames->opcode | (final ? FINAL : 0), held->data, len);
+    frames->opcode = CONTINUATION;
+    buf_consume(held, len);
+}
+
+/* False while the frame is incomplete. */
+static bool pass_control(const struct frame_head *head, const struct mask *mask, struct reader *in,
+                         struct buf *out)
+{
+    struct reader payload;
+
+    if (!reader_take(in, head->length, &payload))
+        return false;
+    add_frame(out, head->first, payload.at, payload.left);
+    if (!out->failed)
+        mask_apply(mask, out->data + out->len - payload.left, payload.left);
+    return true;
+}
+
+static bool is_readable(const struct frames *frames, const struct frame_head *head)
+{
+    if (head->scrambled || (head->first & RESERVED))
+        return false;
+    if (head->first & CONTROL)
+        return head->length <= SHORT_MAX;
+    return (head->first & OPCODE) == CONTINUATION || frames->held.len == 0;
+}
+
+bool frames_mask(struct frames *frames, const struct mask *mask, struct reader *in, struct buf *out,
+                 struct err *err)
+{
+    while (in->left && !frames->held.failed) {
+        struct reader rest = *in;
+        struct frame_head head;
+
+        if (frames->left) {
+            pass_payload(frames, mask, in, out);
+            continue;
+        }
+        if (!take_head(&rest, &head))
+            break;
+        if (!is_readable(frames, &head))
+            return err_set(err, ERR_UPSTREAM, "report this to the server's operator",
+                           "the server sent a WebSocket frame that cannot be checked");
+        if (head.first & CONTROL) {
+            if (!pass_control(&head, mask, &rest, out))
+                break;
+        } else {
+            frames->left = head.length;
+            frames->last = head.first & FINAL;
+            if ((head.first & OPCODE) != CONTINUATION)
+                frames->opcode = head.first & OPCODE;
+            pass_payload(frames, mask, &rest, out);
+        }
+        *in = rest;
+    }
+    return buf_check(&frames->held, err) && buf_check(out, err);
+}
