@@ -1,0 +1,1 @@
+chit_library(audit base store policy)

@@ -1,0 +1,208 @@
+#include "broker/audit/archive.h"
+
+#include "base/file.h"
+#include "base/text.h"
+#include "broker/audit/verify.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+enum { WRITE_STEP = 256 << 10 };
+
+static bool note_seq(void *context, struct record *record, struct err *err)
+{
+    (void)err;
+    *(int64_t *)context = record->seq;
+    return true;
+}
+
+bool archive_find_end(struct source *live, const struct filter *limit, int64_t *seq,
+                      struct err *err)
+{
+    const struct filter checkpoints = {
+        .event = "checkpoint", .until = limit->until, .through = limit->through};
+
+    *seq = 0;
+    return source_read(live, &checkpoints, note_seq, seq, err) &&
+           (*seq || err_set(err, ERR_NOT_FOUND, "give a later limit",
+                            "nothing to archive: the live log has no checkpoint that old"));
+}
+
+struct writer {
+    int fd;
+    struct buf pending;
+};
+
+static void writer_drop(struct writer *writer)
+{
+    fd_drop(&writer->fd);
+    buf_drop(&writer->pending);
+}
+
+static bool flush(struct writer *writer, struct err *err)
+{
+    if (!buf_check(&writer->pending, err) ||
+        !fd_write_all(writer->fd, writer->pending.data, writer->pending.len, err))
+        return false;
+    buf_truncate(&writer->pending, 0);
+    return true;
+}
+
+static bool write_record(void *context, struct record *record, struct err *err)
+{
+    struct writer *writer = context;
+
+    buf_add(&writer->pending, record->bytes.at, record->bytes.left);
+    buf_add_char(&writer->pending, '\n');
+    return writer->pending.len < WRITE_STEP || flush(writer, err);
+}
+
+/* What a file holds, from reading it. */
+struct contents {
+    crypto_hash_sha256_state state;
+    struct hash_text sha256, last_hash;
+    int64_t first, last;
+    struct verifier *verifier; /* may be NULL */
+};
+
+static bool read_back(void *context, struct record *record, struct err *err)
+{
+    struct contents *contents = context;
+
+    (void)err;
+    crypto_hash_sha256_update(&contents->state, record->bytes.at, record->bytes.left);
+    crypto_hash_sha256_update(&contents->state, (const uint8_t *)"\n", 1);
+    contents->first = contents->first ?: record->seq;
+    contents->last = record->seq;
+    if (record_is(record, "checkpoint"))
+        contents->last_hash = record_hash(record);
+    if (contents->verifier)
+        verifier_add(contents->verifier, record);
+    return true;
+}
+
+static bool read_file(const char *path, struct contents *contents, struct err *err)
+{
+    uint8_t hash[crypto_hash_sha256_BYTES];
+    AUTO(source) *file = NULL;
+
+    crypto_hash_sha256_init(&contents->state);
+    if (!source_open_export(path, &file, err) ||
+        !source_read(file, &(struct filter){.raw = true}, read_back, contents, err))
+        return false;
+    crypto_hash_sha256_final(&contents->state, hash);
+    sodium_bin2hex(contents->sha256.text, sizeof contents->sha256.text, hash, sizeof hash);
+    return true;
+}
+
+static bool verify_rest(void *context, struct record *record, struct err *err)
+{
+    (void)err;
+    verifier_add(context, record);
+    return true;
+}
+
+static bool verify_file(struct source *live, int64_t through, const char *path,
+                        struct contents *contents, struct err *err)
+{
+    AUTO(verifier) *verifier = NULL;
+    struct trust none = {0};
+
+    if (!verifier_new(&none, &verifier, err))
+        return false;
+    contents->verifier = verifier;
+    if (!read_file(path, contents, err) ||
+        !source_read(live, &(struct filter){.after = through, .raw = true}, verify_rest, verifier,
+                     err))
+        return false;
+    struct finding finding = verifier_finish(verifier, false);
+    if (!finding_check(&finding, err))
+        return err_prefix(err, "nothing was archived, since the log is damaged");
+    return contents->last == through ||
+           err_set(err, ERR_DAMAGED, "check the disk", "%s did not read back whole", path);
+}
+
+static bool fill(struct source *live, int64_t through, struct writer *writer, struct err *err)
+{
+    if (!source_read(live, &(struct filter){.through = through, .raw = true}, write_record, writer,
+                     err) ||
+        !flush(writer, err))
+        return false;
+    if (fsync(writer->fd) < 0)
+        return err_errno(err, "cannot sync");
+    /* So that what is verified comes from the disk. */
+    (void)posix_fadvise(writer->fd, 0, 0, POSIX_FADV_DONTNEED);
+    return true;
+}
+
+static bool exists(const char *path, struct err *err)
+{
+    return err_set(err, ERR_CONFLICT, "name a new file; an archive is never overwritten",
+                   "%s exists already", path);
+}
+
+/* Not every file system can rename without replacing, and not every one has links. */
+static bool publish(const char *draft, const char *path, struct err *err)
+{
+    if (renameat2(AT_FDCWD, draft, AT_FDCWD, path, RENAME_NOREPLACE) == 0 || link(draft, path) == 0)
+        return true;
+    return errno == EEXIST ? exists(path, err) : err_errno(err, "cannot create %s", path);
+}
+
+bool archive_write(struct source *live, int64_t through, const char *path, json_t **out,
+                   struct err *err)
+{
+    AUTO_FREE char *draft = text_format("%s.partial-XXXXXX", path);
+    AUTO(writer) writer = {.fd = -1};
+    struct contents contents = {0};
+
+    if (!draft)
+        return err_no_memory(err);
+    if (access(path, F_OK) == 0)
+        return exists(path, err);
+    writer.fd = mkostemp(draft, O_CLOEXEC);
+    if (writer.fd < 0)
+        return err_errno(err, "cannot create %s", path);
+    bool ok = (fill(live, through, &writer, err) || err_prefix(err, "%s", path)) &&
+              verify_file(live, through, draft, &contents, err) && publish(draft, path, err);
+    (void)unlink(draft);
+    if (!ok || !file_sync(path, err))
+        return false;
+    AUTO_FREE char *absolute = realpath(path, NULL);
+    *out = json_pack("{s:o, s:s, s:I, s:I, s:s}", "file", json_text(absolute), "sha256",
+                     contents.sha256.text, "first", (json_int_t)contents.first, "through",
+                     (json_int_t)through, "last_hash", contents.last_hash.text);
+    return *out || err_no_memory(err);
+}
+
+static bool note_newest(void *context, struct record *record, struct err *err)
+{
+    json_t **newest = context;
+
+    (void)err;
+    json_decref(*newest);
+    *newest = json_incref(record_json(record));
+    return true;
+}
+
+bool archive_find_unfinished(struct source *live, int64_t *seq, struct err *err)
+{
+    json_auto_t *heads = NULL, *newest = NULL;
+    struct contents contents = {0};
+    struct err unreadable;
+
+    if (!source_heads(live, &heads, err) ||
+        !source_read(live, &(struct filter){.event = "broker.archive"}, note_newest, &newest, err))
+        return false;
+    const char *path = json_get_string(newest, "file");
+    bool unfinished = path &&
+                      json_get_integer(newest, "through") >=
+                          json_get_integer(json_array_get(heads, 0), "first") &&
+                      read_file(path, &contents, &unreadable) &&
+                      text_equal(contents.sha256.text, json_get_string(newest, "sha256"));
+    *seq = unfinished ? json_get_integer(newest, "seq") : 0;
+    return true;
+}

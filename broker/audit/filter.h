@@ -1,0 +1,35 @@
+/* Which records a question is about. The command line and the admin API use the same terms. */
+#pragma once
+
+#include "base/clock.h"
+#include "broker/audit/record.h"
+
+/* A zeroed filter takes every readable record. */
+struct filter {
+    const char *task, *lease, *grant, *template, *secret, *user;
+    const char *origin, *repo;
+    const char *event, *commit, *outcome;
+    const char *since, *until; /* as records write times; both ends count */
+    const char *broker;
+    int64_t after, through; /* by seq; `through` 0: no end */
+    bool raw;               /* the chain as it is stored, with any lines that are not records */
+    json_t *terms;          /* owns the strings of a parsed filter */
+};
+
+/* `terms` is an object of strings, named as the members above. Unknown names are errors. */
+MUST_USE bool filter_parse(const json_t *terms, struct filter **out, struct err *err);
+void filter_drop(struct filter **slot);
+/* Whether filter_parse knows this name. */
+bool filter_has_term(const char *name);
+/* Appends "&name=value" for each term that is about a record's contents. */
+void filter_add_query(const struct filter *filter, struct buf *target);
+
+/* A duration before now, a date or RFC 3339. A date means its start, or with `end` its end. */
+MUST_USE bool filter_time(const char *text, bool end, struct short_text *out, struct err *err);
+
+/* All terms but `broker`, `after` and `through`, which are a source's business. */
+bool filter_matches(const struct filter *filter, struct record *record);
+/* Only `origin` and `repo`, against a grant as `task.create` and `grant.add` record it. */
+bool filter_matches_scope(const struct filter *filter, const json_t *grant);
+/* Only `user`: a name or a uid, of whoever acted or approved. */
+bool filter_matches_user(const struct filter *filter, const json_t *fields);

@@ -1,0 +1,400 @@
+/* Rows wait in a queue until they have ended, so they leave in the order in which they began. When
+ * the queue is full it takes no more, and a further pass starts where it stopped: memory is
+ * bounded however many leases are live at once. */
+#include "broker/audit/history.h"
+
+#include "base/text.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/queue.h>
+
+enum { QUEUE_MAX = 5000 };
+
+struct entry {
+    TAILQ_ENTRY(entry) link;
+    json_t *row;
+    bool ended, matched;
+};
+
+struct pass {
+    enum history_kind kind;
+    const char *key; /* "lease" or "grant" */
+    const struct filter *filter;
+    struct filter activity; /* the terms that one of a row's records must match */
+    history_visit *visit;
+    void *context;
+    struct short_text now;
+
+    TAILQ_HEAD(, entry) queue;
+    size_t queued, room;
+    json_t *open;     /* by id: the address of each entry that has not ended */
+    json_t *by_task;  /* by task: the ids of its grants */
+    json_t *covering; /* the live grants whose rules cover the filter's origin and repo */
+    int64_t cursor;   /* the newest record whose rows were taken in */
+    bool full;
+};
+
+static void entry_drop(struct entry **slot)
+{
+    if (*slot)
+        json_decref((*slot)->row);
+    free(MOVE(*slot));
+}
+
+static struct entry *take_oldest(struct pass *pass)
+{
+    struct entry *entry = TAILQ_FIRST(&pass->queue);
+
+    TAILQ_REMOVE(&pass->queue, entry, link);
+    pass->queued--;
+    return entry;
+}
+
+static void pass_drop(struct pass *pass)
+{
+    while (pass->queued) {
+        struct entry *entry = take_oldest(pass);
+        entry_drop(&entry);
+    }
+    json_decref(pass->open);
+    json_decref(pass->by_task);
+    json_decref(pass->covering);
+}
+
+static struct entry *find_open(const struct pass *pass, const char *id)
+{
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): jansson serves as the hash table
+    return id ? (struct entry *)(intptr_t)json_get_integer(pass->open, id) : NULL;
+}
+
+static bool copy(json_t *row, const char *key, const json_t *from, const char *from_key)
+{
+    return json_object_set(row, key, json_object_get(from, from_key) ?: json_null()) == 0;
+}
+
+static void count(json_t *row, const char *key, int64_t more)
+{
+    json_t *number = json_object_get(row, key);
+
+    json_integer_set(number, json_integer_value(number) + more);
+}
+
+static bool is_wanted(const struct pass *pass, const struct entry *entry)
+{
+    const struct filter *f = pass->filter;
+    const json_t *row = entry->row;
+    const char *end = json_get_string(row, "ended_at") ?: json_get_string(row, "expires_at");
+
+    return entry->matched && filter_matches_user(f, row) &&
+           !(f->since && end && strcmp(end, f->since) < 0);
+}
+
+/* Hands out the rows at the front that have ended, or at the end of the log all of them. */
+static bool emit(struct pass *pass, bool all, struct err *err)
+{
+    while (pass->queued && (all || TAILQ_FIRST(&pass->queue)->ended)) {
+        AUTO(entry) *entry = take_oldest(pass);
+        json_t *state = json_object_get(entry->row, "state");
+        const char *expiry = json_get_string(entry->row, "expires_at");
+
+        /* The broker was stopped at its expiry, or this copy of the log ends before it. */
+        if (!entry->ended && expiry && strcmp(expiry, pass->now.text) < 0 &&
+            text_equal(json_string_value(state), "live"))
+            json_string_set(state, "expired");
+        if (is_wanted(pass, entry) && !pass->visit(pass->context, entry->row, err))
+            return false;
+    }
+    return true;
+}
+
+/* `fields` is the record that begins the row, and `grant` the part of it that is about the grant.
+ */
+static json_t *new_row(const struct pass *pass, struct record *record, const json_t *grant,
+                       const char *id)
+{
+    static const char *const shared[] = {"task", "user", "uid", "reason", "approver", "expires_at"};
+    const json_t *fields = record->json;
+    bool is_lease = pass->kind == HISTORY_LEASES;
+    AUTO(buf) scope = {0};
+
+    buf_add_scope(&scope, grant);
+    json_auto_t *row = json_pack("{s:s, s:s*, s:s, s:s, s:n, s:n, s:i, s:i}", pass->key, id,
+                                 "broker", record->broker, "scope", buf_text(&scope), "state",
+                                 "live", "ended_at", "end_reason", "uses", 0, "refusals", 0);
+    bool ok = copy(row, "template", grant, "template") && copy(row, "secret", grant, "secret") &&
+              copy(row, is_lease ? "issued_at" : "granted_at", fields, "time");
+    for (size_t i = 0; i < COUNT(shared); i++)
+        ok = ok && copy(row, shared[i], fields, shared[i]);
+    if (is_lease)
+        ok = ok && copy(row, "grant", fields, "grant") &&
+             copy(row, "delivery", fields, "delivery") &&
+             json_object_set_new(
+                 row, "uses_recorded",
+                 json_boolean(!json_is_false(json_object_get(fields, "uses_recorded")))) == 0;
+    else
+        ok = ok && json_object_set_new(row, "leases", json_integer(0)) == 0;
+    return ok && !scope.failed ? MOVE(row) : NULL;
+}
+
+static bool asks_about_place(const struct filter *filter)
+{
+    return filter->origin || filter->repo;
+}
+
+/* Whether a row matches by its scope alone, with no request. */
+static bool is_covered(const struct pass *pass, const char *grant)
+{
+    const struct filter *f = pass->filter;
+
+    return !f->event && !f->commit && !f->outcome &&
+           (!asks_about_place(f) || (grant && json_object_get(pass->covering, grant)));
+}
+
+static bool admit(struct pass *pass, struct record *record, const json_t *grant, const char *id,
+                  struct err *err)
+{
+    const struct filter *f = pass->filter;
+    const char *grant_id = pass->kind == HISTORY_GRANTS ? id : json_get_string(grant, "grant");
+
+    if (!id || (f->grant && !text_equal(f->grant, grant_id)) ||
+        (f->template && !text_equal(f->template, json_get_string(grant, "template"))) ||
+        (f->secret && !text_equal(f->secret, json_get_string(grant, "secret"))))
+        return true;
+    AUTO(entry) *entry = calloc(1, sizeof *entry);
+    if (!entry || !(entry->row = new_row(pass, record, grant, id)) ||
+        json_object_set_new(pass->open, id, json_integer((intptr_t)entry)) != 0)
+        return err_no_memory(err);
+    entry->matched = is_covered(pass, grant_id) ||
+                     (pass->kind == HISTORY_LEASES && filter_matches(&pass->activity, record));
+    struct entry *added = MOVE(entry);
+    TAILQ_INSERT_TAIL(&pass->queue, added, link);
+    pass->queued++;
+    pass->room -= pass->room > 0;
+    return true;
+}
+
+/* Whether the rows that this record begins belong to this pass. */
+static bool takes_rows(struct pass *pass, const struct record *record)
+{
+    const char *until = pass->filter->until;
+
+    if (record->seq <= pass->cursor ||
+        (until && memcmp(record->time.at, until, RECORD_TIME_LEN) > 0))
+        return false;
+    pass->full |= !pass->room || pass->queued >= QUEUE_MAX;
+    if (!pass->full)
+        pass->cursor = record->seq;
+    return !pass->full;
+}
+
+static bool note_grant(struct pass *pass, struct record *record, const json_t *grant,
+                       const char *id, bool as_row, struct err *err)
+{
+    const char *task = json_get_string(record->json, "task");
+
+    if (!id || !task)
+        return true;
+    if (!json_object_get(pass->by_task, task))
+        json_object_set_new(pass->by_task, task, json_array());
+    if (json_array_append_new(json_object_get(pass->by_task, task), json_string(id)) != 0 ||
+        (filter_matches_scope(pass->filter, grant) &&
+         json_object_set_new(pass->covering, id, json_true()) != 0))
+        return err_no_memory(err);
+    return !as_row || admit(pass, record, grant, id, err);
+}
+
+static bool note_grants(struct pass *pass, struct record *record, struct err *err)
+{
+    bool as_rows = pass->kind == HISTORY_GRANTS && takes_rows(pass, record);
+    json_t *grant;
+    size_t i;
+
+    if (!as_rows && !asks_about_place(pass->filter))
+        return true;
+    const json_t *fields = record_json(record);
+    json_array_foreach (json_object_get(fields, "grants"), i, grant)
+        if (!note_grant(pass, record, grant, json_get_string(grant, "id"), as_rows, err))
+            return false;
+    return note_grant(pass, record, fields, json_get_string(fields, "grant"), as_rows, err);
+}
+
+static bool set_state(json_t *row, const char *state, const json_t *fields)
+{
+    return json_string_set(json_object_get(row, "state"), state) == 0 &&
+           copy(row, "ended_at", fields, "time") && copy(row, "end_reason", fields, "reason");
+}
+
+static bool end(struct pass *pass, const char *id, const char *state, const json_t *fields)
+{
+    struct entry *entry = find_open(pass, id);
+
+    if (!entry)
+        return true;
+    entry->ended = true;
+    json_object_del(pass->open, id);
+    return json_get_string(entry->row, "ended_at") || set_state(entry->row, state, fields);
+}
+
+static bool end_task(struct pass *pass, struct record *record)
+{
+    const char *task =
+        json_object_size(pass->by_task) ? json_get_string(record_json(record), "task") : NULL;
+    json_t *id;
+    size_t i;
+
+    if (!task)
+        return true;
+    json_array_foreach (json_object_get(pass->by_task, task), i, id) {
+        json_object_del(pass->covering, json_string_value(id));
+        if (!end(pass, json_string_value(id), "ended", record->json))
+            return false;
+    }
+    json_object_del(pass->by_task, task);
+    return true;
+}
+
+/* No task and no lease survives a restore. */
+static bool end_all(struct pass *pass, struct record *record)
+{
+    json_auto_t *fields =
+        json_pack("{s:O?, s:s}", "time", json_object_get(record_json(record), "time"), "reason",
+                  "the broker was restored from a backup");
+    struct entry *entry;
+
+    TAILQ_FOREACH (entry, &pass->queue, link)
+        if (!fields || !end(pass, json_get_string(entry->row, pass->key), "ended", fields))
+            return false;
+    return true;
+}
+
+/* The entry that a record is about. Most records are about none, and are never parsed. */
+static struct entry *find_subject(const struct pass *pass, struct record *record)
+{
+    struct reader in = record->bytes, id;
+    char text[64];
+
+    (void)snprintf(text, sizeof text, "\"%s\":\"", pass->key);
+    while (reader_until(&in, text, &id) && reader_until(&in, "\"", &id))
+        if (json_object_getn(pass->open, (const char *)id.at, id.left))
+            return find_open(pass, json_get_string(record_json(record), pass->key));
+    return NULL;
+}
+
+static bool update(struct pass *pass, struct record *record)
+{
+    struct entry *entry =
+        record_is(record, "result") && !pass->filter->outcome && !pass->filter->event
+            ? NULL
+            : find_subject(pass, record);
+
+    if (!entry)
+        return true;
+    const json_t *fields = record->json;
+    json_t *row = entry->row;
+    entry->matched = entry->matched || filter_matches(&pass->activity, record);
+    count(row, "uses", record_is(record, "use"));
+    count(row, "leases", record_is(record, "issue"));
+    count(row, "refusals", record_is(record, "deny") ? json_get_integer(fields, "count") ?: 1 : 0);
+    if (json_get_string(fields, "approver"))
+        return copy(row, "approver", fields, "approver");
+    if (pass->kind == HISTORY_LEASES &&
+        (record_is(record, "revoke") || record_is(record, "expire")))
+        return end(pass, json_get_string(fields, "lease"),
+                   record_is(record, "revoke") ? "revoked" : "expired", fields);
+    if (record_is(record, "approval.allow"))
+        return copy(row, "approver", fields, "user");
+    if (pass->kind == HISTORY_GRANTS && record_is(record, "grant.revoke"))
+        return set_state(row, "suspended", fields);
+    return !record_is(record, "grant.resume") || set_state(row, "live", NULL);
+}
+
+static bool take_record(void *context, struct record *record, struct err *err)
+{
+    struct pass *pass = context;
+    bool ok = true;
+
+    if (record_is(record, "task.create") || record_is(record, "grant.add"))
+        ok = note_grants(pass, record, err);
+    else if (pass->kind == HISTORY_LEASES && record_is(record, "issue"))
+        ok = !takes_rows(pass, record) || !record_json(record) ||
+             admit(pass, record, record->json, json_get_string(record->json, "lease"), err);
+    else if (record_is(record, "task.end"))
+        ok = end_task(pass, record) || err_no_memory(err);
+    else if (record_is(record, "broker.restore"))
+        ok = end_all(pass, record) || err_no_memory(err);
+    else
+        ok = update(pass, record) || err_no_memory(err);
+    if (!ok || !emit(pass, false, err))
+        return false;
+    record->stop = pass->full && !pass->queued;
+    return true;
+}
+
+struct question {
+    struct source *source;
+    enum history_kind kind;
+    const struct filter *filter;
+    history_visit *visit;
+    void *context;
+};
+
+static bool run_pass(const struct question *q, const char *broker, struct history_page *page,
+                     struct err *err)
+{
+    const struct filter *f = q->filter;
+    /* A lease's rules are in its task's first record, which lies before the cursor. */
+    const struct filter wanted = {
+        .task = f->task,
+        .lease = f->lease,
+        .broker = broker,
+        .through = f->through,
+        .after = q->kind == HISTORY_LEASES && asks_about_place(f) ? 0 : page->next};
+    AUTO(pass) pass = {.kind = q->kind,
+                       .key = q->kind == HISTORY_LEASES ? "lease" : "grant",
+                       .filter = f,
+                       .activity = {.origin = f->origin,
+                                    .repo = f->repo,
+                                    .event = f->event,
+                                    .commit = f->commit,
+                                    .outcome = f->outcome},
+                       .visit = q->visit,
+                       .context = q->context,
+                       .now = time_format(clock_wall()),
+                       .room = page->limit,
+                       .cursor = page->next,
+                       .open = json_object(),
+                       .by_task = json_object(),
+                       .covering = json_object()};
+
+    TAILQ_INIT(&pass.queue);
+    if (!source_read(q->source, &wanted, take_record, &pass, err) || !emit(&pass, true, err))
+        return false;
+    page->next = pass.cursor;
+    page->more = pass.full;
+    return true;
+}
+
+bool history_read(struct source *source, enum history_kind kind, const struct filter *filter,
+                  struct history_page *page, history_visit *visit, void *context, struct err *err)
+{
+    const struct question question = {source, kind, filter, visit, context};
+    json_auto_t *brokers = NULL;
+
+    if (kind == HISTORY_GRANTS && filter->lease)
+        return err_set(err, ERR_USAGE, "filter by grant or task instead",
+                       "the history of grants cannot be filtered by lease");
+    if (page) {
+        page->next = filter->after;
+        return run_pass(&question, filter->broker, page, err);
+    }
+    if (!source_brokers(source, filter->broker, &brokers, err))
+        return false;
+    for (size_t i = 0; i < json_array_size(brokers); i++)
+        for (struct history_page all = {SIZE_MAX, filter->after, true}; all.more;)
+            if (!run_pass(&question, json_string_value(json_array_get(brokers, i)), &all, err))
+                return false;
+    return true;
+}

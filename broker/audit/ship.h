@@ -1,0 +1,24 @@
+/* Copies this host's chain to the fleet's log, exactly once.
+ *
+ * The shipper keeps no state of its own: the newest central record says where to go on, and the
+ * primary key refuses a second copy. It checks the local chain from its start and compares that
+ * record with the local one, which by the hashes compares all before it too. */
+#pragma once
+
+#include "broker/audit/source.h"
+
+struct shipper;
+
+/* Borrows `local`. */
+MUST_USE bool shipper_new(struct source *local, const char *url, struct shipper **out,
+                          struct err *err);
+void shipper_drop(struct shipper **slot);
+
+struct shipment {
+    int64_t records; /* added to by each round */
+    int64_t through; /* the local seq that the fleet's log has reached */
+};
+
+/* Ships all that is new. After ERR_UNAVAILABLE or ERR_CONFLICT, just call it again; ERR_DAMAGED
+ * means that the local history is damaged or differs from what was shipped. */
+MUST_USE bool shipper_round(struct shipper *shipper, struct shipment *total, struct err *err);

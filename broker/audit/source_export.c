@@ -1,0 +1,174 @@
+/* An export or an archive: one record on each line. */
+#include "broker/audit/source.h"
+
+#include "base/file.h"
+#include "base/text.h"
+#include "store/store.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum { CHUNK = 256 << 10 };
+
+struct export_file {
+    struct source source;
+    char *path;
+    int fd;
+    off_t start;    /* past any BOM */
+    off_t position; /* how far source_read_new has come */
+};
+
+static bool read_chunk(const struct export_file *file, off_t offset, struct buf *window, bool *end,
+                       struct err *err)
+{
+    if (window->len > AUDIT_RECORD_MAX)
+        return err_set(err, ERR_TOO_LARGE, "check that this file came from `chit audit export`",
+                       "%s: a line is longer than %d bytes, the limit for a record", file->path,
+                       AUDIT_RECORD_MAX);
+    char *room = buf_reserve(window, CHUNK);
+    if (!room)
+        return err_no_memory(err);
+    ssize_t got = TEMP_FAILURE_RETRY(pread(file->fd, room, CHUNK, offset));
+    if (got < 0)
+        return err_errno(err, "cannot read %s", file->path);
+    buf_grew(window, (size_t)got);
+    *end = got == 0;
+    return true;
+}
+
+static bool deliver_line(struct source *source, struct reading *reading, struct reader line,
+                         struct err *err)
+{
+    const struct filter *filter = reading->filter;
+
+    /* JSON escapes every CR and a record is never empty, so neither step can hide a change. */
+    while (reader_chop(&line, "\r"))
+        source->from_windows = true;
+    if (!line.left)
+        return true;
+    AUTO(record) record = record_of(line);
+    if (record.readable && record.seq <= filter->after)
+        return true;
+    if (filter->through && record.seq > filter->through) {
+        reading->done = true;
+        return true;
+    }
+    return reading_deliver(reading, &record, err);
+}
+
+static bool export_read(struct source *source, struct reading *reading, struct err *err)
+{
+    struct export_file *file = (struct export_file *)source;
+    off_t offset = reading->only_new ? file->position : file->start;
+    AUTO(buf) window = {0};
+
+    for (bool end = false; !end && !reading->done;) {
+        if (!read_chunk(file, offset + (off_t)window.len, &window, &end, err))
+            return false;
+        /* A last line without its newline counts, unless the file is being watched as it grows. */
+        if (end && window.len && !reading->only_new)
+            buf_add_char(&window, '\n');
+        struct reader in = reader_of(window.data, window.len), line;
+        while (!reading->done && reader_until(&in, "\n", &line))
+            if (!deliver_line(source, reading, line, err))
+                return false;
+        offset += (off_t)(window.len - in.left);
+        buf_consume(&window, window.len - in.left);
+    }
+    if (reading->only_new)
+        file->position = offset;
+    return buf_check(&window, err);
+}
+
+static bool note_first(void *context, struct record *record, struct err *err)
+{
+    (void)err;
+    *(int64_t *)context = record->seq;
+    record->stop = true;
+    return true;
+}
+
+static bool export_heads(struct source *source, json_t **out, struct err *err)
+{
+    int64_t first = 0;
+
+    if (!source_read(source, &(struct filter){.raw = true}, note_first, &first, err))
+        return false;
+    *out = json_pack("[{s:I}]", "first", (json_int_t)first);
+    return *out || err_no_memory(err);
+}
+
+static void export_close(struct source *source)
+{
+    struct export_file *file = (struct export_file *)source;
+
+    fd_drop(&file->fd);
+    free(file->path);
+}
+
+/* Some questions read the log twice, so a pipe is first copied to a file with no name. */
+static bool spool(struct export_file *file, struct err *err)
+{
+    AUTO_FREE char *name = text_format("%s/chit-export-XXXXXX", getenv("TMPDIR") ?: "/tmp");
+    AUTO_FREE char *chunk = malloc(CHUNK);
+    AUTO_CLOSE int pipe = MOVE_FD(file->fd);
+    ssize_t got;
+
+    if (!name || !chunk)
+        return err_no_memory(err);
+    file->fd = mkostemp(name, O_CLOEXEC);
+    if (file->fd < 0 || unlink(name) < 0)
+        return err_errno(err, "cannot create %s", name);
+    while ((got = TEMP_FAILURE_RETRY(read(pipe, chunk, CHUNK))) > 0)
+        if (!fd_write_all(file->fd, chunk, (size_t)got, err))
+            return err_prefix(err, "%s", name);
+    return got == 0 || err_errno(err, "cannot read %s", file->path);
+}
+
+static bool check_encoding(struct export_file *file, struct err *err)
+{
+    char bytes[3];
+    ssize_t got = pread(file->fd, bytes, sizeof bytes, 0);
+
+    if (got < 0)
+        return err_errno(err, "cannot read %s", file->path);
+    struct reader in = reader_of(bytes, (size_t)got);
+    if (reader_skip(&in, "\xFF\xFE") || reader_skip(&in, "\xFE\xFF") ||
+        (got > 1 && (bytes[0] | bytes[1]) == '{' && !(bytes[0] && bytes[1])))
+        return err_set(err, ERR_MALFORMED, "convert it back: iconv -f UTF-16 -t UTF-8",
+                       "%s is in UTF-16, as Windows PowerShell's `>` writes it", file->path);
+    if (reader_skip(&in, "\x1F\x8B"))
+        return err_set(err, ERR_MALFORMED, "pipe it through zcat, and give - as the file",
+                       "%s is compressed with gzip", file->path);
+    file->source.from_windows = reader_skip(&in, "\xEF\xBB\xBF");
+    file->start = file->position = file->source.from_windows ? got : 0;
+    return true;
+}
+
+bool source_open_export(const char *path, struct source **out, struct err *err)
+{
+    static const struct source_ops ops = {export_read, export_heads, NULL, export_close};
+    struct export_file *file = malloc(sizeof *file);
+    bool is_input = text_equal(path, "-");
+    struct stat info;
+
+    if (!file)
+        return err_no_memory(err);
+    *file = (struct export_file){{&ops, .is_export = true}, .fd = -1};
+    AUTO(source) *source = &file->source;
+    file->path = strdup(is_input ? "standard input" : path);
+    if (!file->path)
+        return err_no_memory(err);
+    file->fd =
+        is_input ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0) : open(path, O_RDONLY | O_CLOEXEC);
+    if (file->fd < 0 || fstat(file->fd, &info) < 0)
+        return err_errno(err, "cannot open %s", file->path);
+    bool streams = S_ISFIFO(info.st_mode) || S_ISSOCK(info.st_mode) || isatty(file->fd);
+    if ((streams && !spool(file, err)) || !check_encoding(file, err))
+        return false;
+    *out = MOVE(source);
+    return true;
+}

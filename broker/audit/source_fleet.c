@@ -1,0 +1,172 @@
+/* The fleet's log in PostgreSQL. */
+#include "broker/audit/source.h"
+
+#include "base/text.h"
+#include "store/fleet.h"
+
+#include <stdlib.h>
+#include <sys/param.h>
+
+struct central {
+    struct source source;
+    struct fleet *fleet;
+    json_t *positions; /* by broker: how far source_read_new has come */
+};
+
+struct delivery {
+    struct reading *reading;
+    json_t *positions; /* NULL unless only new records are read */
+};
+
+static bool deliver(void *context, const char *broker, struct reader bytes, bool *stop,
+                    struct err *err)
+{
+    struct delivery *to = context;
+    AUTO(record) record = record_of(bytes);
+
+    record.broker = broker;
+    if (!reading_deliver(to->reading, &record, err))
+        return false;
+    *stop = to->reading->done;
+    /* Noted for each record, so that a lost connection repeats none. */
+    return !to->positions || record.seq <= json_get_integer(to->positions, broker) ||
+           json_object_set_new(to->positions, broker, json_integer(record.seq)) == 0 ||
+           err_no_memory(err);
+}
+
+static json_t *range_of(const char *broker, int64_t after, int64_t through)
+{
+    return json_pack("{s:s, s:I, s:I}", "broker", broker, "after", (json_int_t)after, "through",
+                     (json_int_t)through);
+}
+
+static bool read_ranges(struct central *central, const json_t *ranges, struct reading *reading,
+                        struct err *err)
+{
+    const struct filter *f = reading->filter;
+    const struct fleet_query query = {ranges, f->task, f->lease, f->since, f->until};
+    struct delivery to = {reading, reading->only_new ? central->positions : NULL};
+
+    return reading->done || fleet_read(central->fleet, &query, deliver, &to, err);
+}
+
+static const json_t *find_head(const json_t *heads, const char *broker)
+{
+    for (size_t i = 0; i < json_array_size(heads); i++)
+        if (text_equal(json_get_string(json_array_get(heads, i), "broker"), broker))
+            return json_array_get(heads, i);
+    return NULL;
+}
+
+/* The broker whose backup this one was restored from, or NULL in *parent. */
+static bool find_parent(struct central *central, const json_t *heads, const json_t *head,
+                        const json_t **parent, struct err *err)
+{
+    AUTO(buf) bytes = {0};
+    int64_t seq;
+
+    if (!fleet_newest(central->fleet, json_get_string(head, "broker"),
+                      json_get_integer(head, "first"), &seq, &bytes, err))
+        return false;
+    AUTO(record) first = record_of(reader_of(bytes.data, bytes.len));
+    *parent = record_is(&first, "broker.restore")
+                  ? find_head(heads, json_get_string(record_json(&first), "previous_broker"))
+                  : NULL;
+    /* Each step goes to a lower seq, so forged rows cannot make a loop. */
+    if (json_get_integer(*parent, "first") >= json_get_integer(head, "first"))
+        *parent = NULL;
+    return true;
+}
+
+/* A restored broker's chain begins with records that are filed under earlier ids. */
+static bool read_lineage(struct central *central, const json_t *heads, struct reading *reading,
+                         struct err *err)
+{
+    const json_t *head = find_head(heads, reading->filter->broker);
+    int64_t through = reading->filter->through ?: INT64_MAX;
+    json_auto_t *steps = json_array();
+    json_t *ranges;
+    size_t i;
+
+    while (head) {
+        json_t *range = range_of(json_get_string(head, "broker"), reading->filter->after, through);
+        if (json_array_insert_new(steps, 0, json_pack("[o]", range)) != 0)
+            return err_no_memory(err);
+        through = MIN(through, json_get_integer(head, "first") - 1);
+        if (!find_parent(central, heads, head, &head, err))
+            return false;
+    }
+    json_array_foreach (steps, i, ranges)
+        if (!read_ranges(central, ranges, reading, err))
+            return false;
+    return true;
+}
+
+static bool central_read(struct source *source, struct reading *reading, struct err *err)
+{
+    struct central *central = (struct central *)source;
+    const struct filter *filter = reading->filter;
+    json_auto_t *heads = NULL, *ranges = json_array(), *reached = json_object();
+    json_t *head;
+    size_t i;
+
+    if (!fleet_heads(central->fleet, &heads, err))
+        return false;
+    if (filter->broker && !find_head(heads, filter->broker))
+        return err_set(err, ERR_NOT_FOUND, "`chit audit verify --from URL` lists the brokers",
+                       "the fleet's log has no broker '%.64s'", filter->broker);
+    if (filter->raw && filter->broker)
+        return read_lineage(central, heads, reading, err);
+    json_array_foreach (heads, i, head) {
+        const char *broker = json_get_string(head, "broker");
+        int64_t seen = reading->only_new ? json_get_integer(central->positions, broker) : 0;
+        int64_t after = MAX(filter->after, seen);
+        int64_t through = MIN(json_get_integer(head, "last"), filter->through ?: INT64_MAX);
+
+        if (after >= through || (filter->broker && !text_equal(broker, filter->broker)))
+            continue;
+        if (json_array_append_new(ranges, range_of(broker, after, through)) != 0 ||
+            json_object_set_new(reached, broker, json_integer(through)) != 0)
+            return err_no_memory(err);
+    }
+    return read_ranges(central, ranges, reading, err) &&
+           (!reading->only_new || json_object_update(central->positions, reached) == 0 ||
+            err_no_memory(err));
+}
+
+static bool central_heads(struct source *source, json_t **out, struct err *err)
+{
+    return fleet_heads(((struct central *)source)->fleet, out, err);
+}
+
+static bool central_check_derived(struct source *source, const char *broker, int64_t *seq,
+                                  struct err *err)
+{
+    return fleet_check_derived(((struct central *)source)->fleet, broker, seq, err);
+}
+
+static void central_close(struct source *source)
+{
+    struct central *central = (struct central *)source;
+
+    fleet_drop(&central->fleet);
+    json_decref(central->positions);
+}
+
+bool source_open_fleet(const char *url, struct source **out, struct err *err)
+{
+    static const struct source_ops ops = {central_read, central_heads, central_check_derived,
+                                          central_close};
+    struct central *central = calloc(1, sizeof *central);
+
+    if (!central)
+        return err_no_memory(err);
+    *central = (struct central){{&ops, .is_fleet = true}, .positions = json_object()};
+    AUTO(source) *source = &central->source;
+    if (!central->positions)
+        return err_no_memory(err);
+    if (!fleet_open(url, &central->fleet, err))
+        return false;
+    *out = MOVE(source);
+    return true;
+}

@@ -1,0 +1,185 @@
+/* This host's chain. Each page comes from the broker if it answers, otherwise from the database,
+ * so a reading goes on across a stop and a start. */
+#include "broker/audit/source.h"
+
+#include "base/api.h"
+#include "base/text.h"
+#include "store/query.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+#include <unistd.h>
+
+struct local {
+    struct source source;
+    char *socket, *database;
+    struct store *store;
+    int64_t position; /* how far source_read_new has come */
+};
+
+struct page {
+    struct buf lines;
+    int64_t next;
+    bool more;
+};
+
+enum answer { ANSWERED, FAILED, USE_DATABASE };
+
+static void page_drop(struct page *page)
+{
+    buf_drop(&page->lines);
+}
+
+static bool open_database(struct local *local, struct err *err)
+{
+    return local->store || store_open_reader(local->database, &local->store, err);
+}
+
+static enum answer ask(struct local *local, const char *target, struct api_reply *reply,
+                       struct err *err)
+{
+    if (local->socket) {
+        /* Not kept open, since a restore may replace the file before it is next needed. */
+        store_drop(&local->store);
+        if (api_send(local->socket, "GET", target, NULL, reply, err))
+            return ANSWERED;
+        if (err->code != ERR_UNAVAILABLE || !local->database)
+            return FAILED;
+        /* An auditor who may not read the file needs the broker, and should hear so. */
+        if (access(local->database, R_OK) < 0 && errno == EACCES)
+            return FAILED;
+    }
+    return open_database(local, err) ? USE_DATABASE : FAILED;
+}
+
+static bool parse_reply(const struct api_reply *reply, json_t **out, struct err *err)
+{
+    return json_parse(reader_of(reply->body.data, reply->body.len), out, err);
+}
+
+/* The reply has one record on each line, so that its bytes need not pass through a parser. */
+static bool split_reply(const struct api_reply *reply, struct page *page, struct err *err)
+{
+    struct reader in = reader_of(reply->body.data, reply->body.len), line;
+    uint64_t next = 0;
+    bool ok = reader_skip(&in, "{\"next\":") && reader_number(&in, 10, INT64_MAX, &next);
+
+    page->next = (int64_t)next;
+    page->more = reader_skip(&in, ",\"more\":true");
+    if (!ok || !reader_until(&in, "[\n", &line) || !reader_chop(&in, "]}"))
+        return err_set(err, ERR_UNSUPPORTED, "restart the broker, so that its version is this one",
+                       "the broker sent a page of records in an unknown form");
+    while (reader_field(&in, '\n', &line)) {
+        if (in.left)
+            reader_chop(&line, ",");
+        buf_add(&page->lines, line.at, line.left);
+        buf_add_char(&page->lines, '\n');
+    }
+    return buf_check(&page->lines, err);
+}
+
+static bool fetch_page(struct local *local, const struct filter *filter, struct page *page,
+                       struct err *err)
+{
+    struct audit_range range = {page->next, filter->through, filter->task,
+                                lease_number(filter->lease)};
+    AUTO(api_reply) reply = {0};
+    AUTO(buf) target = {0};
+
+    buf_truncate(&page->lines, 0);
+    buf_printf(&target, "/v1/audit/records?limit=10000&after=%" PRId64 "&through=%" PRId64,
+               range.after, range.through);
+    filter_add_query(filter, &target);
+    if (!buf_check(&target, err))
+        return false;
+    enum answer answer = ask(local, target.data, &reply, err);
+    if (answer != USE_DATABASE)
+        return answer == ANSWERED && split_reply(&reply, page, err);
+    if (!audit_page(local->store, &range, &page->lines, &page->more, err))
+        return false;
+    page->next = range.after;
+    return true;
+}
+
+static bool local_read(struct source *source, struct reading *reading, struct err *err)
+{
+    struct local *local = (struct local *)source;
+    AUTO(page) page = {.more = true};
+
+    page.next = MAX(reading->filter->after, reading->only_new ? local->position : 0);
+    while (page.more && !reading->done) {
+        if (!fetch_page(local, reading->filter, &page, err))
+            return false;
+        struct reader lines = reader_of(page.lines.data, page.lines.len), line;
+        while (!reading->done && reader_until(&lines, "\n", &line)) {
+            AUTO(record) record = record_of(line);
+            if (!reading_deliver(reading, &record, err))
+                return false;
+        }
+        if (reading->only_new)
+            local->position = page.next;
+    }
+    return true;
+}
+
+static bool local_heads(struct source *source, json_t **out, struct err *err)
+{
+    struct local *local = (struct local *)source;
+    AUTO(api_reply) reply = {0};
+    json_auto_t *head = NULL;
+    enum answer answer = ask(local, "/v1/audit/head", &reply, err);
+
+    if (answer == FAILED || !(answer == ANSWERED ? parse_reply(&reply, &head, err)
+                                                 : audit_head(local->store, &head, err)))
+        return false;
+    *out = json_pack("[O]", head);
+    return *out || err_no_memory(err);
+}
+
+static bool local_check_derived(struct source *source, const char *broker, int64_t *seq,
+                                struct err *err)
+{
+    struct local *local = (struct local *)source;
+    AUTO(api_reply) reply = {0};
+    json_auto_t *found = NULL;
+    enum answer answer = ask(local, "/v1/audit/indexes", &reply, err);
+
+    (void)broker;
+    if (answer == USE_DATABASE)
+        return audit_check_derived(local->store, seq, err);
+    if (answer == FAILED || !parse_reply(&reply, &found, err))
+        return false;
+    *seq = json_get_integer(found, "seq");
+    return json_get_bool(found, "ok") ||
+           err_set(err, ERR_DAMAGED, "", "%s", json_get_string(found, "detail") ?: "");
+}
+
+static void local_close(struct source *source)
+{
+    struct local *local = (struct local *)source;
+
+    store_drop(&local->store);
+    free(local->socket);
+    free(local->database);
+}
+
+bool source_open_local(const char *socket, const char *database, struct source **out,
+                       struct err *err)
+{
+    static const struct source_ops ops = {local_read, local_heads, local_check_derived,
+                                          local_close};
+    struct local *local = calloc(1, sizeof *local);
+
+    if (!local)
+        return err_no_memory(err);
+    local->source.ops = &ops;
+    AUTO(source) *source = &local->source;
+    if ((socket && !(local->socket = strdup(socket))) ||
+        (database && !(local->database = strdup(database))))
+        return err_no_memory(err);
+    *out = MOVE(source);
+    return true;
+}

@@ -1,0 +1,181 @@
+#include "broker/audit/trust.h"
+
+#include "base/document.h"
+#include "base/file.h"
+#include "base/text.h"
+#include "broker/audit/source.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { KEY_FILE_MAX = 1 << 20, KEPT_MAX = 1000000 };
+
+void trust_drop(struct trust *trust)
+{
+    buf_drop(&trust->keys);
+    buf_drop(&trust->checkpoints);
+}
+
+static bool decode_exactly(struct reader base64, uint8_t *out, size_t size)
+{
+    size_t len = 0;
+
+    return base64.left &&
+           sodium_base642bin(out, size, (const char *)base64.at, base64.left, NULL, &len, NULL,
+                             sodium_base64_VARIANT_ORIGINAL) == 0 &&
+           len == size;
+}
+
+bool signing_key_parse(struct reader base64, struct signing_key *out)
+{
+    uint8_t hash[crypto_hash_sha256_BYTES];
+    struct signing_key key;
+
+    if (!decode_exactly(base64, key.bytes, sizeof key.bytes))
+        return false;
+    crypto_hash_sha256(hash, key.bytes, sizeof key.bytes);
+    sodium_bin2hex(key.id, sizeof key.id, hash, KEY_ID_LEN / 2);
+    *out = key;
+    return true;
+}
+
+bool signing_key_signed(const struct signing_key *key, const struct buf *message,
+                        const char *signature)
+{
+    uint8_t bytes[crypto_sign_BYTES];
+
+    return !message->failed && decode_exactly(reader_of_text(signature), bytes, sizeof bytes) &&
+           crypto_sign_verify_detached(bytes, (const uint8_t *)message->data, message->len,
+                                       key->bytes) == 0;
+}
+
+static bool add_key(struct trust *trust, struct reader line)
+{
+    json_auto_t *object = NULL;
+    struct signing_key key;
+    struct err ignored;
+
+    if (json_parse(line, &object, &ignored))
+        line = reader_of_text(json_get_string(object, "public_key"));
+    if (!signing_key_parse(reader_trim(line), &key))
+        return false;
+    buf_add(&trust->keys, &key, sizeof key);
+    return true;
+}
+
+bool trust_add_key(struct trust *trust, const char *text, struct err *err)
+{
+    static const char hint[] = "give what `chit audit key` prints, or a file that holds it";
+    AUTO(buf) bytes = {0};
+    AUTO(buf) decoded = {0};
+    size_t before = trust->keys.len, number = 0;
+
+    if (add_key(trust, reader_of_text(text)))
+        return buf_check(&trust->keys, err);
+    if (!file_read(text, KEY_FILE_MAX, &bytes, err))
+        return err_set(err, ERR_USAGE, hint, "the key is not 32 bytes in base64, nor a file: %s",
+                       err->message);
+    if (!document_decode(reader_of(bytes.data, bytes.len), &decoded, err))
+        return err_hint(err, hint) || err_prefix(err, "%s", text);
+    struct reader in = reader_of(decoded.data, decoded.len), line;
+    if (add_key(trust, in))
+        return buf_check(&trust->keys, err);
+    while (number++, reader_field(&in, '\n', &line))
+        if (reader_trim(line).left && !add_key(trust, line))
+            return err_set(err, ERR_USAGE, hint, "%s: line %zu is not a public key", text, number);
+    return buf_check(&trust->keys, err) &&
+           (trust->keys.len > before || err_set(err, ERR_USAGE, hint, "%s holds no key", text));
+}
+
+const struct signing_key *trust_find_key(const struct trust *trust, const char *id)
+{
+    const struct signing_key *keys = (const struct signing_key *)trust->keys.data;
+
+    for (size_t i = 0; i < trust->keys.len / sizeof *keys; i++)
+        if (text_equal(keys[i].id, id))
+            return &keys[i];
+    return NULL;
+}
+
+bool trust_pins(const struct trust *trust, const struct signing_key *key)
+{
+    const struct signing_key *pinned = trust_find_key(trust, key->id);
+
+    return pinned && memcmp(pinned->bytes, key->bytes, sizeof key->bytes) == 0;
+}
+
+struct kept_checkpoint *trust_checkpoint(const struct trust *trust, size_t index)
+{
+    struct kept_checkpoint *all = (struct kept_checkpoint *)trust->checkpoints.data;
+
+    return index < trust->checkpoints.len / sizeof *all ? &all[index] : NULL;
+}
+
+static bool keep_checkpoint(void *context, struct record *line, struct err *err)
+{
+    struct trust *trust = context;
+    json_auto_t *object = NULL;
+    struct reader in = line->bytes;
+    struct err ignored;
+
+    if (!record_mentions(line, "\"signature\"") ||
+        (line->readable && !record_is(line, "checkpoint")))
+        return true;
+    /* A system log puts its own time and name before the JSON. */
+    while (in.left && reader_peek(&in) != '{' && reader_take(&in, 1, NULL))
+        continue;
+    if (!json_parse(in, &object, &ignored))
+        return true;
+    const json_t *fields = json_object_get(object, "checkpoint") ?: object;
+    const char *broker = json_get_string(fields, "broker"), *prev = json_get_string(fields, "prev");
+    struct kept_checkpoint kept = {.seq = json_get_integer(fields, "seq")};
+    if (!broker || !prev || strlen(prev) != HASH_HEX_LEN || kept.seq < 1)
+        return true;
+    if (trust_checkpoint(trust, KEPT_MAX - 1))
+        return err_set(err, ERR_LIMIT, "keep fewer: a checkpoint covers all before it",
+                       "more than %d kept checkpoints", KEPT_MAX);
+    (void)snprintf(kept.broker, sizeof kept.broker, "%s", broker);
+    memcpy(kept.prev.text, prev, sizeof kept.prev.text);
+    buf_add(&trust->checkpoints, &kept, sizeof kept);
+    return buf_check(&trust->checkpoints, err);
+}
+
+static int by_seq(const void *left, const void *right)
+{
+    const struct kept_checkpoint *a = left, *b = right;
+
+    return (a->seq > b->seq) - (a->seq < b->seq);
+}
+
+bool trust_add_checkpoints(struct trust *trust, const char *path, struct err *err)
+{
+    const size_t size = sizeof(struct kept_checkpoint), before = trust->checkpoints.len;
+    AUTO(source) *file = NULL;
+
+    if (!source_open_export(path, &file, err) ||
+        !source_read(file, &(struct filter){.raw = true}, keep_checkpoint, trust, err))
+        return false;
+    if (trust->checkpoints.len == before)
+        return err_set(err, ERR_MALFORMED,
+                       "give a file with lines from `chit audit checkpoint` or the broker's log",
+                       "%s holds no checkpoint", path);
+    qsort(trust->checkpoints.data, trust->checkpoints.len / size, size, by_seq);
+    return true;
+}
+
+bool trust_check_reached(const struct trust *trust, struct err *err)
+{
+    const struct kept_checkpoint *kept;
+
+    for (size_t i = 0; (kept = trust_checkpoint(trust, i)); i++)
+        if (!kept->reached)
+            return err_set(err, ERR_DAMAGED,
+                           "if the checkpoint is this log's, the log was replaced; otherwise "
+                           "give the right checkpoint",
+                           "the kept checkpoint %" PRId64
+                           " is from broker %s, which this log lacks",
+                           kept->seq, kept->broker);
+    return true;
+}

@@ -1,0 +1,433 @@
+/* The chain is checked in one pass and constant memory. At the first fault the checking stops, and
+ * the lines after it are only watched: they tell a removal from a swap, and which of two records
+ * that do not link is the changed one. */
+#include "broker/audit/verify.h"
+
+#include "base/text.h"
+
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+
+/* A restore adds one; a chain with more is refused. */
+enum { BROKERS_MAX = 256 };
+
+enum fault { FAULT_NONE, FAULT_UNREADABLE, FAULT_SEQ, FAULT_LINK, FAULT_CONTENT };
+
+/* The line at which checking stopped, and what came after it. */
+struct suspect {
+    enum fault fault;
+    int64_t seq;
+    struct hash_text hash;
+    bool links; /* its `prev` was right */
+    bool is_checkpoint, is_signed;
+    int64_t followers;
+    bool next_links;     /* the line after it holds its hash */
+    bool expected_later; /* the record that belonged in its place came later */
+    bool repeated_later; /* its seq came again */
+    int64_t highest_later;
+    bool first_later; /* the seq of the first line came again */
+};
+
+struct verifier {
+    struct trust *trust;
+    struct finding found;
+    struct hash_text hash, first_prev; /* of the last good record; of what precedes the first */
+    struct suspect suspect;
+
+    struct signing_key key;
+    bool has_key;            /* not before a record names it, where the chain starts midway */
+    bool trusted;            /* the key is pinned, or a trusted key announced it */
+    int64_t first_untrusted; /* the first checkpoint since the last trusted one */
+    char untrusted_key[KEY_ID_LEN + 1];
+    int64_t archived_at; /* the record that accounts for all before the first */
+
+    char brokers[BROKERS_MAX][BROKER_ID_SIZE];
+    size_t broker_count, next_kept;
+};
+
+static const struct hash_text no_hash = {
+    "0000000000000000000000000000000000000000000000000000000000000000"};
+
+bool verifier_new(struct trust *trust, struct verifier **out, struct err *err)
+{
+    struct verifier *verifier = calloc(1, sizeof *verifier);
+
+    if (!verifier)
+        return err_no_memory(err);
+    verifier->trust = trust;
+    verifier->hash = no_hash;
+    verifier->found.pinned = trust->keys.len > 0;
+    *out = verifier;
+    return true;
+}
+
+void verifier_drop(struct verifier **slot)
+{
+    free(MOVE(*slot));
+}
+
+PRINTF(4, 5)
+static bool damaged(struct verifier *v, enum damage damage, int64_t seq, const char *fmt, ...)
+{
+    va_list args;
+
+    v->found.damage = damage;
+    v->found.seq = seq;
+    va_start(args, fmt);
+    (void)vsnprintf(v->found.detail, sizeof v->found.detail, fmt, args);
+    va_end(args);
+    return false;
+}
+
+static bool links_to(const struct record *record, const struct hash_text *hash)
+{
+    return record->readable && memcmp(record->prev.at, hash->text, HASH_HEX_LEN) == 0;
+}
+
+static bool knows_broker(const struct verifier *v, const char *broker)
+{
+    for (size_t i = 0; i < v->broker_count; i++)
+        if (text_equal(v->brokers[i], broker))
+            return true;
+    return false;
+}
+
+static bool concerns(const struct verifier *v, const struct kept_checkpoint *kept)
+{
+    const char *only = v->trust->only_broker;
+
+    return only ? text_equal(only, kept->broker) : knows_broker(v, kept->broker);
+}
+
+static bool note_broker(struct verifier *v, const char *broker)
+{
+    if (!broker || strlen(broker) >= BROKER_ID_SIZE || v->broker_count == BROKERS_MAX)
+        return false;
+    if (!knows_broker(v, broker))
+        (void)snprintf(v->brokers[v->broker_count++], BROKER_ID_SIZE, "%s", broker);
+    (void)snprintf(v->found.broker, sizeof v->found.broker, "%s", broker);
+    return true;
+}
+
+static void use_key(struct verifier *v, const struct signing_key *key, bool vouched)
+{
+    bool same = v->has_key && memcmp(v->key.bytes, key->bytes, sizeof key->bytes) == 0;
+
+    v->trusted = trust_pins(v->trust, key) || (v->trusted && (vouched || same));
+    v->key = *key;
+    v->has_key = true;
+    memcpy(v->found.key_id, key->id, sizeof key->id);
+}
+
+/* Takes over the broker and the key that a record names. */
+static bool adopt(struct verifier *v, struct record *record, bool vouched)
+{
+    const json_t *fields = record_json(record);
+    struct signing_key key;
+
+    if (!signing_key_parse(reader_of_text(json_get_string(fields, "public_key")), &key) ||
+        !text_equal(key.id, json_get_string(fields, "key_id")) ||
+        !note_broker(v, json_get_string(fields, "broker")))
+        return damaged(v, DAMAGE_EDITED, record->seq, "it does not name a valid broker and key");
+    use_key(v, &key, vouched);
+    return true;
+}
+
+static bool is_signed(const struct verifier *v, struct record *record, const char *label,
+                      const char *last_key)
+{
+    const json_t *fields = record_json(record);
+    AUTO(buf) message = {0};
+
+    buf_printf(&message, "%s\n%s\n%" PRId64 "\n%.*s\n%s\n", label, v->found.broker, record->seq,
+               HASH_HEX_LEN, record->prev.at, json_get_string(fields, last_key) ?: "");
+    return v->has_key && text_equal(json_get_string(fields, "broker"), v->found.broker) &&
+           signing_key_signed(&v->key, &message, json_get_string(fields, "signature"));
+}
+
+static bool checkpoint_is_signed(const struct verifier *v, struct record *record)
+{
+    return is_signed(v, record, "chit-checkpoint-v1", "time");
+}
+
+static bool recomputed(struct verifier *v, const struct record *record)
+{
+    return damaged(v, DAMAGE_RECOMPUTED, record->seq,
+                   "the hashes link but its signature is wrong, so one of records %" PRId64
+                   " to %" PRId64 " was changed and the chain recomputed",
+                   MAX(v->found.signed_through + 1, v->found.first), record->seq);
+}
+
+static bool check_rotation(struct verifier *v, struct record *record)
+{
+    const char *old = json_get_string(record_json(record), "old_key_id");
+
+    if (v->has_key && !text_equal(old, v->key.id))
+        return damaged(v, DAMAGE_FOREIGN_KEY, record->seq,
+                       "a new signing key is announced by another key than %s", v->key.id);
+    if (v->has_key && !is_signed(v, record, "chit-key-v1", "public_key"))
+        return recomputed(v, record);
+    return adopt(v, record, true);
+}
+
+/* No later hash covers the newest checkpoint, so it may hold nothing that is not signed. */
+static bool has_checkpoint_form(struct record *record)
+{
+    const json_t *fields = record_json(record);
+    const char *broker = json_get_string(fields, "broker"), *id = json_get_string(fields, "key_id");
+    const char *signature = json_get_string(fields, "signature");
+    AUTO(buf) form = {0};
+
+    if (!broker || !id || !signature)
+        return false;
+    buf_printf(&form,
+               "{\"v\":1,\"seq\":%" PRId64 ",\"prev\":\"%.*s\",\"time\":\"%.*s\",\"event\":"
+               "\"checkpoint\",\"broker\":\"%s\",\"key_id\":\"%s\",\"signature\":\"%s\"}",
+               record->seq, HASH_HEX_LEN, record->prev.at, RECORD_TIME_LEN, record->time.at, broker,
+               id, signature);
+    return reader_is(record->bytes, buf_text(&form));
+}
+
+static bool check_checkpoint(struct verifier *v, struct record *record)
+{
+    const char *id = json_get_string(record_json(record), "key_id");
+    const struct signing_key *pinned = trust_find_key(v->trust, id);
+
+    if (!has_checkpoint_form(record))
+        return damaged(v, DAMAGE_EDITED, record->seq, "it does not have the form of a checkpoint");
+    if (!v->has_key && !note_broker(v, json_get_string(record->json, "broker")))
+        return damaged(v, DAMAGE_EDITED, record->seq, "it does not name a valid broker");
+    if (!v->has_key && pinned)
+        use_key(v, pinned, false);
+    if (!v->has_key)
+        return true; /* a later checkpoint must cover this one */
+    if (!text_equal(id, v->key.id))
+        return damaged(v, DAMAGE_FOREIGN_KEY, record->seq,
+                       "it is signed by key %.16s, but the broker's key is %s", id, v->key.id);
+    if (!checkpoint_is_signed(v, record))
+        return recomputed(v, record);
+    v->found.signed_through = record->seq;
+    if (v->trusted) {
+        v->first_untrusted = 0;
+    } else if (!v->first_untrusted) {
+        v->first_untrusted = record->seq;
+        memcpy(v->untrusted_key, v->key.id, sizeof v->key.id);
+    }
+    return true;
+}
+
+static bool check_archive(struct verifier *v, struct record *record)
+{
+    const json_t *fields = record_json(record);
+    int64_t through = json_get_integer(fields, "through"), missing = v->found.first - 1;
+    bool joins = text_equal(json_get_string(fields, "last_hash"), v->first_prev.text);
+
+    /* More may be archived than is missing, when the removal was interrupted. */
+    if (!v->archived_at && (through > missing || (through == missing && joins)))
+        v->archived_at = record->seq;
+    return v->has_key || adopt(v, record, false);
+}
+
+static bool check_kept(struct verifier *v, const struct record *record)
+{
+    const struct kept_checkpoint *kept;
+
+    while ((kept = trust_checkpoint(v->trust, v->next_kept)) && kept->seq <= record->seq) {
+        v->next_kept++;
+        if (kept->seq < record->seq || (v->broker_count && !concerns(v, kept)))
+            continue;
+        if (record_is(record, "checkpoint") && links_to(record, &kept->prev))
+            v->found.kept++;
+        else if (v->broker_count)
+            return damaged(v, DAMAGE_ROLLED_BACK, record->seq,
+                           "it is not the checkpoint that was kept, so the log was rolled back to "
+                           "an earlier record and written anew");
+    }
+    return true;
+}
+
+static bool check_content(struct verifier *v, struct record *record)
+{
+    if (record->seq == 1 && !record_is(record, "broker.init"))
+        return damaged(v, DAMAGE_EDITED, 1, "a chain must start with broker.init");
+    if (record->seq == 1 || record_is(record, "broker.restore"))
+        return adopt(v, record, false);
+    if (record_is(record, "checkpoint"))
+        return check_checkpoint(v, record);
+    if (record_is(record, "broker.signing_key"))
+        return check_rotation(v, record);
+    return !record_is(record, "broker.archive") || check_archive(v, record);
+}
+
+static enum fault check(struct verifier *v, struct record *record)
+{
+    if (!record->readable)
+        return FAULT_UNREADABLE;
+    if (!v->found.first && record->seq > 1 && !links_to(record, &no_hash)) {
+        v->found.last = record->seq - 1;
+        memcpy(v->hash.text, record->prev.at, HASH_HEX_LEN);
+        v->first_prev = v->hash;
+    }
+    v->found.first = v->found.first ?: v->found.last + 1;
+    if (record->seq != v->found.last + 1)
+        return FAULT_SEQ;
+    if (!links_to(record, &v->hash))
+        return FAULT_LINK;
+    return check_content(v, record) && check_kept(v, record) ? FAULT_NONE : FAULT_CONTENT;
+}
+
+static void watch(struct verifier *v, const struct record *record)
+{
+    struct suspect *s = &v->suspect;
+
+    if (s->followers++ == 0)
+        s->next_links = links_to(record, &s->hash);
+    s->expected_later |= record->seq == v->found.last + 1 && links_to(record, &v->hash);
+    s->repeated_later |= record->seq == s->seq;
+    s->first_later |= record->seq == v->found.first;
+    s->highest_later = MAX(s->highest_later, record->seq);
+}
+
+bool verifier_add(struct verifier *v, struct record *record)
+{
+    if (v->suspect.fault) {
+        watch(v, record);
+        return false;
+    }
+    enum fault fault = check(v, record);
+    if (!fault) {
+        v->found.last = record->seq;
+        v->hash = record_hash(record);
+        return true;
+    }
+    v->suspect = (struct suspect){fault, record->seq, record_hash(record),
+                                  links_to(record, &v->hash), record_is(record, "checkpoint")};
+    v->suspect.is_signed = v->suspect.is_checkpoint && checkpoint_is_signed(v, record);
+    return false;
+}
+
+static bool inserted(struct verifier *v, int64_t seq)
+{
+    return damaged(v, DAMAGE_INSERTED, seq, "a line that is not of the chain stands at this place");
+}
+
+static bool edited(struct verifier *v, int64_t seq)
+{
+    return damaged(v, DAMAGE_EDITED, seq, "its bytes are not those that record %" PRId64 " follows",
+                   seq + 1);
+}
+
+static bool explain_seq(struct verifier *v)
+{
+    const struct suspect *s = &v->suspect;
+    int64_t expected = v->found.last + 1;
+
+    if (s->links && !s->expected_later)
+        return damaged(v, DAMAGE_EDITED, expected, "its seq was changed to %" PRId64, s->seq);
+    if (s->seq < v->found.first && s->first_later)
+        return inserted(v, s->seq);
+    if (s->seq < v->found.first)
+        return damaged(v, DAMAGE_REORDERED, s->seq, "it stands after record %" PRId64,
+                       expected - 1);
+    if (s->seq < expected)
+        return damaged(v, DAMAGE_INSERTED, s->seq == expected - 1 ? s->seq : expected,
+                       "a second record %" PRId64 " follows record %" PRId64, s->seq, expected - 1);
+    if (!s->expected_later && s->seq == expected + 1)
+        return damaged(v, DAMAGE_REMOVED, expected, "it is missing");
+    if (!s->expected_later)
+        return damaged(v, DAMAGE_REMOVED, expected,
+                       "records %" PRId64 " to %" PRId64 " are missing", expected, s->seq - 1);
+    if (s->repeated_later || s->seq > s->highest_later + 1)
+        return inserted(v, expected);
+    return damaged(v, DAMAGE_REORDERED, expected,
+                   "record %" PRId64 " stands in its place, and it comes later", s->seq);
+}
+
+static bool explain_fault(struct verifier *v)
+{
+    const struct suspect *s = &v->suspect;
+    int64_t expected = v->found.last + 1;
+
+    if (s->fault == FAULT_SEQ)
+        return explain_seq(v);
+    if (s->expected_later)
+        return inserted(v, expected);
+    if (s->fault == FAULT_UNREADABLE)
+        return damaged(v, DAMAGE_EDITED, expected, "the line in its place is not a record");
+    if (s->fault == FAULT_CONTENT)
+        return s->followers && !s->next_links && edited(v, expected);
+    /* The link is broken: either this record's `prev` changed, or the record before did. */
+    if (s->next_links || s->is_signed)
+        return edited(v, MAX(expected - 1, 1));
+    if (s->followers || s->is_checkpoint || expected == 1)
+        return damaged(v, DAMAGE_EDITED, expected, "its prev is not the hash of the record before");
+    return edited(v, expected - 1);
+}
+
+static bool check_start(struct verifier *v)
+{
+    if (!v->found.first)
+        return damaged(v, DAMAGE_REMOVED, 1, "the log is empty");
+    if (v->found.first > 1 && (!v->archived_at || v->archived_at > v->found.signed_through))
+        return damaged(v, DAMAGE_REMOVED, 1,
+                       "the log starts at record %" PRId64
+                       ", and no signed record says that those before were archived",
+                       v->found.first);
+    return true;
+}
+
+static bool check_end(struct verifier *v, bool complete)
+{
+    const struct finding *found = &v->found;
+    const struct kept_checkpoint *kept;
+
+    if (found->pinned && v->first_untrusted)
+        return damaged(v, DAMAGE_FOREIGN_KEY, v->first_untrusted,
+                       "it is signed by key %s, which is not pinned and which no pinned key "
+                       "announced in the records that were read",
+                       v->untrusted_key);
+    for (size_t i = v->next_kept; (kept = trust_checkpoint(v->trust, i)); i++)
+        if (concerns(v, kept))
+            return damaged(v, DAMAGE_CUT, found->last + 1,
+                           "the log ends at record %" PRId64 ", but checkpoint %" PRId64
+                           " was kept: its tail was cut, or it was rolled back",
+                           found->last, kept->seq);
+    if (!found->signed_through || (complete && found->signed_through < found->last))
+        return damaged(v, DAMAGE_UNSIGNED_TAIL, found->signed_through + 1,
+                       "no checkpoint signs records %" PRId64 " to %" PRId64,
+                       found->signed_through + 1, found->last);
+    return true;
+}
+
+/* A kept checkpoint among records that were not read proves nothing, and must not seem to. */
+static void check_kept_were_read(struct verifier *v)
+{
+    struct kept_checkpoint *kept;
+    int64_t newest = 0;
+
+    for (size_t i = 0; (kept = trust_checkpoint(v->trust, i)); i++) {
+        if (concerns(v, kept)) {
+            kept->reached = true;
+            newest = kept->seq;
+        }
+    }
+    if (newest && !v->found.damage && !v->found.kept)
+        damaged(v, DAMAGE_REMOVED, newest,
+                "the kept checkpoint is not among the records that were read, which start at "
+                "%" PRId64,
+                v->found.first);
+}
+
+struct finding verifier_finish(struct verifier *v, bool complete)
+{
+    if (v->suspect.fault)
+        explain_fault(v);
+    else if (check_start(v))
+        check_end(v, complete);
+    check_kept_were_read(v);
+    return v->found;
+}

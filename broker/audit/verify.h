@@ -1,0 +1,53 @@
+/* Checks a chain, and names the first bad record and the kind of damage. */
+#pragma once
+
+#include "broker/audit/source.h"
+#include "broker/audit/trust.h"
+
+enum damage {
+    DAMAGE_NONE,
+    DAMAGE_EDITED,
+    DAMAGE_REMOVED,
+    DAMAGE_INSERTED,
+    DAMAGE_REORDERED,
+    DAMAGE_RECOMPUTED,
+    DAMAGE_FOREIGN_KEY,
+    DAMAGE_UNSIGNED_TAIL,
+    DAMAGE_CUT,
+    DAMAGE_ROLLED_BACK,
+    DAMAGE_INDEX,
+};
+
+struct finding {
+    enum damage damage;
+    int64_t seq; /* the first bad record */
+    char detail[320];
+    int64_t first, last;    /* the records that were read and found in order */
+    int64_t signed_through; /* the newest good checkpoint */
+    int64_t kept;           /* kept checkpoints that the chain holds */
+    bool pinned;
+    char broker[BROKER_ID_SIZE], key_id[KEY_ID_LEN + 1];
+};
+
+/* The fields of `verify --json`, with `summary` and `notes` for people. */
+json_t *finding_to_json(const struct finding *finding);
+/* True for no damage; otherwise ERR_DAMAGED. */
+MUST_USE bool finding_check(const struct finding *finding, struct err *err);
+
+/* Verifies one chain of a source, indexes included. `broker` picks it in the fleet's log. `visit`
+ * may be NULL; it sees every line, also past the damage. False only if the check could not run. */
+MUST_USE bool audit_verify(struct source *source, const char *broker, struct trust *trust,
+                           record_visit *visit, void *context, struct finding *out,
+                           struct err *err);
+/* The same for a database, with no pinned key; damage is ERR_DAMAGED. */
+MUST_USE bool audit_verify_database(const char *path, struct err *err);
+
+/* The verifier itself, fed line by line. It borrows `trust`. */
+struct verifier;
+
+MUST_USE bool verifier_new(struct trust *trust, struct verifier **out, struct err *err);
+void verifier_drop(struct verifier **slot);
+/* False once there is a fault. Lines after it still help to tell its kind. */
+bool verifier_add(struct verifier *verifier, struct record *record);
+/* `complete`: the chain must end in a checkpoint. */
+struct finding verifier_finish(struct verifier *verifier, bool complete);

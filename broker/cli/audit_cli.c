@@ -1,0 +1,135 @@
+#include "broker/cli/audit_cli.h"
+
+#include "base/text.h"
+
+#include <stdio.h>
+#include <sys/param.h>
+#include <unistd.h>
+
+enum { POLL_MS = 200, RETRY_MAX_MS = 5000 };
+
+static bool open_local(bool prefer_file, struct source **out, struct err *err)
+{
+    const struct settings *settings;
+
+    if (!cli_settings(&settings, err))
+        return false;
+    bool direct = prefer_file && access(settings->database, R_OK) == 0;
+    return source_open_local(direct ? NULL : settings->admin_socket, settings->database, out, err);
+}
+
+static bool check_broker_flag(const struct args *args, const struct source *source, struct err *err)
+{
+    return !args_has(args, "broker") || source->is_fleet ||
+           err_set(err, ERR_USAGE, "add --from URL, or leave it out",
+                   "--broker picks a broker in the fleet's log");
+}
+
+bool cli_audit_source(const struct args *args, struct source **out, struct err *err)
+{
+    const char *from = args_value(args, "from");
+    AUTO(source) *source = NULL;
+
+    if (!(from ? source_open(from, &source, err) : open_local(false, &source, err)) ||
+        !check_broker_flag(args, source, err))
+        return false;
+    if ((args_has(args, "archived") || args_has(args, "archive")) &&
+        !source_add_archives(&source, args_values(args, "archive"), err))
+        return false;
+    *out = MOVE(source);
+    return true;
+}
+
+bool cli_audit_evidence(const struct args *args, struct source **out, struct err *err)
+{
+    const char *from = args_value(args, "from");
+    json_auto_t *archives = json_array();
+    AUTO(source) *source = NULL;
+    int count = args->operand_count;
+
+    if (!from && count)
+        from = args->operands[--count];
+    for (int i = 0; i < count; i++)
+        if (json_array_append_new(archives, json_string_nocheck(args->operands[i])) != 0)
+            return err_no_memory(err);
+    if (args_has(args, "archive") && json_array_extend(archives, args_values(args, "archive")) != 0)
+        return err_no_memory(err);
+    if (!(from ? source_open(from, &source, err) : open_local(true, &source, err)) ||
+        !check_broker_flag(args, source, err) || !source_add_archives(&source, archives, err))
+        return false;
+    *out = MOVE(source);
+    return true;
+}
+
+bool cli_audit_filter(const struct args *args, struct source *source, struct filter **out,
+                      struct err *err)
+{
+    json_auto_t *terms = json_object();
+    AUTO_FREE char *last = NULL;
+    const char *name;
+    json_t *value;
+
+    json_object_foreach (args->flags, name, value)
+        if (filter_has_term(name) &&
+            json_object_set_new(terms, name, json_text(json_string_value(value))) != 0)
+            return err_no_memory(err);
+    if (!args_has(args, "last"))
+        return filter_parse(terms, out, err);
+    if (args_has(args, "task"))
+        return err_set(err, ERR_USAGE, "give one of them", "--last and --task both pick a task");
+    return source_last_task(source, args_value(args, "broker"), &last, err) &&
+           (json_object_set_new(terms, "task", json_text(last)) == 0 || err_no_memory(err)) &&
+           filter_parse(terms, out, err);
+}
+
+bool cli_audit_trust(const struct args *args, struct trust *out, struct err *err)
+{
+    json_t *value;
+    size_t i;
+
+    json_array_foreach (args_values(args, "key"), i, value)
+        if (!trust_add_key(out, json_string_value(value), err))
+            return false;
+    json_array_foreach (args_values(args, "checkpoint"), i, value)
+        if (!trust_add_checkpoints(out, json_string_value(value), err))
+            return false;
+    return true;
+}
+
+int64_t cli_audit_sign(void)
+{
+    const struct settings *settings;
+    json_auto_t *checkpoint = NULL;
+    struct err ignored;
+
+    /* A broker that is stopped or cannot write still has a log to read. */
+    if (!cli_settings(&settings, &ignored) ||
+        !api_call(settings->admin_socket, "POST", "/v1/audit/checkpoint", NULL, &checkpoint,
+                  &ignored))
+        return 0;
+    return json_get_integer(checkpoint, "seq");
+}
+
+bool print_bytes(struct buf *bytes, struct err *err)
+{
+    if (!buf_check(bytes, err))
+        return false;
+    if (fwrite(buf_text(bytes), 1, bytes->len, stdout) != bytes->len)
+        return err_errno(err, "cannot write the output");
+    buf_truncate(bytes, 0);
+    return true;
+}
+
+bool follower_wait(struct follower *follower, const struct err *err)
+{
+    if (err && err->code != ERR_UNAVAILABLE && err->code != ERR_CONFLICT)
+        return false;
+    if (err && !follower->failing)
+        print_message("%s; trying again", err->message);
+    if (!err && follower->failing)
+        print_message("Working again.");
+    follower->pause = err && follower->failing ? MIN(follower->pause * 2, RETRY_MAX_MS) : POLL_MS;
+    follower->failing = err != NULL;
+    clock_sleep(follower->pause);
+    return true;
+}

@@ -1,0 +1,37 @@
+/* What the commands that read the audit chain share. */
+#pragma once
+
+#include "broker/audit/source.h"
+#include "broker/audit/verify.h"
+#include "broker/cli/cli.h"
+
+/* What --from names, or else this host's log. Honours --archived and --archive. */
+MUST_USE bool cli_audit_source(const struct args *args, struct source **out, struct err *err);
+/* For a verification: the files in the operands or --from, or else this host's database itself,
+ * where it can be read; always with the archives. */
+MUST_USE bool cli_audit_evidence(const struct args *args, struct source **out, struct err *err);
+/* The filter flags, with --last turned into a task. */
+MUST_USE bool cli_audit_filter(const struct args *args, struct source *source, struct filter **out,
+                               struct err *err);
+/* --key and --checkpoint. */
+MUST_USE bool cli_audit_trust(const struct args *args, struct trust *out, struct err *err);
+/* Has the broker sign its log, if it runs. Returns the checkpoint's seq, or 0. */
+int64_t cli_audit_sign(void);
+
+/* Writes the buffer to standard output and empties it. */
+MUST_USE bool print_bytes(struct buf *bytes, struct err *err);
+
+/* For a command that goes on until it is stopped. Waits before the next round; false if `err`,
+ * which is NULL after a good round, is not one that waiting can cure. */
+struct follower {
+    int64_t pause;
+    bool failing;
+};
+MUST_USE bool follower_wait(struct follower *follower, const struct err *err);
+
+bool run_audit_log(struct args *args, struct err *err);
+bool run_audit_history(struct args *args, struct err *err);
+bool run_audit_verify(struct args *args, struct err *err);
+bool run_audit_report(struct args *args, struct err *err);
+bool run_audit_archive(struct args *args, struct err *err);
+bool run_audit_ship(struct args *args, struct err *err);

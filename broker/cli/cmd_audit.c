@@ -1,0 +1,260 @@
+/* The table of the `audit` commands, and the short ones. */
+#include "broker/cli/audit_cli.h"
+
+#include "broker/audit/escape.h"
+#include "store/fleet.h"
+
+#include <stdio.h>
+#include <unistd.h>
+
+struct exporter {
+    struct buf line;
+    bool on_terminal, ends_signed;
+};
+
+static bool export_record(void *context, struct record *record, struct err *err)
+{
+    struct exporter *exporter = context;
+
+    /* Only a damaged record has anything to escape, and a file must keep even that as it is. */
+    if (exporter->on_terminal)
+        buf_add_ascii_json(&exporter->line, record->bytes, false);
+    else
+        buf_add(&exporter->line, record->bytes.at, record->bytes.left);
+    buf_add_char(&exporter->line, '\n');
+    exporter->ends_signed = record_is(record, "checkpoint");
+    return print_bytes(&exporter->line, err);
+}
+
+static bool export_chain(struct source *source, const struct filter *chain, bool *ends_signed,
+                         struct err *err)
+{
+    struct exporter exporter = {.on_terminal = isatty(STDOUT_FILENO)};
+    bool ok = source_read(source, chain, export_record, &exporter, err);
+
+    buf_drop(&exporter.line);
+    *ends_signed = exporter.ends_signed;
+    return ok;
+}
+
+static bool run_export(struct args *args, struct err *err)
+{
+    json_auto_t *brokers = NULL;
+    AUTO(source) *source = NULL;
+    bool ends_signed = false;
+
+    if (!cli_audit_source(args, &source, err) ||
+        !source_brokers(source, args_value(args, "broker"), &brokers, err))
+        return false;
+    if (json_array_size(brokers) != 1)
+        return err_set(err, ERR_USAGE, "add --broker ID; `chit audit verify --from URL` lists them",
+                       "an export is one broker's chain, and the fleet's log has %zu",
+                       json_array_size(brokers));
+    const struct filter chain = {.broker = json_string_value(json_array_get(brokers, 0)),
+                                 .through = args_has(args, "from") ? 0 : cli_audit_sign(),
+                                 .raw = true};
+    if (!export_chain(source, &chain, &ends_signed, err))
+        return false;
+    if (!ends_signed)
+        print_message("The newest records are not signed, so this export will not verify.\n"
+                      "Run `chit audit checkpoint` on the broker's host, then export again.");
+    return true;
+}
+
+/* Reads the public key from the database when no broker runs, which takes no passphrase. */
+static bool get_key(json_t **out, struct err *err)
+{
+    const struct settings *settings;
+    AUTO(store) *store = NULL;
+
+    if (broker_is_running())
+        return broker_call("GET", NULL, out, err, "/v1/audit/key");
+    if (!cli_settings(&settings, err) || !store_open_reader(settings->database, &store, err))
+        return false;
+    *out = store_public_key(store);
+    return *out || err_no_memory(err);
+}
+
+static bool run_key(struct args *args, struct err *err)
+{
+    json_auto_t *key = NULL;
+
+    if (!get_key(&key, err))
+        return false;
+    if (args_has(args, "json"))
+        return print_json(key, err);
+    print_line("%s", json_get_string(key, "public_key"));
+    return true;
+}
+
+static bool keep_if_checkpoint(void *context, struct record *record, struct err *err)
+{
+    if (record_is(record, "checkpoint"))
+        buf_add(context, record->bytes.at, record->bytes.left);
+    return buf_check(context, err);
+}
+
+/* A broker that stopped in good order left a checkpoint last, and need not be started. */
+static bool read_final_checkpoint(const struct args *args, struct buf *out, struct err *err)
+{
+    json_auto_t *heads = NULL;
+    AUTO(source) *source = NULL;
+
+    if (!cli_audit_source(args, &source, err) || !source_heads(source, &heads, err))
+        return false;
+    int64_t last = json_get_integer(json_array_get(heads, 0), "last");
+    return source_read(source, &(struct filter){.after = last - 1, .through = last},
+                       keep_if_checkpoint, out, err);
+}
+
+static bool run_checkpoint(struct args *args, struct err *err)
+{
+    AUTO(api_reply) reply = {0};
+    AUTO(buf) line = {0};
+
+    if (!broker_is_running() && !read_final_checkpoint(args, &reply.body, err))
+        return false;
+    if (!reply.body.len && !broker_send("POST", "/v1/audit/checkpoint", NULL, &reply, err))
+        return false;
+    buf_add_ascii_json(&line, reader_trim(reader_of(reply.body.data, reply.body.len)), false);
+    buf_add_char(&line, '\n');
+    return print_bytes(&line, err);
+}
+
+static bool run_schema(struct args *args, struct err *err)
+{
+    if (!args_has(args, "json"))
+        return fputs(fleet_schema, stdout) != EOF || err_errno(err, "cannot write the output");
+    json_auto_t *schema = json_pack("{s:s}", "sql", fleet_schema);
+    return print_json(schema, err);
+}
+
+// clang-format off
+#define FROM_FLAGS \
+    {"from", "FILE|URL", "read an export, a database or the fleet's log in PostgreSQL"}, \
+    {"broker", "ID", "in the fleet's log, only this broker"}, \
+    {"archive", "FILE", "read this archive too", true}
+#define ARCHIVED_FLAG {"archived", NULL, "read the archives that the log names too"}
+#define SCOPE_FLAGS \
+    {"last", NULL, "only the newest task"}, \
+    {"task", "ID", "only this task"}, \
+    {"since", "TIME", "from this time: 2h (ago), 2030-01-01 (UTC) or RFC 3339"}, \
+    {"until", "TIME", "up to this time; a date includes the whole day"}
+#define FILTER_FLAGS \
+    SCOPE_FLAGS, \
+    {"lease", "ID", "only this lease"}, \
+    {"grant", "ID", "only this grant"}, \
+    {"template", "NAME", "only this template"}, \
+    {"secret", "NAME", "only this secret"}, \
+    {"event", "EVENT,...", "only these events; task or task.* means every task.* event"}, \
+    {"user", "USER", "only what this user, by name or uid, started, did or approved"}, \
+    {"origin", "URL", "only this origin"}, \
+    {"repo", "OWNER/NAME", "only this repository"}, \
+    {"commit", "ID", "only pushes from or to this commit; 4 digits or more"}, \
+    {"outcome", "OUTCOME", "only what was allowed, refused or failed"}, \
+    {"after", "SEQ", "only what follows this record"}, \
+    {"csv", NULL, "print CSV"}
+#define TRUST_FLAGS \
+    {"key", "KEY|FILE", "trust only this public key, and keys that it announced", true}, \
+    {"checkpoint", "FILE", "require the checkpoints in this file, which was kept elsewhere", true}
+
+static const struct flag log_flags[] = {
+    FILTER_FLAGS,
+    {"subtasks", NULL, "with --task, its subtasks too; --last implies this"},
+    {"follow", NULL, "then wait, and print new records as they come", false, 'f'},
+    FROM_FLAGS, ARCHIVED_FLAG, {0},
+};
+static const struct flag history_flags[] = {
+    {"grants", NULL, "one row for each grant, used or not"},
+    FILTER_FLAGS, FROM_FLAGS, ARCHIVED_FLAG, {0},
+};
+static const struct flag export_flags[] = {FROM_FLAGS, ARCHIVED_FLAG, {0}};
+static const struct flag verify_flags[] = {TRUST_FLAGS, FROM_FLAGS, {0}};
+static const struct flag archive_flags[] = {
+    {"before", "TIME", "only records older than this: 90d (ago), a date or RFC 3339"},
+    {"through", "SEQ", "only records up to this one"},
+    {0},
+};
+static const struct flag ship_flags[] = {
+    {"to", "URL", "the fleet's log: postgresql://USER@HOST/DATABASE"},
+    {"follow", NULL, "go on shipping, and wait out a server that is down", false, 'f'},
+    {"archive", "FILE", "an archive with records that were not shipped yet", true},
+    {0},
+};
+// clang-format on
+
+const struct command audit_commands[] = {
+    {.name = "audit log",
+     .summary = "Show the records of the audit chain",
+     .details = "Reads the running broker, or else its database; no vault key is needed. A record "
+                "must match every filter. With --json, one record is printed on each line.\n\n"
+                "The events are issue, use, result, deny, revoke, expire, checkpoint, task.*, "
+                "grant.*, approval.*, credential.*, secret.*, template.* and broker.*.\n\n"
+                " chit audit log --last\n"
+                " chit audit log --repo acme/app --event use --since 2h",
+     .flags = log_flags,
+     .prints_data = true,
+     .run = run_audit_log},
+    {.name = "audit history",
+     .summary = "Show one row for each lease: for whom, what, why and how it ended",
+     .details = "A period takes all that was alive in it. --repo and --origin take all whose rules "
+                "cover them. With --json, one row is printed on each line.\n\n"
+                " chit audit history --repo acme/app --since 2030-01-01 --until 2030-01-01\n"
+                " chit audit history --grants --repo acme/app",
+     .flags = history_flags,
+     .prints_data = true,
+     .run = run_audit_history},
+    {.name = "audit export",
+     .summary = "Print the chain byte for byte, ending in a checkpoint",
+     .details = " chit audit export > audit.jsonl",
+     .flags = export_flags,
+     .prints_data = true,
+     .run = run_export},
+    {.name = "audit key",
+     .summary = "Print the public key that signs checkpoints, in base64",
+     .details = "Keep it away from this host, and give it to `chit audit verify --key`.",
+     .prints_data = true,
+     .run = run_key},
+    {.name = "audit checkpoint",
+     .summary = "Sign the chain now, and print the checkpoint",
+     .details = "Keep it away from this host: `chit audit verify --checkpoint` then notices a log "
+                "that was cut short or rolled back.",
+     .prints_data = true,
+     .run = run_checkpoint},
+    {.name = "audit verify",
+     .operands = "[FILE...]",
+     .max_operands = OPERANDS_ANY,
+     .summary = "Check the chain, and name the first bad record",
+     .details =
+         "With no file it checks this host's database, its indexes and its archives. Several "
+         "files are one chain: name the archives first, then the export or database.\n\n"
+         " chit audit verify audit.jsonl --key broker.pub --checkpoint kept.json",
+     .flags = verify_flags,
+     .prints_data = true,
+     .run = run_audit_verify},
+    {.name = "audit archive",
+     .operands = "FILE",
+     .min_operands = 1,
+     .max_operands = 1,
+     .summary = "Move old records, up to a checkpoint, into a new file",
+     .details = "The records are removed only once the file is synced and verified. With no limit, "
+                "all records so far are moved.\n\n"
+                " chit audit archive --before 90d /srv/audit/2030-q1.jsonl",
+     .flags = archive_flags,
+     .prints_data = true,
+     .run = run_audit_archive},
+    {.name = "audit ship",
+     .summary = "Copy new records to the fleet's log in PostgreSQL",
+     .details = "Each record is copied exactly once, whatever fails in between. It stops with an "
+                "error if this broker's history differs from what was shipped. The database user "
+                "needs only SELECT and INSERT; keep its password in ~/.pgpass or PGPASSFILE.",
+     .flags = ship_flags,
+     .prints_data = true,
+     .run = run_audit_ship},
+    {.name = "audit schema",
+     .summary = "Print the SQL that creates the table of the fleet's log",
+     .details = " chit audit schema | psql postgresql://owner@db.example.com/audit",
+     .prints_data = true,
+     .run = run_schema},
+    {0},
+};

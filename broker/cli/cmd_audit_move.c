@@ -1,0 +1,101 @@
+/* The commands that move records elsewhere: `audit archive` and `audit ship`. */
+#include "broker/cli/audit_cli.h"
+
+#include "broker/audit/archive.h"
+#include "broker/audit/ship.h"
+
+#include <inttypes.h>
+
+enum { CONFLICT_TRIES = 5 };
+
+/* In steps, so that the keeper decides between them. */
+static bool remove_archived(int64_t archive, struct err *err)
+{
+    for (bool more = true; more;) {
+        json_auto_t *reply = NULL;
+
+        if (!broker_call("DELETE", NULL, &reply, err, "/v1/audit/records?archive=%" PRId64,
+                         archive))
+            return err_hint(
+                err, "the archive is whole; the next `chit audit archive` goes on from here");
+        more = json_get_bool(reply, "more");
+    }
+    return true;
+}
+
+static bool finish_earlier_run(struct source *live, struct err *err)
+{
+    int64_t archive = 0;
+
+    if (!archive_find_unfinished(live, &archive, err))
+        return false;
+    if (archive)
+        print_message("Finishing the archive of record %" PRId64 ", which was interrupted.",
+                      archive);
+    return !archive || remove_archived(archive, err);
+}
+
+bool run_audit_archive(struct args *args, struct err *err)
+{
+    const char *before = args_value(args, "before");
+    json_auto_t *archive = NULL, *reply = NULL;
+    AUTO(source) *live = NULL;
+    AUTO(filter) *limit = NULL;
+    struct short_text until;
+    int64_t through = 0;
+
+    if ((before && !filter_time(before, false, &until, err)) ||
+        !cli_audit_source(args, &live, err) || !cli_audit_filter(args, live, &limit, err))
+        return false;
+    limit->until = before ? until.text : NULL;
+    if (!broker_call("POST", NULL, NULL, err, "/v1/audit/checkpoint") ||
+        !finish_earlier_run(live, err) || !archive_find_end(live, limit, &through, err) ||
+        !archive_write(live, through, args->operands[0], &archive, err))
+        return false;
+    /* The file stays after a failure here: the broker may have recorded it all the same. */
+    if (!broker_call("POST", archive, &reply, err, "/v1/audit/archive"))
+        return err_prefix(err, "%s was written, but no record was removed", args->operands[0]);
+    return remove_archived(json_get_integer(reply, "archive"), err) &&
+           print_outcome(args, archive, err, "Moved records %" PRId64 " to %" PRId64 " into %s.",
+                         json_get_integer(archive, "first"), through,
+                         json_get_string(archive, "file"));
+}
+
+static bool ship_forever(struct shipper *shipper, struct err *err)
+{
+    struct follower follower = {0};
+    struct shipment total = {0};
+
+    while (follower_wait(&follower, shipper_round(shipper, &total, err) ? NULL : err))
+        continue;
+    return false;
+}
+
+bool run_audit_ship(struct args *args, struct err *err)
+{
+    const char *url = args_value(args, "to");
+    AUTO(source) *local = NULL;
+    AUTO(shipper) *shipper = NULL;
+    struct shipment total = {0};
+
+    if (!url)
+        return err_set(err, ERR_USAGE, "add --to postgresql://USER@HOST/DATABASE",
+                       "the fleet's log is not named");
+    if (!cli_audit_source(args, &local, err) ||
+        (!args_has(args, "archive") && !source_add_archives(&local, NULL, err)) ||
+        !shipper_new(local, url, &shipper, err))
+        return false;
+    if (args_has(args, "follow"))
+        return ship_forever(shipper, err);
+    (void)cli_audit_sign();
+    /* The last write of a shipper that was killed may still land, and take our rows. */
+    for (int tries = 1; !shipper_round(shipper, &total, err); tries++)
+        if (err->code != ERR_CONFLICT || tries == CONFLICT_TRIES)
+            return false;
+    json_auto_t *done = json_pack("{s:I, s:I}", "shipped", (json_int_t)total.records, "through",
+                                  (json_int_t)total.through);
+    return print_outcome(args, done, err,
+                         "Shipped %" PRId64
+                         " records; the fleet's log has all through record %" PRId64 ".",
+                         total.records, total.through);
+}

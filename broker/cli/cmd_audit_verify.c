@@ -1,0 +1,73 @@
+/* `audit verify`. */
+#include "broker/cli/audit_cli.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <unistd.h>
+
+enum { PROGRESS_STEP = 100000 };
+
+struct progress {
+    int64_t records;
+    bool on_terminal;
+};
+
+static bool show_progress(void *context, struct record *record, struct err *err)
+{
+    struct progress *progress = context;
+
+    (void)record, (void)err;
+    if (++progress->records % PROGRESS_STEP == 0)
+        (void)fprintf(stderr, "Checked %" PRId64 " records...%c", progress->records,
+                      progress->on_terminal ? '\r' : '\n');
+    return true;
+}
+
+static bool show_finding(const struct args *args, const char *broker, const struct finding *finding,
+                         struct err *err)
+{
+    json_auto_t *shown = finding_to_json(finding);
+    json_t *note;
+    size_t i;
+
+    if (!shown || (broker && json_object_set_new(shown, "broker", json_text(broker)) != 0))
+        return err_no_memory(err);
+    if (args_has(args, "json"))
+        return print_json(shown, err);
+    if (!finding->damage)
+        print_line("OK: %s", json_get_string(shown, "summary"));
+    else if (broker)
+        print_line("FAILED: broker %s: %s", broker, json_get_string(shown, "summary"));
+    json_array_foreach (json_object_get(shown, "notes"), i, note)
+        print_message("  note: %s", json_string_value(note));
+    return true;
+}
+
+bool run_audit_verify(struct args *args, struct err *err)
+{
+    struct progress progress = {.on_terminal = isatty(STDERR_FILENO)};
+    struct finding first_bad = {0};
+    json_auto_t *brokers = NULL;
+    AUTO(source) *source = NULL;
+    AUTO(trust) trust = {0};
+
+    if (!cli_audit_trust(args, &trust, err) || !cli_audit_evidence(args, &source, err) ||
+        !source_brokers(source, args_value(args, "broker"), &brokers, err))
+        return false;
+    if (!json_array_size(brokers))
+        return err_set(err, ERR_NOT_FOUND, "check the URL, or run `chit audit ship --to URL`",
+                       "the fleet's log is empty");
+    for (size_t i = 0; i < json_array_size(brokers); i++) {
+        const char *broker = json_string_value(json_array_get(brokers, i));
+        struct finding finding;
+        bool ran = audit_verify(source, broker, &trust, show_progress, &progress, &finding, err);
+
+        if (progress.on_terminal && progress.records >= PROGRESS_STEP)
+            (void)fputs("\033[K", stderr);
+        if (!ran || !show_finding(args, broker, &finding, err))
+            return false;
+        if (!first_bad.damage)
+            first_bad = finding;
+    }
+    return finding_check(&first_bad, err) && trust_check_reached(&trust, err);
+}

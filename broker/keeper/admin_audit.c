@@ -1,0 +1,354 @@
+/* The audit routes. Queries run on a worker with a handle of their own, so they never delay a
+ * decision; only archiving writes. */
+#include "broker/keeper/admin.h"
+
+#include "base/text.h"
+#include "broker/audit/history.h"
+#include "store/query.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+
+enum {
+    LIMIT_DEFAULT = 100,
+    RECORDS_LIMIT_MAX = 10000,
+    HISTORY_LIMIT_MAX = 1000,
+    REPLY_BYTES = 1 << 20,
+    SCAN_MAX = 100000,   /* records that one page looks through where no index helps */
+    REMOVAL_STEP = 1000, /* records in one transaction, which decisions must wait for */
+};
+
+struct job {
+    struct filter *filter;
+    size_t limit, count, scanned;
+    int64_t next;
+    bool more;
+    struct buf items, reply;
+};
+
+static void job_drop(struct job **slot)
+{
+    if (!*slot)
+        return;
+    filter_drop(&(*slot)->filter);
+    buf_drop(&(*slot)->items);
+    buf_drop(&(*slot)->reply);
+    free(MOVE(*slot));
+}
+
+static bool query_number(const struct call *call, const char *name, uint64_t max, uint64_t *out,
+                         struct err *err)
+{
+    struct reader in = reader_of_text(json_get_string(call->query, name));
+
+    if (!reader_number(&in, 10, max, out) || in.left || !*out)
+        return err_set(err, ERR_USAGE, "correct the query",
+                       "%s must be a number from 1 to %" PRIu64, name, max);
+    return true;
+}
+
+static bool read_query(const struct call *call, uint64_t limit_max, struct job *job,
+                       struct err *err)
+{
+    json_auto_t *terms = call->query ? json_copy(call->query) : json_object();
+    uint64_t limit = LIMIT_DEFAULT;
+
+    if (!terms)
+        return err_no_memory(err);
+    if (json_object_del(terms, "limit") == 0 &&
+        !query_number(call, "limit", limit_max, &limit, err))
+        return false;
+    job->limit = limit;
+    return filter_parse(terms, &job->filter, err);
+}
+
+static bool finish(struct call *call, void *context, bool ok, struct err *err)
+{
+    AUTO(job) *job = context;
+
+    return ok && buf_check(&job->items, err) && buf_check(&job->reply, err) &&
+           call_reply_bytes(call, "application/json", &job->reply);
+}
+
+static bool start(struct call *call, uint64_t limit_max, call_work_fn *work, struct err *err)
+{
+    AUTO(job) *job = calloc(1, sizeof *job);
+    struct err ignored;
+
+    if (!job)
+        return err_no_memory(err);
+    if (limit_max && !read_query(call, limit_max, job, err))
+        return false;
+    /* So that a query sees what waits for the next commit. A full disk must not stop reading. */
+    if (!journal_transact(call->keeper, NULL, NULL, NULL, &ignored))
+        (void)ignored;
+    return call_work(call, work, finish, MOVE(job));
+}
+
+static const char *database(const struct call *call)
+{
+    return keeper_settings(call->keeper)->database;
+}
+
+/* One item on each line, which lets `chit` take a record's bytes as they are stored. */
+static void write_page(struct job *job, const char *name)
+{
+    buf_printf(&job->reply, "{\"next\":%" PRId64 ",\"more\":%s,\"%s\":[\n", job->next,
+               job->more ? "true" : "false", name);
+    buf_add(&job->reply, job->items.data, job->items.len);
+    buf_add_text(&job->reply, job->count ? "\n]}" : "]}");
+}
+
+/* A line that is not a record is passed on whatever the filter, so that the client sees it. */
+static void add_matches(struct job *job, const struct buf *lines)
+{
+    struct reader in = reader_of(lines->data, lines->len), line;
+
+    while (reader_until(&in, "\n", &line)) {
+        AUTO(record) record = record_of(line);
+
+        job->scanned++;
+        if (record.readable && !filter_matches(job->filter, &record))
+            continue;
+        buf_add_text(&job->items, job->count++ ? ",\n" : "");
+        buf_add(&job->items, line.at, line.left);
+    }
+}
+
+static bool find_records(const struct call *call, void *context, struct err *err)
+{
+    struct job *job = context;
+    const struct filter *filter = job->filter;
+    struct audit_range range = {filter->after, filter->through, filter->task,
+                                lease_number(filter->lease)};
+    AUTO(store) *store = NULL;
+    AUTO(buf) lines = {0};
+
+    if (!store_open_reader(database(call), &store, err))
+        return false;
+    job->more = true;
+    while (job->more && job->scanned < SCAN_MAX && job->count < job->limit &&
+           job->items.len < REPLY_BYTES) {
+        range.rows = job->limit - job->count;
+        buf_truncate(&lines, 0);
+        if (!audit_page(store, &range, &lines, &job->more, err))
+            return false;
+        add_matches(job, &lines);
+    }
+    job->next = range.after;
+    write_page(job, "records");
+    return true;
+}
+
+static bool get_records(struct call *call, struct err *err)
+{
+    return start(call, RECORDS_LIMIT_MAX, find_records, err);
+}
+
+static bool add_row(void *context, json_t *row, struct err *err)
+{
+    struct job *job = context;
+
+    buf_add_text(&job->items, job->count++ ? ",\n" : "");
+    buf_add_json(&job->items, row);
+    return buf_check(&job->items, err);
+}
+
+static bool find_history(const struct call *call, enum history_kind kind, struct job *job,
+                         struct err *err)
+{
+    struct history_page page = {.limit = job->limit};
+    AUTO(source) *source = NULL;
+
+    if (!source_open_local(NULL, database(call), &source, err) ||
+        !history_read(source, kind, job->filter, &page, add_row, job, err))
+        return false;
+    job->next = page.next;
+    job->more = page.more;
+    write_page(job, kind == HISTORY_LEASES ? "leases" : "grants");
+    return true;
+}
+
+static bool find_leases(const struct call *call, void *context, struct err *err)
+{
+    return find_history(call, HISTORY_LEASES, context, err);
+}
+
+static bool find_grants(const struct call *call, void *context, struct err *err)
+{
+    return find_history(call, HISTORY_GRANTS, context, err);
+}
+
+static bool get_history(struct call *call, struct err *err)
+{
+    return start(call, HISTORY_LIMIT_MAX, find_leases, err);
+}
+
+static bool get_grants(struct call *call, struct err *err)
+{
+    return start(call, HISTORY_LIMIT_MAX, find_grants, err);
+}
+
+static bool find_head(const struct call *call, void *context, struct err *err)
+{
+    struct job *job = context;
+    AUTO(store) *store = NULL;
+    json_auto_t *head = NULL;
+
+    if (!store_open_reader(database(call), &store, err) || !audit_head(store, &head, err))
+        return false;
+    buf_add_json(&job->reply, head);
+    return true;
+}
+
+static bool get_head(struct call *call, struct err *err)
+{
+    return start(call, 0, find_head, err);
+}
+
+static bool check_indexes(const struct call *call, void *context, struct err *err)
+{
+    struct job *job = context;
+    AUTO(store) *store = NULL;
+    int64_t seq = 0;
+
+    if (!store_open_reader(database(call), &store, err))
+        return false;
+    bool ok = audit_check_derived(store, &seq, err);
+    if (!ok && err->code != ERR_DAMAGED)
+        return false;
+    json_auto_t *found = ok ? json_pack("{s:b}", "ok", true)
+                            : json_pack("{s:b, s:I, s:o}", "ok", false, "seq", (json_int_t)seq,
+                                        "detail", json_text(err->message));
+    buf_add_json(&job->reply, found);
+    return found || err_no_memory(err);
+}
+
+static bool get_indexes(struct call *call, struct err *err)
+{
+    return start(call, 0, check_indexes, err);
+}
+
+static bool get_key(struct call *call, struct err *err)
+{
+    (void)err;
+    return call_reply(call, 200, store_public_key(keeper_store(call->keeper)));
+}
+
+static bool post_checkpoint(struct call *call, struct err *err)
+{
+    AUTO(buf) record = {0};
+
+    return journal_checkpoint(call->keeper, &record, err) &&
+           call_reply_bytes(call, "application/json", &record);
+}
+
+/* The first record from `seq` on, which borrows `line`; not readable if there is none. */
+static bool record_from(const struct call *call, int64_t seq, struct buf *line, struct record *out,
+                        struct err *err)
+{
+    struct audit_range range = {.after = seq - 1, .rows = 1};
+    bool more;
+
+    if (!audit_page(keeper_store(call->keeper), &range, line, &more, err))
+        return false;
+    *out = record_of(reader_trim(reader_of_text(buf_text(line))));
+    return true;
+}
+
+/* The caller shows that its file holds this chain by the hash of the file's last record. */
+static bool check_archive(const struct call *call, struct err *err)
+{
+    const char *sha256 = json_get_string(call->body, "sha256");
+    int64_t through = json_get_integer(call->body, "through");
+    AUTO(buf) first_line = {0};
+    AUTO(buf) last_line = {0};
+    struct record first, last;
+
+    if (through < 1 || !text_starts(json_get_string(call->body, "file"), "/") || !sha256 ||
+        strlen(sha256) != HASH_HEX_LEN || sha256[strspn(sha256, "0123456789abcdef")])
+        return err_set(err, ERR_MALFORMED, "use `chit audit archive`",
+                       "an archive needs file (absolute), sha256, first, through and last_hash");
+    if (!record_from(call, 1, &first_line, &first, err) ||
+        !record_from(call, through, &last_line, &last, err))
+        return false;
+    if (first.seq != json_get_integer(call->body, "first") || last.seq != through ||
+        !record_is(&last, "checkpoint") ||
+        !text_equal(record_hash(&last).text, json_get_string(call->body, "last_hash")))
+        return err_set(err, ERR_CONFLICT, "write the archive again with `chit audit archive`",
+                       "an archive must run from record %" PRId64 " to a checkpoint of this log",
+                       first.seq);
+    return true;
+}
+
+static bool append_archive(struct store *store, void *context, struct err *err)
+{
+    json_t *record = context;
+
+    return audit_append(store, record, err) &&
+           (json_object_set_new(record, "seq", json_integer(audit_last_seq(store))) == 0 ||
+            err_no_memory(err));
+}
+
+/* The record names the signing key, since the one that announced it may be leaving the table. */
+static bool post_archive(struct call *call, struct err *err)
+{
+    static const char *const members[] = {"file", "sha256", "first", "through", "last_hash"};
+    json_auto_t *fields = store_public_key(keeper_store(call->keeper));
+
+    if (!check_archive(call, err))
+        return false;
+    for (size_t i = 0; i < COUNT(members); i++)
+        if (json_object_set(fields, members[i], json_object_get(call->body, members[i])) != 0)
+            return err_no_memory(err);
+    json_auto_t *record = call_record(call, "broker.archive", MOVE(fields));
+    AUTO(buf) checkpoint = {0};
+    return journal_transact(call->keeper, append_archive, record, NULL, err) &&
+           journal_checkpoint(call->keeper, &checkpoint, err) &&
+           call_reply(call, 201, json_pack("{s:O}", "archive", json_object_get(record, "seq")));
+}
+
+static bool remove_records(struct store *store, void *context, struct err *err)
+{
+    return audit_remove_through(store, *(const int64_t *)context, err);
+}
+
+static bool delete_records(struct call *call, struct err *err)
+{
+    AUTO(buf) first_line = {0};
+    AUTO(buf) line = {0};
+    AUTO(buf) checkpoint = {0};
+    AUTO(record) archive = {0};
+    struct record first;
+    uint64_t seq = 0;
+
+    if (!query_number(call, "archive", INT64_MAX, &seq, err) ||
+        !record_from(call, (int64_t)seq, &line, &archive, err) ||
+        !record_from(call, 1, &first_line, &first, err))
+        return false;
+    if (archive.seq != (int64_t)seq || !record_is(&archive, "broker.archive"))
+        return err_set(err, ERR_NOT_FOUND,
+                       "only archived records can be removed: chit audit archive",
+                       "record %" PRIu64 " is not a broker.archive record", seq);
+    int64_t through = json_get_integer(record_json(&archive), "through");
+    int64_t step = MIN(through, first.seq + REMOVAL_STEP - 1);
+    /* The record that accounts for the gap must be signed before there is a gap. */
+    return journal_checkpoint(call->keeper, &checkpoint, err) &&
+           journal_transact(call->keeper, remove_records, &step, NULL, err) &&
+           call_reply(call, 200, json_pack("{s:b}", "more", step < through));
+}
+
+const struct route audit_routes[] = {
+    {"GET", "/v1/audit/records", ROLE_AUDITOR, get_records},
+    {"GET", "/v1/audit/history", ROLE_AUDITOR, get_history},
+    {"GET", "/v1/audit/grants", ROLE_AUDITOR, get_grants},
+    {"GET", "/v1/audit/head", ROLE_AUDITOR, get_head},
+    {"GET", "/v1/audit/indexes", ROLE_AUDITOR, get_indexes},
+    {"GET", "/v1/audit/key", ROLE_AUDITOR, get_key},
+    {"POST", "/v1/audit/checkpoint", ROLE_AUDITOR, post_checkpoint},
+    {"POST", "/v1/audit/archive", ROLE_ADMIN, post_archive},
+    {"DELETE", "/v1/audit/records", ROLE_ADMIN, delete_records},
+    {0},
+};

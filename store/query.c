@@ -1,0 +1,134 @@
+#include "store/query.h"
+
+#include "base/text.h"
+#include "store/internal.h"
+
+enum { PAGE_BYTES = 256 << 10 };
+
+/* Each query names its index, so audit_check_derived checks the very ones that are used. */
+static const char by_seq[] = "SELECT seq, record FROM audit NOT INDEXED"
+                             " WHERE seq > ?1 AND seq <= ?2 AND ?3 IS NULL ORDER BY seq";
+static const char by_task[] = "SELECT seq, record FROM audit INDEXED BY audit_task"
+                              " WHERE task = ?3 AND seq > ?1 AND seq <= ?2 ORDER BY seq";
+/* A lease's number is the seq of its `issue` record, which is therefore not in the index. */
+static const char by_lease[] = "SELECT seq, record FROM audit NOT INDEXED"
+                               " WHERE seq = ?3 AND seq > ?1 AND seq <= ?2 UNION ALL"
+                               " SELECT seq, record FROM audit INDEXED BY audit_lease"
+                               " WHERE lease = ?3 AND seq > ?1 AND seq <= ?2 ORDER BY seq";
+
+static bool start_page(struct store *store, const struct audit_range *range, struct query *rows,
+                       struct err *err)
+{
+    const char *sql = range->lease ? by_lease : range->task ? by_task : by_seq;
+
+    return db_query(store, sql,
+                    VALUES(db_integer(range->after), db_integer(range->through ?: INT64_MAX),
+                           range->lease ? db_integer(range->lease) : db_text(range->task)),
+                    rows, err);
+}
+
+bool audit_page(struct store *store, struct audit_range *range, struct buf *lines, bool *more,
+                struct err *err)
+{
+    AUTO(query) rows = {0};
+
+    if (!start_page(store, range, &rows, err))
+        return false;
+    for (size_t left = range->rows ?: SIZE_MAX;
+         (*more = db_next(&rows, err)) && left && lines->len < PAGE_BYTES; left--) {
+        struct reader record = db_column(&rows, 1);
+
+        buf_add(lines, record.at, record.left);
+        buf_add_char(lines, '\n');
+        range->after = db_column_integer(&rows, 0);
+    }
+    return !rows.failed && buf_check(lines, err);
+}
+
+bool audit_head(struct store *store, json_t **out, struct err *err)
+{
+    /* Task ids ascend in time, so the newest is at the end of the index. */
+    static const char sql[] =
+        "SELECT (SELECT value FROM facts WHERE name = 'broker'),"
+        " (SELECT min(seq) FROM audit), (SELECT max(seq) FROM audit),"
+        " (SELECT task FROM audit INDEXED BY audit_task WHERE task IS NOT NULL AND"
+        "   CASE WHEN instr(record, '\"event\":\"task.create\"') AND json_valid(record)"
+        "   THEN json_extract(record, '$.parent') IS NULL END ORDER BY task DESC LIMIT 1)";
+    AUTO(query) row = {0};
+
+    if (!db_query(store, sql, NULL, &row, err) || !db_next(&row, err))
+        return false;
+    const char *task = db_column_text(&row, 3);
+    *out = json_pack("{s:o, s:I, s:I, s:o?}", "broker", json_text(db_column_text(&row, 0)), "first",
+                     (json_int_t)db_column_integer(&row, 1), "last",
+                     (json_int_t)db_column_integer(&row, 2), "last_task",
+                     *task ? json_text(task) : NULL);
+    return *out || err_no_memory(err);
+}
+
+static bool check_columns(struct store *store, int64_t *seq, struct err *err)
+{
+    static const char sql[] =
+        "SELECT seq, name FROM (SELECT seq, CASE"
+        " WHEN typeof(record) <> 'text' OR NOT json_valid(record) THEN 'record'"
+        " WHEN seq IS NOT json_extract(record, '$.seq') THEN 'seq'"
+        " WHEN task IS NOT json_extract(record, '$.task') THEN 'task'"
+        " WHEN lease IS NOT nullif(CAST(substr(json_extract(record, '$.lease'), 3) AS INTEGER), "
+        "seq)"
+        " THEN 'lease' END AS name FROM audit NOT INDEXED) WHERE name IS NOT NULL LIMIT 1";
+    AUTO(query) row = {0};
+
+    if (!db_query(store, sql, NULL, &row, err))
+        return false;
+    if (!db_next(&row, err))
+        return !row.failed;
+    *seq = db_column_integer(&row, 0);
+    return err_set(err, ERR_DAMAGED, DAMAGED_HINT,
+                   "its column `%s` differs from the record, which can hide it from queries",
+                   db_column_text(&row, 1));
+}
+
+/* An index that was dropped or narrowed no longer serves the query that names it. */
+static bool check_index_definitions(struct store *store, struct err *err)
+{
+    AUTO(query) task = {0};
+    AUTO(query) lease = {0};
+
+    return (start_page(store, &(struct audit_range){.task = ""}, &task, err) &&
+            start_page(store, &(struct audit_range){.lease = 1}, &lease, err)) ||
+           err_prefix(err, "an index was dropped or redefined");
+}
+
+static bool check_index_entries(struct store *store, int64_t *seq, struct err *err)
+{
+    static const char first_hidden[] =
+        "SELECT seq FROM audit AS row NOT INDEXED WHERE"
+        " (task IS NOT NULL AND NOT EXISTS (SELECT 1 FROM audit INDEXED BY audit_task"
+        "   WHERE task = row.task AND seq = row.seq)) OR"
+        " (lease IS NOT NULL AND NOT EXISTS (SELECT 1 FROM audit INDEXED BY audit_lease"
+        "   WHERE lease = row.lease AND seq = row.seq)) LIMIT 1";
+    AUTO(query) row = {0};
+
+    if (!db_number(store, first_hidden, NULL, seq, err))
+        return false;
+    if (*seq)
+        return err_set(err, ERR_DAMAGED, DAMAGED_HINT,
+                       "an index lacks it, which hides it from queries by task or lease");
+    /* Every entry can be found; this shows that they are in order, too. */
+    if (!db_query(store, "PRAGMA integrity_check(audit)", NULL, &row, err) || !db_next(&row, err))
+        return false;
+    return text_equal(db_column_text(&row, 0), "ok") ||
+           err_set(err, ERR_DAMAGED, DAMAGED_HINT, "%s", db_column_text(&row, 0));
+}
+
+bool audit_check_derived(struct store *store, int64_t *seq, struct err *err)
+{
+    *seq = 0;
+    return check_columns(store, seq, err) && check_index_definitions(store, err) &&
+           check_index_entries(store, seq, err);
+}
+
+bool audit_remove_through(struct store *store, int64_t seq, struct err *err)
+{
+    return db_write(store, "DELETE FROM audit WHERE seq <= ?", VALUES(db_integer(seq)), err);
+}

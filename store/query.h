@@ -1,0 +1,28 @@
+/* Reading and archiving the audit table. */
+#pragma once
+
+#include "store/store.h"
+
+/* Which rows to read. `task` and `lease` pick an index; the caller still checks each record. */
+struct audit_range {
+    int64_t after, through; /* `through` 0: no end */
+    const char *task;
+    int64_t lease;
+    size_t rows; /* at most this many, unless 0 */
+};
+
+/* Appends one page of records, each with a newline, and moves range->after past them. No
+ * transaction outlives the call, so a slow consumer never holds back the WAL. */
+MUST_USE bool audit_page(struct store *store, struct audit_range *range, struct buf *lines,
+                         bool *more, struct err *err);
+
+/* {"broker", "first", "last", "last_task"}: the table's ends, and the newest task that has no
+ * parent, or null. */
+MUST_USE bool audit_head(struct store *store, json_t **out, struct err *err);
+
+/* ERR_DAMAGED if a derived column or an index disagrees with the records. *seq is then the first
+ * row concerned, or 0 if no single row is to blame. */
+MUST_USE bool audit_check_derived(struct store *store, int64_t *seq, struct err *err);
+
+/* Inside a transaction: deletes the rows up to this one. */
+MUST_USE bool audit_remove_through(struct store *store, int64_t seq, struct err *err);
