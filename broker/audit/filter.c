@@ -50,6 +50,7 @@ static const char *const events[] = {"issue",
                                      "broker.slot_remove",
                                      "broker.data_key",
                                      "broker.signing_key",
+                                     "broker.outage",
                                      NULL};
 
 /* "task", "task.*" and "task.end" all take task.end. */

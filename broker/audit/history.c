@@ -238,22 +238,33 @@ static bool end(struct pass *pass, const char *id, const char *state, const json
     return json_get_string(entry->row, "ended_at") || set_state(entry->row, state, fields);
 }
 
+/* Ends what is still open of one task, or with no task of all. */
+static bool end_open(struct pass *pass, const char *task, const json_t *fields)
+{
+    const char *id;
+    json_t *address;
+    void *next;
+
+    json_object_foreach_safe (pass->open, next, id, address)
+        if ((!task || text_equal(task, json_get_string(find_open(pass, id)->row, "task"))) &&
+            !end(pass, id, "ended", fields))
+            return false;
+    return true;
+}
+
+/* Only a task's first few live leases get a `revoke` record; its end stands for the rest. */
 static bool end_task(struct pass *pass, struct record *record)
 {
-    const char *task =
-        json_object_size(pass->by_task) ? json_get_string(record_json(record), "task") : NULL;
-    json_t *id;
+    const char *task = json_get_string(record_json(record), "task");
+    json_t *grant;
     size_t i;
 
     if (!task)
         return true;
-    json_array_foreach (json_object_get(pass->by_task, task), i, id) {
-        json_object_del(pass->covering, json_string_value(id));
-        if (!end(pass, json_string_value(id), "ended", record->json))
-            return false;
-    }
+    json_array_foreach (json_object_get(pass->by_task, task), i, grant)
+        json_object_del(pass->covering, json_string_value(grant));
     json_object_del(pass->by_task, task);
-    return true;
+    return end_open(pass, task, record->json);
 }
 
 /* No task and no lease survives a restore. */
@@ -262,12 +273,8 @@ static bool end_all(struct pass *pass, struct record *record)
     json_auto_t *fields =
         json_pack("{s:O?, s:s}", "time", json_object_get(record_json(record), "time"), "reason",
                   "the broker was restored from a backup");
-    struct entry *entry;
 
-    TAILQ_FOREACH (entry, &pass->queue, link)
-        if (!fields || !end(pass, json_get_string(entry->row, pass->key), "ended", fields))
-            return false;
-    return true;
+    return fields && end_open(pass, NULL, fields);
 }
 
 /* The entry that a record is about. Most records are about none, and are never parsed. */
