@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/text.h"
 
+#include <errno.h>
 #include <string.h>
 
 const char *json_get_string(const json_t *object, const char *key)
@@ -96,8 +97,14 @@ void buf_add_json(struct buf *buf, const json_t *value)
 bool json_parse(struct reader in, json_t **out, struct err *err)
 {
     json_error_t fault = {0};
-    json_t *value = json_loadb((const char *)in.at, in.left, JSON_REJECT_DUPLICATES, &fault);
 
+    errno = 0;
+    json_t *value = json_loadb((const char *)in.at, in.left, JSON_REJECT_DUPLICATES, &fault);
+    /* When its token buffer cannot grow, jansson drops a character and carries on. */
+    if (errno == ENOMEM) {
+        json_decref(value);
+        return err_no_memory(err);
+    }
     if (!value) {
         bool repeated = json_error_code(&fault) == json_error_duplicate_key;
         explicit_bzero(fault.text, sizeof fault.text);

@@ -8,8 +8,6 @@
 #include <string.h>
 #include <sys/param.h>
 
-enum { NAME_MAX_LEN = 64 };
-
 bool text_equal(const char *a, const char *b)
 {
     return a && b && strcmp(a, b) == 0;

@@ -4,6 +4,8 @@
 #include "base/buf.h"
 #include "base/reader.h"
 
+enum { NAME_MAX_LEN = 64 };
+
 /* False if either is NULL. */
 bool text_equal(const char *a, const char *b);
 bool text_starts(const char *text, const char *prefix);

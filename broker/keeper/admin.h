@@ -12,10 +12,12 @@ struct call {
     struct keeper *keeper;
     uid_t uid;
     pid_t pid;
+    const char *user;
     unsigned roles;
-    const char *arg; /* the path segment that stands for the route's "*" */
-    json_t *query;   /* decoded, as an object of strings */
-    json_t *body;    /* an object; empty if none was sent */
+    json_t *launchable; /* the patterns of the templates that are open to it as a launcher */
+    const char *arg;    /* the path segment that stands for the route's "*" */
+    json_t *query;      /* decoded, as an object of strings */
+    json_t *body;       /* an object; empty if none was sent */
 };
 
 struct route {

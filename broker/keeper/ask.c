@@ -1,0 +1,330 @@
+/* A gateway's questions: the rate limit, waiting, answering, and recording refusals. */
+#include "broker/keeper/link.h"
+
+#include "broker/keeper/approval.h"
+#include "broker/keeper/lease.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <sys/param.h>
+
+enum {
+    ASKS_MAX = 8192, /* far above what a gateway's connections can ask at once */
+    BURST_SECONDS = 20,
+    /* A large request makes a large record, so it counts as several. */
+    BYTES_PER_REQUEST = 4096,
+    /* Answering a flood at once would only let it spin faster. */
+    THROTTLE_MS = 100,
+    SUMMARY_MS = 1000,
+    ORIGIN_MAX = 300,
+    METHOD_MAX = 64,
+    PATH_RECORDED_MAX = 2048,
+};
+
+void ask_free(struct ask *ask)
+{
+    list_remove(&ask->waiter.node);
+    approval_leave(ask);
+    list_remove(&ask->node);
+    ask->link->ask_count--;
+    action_drop(&ask->action);
+    json_decref(ask->message);
+    json_decref(ask->answer);
+    json_decref(ask->approved);
+    free(ask);
+}
+
+static json_t *error_answer(const struct err *err)
+{
+    json_t *answer = json_pack("{s:o}", "error", err_to_problem(err));
+
+    if (err->code == ERR_RATE || err->code == ERR_CANNOT_RECORD)
+        json_object_set_new(answer, "retry_after", json_integer(1));
+    return answer;
+}
+
+bool ask_answer(struct ask *ask, json_t *answer)
+{
+    struct err err;
+
+    if (!answer && !err_no_memory(&err))
+        answer = error_answer(&err);
+    if (json_object_set_nocheck(answer, "id", json_object_get(ask->message, "id")) < 0)
+        json_decref(MOVE(answer));
+    link_send(ask->link, answer);
+    ask_free(ask);
+    return true;
+}
+
+static void remember_refusal(struct task *task, const struct err *err, int64_t seq)
+{
+    json_decref(task->refusal);
+    task->refusal = json_pack("{s:o, s:s, s:o, s:o, s:o*}", "time", json_time(clock_wall()), "code",
+                              err_name(err->code), "message", json_text(err->message), "hint",
+                              json_text(err->hint), "seq", seq ? json_integer(seq) : NULL);
+}
+
+/* A lease that its asker never got must not stay alive. One that is not yet durable is left to its
+ * commit, which decides whether it ever existed. */
+static void drop_lease(struct ask *ask, const struct err *why)
+{
+    struct lease *lease = ask->owns_lease ? lease_by_number(ask->task->keeper, ask->lease) : NULL;
+
+    if (lease && !list_linked(&lease->recorded.node))
+        lease_revoke(lease, why->message, NULL);
+}
+
+static void fail(struct ask *ask, const struct err *err)
+{
+    remember_refusal(ask->task, err, 0);
+    ask_answer(ask, error_answer(err));
+}
+
+static void committed(struct waiter *waiter, const struct err *failure)
+{
+    struct ask *ask = OWNER(waiter, ask, waiter);
+
+    if (!failure) {
+        ask_answer(ask, MOVE(ask->answer));
+        return;
+    }
+    if (ask->use)
+        use_undo(ask->use);
+    drop_lease(ask, failure);
+    fail(ask, failure);
+}
+
+bool ask_answer_recorded(struct ask *ask, json_t *answer)
+{
+    ask->answer = answer;
+    journal_wait(ask->task->keeper, &ask->waiter, committed);
+    return true;
+}
+
+static json_t *clipped(const json_t *message, const char *key, size_t max)
+{
+    const json_t *value = json_object_get(message, key);
+    AUTO(buf) bytes = {0};
+
+    if (!json_is_string(value))
+        return NULL;
+    buf_add_json_bytes(&bytes, value);
+    return json_bytes(reader_of(bytes.data, MIN(bytes.len, max)));
+}
+
+/* What the refused request was, as far as that is known. */
+static json_t *request_fields(const struct ask *ask)
+{
+    const json_t *message = ask->message;
+
+    if (ask->action)
+        return json_pack("{s:s, s:o}", "origin", action_origin(ask->action), "action",
+                         action_record(ask->action));
+    json_t *request = json_pack("{s:o*, s:o*}", "method", clipped(message, "method", METHOD_MAX),
+                                "path", clipped(message, "path", PATH_RECORDED_MAX));
+    if (json_object_size(request) == 0)
+        json_decref(MOVE(request));
+    return json_pack("{s:o*, s:o*}", "origin", clipped(message, "origin", ORIGIN_MAX), "request",
+                     request);
+}
+
+static json_t *deny_record(const struct ask *ask, const struct err *why)
+{
+    json_t *record =
+        ask->grant ? grant_record(ask->grant, "deny", NULL) : task_record(ask->task, "deny", NULL);
+    struct short_text lease = lease_id(ask->lease);
+    json_t *fields = json_pack("{s:s*, s:s, s:o, s:s*}", "lease", ask->lease ? lease.text : NULL,
+                               "code", err_name(why->code), "reason", json_text(why->message),
+                               "rule", ask->rule[0] ? ask->rule : NULL);
+
+    return json_join(json_join(record, fields), request_fields(ask));
+}
+
+/* Takes `answer`, which goes out once the refusal is recorded. */
+static void record_refusal(struct ask *ask, const struct err *why, json_t *answer)
+{
+    struct keeper *keeper = ask->task->keeper;
+    struct err err;
+
+    if (!journal_write(keeper, deny_record(ask, why), &err)) {
+        json_decref(answer);
+        fail(ask, &err);
+        return;
+    }
+    task_count(ask->task, COUNT_REFUSALS, 1);
+    remember_refusal(ask->task, why, audit_last_seq(keeper->store));
+    ask_answer_recorded(ask, answer);
+}
+
+static void refuse(struct ask *ask, const struct err *why)
+{
+    drop_lease(ask, why);
+    ask->owns_lease = false;
+    if (why->code == ERR_CANNOT_RECORD)
+        fail(ask, why);
+    else if (ask->unrecorded)
+        ask_answer(ask, error_answer(why));
+    else
+        record_refusal(ask, why, error_answer(why));
+}
+
+static void run(struct ask *ask)
+{
+    struct err err;
+
+    if (!ask->run(ask, &err))
+        refuse(ask, &err);
+}
+
+static void woken(struct waiter *waiter, const struct err *failure)
+{
+    struct ask *ask = OWNER(waiter, ask, waiter);
+
+    ask->approval = NULL;
+    if (failure)
+        refuse(ask, failure);
+    else
+        run(ask);
+}
+
+bool ask_wait(struct ask *ask, struct list *waiters)
+{
+    waiter_add(waiters, &ask->waiter, woken);
+    return true;
+}
+
+/* The gateway has refused by itself, and only wants that recorded. */
+static bool gateway_refusal(struct ask *ask, struct err *err)
+{
+    err_from_problem(err, json_object_get(ask->message, "error"));
+    record_refusal(ask, err, json_object());
+    return true;
+}
+
+static bool rate_error(const struct task *task, struct err *err)
+{
+    return err_set(err, ERR_RATE, "slow down, or ask the task's owner for a higher --rate",
+                   "the task is over its rate of %" PRId64 " requests a second", task->rate);
+}
+
+void refusals_summarise(struct task *task)
+{
+    struct err why;
+
+    timer_stop(&task->summary);
+    if (!task->over_rate)
+        return;
+    rate_error(task, &why);
+    journal_keep(task->keeper,
+                 json_join(task_record(task, "deny", NULL),
+                           json_pack("{s:s, s:s, s:I}", "code", err_name(why.code), "reason",
+                                     why.message, "count", task->over_rate)));
+    task->over_rate = 0;
+}
+
+static void summary_due(struct timer *timer)
+{
+    struct task *task = OWNER(timer, task, summary);
+
+    /* While nothing can be written, counting on is better than piling records up. */
+    if (task->keeper->journal.failed_at)
+        timer_after(timer, SUMMARY_MS, summary_due);
+    else
+        refusals_summarise(task);
+}
+
+static void throttle_over(struct timer *timer)
+{
+    struct link *link = OWNER(timer, link, throttle);
+    struct err why;
+
+    rate_error(link->task, &why);
+    waiters_wake(&link->throttled, &why);
+}
+
+static void throttled(struct waiter *waiter, const struct err *failure)
+{
+    fail(OWNER(waiter, ask, waiter), failure);
+}
+
+static void throttle(struct ask *ask)
+{
+    ask->task->over_rate++;
+    task_count(ask->task, COUNT_REFUSALS, 1);
+    timer_after(&ask->task->summary, SUMMARY_MS, summary_due);
+    waiter_add(&ask->link->throttled, &ask->waiter, throttled);
+    timer_after(&ask->link->throttle, THROTTLE_MS, throttle_over);
+}
+
+/* A token bucket that a task shares with its subtasks. It may go into debt for a large request. */
+static bool within_rate(struct task *task, size_t size)
+{
+    struct task *root = task_root(task);
+    int64_t now = clock_boot(), full = root->rate * BURST_SECONDS * SECOND_MS;
+    int64_t earned =
+        root->allowance_at ? MIN(now - root->allowance_at, HOUR_MS) * root->rate : full;
+
+    root->allowance = MIN(full, root->allowance + earned);
+    root->allowance_at = now;
+    if (root->allowance < SECOND_MS)
+        return false;
+    root->allowance -= (int64_t)(1 + size / BYTES_PER_REQUEST) * SECOND_MS;
+    return true;
+}
+
+static ask_fn *find_run(const json_t *message, bool *ends_access)
+{
+    const char *op = json_get_string(message, "op");
+
+    if (text_equal(op, "use"))
+        return use_request;
+    if (text_equal(op, "api"))
+        return agent_call_find(json_get_string(message, "call"), ends_access);
+    if (text_equal(op, "connect"))
+        return use_connect;
+    return text_equal(op, "refuse") ? gateway_refusal : NULL;
+}
+
+/* Only a wait for an approval is worth cutting short: an approver must not be shown a request that
+ * nobody waits for. */
+static void cancel(struct link *link, const json_t *id)
+{
+    struct err why;
+
+    LIST_EACH (ask, &link->asks, ask, node) {
+        if (!ask->approval || !json_equal(json_object_get(ask->message, "id"), id))
+            continue;
+        list_remove(&ask->waiter.node);
+        approval_leave(ask);
+        err_set(&why, ERR_APPROVAL_TIMEOUT, "send it again, and wait for the answer",
+                "the client hung up while its request waited for approval");
+        refuse(ask, &why);
+        return;
+    }
+}
+
+bool ask_receive(struct link *link, json_t *message, size_t size, struct err *err)
+{
+    const json_t *id = json_object_get(message, "id");
+    bool ends_access = false;
+
+    if (text_equal(json_get_string(message, "op"), "cancel")) {
+        cancel(link, id);
+        return true;
+    }
+    ask_fn *start = find_run(message, &ends_access);
+    if (!start || !json_is_integer(id) || link->ask_count >= ASKS_MAX)
+        return err_set(err, ERR_MALFORMED, "report this fault", "an unknown message, or too many");
+    struct ask *ask = malloc(sizeof *ask);
+    if (!ask)
+        return err_no_memory(err);
+    *ask = (struct ask){
+        .link = link, .task = link->task, .message = json_incref(message), .run = start};
+    list_append(&link->asks, &ask->node);
+    link->ask_count++;
+    if (within_rate(link->task, size) || ends_access)
+        run(ask);
+    else
+        throttle(ask);
+    return true;
+}

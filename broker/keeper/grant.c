@@ -1,0 +1,319 @@
+/* Grants: binding a template to a task, finding a grant, suspending it. */
+#include "broker/keeper/task.h"
+
+#include "broker/keeper/approval.h"
+#include "broker/keeper/lease.h"
+#include "broker/keeper/link.h"
+#include "broker/providers/provider.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+static struct grant *grant_new(struct task *task)
+{
+    struct grant *grant = calloc(1, sizeof *grant);
+
+    if (grant) {
+        grant->task = task;
+        id_make(grant->id, 'g', 0, 10);
+    }
+    return grant;
+}
+
+void grant_drop(struct grant **slot)
+{
+    struct grant *grant = MOVE(*slot);
+
+    if (!grant)
+        return;
+    if (!grant->parent) {
+        scope_drop(&grant->scope);
+        json_decref(grant->document);
+    }
+    json_decref(grant->approved);
+    wipe_free(grant->current_token);
+    free(grant);
+}
+
+static bool bind_document(const struct task *task, const json_t *document, const json_t *params,
+                          struct scope **out, struct err *err)
+{
+    AUTO(template) *template = NULL;
+
+    /* In a subtask, ${task} stays what it was when the grant was made. */
+    while (task->parent)
+        task = task->parent;
+    return template_parse(document, &template, err) &&
+           scope_bind(template, params, task->id, out, err);
+}
+
+bool grant_from_document(struct task *task, json_t *document, const json_t *params,
+                         struct grant **out, struct err *err)
+{
+    AUTO(grant) *grant = grant_new(task);
+
+    if (!grant)
+        return err_no_memory(err);
+    if (!bind_document(task, document, params, &grant->scope, err))
+        return false;
+    grant->document = json_incref(document);
+    grant->terms = scope_terms(grant->scope);
+    *out = MOVE(grant);
+    return true;
+}
+
+static bool check_secret(const struct grant *grant, struct err *err)
+{
+    const json_t *secret = grant_secret(grant);
+
+    if (!grant->terms->secret)
+        return true;
+    if (!scope_check_secret(grant->scope, secret, err))
+        return false;
+    const struct provider *provider = secret_provider(secret, err);
+    return provider && (!provider->check || provider->check(secret, grant->terms->bound, err));
+}
+
+bool grant_from_text(struct task *task, const char *text, struct grant **out, struct err *err)
+{
+    json_auto_t *parts = NULL;
+    AUTO(grant) *grant = NULL;
+
+    if (!grant_text_parse(text, &parts, err))
+        return false;
+    json_t *document = catalog_template(task->keeper, json_get_string(parts, "template"), err);
+    if (!document ||
+        !grant_from_document(task, document, json_object_get(parts, "params"), &grant, err) ||
+        !check_secret(grant, err))
+        return false;
+    *out = MOVE(grant);
+    return true;
+}
+
+bool grant_inherit(struct task *task, struct grant *parent, struct grant **out, struct err *err)
+{
+    struct grant *grant = grant_new(task);
+
+    if (!grant)
+        return err_no_memory(err);
+    grant->parent = parent;
+    grant->scope = parent->scope;
+    grant->terms = parent->terms;
+    grant->document = parent->document;
+    *out = grant;
+    return true;
+}
+
+bool grant_attach(struct grant **grant, struct err *err)
+{
+    struct task *task = (*grant)->task;
+    const struct scope_terms *terms = (*grant)->terms;
+
+    if (task->grant_count == GRANTS_MAX)
+        return err_set(err, ERR_LIMIT, "use fewer templates with more rules",
+                       "a task has at most %d grants", GRANTS_MAX);
+    /* A second copy would double max_uses, and get round a suspension. */
+    for (size_t i = 0; i < task->grant_count; i++)
+        if (text_equal(task->grants[i]->terms->text, terms->text) &&
+            text_equal(task->grants[i]->terms->digest, terms->digest))
+            return err_set(err, ERR_CONFLICT,
+                           "name it once; `chit grant resume` lifts a suspension",
+                           "the task already has %s, as %s", terms->text, task->grants[i]->id);
+    task->scopes[task->grant_count] = (*grant)->scope;
+    task->grants[task->grant_count++] = MOVE(*grant);
+    return true;
+}
+
+bool grant_add(struct grant **grant, const struct actor *by, json_t *fields, struct err *err)
+{
+    struct task *task = (*grant)->task;
+    const struct scope_terms *terms = (*grant)->terms;
+    json_t *scope = json_pack("{s:s, s:O, s:s, s:O}", "digest", terms->digest, "params",
+                              terms->params, "scope", terms->text, "bound", terms->bound);
+    json_auto_t *record =
+        json_join(json_join(grant_record(*grant, "grant.add", by), scope), fields);
+
+    if (!record)
+        return err_no_memory(err);
+    if (task->parent)
+        return err_set(err, ERR_CONFLICT, "add it to the task at the top, and start a new subtask",
+                       "%s is a subtask, which has only grants of its parent's", task->id);
+    journal_settle(task->keeper);
+    if (!check_secret(*grant, err) || !grant_attach(grant, err))
+        return false;
+    if (!journal_transact(task->keeper, task_put, task, MOVE(record), err)) {
+        *grant = task->grants[--task->grant_count];
+        return false;
+    }
+    links_send_routes(task->keeper, task);
+    return true;
+}
+
+struct grant *grant_by_id(const struct task *task, const char *id)
+{
+    for (size_t i = 0; i < task->grant_count; i++)
+        if (text_equal(task->grants[i]->id, id))
+            return task->grants[i];
+    return NULL;
+}
+
+/* Parameters that `parts` leaves out may have any value. */
+static bool fits(const struct grant *grant, const json_t *parts)
+{
+    const char *key;
+    json_t *value;
+
+    if (parts && !text_equal(grant->terms->template, json_get_string(parts, "template")))
+        return false;
+    json_object_foreach (json_object_get(parts, "params"), key, value)
+        if (!json_equal(value, json_object_get(grant->terms->params, key)))
+            return false;
+    return true;
+}
+
+static bool name_choices(const struct task *task, const json_t *parts, struct err *err)
+{
+    AUTO(buf) choices = {0};
+
+    for (size_t i = 0; i < task->grant_count; i++)
+        if (fits(task->grants[i], parts))
+            buf_printf(&choices, "%s%s (%s)", choices.len ? ", " : "", task->grants[i]->terms->text,
+                       task->grants[i]->id);
+    return choices.len && err_hint(err, "name one of: %s", buf_text(&choices));
+}
+
+bool grant_find(const struct task *task, const char *name, struct grant **out, struct err *err)
+{
+    json_auto_t *parts = NULL;
+    struct grant *found = grant_by_id(task, name);
+    size_t count = found ? 1 : 0;
+
+    if (!found && name && !grant_text_parse(name, &parts, err))
+        return false;
+    for (size_t i = 0, end = found ? 0 : task->grant_count; i < end; i++) {
+        if (!fits(task->grants[i], parts))
+            continue;
+        /* One that an admin has suspended gives way to the one added in its place. */
+        if (found && grant_is_suspended(task->grants[i]))
+            continue;
+        count = found && !grant_is_suspended(found) ? count + 1 : 1;
+        found = task->grants[i];
+    }
+    if (count == 1) {
+        *out = found;
+        return true;
+    }
+    if (count)
+        return err_set(err, ERR_MALFORMED, "", "%zu of this task's grants fit", count) ||
+               name_choices(task, parts, err);
+    return err_set(err, ERR_OUT_OF_SCOPE, "ask the task's owner to add it with `chit grant add`",
+                   "this task has no grant%s%.200s", name ? " " : "", name ? name : "") ||
+           name_choices(task, NULL, err);
+}
+
+struct grant *grant_root(struct grant *grant)
+{
+    while (grant->parent)
+        grant = grant->parent;
+    return grant;
+}
+
+ptrdiff_t grant_index(const struct grant *grant)
+{
+    ptrdiff_t index = 0;
+
+    while (grant->task->grants[index] != grant)
+        index++;
+    return index;
+}
+
+bool grant_within(const struct grant *grant, const struct grant *ancestor)
+{
+    while (grant && grant != ancestor)
+        grant = grant->parent;
+    return grant != NULL;
+}
+
+bool grant_is_suspended(const struct grant *grant)
+{
+    while (grant && !grant->suspended)
+        grant = grant->parent;
+    return grant != NULL;
+}
+
+bool grant_check_usable(struct grant *grant, struct err *err)
+{
+    const struct scope_terms *terms = grant->terms;
+
+    if (grant_is_suspended(grant))
+        return err_set(err, ERR_SUSPENDED, "ask the task's owner to run `chit grant resume`",
+                       "an admin has suspended the grant %s (%s)", terms->text, grant->id);
+    if (terms->max_uses && grant_root(grant)->uses >= terms->max_uses)
+        return err_set(err, ERR_SPENT, "ask the task's owner for another grant, or a new task",
+                       "the grant %s has spent all its %" PRId64 " uses", terms->text,
+                       terms->max_uses);
+    return true;
+}
+
+void grant_count_use(struct grant *grant, int change)
+{
+    task_count(grant->task, COUNT_USES, change);
+    for (; grant; grant = grant->parent) {
+        grant->uses += change;
+        /* A limit must hold across a crash, so its count commits with the record. */
+        if (grant->terms->max_uses && !grant->parent)
+            task_save_counters(grant->task);
+    }
+}
+
+static void stop_using(struct grant *grant, const char *reason, const struct actor *by)
+{
+    link_cut(grant->task->link, "grant", grant->id);
+    approvals_cancel(grant->task, grant, reason);
+    LIST_EACH (lease, &grant->leases, lease, node)
+        lease_revoke(lease, reason, by);
+}
+
+void grant_suspend(struct grant *grant, const char *reason, const struct actor *by)
+{
+    struct keeper *keeper = grant->task->keeper;
+
+    journal_settle(keeper);
+    if (grant->suspended)
+        return;
+    grant->suspended = true;
+    task_dir_mark(grant->task);
+    task_save(grant->task);
+    journal_keep(keeper, json_join(grant_record(grant, "grant.revoke", by),
+                                   json_pack("{s:s}", "reason", reason)));
+    LIST_EACH (task, &keeper->tasks, task, node)
+        for (size_t i = 0; i < task->grant_count; i++)
+            if (grant_within(task->grants[i], grant))
+                stop_using(task->grants[i], reason, by);
+}
+
+bool grant_resume(struct grant *grant, const struct actor *by, struct err *err)
+{
+    struct task *task = grant->task;
+
+    if (grant_is_suspended(grant->parent))
+        return err_set(err, ERR_CONFLICT, "resume the parent's grant",
+                       "%s is suspended in the parent task, as %s", grant->id, grant->parent->id);
+    if (!grant->suspended)
+        return true;
+    json_t *record = grant_record(grant, "grant.resume", by);
+    if (!record)
+        return err_no_memory(err);
+    grant->suspended = false;
+    grant->suspended = !journal_transact(task->keeper, task_put, task, record, err);
+    return !grant->suspended;
+}
+
+json_t *grant_record(const struct grant *grant, const char *event, const struct actor *by)
+{
+    if (!by)
+        by = &grant->task->creator;
+    return json_pack("{s:s, s:s, s:I, s:s, s:s, s:s, s:s*}", "event", event, "task",
+                     grant->task->id, "uid", (json_int_t)by->uid, "user", by->user, "grant",
+                     grant->id, "template", grant->terms->template, "secret", grant->terms->secret);
+}

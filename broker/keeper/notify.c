@@ -1,0 +1,59 @@
+/* The notify command, which tells people that an approval waits. It cannot answer one. */
+#include "broker/keeper/approval.h"
+
+#include "base/file.h"
+#include "broker/keeper/process.h"
+
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+enum { NOTIFY_LIFE_MS = 30 * SECOND_MS, NOTIFY_PER_MINUTE = 120 };
+
+/* An agent can raise and drop approvals in a loop, and each would start a process. */
+static bool within_budget(struct err *err)
+{
+    static int64_t minute, count;
+    int64_t now = clock_boot() / MINUTE_MS;
+
+    count = now == minute ? count + 1 : 1;
+    minute = now;
+    return count <= NOTIFY_PER_MINUTE ||
+           err_set(err, ERR_LIMIT, "see `chit approval list`",
+                   "the notify command has run %d times this minute", NOTIFY_PER_MINUTE);
+}
+
+static bool run_command(const json_t *command, const json_t *view, struct err *err)
+{
+    AUTO_FREE char **argv = calloc(json_array_size(command) + 1, sizeof *argv);
+    /* A file, not a pipe, so that a command that never reads cannot hold the keeper up. */
+    AUTO_CLOSE int input = memfd_create("approval", MFD_CLOEXEC);
+    AUTO(buf) line = {0};
+    struct child *child = NULL;
+
+    if (input < 0)
+        return err_errno(err, "cannot make the notify command's input");
+    if (!argv)
+        return err_no_memory(err);
+    for (size_t i = 0; i < json_array_size(command); i++)
+        argv[i] = (char *)json_string_value(json_array_get(command, i));
+    buf_add_json(&line, view);
+    buf_add_char(&line, '\n');
+
+    const int fds[] = {input, -1, -1};
+    if (!buf_check(&line, err) || !fd_write_all(input, line.data, line.len, err) ||
+        (lseek(input, 0, SEEK_SET) < 0 && !err_errno(err, "cannot rewind")) ||
+        !child_start(argv, environ, fds, COUNT(fds), &child, err))
+        return false;
+    child_release(child, NOTIFY_LIFE_MS);
+    return true;
+}
+
+void notify(const struct keeper *keeper, const json_t *view)
+{
+    const json_t *command = json_object_get(keeper->settings.config, "notify_command");
+    struct err err;
+
+    if (json_array_size(command) && (!within_budget(&err) || !run_command(command, view, &err)))
+        log_error("notify.failed", &err);
+}

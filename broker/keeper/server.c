@@ -1,0 +1,466 @@
+#include "broker/keeper/server.h"
+
+#include "base/file.h"
+#include "broker/keeper/credential.h"
+
+#include <errno.h>
+#include <microhttpd.h>
+#include <netinet/in.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <unistd.h>
+
+enum {
+    BODY_MAX = 4 << 20,
+    CONNECTIONS_MAX = 1024,
+    /* So that no launcher, auditor or stranger can lock the admins out. */
+    CONNECTIONS_OF_OTHERS = 768,
+    CONNECTIONS_PER_OTHER = 64,
+    CONNECTIONS_WITHOUT_ROLE = 4,
+    IDLE_SECONDS = 60,
+    ACCEPTS_PER_TURN = 32,
+    ACCEPT_PAUSE_MS = 100,
+    REVOCATION_WAIT_MS = 3 * SECOND_MS,
+    REVOCATION_POLL_MS = 10,
+};
+
+struct connection {
+    struct list node;
+    struct peer peer;
+};
+
+/* One request, and what the server needs to answer it later. */
+struct exchange {
+    struct call call;
+    struct MHD_Connection *connection;
+    struct buf upload;
+    char *arg;
+    bool started, oversized, suspended, answered;
+    unsigned status;
+    struct MHD_Response *response;
+
+    json_t *pending; /* the body that waits for a commit or for revocations */
+    struct waiter waiter;
+    struct timer timer;
+    int64_t wait_until;
+
+    struct job job;
+    call_work_fn *work;
+    call_finish_fn *finish;
+    void *context;
+    bool worked;
+    struct err err;
+};
+
+static struct {
+    struct keeper *keeper;
+    struct MHD_Daemon *daemon;
+    json_t *roles;
+    struct watch listener, events;
+    struct timer run, resume_accepting;
+    struct list connections;
+    struct connection *arriving; /* between accept and the daemon's notice of it */
+    size_t exchanges;
+} server;
+
+static void run_daemon(struct timer *timer)
+{
+    MHD_UNSIGNED_LONG_LONG wait;
+
+    MHD_run(server.daemon);
+    if (MHD_get_timeout(server.daemon, &wait) == MHD_YES)
+        timer_after(timer, wait < MINUTE_MS ? (int64_t)wait : MINUTE_MS, run_daemon);
+}
+
+static bool respond(struct call *call, unsigned status, const char *type, struct buf *body)
+{
+    struct exchange *exchange = OWNER(call, exchange, call);
+    size_t len = body->len;
+    char *bytes = buf_take(body);
+
+    exchange->answered = true;
+    exchange->status = status;
+    exchange->response =
+        bytes ? MHD_create_response_from_buffer(len, bytes, MHD_RESPMEM_MUST_FREE) : NULL;
+    if (exchange->response)
+        MHD_add_response_header(exchange->response, MHD_HTTP_HEADER_CONTENT_TYPE, type);
+    else
+        free(bytes);
+    if (exchange->suspended) {
+        exchange->suspended = false;
+        MHD_resume_connection(exchange->connection);
+        timer_soon(&server.run, run_daemon);
+    }
+    return true;
+}
+
+static bool respond_json(struct call *call, unsigned status, const char *type, json_t *value)
+{
+    json_auto_t *owned = value;
+    struct buf body = {0};
+
+    buf_add_json(&body, owned);
+    buf_add_char(&body, '\n');
+    return respond(call, status, type, &body);
+}
+
+static bool call_fail(struct call *call, const struct err *err)
+{
+    struct exchange *exchange = OWNER(call, exchange, call);
+
+    respond_json(call, err_status(err->code), "application/problem+json", err_to_problem(err));
+    if (exchange->response)
+        MHD_add_response_header(exchange->response, "Chit-Error", err_name(err->code));
+    return true;
+}
+
+bool call_reply(struct call *call, unsigned status, json_t *body)
+{
+    struct err err;
+
+    if (!body && !err_no_memory(&err))
+        return call_fail(call, &err);
+    return respond_json(call, status, "application/json", body);
+}
+
+bool call_reply_bytes(struct call *call, const char *content_type, struct buf *body)
+{
+    return respond(call, MHD_HTTP_OK, content_type, body);
+}
+
+static void recorded(struct waiter *waiter, const struct err *failure)
+{
+    struct exchange *exchange = OWNER(waiter, exchange, waiter);
+
+    if (failure)
+        call_fail(&exchange->call, failure);
+    else
+        call_reply(&exchange->call, exchange->status, MOVE(exchange->pending));
+}
+
+bool call_reply_recorded(struct call *call, unsigned status, json_t *body)
+{
+    struct exchange *exchange = OWNER(call, exchange, call);
+
+    exchange->status = status;
+    exchange->pending = body;
+    journal_wait(call->keeper, &exchange->waiter, recorded);
+    return true;
+}
+
+static json_t *ended_item(json_t *body, size_t index)
+{
+    if (json_is_array(body))
+        return json_array_get(body, index);
+    return index == 0 ? body : NULL;
+}
+
+static void report_ended(struct timer *timer)
+{
+    struct exchange *exchange = OWNER(timer, exchange, timer);
+    struct keeper *keeper = server.keeper;
+    json_t *item;
+
+    for (size_t i = 0; (item = ended_item(exchange->pending, i)); i++) {
+        if (clock_boot() < exchange->wait_until &&
+            credentials_busy(keeper, json_get_string(item, "id"))) {
+            timer_after(timer, REVOCATION_POLL_MS, report_ended);
+            return;
+        }
+    }
+    bool durable = journal_commit(keeper);
+    for (size_t i = 0; (item = ended_item(exchange->pending, i)); i++) {
+        json_object_set_new(item, "recorded", json_boolean(durable));
+        json_object_set_new(item, "usable",
+                            credentials_usable(keeper, json_get_string(item, "id")));
+    }
+    call_reply(&exchange->call, MHD_HTTP_OK, MOVE(exchange->pending));
+}
+
+bool call_reply_ended(struct call *call, json_t *body)
+{
+    struct exchange *exchange = OWNER(call, exchange, call);
+
+    exchange->pending = body;
+    exchange->wait_until = clock_boot() + REVOCATION_WAIT_MS;
+    report_ended(&exchange->timer);
+    return true;
+}
+
+static void run_work(struct job *job)
+{
+    struct exchange *exchange = OWNER(job, exchange, job);
+
+    exchange->worked = exchange->work(&exchange->call, exchange->context, &exchange->err);
+}
+
+static void finish_work(struct job *job)
+{
+    struct exchange *exchange = OWNER(job, exchange, job);
+
+    if (!exchange->finish(&exchange->call, exchange->context, exchange->worked, &exchange->err))
+        call_fail(&exchange->call, &exchange->err);
+}
+
+bool call_work(struct call *call, call_work_fn *work, call_finish_fn *finish, void *context)
+{
+    struct exchange *exchange = OWNER(call, exchange, call);
+
+    exchange->work = work;
+    exchange->finish = finish;
+    exchange->context = context;
+    exchange->worked = false;
+    if (!job_start(&exchange->job, run_work, finish_work, &exchange->err))
+        finish_work(&exchange->job);
+    return true;
+}
+
+json_t *call_record(const struct call *call, const char *event, json_t *fields)
+{
+    json_t *record = json_pack("{s:s, s:I, s:s}", "event", event, "uid", (json_int_t)call->uid,
+                               "user", call->user);
+
+    return fields ? json_join(record, fields) : record;
+}
+
+static enum MHD_Result add_query(void *query, enum MHD_ValueKind kind, const char *key,
+                                 size_t key_len, const char *value, size_t value_len)
+{
+    json_auto_t *name = json_bytes(reader_of(key, key_len));
+
+    (void)kind;
+    json_object_set_new(query, json_string_value(name), json_bytes(reader_of(value, value_len)));
+    return MHD_YES;
+}
+
+static bool read_request(struct exchange *exchange, struct err *err)
+{
+    struct call *call = &exchange->call;
+    const struct buf *upload = &exchange->upload;
+
+    if (exchange->oversized)
+        return err_set(err, ERR_TOO_LARGE, "send less at once", "the request is over %d bytes",
+                       BODY_MAX);
+    if (!buf_check(upload, err) ||
+        !json_parse(upload->len ? reader_of(upload->data, upload->len) : reader_of_text("{}"),
+                    &call->body, err))
+        return false;
+    if (!json_is_object(call->body))
+        return err_set(err, ERR_MALFORMED, "send one JSON object", "the body is not an object");
+    if (!(call->query = json_object()))
+        return err_no_memory(err);
+    MHD_get_connection_values_n(exchange->connection, MHD_GET_ARGUMENT_KIND, add_query,
+                                call->query);
+    return true;
+}
+
+static bool dispatch(struct exchange *exchange, const char *method, const char *path,
+                     struct err *err)
+{
+    struct call *call = &exchange->call;
+    const struct route *route = route_find(call, method, path, &exchange->arg, err);
+
+    call->arg = exchange->arg;
+    return route && read_request(exchange, err) && route->handle(call, err);
+}
+
+static struct exchange *exchange_new(struct MHD_Connection *connection)
+{
+    const struct connection *from =
+        MHD_get_connection_info(connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
+    struct exchange *exchange = from ? calloc(1, sizeof *exchange) : NULL;
+
+    if (!exchange)
+        return NULL;
+    exchange->connection = connection;
+    exchange->call = (struct call){.keeper = server.keeper,
+                                   .uid = from->peer.uid,
+                                   .pid = from->peer.pid,
+                                   .user = from->peer.user,
+                                   .roles = from->peer.roles,
+                                   .launchable = from->peer.launchable};
+    server.exchanges++;
+    return exchange;
+}
+
+static void take_upload(struct exchange *exchange, const char *bytes, size_t len)
+{
+    exchange->oversized |= exchange->upload.len + len > BODY_MAX;
+    if (!exchange->oversized && exchange->call.roles)
+        buf_add(&exchange->upload, bytes, len);
+    /* A secret arrives this way, and the daemon does not wipe its read buffer. */
+    explicit_bzero((char *)bytes, len);
+}
+
+static enum MHD_Result handle(void *unused, struct MHD_Connection *connection, const char *path,
+                              const char *method, const char *version, const char *upload,
+                              size_t *upload_len, void **state)
+{
+    struct exchange *exchange = *state;
+    struct err err;
+
+    (void)unused, (void)version;
+    if (!exchange)
+        return (*state = exchange_new(connection)) ? MHD_YES : MHD_NO;
+    if (*upload_len) {
+        take_upload(exchange, upload, *upload_len);
+        *upload_len = 0;
+        return MHD_YES;
+    }
+    if (!exchange->started && !dispatch(exchange, method, path, &err))
+        call_fail(&exchange->call, &err);
+    exchange->started = true;
+    if (exchange->answered)
+        return exchange->response
+                   ? MHD_queue_response(connection, exchange->status, exchange->response)
+                   : MHD_NO;
+    /* A suspended connection is never closed, so the exchange outlives what it waits for. */
+    exchange->suspended = true;
+    MHD_suspend_connection(connection);
+    return MHD_YES;
+}
+
+static void completed(void *unused, struct MHD_Connection *connection, void **state,
+                      enum MHD_RequestTerminationCode how)
+{
+    struct exchange *exchange = MOVE(*state);
+
+    (void)unused, (void)connection, (void)how;
+    if (!exchange)
+        return;
+    if (exchange->response)
+        MHD_destroy_response(exchange->response);
+    json_decref(exchange->call.body);
+    json_decref(exchange->call.query);
+    json_decref(exchange->pending);
+    buf_drop(&exchange->upload);
+    free(exchange->arg);
+    free(exchange);
+    server.exchanges--;
+}
+
+static void connection_drop(struct connection **slot)
+{
+    struct connection *connection = MOVE(*slot);
+
+    if (!connection)
+        return;
+    list_remove(&connection->node);
+    peer_drop(&connection->peer);
+    free(connection);
+}
+
+static void noticed(void *unused, struct MHD_Connection *connection, void **context,
+                    enum MHD_ConnectionNotificationCode what)
+{
+    struct connection *ours = *context;
+
+    (void)unused, (void)connection;
+    if (what == MHD_CONNECTION_NOTIFY_STARTED)
+        *context = MOVE(server.arriving);
+    else
+        connection_drop(&ours);
+}
+
+static bool has_room(const struct peer *peer)
+{
+    size_t all = 0, own = 0;
+
+    LIST_EACH (connection, &server.connections, connection, node) {
+        all++;
+        own += connection->peer.uid == peer->uid;
+    }
+    if (peer->roles & ROLE_ADMIN)
+        return all < CONNECTIONS_MAX;
+    return all < CONNECTIONS_OF_OTHERS &&
+           own < (peer->roles ? CONNECTIONS_PER_OTHER : CONNECTIONS_WITHOUT_ROLE);
+}
+
+static void admit(int fd)
+{
+    /* The daemon reads the address as an internet one, whatever its family. */
+    const struct sockaddr_in nowhere = {.sin_family = AF_INET};
+    AUTO(connection) *connection = calloc(1, sizeof *connection);
+    struct err err;
+
+    if (!connection || !peer_identify(server.roles, fd, &connection->peer, &err) ||
+        !has_room(&connection->peer)) {
+        (void)close(fd);
+        return;
+    }
+    list_append(&server.connections, &connection->node);
+    server.arriving = MOVE(connection);
+    MHD_add_connection(server.daemon, fd, (const struct sockaddr *)&nowhere, sizeof nowhere);
+    connection_drop(&server.arriving);
+}
+
+static void accept_connections(struct watch *watch);
+
+static void resume_accepting(struct timer *timer)
+{
+    struct err err;
+
+    if (!watch_start(&server.listener, server.listener.fd, EPOLLIN, accept_connections, &err))
+        timer_after(timer, ACCEPT_PAUSE_MS, resume_accepting);
+}
+
+static void accept_connections(struct watch *watch)
+{
+    for (int i = 0; i < ACCEPTS_PER_TURN; i++) {
+        int fd = accept4(watch->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+
+        if (fd >= 0) {
+            admit(fd);
+            continue;
+        }
+        /* Out of descriptors, the socket stays readable, and would keep the loop spinning. */
+        if (errno == EMFILE || errno == ENFILE) {
+            watch_stop(watch);
+            timer_after(&server.resume_accepting, ACCEPT_PAUSE_MS, resume_accepting);
+        }
+        break;
+    }
+    timer_soon(&server.run, run_daemon);
+}
+
+static void daemon_ready(struct watch *watch)
+{
+    (void)watch;
+    timer_soon(&server.run, run_daemon);
+}
+
+bool server_open(struct keeper *keeper, struct err *err)
+{
+    int listener;
+
+    server.keeper = keeper;
+    if (!roles_load(keeper->settings.config, &server.roles, err))
+        return false;
+    /* The daemon's own limit is never reached: at it, version 0.9.75 can hang. */
+    server.daemon = MHD_start_daemon(
+        MHD_USE_EPOLL | MHD_USE_NO_LISTEN_SOCKET | MHD_ALLOW_SUSPEND_RESUME, 0, NULL, NULL, handle,
+        NULL, MHD_OPTION_CONNECTION_LIMIT, 2U * CONNECTIONS_MAX, MHD_OPTION_CONNECTION_TIMEOUT,
+        (unsigned)IDLE_SECONDS, MHD_OPTION_NOTIFY_COMPLETED, completed, NULL,
+        MHD_OPTION_NOTIFY_CONNECTION, noticed, NULL, MHD_OPTION_END);
+    if (!server.daemon)
+        return err_errno(err, "cannot start the admin API");
+    int events = MHD_get_daemon_info(server.daemon, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd;
+    /* Open to all, since roles go by the peer's uid and groups. */
+    return watch_start(&server.events, events, EPOLLIN, daemon_ready, err) &&
+           unix_listen(keeper->settings.admin_socket, 0666, &listener, err) &&
+           watch_start(&server.listener, listener, EPOLLIN, accept_connections, err);
+}
+
+void server_stop_listening(void)
+{
+    (void)unlink(server.keeper->settings.admin_socket);
+    timer_stop(&server.resume_accepting);
+    watch_stop(&server.listener);
+    fd_drop(&server.listener.fd);
+}
+
+bool server_is_busy(void)
+{
+    return server.exchanges > 0;
+}

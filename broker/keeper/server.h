@@ -1,0 +1,18 @@
+/* The admin socket's HTTP server, on the keeper's loop. */
+#pragma once
+
+#include "broker/keeper/roles.h"
+
+MUST_USE bool server_open(struct keeper *keeper, struct err *err);
+/* Removes the socket. Calls that are under way still get their replies. */
+void server_stop_listening(void);
+bool server_is_busy(void);
+
+/* Replies to a call that ended access, whether or not that could be recorded. It takes `body`, an
+ * object or an array of them, and adds `recorded` and what is still `usable` under each one's `id`.
+ * It first gives revocations a moment, so that the reply can say that nothing is. */
+bool call_reply_ended(struct call *call, json_t *body);
+
+/* routes.c: the route that the caller may use, with the segment for its "*" from malloc. */
+const struct route *route_find(const struct call *call, const char *method, const char *path,
+                               char **arg, struct err *err);
