@@ -1,0 +1,25 @@
+# chit_manuals(PROGRAM): the manual page and the completion scripts that the program prints.
+function(chit_manuals program)
+  if(CMAKE_CROSSCOMPILING AND NOT CMAKE_CROSSCOMPILING_EMULATOR)
+    return()
+  endif()
+  # Debian's zsh looks in different folders under /usr and under /usr/local.
+  set(zsh site-functions)
+  if(CMAKE_INSTALL_PREFIX STREQUAL "/usr")
+    set(zsh vendor-completions)
+  endif()
+  set(files man/man1/${program}.1 bash-completion/completions/${program}
+            zsh/${zsh}/_${program} fish/vendor_completions.d/${program}.fish)
+  set(requests "manual" "completion bash" "completion zsh" "completion fish")
+  foreach(file request IN ZIP_LISTS files requests)
+    set(output ${PROJECT_BINARY_DIR}/share/${file})
+    get_filename_component(folder ${file} DIRECTORY)
+    file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/share/${folder})
+    separate_arguments(request)
+    add_custom_command(OUTPUT ${output} COMMAND ${program} ${request} > ${output}
+                       DEPENDS ${program} VERBATIM)
+    install(FILES ${output} DESTINATION ${CMAKE_INSTALL_DATADIR}/${folder})
+    list(APPEND outputs ${output})
+  endforeach()
+  add_custom_target(${program}-manuals ALL DEPENDS ${outputs})
+endfunction()
