@@ -76,4 +76,4 @@ MUST_USE bool provider_check_rotation(const struct provider *provider, const jso
 
 extern const struct provider __attribute__((weak)) provider_static, provider_github_app,
     provider_gitlab, provider_gitea, provider_gcp, provider_oauth2, provider_kubernetes;
-extern const struct provider __attribute__((weak)) provider_aws;
+extern const struct provider provider_aws;

@@ -1,0 +1,344 @@
+/* The kind `aws`: temporary credentials from STS, narrowed by a session policy. STS cannot revoke
+ * one, and its shortest life is 900 s, so the policy itself carries the deadline. */
+#include "broker/providers/aws.h"
+
+#include "broker/providers/input.h"
+#include "broker/providers/rest.h"
+#include "broker/upstream/sigv4.h"
+#include "broker/upstream/url.h"
+#include "broker/upstream/xml.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+
+enum {
+    SESSION_MIN_S = 900,
+    SESSION_USUAL_MAX_S = 3600, /* a role's default maximum, and the cap on chained roles */
+    SESSION_MAX_S = 12 * 3600,
+    SKEW_NOISE_MS = 3 * SECOND_MS, /* Date has whole seconds */
+    MESSAGE_MAX = 300,
+};
+
+static const char *region_of(const json_t *secret)
+{
+    const char *region = secret_setting(secret, "region");
+
+    return region ? region : "us-east-1";
+}
+
+static bool is_at_aws(const char *url)
+{
+    struct reader rest = reader_of_text(url), scheme, host;
+
+    return reader_until(&rest, "://", &scheme) && reader_field(&rest, '/', &host) &&
+           aws_owns_host(host, &host);
+}
+
+/* A server that is not AWS, such as MinIO, answers STS calls at its own origin. */
+static bool default_sts_url(json_t *settings, const json_t *origins, struct err *err)
+{
+    const char *origin = json_string_value(json_array_get(origins, 0));
+
+    if (json_object_get(settings, "sts_url") || !origin || is_at_aws(origin))
+        return true;
+    if (strchr(origin, '*'))
+        return settings_need(settings, "sts_url", "the URL of the server's STS", err);
+    return json_object_set_new(settings, "sts_url", json_string(origin)) == 0 || err_no_memory(err);
+}
+
+static bool aws_parse(struct reader input, const json_t *origins, json_t *settings,
+                      json_t **material, struct err *err)
+{
+    static const char *const keys[] = {"region",  "role_arn", "external_id",
+                                       "sts_url", "profile",  NULL};
+
+    if (!settings_only(settings, keys, err) || !default_sts_url(settings, origins, err) ||
+        !settings_url(settings, "sts_url", origins, err))
+        return false;
+    const char *region = json_get_string(settings, "region");
+    const char *role = json_get_string(settings, "role_arn");
+    const char *url = json_get_string(settings, "sts_url");
+    if (region && !aws_is_scope_word(reader_of_text(region)))
+        return err_set(err, ERR_MALFORMED, "write it like eu-west-1",
+                       "the setting region is not a region's name");
+    if (role && !text_starts(role, "arn:"))
+        return err_set(err, ERR_MALFORMED, "write it like arn:aws:iam::123456789012:role/NAME",
+                       "the setting role_arn is not an ARN");
+    if (url && strchr(url, '?'))
+        return err_set(err, ERR_MALFORMED, "give the endpoint alone",
+                       "the setting sts_url has a query");
+    return aws_keys_parse(input, json_get_string(settings, "profile"), material, err);
+}
+
+static bool aws_check(const json_t *secret, const json_t *bound, struct err *err)
+{
+    return aws_policy_check(bound, region_of(secret), err);
+}
+
+json_t *aws_sts_fields(struct reader reply)
+{
+    static const char *const endings[] = {
+        "/Credentials/AccessKeyId",
+        "/Credentials/SecretAccessKey",
+        "/Credentials/SessionToken",
+        "/Credentials/Expiration",
+        "/AssumedRoleUser/Arn",
+        "/FederatedUser/Arn",
+        "/Error/Code",
+        "/Error/Message",
+    };
+    json_auto_t *fields = json_object();
+    AUTO(xml) xml = {.in = reply};
+    enum xml_step step;
+
+    while ((step = xml_next(&xml)) == XML_ELEMENT) {
+        struct reader text = reader_trim(reader_of(xml.text.data, xml.text.len));
+        for (size_t i = 0; i < COUNT(endings) && text.left; i++) {
+            struct reader path = reader_of(xml.path.data, xml.path.len);
+            if (reader_chop(&path, endings[i]) &&
+                json_object_set_new(fields, strrchr(endings[i], '/') + 1, json_bytes(text)) != 0)
+                return NULL;
+        }
+    }
+    return step == XML_DONE ? MOVE(fields) : json_object();
+}
+
+/* One mint, which may take more than one call. */
+struct session {
+    struct rest rest;
+    struct buf url;
+    const char *role;
+    bool federated;   /* AWS has GetFederationToken for a user without a role; MinIO does not */
+    int64_t deadline; /* on our clock */
+    int64_t skew;     /* how far STS's clock is ahead of ours */
+    int64_t seconds;
+    json_t *fields; /* of the last reply */
+};
+
+static void session_drop(struct session *session)
+{
+    rest_drop(&session->rest);
+    buf_drop(&session->url);
+    json_decref(MOVE(session->fields));
+}
+
+static void session_start(struct session *session, int64_t deadline)
+{
+    const struct mint *mint = session->rest.mint;
+    const char *url = secret_setting(mint->secret, "sts_url"), *region = region_of(mint->secret);
+    const char *role = json_get_string(json_object_get(mint->bound, "mint"), "role_arn");
+    int64_t seconds = (deadline - clock_wall() + SECOND_MS - 1) / SECOND_MS;
+
+    if (url)
+        buf_add_text(&session->url, url);
+    else
+        buf_printf(&session->url, "https://sts.%s.amazonaws.com%s", region,
+                   text_starts(region, "cn-") ? ".cn" : "");
+    session->rest.service = "STS";
+    session->role = role ? role : secret_setting(mint->secret, "role_arn");
+    session->federated = !session->role && is_at_aws(buf_text(&session->url));
+    session->deadline = deadline;
+    session->seconds = MIN(MAX(seconds, SESSION_MIN_S), SESSION_MAX_S);
+}
+
+static bool write_form(struct session *session, struct err *err)
+{
+    struct rest *rest = &session->rest;
+    const struct mint *mint = rest->mint;
+    AUTO(buf) policy = {0};
+
+    if (!aws_policy_write(mint->bound, region_of(mint->secret), session->deadline + session->skew,
+                          &policy, err))
+        return false;
+    rest_add_field(rest, "Action", session->federated ? "GetFederationToken" : "AssumeRole");
+    rest_add_field(rest, "Version", "2011-06-15");
+    rest_add_field(rest, "RoleArn", session->role);
+    rest_add_field(rest, session->federated ? "Name" : "RoleSessionName", mint->name);
+    if (session->role)
+        rest_add_field(rest, "ExternalId", secret_setting(mint->secret, "external_id"));
+    rest_add_field(rest, "Policy", policy.data);
+    buf_printf(&rest->body, "&DurationSeconds=%" PRId64, session->seconds);
+    return buf_check(&rest->body, err) && buf_check(&session->url, err);
+}
+
+static bool send_form(struct session *session, struct err *err)
+{
+    struct rest *rest = &session->rest;
+    const json_t *secret = rest->mint->secret;
+    const char *token = secret_material(secret, "session_token");
+    const char *authority = strstr(session->url.data, "://") + strlen("://");
+    const char *path = strchrnul(authority, '/');
+    struct short_text now = sigv4_time(clock_wall());
+    AUTO_FREE char *host = strndup(authority, (size_t)(path - authority));
+    AUTO_FREE char *host_line = host ? text_format("Host: %s", host) : NULL;
+    AUTO_FREE char *date_line = text_format("X-Amz-Date: %s", now.text);
+    AUTO_WIPE char *token_line = token ? text_format("X-Amz-Security-Token: %s", token) : NULL;
+    AUTO(buf) hash = {0};
+
+    sigv4_add_hash(&hash, reader_of(rest->body.data, rest->body.len));
+    if (!host_line || !date_line || (token && !token_line) || hash.failed)
+        return err_no_memory(err);
+    const struct sigv4_header headers[] = {
+        {"Host", host}, {"X-Amz-Date", now.text}, {"X-Amz-Security-Token", token}};
+    const struct sigv4_request request = {
+        .method = "POST",
+        .path = path,
+        .headers = headers,
+        .header_count = COUNT(headers) - !token,
+        .payload_hash = hash.data,
+        .time = now.text,
+        .region = region_of(secret),
+        .service = "sts",
+        .key_id = secret_material(secret, "access_key_id"),
+        .secret_key = secret_material(secret, "secret_access_key"),
+    };
+    const char *lines[] = {host_line, date_line, token_line, NULL};
+
+    rest_use_token(rest, "Authorization:", "");
+    if (!sigv4_sign(&request, &rest->authorization, err))
+        return false;
+    rest->headers = lines;
+    bool answered = rest_send(rest, "POST", err, "%s", session->url.data);
+    rest->headers = NULL;
+    return answered;
+}
+
+/* True if STS answered. A credential in a lost reply is in nobody's hands, so any call may be
+ * repeated, and none is `uncertain`. */
+static bool call_sts(struct session *session, struct err *err)
+{
+    const struct buf *body = &session->rest.response.body;
+
+    json_decref(MOVE(session->fields));
+    if (!write_form(session, err) || !send_form(session, err))
+        return false;
+    session->fields = aws_sts_fields(reader_of(body->data, body->len));
+    return session->fields || err_no_memory(err);
+}
+
+static bool explain_refusal(struct session *session, struct err *err)
+{
+    static const char key_hint[] =
+        "an admin should check the key and the clock, and rotate the secret if needed";
+    static const char policy_hint[] = "an admin should correct or shorten the template's rules";
+    static const struct {
+        const char *code, *hint; /* no hint: it will pass */
+    } codes[] = {
+        {"Throttling"},
+        {"ThrottlingException"},
+        {"RequestLimitExceeded"},
+        {"RequestTimeout"},
+        {"InvalidClientTokenId", key_hint},
+        {"InvalidAccessKeyId", key_hint},
+        {"SignatureDoesNotMatch", key_hint},
+        {"ExpiredToken", key_hint},
+        {"MalformedPolicyDocument", policy_hint},
+        {"PackedPolicyTooLarge", policy_hint},
+        {"RegionDisabledException", "an admin should enable STS in the region, or set another"},
+        {"AccessDenied", "an admin should check the key, and that the role trusts its user"},
+    };
+    const struct rest *rest = &session->rest;
+    const char *code = json_get_string(session->fields, "Code");
+    const char *message = json_get_string(session->fields, "Message");
+    const char *hint = "an admin should check the secret's settings with `chit secret test`";
+    AUTO(buf) cause = {0};
+
+    setback_from_response(rest->setback, &rest->response, false);
+    for (size_t i = 0; i < COUNT(codes); i++) {
+        if (text_equal(codes[i].code, code)) {
+            hint = codes[i].hint;
+            rest->setback->retry = !hint;
+        }
+    }
+    rest_redact(&cause, code ? code : "no error code", rest->mint->secret);
+    buf_add_text(&cause, message ? ": " : "");
+    rest_redact(&cause, message ? message : "", rest->mint->secret);
+    return err_set(err, ERR_UPSTREAM, rest->setback->retry ? "try again later" : hint,
+                   "STS refused to issue a credential (HTTP %u): %.*s", rest->response.status,
+                   MESSAGE_MAX, cause.failed ? "" : buf_text(&cause));
+}
+
+static bool exceeds_role_maximum(const struct session *session)
+{
+    const char *message = json_get_string(session->fields, "Message");
+
+    return session->seconds > SESSION_USUAL_MAX_S && message && strstr(message, "DurationSeconds");
+}
+
+static bool obtain(struct session *session, struct err *err)
+{
+    const struct response *response = &session->rest.response;
+    int64_t before = clock_wall();
+
+    if (!call_sts(session, err))
+        return false;
+    /* The deadline is judged by the upstream's clock. If that is off, ask again in its terms. */
+    if (response->date &&
+        (response->date < before - SKEW_NOISE_MS || response->date > clock_wall() + SKEW_NOISE_MS))
+        session->skew = response->date - clock_wall();
+    bool too_long = exceeds_role_maximum(session);
+    if (too_long)
+        session->seconds = SESSION_USUAL_MAX_S;
+    if ((too_long || (session->skew && response->status == 200)) && !call_sts(session, err))
+        return false;
+    if (response->status != 200)
+        return explain_refusal(session, err);
+    if (!is_visible_ascii(json_get_string(session->fields, "AccessKeyId")) ||
+        !is_visible_ascii(json_get_string(session->fields, "SecretAccessKey")) ||
+        !is_visible_ascii(json_get_string(session->fields, "SessionToken")))
+        return rest_unreadable(&session->rest, "credentials", err);
+    return true;
+}
+
+static bool aws_mint(const struct mint *mint, json_t **minted, struct setback *setback,
+                     struct err *err)
+{
+    AUTO(session) session = {.rest = {mint, setback}};
+    int64_t expiration;
+
+    /* A policy has whole seconds. */
+    session_start(&session, mint->deadline - mint->deadline % SECOND_MS);
+    if (!obtain(&session, err))
+        return false;
+    const json_t *fields = session.fields;
+    const char *key_id = json_get_string(fields, "AccessKeyId");
+    if (!time_parse(json_get_string(fields, "Expiration"), &expiration, err))
+        return rest_unreadable(&session.rest, "expiration", err);
+    json_t *made = json_pack(
+        "{s:{s:s, s:s, s:s, s:s, s:s}, s:I, s:b, s:s*}", "credential", "type", "aws",
+        "access_key_id", key_id, "secret_access_key", json_get_string(fields, "SecretAccessKey"),
+        "session_token", json_get_string(fields, "SessionToken"), "region", region_of(mint->secret),
+        "expires_at", (json_int_t)MIN(session.deadline, expiration - session.skew), "revocable",
+        false, "upstream_id", key_id);
+    if (!made)
+        return err_no_memory(err);
+    *minted = made;
+    return true;
+}
+
+/* MinIO lacks GetCallerIdentity, and that call would not try the role either. So this mints a
+ * credential whose policy allows nothing and whose deadline has passed. */
+static bool aws_test(const struct mint *mint, struct buf *finding, struct err *err)
+{
+    struct setback setback = {0};
+    AUTO(session) session = {.rest = {mint, &setback}};
+
+    session_start(&session, clock_wall() - HOUR_MS);
+    if (!obtain(&session, err))
+        return false;
+    const char *arn = json_get_string(session.fields, "Arn");
+    buf_printf(finding, "STS at %s accepts the key and issues temporary credentials%s%.200s.",
+               session.url.data, arn ? ", as " : "", arn ? arn : "");
+    return buf_check(finding, err);
+}
+
+const struct provider provider_aws = {
+    .kind = "aws",
+    .longest_life = SESSION_MAX_S * (int64_t)SECOND_MS,
+    .parse = aws_parse,
+    .check = aws_check,
+    .mint = aws_mint,
+    .test = aws_test,
+};

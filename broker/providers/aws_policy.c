@@ -1,0 +1,337 @@
+/* The STS session policy that a scope's rules amount to. */
+#include "broker/providers/aws.h"
+
+#include "base/clock.h"
+#include "base/document.h"
+#include "base/text.h"
+
+#include <ctype.h>
+#include <string.h>
+
+enum { ACTIONS_PER_OP_MAX = 4 };
+
+/* broker/gateway/s3.c has the requests that each of these stands for. */
+static const struct {
+    const char *op, *actions[ACTIONS_PER_OP_MAX];
+} object_actions[] = {
+    {"read",
+     {"s3:GetObject", "s3:GetObjectVersion", "s3:GetObjectTagging", "s3:GetObjectAttributes"}},
+    {"write", {"s3:PutObject", "s3:AbortMultipartUpload", "s3:ListMultipartUploadParts"}},
+    {"delete", {"s3:DeleteObject"}},
+};
+
+/* Their replies hold a new credential, which chit can neither mask nor end. */
+static const char *const revealing_actions[] = {
+    "codeartifact:GetAuthorizationToken",
+    "codepipeline:GetJobDetails",
+    "codepipeline:GetThirdPartyJobDetails",
+    "codepipeline:PollForJobs",
+    "cognito-identity:GetCredentialsForIdentity",
+    "cognito-identity:GetOpenIdTokenForDeveloperIdentity",
+    "connect:GetFederationToken",
+    "datazone:GetConnection",
+    "datazone:GetEnvironmentCredentials",
+    "deadline:AssumeFleetRoleForRead",
+    "deadline:AssumeFleetRoleForWorker",
+    "deadline:AssumeQueueRoleForRead",
+    "deadline:AssumeQueueRoleForUser",
+    "deadline:AssumeQueueRoleForWorker",
+    "ec2:CreateKeyPair",
+    "ecr-public:GetAuthorizationToken",
+    "ecr:GetAuthorizationToken",
+    "eks-auth:AssumeRoleForPodIdentity",
+    "finspace-api:GetProgrammaticAccessCredentials",
+    "gamelift:CreateBuild",
+    "gamelift:GetComputeAccess",
+    "gamelift:GetInstanceAccess",
+    "gamelift:RequestUploadCredentials",
+    "iam:CreateAccessKey",
+    "iam:CreateLoginProfile",
+    "iam:CreateServiceSpecificCredential",
+    "iam:ResetServiceSpecificCredential",
+    "iam:UpdateLoginProfile",
+    "iot:CreateKeysAndCertificate",
+    "lakeformation:GetDataAccess",
+    "lightsail:CreateBucketAccessKey",
+    "lightsail:GetInstanceAccessDetails",
+    "redshift-serverless:GetCredentials",
+    "redshift:GetClusterCredentials",
+    "redshift:GetClusterCredentialsWithIAM",
+    "s3:GetDataAccess",
+    "s3express:CreateSession",
+    "secretsmanager:BatchGetSecretValue",
+    "secretsmanager:GetSecretValue",
+    "ssm:GetAccessToken",
+    "sts:AssumeRole",
+    "sts:AssumeRoleWithSAML",
+    "sts:AssumeRoleWithWebIdentity",
+    "sts:AssumeRoot",
+    "sts:GetDelegatedAccessToken",
+    "sts:GetFederationToken",
+    "sts:GetServiceBearerToken",
+    "sts:GetSessionToken",
+    "sts:GetWebIdentityToken",
+};
+
+bool aws_action_matches(const char *pattern, const char *action)
+{
+    const char *after_star = NULL, *resume = NULL;
+
+    while (*action) {
+        if (*pattern == '*') {
+            after_star = ++pattern;
+            resume = action;
+        } else if (*pattern == '?' ||
+                   tolower((unsigned char)*pattern) == tolower((unsigned char)*action)) {
+            pattern++;
+            action++;
+        } else if (after_star) {
+            pattern = after_star;
+            action = ++resume;
+        } else {
+            return false;
+        }
+    }
+    return pattern[strspn(pattern, "*")] == '\0';
+}
+
+static bool rule_covers(const json_t *rule, const char *action)
+{
+    const json_t *actions = json_object_get(rule, "actions");
+
+    for (size_t i = 0; i < json_array_size(actions); i++)
+        if (aws_action_matches(json_string_value(json_array_get(actions, i)), action))
+            return true;
+    return false;
+}
+
+static bool denies_everywhere(const json_t *bound, const char *action)
+{
+    const json_t *rule;
+    size_t index;
+
+    json_array_foreach (json_object_get(bound, "deny"), index, rule)
+        if (rule_covers(rule, action) && json_has_string(json_object_get(rule, "resources"), "*"))
+            return true;
+    return false;
+}
+
+static bool check_reveals(const json_t *bound, const json_t *rule, struct err *err)
+{
+    const json_t *accepted = json_object_get(json_object_get(bound, "mint"), "reveals");
+
+    for (size_t i = 0; i < COUNT(revealing_actions); i++) {
+        const char *action = revealing_actions[i];
+        if (!rule_covers(rule, action) || json_has_string(accepted, action) ||
+            denies_everywhere(bound, action))
+            continue;
+        err_set(err, ERR_MALFORMED, "",
+                "it covers %s, which gives the agent a credential that chit can neither mask "
+                "nor end",
+                action);
+        return err_hint(err,
+                        "name the other actions singly, deny this one on the resource \"*\", or "
+                        "accept it with \"mint\": {\"reveals\": [\"%s\"]}",
+                        action);
+    }
+    return true;
+}
+
+static bool check_rules(const json_t *bound, const char *list, struct err *err)
+{
+    const json_t *rule;
+    size_t index;
+
+    json_array_foreach (json_object_get(bound, list), index, rule) {
+        if (!json_object_get(rule, "s3") && !json_object_get(rule, "aws"))
+            return err_set(err, ERR_UNSUPPORTED, "use s3 and aws rules with an aws secret",
+                           "%s[%zu]: a session policy cannot express this rule", list, index);
+        if (text_equal(list, "allow") && !check_reveals(bound, rule, err))
+            return err_prefix(err, "allow[%zu]", index);
+    }
+    return true;
+}
+
+static bool check_mint_list(const json_t *mint, const char *key, const char *start, struct err *err)
+{
+    const json_t *list = json_object_get(mint, key);
+    bool ok = !list || json_array_size(list) > 0;
+
+    for (size_t i = 0; i < json_array_size(list); i++)
+        ok &= text_starts(json_string_value(json_array_get(list, i)), start);
+    return ok || err_set(err, ERR_MALFORMED, "see docs/aws.md", "mint.%s must be a list of %s", key,
+                         start[0] ? "ARNs" : "actions");
+}
+
+static bool check_mint(const json_t *mint, struct err *err)
+{
+    static const char *const keys[] = {"role_arn", "kms_keys", "reveals", NULL};
+    const json_t *role = json_object_get(mint, "role_arn");
+
+    if (!mint)
+        return true;
+    if (role && !text_starts(json_string_value(role), "arn:"))
+        return err_set(err, ERR_MALFORMED, "write it like arn:aws:iam::123456789012:role/NAME",
+                       "mint.role_arn is not an ARN");
+    return document_check_keys(mint, "mint", keys, err) &&
+           check_mint_list(mint, "kms_keys", "arn:", err) &&
+           check_mint_list(mint, "reveals", "", err);
+}
+
+bool aws_policy_check(const json_t *bound, const char *region, struct err *err)
+{
+    AUTO(buf) policy = {0};
+
+    return check_mint(json_object_get(bound, "mint"), err) && check_rules(bound, "allow", err) &&
+           check_rules(bound, "deny", err) && aws_policy_write(bound, region, 0, &policy, err);
+}
+
+struct policy {
+    json_t *statements;
+    const char *partition;
+    bool failed;
+};
+
+/* Takes its values; `condition` may be NULL. Rules that differ only in origin give one statement.
+ */
+static void add_statement(struct policy *policy, bool allow, json_t *actions, json_t *resources,
+                          json_t *condition)
+{
+    json_auto_t *statement =
+        json_pack("{s:s, s:o, s:o, s:o*}", "Effect", allow ? "Allow" : "Deny", "Action", actions,
+                  "Resource", resources, "Condition", condition);
+
+    policy->failed |= condition && !json_object_get(statement, "Condition");
+    for (size_t i = 0; i < json_array_size(policy->statements); i++)
+        if (json_equal(json_array_get(policy->statements, i), statement))
+            return;
+    policy->failed |= json_array_append(policy->statements, statement) != 0;
+}
+
+/* Takes `value`. A condition that went missing would widen its statement, so that is a failure. */
+static json_t *condition(struct policy *policy, const char *test, const char *key, json_t *value)
+{
+    json_t *made = json_pack("{s:{s:o}}", test, key, value);
+
+    policy->failed |= !made;
+    return made;
+}
+
+/* A listing of a shorter prefix shows the same keys, so a deny covers each of those too. */
+static json_t *listed_prefixes(struct policy *policy, bool allow, const char *prefix)
+{
+    json_t *list = json_pack("[s+]", prefix, "*");
+
+    for (size_t len = 0; !allow && prefix[len] && len < AWS_POLICY_MAX; len++)
+        if (((uint8_t)prefix[len] & 0xC0) != 0x80)
+            policy->failed |= json_array_append_new(list, json_stringn(prefix, len)) != 0;
+    return list;
+}
+
+static void add_listing(struct policy *policy, bool allow, const char *bucket, const char *prefix)
+{
+    json_auto_t *resource = json_sprintf("arn:%s:s3:::%s", policy->partition, bucket);
+    json_auto_t *listing = json_pack("[ss]", "s3:ListBucket", "s3:ListBucketVersions");
+
+    if (!prefix[0]) {
+        add_statement(policy, allow,
+                      json_pack("[ssss]", "s3:ListBucket", "s3:ListBucketVersions",
+                                "s3:ListBucketMultipartUploads", "s3:GetBucketLocation"),
+                      json_incref(resource), NULL);
+        return;
+    }
+    add_statement(
+        policy, allow, json_incref(listing), json_incref(resource),
+        condition(policy, "StringLike", "s3:prefix", listed_prefixes(policy, allow, prefix)));
+    if (allow)
+        return;
+    add_statement(policy, false, json_incref(listing), json_incref(resource),
+                  condition(policy, "Null", "s3:prefix", json_true()));
+    /* AWS has no condition on the prefix for this one. */
+    add_statement(policy, false, json_string("s3:ListBucketMultipartUploads"),
+                  json_incref(resource), NULL);
+}
+
+static void add_s3_rule(struct policy *policy, bool allow, const json_t *rule)
+{
+    const json_t *ops = json_object_get(rule, "s3");
+    const char *bucket = json_get_string(rule, "bucket"), *prefix = json_get_string(rule, "prefix");
+    json_auto_t *actions = json_array();
+
+    prefix = prefix ? prefix : "";
+    for (size_t i = 0; i < COUNT(object_actions); i++) {
+        const char *const *names = object_actions[i].actions;
+        if (!json_has_string(ops, object_actions[i].op))
+            continue;
+        for (size_t j = 0; j < ACTIONS_PER_OP_MAX && names[j]; j++)
+            policy->failed |= json_array_append_new(actions, json_string(names[j])) != 0;
+    }
+    if (json_array_size(actions))
+        add_statement(policy, allow, json_incref(actions),
+                      json_sprintf("arn:%s:s3:::%s/%s*", policy->partition, bucket, prefix), NULL);
+    if (json_has_string(ops, "list"))
+        add_listing(policy, allow, bucket, prefix);
+}
+
+static void add_rules(struct policy *policy, bool allow, const json_t *rules)
+{
+    const json_t *rule;
+    size_t index;
+
+    json_array_foreach (rules, index, rule) {
+        if (json_object_get(rule, "s3"))
+            add_s3_rule(policy, allow, rule);
+        else if (json_object_get(rule, "aws"))
+            add_statement(policy, allow, json_deep_copy(json_object_get(rule, "actions")),
+                          json_deep_copy(json_object_get(rule, "resources")), NULL);
+    }
+}
+
+/* 2030-01-01T10:00:00Z, the form that both AWS and MinIO read. */
+static json_t *policy_time(int64_t unix_ms)
+{
+    struct short_text time = time_format(unix_ms);
+
+    return json_sprintf("%.*sZ", (int)strcspn(time.text, "."), time.text);
+}
+
+static int add_piece(const char *piece, size_t len, void *buf)
+{
+    buf_add(buf, piece, len);
+    return 0;
+}
+
+bool aws_policy_write(const json_t *bound, const char *region, int64_t deadline, struct buf *out,
+                      struct err *err)
+{
+    json_auto_t *document = json_pack("{s:s, s:[]}", "Version", "2012-10-17", "Statement");
+    const json_t *kms_keys = json_object_get(json_object_get(bound, "mint"), "kms_keys");
+    struct policy policy = {
+        .statements = json_object_get(document, "Statement"),
+        .partition = text_starts(region, "cn-")       ? "aws-cn"
+                     : text_starts(region, "us-gov-") ? "aws-us-gov"
+                                                      : "aws",
+    };
+    size_t start = out->len;
+
+    add_rules(&policy, true, json_object_get(bound, "allow"));
+    if (kms_keys)
+        add_statement(&policy, true, json_pack("[ss]", "kms:Decrypt", "kms:GenerateDataKey"),
+                      json_deep_copy(kms_keys),
+                      condition(&policy, "StringLike", "kms:ViaService", json_string("s3.*")));
+    add_rules(&policy, false, json_object_get(bound, "deny"));
+    /* A Deny, because a resource's own policy could allow what a timed Allow no longer does. */
+    add_statement(
+        &policy, false, json_string("*"), json_string("*"),
+        condition(&policy, "DateGreaterThanEquals", "aws:CurrentTime", policy_time(deadline)));
+    /* STS takes nothing above U+00FF, but reads JSON's escapes. */
+    if (policy.failed ||
+        json_dump_callback(document, add_piece, out, JSON_COMPACT | JSON_ENSURE_ASCII) != 0 ||
+        out->failed)
+        return err_no_memory(err);
+    if (out->len - start > AWS_POLICY_MAX)
+        return err_set(err, ERR_TOO_LARGE, "use fewer or shorter rules, or split the template",
+                       "the session policy for these rules has %zu characters, and STS takes %d",
+                       out->len - start, AWS_POLICY_MAX);
+    return true;
+}
