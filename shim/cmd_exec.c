@@ -101,7 +101,7 @@ const struct command exec_commands[] = {
         .operands = "COMMAND...",
         .min_operands = 1,
         .max_operands = OPERANDS_ANY,
-        .summary = "run a command with its tools pointed at the broker",
+        .summary = "Run a command with its tools pointed at the broker",
         .details = "It forwards a loopback port to the task's socket, and sets the variables that "
                    "git, curl, Python, pip, npm, Node.js, Go, cargo, gh, aws and kubectl read. The "
                    "exit status is the command's.\n\n"

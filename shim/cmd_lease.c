@@ -86,13 +86,13 @@ static bool run_why(struct args *args, struct err *err)
 const struct command lease_commands[] = {
     {
         .name = "grants",
-        .summary = "say what this task may do, and for how long",
+        .summary = "Say what this task may do, and for how long",
         .prints_data = true,
         .run = run_grants,
     },
     {
         .name = "why",
-        .summary = "explain the last refusal",
+        .summary = "Explain the last refusal",
         .prints_data = true,
         .run = run_why,
     },
@@ -100,7 +100,7 @@ const struct command lease_commands[] = {
         .name = "token",
         .operands = "[GRANT]",
         .max_operands = 1,
-        .summary = "print a new token",
+        .summary = "Print a new token",
         .details = "GRANT is a grant's id, a template's name, or NAME:key=value,key=value. It may "
                    "be left out if the task has one grant. If approval is needed, the command "
                    "waits for the answer.",
@@ -117,7 +117,7 @@ const struct command lease_commands[] = {
         .name = "revoke",
         .operands = "[LEASE]",
         .max_operands = 1,
-        .summary = "give a token back",
+        .summary = "Give a token back",
         .details = "LEASE is a lease's id or its token. Without it, the token is read from "
                    "standard input. The grant stays usable.",
         .prints_data = true,

@@ -75,6 +75,9 @@ bool handover_accept(const char *descriptor, struct handover *out, struct err *e
         !lower_limit(RLIMIT_NPROC, json_get_integer(document, "processes"), err) ||
         !take_terminal(json_object_get(document, "terminal"), err))
         return false;
+    /* Tells `chit run` that the sandbox stands, and which process this is. */
+    if (!fd_write_all(control, "", 1, err))
+        return false;
     *out = (struct handover){MOVE(document), control};
     return true;
 }

@@ -6,7 +6,7 @@ int main(int argc, char **argv)
                                                    credential_commands};
     static const struct program shim = {
         .name = "chit-shim",
-        .summary = "use a chit task from inside its sandbox",
+        .summary = "Use a chit task from inside its sandbox",
         .details = "The shim holds no secret and no authority: the broker decides everything. It "
                    "finds the task's socket in CHIT_SOCKET (default /run/chit/broker.sock).",
         .groups = groups,

@@ -1,0 +1,234 @@
+/* chit run. */
+#include "broker/cli/cli.h"
+
+#include "base/json.h"
+#include "base/text.h"
+#include "broker/sandbox/path.h"
+#include "broker/sandbox/profile.h"
+#include "broker/sandbox/sandbox.h"
+
+#include <inttypes.h>
+#include <pwd.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+#define DEFAULT_MEMORY "8G"
+#define DEFAULT_PROCESSES "4096"
+
+enum { STATUS_NOT_FOUND = 127, BROKER_PATHS_MAX = 8 };
+
+static bool read_options(const struct args *args, struct sandbox_options *out, struct err *err)
+{
+    const char *memory = args_value(args, "memory"), *processes = args_value(args, "processes");
+
+    *out = (struct sandbox_options){
+        .command = args->operands,
+        .mounts = args_values(args, "mount"),
+        .variables = args_values(args, "env"),
+        .needs_process_limit = processes != NULL,
+        .writable_git = args_has(args, "writable-git"),
+        .overlay = args_has(args, "overlay") || args_has(args, "layer"),
+    };
+    return memory_parse(memory ? memory : DEFAULT_MEMORY, &out->memory, err) &&
+           processes_parse(processes ? processes : DEFAULT_PROCESSES, &out->processes, err);
+}
+
+static char *layer_path(const struct args *args, const struct settings *settings, const char *task)
+{
+    if (!args_has(args, "layer"))
+        return text_format("%s/layers/%s", settings->home, task);
+    AUTO_FREE char *cwd = getcwd(NULL, 0);
+    char *path = cwd ? path_join(cwd, NULL, args_value(args, "layer")) : NULL;
+    if (path)
+        path_tidy(path);
+    return path;
+}
+
+/* The broker may have been started with a key file that no settings file names. */
+static size_t broker_paths(const json_t *task, struct private_path out[BROKER_PATHS_MAX])
+{
+    const json_t *paths = json_object_get(task, "private_paths");
+    size_t count = 0;
+
+    for (; count < json_array_size(paths) && count < BROKER_PATHS_MAX; count++)
+        out[count] = (struct private_path){"the broker's key or state",
+                                           json_string_value(json_array_get(paths, count)), true};
+    return count;
+}
+
+/* On a file system mounted noexec, as /run often is, the task's own copy cannot be run. */
+static bool find_other_shim(const char *dir, char **out, struct err *err)
+{
+    struct statvfs info;
+
+    return statvfs(dir, &info) < 0 || !(info.f_flag & ST_NOEXEC) ||
+           settings_find_program("chit-shim", out, err);
+}
+
+static void report(const struct sandbox *sandbox, const struct sandbox_outcome *outcome,
+                   const char *layer)
+{
+    AUTO(buf) advice = {0};
+
+    if (outcome->timed_out)
+        print_message(
+            "chit: the task's time ran out, so the command was stopped; --ttl gives more");
+    if (outcome->status == STATUS_NOT_FOUND)
+        sandbox_explain_missing(sandbox, &advice);
+    if (advice.len)
+        print_message("  hint: %s", advice.data);
+    if (layer)
+        print_message("chit: all writes are in %s/changes; remove %s to throw them away", layer,
+                      layer);
+}
+
+static bool run_in_task(struct args *args, const struct settings *settings, struct sandbox *sandbox,
+                        const json_t *task, struct err *err)
+{
+    const char *id = json_get_string(task, "id"), *expiry = json_get_string(task, "expires_at");
+    const bool overlay = args_has(args, "overlay") || args_has(args, "layer");
+    AUTO_FREE char *layer = overlay ? layer_path(args, settings, id) : NULL;
+    AUTO_FREE char *shim = NULL;
+    struct private_path paths[BROKER_PATHS_MAX];
+    AUTO(privacy) *privacy = NULL;
+    struct sandbox_outcome outcome;
+    int64_t expires_at;
+
+    if (overlay && !layer)
+        return err_no_memory(err);
+    if (!time_parse(expiry ? expiry : "", &expires_at, err) ||
+        !find_other_shim(json_get_string(task, "dir"), &shim, err) ||
+        !privacy_open(paths, broker_paths(task, paths), &privacy, err))
+        return false;
+    const struct sandbox_task inside = {
+        .id = id,
+        .dir = json_get_string(task, "dir"),
+        .shim = shim,
+        .grants = json_object_get(task, "grants"),
+        .deadline = clock_boot() + (expires_at - clock_wall()),
+        .privacy = privacy,
+        .layer = layer,
+    };
+    if (!sandbox_run(sandbox, &inside, &outcome, err))
+        return false;
+    report(sandbox, &outcome, layer);
+    args->status = outcome.status;
+    return true;
+}
+
+static void add_count(struct buf *line, const json_t *task, const char *plural)
+{
+    const int64_t count = json_get_integer(task, plural);
+
+    buf_printf(line, "%s%" PRId64 " %.*s", line->len ? ", " : "", count,
+               (int)strlen(plural) - (count == 1), plural);
+}
+
+/* It never starts a broker: one that starts later sees that this process has gone. */
+static void end_task(const struct settings *settings, const char *id, bool summarise)
+{
+    AUTO_FREE char *target = text_format("/v1/tasks/%s", id);
+    json_auto_t *ended = NULL;
+    AUTO(buf) totals = {0};
+    struct err err;
+
+    if (!target || !api_call(settings->admin_socket, "DELETE", target, NULL, &ended, &err)) {
+        print_message("chit: task %s ends with this command, but has no summary: %s", id,
+                      target ? err.message : "out of memory");
+        return;
+    }
+    print_usable(json_object_get(ended, "usable"));
+    add_count(&totals, ended, "leases");
+    add_count(&totals, ended, "uses");
+    add_count(&totals, ended, "refusals");
+    if (json_get_integer(ended, "refusals"))
+        buf_printf(&totals, " (see: chit audit log --task %s)", id);
+    if (summarise)
+        print_message("chit: task %s ended: %s", id, buf_text(&totals));
+}
+
+static bool run_sandbox(struct args *args, const struct settings *settings,
+                        const struct sandbox_options *options, struct err *err)
+{
+    json_auto_t *request = NULL, *task = NULL;
+    AUTO(sandbox) *sandbox = NULL;
+
+    if (!task_request(args, &request, err) || !sandbox_open(options, &sandbox, err))
+        return false;
+    if (json_object_set_new(request, "attach", json_true()) < 0)
+        return err_no_memory(err);
+    if (!broker_call("POST", request, &task, err, "/v1/tasks"))
+        return false;
+    if (!json_get_string(task, "id") || !json_get_string(task, "dir"))
+        return err_set(err, ERR_INTERNAL, "see the broker's log", "the reply names no task");
+    const bool ran = run_in_task(args, settings, sandbox, task, err);
+    end_task(settings, json_get_string(task, "id"), ran);
+    return ran;
+}
+
+static bool run_run(struct args *args, struct err *err)
+{
+    const char *profile = args_value(args, "profile");
+    const struct passwd *account = getpwuid(getuid());
+    AUTO_FREE char *account_home = account ? strdup(account->pw_dir) : NULL;
+    const struct settings *settings;
+    struct sandbox_options options;
+    AUTO(privacy) *privacy = NULL;
+
+    if (account && !account_home)
+        return err_no_memory(err);
+    if (!cli_settings(&settings, err) ||
+        (profile && !profile_apply(settings->home, profile, args->flags, err)) ||
+        !read_options(args, &options, err))
+        return false;
+    const struct private_path paths[] = {
+        {"the home directory", getenv("HOME")},
+        {"the home directory", account_home},
+        {"CHIT_HOME", settings->home, true},
+        {"the runtime directory", settings->runtime_dir, true},
+        {"the key file", json_get_string(settings->config, "key_file")},
+        {"the passphrase file", json_get_string(settings->config, "passphrase_file")},
+        {"systemd's credentials", getenv("CREDENTIALS_DIRECTORY"), true},
+    };
+    if (!privacy_open(paths, COUNT(paths), &privacy, err))
+        return false;
+    options.privacy = privacy;
+    return run_sandbox(args, settings, &options, err);
+}
+
+const struct command run_commands[] = {
+    {
+        .name = "run",
+        .operands = "COMMAND...",
+        .min_operands = 1,
+        .max_operands = OPERANDS_ANY,
+        .summary = "Run a command in a sandbox, as a new task",
+        .details =
+            "The sandbox has no network and no secret. It sees the system's programs, the working "
+            "directory and an empty home, and reaches what its grants allow through the broker. "
+            "The task ends when the command does, and the command is stopped when the task's time "
+            "runs out. The exit status is the command's, or 124 after such a stop.\n\n"
+            " chit run --grant github-push:repo=acme/api --ttl 30m -- ./agent",
+        .flags =
+            (const struct flag[]){
+                TASK_FLAGS,
+                {"profile", "NAME", "take further flags from CHIT_HOME/profiles/NAME.json", false,
+                 'p'},
+                {"mount", "PATH[:TARGET][:rw]", "show a file or directory; read-only without :rw",
+                 true, 'm'},
+                {"env", "NAME[=VALUE]", "set a variable, or pass on your own", true, 'e'},
+                {"memory", "SIZE", "memory for each process (default " DEFAULT_MEMORY "), or none"},
+                {"processes", "N",
+                 "processes and threads (default " DEFAULT_PROCESSES "), or none"},
+                {"overlay", NULL, "keep all writes in a layer, and the real files unchanged"},
+                {"layer", "DIR", "the same, with the layer in DIR; it may be an earlier run's"},
+                {"writable-git", NULL, "let the command read and change git's settings and hooks"},
+                {0},
+            },
+        .runs_command = true,
+        .run = run_run,
+    },
+    {0},
+};

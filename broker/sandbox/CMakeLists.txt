@@ -1,0 +1,1 @@
+chit_library(sandbox base PkgConfig::libseccomp)

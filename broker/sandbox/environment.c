@@ -1,0 +1,172 @@
+#include "broker/sandbox/environment.h"
+
+#include "base/json.h"
+#include "base/text.h"
+#include "broker/sandbox/path.h"
+#include "broker/sandbox/repository.h"
+
+#include <fnmatch.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define SYSTEM_PATH "/usr/local/bin:/usr/bin:/bin"
+#define INHERITED                                                                                  \
+    "@(TERM|COLORTERM|NO_COLOR|FORCE_COLOR|LANG|LANGUAGE|TZ"                                       \
+    "|LC_@(ALL|COLLATE|CTYPE|MESSAGES|MONETARY|NUMERIC|TIME)"                                      \
+    "|GIT_@(AUTHOR|COMMITTER)_@(NAME|EMAIL))=*"
+
+static const char *host_path(void)
+{
+    const char *path = getenv("PATH");
+
+    return path && *path ? path : SYSTEM_PATH;
+}
+
+/* The next absolute directory of a PATH, or NULL. */
+static char *next_dir(struct reader *path)
+{
+    for (struct reader dir; reader_field(path, ':', &dir);)
+        if (reader_peek(&dir) == '/')
+            return strndup((const char *)dir.at, dir.left);
+    return NULL;
+}
+
+static char *visible_path(const struct layout *layout)
+{
+    struct reader rest = reader_of_text(host_path());
+    AUTO(buf) path = {0};
+
+    for (char *dir; (dir = next_dir(&rest)); free(dir))
+        if (layout_shows(layout, dir))
+            buf_printf(&path, "%s:", dir);
+    buf_add_text(&path, SYSTEM_PATH);
+    return buf_take(&path);
+}
+
+static bool add_assignment(json_t *variables, const char *text, struct err *err)
+{
+    struct reader rest = reader_of_text(text);
+    struct reader word =
+        reader_span(&rest, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_");
+    AUTO_FREE char *name = strndup(text, word.left);
+    const bool has_value = reader_skip(&rest, "=");
+
+    if (!name)
+        return err_no_memory(err);
+    /* The error quotes no more than the name: the rest may be something private. */
+    if (!*name || (!has_value && rest.left))
+        return err_set(err, ERR_USAGE, "write NAME=VALUE, or NAME to pass on your own value",
+                       "the variable that starts with '%s' has no valid name", name);
+    const char *value = has_value ? (const char *)rest.at : getenv(name);
+    return !value || json_object_set_new(variables, name, json_text(value)) == 0 ||
+           err_no_memory(err);
+}
+
+bool environment_build(const struct layout *layout, const json_t *extra, json_t **out,
+                       struct err *err)
+{
+    AUTO_FREE char *path = visible_path(layout);
+    json_auto_t *variables = json_pack(
+        "{s:o, s:o, s:o, s:o, s:s, s:s}", "PATH", json_text(path), "HOME", json_text(layout->home),
+        "USER", json_text(layout->user), "LOGNAME", json_text(layout->user), "SHELL",
+        access("/bin/bash", X_OK) == 0 ? "/bin/bash" : "/bin/sh", "GIT_CONFIG_SYSTEM",
+        SANDBOX_GITCONFIG);
+
+    if (!variables)
+        return err_no_memory(err);
+    for (char **variable = environ; *variable; variable++)
+        if (fnmatch(INHERITED, *variable, FNM_EXTMATCH) == 0 &&
+            !add_assignment(variables, *variable, err))
+            return false;
+    for (size_t i = 0; i < json_array_size(extra); i++)
+        if (!add_assignment(variables, json_string_value(json_array_get(extra, i)), err))
+            return false;
+    *out = MOVE(variables);
+    return true;
+}
+
+static bool is_program(const struct layout *layout, const char *path)
+{
+    struct stat info;
+
+    if (!path || stat(path, &info) < 0 || !S_ISREG(info.st_mode) || access(path, X_OK) < 0)
+        return false;
+    AUTO_FREE char *real = realpath(path, NULL);
+    return real &&
+           !(layout && (layout_lets_write(layout, path) || layout_lets_write(layout, real)));
+}
+
+char *find_on_path(const struct layout *layout, const char *name)
+{
+    struct reader rest = reader_of_text(host_path());
+    char *found = NULL;
+
+    for (char *dir; !found && (dir = next_dir(&rest)); free(dir)) {
+        AUTO_FREE char *path = path_join(dir, NULL, name);
+        if (is_program(layout, path))
+            found = MOVE(path);
+    }
+    return found;
+}
+
+/* A program in PREFIX/bin usually needs PREFIX/lib, and one in node_modules its whole package. */
+static void widen_to_installation(const struct layout *layout, char *dir)
+{
+    char *modules = strstr(dir, "/node_modules/");
+    AUTO_FREE char *prefix = strdup(dir);
+    AUTO_FREE char *lib = text_format("%s/../lib", dir);
+    struct err ignored;
+
+    if (modules)
+        modules[strlen("/node_modules")] = '\0';
+    else if (prefix && lib && access(lib, F_OK) == 0 && path_up(prefix) &&
+             !text_equal(strrchr(prefix, '/'), "/.local") &&
+             privacy_check(layout->privacy, prefix, &ignored))
+        path_up(dir);
+}
+
+static void add_mount_flag(const struct layout *layout, const char *dir, struct buf *out)
+{
+    const char *in_home = layout->host_home ? path_within(dir, layout->host_home) : NULL;
+
+    buf_printf(out, " --mount %s%s", in_home ? "~" : "", in_home ? in_home : dir);
+}
+
+static void suggest_for_program(const struct layout *layout, char *found, struct buf *out)
+{
+    AUTO_FREE char *real = realpath(found, NULL);
+
+    buf_printf(out, "%s is not mounted in the sandbox; add it read-only with", found);
+    path_up(found);
+    widen_to_installation(layout, found);
+    if (!layout_shows(layout, found))
+        add_mount_flag(layout, found, out);
+    if (!real || path_within(real, found) || layout_shows(layout, real))
+        return;
+    path_up(real);
+    widen_to_installation(layout, real);
+    add_mount_flag(layout, real, out);
+}
+
+void suggest_mounts(const struct layout *layout, const char *command, struct buf *out)
+{
+    AUTO_FREE char *found = *command == '/' ? strdup(command) : find_on_path(NULL, command);
+    AUTO_FREE char *real = found ? realpath(found, NULL) : NULL;
+    struct reader rest = reader_of_text(host_path());
+
+    if (real && (!layout_shows(layout, found) || !layout_shows(layout, real))) {
+        suggest_for_program(layout, found, out);
+        return;
+    }
+    /* The command ran, and something that it called was missing. */
+    for (char *dir; (dir = next_dir(&rest)); free(dir)) {
+        if (layout_shows(layout, dir) || access(dir, F_OK) < 0)
+            continue;
+        if (!out->len)
+            buf_add_text(out, "if a command was not found, it may be in a directory of your PATH "
+                              "that the sandbox lacks; add one read-only with");
+        add_mount_flag(layout, dir, out);
+    }
+}

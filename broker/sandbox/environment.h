@@ -1,0 +1,15 @@
+/* The sandbox's variables: a short list from the host, and what the user adds. */
+#pragma once
+
+#include "broker/sandbox/layout.h"
+
+/* `extra` is an array of NAME or NAME=VALUE, or NULL. Values are as json_text writes them. */
+MUST_USE bool environment_build(const struct layout *layout, const json_t *extra, json_t **out,
+                                struct err *err);
+
+/* Where the host's PATH has this program, or NULL. It skips relative directories and, if `layout`
+ * is given, those that its sandbox can write. */
+char *find_on_path(const struct layout *layout, const char *name);
+
+/* After "command not found": adds how to bring the program in, if the host may have it. */
+void suggest_mounts(const struct layout *layout, const char *command, struct buf *out);

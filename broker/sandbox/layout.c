@@ -1,0 +1,189 @@
+#include "broker/sandbox/layout.h"
+
+#include "base/text.h"
+#include "broker/sandbox/path.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define MOUNT_HINT "write SOURCE, SOURCE:TARGET, and :rw after either to make it writable"
+
+static void mount_drop(struct mount **slot)
+{
+    struct mount *mount = MOVE(*slot);
+
+    if (!mount)
+        return;
+    free(mount->source);
+    free(mount->target);
+    free(mount);
+}
+
+static struct mount *insert(struct layout *layout, enum mount_kind kind, const char *source,
+                            const char *target)
+{
+    AUTO(mount) *mount = malloc(sizeof *mount);
+    struct mount *later;
+
+    if (!mount)
+        return NULL;
+    *mount = (struct mount){kind, strdup(source ? source : ""), strdup(target)};
+    if (!mount->source || !mount->target)
+        return NULL;
+    TAILQ_FOREACH (later, &layout->mounts, entry)
+        if (path_within(later->target, target) && !text_equal(later->target, target))
+            break;
+    if (later)
+        TAILQ_INSERT_BEFORE(later, mount, entry);
+    else
+        TAILQ_INSERT_TAIL(&layout->mounts, mount, entry);
+    return MOVE(mount);
+}
+
+bool layout_add(struct layout *layout, enum mount_kind kind, const char *source, const char *target,
+                struct err *err)
+{
+    return insert(layout, kind, source, target) || err_no_memory(err);
+}
+
+static bool is_reserved(const char *path)
+{
+    return text_equal(path, "/") || path_within(path, "/proc") || path_within(path, "/dev") ||
+           path_within(path, TASK_MOUNT) || path_within(TASK_MOUNT, path);
+}
+
+bool layout_choose(struct layout *layout, enum mount_kind kind, const char *source,
+                   const char *target, struct err *err)
+{
+    if (!privacy_check(layout->privacy, source, err))
+        return false;
+    if (path_within(source, "/proc") || (is_reserved(target) && !text_starts(target, "/dev/shm/")))
+        return err_set(err, ERR_FORBIDDEN, "choose another directory",
+                       "cannot mount %s at %s: /, /proc, /dev and " TASK_MOUNT
+                       " are the sandbox's own",
+                       source, target);
+    struct mount *mount = insert(layout, kind, source, target);
+    if (!mount)
+        return err_no_memory(err);
+    mount->chosen = true;
+    return true;
+}
+
+static char *absolute(const struct layout *layout, const char *home, struct reader text)
+{
+    AUTO_FREE char *given = strndup((const char *)text.at, text.left);
+    char *path = given ? path_join(layout->workdir, home, given) : NULL;
+
+    if (path)
+        path_tidy(path);
+    return path;
+}
+
+bool layout_choose_text(struct layout *layout, const char *text, struct err *err)
+{
+    struct reader rest = reader_of_text(text), from;
+    const bool writable = reader_chop(&rest, ":rw");
+
+    if (!writable)
+        reader_chop(&rest, ":ro");
+    if (!reader_until(&rest, ":", &from))
+        from = rest;
+    else if (reader_peek(&rest) != '/' && reader_peek(&rest) != '~')
+        return err_set(err, ERR_USAGE, MOUNT_HINT, "mount '%s': the target is not absolute", text);
+    if (from.left == 0)
+        return err_set(err, ERR_USAGE, MOUNT_HINT, "mount '%s': no source", text);
+    AUTO_FREE char *named = absolute(layout, layout->host_home, from);
+    AUTO_FREE char *target = absolute(layout, layout->home, rest);
+    if (!named || !target)
+        return err_no_memory(err);
+    AUTO_FREE char *source = realpath(named, NULL);
+    if (!source)
+        return err_errno(err, "cannot mount %s", named);
+    if (!privacy_check(layout->privacy, source, err))
+        return false;
+    /* An agent may have put that link there in an earlier run, to be shown something else. */
+    if (layout_lets_write(layout, named) && !layout_lets_write(layout, source))
+        return err_set(err, ERR_FORBIDDEN, "if that is what you mean, mount it by its real path",
+                       "cannot mount %s: a link that the agent can change leads it to %s", named,
+                       source);
+    return layout_choose(layout, writable ? MOUNT_WRITE : MOUNT_READ, source, target, err);
+}
+
+static bool is_from_host(const struct mount *mount)
+{
+    return mount->kind == MOUNT_READ || mount->kind == MOUNT_WRITE || mount->kind == MOUNT_PIN;
+}
+
+bool layout_check(const struct layout *layout, const struct privacy *privacy, struct err *err)
+{
+    const struct mount *mount;
+
+    TAILQ_FOREACH (mount, &layout->mounts, entry)
+        if (is_from_host(mount) && !privacy_check(privacy, mount->source, err))
+            return false;
+    return true;
+}
+
+const struct mount *layout_covering(const struct layout *layout, const char *target)
+{
+    const struct mount *mount, *last = NULL;
+
+    TAILQ_FOREACH (mount, &layout->mounts, entry)
+        if (path_within(target, mount->target))
+            last = mount;
+    return last;
+}
+
+bool layout_shows(const struct layout *layout, const char *target)
+{
+    const struct mount *mount = layout_covering(layout, target);
+
+    return mount && (is_from_host(mount) || mount->kind == MOUNT_LINK);
+}
+
+bool layout_lets_write(const struct layout *layout, const char *source)
+{
+    const struct mount *mount;
+
+    TAILQ_FOREACH (mount, &layout->mounts, entry)
+        if (mount->kind == MOUNT_WRITE && path_within(source, mount->source))
+            return true;
+    return false;
+}
+
+bool layout_open(const struct privacy *privacy, struct layout **out, struct err *err)
+{
+    AUTO(layout) *layout = calloc(1, sizeof *layout);
+    const char *home = getenv("HOME");
+
+    if (!layout)
+        return err_no_memory(err);
+    TAILQ_INIT(&layout->mounts);
+    layout->privacy = privacy;
+    layout->host_home = home && *home == '/' ? home : NULL;
+    layout->workdir = getcwd(NULL, 0);
+    if (!layout->workdir)
+        return err_errno(err, "cannot find the working directory");
+    if (!layout_add_system(layout, err) ||
+        !layout_choose(layout, MOUNT_WRITE, layout->workdir, layout->workdir, err))
+        return false;
+    *out = MOVE(layout);
+    return true;
+}
+
+void layout_drop(struct layout **slot)
+{
+    struct layout *layout = MOVE(*slot);
+
+    if (!layout)
+        return;
+    for (struct mount *mount = TAILQ_FIRST(&layout->mounts), *next; mount; mount = next) {
+        next = TAILQ_NEXT(mount, entry);
+        mount_drop(&mount);
+    }
+    free(layout->workdir);
+    free(layout->home);
+    free(layout->user);
+    free(layout);
+}

@@ -1,0 +1,64 @@
+/* The sandbox's file system, as a list of mounts. */
+#pragma once
+
+#include "base/buf.h"
+#include "broker/sandbox/private.h"
+
+#include <sys/queue.h>
+#include <sys/types.h>
+
+#define TASK_MOUNT "/run/chit"
+
+enum mount_kind {
+    MOUNT_READ,
+    MOUNT_WRITE,
+    MOUNT_PIN,    /* a directory mounted on itself, so that it cannot be renamed */
+    MOUNT_COPY,   /* `source` is the text of a read-only file that covers the target */
+    MOUNT_FILE,   /* the same, for a new file */
+    MOUNT_LINK,   /* `source` is where a symbolic link points */
+    MOUNT_MEMORY, /* an empty directory in memory */
+};
+
+struct mount {
+    enum mount_kind kind;
+    char *source, *target;
+    bool chosen; /* the user's own: the working directory, or a --mount */
+    TAILQ_ENTRY(mount) entry;
+};
+
+struct layout {
+    TAILQ_HEAD(mounts, mount) mounts; /* parents before children */
+    const struct privacy *privacy;
+    char *workdir;
+    const char *host_home; /* may be NULL */
+    /* The user as the sandbox sees it. */
+    char *home, *user;
+    uid_t uid;
+    gid_t gid;
+};
+
+/* The system's directories, an empty home, and the working directory. */
+MUST_USE bool layout_open(const struct privacy *privacy, struct layout **out, struct err *err);
+void layout_drop(struct layout **slot);
+
+/* Both strings are copied; `source` may be NULL. */
+MUST_USE bool layout_add(struct layout *layout, enum mount_kind kind, const char *source,
+                         const char *target, struct err *err);
+/* Adds a mount of the user's own, unless it would show a private path. */
+MUST_USE bool layout_choose(struct layout *layout, enum mount_kind kind, const char *source,
+                            const char *target, struct err *err);
+/* The same, from SOURCE[:TARGET][:ro|:rw]. */
+MUST_USE bool layout_choose_text(struct layout *layout, const char *text, struct err *err);
+/* Checks every mount from the host against further private paths. */
+MUST_USE bool layout_check(const struct layout *layout, const struct privacy *privacy,
+                           struct err *err);
+
+/* The mount that decides what the sandbox sees at `target`, or NULL. */
+const struct mount *layout_covering(const struct layout *layout, const char *target);
+/* Whether something from the host shows at `target`. */
+bool layout_shows(const struct layout *layout, const char *target);
+/* Whether the sandbox can write to this path of the host, which has no links. */
+bool layout_lets_write(const struct layout *layout, const char *source);
+
+/* In system.c. */
+MUST_USE bool layout_add_system(struct layout *layout, struct err *err);

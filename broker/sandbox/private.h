@@ -1,0 +1,20 @@
+/* What no sandbox may see. The agent has the owner's uid, so a visible admin socket would make it
+ * admin. Places are compared by inode, so another name for one changes nothing. */
+#pragma once
+
+#include "base/err.h"
+
+struct private_path {
+    const char *what; /* such as "the key file" */
+    const char *path; /* NULL if there is none; it need not exist */
+    bool closed;      /* no part of it may be mounted either */
+};
+
+struct privacy;
+
+/* The result borrows `paths`. */
+MUST_USE bool privacy_open(const struct private_path *paths, size_t count, struct privacy **out,
+                           struct err *err);
+void privacy_drop(struct privacy **slot);
+/* Refuses to mount `source`, a path without links, if that would show a private path. */
+MUST_USE bool privacy_check(const struct privacy *privacy, const char *source, struct err *err);

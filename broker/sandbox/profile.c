@@ -1,0 +1,152 @@
+#include "broker/sandbox/profile.h"
+
+#include "base/clock.h"
+#include "base/document.h"
+#include "base/json.h"
+#include "base/text.h"
+
+#include <string.h>
+
+enum {
+    MEMORY_MIN = 16 << 20,
+    SIZE_NUMBER_MAX = 1 << 22,
+    PROCESSES_MIN = 4, /* bubblewrap and the shim count too */
+    PROCESSES_MAX = 1 << 22,
+};
+
+enum shape { SHAPE_TEXT, SHAPE_COUNT, SHAPE_SWITCH, SHAPE_LIST };
+
+static const struct key {
+    const char *name, *flag;
+    enum shape shape;
+    bool (*check)(const char *text, int64_t *value, struct err *err);
+} KEYS[] = {
+    {"$schema", NULL, SHAPE_TEXT},
+    {"description", NULL, SHAPE_TEXT},
+    {"grants", "grant", SHAPE_LIST},
+    {"ask", "ask", SHAPE_LIST},
+    {"ttl", "ttl", SHAPE_TEXT, duration_parse},
+    {"name", "name", SHAPE_TEXT},
+    {"rate", "rate", SHAPE_COUNT},
+    {"mounts", "mount", SHAPE_LIST},
+    {"env", "env", SHAPE_LIST},
+    {"memory", "memory", SHAPE_TEXT, memory_parse},
+    {"processes", "processes", SHAPE_COUNT, processes_parse},
+    {"overlay", "overlay", SHAPE_SWITCH},
+    {"writable_git", "writable-git", SHAPE_SWITCH},
+};
+
+bool memory_parse(const char *text, int64_t *bytes, struct err *err)
+{
+    static const char *const units[] = {"K", "M", "G", "T"};
+    struct reader rest = reader_of_text(text);
+    uint64_t number = 0;
+
+    if (text_equal(text, "none")) {
+        *bytes = 0;
+        return true;
+    }
+    const bool counted = reader_number(&rest, 10, SIZE_NUMBER_MAX, &number);
+    for (size_t i = 0; counted && i < COUNT(units); i++) {
+        number <<= 10;
+        if (reader_is_nocase(rest, units[i]) && number >= MEMORY_MIN) {
+            *bytes = (int64_t)number;
+            return true;
+        }
+    }
+    return err_set(err, ERR_USAGE, "write a size of 16M or more, such as 512M or 4G, or none",
+                   "'%.64s' is not a memory limit", text);
+}
+
+bool processes_parse(const char *text, int64_t *count, struct err *err)
+{
+    struct reader rest = reader_of_text(text);
+    uint64_t number = 0;
+
+    if (!text_equal(text, "none") &&
+        (!reader_number(&rest, 10, PROCESSES_MAX, &number) || rest.left || number < PROCESSES_MIN))
+        return err_set(err, ERR_USAGE, "write a number from 4 to 4194304, or none",
+                       "'%.64s' is not a process limit", text);
+    *count = (int64_t)number;
+    return true;
+}
+
+static bool is_text_list(const json_t *value)
+{
+    for (size_t i = 0; i < json_array_size(value); i++)
+        if (!json_is_string(json_array_get(value, i)))
+            return false;
+    return json_is_array(value);
+}
+
+static bool check_shape(const struct key *key, const json_t *value, struct err *err)
+{
+    const struct {
+        bool fits;
+        const char *wanted;
+    } shapes[] = {
+        [SHAPE_TEXT] = {json_is_string(value), "a string"},
+        [SHAPE_COUNT] = {json_integer_value(value) > 0 ||
+                             (key->check && text_equal(json_string_value(value), "none")),
+                         "a whole number above 0"},
+        [SHAPE_SWITCH] = {json_is_boolean(value), "true or false"},
+        [SHAPE_LIST] = {is_text_list(value), "a list of strings"},
+    };
+
+    return shapes[key->shape].fits ||
+           err_set(err, ERR_MALFORMED, "see the keys of a profile in docs/sandbox.md", "must be %s",
+                   shapes[key->shape].wanted);
+}
+
+static bool merge_key(const struct key *key, json_t *value, json_t *flags, struct err *err)
+{
+    json_auto_t *flag = json_is_integer(value)
+                            ? json_sprintf("%" JSON_INTEGER_FORMAT, json_integer_value(value))
+                            : json_copy(value);
+    int64_t parsed;
+
+    if (!flag)
+        return err_no_memory(err);
+    if (!check_shape(key, value, err) ||
+        (key->check && !key->check(json_string_value(flag), &parsed, err)))
+        return err_set(err, ERR_MALFORMED, err->hint, "%s: %s", key->name, err->message);
+    if (!key->flag || json_is_false(value))
+        return true;
+    json_t *given = json_object_get(flags, key->flag);
+    if (!given)
+        return json_object_set(flags, key->flag, flag) == 0 || err_no_memory(err);
+    return key->shape != SHAPE_LIST || json_array_extend(given, flag) == 0 || err_no_memory(err);
+}
+
+bool profile_merge(const json_t *profile, json_t *flags, struct err *err)
+{
+    const char *names[COUNT(KEYS) + 1] = {0};
+
+    for (size_t i = 0; i < COUNT(KEYS); i++)
+        names[i] = KEYS[i].name;
+    if (!document_check_keys(profile, "", names, err))
+        return false;
+    for (size_t i = 0; i < COUNT(KEYS); i++) {
+        json_t *value = json_object_get(profile, KEYS[i].name);
+        if (value && !merge_key(&KEYS[i], value, flags, err))
+            return false;
+    }
+    return true;
+}
+
+bool profile_apply(const char *home, const char *name, json_t *flags, struct err *err)
+{
+    AUTO_FREE char *path = text_format("%s/profiles/%s.json", home, name);
+    json_auto_t *profile = NULL;
+
+    if (!path)
+        return err_no_memory(err);
+    /* A path could lead to a file that an agent wrote. */
+    if (!text_is_name(name))
+        return err_set(err, ERR_USAGE, "name a file in CHIT_HOME/profiles, without its .json",
+                       "'%.64s' is not a profile's name", name);
+    if (!document_load(path, &profile, err))
+        return err->code == ERR_NOT_FOUND &&
+               err_hint(err, "write the profile there, such as {\"grants\": [\"npm-read\"]}");
+    return profile_merge(profile, flags, err) || err_prefix(err, "%s", path);
+}

@@ -1,0 +1,157 @@
+#include "broker/sandbox/sandbox.h"
+
+#include "base/json.h"
+#include "broker/sandbox/cgroup.h"
+#include "broker/sandbox/environment.h"
+#include "broker/sandbox/filter.h"
+#include "broker/sandbox/layer.h"
+#include "broker/sandbox/repository.h"
+#include "broker/sandbox/supervise.h"
+
+#include <stdlib.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+struct sandbox {
+    const struct sandbox_options *options;
+    struct layout *layout;
+    struct shield shield;
+    struct cgroup cgroup;
+    json_t *variables;
+    char *bwrap;
+};
+
+static bool lay_out(struct sandbox *sandbox, struct err *err)
+{
+    const struct sandbox_options *options = sandbox->options;
+
+    if (!layout_open(options->privacy, &sandbox->layout, err))
+        return false;
+    for (size_t i = 0; i < json_array_size(options->mounts); i++)
+        if (!layout_choose_text(sandbox->layout,
+                                json_string_value(json_array_get(options->mounts, i)), err))
+            return false;
+    sandbox->shield = (struct shield){.layout = sandbox->layout, .overlay = options->overlay};
+    return repositories_add(&sandbox->shield, options->writable_git, err);
+}
+
+static bool limit_root(struct sandbox *sandbox, struct err *err)
+{
+    const struct sandbox_options *options = sandbox->options;
+
+    return getuid() != 0 || !options->processes ||
+           cgroup_open(options->processes, &sandbox->cgroup, err) || !options->needs_process_limit;
+}
+
+bool sandbox_open(const struct sandbox_options *options, struct sandbox **out, struct err *err)
+{
+    AUTO(sandbox) *sandbox = malloc(sizeof *sandbox);
+
+    if (!sandbox)
+        return err_no_memory(err);
+    *sandbox = (struct sandbox){.options = options, .cgroup = {.members = -1}};
+    if (!lay_out(sandbox, err) || !bwrap_find(sandbox->layout, &sandbox->bwrap, err) ||
+        !environment_build(sandbox->layout, options->variables, &sandbox->variables, err) ||
+        !limit_root(sandbox, err))
+        return false;
+    *out = MOVE(sandbox);
+    return true;
+}
+
+void sandbox_drop(struct sandbox **slot)
+{
+    struct sandbox *sandbox = MOVE(*slot);
+
+    if (!sandbox)
+        return;
+    shield_drop(&sandbox->shield);
+    layout_drop(&sandbox->layout);
+    cgroup_drop(&sandbox->cgroup);
+    json_decref(sandbox->variables);
+    free(sandbox->bwrap);
+    free(sandbox);
+}
+
+/* shim/handover.h describes the document. */
+static bool add_shim(const struct sandbox *sandbox, const struct sandbox_task *task, int control,
+                     struct invocation *invocation, struct err *err)
+{
+    const int terminal = isatty(STDIN_FILENO)    ? STDIN_FILENO
+                         : isatty(STDOUT_FILENO) ? STDOUT_FILENO
+                         : isatty(STDERR_FILENO) ? STDERR_FILENO
+                                                 : -1;
+    json_auto_t *handover =
+        json_pack("{s:O, s:O, s:I, s:I, s:i, s:o*}", "grants", task->grants, "env",
+                  sandbox->variables, "memory", (json_int_t)sandbox->options->memory, "processes",
+                  (json_int_t)sandbox->options->processes, "control", control, "terminal",
+                  terminal >= 0 ? json_integer(terminal) : NULL);
+    AUTO(buf) text = {0};
+
+    invocation_pass(invocation, control);
+    if (!handover || json_object_set_new(sandbox->variables, "CHIT_TASK", json_string(task->id)))
+        return err_no_memory(err);
+    buf_add_json(&text, handover);
+    invocation_add(invocation, "--", TASK_MOUNT "/chit-shim", "exec", NULL);
+    invocation_add_text(invocation, "--handover", buf_text(&text));
+    invocation_add(invocation, "--", NULL);
+    for (char **word = sandbox->options->command; *word; word++)
+        invocation_add(invocation, *word, NULL);
+    return buf_check(&text, err);
+}
+
+static bool invoke(const struct sandbox *sandbox, const struct sandbox_task *task,
+                   struct invocation *invocation, int *control, struct err *err)
+{
+    int filter, ends[2];
+
+    if (!filter_build(&filter, err))
+        return false;
+    invocation_add(invocation, sandbox->bwrap, NULL);
+    invocation_add_fd(invocation, "--seccomp", filter);
+    invocation_add_layout(invocation, sandbox->layout, task->layer, sandbox->options->memory);
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
+        return err_errno(err, "cannot make a socket for the sandbox");
+    *control = ends[0];
+    (void)setsockopt(*control, SOL_SOCKET, SO_PASSCRED, &(int){1}, sizeof(int));
+    return add_shim(sandbox, task, ends[1], invocation, err) && invocation_check(invocation, err);
+}
+
+static bool launch(struct sandbox *sandbox, const struct sandbox_task *task,
+                   struct sandbox_outcome *out, struct err *err)
+{
+    AUTO(invocation) invocation = {0};
+    AUTO(terminal) terminal = TERMINAL_NONE;
+    AUTO_CLOSE int control = -1;
+
+    if (!invoke(sandbox, task, &invocation, &control, err) || !terminal_open(&terminal, err))
+        return false;
+    const struct supervision job = {
+        .invocation = &invocation,
+        .terminal = &terminal,
+        .shield = &sandbox->shield,
+        .cgroup = sandbox->cgroup.members,
+        .control = control,
+        .deadline = task->deadline,
+    };
+    return supervise(&job, out, err);
+}
+
+bool sandbox_run(struct sandbox *sandbox, const struct sandbox_task *task,
+                 struct sandbox_outcome *out, struct err *err)
+{
+    if (!layout_check(sandbox->layout, task->privacy, err) ||
+        (task->layer && !layer_open(task->layer, sandbox->layout, sandbox->bwrap, err)) ||
+        !layout_add(sandbox->layout, MOUNT_READ, task->dir, TASK_MOUNT, err) ||
+        (task->shim &&
+         !layout_add(sandbox->layout, MOUNT_READ, task->shim, TASK_MOUNT "/chit-shim", err)))
+        return false;
+    bool ran = launch(sandbox, task, out, err);
+    if (task->layer)
+        layer_close(task->layer, sandbox->layout);
+    return shield_patrol(&sandbox->shield, 0, err) && ran;
+}
+
+void sandbox_explain_missing(const struct sandbox *sandbox, struct buf *out)
+{
+    suggest_mounts(sandbox->layout, sandbox->options->command[0], out);
+}

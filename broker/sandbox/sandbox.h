@@ -1,0 +1,43 @@
+/* The sandbox of `chit run`: bubblewrap, with chit-shim as its first process. */
+#pragma once
+
+#include "base/buf.h"
+#include "broker/sandbox/private.h"
+
+struct sandbox_options {
+    char **command;
+    const struct privacy *privacy;
+    const json_t *mounts, *variables; /* arrays of what --mount and --env take, or NULL */
+    int64_t memory, processes;        /* 0 for no limit */
+    bool needs_process_limit;         /* the user asked for it, so it may not be left out */
+    bool writable_git, overlay;
+};
+
+struct sandbox_task {
+    const char *id, *dir;
+    const char *shim; /* NULL, or a shim to use since the one in `dir` cannot be run */
+    json_t *grants;
+    int64_t deadline;              /* on clock_boot */
+    const struct privacy *privacy; /* what the running broker adds to the private paths */
+    const char *layer;             /* for an overlay */
+};
+
+/* As timeout(1) has it. */
+enum { STATUS_TIMED_OUT = 124 };
+
+struct sandbox_outcome {
+    int status; /* the command's, as a shell gives it */
+    bool timed_out;
+};
+
+struct sandbox;
+
+/* Does all that can be refused before there is a task. The sandbox borrows `options`. */
+MUST_USE bool sandbox_open(const struct sandbox_options *options, struct sandbox **out,
+                           struct err *err);
+void sandbox_drop(struct sandbox **slot);
+/* Runs the command to its end, or to the deadline. */
+MUST_USE bool sandbox_run(struct sandbox *sandbox, const struct sandbox_task *task,
+                          struct sandbox_outcome *out, struct err *err);
+/* Adds advice for a command that was not found, if there is any. */
+void sandbox_explain_missing(const struct sandbox *sandbox, struct buf *out);

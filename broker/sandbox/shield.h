@@ -1,0 +1,27 @@
+/* Keeps the agent from changing a path that the host will trust afterwards.
+ *
+ * The path is mounted read-only, and each directory on the way to it is pinned. A mount cannot
+ * hold a symbolic link in place, or keep a name unused, so those are patrolled instead. */
+#pragma once
+
+#include "broker/sandbox/layout.h"
+
+struct shield {
+    struct layout *layout;
+    bool overlay; /* no write reaches the host, so only hiding matters */
+    SLIST_HEAD(, post) posts;
+    unsigned copies;
+};
+
+void shield_drop(struct shield *shield);
+
+/* `path` is the host's, and may have links. With `copy`, the sandbox reads that text instead. */
+MUST_USE bool shield_path(struct shield *shield, const char *path, const char *copy,
+                          struct err *err);
+
+/* Undoes what has changed at the patrolled paths, and says so on standard error. `init` is the
+ * sandbox's first process, or 0 once it has ended. False if something cannot be put right. */
+MUST_USE bool shield_patrol(struct shield *shield, pid_t init, struct err *err);
+
+/* In remount.c: mounts one path of a running sandbox on another. */
+MUST_USE bool remount_inside(pid_t init, const char *source, const char *target, struct err *err);
