@@ -31,6 +31,37 @@ static bool check_fields(const json_t *fields, struct err *err)
                             "a record lacks its event, or repeats a field of the chain");
 }
 
+static bool is_ascii(const struct buf *text)
+{
+    uint8_t marks = 0;
+
+    for (size_t i = 0; i < text->len; i++)
+        marks |= (uint8_t)text->data[i] | (uint8_t)(text->data[i] + 1);
+    return !(marks & 0x80);
+}
+
+/* Records are printable ASCII, so that an agent's text in an export can neither steer a terminal
+ * nor suffer from a code page. Outside strings, JSON has no other characters. */
+static void escape_to_ascii(struct buf *line)
+{
+    struct reader in = reader_of(line->data, line->len);
+    struct buf ascii = {.failed = line->failed};
+    uint32_t c;
+
+    while (utf8_take(&in, &c)) {
+        if (c < 0x7F)
+            buf_add_char(&ascii, (char)c);
+        else if (c < 0x10000)
+            buf_printf(&ascii, "\\u%04X", c);
+        else
+            buf_printf(&ascii, "\\u%04X\\u%04X", 0xD800 + ((c - 0x10000) >> 10),
+                       0xDC00 + (c & 0x3FF));
+    }
+    ascii.failed |= in.left > 0;
+    buf_drop(line);
+    *line = ascii;
+}
+
 static bool append(struct store *store, const char *time, const json_t *fields, struct buf *line,
                    struct err *err)
 {
@@ -46,6 +77,8 @@ static bool append(struct store *store, const char *time, const json_t *fields, 
     buf_add_char(line, '"');
     size_t brace = line->len;
     buf_add_json(line, fields);
+    if (!is_ascii(line))
+        escape_to_ascii(line);
     if (!buf_check(line, err))
         return false;
     line->data[brace] = ',';

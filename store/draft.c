@@ -8,6 +8,9 @@
 #include <stdio.h>
 #include <unistd.h>
 
+/* A database and the files that SQLite keeps beside it. */
+static const char *const endings[] = {"", "-wal", "-shm", "-journal"};
+
 bool draft_start(const char *target, struct draft *out, struct err *err)
 {
     AUTO_FREE char *path = text_format("%s.draft-XXXXXX", target);
@@ -26,7 +29,9 @@ static int rename_new(const char *from, const char *to)
     int result = renameat2(AT_FDCWD, from, AT_FDCWD, to, RENAME_NOREPLACE);
 
     /* NFS and some others lack the flag, but have links. */
-    return result < 0 && (errno == EINVAL || errno == ENOSYS) ? link(from, to) : result;
+    if (result < 0 && (errno == EINVAL || errno == ENOSYS))
+        return link(from, to) < 0 ? -1 : unlink(from);
+    return result;
 }
 
 bool draft_publish(struct draft *draft, const char *target, bool replace, struct err *err)
@@ -40,22 +45,25 @@ bool draft_publish(struct draft *draft, const char *target, bool replace, struct
     return err_errno(err, "cannot create %s", target);
 }
 
-void remove_side_files(const char *path)
+bool database_rename(const char *from, const char *to, struct err *err)
 {
-    static const char *const endings[] = {"-wal", "-shm", "-journal"};
-
+    /* The main file goes first: if it stayed behind without its WAL, it would lack commits. */
     for (size_t i = 0; i < COUNT(endings); i++) {
-        AUTO_FREE char *side = text_format("%s%s", path, endings[i]);
-        if (side)
-            (void)unlink(side);
+        AUTO_FREE char *old = text_format("%s%s", from, endings[i]);
+        AUTO_FREE char *new = text_format("%s%s", to, endings[i]);
+        if (!old || !new)
+            return err_no_memory(err);
+        if (rename_new(old, new) < 0 && errno != ENOENT)
+            return err_errno(err, "cannot move %s to %s", old, new);
     }
+    return true;
 }
 
 void draft_drop(struct draft *draft)
 {
-    if (!draft->path)
-        return;
-    (void)unlink(draft->path);
-    remove_side_files(draft->path);
+    for (size_t i = 0; draft->path && i < COUNT(endings); i++) {
+        AUTO_FREE char *path = text_format("%s%s", draft->path, endings[i]);
+        (void)unlink(path ? path : draft->path);
+    }
     free(MOVE(draft->path));
 }

@@ -22,6 +22,7 @@ struct state {
     int64_t seq; /* the head of the chain */
     uint8_t hash[crypto_hash_sha256_BYTES];
     bool is_signed;
+    int64_t slot_id; /* the slot that opened the store, or the one that replaced it */
 };
 
 struct store {
@@ -35,7 +36,6 @@ struct store {
 
     struct state state, durable_state;
     struct keys *keys, *durable_keys; /* one block of locked memory; NULL for a reader */
-    int64_t slot_id;                  /* the slot that opened it */
 
     bool write_failed;   /* in this transaction, which therefore cannot commit */
     bool must_scrub;     /* this transaction replaces a secret or a key */
@@ -101,9 +101,10 @@ MUST_USE bool schema_migrate(struct store *store, struct err *err);
 
 /* Takes the writer's lock of the store at `path`, which need not exist. */
 MUST_USE bool store_lock(const char *path, int *out, struct err *err);
-/* Opens for writing a file that nobody else knows of, so without the lock. */
-MUST_USE bool store_open_draft(const char *path, const struct unseal *unseal, struct store **out,
-                               struct err *err);
+/* Opens for writing a copy that nobody else knows of, so without the lock. Errors name `original`.
+ */
+MUST_USE bool store_open_copy(const char *path, const char *original, const struct unseal *unseal,
+                              struct store **out, struct err *err);
 /* Moves all that is committed into the main file, and leaves the WAL empty. */
 MUST_USE bool store_truncate_wal(struct store *store, struct err *err);
 
@@ -118,8 +119,8 @@ MUST_USE bool draft_start(const char *target, struct draft *out, struct err *err
 MUST_USE bool draft_publish(struct draft *draft, const char *target, bool replace, struct err *err);
 /* Removes what is left of it. */
 void draft_drop(struct draft *draft);
-/* Removes the WAL and the other files that SQLite keeps beside a database. */
-void remove_side_files(const char *path);
+/* Renames a database, if there is one, with the files that SQLite keeps beside it. */
+MUST_USE bool database_rename(const char *from, const char *to, struct err *err);
 
 /* keys.c */
 
@@ -160,6 +161,8 @@ MUST_USE bool sealed_delete(struct store *store, const char *kind, const char *n
 MUST_USE bool vault_reseal(struct store *store, const struct keys *old, struct err *err);
 /* Writes the vault and the slots into fresh pages. */
 MUST_USE bool vault_rewrite(struct store *store, struct err *err);
+/* Decrypts every row. */
+MUST_USE bool vault_check(struct store *store, struct err *err);
 MUST_USE bool vault_forget_tasks(struct store *store, struct err *err);
 
 /* leases.c */

@@ -10,6 +10,9 @@ enum { SLOTS_MAX = 16, KEY_FILE_MIN = 32, UNSEAL_MAX = 64 << 10 };
 const char *slot_kind_name(enum slot_kind kind);
 MUST_USE bool slot_kind_parse(const char *name, enum slot_kind *out);
 
+/* Whether this opens a slot of the store at `path`. It only reads, and is safe beside a writer. */
+MUST_USE bool store_unseals(const char *path, const struct unseal *unseal, struct err *err);
+
 /* A slot that is not in a store yet. */
 struct new_slot;
 
@@ -22,6 +25,9 @@ MUST_USE bool slot_add(struct store *store, const struct new_slot *slot, const c
                        json_t **out, struct err *err);
 /* By id or name. The last slot is ERR_CONFLICT. */
 MUST_USE bool slot_remove(struct store *store, const char *which, json_t **out, struct err *err);
+/* Both at once; the new slot takes over the name. */
+MUST_USE bool slot_replace(struct store *store, const char *which, const struct new_slot *slot,
+                           json_t **removed, json_t **added, struct err *err);
 
 /* Puts every row under a new data key, which all slots then open. It needs none of their keys. */
 MUST_USE bool data_key_rotate(struct store *store, struct err *err);

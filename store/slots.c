@@ -143,7 +143,7 @@ static bool try_slot(struct store *store, const struct query *row, const struct 
     if (*opened) {
         memcpy(store->keys->data, plain, KEY_SIZE);
         keys_derive(store->keys);
-        store->slot_id = db_column_integer(row, 0);
+        store->state.slot_id = db_column_integer(row, 0);
     }
     sodium_memzero(&slot, sizeof slot);
     sodium_memzero(secret_key, sizeof secret_key);
@@ -193,7 +193,7 @@ bool store_slots(struct store *store, json_t **out, struct err *err)
                                  json_text(db_column_text(&rows, 1)), "name",
                                  *name ? json_text(name) : json_null(), "created_at",
                                  json_time(db_column_integer(&rows, 3)), "in_use",
-                                 store->keys ? json_boolean(id == store->slot_id) : NULL);
+                                 store->keys ? json_boolean(id == store->state.slot_id) : NULL);
         if (json_array_append_new(slots, slot) != 0)
             return err_no_memory(err);
     }
@@ -300,7 +300,9 @@ bool slot_add(struct store *store, const struct new_slot *slot, const char *name
     return true;
 }
 
-bool slot_remove(struct store *store, const char *which, json_t **out, struct err *err)
+/* Fails if fewer than `spare` others would remain. */
+static bool delete_slot(struct store *store, const char *which, size_t spare, json_t **out,
+                        struct err *err)
 {
     json_auto_t *slots = NULL;
 
@@ -310,7 +312,7 @@ bool slot_remove(struct store *store, const char *which, json_t **out, struct er
     if (!slot)
         return err_set(err, ERR_NOT_FOUND, "`chit key list` shows the slots",
                        "there is no key slot %.80s", which);
-    if (json_array_size(slots) == 1)
+    if (json_array_size(slots) <= spare)
         return err_set(err, ERR_CONFLICT, "add another with `chit key add` first",
                        "the last key slot cannot be removed: nothing would open the store");
     store->must_scrub = true;
@@ -320,4 +322,24 @@ bool slot_remove(struct store *store, const char *which, json_t **out, struct er
         return false;
     *out = json_incref(slot);
     return true;
+}
+
+bool slot_remove(struct store *store, const char *which, json_t **out, struct err *err)
+{
+    return delete_slot(store, which, 1, out, err);
+}
+
+bool slot_replace(struct store *store, const char *which, const struct new_slot *slot,
+                  json_t **removed, json_t **added, struct err *err)
+{
+    json_auto_t *old = NULL;
+
+    if (!delete_slot(store, which, 0, &old, err) ||
+        !slot_add(store, slot, json_get_string(old, "name"), added, err))
+        return false;
+    if (json_get_bool(old, "in_use"))
+        store->state.slot_id = json_get_integer(*added, "id");
+    *removed = MOVE(old);
+    return json_object_set(*added, "in_use", json_object_get(*removed, "in_use")) == 0 ||
+           err_no_memory(err);
 }

@@ -67,7 +67,7 @@ static struct store *store_new(const char *path, struct err *err)
     return store;
 }
 
-static bool connect_to(struct store *store, const char *mode, struct err *err)
+static bool connect_to(struct store *store, const char *path, const char *mode, struct err *err)
 {
     /* Whoever edits the file must not get to run code in it: a trigger could swallow records. */
     static const int options[][2] = {{SQLITE_DBCONFIG_DEFENSIVE, 1},
@@ -78,7 +78,7 @@ static bool connect_to(struct store *store, const char *mode, struct err *err)
     AUTO(buf) uri = {0};
 
     buf_add_text(&uri, "file:");
-    buf_add_percent(&uri, reader_of_text(store->path), "");
+    buf_add_percent(&uri, reader_of_text(path), "");
     buf_printf(&uri, "?%s", mode);
     if (!buf_check(&uri, err))
         return false;
@@ -105,13 +105,13 @@ bool store_open_reader(const char *path, struct store **out, struct err *err)
 
     if (!store)
         return false;
-    if (!connect_to(store, "mode=ro", err) || !schema_check(store, err)) {
+    if (!connect_to(store, path, "mode=ro", err) || !schema_check(store, err)) {
         /* Reading in WAL mode creates two files, which a read-only or full directory forbids.
          * Without a WAL no broker is writing, and the main file holds everything. */
         if (err->code != ERR_UNAVAILABLE || wal_has_frames(path))
             return false;
         disconnect(store);
-        if (!connect_to(store, "mode=ro&immutable=1", err) || !schema_check(store, err))
+        if (!connect_to(store, path, "mode=ro&immutable=1", err) || !schema_check(store, err))
             return false;
     }
     if (!identity_load(store, err) || !chain_load_head(store, err))
@@ -140,15 +140,16 @@ bool store_lock(const char *path, int *out, struct err *err)
                    "a broker is already running on %s", path);
 }
 
-static bool open_for_writing(struct store *store, const struct unseal *unseal, struct err *err)
+static bool open_for_writing(struct store *store, const char *path, const struct unseal *unseal,
+                             struct err *err)
 {
     const int keep_wal = SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE;
     struct err ignored;
 
-    if (!keys_allocate(store, err) || !connect_to(store, "mode=rw", err))
+    if (!keys_allocate(store, err) || !connect_to(store, path, "mode=rw", err))
         return false;
     /* Closing moves the WAL into the main file, and a store that is refused must stay as it is. */
-    (void)sqlite3_db_config(store->db, keep_wal, (int)wal_has_frames(store->path), NULL);
+    (void)sqlite3_db_config(store->db, keep_wal, (int)wal_has_frames(path), NULL);
     if (!schema_check(store, err) || !slots_unseal(store, unseal, err))
         return false;
     (void)sqlite3_db_config(store->db, keep_wal, 0, NULL);
@@ -169,21 +170,30 @@ bool store_open(const char *path, const struct unseal *unseal, struct store **ou
 {
     AUTO(store) *store = store_new(path, err);
 
-    if (!store || !store_lock(path, &store->lock, err) || !open_for_writing(store, unseal, err))
+    if (!store || !store_lock(path, &store->lock, err) ||
+        !open_for_writing(store, path, unseal, err))
         return false;
     *out = MOVE(store);
     return true;
 }
 
-bool store_open_draft(const char *path, const struct unseal *unseal, struct store **out,
-                      struct err *err)
+bool store_open_copy(const char *path, const char *original, const struct unseal *unseal,
+                     struct store **out, struct err *err)
 {
-    AUTO(store) *store = store_new(path, err);
+    AUTO(store) *store = store_new(original, err);
 
-    if (!store || !open_for_writing(store, unseal, err))
+    if (!store || !open_for_writing(store, path, unseal, err))
         return false;
     *out = MOVE(store);
     return true;
+}
+
+bool store_unseals(const char *path, const struct unseal *unseal, struct err *err)
+{
+    AUTO(store) *store = NULL;
+
+    return store_open_reader(path, &store, err) && keys_allocate(store, err) &&
+           slots_unseal(store, unseal, err);
 }
 
 static bool record_init(struct store *store, struct err *err)
@@ -201,7 +211,7 @@ static bool fill_new_store(const char *path, const struct new_slot *slot, struct
     AUTO(store) *store = store_new(path, err);
     json_auto_t *added = NULL;
 
-    if (!store || !keys_allocate(store, err) || !connect_to(store, "mode=rw", err))
+    if (!store || !keys_allocate(store, err) || !connect_to(store, path, "mode=rw", err))
         return false;
     randombytes_buf(store->keys->data, sizeof store->keys->data);
     keys_derive(store->keys);

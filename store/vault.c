@@ -143,6 +143,20 @@ bool vault_load(struct store *store, enum vault_kind kind, json_t **out, struct 
     return true;
 }
 
+bool vault_check(struct store *store, struct err *err)
+{
+    AUTO(query) rows = {0};
+
+    if (!db_query(store, SELECT_ROWS, NULL, &rows, err))
+        return false;
+    while (db_next(&rows, err)) {
+        json_auto_t *value = NULL;
+        if (!read_row(&rows, &value, err))
+            return false;
+    }
+    return !rows.failed;
+}
+
 /* Reseals the first row after *rowid and moves that on; sets *done if there is none. */
 static bool reseal_next(struct store *store, const struct keys *old, int64_t *rowid, bool *done,
                         struct err *err)

@@ -99,16 +99,20 @@ static bool is_lasting(const char *path)
     return stat(path, &info) == 0 && S_ISREG(info.st_mode);
 }
 
-void new_key_remember(const struct new_key *key, const struct settings *settings)
+bool new_key_remember(const struct new_key *key, const struct settings *settings)
 {
     struct err err;
 
     if (!key->path)
-        return;
-    if (!is_lasting(key->path))
+        return false;
+    if (!is_lasting(key->path)) {
         print_message("%s does not last, so config.json does not name it.", key->path);
-    else if (settings_remember_unseal(settings, key->kind, key->path, &err))
-        print_message("config.json names %s, so commands start the broker unaided.", key->path);
-    else
+        return false;
+    }
+    if (!settings_remember_unseal(settings, key->kind, key->path, &err)) {
         print_message("Warning: %s. Give the file to `chit serve` yourself.", err.message);
+        return false;
+    }
+    print_message("config.json names %s, so commands start the broker unaided.", key->path);
+    return true;
 }

@@ -16,4 +16,4 @@ MUST_USE bool new_key_from_flags(const struct args *args, struct new_key *key, s
 /* Reads the file, creates a missing key file, or asks twice on the terminal. */
 MUST_USE bool new_key_obtain(struct new_key *key, struct err *err);
 /* Names its file in config.json, or says why later commands cannot start the broker with it. */
-void new_key_remember(const struct new_key *key, const struct settings *settings);
+bool new_key_remember(const struct new_key *key, const struct settings *settings);

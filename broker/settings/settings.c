@@ -208,17 +208,17 @@ bool settings_remember_unseal(const struct settings *settings, enum slot_kind ki
 {
     const char *key = kind == SLOT_KEY_FILE ? "key_file" : "passphrase_file";
     AUTO_FREE char *file = NULL;
-    AUTO_FREE char *absolute = NULL;
     json_auto_t *config = NULL;
 
-    if (!path_absolute(path, &absolute, err))
-        return false;
-    if (text_equal(absolute, json_get_string(settings->config, key)))
+    if (text_equal(path, json_get_string(settings->config, key)))
         return true;
     if (!path_join(settings->home, "config.json", &file, err) ||
-        !read_config(settings->home, file, &config, err) || !set_path(config, key, absolute, err))
+        !read_config(settings->home, file, &config, err))
         return false;
-    (void)json_object_del(config, kind == SLOT_KEY_FILE ? "passphrase_file" : "key_file");
+    (void)json_object_del(config, "key_file");
+    (void)json_object_del(config, "passphrase_file");
+    if (path && !set_path(config, key, path, err))
+        return false;
     AUTO_FREE char *dump = json_dumps(config, JSON_INDENT(2));
     AUTO_FREE char *text = dump ? text_format("%s\n", dump) : NULL;
     return text ? replace_file(file, text, err) : err_no_memory(err);

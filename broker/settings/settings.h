@@ -22,7 +22,8 @@ MUST_USE bool settings_check(const json_t *config, struct err *err);
 
 /* Creates the home with mode 0700, or closes an existing one of ours to other users. */
 MUST_USE bool settings_make_home(const struct settings *settings, struct err *err);
-/* Makes config.json name this key file or passphrase file, and keeps its other settings. */
+/* Makes config.json name this absolute path of a key file or passphrase file, or none for NULL, and
+ * keeps its other settings. */
 MUST_USE bool settings_remember_unseal(const struct settings *settings, enum slot_kind kind,
                                        const char *path, struct err *err);
 

@@ -2,10 +2,12 @@
 #include "base/document.h"
 #include "base/file.h"
 #include "base/json.h"
+#include "base/prompt.h"
 #include "base/text.h"
 #include "broker/settings/settings.h"
 #include "store/keys.h"
 
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -41,6 +43,18 @@ bool unseal_read(enum slot_kind kind, const char *path, struct buf *out, struct 
         return err_prefix(err, "passphrase file");
     return decode_passphrase(reader_of(bytes.data, bytes.len), out, err) ||
            err_prefix(err, "passphrase file: %s", path);
+}
+
+bool prompt_passphrase(const char *prompt, struct buf *out, struct err *err)
+{
+    if (isatty(STDIN_FILENO))
+        return prompt_hidden(STDIN_FILENO, prompt, out, err);
+    /* Standard input may be a pipe that carries a secret, while someone sits at the terminal. */
+    AUTO_CLOSE int terminal = open("/dev/tty", O_RDWR | O_NOCTTY | O_CLOEXEC);
+    if (terminal < 0)
+        return err_set(err, ERR_USAGE, "run the command on a terminal",
+                       "there is no terminal to ask for a passphrase on");
+    return prompt_hidden(terminal, prompt, out, err);
 }
 
 bool settings_unseal_file(const struct settings *settings, enum slot_kind *kind, char **path,

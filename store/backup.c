@@ -1,0 +1,127 @@
+#include "store/backup.h"
+
+#include "base/clock.h"
+#include "base/text.h"
+#include "store/internal.h"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+/* VACUUM INTO reads in one transaction, and copies rows, so no free page with old bytes. */
+static bool snapshot(const char *from, const char *target, struct draft *draft, struct err *err)
+{
+    AUTO(store) *source = NULL;
+    int64_t unused = 0;
+
+    if (!store_open_reader(from, &source, err) || !draft_start(target, draft, err))
+        return false;
+    /* The connection takes URIs, and an absolute path cannot be mistaken for one. */
+    AUTO_FREE char *absolute = realpath(draft->path, NULL);
+    if (!absolute)
+        return err_errno(err, "cannot resolve %s", draft->path);
+    return db_number(source, "VACUUM INTO ?", VALUES(db_text(absolute)), &unused, err) ||
+           err_prefix(err, "%s", target);
+}
+
+static bool is_same_file(const char *path, const char *ending, const struct stat *other)
+{
+    AUTO_FREE char *name = text_format("%s%s", path, ending);
+    struct stat info;
+
+    return !name ||
+           (stat(name, &info) == 0 && info.st_dev == other->st_dev && info.st_ino == other->st_ino);
+}
+
+bool store_backup_check(const char *path, const char *file, bool replace, struct err *err)
+{
+    struct stat info;
+
+    if (access(path, R_OK) < 0)
+        return err_errno(err, "cannot read the store %s", path) ||
+               err_hint(err, "check CHIT_HOME, and run this as the broker's user");
+    if (stat(file, &info) < 0)
+        return true;
+    if (!S_ISREG(info.st_mode))
+        return err_set(err, ERR_CONFLICT, "name a new file", "%s is not a regular file", file);
+    if (is_same_file(path, "", &info) || is_same_file(path, "-wal", &info) ||
+        is_same_file(path, "-shm", &info) || is_same_file(path, ".lock", &info))
+        return err_set(err, ERR_CONFLICT, "name a new file", "%s is part of the store", file);
+    return replace || err_set(err, ERR_CONFLICT, "name a new file, or give --force to replace it",
+                              "%s already exists", file);
+}
+
+bool store_backup(const char *path, const char *file, bool replace, json_t **out, struct err *err)
+{
+    AUTO(draft) draft = {0};
+    AUTO(store) *copy = NULL;
+
+    if (!store_backup_check(path, file, replace, err) || !snapshot(path, file, &draft, err) ||
+        !store_open_reader(draft.path, &copy, err))
+        return false;
+    json_auto_t *summary = json_pack("{s:s, s:I}", "broker", store_broker_id(copy), "records",
+                                     (json_int_t)audit_last_seq(copy));
+    store_drop(&copy);
+    if (!summary)
+        return err_no_memory(err);
+    if (!draft_publish(&draft, file, replace, err))
+        return false;
+    *out = MOVE(summary);
+    return true;
+}
+
+/* A new id, because the history forks here: the old broker may have gone on after the backup. */
+static bool begin_new_broker(struct store *store, json_t **out, struct err *err)
+{
+    json_auto_t *record = json_pack("{s:s, s:I, s:s}", "event", "broker.restore", "uid",
+                                    (json_int_t)getuid(), "previous_broker", store->state.broker);
+
+    if (!store_begin(store, err) || !audit_checkpoint(store, NULL, err) ||
+        !vault_forget_tasks(store, err) || !leases_forget(store, err))
+        return false;
+    identity_new_broker(store);
+    if (json_object_update_new(record, store_public_key(store)) != 0)
+        return err_no_memory(err);
+    if (!identity_save(store, err) || !audit_append(store, record, err) ||
+        !audit_checkpoint(store, NULL, err) || !store_commit(store, err) ||
+        !store_truncate_wal(store, err))
+        return false;
+    *out = json_pack("{s:s, s:s, s:I, s:n}", "broker", store->state.broker, "previous_broker",
+                     json_get_string(record, "previous_broker"), "records",
+                     (json_int_t)store->state.seq, "replaced");
+    return *out || err_no_memory(err);
+}
+
+/* Also when only a WAL is left, which SQLite would play into the restored store. */
+static bool set_aside(const char *path, json_t *summary, struct err *err)
+{
+    AUTO_FREE char *aside = text_format("%s.replaced-%s", path, time_format(clock_wall()).text);
+
+    if (!aside || (access(path, F_OK) == 0 &&
+                   json_object_set_new(summary, "replaced", json_text(aside)) != 0))
+        return err_no_memory(err);
+    return database_rename(path, aside, err);
+}
+
+bool store_restore(const char *file, const char *path, const struct unseal *unseal, bool replace,
+                   json_t **out, struct err *err)
+{
+    AUTO_CLOSE int lock = -1;
+    AUTO(draft) draft = {0};
+    AUTO(store) *store = NULL;
+    json_auto_t *summary = NULL;
+
+    if (!store_lock(path, &lock, err))
+        return err->code == ERR_CONFLICT && err_hint(err, "end it with `chit stop` first");
+    if (!replace && access(path, F_OK) == 0)
+        return err_set(err, ERR_CONFLICT, "give --force to set it aside under another name",
+                       "a store already exists at %s", path);
+    if (!snapshot(file, path, &draft, err) ||
+        !store_open_copy(draft.path, file, unseal, &store, err) || !vault_check(store, err) ||
+        !begin_new_broker(store, &summary, err))
+        return false;
+    store_drop(&store);
+    if (!set_aside(path, summary, err) || !draft_publish(&draft, path, false, err))
+        return false;
+    *out = MOVE(summary);
+    return true;
+}
