@@ -7,7 +7,7 @@
 #include <sodium.h>
 #include <sqlite3.h>
 
-enum { KEY_SIZE = 32, MAC_SIZE = 32, KEY_ID_SIZE = 17, BROKER_ID_SIZE = 40, STATEMENTS_MAX = 64 };
+enum { KEY_SIZE = 32, MAC_SIZE = 32, KEY_ID_SIZE = 17, STORED_ID_SIZE = 40, STATEMENTS_MAX = 64 };
 
 struct keys {
     uint8_t data[KEY_SIZE];
@@ -17,7 +17,7 @@ struct keys {
 
 /* What a handle remembers of the file, and so must forget when a transaction is rolled back. */
 struct state {
-    char broker[BROKER_ID_SIZE];
+    char broker[STORED_ID_SIZE];
     uint8_t public_key[crypto_sign_PUBLICKEYBYTES];
     int64_t seq; /* the head of the chain */
     uint8_t hash[crypto_hash_sha256_BYTES];
