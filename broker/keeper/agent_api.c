@@ -299,23 +299,26 @@ static struct lease *own_lease(struct task *task, const char *name, struct err *
     return NULL;
 }
 
-/* The two calls that end access answer whether or not the record could be written. */
 static bool return_lease(struct ask *ask, struct err *err)
 {
     struct task *task = ask->task;
+    const char *name = json_get_string(ask->message, "arg");
 
     ask->unrecorded = true;
+    if (!own_lease(task, name, err))
+        return false;
     journal_settle(task->keeper);
-    struct lease *lease = own_lease(task, json_get_string(ask->message, "arg"), err);
+    /* A commit that failed takes its leases with it. */
+    struct lease *lease = own_lease(task, name, err);
     if (!lease)
         return false;
     struct short_text id = lease_id(lease->number);
     link_cut(ask->link, "lease", id.text);
-    task_dir_mark(task);
+    task_dir_guard(task);
     lease_revoke(lease, "the agent gave it back", NULL);
-    journal_commit(task->keeper);
-    return ask_answer(ask, reply(200, json_pack("{s:s, s:o}", "id", id.text, "usable",
-                                                credentials_usable(task->keeper, id.text))));
+    return ask_answer_regardless(ask,
+                                 reply(200, json_pack("{s:s, s:o}", "id", id.text, "usable",
+                                                      credentials_usable(task->keeper, id.text))));
 }
 
 static bool end_subtask(struct ask *ask, struct err *err)

@@ -98,17 +98,18 @@ void approval_deny(struct approval *approval, const struct actor *by, const char
     refuse(approval, "approval.deny", by, reason, &why);
 }
 
-static void cancel(struct approval *approval, const char *reason)
+static void cancel(struct approval *approval, enum err_code code, const char *reason)
 {
     struct err why;
 
     approval->polled = false;
-    err_set(&why, ERR_UNAVAILABLE, "see `chit-shim grants`, then ask again",
+    err_set(&why, code, "see `chit-shim grants`, then ask again",
             "the approval %s was withdrawn: %s", approval->id, reason);
     refuse(approval, "approval.cancel", NULL, reason, &why);
 }
 
-void approvals_cancel(struct task *task, const struct grant *grant, const char *reason)
+void approvals_cancel(struct task *task, const struct grant *grant, enum err_code code,
+                      const char *reason)
 {
     LIST_EACH (approval, &task->keeper->approvals, approval, node) {
         if (approval->task != task || (grant && approval->grant != grant))
@@ -116,7 +117,7 @@ void approvals_cancel(struct task *task, const struct grant *grant, const char *
         if (approval->answered)
             approval_free(approval);
         else
-            cancel(approval, reason);
+            cancel(approval, code, reason);
     }
 }
 
@@ -125,7 +126,7 @@ void approval_leave(struct ask *ask)
     struct approval *approval = MOVE(ask->approval);
 
     if (approval && !approval->polled && !list_linked(&approval->waiters))
-        cancel(approval, "its request went away");
+        cancel(approval, ERR_APPROVAL_TIMEOUT, "its request went away");
 }
 
 /* Makes a yes for the whole grant durable. Takes `record`. */

@@ -37,8 +37,9 @@ bool approval_is_pending(const struct grant *grant);
 MUST_USE bool approval_allow(struct approval *approval, const struct actor *by, const char *reason,
                              struct err *err);
 void approval_deny(struct approval *approval, const struct actor *by, const char *reason);
-/* Those of the task; with a grant, only that grant's. */
-void approvals_cancel(struct task *task, const struct grant *grant, const char *reason);
+/* Those of the task; with a grant, only that grant's. What waits is refused with `code`. */
+void approvals_cancel(struct task *task, const struct grant *grant, enum err_code code,
+                      const char *reason);
 json_t *approval_view(const struct approval *approval);
 
 /* Runs the settings' notify command, if there is one, with the view on its standard input. */

@@ -101,6 +101,19 @@ bool ask_answer_recorded(struct ask *ask, json_t *answer)
     return true;
 }
 
+static void commit_tried(struct waiter *waiter, const struct err *failure)
+{
+    (void)failure;
+    committed(waiter, NULL);
+}
+
+bool ask_answer_regardless(struct ask *ask, json_t *answer)
+{
+    ask->answer = answer;
+    journal_wait(ask->task->keeper, &ask->waiter, commit_tried);
+    return true;
+}
+
 static json_t *clipped(const json_t *message, const char *key, size_t max)
 {
     const json_t *value = json_object_get(message, key);

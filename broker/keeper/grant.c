@@ -269,7 +269,7 @@ void grant_count_use(struct grant *grant, int change)
 static void stop_using(struct grant *grant, const char *reason, const struct actor *by)
 {
     link_cut(grant->task->link, "grant", grant->id);
-    approvals_cancel(grant->task, grant, reason);
+    approvals_cancel(grant->task, grant, ERR_SUSPENDED, reason);
     LIST_EACH (lease, &grant->leases, lease, node)
         lease_revoke(lease, reason, by);
 }
@@ -282,7 +282,7 @@ void grant_suspend(struct grant *grant, const char *reason, const struct actor *
     if (grant->suspended)
         return;
     grant->suspended = true;
-    task_dir_mark(grant->task);
+    task_dir_guard(grant->task);
     task_save(grant->task);
     journal_keep(keeper, json_join(grant_record(grant, "grant.revoke", by),
                                    json_pack("{s:s}", "reason", reason)));

@@ -182,7 +182,7 @@ static void committed(struct keeper *keeper)
     buf_drop(&journal->leases);
     if (audit_unsigned(keeper->store))
         timer_after(&journal->checkpoint, CHECKPOINT_MS, checkpoint_due);
-    waiters_wake(&journal->recovered, NULL);
+    waiters_wake(&journal->observers, NULL);
     waiters_wake(&journal->waiters, NULL);
 }
 
@@ -203,6 +203,7 @@ static void failed(struct keeper *keeper)
     }
     journal->retry_at = clock_boot() + RETRY_MS;
     timer_at(&journal->commit, journal->retry_at, commit_due);
+    waiters_wake(&journal->observers, &problem);
     waiters_wake(&journal->waiters, &problem);
 }
 

@@ -16,7 +16,8 @@ struct journal {
     int64_t failed_at, retry_at; /* Unix ms and clock_boot; 0 while writing works */
     struct err problem;
     bool spoiled; /* a write of the open transaction failed */
-    struct list waiters, recovered;
+    struct list waiters;
+    struct list observers; /* woken before the waiters, but they do not hurry a commit */
     struct timer commit, checkpoint, scrub;
     json_t *records;   /* kept */
     json_t *rows;      /* kept: [kind, name, value or null], by kind and name */

@@ -65,7 +65,7 @@ void keeper_stop(struct keeper *keeper, const struct actor *by)
     tell_supervisor("STOPPING=1");
     server_stop_listening();
     LIST_EACH (task, &keeper->tasks, task, node)
-        approvals_cancel(task, NULL, "the broker is stopping");
+        approvals_cancel(task, NULL, ERR_UNAVAILABLE, "the broker is stopping");
     links_drain(keeper);
 }
 

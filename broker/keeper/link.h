@@ -59,9 +59,11 @@ void links_drain(const struct keeper *keeper);
 /* False if the gateway broke the protocol. `size` is the message's length. */
 MUST_USE bool ask_receive(struct link *link, json_t *message, size_t size, struct err *err);
 void ask_free(struct ask *ask);
-/* Both take `answer`, and return true for an ask_fn to return. */
+/* These take `answer`, and return true for an ask_fn to return. The second answers after the next
+ * commit, with 503 if that fails. The third, for ending access, answers after it either way. */
 bool ask_answer(struct ask *ask, json_t *answer);
 bool ask_answer_recorded(struct ask *ask, json_t *answer);
+bool ask_answer_regardless(struct ask *ask, json_t *answer);
 /* Runs the ask again when the list is woken, or refuses it with the failure. */
 bool ask_wait(struct ask *ask, struct list *waiters);
 /* Writes the summary record of the refusals over the rate. */

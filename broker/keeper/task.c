@@ -67,7 +67,7 @@ void task_drop(struct task **slot)
     timer_stop(&task->save_counters);
     timer_stop(&task->summary);
     timer_stop(&task->relisten);
-    list_remove(&task->unmark.node);
+    list_remove(&task->guard.node);
     while (task->grant_count)
         grant_drop(&task->grants[--task->grant_count]);
     json_decref(task->facts);
@@ -232,7 +232,7 @@ static void end_one(struct task *task, const char *reason, const struct actor *b
         log_error("task.dir", &err);
     link_close(task->link, "the task ended");
     close_descriptors(task);
-    approvals_cancel(task, NULL, "the task ended");
+    approvals_cancel(task, NULL, ERR_TOKEN_REVOKED, "the task ended");
     refusals_summarise(task);
     record_end(task, reason, by, end_leases(task, by));
     remember_end(task, reason);

@@ -66,8 +66,8 @@ struct task {
     unsigned gateway_failures;
     struct watch connection, owner;
     struct timer expiry, save_counters, summary, relisten;
-    struct waiter unmark;
-    bool ended;
+    struct waiter guard;
+    bool marked, ended;
 };
 
 /* task.c */
@@ -114,8 +114,9 @@ MUST_USE bool task_create(struct keeper *keeper, const struct task_order *order,
 MUST_USE bool runtime_open(struct keeper *keeper, struct err *err);
 char *task_dir_path(const struct keeper *keeper, const struct task *parent, const char *id);
 MUST_USE bool task_dir_create(const struct task *task, struct err *err);
-/* Until the next commit succeeds, a restart ends the task. It needs no room on the disk. */
-void task_dir_mark(struct task *task);
+/* For a revocation that is not durable yet. While commits fail, the directory carries a mark, which
+ * needs no room on the disk, and with which a restart ends the task. */
+void task_dir_guard(struct task *task);
 /* NULL if the directory lets the task live on after a restart, or else why not. */
 const char *task_dir_fault(const struct task *task);
 /* Removes the directories that belong to no task. */

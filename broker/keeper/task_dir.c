@@ -95,18 +95,21 @@ bool task_dir_create(const struct task *task, struct err *err)
     return false;
 }
 
-static void unmark(struct waiter *waiter, const struct err *failure)
+static void follow_commits(struct waiter *waiter, const struct err *failure)
 {
-    (void)failure;
-    (void)chmod(OWNER(waiter, task, unmark)->dir, TASK_DIR_MODE);
+    struct task *task = OWNER(waiter, task, guard);
+
+    if (task->marked != (failure != NULL))
+        (void)chmod(task->dir, failure ? TASK_DIR_MODE | MARK : TASK_DIR_MODE);
+    task->marked = failure != NULL;
+    if (failure)
+        waiter_add(&task->keeper->journal.observers, waiter, follow_commits);
 }
 
-void task_dir_mark(struct task *task)
+void task_dir_guard(struct task *task)
 {
-    if (list_linked(&task->unmark.node))
-        return;
-    (void)chmod(task->dir, TASK_DIR_MODE | MARK);
-    waiter_add(&task->keeper->journal.recovered, &task->unmark, unmark);
+    if (!list_linked(&task->guard.node))
+        waiter_add(&task->keeper->journal.observers, &task->guard, follow_commits);
 }
 
 const char *task_dir_fault(const struct task *task)
