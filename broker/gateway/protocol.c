@@ -23,7 +23,7 @@ static const struct protocol *const protocols[] = {&protocol_s3, &protocol_aws, 
 const struct protocol *protocol_for(const struct request *request)
 {
     for (size_t i = 0; i < COUNT(protocols); i++)
-        if (protocols[i] && protocols[i]->claims(request))
+        if (protocols[i]->claims(request))
             return protocols[i];
     return &protocol_http;
 }

@@ -78,10 +78,8 @@ struct protocol {
     void (*refuse)(const struct request *request, const struct err *err, struct refusal *refusal);
 };
 
-/* Weak while the rows are being written. */
-extern const struct protocol protocol_s3 __attribute__((weak));
-extern const struct protocol protocol_aws __attribute__((weak));
-extern const struct protocol protocol_git, protocol_graphql, protocol_http;
+extern const struct protocol protocol_s3, protocol_aws, protocol_git, protocol_graphql,
+    protocol_http;
 
 /* Never NULL: http claims what no other does. */
 const struct protocol *protocol_for(const struct request *request);

@@ -1,0 +1,206 @@
+"""Real git through the gateway."""
+
+import base64
+import gzip
+import os
+
+import pytest
+
+from harness import git
+
+PUSH_BRANCH = {
+    "name": "push-branch",
+    "secret": "forge",
+    "origin": "https://forge.test",
+    "params": {"repo": {"match": "acme/*"}},
+    "allow": [
+        {"git": "fetch", "repo": "${repo}"},
+        {"git": "push", "repo": "${repo}", "refs": ["refs/heads/agent/**"]},
+    ],
+}
+ANY_HTTP = {
+    "name": "any-http",
+    "secret": "forge",
+    "origin": "https://forge.test",
+    "allow": [{"http": ["GET", "POST"], "path": "/**"}],
+}
+RECEIVE_PACK = "https://forge.test/acme/app.git/git-receive-pack"
+ZERO, ONE = "0" * 40, "1" * 40
+
+
+@pytest.fixture(scope="module")
+def gate(shared_broker, forge):
+    shared_broker.add_secret("forge", forge.token, forge.url)
+    shared_broker.apply(PUSH_BRANCH, ANY_HTTP)
+    return shared_broker
+
+
+@pytest.fixture
+def task(gate):
+    return gate.task("push-branch:repo=acme/app")
+
+
+def clone(task, url, folder, *flags):
+    task.exec("git", *flags, "clone", url, folder / "app")
+    return folder / "app"
+
+
+def commit(work, name="file", data=b"more\n"):
+    (work / name).write_bytes(data)
+    git("-C", work, "add", name)
+    git("-C", work, "commit", "-m", name)
+    return git("-C", work, "rev-parse", "HEAD")
+
+
+def packet(text):
+    return b"%04x%b" % (len(text) + 4, text.encode())
+
+
+@pytest.mark.parametrize("version, object_format", [(0, "sha1"), (2, "sha1"), (2, "sha256")])
+def test_clone_fetch_and_push(task, forge, tmp_path, version, object_format):
+    url = forge.create("acme/app", object_format)
+    flags = ["-c", f"protocol.version={version}"]
+    work = clone(task, url, tmp_path, *flags)
+    assert (work / "README").read_text() == "hello\n"
+    assert ("Git-Protocol" in forge.requests[0].headers) == (version == 2)
+
+    head = commit(work)
+    task.exec("git", *flags, "push", "origin", "HEAD:agent/fix", cwd=work)
+    assert forge.refs("acme/app")["refs/heads/agent/fix"] == head
+    pushed = [use["action"]["refs"] for use in task.records("use") if "refs" in use["action"]]
+    assert pushed == [[{"ref": "refs/heads/agent/fix", "old": "0" * len(head), "new": head}]]
+
+    bare = forge.path("acme/app")
+    news = git("-C", bare, "commit-tree", "-p", "main", "-m", "News", "main^{tree}")
+    git("-C", bare, "update-ref", "refs/heads/main", news)
+    task.exec("git", *flags, "fetch", cwd=work)
+    assert git("-C", work, "rev-parse", "origin/main") == news
+
+    refused = task.exec("git", *flags, "push", "-f", "origin", "HEAD:main", cwd=work, check=1)
+    assert "[remote rejected] HEAD -> main (chit: " in refused.stderr
+    assert forge.refs("acme/app")["refs/heads/main"] == news
+
+
+def test_large_push_from_a_shallow_clone(task, forge, tmp_path):
+    task.exec("git", "clone", "--depth=1", forge.create("acme/app"), tmp_path / "app")
+    work = tmp_path / "app"
+    head = commit(work, "big", os.urandom(3 << 20))
+
+    refused = task.exec("git", "push", "origin", "HEAD:main", cwd=work, check=1)
+    assert "[remote rejected] HEAD -> main (chit: " in refused.stderr
+    assert max(request.size for request in forge.requests) < 4096
+
+    task.exec("git", "push", "origin", "HEAD:agent/big", cwd=work)
+    assert forge.refs("acme/app")["refs/heads/agent/big"] == head
+    probe, pack = forge.requests[-2:]
+    assert probe.body == b"0000"
+    assert pack.headers["Transfer-Encoding"] == "chunked" and pack.size > 3 << 20
+
+
+def test_forbidden_pushes_change_nothing(task, forge, tmp_path):
+    work = clone(task, forge.create("acme/app"), tmp_path)
+    task.exec("git", "push", "origin", "HEAD:agent/old", cwd=work)
+    commit(work)
+    git("-C", work, "tag", "v1")
+    git("-C", work, "notes", "add", "-m", "note")
+    before = forge.refs("acme/app")
+
+    for refspecs, ref in [
+        (["HEAD:main"], "refs/heads/main"),
+        (["v1"], "refs/tags/v1"),
+        (["refs/notes/commits"], "refs/notes/commits"),
+        ([":agent/old"], "refs/heads/agent/old"),
+        (["HEAD:agent/new", "HEAD:main"], "refs/heads/main"),
+    ]:
+        forge.forget()
+        said = task.exec("git", "push", "origin", *refspecs, cwd=work, check=1).stderr
+        rejected = [line for line in said.splitlines() if "[remote rejected]" in line]
+        assert len(rejected) == len(refspecs), said
+        assert all("(chit: " in line and ref in line for line in rejected), said
+        assert "remote: hint: " in said
+        assert [request.method for request in forge.requests] == ["GET"]
+        assert forge.refs("acme/app") == before
+        assert ref in [part["ref"] for part in task.records("deny")[-1]["action"]["refs"]]
+
+
+def test_push_options_are_refused(task, forge, tmp_path):
+    url = forge.create("acme/app")
+    git("-C", forge.path("acme/app"), "config", "receive.advertisePushOptions", "true")
+    work = clone(task, url, tmp_path)
+    push = ["git", "push", "-o", "repo.private=false", "origin", "HEAD:agent/x"]
+    assert "(chit: push options are refused" in task.exec(*push, cwd=work, check=1).stderr
+    assert list(forge.refs("acme/app")) == ["refs/heads/main"]
+
+
+@pytest.mark.parametrize(
+    "url, named",
+    [
+        ("https://forge.test/acme/other.git", "acme/other"),
+        ("https://other.test/acme/app.git", "https://other.test"),
+    ],
+)
+def test_another_repository_or_host_is_refused_unseen(task, forge, origin, url, named):
+    forge.create("acme/other")
+    said = task.exec("git", "ls-remote", url, check=128).stderr
+    assert any("remote: chit: " in line and named in line for line in said.splitlines()), said
+    assert "remote: hint: " in said
+    assert forge.connections == origin.connections == 0
+    assert [deny["code"] for deny in task.records("deny")] == ["out_of_scope"]
+
+
+def test_a_fetch_that_is_refused_midway_is_explained(gate, forge):
+    gate.apply({**PUSH_BRANCH, "name": "one-use", "max_uses": 1})
+    task = gate.task("one-use:repo=acme/app")
+    said = task.exec("git", "ls-remote", forge.create("acme/app"), check=128).stderr
+    assert "remote error: chit: " in said
+
+
+def test_no_http_rule_opens_git(gate, forge):
+    forge.create("acme/app")
+    task = gate.task("any-http")
+    for method, path in [
+        ("GET", "info/refs?service=git-upload-pack"),
+        ("GET", "info/refs"),
+        ("GET", "info/%72efs?service=git-upload-pack"),
+        ("GET", "HEAD"),
+        ("GET", "objects/info/packs"),
+        ("GET", "info/lfs/objects/abc"),
+        ("POST", "git-upload-pack"),
+        ("POST", "git-upload-archive"),
+        ("POST", "git-receive-pack"),
+        ("POST", "git-receive-pack/"),
+        ("POST", "GIT-RECEIVE-PACK"),
+    ]:
+        reply = task.request(method, f"https://forge.test/acme/app.git/{path}", body=b"0000")
+        assert reply.error in ("out_of_scope", "unsupported"), path
+    assert forge.requests == []
+
+
+def test_pushes_that_git_would_not_send(task, forge):
+    allowed = packet(f"{ZERO} {ONE} refs/heads/agent/x\0 agent=test\n")
+    main = packet(f"{ZERO} {ONE} refs/heads/main\n")
+    many = allowed + packet(f"{ZERO} {ONE} refs/heads/agent/y") * 1000
+    for body, headers, code in [
+        (allowed + packet(f"shallow {ONE}") + main + b"0000", {}, "out_of_scope"),
+        (gzip.compress(main + b"0000"), {"Content-Encoding": "gzip"}, "unsupported"),
+        (packet("push-cert\0 report-status\n") + main + b"0000", {}, "unsupported"),
+        (b"0000" + main + b"0000", {}, "unsupported"),
+        (allowed + b"0001" + main + b"0000", {}, "malformed"),
+        (allowed, {}, "malformed"),
+        (many + b"0000", {}, "too_large"),
+        (packet(f"shallow {ONE}") * 30000, {}, "too_large"),
+    ]:
+        assert task.request("POST", RECEIVE_PACK, body=body, headers=headers).error == code
+        assert task.records("deny")[-1]["code"] == code
+    assert forge.requests == []
+
+
+def test_an_echo_of_the_basic_credential_is_masked(task, forge):
+    def echo(request):
+        return 500, {}, f"{request.headers['Authorization']} is {forge.token}"
+
+    forge.route("/acme/app/info/refs", echo)
+    reply = task.get("https://forge.test/acme/app/info/refs?service=git-upload-pack")
+    basic = base64.b64encode(f"x-access-token:{forge.token}".encode()).decode()
+    assert forge.requests[0].headers["Authorization"] == f"Basic {basic}"
+    assert reply.text.replace("=", "*") == f"Basic {'*' * len(basic)} is {'*' * len(forge.token)}"
