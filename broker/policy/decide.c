@@ -25,15 +25,14 @@ struct finding {
     const struct part *part;
 };
 
-static bool rule_allows(const struct rule *rule, const struct action *action,
-                        const struct part *part)
+bool rule_allows(const struct rule *rule, const struct action *action, const struct part *part)
 {
     return rule->type == action->type && rule_names_origin(rule, action->origin) &&
            rule->type->allows(rule, action, part);
 }
 
-static const struct rule *first_allowing(const struct scope *scope, const struct action *action,
-                                         const struct part *part)
+const struct rule *scope_first_allowing(const struct scope *scope, const struct action *action,
+                                        const struct part *part)
 {
     for (size_t i = 0; i < scope->allow_count; i++)
         if (rule_allows(&scope->rules[i], action, part))
@@ -46,7 +45,7 @@ static size_t allowed_parts(const struct scope *scope, const struct action *acti
 {
     size_t count = 0;
 
-    while (count < action->part_count && first_allowing(scope, action, &action->parts[count]))
+    while (count < action->part_count && scope_first_allowing(scope, action, &action->parts[count]))
         count++;
     return count;
 }
@@ -89,19 +88,19 @@ static struct finding find_denial(const struct question *q, size_t carrier)
     return (struct finding){0};
 }
 
-/* The type that alone may judge this plain HTTP request, or NULL. */
-static const struct rule_type *find_claim(const struct question *q)
+const struct rule_type *policy_find_claim(const struct scope *const *scopes, size_t count,
+                                          const struct action *action)
 {
-    if (q->action->type != &http_rules)
+    if (action->type != &http_rules)
         return NULL;
-    if (path_is_git(buf_text(&q->action->folded[FOLD_DECODE_SLASHES])))
+    if (path_is_git(action))
         return &git_rules;
-    for (size_t s = 0; s < q->count; s++) {
-        for (size_t i = 0; i < q->scopes[s]->rule_count; i++) {
-            const struct rule *rule = &q->scopes[s]->rules[i];
+    for (size_t s = 0; s < count; s++) {
+        for (size_t i = 0; i < scopes[s]->rule_count; i++) {
+            const struct rule *rule = &scopes[s]->rules[i];
 
-            if (rule->type->claims && rule_names_origin(rule, q->action->origin) &&
-                rule->type->claims(rule, q->action))
+            if (rule->type->claims && rule_names_origin(rule, action->origin) &&
+                rule->type->claims(rule, action))
                 return rule->type;
         }
     }
@@ -271,7 +270,7 @@ struct verdict policy_decide(const struct scope *const *scopes, size_t count, pt
     struct finding denial = find_denial(&q, carrier);
     if (denial.rule)
         return refuse_by_deny(&q, denial);
-    const struct rule_type *claim = find_claim(&q);
+    const struct rule_type *claim = policy_find_claim(scopes, count, action);
     if (claim)
         return refuse_form(&q, only, "use that protocol's usual client and form; " GRANTS_HINT,
                            "only %s rules open this path", claim->name);
@@ -284,7 +283,8 @@ struct verdict policy_decide(const struct scope *const *scopes, size_t count, pt
         .approval = action->preamble ? preamble_approval(scope, action) : strictest_approval(&q),
         .guard_address = !names_host_exactly(scope, action->origin),
     };
-    name_rule(&verdict, (struct finding){carrier, first_allowing(scope, action, action->parts)});
+    name_rule(&verdict,
+              (struct finding){carrier, scope_first_allowing(scope, action, action->parts)});
     return verdict;
 }
 

@@ -3,7 +3,7 @@
 
 #include "base/json.h"
 #include "base/text.h"
-#include "broker/policy/policy.h"
+#include "broker/policy/review.h"
 
 enum {
     RULES_MAX = 256,        /* in `allow`, and in `deny` */
@@ -176,14 +176,17 @@ MUST_USE bool params_resolve(const json_t *document, const json_t *given, const 
 /* Appends `text` with each ${name} replaced. */
 MUST_USE bool params_expand(const struct binding *binding, const char *key, const char *text,
                             enum slot slot, struct buf *out, struct err *err);
-#define SAMPLE_TASK "t-00000000000000"
 
 /* scope.c */
 MUST_USE bool scope_build(const json_t *document, json_t *values, const char *task,
                           struct scope **out, struct err *err);
 
 /* pattern.c */
-enum { MATCH_ANY_CASE = 1, MATCH_FLAT = 2 /* no segments: `*` takes anything */ };
+enum {
+    MATCH_ANY_CASE = 1,
+    MATCH_FLAT = 2,   /* no segments: `*` takes anything */
+    MATCH_PYTHON = 4, /* as Python compares package names: any case, and - _ . alike */
+};
 bool pattern_matches_as(const char *pattern, const char *text, unsigned flags);
 bool patterns_match(const json_t *patterns, const char *text, unsigned flags);
 
@@ -194,11 +197,20 @@ const char *path_canonical(const char *raw, bool is_pattern, struct buf *out);
 void path_fold(const char *raw, int fold, struct buf *out);
 /* Whether a slash in a segment that follows `before` is written %2F, as in a GitLab project id. */
 bool path_wants_encoded_slash(const char *before);
-bool path_is_git(const char *folded);
+/* Whether it is an endpoint of smart or dumb git, or of LFS. */
+bool path_is_git(const struct action *action);
 /* Reads the `path` of a rule. */
 MUST_USE bool path_parse_rule(const struct binding *binding, const json_t *written,
                               struct rule *rule, struct err *err);
 bool path_might_match(const struct rule *rule, const struct action *action);
+
+/* decide.c */
+/* The type that alone may judge this plain HTTP request, or NULL. */
+const struct rule_type *policy_find_claim(const struct scope *const *scopes, size_t count,
+                                          const struct action *action);
+bool rule_allows(const struct rule *rule, const struct action *action, const struct part *part);
+const struct rule *scope_first_allowing(const struct scope *scope, const struct action *action,
+                                        const struct part *part);
 
 /* action.c */
 MUST_USE bool action_make_parts(struct action *action, size_t count, struct err *err);

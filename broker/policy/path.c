@@ -158,12 +158,23 @@ static bool is_object_file(struct reader in)
     return in.left == 0 && (digits == 38 || digits == 62);
 }
 
-bool path_is_git(const char *folded)
+/* Many APIs end a path in HEAD, so it is git's only where a repository's would be. */
+static bool is_head_file(const char *path)
+{
+    size_t depth = 0;
+
+    for (const char *at = path; *at; at++)
+        depth += *at == '/';
+    return depth <= 3 && ends_with(path, "/HEAD");
+}
+
+bool path_is_git(const struct action *action)
 {
     static const char *const endings[] = {
         "/info/refs", "/git-upload-pack", "/git-receive-pack", "/git-upload-archive",
         "/info/lfs",  ".git/head",        ".git/packed-refs",
     };
+    const char *folded = buf_text(&action->folded[FOLD_DECODE_SLASHES]);
     struct reader in = reader_of_text(folded), before;
 
     for (size_t i = 0; i < COUNT(endings); i++)
@@ -175,7 +186,8 @@ bool path_is_git(const char *folded)
         if (reader_skip(&rest, "/") && is_object_file(rest))
             return true;
     }
-    return strstr(folded, "/info/lfs/") || strstr(folded, "/gitlab-lfs/");
+    return strstr(folded, "/info/lfs/") || strstr(folded, "/gitlab-lfs/") ||
+           is_head_file(buf_text(&action->path));
 }
 
 bool path_parse_rule(const struct binding *binding, const json_t *written, struct rule *rule,

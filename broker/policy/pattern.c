@@ -17,10 +17,16 @@ struct matcher {
     struct positions *next;
 };
 
-static bool same_byte(char a, char b, unsigned flags)
+/* `at` points into the pattern. */
+static bool same_byte(const char *at, char c, unsigned flags)
 {
-    return a == b ||
-           ((flags & MATCH_ANY_CASE) && tolower((unsigned char)a) == tolower((unsigned char)b));
+    if (*at == c)
+        return true;
+    /* In a Python package's file name, "-*" is the version, which only a hyphen starts. */
+    if ((flags & MATCH_PYTHON) && *at && c && strchr("-_.", *at) && strchr("-_.", c))
+        return !text_starts(at, "-*");
+    return (flags & (MATCH_ANY_CASE | MATCH_PYTHON)) &&
+           tolower((unsigned char)*at) == tolower((unsigned char)c);
 }
 
 static bool ends_segment(char c)
@@ -61,7 +67,7 @@ static void step(struct matcher *m, const struct positions *now, char c)
         const char *p = m->pattern + at;
 
         if (*p != '*') {
-            if (same_byte(*p, c, m->flags))
+            if (same_byte(p, c, m->flags))
                 enter(m, at + 1);
         } else if (c != '/' || p[1] == '*' || (m->flags & MATCH_FLAT)) {
             enter(m, at);
@@ -82,7 +88,7 @@ bool pattern_matches_as(const char *pattern, const char *text, unsigned flags)
     for (; pattern[start] && pattern[start] != '*'; start++) {
         if (pattern[start] == '/' && pattern[start + 1] == '*')
             break;
-        if (!same_byte(pattern[start], text[start], flags))
+        if (!same_byte(&pattern[start], text[start], flags))
             return false;
     }
     m.pattern = pattern;

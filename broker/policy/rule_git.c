@@ -191,18 +191,6 @@ static bool denies(const struct rule *rule, const struct action *action, const s
     return patterns_match(refs, part->name, MATCH_ANY_CASE);
 }
 
-/* Many APIs end a path in HEAD, so it counts as git's only in a repository that a rule names. */
-static bool claims(const struct rule *rule, const struct action *action)
-{
-    struct reader in = reader_of_text(buf_text(&action->folded[FOLD_DROP_GIT]));
-    AUTO(buf) repo = {0};
-
-    if (!reader_skip(&in, "/") || !reader_chop(&in, "/head") || strstr(rule->subject, "**"))
-        return false;
-    buf_add(&repo, in.at, in.left);
-    return repo.failed || pattern_matches(rule->subject, buf_text(&repo));
-}
-
 static size_t nearness(const struct rule *rule, const struct action *action,
                        const struct part *part)
 {
@@ -260,7 +248,6 @@ const struct rule_type git_rules = {
     .read = read_action,
     .allows = allows,
     .denies = denies,
-    .claims = claims,
     .nearness = nearness,
     .describe_rule = describe_rule,
     .describe_parts = describe_parts,

@@ -20,17 +20,22 @@ static bool read_method(const struct binding *binding, const char *key, const ch
 static bool parse(const struct binding *binding, const json_t *written, struct rule *rule,
                   struct err *err)
 {
-    bool websocket = false;
+    bool websocket = false, python = false;
 
     if (binding->deny && json_is_object(json_object_get(written, "query")) &&
         json_object_size(json_object_get(written, "query")) == 0)
         return field_fail(binding, "query", err, "name the keys to refuse, or remove it",
                           "is empty");
+    if (json_object_get(written, "python_names") && binding->deny)
+        return field_fail(binding, "python_names", err, "write a deny rule for each spelling",
+                          "is only for an allow rule");
     return field_put_list(binding, written, "http", read_method, rule->normal, err) &&
            path_parse_rule(binding, written, rule, err) &&
            query_parse_rule(binding, written, rule->normal, err) &&
            field_bool(binding, written, "websocket", &websocket, err) &&
-           put(rule->normal, "websocket", json_boolean(websocket), err);
+           put(rule->normal, "websocket", json_boolean(websocket), err) &&
+           field_bool(binding, written, "python_names", &python, err) &&
+           (!python || put(rule->normal, "python_names", json_true(), err));
 }
 
 static bool read_action(struct action *action, struct err *err)
@@ -53,7 +58,10 @@ static bool has_method(const struct rule *rule, const char *method)
 
 static bool allows(const struct rule *rule, const struct action *action, const struct part *part)
 {
-    if (!has_method(rule, part->op) || !pattern_matches(rule->subject, buf_text(&action->path)))
+    unsigned flags = json_get_bool(rule->normal, "python_names") ? MATCH_PYTHON : 0;
+
+    if (!has_method(rule, part->op) ||
+        !pattern_matches_as(rule->subject, buf_text(&action->path), flags))
         return false;
     const json_t *query = json_object_get(rule->normal, "query");
     return (!action->upgrade || json_get_bool(rule->normal, "websocket")) &&
@@ -107,7 +115,8 @@ static void describe_parts(const struct action *action, const struct part *parts
 
 const struct rule_type http_rules = {
     .name = "http",
-    .keys = (const char *const[]){"http", "path", "query", "websocket", "origin", "approval", NULL},
+    .keys = (const char *const[]){"http", "path", "query", "websocket", "python_names", "origin",
+                                  "approval", NULL},
     .next_step = "use a method and path that it names",
     .parse = parse,
     .read = read_action,

@@ -22,8 +22,9 @@ static const struct kind {
 /* How the best-known services are added; any other takes a plain token. */
 static const struct {
     const char *origin, *before, *after;
+    const char *also; /* an origin that the service's other templates need */
 } recipes[] = {
-    {"https://github.com", "gh auth token | ", ""},
+    {"https://github.com", "gh auth token | ", "", "https://api.github.com"},
     {"https://api.anthropic.com", "", " --set header=x-api-key < KEY_FILE"},
     {"https://api.openai.com", "", " < KEY_FILE"},
 };
@@ -62,7 +63,7 @@ static void add_origin_flags(const struct scope *scope, struct buf *out)
 
 static bool fail_missing(const struct scope *scope, struct err *err)
 {
-    const char *before = "", *after = " < TOKEN_FILE";
+    const char *before = "", *after = " < TOKEN_FILE", *also = NULL;
     const char *region = json_get_string(scope->terms.params, "region");
     AUTO(buf) command = {0};
     bool aws = false;
@@ -71,6 +72,7 @@ static bool fail_missing(const struct scope *scope, struct err *err)
         if (scope_names_origin(scope, recipes[i].origin)) {
             before = recipes[i].before;
             after = recipes[i].after;
+            also = recipes[i].also;
         }
     }
     for (size_t i = 0; i < scope->allow_count; i++)
@@ -79,6 +81,8 @@ static bool fail_missing(const struct scope *scope, struct err *err)
     if (aws || scope->terms.direct)
         buf_printf(&command, " --kind %s", aws ? "aws" : "KIND");
     add_origin_flags(scope, &command);
+    if (also && !scope_names_origin(scope, also))
+        buf_printf(&command, " --origin %s", also);
     if (aws)
         buf_printf(&command, " --set region=%s --set role_arn=ROLE_ARN < CREDENTIALS_FILE",
                    region ? region : "REGION");
