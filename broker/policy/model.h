@@ -181,6 +181,10 @@ MUST_USE bool params_expand(const struct binding *binding, const char *key, cons
 MUST_USE bool scope_build(const json_t *document, json_t *values, const char *task,
                           struct scope **out, struct err *err);
 
+/* secret_fit.c */
+/* Refuses unlisted scope that no kind of secret would enforce. */
+MUST_USE bool scope_check_enforceable(const struct scope *scope, struct err *err);
+
 /* pattern.c */
 enum {
     MATCH_ANY_CASE = 1,

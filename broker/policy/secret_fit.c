@@ -188,13 +188,20 @@ static bool check_enforced(const struct scope *scope, const struct kind *kind, s
         note_direct_gaps(scope, kind, &gaps);
     if (gaps.words.len == 0)
         return buf_check(&gaps.words, err);
-    err_set(err, ERR_MALFORMED, "", "nothing would enforce %s %s with a secret of kind %s",
-            gaps.words.data, scope->terms.direct ? "under direct delivery" : "in graphql rules",
-            kind->name);
+    err_set(err, ERR_MALFORMED, "", "nothing would enforce %s %s%s%s", gaps.words.data,
+            scope->terms.direct ? "under direct delivery" : "in graphql rules",
+            kind->name ? " with a secret of kind " : "", kind->name ? kind->name : "");
     return err_hint(err, "use %s, or accept it by listing %s under \"unenforced\"",
                     scope->terms.direct ? "proxy delivery"
                                         : "a secret of kind github-app or gitlab",
                     gaps.words.data);
+}
+
+bool scope_check_enforceable(const struct scope *scope, struct err *err)
+{
+    static const struct kind best = {NULL, true, true, true, true};
+
+    return check_enforced(scope, &best, err) || err_prefix(err, "unenforced");
 }
 
 /* In a template, an origin with a parameter is not known yet. */

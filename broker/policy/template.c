@@ -107,7 +107,8 @@ bool template_parse(const json_t *document, struct template **out, struct err *e
     if (!check_heading(document, err) ||
         !check_examples(json_object_get(document, "examples"), err) ||
         !params_resolve(document, NULL, SAMPLE_TASK, true, &values, err) ||
-        !scope_build(document, values, SAMPLE_TASK, &template->sample, err))
+        !scope_build(document, values, SAMPLE_TASK, &template->sample, err) ||
+        !scope_check_enforceable(template->sample, err))
         return false;
     template->document = json_incref((json_t *)document);
     *out = MOVE(template);

@@ -1,0 +1,129 @@
+/* chit template explain: the keeper's decision, without a keeper. */
+#include "broker/cli/template_cli.h"
+
+#include "base/json.h"
+#include "base/text.h"
+
+#include <string.h>
+
+enum { EXPLAINED_MAX = 64 };
+
+struct grants {
+    struct scope *scopes[EXPLAINED_MAX];
+    size_t count;
+};
+
+static void grants_drop(struct grants *grants)
+{
+    while (grants->count)
+        scope_drop(&grants->scopes[--grants->count]);
+}
+
+static bool names_a_file(const char *name)
+{
+    struct reader in = reader_of_text(name);
+
+    return strchr(name, '/') || reader_chop(&in, ".json") || text_equal(name, "-");
+}
+
+/* A grant whose name may be a file's. */
+static bool add_grant(const struct args *args, const char *text, struct grants *grants,
+                      struct err *err)
+{
+    const char *task = args_has(args, "task") ? args_value(args, "task") : SAMPLE_TASK;
+    size_t name_len = strcspn(text, ":");
+    AUTO_FREE char *name = strndup(text, name_len);
+    AUTO(template) *template = NULL;
+    json_auto_t *grant = NULL;
+    AUTO(buf) named = {0};
+
+    if (!name)
+        return err_no_memory(err);
+    if (grants->count == EXPLAINED_MAX)
+        return err_set(err, ERR_USAGE, "leave some out", "more than %d grants", EXPLAINED_MAX);
+    if (!(names_a_file(name) ? template_load(name, &template, err)
+                             : template_find(args, name, &template, err)))
+        return false;
+    buf_printf(&named, "%s%s", template_name(template), text + name_len);
+    if (!buf_check(&named, err) || !grant_text_parse(named.data, &grant, err) ||
+        !scope_bind(template, json_object_get(grant, "params"), task,
+                    &grants->scopes[grants->count], err))
+        return false;
+    grants->count++;
+    return true;
+}
+
+/* The sentence for a rule such as allow[1], or NULL. */
+static json_t *rule_words(const struct scope *scope, const char *rule)
+{
+    json_auto_t *lists = scope_describe(scope);
+    struct reader in = reader_of_text(rule), list;
+    uint64_t index;
+
+    if (!reader_until(&in, "[", &list) || !reader_number(&in, 10, SIZE_MAX, &index))
+        return NULL;
+    return json_incref(
+        json_array_get(json_object_getn(lists, (const char *)list.at, list.left), index));
+}
+
+static json_t *explanation(const struct scope *scope, const struct action *action,
+                           const struct verdict *verdict)
+{
+    static const char *const approvals[] = {"none", "grant", "use"};
+    AUTO(buf) request = {0};
+
+    action_describe(action, &request);
+    return json_pack("{s:b, s:o, s:s, s:s?, s:o?, s:s*, s:o*, s:o*}", "allowed", verdict->allowed,
+                     "request", json_text(buf_text(&request)), "grant", scope_terms(scope)->text,
+                     "rule", *verdict->rule ? verdict->rule : NULL, "rule_text",
+                     rule_words(scope, verdict->rule), "approval",
+                     verdict->allowed ? approvals[verdict->approval] : NULL, "reason",
+                     json_text(verdict->allowed ? NULL : verdict->refusal.message), "hint",
+                     json_text(verdict->allowed ? NULL : verdict->refusal.hint));
+}
+
+static void print_explanation(const json_t *told, const struct verdict *verdict)
+{
+    bool decides = verdict->allowed || text_starts(verdict->rule, "deny");
+
+    print_line("%s: %s", verdict->allowed ? "allowed" : "refused",
+               json_get_string(told, "request"));
+    print_line("  grant     %s", json_get_string(told, "grant"));
+    if (json_get_string(told, "rule_text"))
+        print_line("  %-9s %s: %s", decides ? "rule" : "nearest", verdict->rule,
+                   json_get_string(told, "rule_text"));
+    if (!verdict->allowed)
+        print_line("  reason    %s", verdict->refusal.message);
+    else if (verdict->approval != APPROVAL_NONE)
+        print_line("  approval  %s",
+                   verdict->approval == APPROVAL_USE ? "for each request" : "once for the task");
+}
+
+bool run_template_explain(struct args *args, struct err *err)
+{
+    const json_t *others = args_values(args, "with");
+    AUTO(grants) grants = {0};
+    AUTO(action) *action = NULL;
+    AUTO(buf) words = {0};
+
+    if (!add_grant(args, args->operands[0], &grants, err))
+        return false;
+    for (size_t i = 0; i < json_array_size(others); i++)
+        if (!add_grant(args, json_string_value(json_array_get(others, i)), &grants, err))
+            return false;
+    for (int i = 1; i < args->operand_count; i++)
+        buf_printf(&words, "%s ", args->operands[i]);
+    const struct scope *const *scopes = (const struct scope *const *)grants.scopes;
+    if (!buf_check(&words, err) || !request_parse(words.data, scopes, grants.count, &action, err))
+        return false;
+
+    struct verdict verdict = policy_decide(scopes, grants.count, ANY_SCOPE, action);
+    json_auto_t *told = explanation(scopes[verdict.scope], action, &verdict);
+    if (!told)
+        return err_no_memory(err);
+    args->status = verdict.allowed ? 0 : 1;
+    if (args_has(args, "json"))
+        return print_json(told, err);
+    print_explanation(told, &verdict);
+    return true;
+}

@@ -1,0 +1,163 @@
+#include "broker/cli/template_cli.h"
+
+#include "base/document.h"
+#include "base/json.h"
+#include "base/text.h"
+
+#include <errno.h>
+#include <unistd.h>
+
+bool template_load(const char *path, struct template **out, struct err *err)
+{
+    json_auto_t *document = NULL;
+
+    return document_load(path, &document, err) &&
+           (template_parse(document, out, err) ||
+            err_prefix(err, "%s", text_equal(path, "-") ? "standard input" : path));
+}
+
+static bool read_log(const struct args *args, json_t *terms, record_visit *visit, void *context,
+                     struct err *err)
+{
+    AUTO(source) *source = NULL;
+    AUTO(filter) *filter = NULL;
+
+    return (terms || err_no_memory(err)) && filter_parse(terms, &filter, err) &&
+           cli_audit_source(args, &source, err) && source_read(source, filter, visit, context, err);
+}
+
+bool template_read_history(const struct args *args, record_visit *visit, void *context,
+                           struct err *err)
+{
+    json_auto_t *terms =
+        json_pack("{s:s, s:s*}", "event", HISTORY_EVENTS, "since", args_value(args, "since"));
+
+    return read_log(args, terms, visit, context, err);
+}
+
+/* A `template.remove` record has no document. */
+static bool keep_document(void *context, struct record *record, struct err *err)
+{
+    json_t **document = context;
+
+    (void)err;
+    json_decref(*document);
+    *document = json_incref(json_object_get(record_json(record), "document"));
+    return true;
+}
+
+static bool find_recorded(const struct args *args, const char *name, json_t **out, struct err *err)
+{
+    json_auto_t *terms =
+        json_pack("{s:s, s:s}", "event", "template.apply,template.remove", "template", name);
+    const struct settings *settings;
+
+    if (!cli_settings(&settings, err))
+        return false;
+    if (!args_has(args, "from") && access(settings->database, F_OK) != 0 && errno == ENOENT)
+        return true;
+    return read_log(args, terms, keep_document, out, err);
+}
+
+static bool find_builtin(const char *name, json_t **out, struct err *err)
+{
+    json_auto_t *builtins = template_builtins();
+
+    if (!builtins)
+        return err_no_memory(err);
+    *out = json_incref(json_object_get(builtins, name));
+    return *out || err_set(err, ERR_NOT_FOUND, "'chit template list' shows the names",
+                           "there is no template '%s'", name);
+}
+
+bool template_find(const struct args *args, const char *name, struct template **out,
+                   struct err *err)
+{
+    json_auto_t *document = NULL;
+
+    if (!check_name(name, "a template's name", err))
+        return false;
+    if (!(!args_has(args, "from") && broker_is_running()
+              ? broker_call("GET", NULL, &document, err, "/v1/templates/%s", name)
+              : find_recorded(args, name, &document, err)))
+        return false;
+    return (document || find_builtin(name, &document, err)) && template_parse(document, out, err);
+}
+
+static void add_dump(struct buf *out, const json_t *value)
+{
+    AUTO_WIPE char *text = json_dumps(value, JSON_ENCODE_ANY);
+
+    out->failed |= !text;
+    buf_add_text(out, text ? text : "");
+}
+
+void buf_add_json_inline(struct buf *out, const json_t *value)
+{
+    AUTO(buf) text = {0};
+
+    add_dump(&text, value);
+    out->failed |= text.failed;
+    if (json_object_size(value) && !text.failed)
+        buf_printf(out, "{ %.*s }", (int)text.len - 2, text.data + 1);
+    else
+        buf_add_text(out, buf_text(&text));
+}
+
+static void add_member_name(struct buf *out, const char *key)
+{
+    json_auto_t *name = json_string(key);
+
+    add_dump(out, name);
+    buf_add_text(out, ": ");
+}
+
+/* A list or an object of objects gets a line for each. */
+static void add_member(struct buf *out, json_t *value)
+{
+    json_t *first = json_is_array(value) ? json_array_get(value, 0)
+                                         : json_object_iter_value(json_object_iter(value));
+    const char *key, *separator = "\n    ";
+    json_t *entry;
+    size_t i;
+
+    if (!json_is_object(first)) {
+        buf_add_json_inline(out, value);
+        return;
+    }
+    buf_add_char(out, json_is_array(value) ? '[' : '{');
+    json_array_foreach (value, i, entry) {
+        buf_add_text(out, i ? ",\n    " : separator);
+        buf_add_json_inline(out, entry);
+    }
+    json_object_foreach (value, key, entry) {
+        buf_add_text(out, separator);
+        add_member_name(out, key);
+        buf_add_json_inline(out, entry);
+        separator = ",\n    ";
+    }
+    buf_add_text(out, json_is_array(value) ? "\n  ]" : "\n  }");
+}
+
+bool print_template(const struct args *args, const json_t *document, struct err *err)
+{
+    const char *key, *separator = "{\n  ";
+    AUTO(buf) text = {0};
+    struct reader line;
+    json_t *value;
+
+    if (args_has(args, "json"))
+        return print_json(document, err);
+    json_object_foreach ((json_t *)document, key, value) {
+        buf_add_text(&text, separator);
+        add_member_name(&text, key);
+        add_member(&text, value);
+        separator = ",\n  ";
+    }
+    buf_add_text(&text, "\n}");
+    if (!buf_check(&text, err))
+        return false;
+    for (struct reader in = reader_of(text.data, text.len); reader_field(&in, '\n', &line);)
+        print_line("%.*s", (int)line.left, line.at);
+    return true;
+}

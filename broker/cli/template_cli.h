@@ -1,0 +1,25 @@
+/* What the `template` commands share. */
+#pragma once
+
+#include "broker/cli/audit_cli.h"
+#include "broker/policy/review.h"
+
+/* Reads and checks a file. Errors start with its path. */
+MUST_USE bool template_load(const char *path, struct template **out, struct err *err);
+/* The template that a grant would get, without starting a broker: from the one that runs, else as
+ * the log last recorded it, else the built-in one. */
+MUST_USE bool template_find(const struct args *args, const char *name, struct template **out,
+                            struct err *err);
+/* Visits the HISTORY_EVENTS of the log, as --from and --since say. */
+MUST_USE bool template_read_history(const struct args *args, record_visit *visit, void *context,
+                                    struct err *err);
+
+/* A value on one line, spaced as people write it. */
+void buf_add_json_inline(struct buf *out, const json_t *value);
+/* A document as a file to edit, with one rule a line; with --json, as print_json does. */
+MUST_USE bool print_template(const struct args *args, const json_t *document, struct err *err);
+
+bool run_template_apply(struct args *args, struct err *err);
+bool run_template_check(struct args *args, struct err *err);
+bool run_template_explain(struct args *args, struct err *err);
+bool run_template_suggest(struct args *args, struct err *err);
