@@ -57,6 +57,8 @@ MUST_USE bool print_rows(const struct args *args, const json_t *rows, const stru
                          const char *none, struct err *err);
 /* Says which upstream credentials are still usable, and until when: the `usable` of a reply. */
 void print_usable(const json_t *usable);
+/* For a reply that ended access: its `usable`, and whether the record is still missing. */
+void print_aftermath(const json_t *reply);
 /* Shows the reply to a change: as JSON with --json, else as the message and any `usable`. */
 PRINTF(4, 5)
 MUST_USE bool print_outcome(const struct args *args, const json_t *reply, struct err *err,

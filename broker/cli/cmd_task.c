@@ -296,7 +296,7 @@ static void show_ended(const json_t *task)
     buf_add_text(&line, " has ended: ");
     add_totals(&line, task);
     print_message("Task %s.", buf_text(&line));
-    print_usable(json_object_get(task, "usable"));
+    print_aftermath(task);
 }
 
 static bool end_tasks(const struct args *args, json_t **ended, struct err *err)

@@ -205,6 +205,13 @@ void print_usable(const json_t *usable)
     }
 }
 
+void print_aftermath(const json_t *reply)
+{
+    if (json_is_false(json_object_get(reply, "recorded")))
+        print_message("That is in force, but could not be recorded yet; see 'chit status'.");
+    print_usable(json_object_get(reply, "usable"));
+}
+
 bool print_outcome(const struct args *args, const json_t *reply, struct err *err, const char *fmt,
                    ...)
 {
@@ -215,6 +222,6 @@ bool print_outcome(const struct args *args, const json_t *reply, struct err *err
     va_start(rest, fmt);
     print_safely(stderr, fmt, rest);
     va_end(rest);
-    print_usable(json_object_get(reply, "usable"));
+    print_aftermath(reply);
     return true;
 }

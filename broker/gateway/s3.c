@@ -189,7 +189,7 @@ static bool read_head(struct request *request, struct s3_request *s3, struct err
     json_auto_t *params = json_object();
 
     if (!aws_respell_s3_path(request, err) || !aws_respell_query(request, err) ||
-        !aws_check_signable(request, err) || !s3_check_headers(&request->headers, err))
+        !aws_check_signable(request, err))
         return false;
     if (!params || !buf_add_unpercent(&s3->path, reader_of(request->path.data, request->path.len)))
         return err_no_memory(err);
@@ -198,7 +198,7 @@ static bool read_head(struct request *request, struct s3_request *s3, struct err
         !decode_params(request, params, &s3->prefix, err))
         return false;
     s3->operation = s3_operation_find(request->method, s3->key.left > 0, params, err);
-    return s3->operation != NULL;
+    return s3->operation && s3_check_headers(&request->headers, err);
 }
 
 static bool is_batch(const struct s3_operation *operation)

@@ -115,6 +115,7 @@ static bool header_is_plain(const struct header *header)
         "x-amz-meta-",
         "x-amz-metadata-directive",
         "x-amz-mp-object-size",
+        "x-amz-object-annotation-directive",
         "x-amz-object-attributes",
         "x-amz-optional-object-attributes",
         "x-amz-part-number-marker",

@@ -16,8 +16,6 @@ MUST_USE bool aws_policy_check(const json_t *bound, const char *region, struct e
  * With no `bound` it allows nothing of use. */
 MUST_USE bool aws_policy_write(const json_t *bound, const char *region, int64_t deadline,
                                struct buf *out, struct err *err);
-/* IAM's match of an action: without case, where * is any run and ? any one character. */
-bool aws_action_matches(const char *pattern, const char *action);
 
 /* What matters in a reply of STS, as strings: AccessKeyId, SecretAccessKey, SessionToken,
  * Expiration and Arn, or Code and Message. Empty for a reply that is not XML; NULL without memory.

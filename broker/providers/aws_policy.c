@@ -73,7 +73,8 @@ static const char *const revealing_actions[] = {
     "sts:GetWebIdentityToken",
 };
 
-bool aws_action_matches(const char *pattern, const char *action)
+/* Without case, where * is any run and ? any one character. */
+static bool iam_matches(const char *pattern, const char *action)
 {
     const char *after_star = NULL, *resume = NULL;
 
@@ -100,7 +101,7 @@ static bool rule_covers(const json_t *rule, const char *action)
     const json_t *actions = json_object_get(rule, "actions");
 
     for (size_t i = 0; i < json_array_size(actions); i++)
-        if (aws_action_matches(json_string_value(json_array_get(actions, i)), action))
+        if (iam_matches(json_string_value(json_array_get(actions, i)), action))
             return true;
     return false;
 }
@@ -287,12 +288,38 @@ static void add_rules(struct policy *policy, bool allow, const json_t *rules)
     }
 }
 
+static bool allows_only_buckets(const json_t *bound, const char *any_bucket)
+{
+    const json_t *rule, *resource;
+    size_t index, inner;
+
+    json_array_foreach (json_object_get(bound, "allow"), index, rule)
+        json_array_foreach (json_object_get(rule, "resources"), inner, resource)
+            if (!text_equal(json_get_string(rule, "aws"), "s3") ||
+                !iam_matches(any_bucket, json_string_value(resource)))
+                return false;
+    return !json_object_get(json_object_get(bound, "mint"), "kms_keys");
+}
+
 /* 2030-01-01T10:00:00Z, the form that both AWS and MinIO read. */
 static json_t *policy_time(int64_t unix_ms)
 {
     struct short_text time = time_format(unix_ms);
 
     return json_sprintf("%.*sZ", (int)strcspn(time.text, "."), time.text);
+}
+
+/* A Deny, because a resource's own policy could allow what a timed Allow no longer does. MinIO
+ * refuses "*" as action or resource, so a scope that has only buckets names S3 instead. */
+static void add_deadline(struct policy *policy, const json_t *bound, int64_t deadline)
+{
+    json_auto_t *any_bucket = json_sprintf("arn:%s:s3:::*", policy->partition);
+    bool s3 = any_bucket && allows_only_buckets(bound, json_string_value(any_bucket));
+
+    add_statement(
+        policy, false, json_string(s3 ? "s3:*" : "*"),
+        s3 ? json_incref(any_bucket) : json_string("*"),
+        condition(policy, "DateGreaterThanEquals", "aws:CurrentTime", policy_time(deadline)));
 }
 
 static int add_piece(const char *piece, size_t len, void *buf)
@@ -320,10 +347,7 @@ bool aws_policy_write(const json_t *bound, const char *region, int64_t deadline,
                       json_deep_copy(kms_keys),
                       condition(&policy, "StringLike", "kms:ViaService", json_string("s3.*")));
     add_rules(&policy, false, json_object_get(bound, "deny"));
-    /* A Deny, because a resource's own policy could allow what a timed Allow no longer does. */
-    add_statement(
-        &policy, false, json_string("*"), json_string("*"),
-        condition(&policy, "DateGreaterThanEquals", "aws:CurrentTime", policy_time(deadline)));
+    add_deadline(&policy, bound, deadline);
     /* STS takes nothing above U+00FF, but reads JSON's escapes. */
     if (policy.failed ||
         json_dump_callback(document, add_piece, out, JSON_COMPACT | JSON_ENSURE_ASCII) != 0 ||
