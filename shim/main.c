@@ -2,8 +2,8 @@
 
 int main(int argc, char **argv)
 {
-    static const struct command *const groups[] = {lease_commands, exec_commands,
-                                                   credential_commands};
+    static const struct command *const groups[] = {lease_commands, exec_commands, subtask_commands,
+                                                   mcp_commands, credential_commands};
     static const struct program shim = {
         .name = "chit-shim",
         .summary = "Use a chit task from inside its sandbox",

@@ -121,8 +121,8 @@ void invocation_add_layout(struct invocation *invocation, const struct layout *l
     add_number(invocation, "--uid", layout->uid);
     add_number(invocation, "--gid", layout->gid);
     invocation_add(invocation, "--proc", "/proc", "--dev", "/dev", NULL);
-    TAILQ_FOREACH (mount, &layout->mounts, entry)
-        add_mount(invocation, mount, layer, memory);
+    TAILQ_FOREACH(mount, &layout->mounts, entry)
+    add_mount(invocation, mount, layer, memory);
     invocation_add(invocation, "--remount-ro", "/dev", "--remount-ro", "/", "--chdir",
                    layout->workdir, NULL);
 }

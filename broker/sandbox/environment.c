@@ -80,7 +80,8 @@ bool environment_build(const struct layout *layout, const json_t *extra, json_t 
         if (fnmatch(INHERITED, *variable, FNM_EXTMATCH) == 0 &&
             !add_assignment(variables, *variable, err))
             return false;
-    for (size_t i = 0; i < json_array_size(extra); i++)
+    /* Backwards, so that the command line wins over the profile, whose entries follow it. */
+    for (size_t i = json_array_size(extra); i-- > 0;)
         if (!add_assignment(variables, json_string_value(json_array_get(extra, i)), err))
             return false;
     *out = MOVE(variables);

@@ -17,12 +17,11 @@ static bool check_mount(const struct layout *layout, const struct mount *mount, 
         return err_set(err, ERR_USAGE, "mount it read-only, or mount its directory",
                        "with --overlay a writable mount must be a directory, and %s is not",
                        mount->source);
-    TAILQ_FOREACH (other, &layout->mounts, entry)
-        if (other != mount && other->kind == MOUNT_WRITE &&
-            path_within(mount->target, other->target))
-            return err_set(err, ERR_USAGE, "keep only the outer one",
-                           "with --overlay the writable mount %s cannot lie in %s", mount->target,
-                           other->target);
+    TAILQ_FOREACH(other, &layout->mounts, entry)
+    if (other != mount && other->kind == MOUNT_WRITE && path_within(mount->target, other->target))
+        return err_set(err, ERR_USAGE, "keep only the outer one",
+                       "with --overlay the writable mount %s cannot lie in %s", mount->target,
+                       other->target);
     return true;
 }
 
@@ -38,9 +37,9 @@ bool layer_open(const char *layer, const struct layout *layout, const char *bwra
                        "upgrade bubblewrap, or run in a copy of the directory",
                        "--overlay needs bubblewrap 0.%d or newer, and %s is 0.%u",
                        BWRAP_WITH_OVERLAY, bwrap, version);
-    TAILQ_FOREACH (mount, &layout->mounts, entry)
-        if (mount->kind == MOUNT_WRITE && !check_mount(layout, mount, err))
-            return false;
+    TAILQ_FOREACH(mount, &layout->mounts, entry)
+    if (mount->kind == MOUNT_WRITE && !check_mount(layout, mount, err))
+        return false;
     AUTO_FREE char *existing = realpath(layer, NULL);
     if (layout_lets_write(layout, existing ? existing : layer))
         return err_set(err, ERR_USAGE, "choose a directory outside it with --layer",
@@ -73,7 +72,8 @@ void layer_close(const char *layer, const struct layout *layout)
     const struct mount *mount;
     struct err ignored;
 
-    TAILQ_FOREACH (mount, &layout->mounts, entry) {
+    TAILQ_FOREACH(mount, &layout->mounts, entry)
+    {
         AUTO_FREE char *closed = text_format("%s/work%s/work", layer, mount->target);
         if (closed && mount->kind == MOUNT_WRITE)
             (void)chmod(closed, 0700);

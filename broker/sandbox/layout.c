@@ -31,9 +31,9 @@ static struct mount *insert(struct layout *layout, enum mount_kind kind, const c
     *mount = (struct mount){kind, strdup(source ? source : ""), strdup(target)};
     if (!mount->source || !mount->target)
         return NULL;
-    TAILQ_FOREACH (later, &layout->mounts, entry)
-        if (path_within(later->target, target) && !text_equal(later->target, target))
-            break;
+    TAILQ_FOREACH(later, &layout->mounts, entry)
+    if (path_within(later->target, target) && !text_equal(later->target, target))
+        break;
     if (later)
         TAILQ_INSERT_BEFORE(later, mount, entry);
     else
@@ -119,9 +119,9 @@ bool layout_check(const struct layout *layout, const struct privacy *privacy, st
 {
     const struct mount *mount;
 
-    TAILQ_FOREACH (mount, &layout->mounts, entry)
-        if (is_from_host(mount) && !privacy_check(privacy, mount->source, err))
-            return false;
+    TAILQ_FOREACH(mount, &layout->mounts, entry)
+    if (is_from_host(mount) && !privacy_check(privacy, mount->source, err))
+        return false;
     return true;
 }
 
@@ -129,9 +129,9 @@ const struct mount *layout_covering(const struct layout *layout, const char *tar
 {
     const struct mount *mount, *last = NULL;
 
-    TAILQ_FOREACH (mount, &layout->mounts, entry)
-        if (path_within(target, mount->target))
-            last = mount;
+    TAILQ_FOREACH(mount, &layout->mounts, entry)
+    if (path_within(target, mount->target))
+        last = mount;
     return last;
 }
 
@@ -146,9 +146,9 @@ bool layout_lets_write(const struct layout *layout, const char *source)
 {
     const struct mount *mount;
 
-    TAILQ_FOREACH (mount, &layout->mounts, entry)
-        if (mount->kind == MOUNT_WRITE && path_within(source, mount->source))
-            return true;
+    TAILQ_FOREACH(mount, &layout->mounts, entry)
+    if (mount->kind == MOUNT_WRITE && path_within(source, mount->source))
+        return true;
     return false;
 }
 

@@ -367,8 +367,8 @@ bool repositories_add(struct shield *shield, bool writable, struct err *err)
         !layout_add(layout, MOUNT_FILE, user.copy.data, SANDBOX_GITCONFIG, err))
         return false;
     struct survey survey = {shield, layout->host_home, buf_text(&user.hooks_path), seen};
-    TAILQ_FOREACH (mount, &layout->mounts, entry)
-        if (!writable && mount->chosen && !shield_checkout(&survey, mount->source, err))
-            return false;
+    TAILQ_FOREACH(mount, &layout->mounts, entry)
+    if (!writable && mount->chosen && !shield_checkout(&survey, mount->source, err))
+        return false;
     return true;
 }

@@ -97,7 +97,8 @@ static bool cover(struct shield *shield, enum mount_kind kind, const char *path,
 {
     const struct mount *mount;
 
-    TAILQ_FOREACH (mount, &shield->layout->mounts, entry) {
+    TAILQ_FOREACH(mount, &shield->layout->mounts, entry)
+    {
         const char *rest = mount->chosen ? path_within(path, mount->source) : NULL;
         if (!rest)
             continue;

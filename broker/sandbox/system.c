@@ -37,8 +37,9 @@ static const char *const ETC_PATHS[] = {
 
 /* Root may write to these as their owner, without any capability. bubblewrap covers only some. */
 static const char *const KERNEL_SETTINGS[] = {
-    "/proc/sys",    "/proc/sysrq-trigger", "/proc/acpi", "/proc/asound",
-    "/proc/driver", "/proc/dynamic_debug", "/proc/fs",   "/proc/scsi"};
+    "/proc/sys",      "/proc/sysrq-trigger", "/proc/acpi", "/proc/asound",
+    "/proc/driver",   "/proc/dynamic_debug", "/proc/fs",   "/proc/mtrr",
+    "/proc/pressure", "/proc/scsi"};
 
 static bool add_if_present(struct layout *layout, const char *path, bool optional, struct err *err)
 {

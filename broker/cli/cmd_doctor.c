@@ -1,0 +1,263 @@
+/* chit doctor. It changes nothing, and never starts the broker. */
+#include "broker/cli/cli.h"
+
+#include "base/json.h"
+#include "base/text.h"
+#include "broker/sandbox/bwrap.h"
+#include "broker/sandbox/cgroup.h"
+
+#include <errno.h>
+#include <linux/landlock.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <sys/syscall.h>
+#include <sys/timex.h>
+#include <unistd.h>
+
+enum { LOCKED_BYTES_NEEDED = 64 << 10, CLOCK_SLACK_MS = MINUTE_MS, TRIAL_PROCESSES = 16 };
+
+enum result { RESULT_OK, RESULT_WARNING, RESULT_FAILED };
+
+#define NAMESPACE_FIX                                                                              \
+    "allow user namespaces: set the sysctl user.max_user_namespaces above 0 and, where it "        \
+    "exists, kernel.unprivileged_userns_clone=1; on Ubuntu give bwrap an AppArmor profile with "   \
+    "`userns`; in a container, allow them or use `chit task create` from outside"
+
+/* A check says what it found in the message and, unless all is well, the fix in the hint. */
+#define FOUND(result, finding, fix, ...) (err_set(finding, ERR_INTERNAL, fix, __VA_ARGS__), result)
+
+static enum result check_settings(const struct settings *settings, struct err *finding)
+{
+    json_auto_t *upstream = NULL;
+
+    if (!settings_upstream(settings, &upstream, finding))
+        return RESULT_FAILED;
+    return FOUND(RESULT_OK, finding, "", "CHIT_HOME is %s", settings->home);
+}
+
+static enum result check_programs(const struct settings *settings, struct err *finding)
+{
+    static const char *const names[] = {"chit-keeper", "chit-gateway", "chit-shim"};
+
+    (void)settings;
+    for (size_t i = 0; i < COUNT(names); i++) {
+        AUTO_FREE char *path = NULL;
+        if (!settings_find_program(names[i], &path, finding))
+            return RESULT_FAILED;
+    }
+    return FOUND(RESULT_OK, finding, "", "the keeper, the gateway and the shim are installed");
+}
+
+static enum result check_bubblewrap(const struct settings *settings, struct err *finding)
+{
+    AUTO_FREE char *bwrap = NULL;
+    unsigned version;
+
+    (void)settings;
+    if (!bwrap_find(NULL, &bwrap, finding) || !bwrap_version(bwrap, &version, finding))
+        return RESULT_FAILED;
+    if (version < BWRAP_OLDEST)
+        return FOUND(RESULT_FAILED, finding, "upgrade bubblewrap",
+                     "%s is 0.%u, and chit run needs 0.%d", bwrap, version, BWRAP_OLDEST);
+    if (version < BWRAP_WITH_OVERLAY)
+        return FOUND(RESULT_WARNING, finding, "upgrade bubblewrap if you want --overlay",
+                     "%s is 0.%u, and --overlay needs 0.%d", bwrap, version, BWRAP_WITH_OVERLAY);
+    return FOUND(RESULT_OK, finding, "", "%s is %u.%u", bwrap, version / 100, version % 100);
+}
+
+static enum result check_namespaces(const struct settings *settings, struct err *finding)
+{
+    AUTO_FREE char *bwrap = NULL;
+
+    (void)settings;
+    if (!bwrap_find(NULL, &bwrap, finding))
+        return FOUND(RESULT_WARNING, finding, finding->hint, "not tried, for want of bubblewrap");
+    if (!bwrap_probe(bwrap, finding))
+        return FOUND(RESULT_FAILED, finding, NAMESPACE_FIX, "%s", finding->message);
+    return FOUND(RESULT_OK, finding, "", "a trial sandbox starts");
+}
+
+static enum result check_process_limit(const struct settings *settings, struct err *finding)
+{
+    AUTO(cgroup) cgroup = {.members = -1};
+
+    (void)settings;
+    if (getuid() != 0)
+        return FOUND(RESULT_OK, finding, "", "RLIMIT_NPROC holds for this user");
+    if (!cgroup_open(TRIAL_PROCESSES, &cgroup, finding))
+        return RESULT_WARNING;
+    return FOUND(RESULT_OK, finding, "", "root's sandboxes get a pids cgroup");
+}
+
+static enum result check_landlock(const struct settings *settings, struct err *finding)
+{
+    long version = syscall(SYS_landlock_create_ruleset, NULL, 0, LANDLOCK_CREATE_RULESET_VERSION);
+
+    (void)settings;
+    if (version < 1)
+        return FOUND(RESULT_WARNING, finding, "use Linux 5.13 or newer, with landlock in lsm=",
+                     "this kernel has none, so gateways are confined by seccomp alone");
+    return FOUND(RESULT_OK, finding, "", "version %ld confines the gateways", version);
+}
+
+/* A missing path passes: other checks report those that must exist. */
+static bool is_closed(const char *path, mode_t forbidden, struct err *finding)
+{
+    struct stat info;
+
+    if (!path || stat(path, &info) < 0 || !(info.st_mode & forbidden))
+        return true;
+    err_set(finding, ERR_FORBIDDEN, "", "%s has mode %04o, which is open to other users", path,
+            info.st_mode & ALLPERMS);
+    return err_hint(finding, "chmod %04o %s", info.st_mode & ALLPERMS & ~forbidden, path);
+}
+
+static enum result check_permissions(const struct settings *settings, struct err *finding)
+{
+    const mode_t others = S_IRWXG | S_IRWXO;
+    struct statvfs mount;
+
+    if (!is_closed(settings->home, others, finding) ||
+        !is_closed(settings->runtime_dir, S_IWGRP | S_IWOTH, finding) ||
+        !is_closed(json_get_string(settings->config, "key_file"), others, finding) ||
+        !is_closed(json_get_string(settings->config, "passphrase_file"), others, finding))
+        return RESULT_FAILED;
+    if (statvfs(settings->runtime_dir, &mount) == 0 && (mount.f_flag & ST_NOEXEC))
+        return FOUND(RESULT_WARNING, finding,
+                     "set CHIT_RUNTIME_DIR to another file system; chit run works as it is",
+                     "%s is mounted noexec, so a container cannot run a task's chit-shim",
+                     settings->runtime_dir);
+    return FOUND(RESULT_OK, finding, "", "the state and its key are closed to other users");
+}
+
+static enum result check_locked_memory(const struct settings *settings, struct err *finding)
+{
+    /* Not mlock, which sanitizers replace with nothing. */
+    void *pages = mmap(NULL, LOCKED_BYTES_NEEDED, PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_LOCKED, -1, 0);
+
+    (void)settings;
+    if (pages == MAP_FAILED)
+        return FOUND(RESULT_FAILED, finding, "raise `ulimit -l`, or LimitMEMLOCK= in the unit",
+                     "cannot lock %d KiB, so the vault key could reach swap",
+                     LOCKED_BYTES_NEEDED >> 10);
+    (void)munmap(pages, LOCKED_BYTES_NEEDED);
+    return FOUND(RESULT_OK, finding, "", "the vault key can be kept out of swap");
+}
+
+static enum result check_clock(const struct settings *settings, struct err *finding)
+{
+    static const char fix[] = "set the time and keep it set: timedatectl set-ntp true";
+    struct timex reading = {0};
+    struct stat store;
+
+    if (stat(settings->database, &store) == 0 &&
+        store.st_mtime * SECOND_MS > clock_wall() + CLOCK_SLACK_MS)
+        return FOUND(RESULT_FAILED, finding, fix, "it is %s, but the store was written at %s",
+                     time_format(clock_wall()).text, time_format(store.st_mtime * SECOND_MS).text);
+    if (adjtimex(&reading) == TIME_ERROR)
+        return FOUND(RESULT_WARNING, finding, fix,
+                     "it is not synchronised; records carry its time, and clouds check it");
+    return FOUND(RESULT_OK, finding, "", "it is %s", time_format(clock_wall()).text);
+}
+
+static enum result check_stopped_broker(const struct settings *settings, struct err *finding)
+{
+    AUTO_FREE char *key = NULL;
+    enum slot_kind kind;
+
+    if (access(settings->database, F_OK) < 0 && errno == ENOENT)
+        return FOUND(RESULT_FAILED, finding, "chit init", "there is no store in %s",
+                     settings->home);
+    if (!settings_unseal_file(settings, &kind, &key, finding))
+        return RESULT_FAILED;
+    if (key && access(key, R_OK) < 0)
+        return FOUND(RESULT_FAILED, finding, "put the file back, or correct config.json",
+                     "it is not running, and cannot read %s to unseal", key);
+    return FOUND(RESULT_WARNING, finding, "chit serve, or let the next command start it",
+                 "it is not running");
+}
+
+static enum result check_broker(const struct settings *settings, struct err *finding)
+{
+    json_auto_t *status = NULL;
+
+    if (!api_call(settings->admin_socket, "GET", "/v1/status", NULL, &status, finding))
+        return finding->code == ERR_UNAVAILABLE ? check_stopped_broker(settings, finding)
+                                                : RESULT_FAILED;
+    const char *problem = json_get_string(status, "problem");
+    const char *version = json_get_string(status, "version");
+    if (!json_get_bool(status, "ready"))
+        return FOUND(RESULT_FAILED, finding, "see chit status and the broker's log",
+                     "it is not ready: %s", problem ? problem : "it gives no reason");
+    if (!text_equal(version, CHIT_VERSION))
+        return FOUND(RESULT_WARNING, finding, "restart it: chit stop",
+                     "it is version %s, and this program is " CHIT_VERSION,
+                     version ? version : "unknown");
+    return FOUND(RESULT_OK, finding, "", "it is ready");
+}
+
+static bool add_finding(struct args *args, json_t *findings, const char *check, enum result result,
+                        const struct err *finding)
+{
+    static const char *const names[] = {"ok", "warning", "failed"};
+
+    args->status |= result == RESULT_FAILED;
+    if (!args_has(args, "json")) {
+        print_line("%-8s %s: %s", names[result], check, finding->message);
+        if (result != RESULT_OK)
+            print_line("         fix: %s", finding->hint);
+    }
+    return json_array_append_new(
+               findings, json_pack("{s:s, s:s, s:o, s:o?}", "check", check, "result", names[result],
+                                   "finding", json_text(finding->message), "fix",
+                                   result == RESULT_OK ? NULL : json_text(finding->hint))) == 0;
+}
+
+static bool run_doctor(struct args *args, struct err *err)
+{
+    static const struct {
+        const char *name;
+        enum result (*run)(const struct settings *settings, struct err *finding);
+        bool needs_settings;
+    } checks[] = {
+        {"settings", check_settings, true},
+        {"programs", check_programs},
+        {"bubblewrap", check_bubblewrap},
+        {"user namespaces", check_namespaces},
+        {"process limit", check_process_limit},
+        {"Landlock", check_landlock},
+        {"permissions", check_permissions, true},
+        {"locked memory", check_locked_memory},
+        {"clock", check_clock, true},
+        {"broker", check_broker, true},
+    };
+    json_auto_t *findings = json_array();
+    const struct settings *settings = NULL;
+    struct err finding;
+
+    if (!cli_settings(&settings, &finding) &&
+        !add_finding(args, findings, "settings", RESULT_FAILED, &finding))
+        return err_no_memory(err);
+    for (size_t i = 0; i < COUNT(checks); i++)
+        if ((settings || !checks[i].needs_settings) &&
+            !add_finding(args, findings, checks[i].name, checks[i].run(settings, &finding),
+                         &finding))
+            return err_no_memory(err);
+    return !args_has(args, "json") || print_json(findings, err);
+}
+
+const struct command doctor_commands[] = {
+    {
+        .name = "doctor",
+        .summary = "Check this host, and say how to fix what is wrong",
+        .details = "It checks the settings, bubblewrap, user namespaces, permissions, locked "
+                   "memory, the clock and the broker. It changes nothing. The exit status is 1 if "
+                   "a check fails; a warning does not count.",
+        .prints_data = true,
+        .run = run_doctor,
+    },
+    {0},
+};

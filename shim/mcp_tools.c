@@ -1,0 +1,177 @@
+#include "base/document.h"
+#include "base/json.h"
+#include "base/text.h"
+#include "shim/mcp.h"
+#include "shim/task.h"
+#include "shim/words.h"
+
+enum { ARGUMENTS_MAX = 3 };
+
+struct tool {
+    const char *name, *description;
+    bool read_only;
+    /* All are strings. */
+    struct {
+        const char *name, *description;
+        bool required;
+    } arguments[ARGUMENTS_MAX + 1];
+    bool (*call)(const json_t *arguments, struct buf *text, struct err *err);
+};
+
+static bool list_grants(const json_t *arguments, struct buf *text, struct err *err)
+{
+    json_auto_t *reply = NULL;
+
+    (void)arguments;
+    if (!task_call("GET", "/v1/grants", NULL, &reply, err))
+        return false;
+    describe_grants(reply, text);
+    return true;
+}
+
+static bool explain_refusal(const json_t *arguments, struct buf *text, struct err *err)
+{
+    json_auto_t *reply = NULL;
+
+    (void)arguments;
+    if (!task_call("GET", "/v1/why", NULL, &reply, err))
+        return false;
+    describe_refusal(reply, text);
+    return true;
+}
+
+/* It does not wait for approval: clients time a call out, and the model has other work. */
+static bool request_token(const json_t *arguments, struct buf *text, struct err *err)
+{
+    json_auto_t *reply = NULL;
+
+    if (!task_call("POST", "/v1/leases", arguments, &reply, err))
+        return false;
+    if (lease_is_pending(reply))
+        buf_printf(text,
+                   "Approval %s is pending. Call this tool again later with the same arguments.",
+                   json_get_string(reply, "approval"));
+    else
+        buf_add_json(text, reply);
+    return true;
+}
+
+static bool return_token(const json_t *arguments, struct buf *text, struct err *err)
+{
+    json_auto_t *reply = NULL;
+
+    if (!lease_give_back(json_get_string(arguments, "lease"), &reply, err))
+        return false;
+    describe_returned(reply, text);
+    return true;
+}
+
+static const struct tool TOOLS[] = {
+    {
+        .name = "list_grants",
+        .description = "Say what this sandbox may reach, for how long, and what it may ask for.",
+        .read_only = true,
+        .call = list_grants,
+    },
+    {
+        .name = "request_token",
+        .description = "Get a short-lived token under one grant, or ask for a grant that needs "
+                       "approval. Commands such as git and curl need no token for what is already "
+                       "granted. The answer is JSON with `id`, `token` and `expires_at`.",
+        .arguments =
+            {
+                {"grant", "A grant's id, a template's name, or NAME:key=value,key=value. Optional "
+                          "if there is only one grant."},
+                {"ttl", "How long the token should last, such as 90s or 5m."},
+                {"reason", "Why it is needed. It is recorded, and shown to whoever approves."},
+            },
+        .call = request_token,
+    },
+    {
+        .name = "return_token",
+        .description = "Give back a token that is no longer needed. The grant stays usable.",
+        .arguments = {{"lease", "The `id` that came with the token, or the token itself.", true}},
+        .call = return_token,
+    },
+    {
+        .name = "explain_refusal",
+        .description = "Say why the last request was refused, and what to do next. Call it after a "
+                       "401, a 403 or a rejected push.",
+        .read_only = true,
+        .call = explain_refusal,
+    },
+};
+
+static json_t *input_schema(const struct tool *tool)
+{
+    json_auto_t *schema = json_pack("{s:s, s:{}, s:[], s:b}", "type", "object", "properties",
+                                    "required", "additionalProperties", false);
+
+    for (size_t i = 0; tool->arguments[i].name; i++) {
+        const char *name = tool->arguments[i].name;
+
+        if (json_object_set_new(json_object_get(schema, "properties"), name,
+                                json_pack("{s:s, s:s}", "type", "string", "description",
+                                          tool->arguments[i].description)) < 0 ||
+            (tool->arguments[i].required &&
+             json_array_append_new(json_object_get(schema, "required"), json_string(name)) < 0))
+            return NULL;
+    }
+    return MOVE(schema);
+}
+
+json_t *mcp_list_tools(void)
+{
+    json_auto_t *tools = json_array();
+
+    for (size_t i = 0; i < COUNT(TOOLS); i++)
+        if (json_array_append_new(tools,
+                                  json_pack("{s:s, s:s, s:o, s:{s:b, s:b}}", "name", TOOLS[i].name,
+                                            "description", TOOLS[i].description, "inputSchema",
+                                            input_schema(&TOOLS[i]), "annotations", "readOnlyHint",
+                                            TOOLS[i].read_only, "destructiveHint", false)) < 0)
+            return NULL;
+    return MOVE(tools);
+}
+
+static bool check_arguments(const struct tool *tool, const json_t *arguments, struct err *err)
+{
+    const char *names[ARGUMENTS_MAX + 1] = {0};
+
+    for (size_t i = 0; tool->arguments[i].name; i++)
+        names[i] = tool->arguments[i].name;
+    if (!document_check_keys(arguments, "arguments", names, err))
+        return false;
+    for (size_t i = 0; names[i]; i++) {
+        const json_t *value = json_object_get(arguments, names[i]);
+
+        if ((value || tool->arguments[i].required) && json_string_length(value) == 0)
+            return err_set(err, ERR_USAGE, "follow the tool's input schema",
+                           "`%s` must be a string, and not empty", names[i]);
+    }
+    return true;
+}
+
+json_t *mcp_call_tool(const char *name, const json_t *arguments)
+{
+    json_auto_t *none = json_object();
+    const struct tool *tool = NULL;
+    AUTO(buf) text = {0};
+    struct err err;
+
+    for (size_t i = 0; i < COUNT(TOOLS); i++)
+        if (text_equal(TOOLS[i].name, name))
+            tool = &TOOLS[i];
+    if (!tool)
+        return NULL;
+    if (!arguments)
+        arguments = none;
+    const bool done = check_arguments(tool, arguments, &err) &&
+                      tool->call(arguments, &text, &err) && buf_check(&text, &err);
+    if (!done) {
+        buf_drop(&text);
+        buf_printf(&text, "%s: %s\nNext step: %s", err_name(err.code), err.message, err.hint);
+    }
+    return json_pack("{s:[{s:s, s:o}], s:b}", "content", "type", "text", "text",
+                     json_text(buf_text(&text)), "isError", !done);
+}

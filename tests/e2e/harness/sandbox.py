@@ -1,0 +1,55 @@
+"""What the tests of `chit run` and the shim share."""
+
+import os
+
+import pytest
+
+from .process import NOBODY
+
+API = {
+    "name": "api",
+    "description": "Read the test API",
+    "secret": "api",
+    "origin": "https://api.test",
+    "allow": [{"http": ["GET", "PUT"], "path": "/v1/**"}],
+    "deny": [{"http": "GET", "path": "/v1/admin/**"}],
+    "env": ["API_KEY"],
+}
+OTHER = {"name": "other", "origin": "https://other.test", "allow": [{"http": "GET", "path": "/**"}]}
+PUSH = {
+    "name": "push",
+    "secret": "forge",
+    "origin": "https://forge.test",
+    "params": {"repo": {"match": "acme/*"}},
+    "allow": [
+        {"git": "fetch", "repo": "${repo}"},
+        {"git": "push", "repo": "${repo}", "refs": ["refs/heads/agent/**"]},
+    ],
+}
+API_SECRET = "api-5ec7e7-0f-the-sandbox-tests"
+
+# A broker's uid: whoever runs the tests and, if that is root, an ordinary user too.
+USERS = [
+    pytest.param(None, id="self"),
+    pytest.param(NOBODY, id="nobody", marks=pytest.mark.skipif(os.getuid(), reason="needs root")),
+]
+
+
+def stock(broker, forge):
+    """Gives a running broker the secrets and templates above."""
+    broker.add_secret("api", API_SECRET, "https://api.test")
+    broker.add_secret("forge", forge.token, forge.url)
+    broker.apply(API, OTHER, PUSH)
+    return broker
+
+
+def converse(process, line="go"):
+    """Sends a line to a running script, and returns the next one that it prints."""
+    process.stdin.write(line + "\n")
+    process.stdin.flush()
+    return process.stdout.readline().strip()
+
+
+def variables(text):
+    """What `env` printed, as a dictionary."""
+    return dict(line.split("=", 1) for line in text.splitlines())
