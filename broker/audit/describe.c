@@ -83,7 +83,7 @@ static void add_git(struct buf *out, const json_t *action)
     }
 }
 
-static void add_request(struct buf *out, const json_t *fields)
+void buf_add_request(struct buf *out, const json_t *fields)
 {
     const json_t *action = json_object_get(fields, "action") ?: json_object_get(fields, "request");
     const char *type = json_get_string(action, "type");
@@ -114,14 +114,14 @@ static void add_request(struct buf *out, const json_t *fields)
 static void describe_use(struct buf *out, const json_t *fields)
 {
     add_word(out, fields, "lease");
-    add_request(out, fields);
+    buf_add_request(out, fields);
     add_member(out, "approved by ", fields, "approver", "");
 }
 
 static void describe_deny(struct buf *out, const json_t *fields)
 {
     add_member(out, "", fields, "count", " times");
-    add_request(out, fields);
+    buf_add_request(out, fields);
     add_member(out, "[", fields, "code", "]");
     add_word(out, fields, "reason");
 }
@@ -179,7 +179,7 @@ static void describe_approval(struct buf *out, const json_t *fields)
 {
     add_word(out, fields, "approval");
     buf_add_scope(out, fields);
-    add_request(out, fields);
+    buf_add_request(out, fields);
     add_member(out, "by ", fields, "user", "");
     add_member(out, "reason: ", fields, "reason", "");
 }

@@ -40,3 +40,5 @@ const char *record_outcome(struct record *record);
 void record_describe(struct record *record, struct buf *out);
 /* NAME:key=value,... from the `template` and `params` of a record. */
 void buf_add_scope(struct buf *out, const json_t *fields);
+/* The `action` or `request` of a record, and its origin. */
+void buf_add_request(struct buf *out, const json_t *fields);

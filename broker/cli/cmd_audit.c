@@ -170,6 +170,10 @@ static const struct flag history_flags[] = {
 };
 static const struct flag export_flags[] = {FROM_FLAGS, ARCHIVED_FLAG, {0}};
 static const struct flag verify_flags[] = {TRUST_FLAGS, FROM_FLAGS, {0}};
+static const struct flag report_flags[] = {
+    {"output", "FILE", "write the page here, not to standard output", false, 'o'},
+    SCOPE_FLAGS, TRUST_FLAGS, FROM_FLAGS, {0},
+};
 static const struct flag archive_flags[] = {
     {"before", "TIME", "only records older than this: 90d (ago), a date or RFC 3339"},
     {"through", "SEQ", "only records up to this one"},
@@ -232,6 +236,14 @@ const struct command audit_commands[] = {
      .flags = verify_flags,
      .prints_data = true,
      .run = run_audit_verify},
+    {.name = "audit report",
+     .summary = "Write one self-contained HTML page about a task or a period",
+     .details = "The whole chain is verified as it is read. If it is damaged, the page says so and "
+                "the command fails. With --json it prints the page's data instead.\n\n"
+                " chit audit report --since 7d -o week.html",
+     .flags = report_flags,
+     .prints_data = true,
+     .run = run_audit_report},
     {.name = "audit archive",
      .operands = "FILE",
      .min_operands = 1,

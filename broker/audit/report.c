@@ -1,0 +1,246 @@
+/* The records are streamed into the page as JSON, which its script shows only as text nodes. A
+ * content security policy lets nothing but that script and its style run, and nothing load. */
+#include "broker/audit/report.h"
+
+#include "base/file.h"
+#include "base/text.h"
+#include "broker/audit/digest.h"
+#include "broker/audit/escape.h"
+#include "broker/audit/family.h"
+
+#include <string.h>
+
+/* A browser could not load many more. The other parts of the page still cover all records. */
+enum { LISTED_MAX = 500000, WRITE_STEP = 256 << 10 };
+
+static const unsigned char page_html[] = {
+#include "report.html.inc"
+};
+static const unsigned char page_css[] = {
+#include "report.css.inc"
+};
+static const unsigned char page_js[] = {
+#include "report.js.inc"
+};
+
+struct report {
+    const struct report_request *request;
+    struct digest *digest;
+    json_t *family; /* NULL for a report on all tasks */
+    json_t *chains;
+    const char *broker; /* of the chain that is being read */
+    int64_t records;
+    bool found_task;
+    struct err failure; /* why the verification failed; no message if it passed */
+    struct buf out, scratch;
+};
+
+static void report_drop(struct report *report)
+{
+    digest_drop(&report->digest);
+    json_decref(report->family);
+    json_decref(report->chains);
+    buf_drop(&report->out);
+    buf_drop(&report->scratch);
+}
+
+static bool flush(struct report *report, struct err *err)
+{
+    if (!buf_check(&report->out, err) || !buf_check(&report->scratch, err) ||
+        !fd_write_all(report->request->fd, report->out.data, report->out.len, err))
+        return false;
+    buf_truncate(&report->out, 0);
+    return true;
+}
+
+/* Takes `value`. */
+static void add_data(struct report *report, const char *before, json_t *value)
+{
+    buf_truncate(&report->scratch, 0);
+    buf_add_json(&report->scratch, value);
+    report->scratch.failed |= !value;
+    json_decref(value);
+    buf_add_text(&report->out, before);
+    buf_add_ascii_json(&report->out, reader_of(report->scratch.data, report->scratch.len), true);
+}
+
+static bool list_record(struct report *report, struct record *record, struct err *err)
+{
+    const json_t *fields = record_json(record);
+    AUTO(buf) detail = {0};
+
+    record_describe(record, &detail);
+    add_data(report, report->records > 1 ? ",\n" : "\n",
+             json_pack("[I, o, s, o, s, s, o]", (json_int_t)record->seq, json_bytes(record->time),
+                       json_get_string(fields, "task") ?: "", json_bytes(record->event),
+                       record_outcome(record) ?: "", json_get_string(fields, "lease") ?: "",
+                       json_string_nocheck(buf_text(&detail))));
+    return buf_check(&detail, err) && (report->out.len < WRITE_STEP || flush(report, err));
+}
+
+static bool take_record(void *context, struct record *record, struct err *err)
+{
+    struct report *report = context;
+    const struct filter *filter = report->request->filter;
+    const struct filter period = {.since = filter->since, .until = filter->until};
+    bool inside = true;
+
+    /* A restored broker's chain begins with records that another chain has already given. */
+    if (!record->readable || record_is(record, "checkpoint") ||
+        (report->broker && !text_equal(record->broker, report->broker)))
+        return true;
+    if (report->family && !family_follow(report->family, record, &inside, err))
+        return false;
+    if ((inside || record_is(record, "broker.restore")) && !digest_add(report->digest, record, err))
+        return false;
+    report->found_task |= inside;
+    return !inside || !filter_matches(&period, record) || ++report->records > LISTED_MAX ||
+           list_record(report, record, err);
+}
+
+static bool read_chains(struct report *report, struct err *err)
+{
+    const struct report_request *request = report->request;
+    json_auto_t *brokers = NULL;
+    struct err later;
+
+    if (!source_brokers(request->source, request->filter->broker, &brokers, err))
+        return false;
+    for (size_t i = 0; i < json_array_size(brokers); i++) {
+        struct finding finding;
+
+        report->broker = json_string_value(json_array_get(brokers, i));
+        if (!audit_verify(request->source, report->broker, request->trust, take_record, report,
+                          &finding, err) ||
+            !digest_end_chain(report->digest, err))
+            return false;
+        if (json_array_append_new(report->chains, finding_to_json(&finding)) != 0)
+            return err_no_memory(err);
+        if (!finding_check(&finding, &later) && !report->failure.message[0])
+            report->failure = later;
+    }
+    if (!report->failure.message[0] && !trust_check_reached(request->trust, &later))
+        report->failure = later;
+    return json_array_size(brokers) ||
+           err_set(err, ERR_NOT_FOUND, "check the URL", "the fleet's log is empty");
+}
+
+static bool write_data(struct report *report, struct err *err)
+{
+    const struct filter *filter = report->request->filter;
+    const char *name;
+    json_t *items, *item;
+    size_t i;
+
+    buf_add_text(&report->out, "{\"columns\":[\"seq\",\"time\",\"task\",\"event\",\"outcome\","
+                               "\"lease\",\"detail\"],\"records\":[");
+    if (!read_chains(report, err))
+        return false;
+    json_object_foreach (digest_lists(report->digest), name, items) {
+        buf_printf(&report->out, "],\n\"%s\":[", name);
+        json_array_foreach (items, i, item) {
+            add_data(report, i ? ",\n" : "\n", json_incref(item));
+            if (report->out.len >= WRITE_STEP && !flush(report, err))
+                return false;
+        }
+    }
+    add_data(report, "],\n\"about\":",
+             json_pack("{s:b, s:O, s:s?, s:s?, s:s?, s:I, s:o}", "verified",
+                       !report->failure.message[0], "chains", report->chains, "task", filter->task,
+                       "since", filter->since, "until", filter->until, "records",
+                       (json_int_t)report->records, "written_at", json_time(clock_wall())));
+    buf_add_text(&report->out, "}\n");
+    return true;
+}
+
+static void add_paragraph(struct buf *out, const char *class, const char *text)
+{
+    buf_printf(out, "<p class=\"%s\">", class);
+    buf_add_html(out, text);
+    buf_add_text(out, "</p>\n");
+}
+
+/* Plain HTML, so that it shows even where scripts do not run. */
+static void add_verdict(struct report *report)
+{
+    bool failed = report->failure.message[0], explained = false;
+    bool pinned = report->request->trust->keys.len;
+    struct buf *out = &report->out;
+    json_t *chain, *note;
+    size_t i, j;
+
+    buf_printf(out, "<section id=\"verdict\" class=\"%s\">\n<h2>%s</h2>\n",
+               failed   ? "bad"
+               : pinned ? "good"
+                        : "warn",
+               failed   ? "Verification failed: do not trust what follows"
+               : pinned ? "Verified"
+                        : "Verified, but against the log's own key");
+    json_array_foreach (report->chains, i, chain) {
+        explained |= !json_get_bool(chain, "ok");
+        add_paragraph(out, "chain", json_get_string(chain, "summary"));
+        json_array_foreach (json_object_get(chain, "notes"), j, note)
+            add_paragraph(out, "note", json_string_value(note));
+    }
+    if (failed && !explained)
+        add_paragraph(out, "chain", report->failure.message);
+    buf_add_text(out, "</section>");
+}
+
+static void add_policy_hash(struct buf *out, const unsigned char *bytes, size_t len)
+{
+    uint8_t hash[crypto_hash_sha256_BYTES];
+
+    crypto_hash_sha256(hash, bytes, len);
+    buf_add_base64(out, hash, sizeof hash, BASE64_PADDED);
+}
+
+static bool fill_slot(struct report *report, struct reader slot, struct err *err)
+{
+    if (reader_is(slot, "data"))
+        return write_data(report, err);
+    if (reader_is(slot, "verdict"))
+        add_verdict(report);
+    else if (reader_is(slot, "style"))
+        buf_add(&report->out, page_css, sizeof page_css);
+    else if (reader_is(slot, "script"))
+        buf_add(&report->out, page_js, sizeof page_js);
+    else if (reader_is(slot, "style-hash"))
+        add_policy_hash(&report->out, page_css, sizeof page_css);
+    else
+        add_policy_hash(&report->out, page_js, sizeof page_js);
+    return true;
+}
+
+static bool write_page(struct report *report, struct err *err)
+{
+    struct reader in = reader_of(page_html, sizeof page_html), text, slot;
+
+    while (reader_until(&in, "{{", &text) && reader_until(&in, "}}", &slot)) {
+        buf_add(&report->out, text.at, text.left);
+        if (!fill_slot(report, slot, err))
+            return false;
+    }
+    buf_add(&report->out, in.at, in.left);
+    return true;
+}
+
+bool report_write(const struct report_request *request, struct err *err)
+{
+    const char *task = request->filter->task;
+    AUTO(report) report = {request, .chains = json_array()};
+
+    if (task && !(report.family = json_pack("{s:b}", task, true)))
+        return err_no_memory(err);
+    if (!digest_new(request->filter, &report.digest, err) ||
+        !(request->as_json ? write_data(&report, err) : write_page(&report, err)) ||
+        !flush(&report, err))
+        return false;
+    if (report.failure.message[0]) {
+        *err = report.failure;
+        return err_prefix(err, "the report was written, but its log is damaged");
+    }
+    return !task || report.found_task ||
+           err_set(err, ERR_NOT_FOUND, "`chit audit log --event task.create` lists the tasks",
+                   "the log has no task '%.64s'", task);
+}
