@@ -13,11 +13,10 @@ const struct provider *provider_find(const char *kind, struct err *err)
     AUTO(buf) kinds = {0};
 
     for (size_t i = 0; i < COUNT(providers); i++)
-        if (providers[i] && text_equal(providers[i]->kind, kind))
+        if (text_equal(providers[i]->kind, kind))
             return providers[i];
     for (size_t i = 0; i < COUNT(providers); i++)
-        if (providers[i])
-            buf_printf(&kinds, "%s%s", i ? ", " : "the kinds are ", providers[i]->kind);
+        buf_printf(&kinds, "%s%s", i ? ", " : "the kinds are ", providers[i]->kind);
     err_set(err, ERR_MALFORMED, buf_text(&kinds), "unknown secret kind \"%s\"", kind ? kind : "");
     return NULL;
 }

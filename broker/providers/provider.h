@@ -74,6 +74,5 @@ const struct provider *provider_find(const char *kind, struct err *err);
 MUST_USE bool provider_check_rotation(const struct provider *provider, const json_t *old_settings,
                                       const json_t *new_settings, struct err *err);
 
-extern const struct provider __attribute__((weak)) provider_static, provider_github_app,
-    provider_gitlab, provider_gitea, provider_gcp, provider_oauth2, provider_kubernetes;
-extern const struct provider provider_aws;
+extern const struct provider provider_static, provider_aws, provider_github_app, provider_gitlab,
+    provider_gitea, provider_gcp, provider_oauth2, provider_kubernetes;

@@ -185,6 +185,7 @@ static void add_cause(struct buf *out, const struct rest *rest)
             buf_add_json(&cause, parts[i]);
     }
     hide(&cause, sent ? sent + 1 : NULL);
+    hide(&cause, rest->also_secret);
     if (!cause.failed)
         rest_redact(out, buf_text(&cause), rest->mint->secret);
 }
@@ -235,6 +236,18 @@ int64_t rest_local_time(const struct rest *rest, const char *text)
     if (!text || !time_parse(text, &time, &ignored))
         return 0;
     return llabs(skew) > SKEW_NOISE_MS ? time + skew : time;
+}
+
+int64_t rest_expiry(const struct rest *rest)
+{
+    const json_t *value = json_object_get(rest->reply, "expires_in");
+    struct reader text = reader_of_text(json_string_value(value)); /* some servers quote it */
+    double number = json_number_value(value);
+    uint64_t seconds = number > 0 && number <= UINT32_MAX ? (uint64_t)number : 0;
+
+    if (seconds == 0 && !reader_number(&text, 10, UINT32_MAX, &seconds))
+        return 0;
+    return seconds ? clock_wall() + (int64_t)seconds * SECOND_MS : 0;
 }
 
 json_t *minted_token(const char *token, int64_t expires_at, bool revocable, json_t *handle)

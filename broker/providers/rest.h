@@ -11,6 +11,7 @@ struct rest {
     const char *service;        /* such as "GitHub", for errors */
     const char *const *headers; /* for every request; NULL-ended, or NULL */
     bool creates;               /* a request whose outcome is lost may leave a credential */
+    const char *also_secret;    /* a token in the body, for errors to hide; may be NULL */
     struct buf authorization;   /* a whole header line, or empty */
     struct buf body;            /* for the next request only */
     bool body_is_form;
@@ -41,6 +42,8 @@ bool rest_unreadable(struct rest *rest, const char *what, struct err *err);
 
 /* The reply's RFC 3339 time on this machine's clock, or 0 if it is not a time. */
 int64_t rest_local_time(const struct rest *rest, const char *text);
+/* When the `expires_in` of an OAuth reply ends, in Unix ms, or 0 if it has none. */
+int64_t rest_expiry(const struct rest *rest);
 
 /* What `mint` gives for a token; NULL if out of memory. It takes `handle`, which may be NULL. */
 json_t *minted_token(const char *token, int64_t expires_at, bool revocable, json_t *handle);

@@ -1,0 +1,279 @@
+/* `gcp`: a service account's access token, downscoped for Cloud Storage. It cannot be revoked. */
+#include "broker/providers/gcp_boundary.h"
+#include "broker/providers/input.h"
+#include "broker/providers/jwt.h"
+#include "broker/providers/narrow.h"
+#include "broker/providers/rest.h"
+
+#include "base/clock.h"
+#include "base/text.h"
+
+#include <string.h>
+#include <sys/param.h>
+
+enum { SHORTEST_LIFE_S = 300, LONGEST_LIFE_S = 3600, LIFE_SLACK_MS = MINUTE_MS };
+
+#define CLOUD_SCOPE "https://www.googleapis.com/auth/cloud-platform"
+#define ACCESS_TOKEN "urn:ietf:params:oauth:token-type:access_token"
+#define FILE_HINT "download a JSON key: IAM & Admin, Service Accounts, Keys"
+
+static bool is_account(const char *email)
+{
+    return email && strchr(email, '@') && is_plain_name(reader_of_text(email), "-_.@");
+}
+
+static bool check_key_file(const json_t *file, struct err *err)
+{
+    const char *type = json_get_string(file, "type"), *key = json_get_string(file, "private_key");
+    const char *universe = json_get_string(file, "universe_domain");
+
+    if (text_equal(type, "authorized_user") || text_equal(type, "external_account") ||
+        text_equal(type, "impersonated_service_account"))
+        return err_set(err, ERR_MALFORMED, FILE_HINT, "the file is of type %s, not service_account",
+                       type);
+    if (!text_equal(type, "service_account"))
+        return err_set(err, ERR_MALFORMED, FILE_HINT, "the file is not a service account's key");
+    if (universe && !text_equal(universe, "googleapis.com"))
+        return err_set(err, ERR_UNSUPPORTED, "use a key from Google's public cloud",
+                       "the file's universe_domain is not googleapis.com");
+    if (!is_account(json_get_string(file, "client_email")) || !key)
+        return err_set(err, ERR_MALFORMED, FILE_HINT, "the file has no valid %s",
+                       key ? "client_email" : "private_key");
+    return jwt_check_key(key, err) || err_prefix(err, "private_key");
+}
+
+/* What the file tells goes into the settings, where `secret list --json` shows it. */
+static bool parse(struct reader input, const json_t *origins, json_t *settings, json_t **material,
+                  struct err *err)
+{
+    static const char *const keys[] = {"impersonate", "token_url", "account", NULL};
+    const char *target = json_get_string(settings, "impersonate");
+    json_auto_t *file = NULL;
+    AUTO(buf) text = {0};
+
+    if (!settings_only(settings, keys, err) || !input_text(input, &text, err))
+        return false;
+    if (target && !is_account(target))
+        return err_set(err, ERR_MALFORMED, "write it like NAME@PROJECT.iam.gserviceaccount.com",
+                       "the setting impersonate is not a service account's address");
+    if (!json_parse(reader_of(text.data, text.len), &file, err))
+        return err_set(err, ERR_MALFORMED, FILE_HINT, "this is not a service account file: %s",
+                       err->message);
+    if (!check_key_file(file, err))
+        return false;
+    const char *url = json_get_string(file, "token_uri");
+    json_auto_t *key = json_pack("{s:s, s:s*}", "private_key", json_get_string(file, "private_key"),
+                                 "private_key_id", json_get_string(file, "private_key_id"));
+    if (!key || json_object_set(settings, "account", json_object_get(file, "client_email")) != 0 ||
+        (!json_object_get(settings, "token_url") &&
+         json_object_set_new(settings, "token_url",
+                             json_string(url ? url : "https://oauth2.googleapis.com/token")) != 0))
+        return err_no_memory(err);
+    if (!settings_url(settings, "token_url", origins, err))
+        return false;
+    *material = MOVE(key);
+    return true;
+}
+
+struct need {
+    json_t *scopes;
+    struct buf boundary; /* empty unless the rules are for Cloud Storage */
+};
+
+static void need_drop(struct need *need)
+{
+    json_decref(need->scopes);
+    buf_drop(&need->boundary);
+}
+
+static bool find_need(const json_t *bound, struct need *need, struct err *err)
+{
+    static const char *const keys[] = {"scopes", NULL};
+    json_t *scopes = NULL;
+
+    if (!mint_only(bound, keys, err) || !mint_words(bound, "scopes", &scopes, err) ||
+        !gcp_boundary(bound, &need->boundary, err))
+        return false;
+    if (json_array_size(scopes) == 0 && need->boundary.len == 0)
+        return err_set(err, ERR_MALFORMED,
+                       "add \"mint\": {\"scopes\": [\"https://www.googleapis.com/auth/...\"]}",
+                       "outside Cloud Storage only OAuth scopes narrow a Google token");
+    need->scopes = json_array_size(scopes) ? json_incref(scopes) : words_split(CLOUD_SCOPE);
+    return need->scopes || err_no_memory(err);
+}
+
+static bool check(const json_t *secret, const json_t *bound, struct err *err)
+{
+    AUTO(need) need = {0};
+
+    (void)secret;
+    return find_need(bound, &need, err);
+}
+
+/* The token so far; each step trades it for a narrower one. */
+struct token {
+    struct buf text;
+    int64_t expires_at;
+    bool broader; /* then *err says how, and no further step runs */
+};
+
+static void token_drop(struct token *token)
+{
+    buf_drop(&token->text);
+}
+
+static bool take_token(struct rest *rest, const char *key, int64_t expires_at, struct token *token,
+                       struct err *err)
+{
+    const char *text = json_get_string(rest->reply, key);
+
+    if (!is_visible_ascii(text))
+        return rest_unreadable(rest, key, err);
+    buf_drop(&token->text);
+    buf_add_text(&token->text, text);
+    rest->also_secret = token->text.data;
+    if (expires_at)
+        token->expires_at = expires_at;
+    return buf_check(&token->text, err);
+}
+
+static bool sign_in(struct rest *rest, const json_t *scopes, struct token *token, struct err *err)
+{
+    const json_t *secret = rest->mint->secret;
+    const char *url = secret_setting(secret, "token_url");
+    json_int_t now = clock_wall() / SECOND_MS;
+    AUTO(buf) scope = {0};
+    AUTO(buf) jwt = {0};
+
+    words_join(&scope, scopes);
+    if (!buf_check(&scope, err) ||
+        !jwt_sign(secret_material(secret, "private_key"), secret_material(secret, "private_key_id"),
+                  json_pack("{s:s, s:s, s:s, s:I, s:I}", "iss", secret_setting(secret, "account"),
+                            "aud", url, "scope", scope.data, "iat", now, "exp",
+                            now + LONGEST_LIFE_S),
+                  &jwt, err))
+        return false;
+    rest_add_field(rest, "grant_type", "urn:ietf:params:oauth:grant-type:jwt-bearer");
+    rest_add_field(rest, "assertion", jwt.data);
+    token->expires_at = clock_wall() + HOUR_MS;
+    if (!rest_send(rest, "POST", err, "%s", url) ||
+        !rest_succeeded(rest, "issue a token",
+                        "check that the key and its account are enabled, and this machine's clock",
+                        err) ||
+        !take_token(rest, "access_token", rest_expiry(rest), token, err))
+        return false;
+    json_auto_t *granted = words_split(json_get_string(rest->reply, "scope"));
+    if (!granted)
+        return err_no_memory(err);
+    const char *extra = first_extra(granted, scopes);
+    token->broader = extra != NULL;
+    if (extra)
+        err_set(err, ERR_UPSTREAM, BROADER_HINT,
+                "Google granted more than was asked for: the scope %s", extra);
+    return true;
+}
+
+static bool impersonate(struct rest *rest, const char *target, json_t *scopes, struct token *token,
+                        struct err *err)
+{
+    int64_t wanted = (rest->mint->deadline - clock_wall()) / SECOND_MS + 1;
+    int64_t seconds = MIN(LONGEST_LIFE_S, MAX(SHORTEST_LIFE_S, wanted));
+
+    rest_use_token(rest, "Authorization: Bearer", token->text.data);
+    rest_set_json(rest, json_pack("{s:O, s:o}", "scope", scopes, "lifetime",
+                                  json_sprintf("%llds", (long long)seconds)));
+    if (!rest_send(rest, "POST", err,
+                   "https://iamcredentials.googleapis.com/v1/projects/-/serviceAccounts/"
+                   "%s:generateAccessToken",
+                   target) ||
+        !rest_succeeded(rest, "impersonate the service account",
+                        "give the key's account roles/iam.serviceAccountTokenCreator on it", err))
+        return false;
+    int64_t expires_at = rest_local_time(rest, json_get_string(rest->reply, "expireTime"));
+    if (!take_token(rest, "accessToken", expires_at, token, err))
+        return false;
+    token->broader = token->expires_at > clock_wall() + seconds * SECOND_MS + LIFE_SLACK_MS;
+    if (token->broader)
+        err_set(err, ERR_UPSTREAM, BROADER_HINT,
+                "Google granted more than was asked for: a longer life");
+    return true;
+}
+
+static bool downscope(struct rest *rest, const char *boundary, struct token *token, struct err *err)
+{
+    AUTO(buf) options = {0};
+
+    buf_drop(&rest->authorization);
+    /* Encoded once more than the form needs, as Google's own library does. */
+    buf_add_percent(&options, reader_of_text(boundary), "/");
+    rest_add_field(rest, "grant_type", "urn:ietf:params:oauth:grant-type:token-exchange");
+    rest_add_field(rest, "subject_token", token->text.data);
+    rest_add_field(rest, "subject_token_type", ACCESS_TOKEN);
+    rest_add_field(rest, "requested_token_type", ACCESS_TOKEN);
+    rest_add_field(rest, "options", options.data);
+    if (!buf_check(&options, err) ||
+        !rest_send(rest, "POST", err, "https://sts.googleapis.com/v1/token") ||
+        !rest_succeeded(rest, "downscope the token", "check the buckets and prefixes", err))
+        return false;
+    token->broader = text_equal(json_get_string(rest->reply, "access_token"), token->text.data);
+    if (token->broader)
+        err_set(err, ERR_UPSTREAM, BROADER_HINT, "Google returned the token without narrowing it");
+    return take_token(rest, "access_token", rest_expiry(rest), token, err);
+}
+
+static bool create(const struct mint *mint, const struct need *need, json_t **minted,
+                   struct setback *setback, struct err *err)
+{
+    const char *target = secret_setting(mint->secret, "impersonate");
+    /* Cloud Audit Logs show the reason. */
+    AUTO_FREE char *reason = text_format("X-Goog-Request-Reason: %s", mint->name);
+    const char *headers[] = {"Accept: application/json", reason, NULL};
+    json_auto_t *cloud = words_split(CLOUD_SCOPE);
+    AUTO(token) token = {0};
+    AUTO(rest) rest = {mint, setback, "Google", headers, .creates = true};
+
+    if (!reason || !cloud)
+        return err_no_memory(err);
+    if (!sign_in(&rest, target ? cloud : need->scopes, &token, err) ||
+        (target && !token.broader && !impersonate(&rest, target, need->scopes, &token, err)) ||
+        (need->boundary.len && !token.broader &&
+         !downscope(&rest, need->boundary.data, &token, err)))
+        return false;
+    return rest_deliver(&rest, &provider_gcp,
+                        minted_token(token.text.data, token.expires_at, false, NULL),
+                        !token.broader, minted, err);
+}
+
+static bool mint_token(const struct mint *mint, json_t **minted, struct setback *setback,
+                       struct err *err)
+{
+    AUTO(need) need = {0};
+
+    return find_need(mint->bound, &need, err) && create(mint, &need, minted, setback, err);
+}
+
+static bool test(const struct mint *mint, struct buf *finding, struct err *err)
+{
+    const char *target = secret_setting(mint->secret, "impersonate");
+    AUTO(need) need = {.scopes = words_split(CLOUD_SCOPE)};
+    json_auto_t *minted = NULL;
+    struct setback setback = {0};
+
+    if (!need.scopes)
+        return err_no_memory(err);
+    bool made = create(mint, &need, &minted, &setback, err);
+    json_decref(setback.minted);
+    if (made)
+        buf_printf(finding, "Google issued a token for %s",
+                   target ? target : secret_setting(mint->secret, "account"));
+    return made;
+}
+
+const struct provider provider_gcp = {
+    .kind = "gcp",
+    .longest_life = HOUR_MS,
+    .parse = parse,
+    .check = check,
+    .mint = mint_token,
+    .test = test,
+};

@@ -1,0 +1,233 @@
+/* `gitea`: a scoped token of a bot user. It never expires and is not bound to a repository. */
+#include "broker/providers/input.h"
+#include "broker/providers/narrow.h"
+#include "broker/providers/rest.h"
+
+#include "base/text.h"
+
+#define RIGHTS_HINT                                                                                \
+    "check username and api_url; the secret must be that user's password, or a token of theirs "   \
+    "with write:user"
+
+static bool parse(struct reader input, const json_t *origins, json_t *settings, json_t **material,
+                  struct err *err)
+{
+    static const char *const keys[] = {"username", "api_url", NULL};
+
+    if (!settings_only(settings, keys, err) ||
+        !settings_need(settings, "username", "the name of the bot's account", err))
+        return false;
+    if (!is_plain_name(reader_of_text(json_get_string(settings, "username")), "-_."))
+        return err_set(err, ERR_MALFORMED, "give the account's name, not its e-mail address",
+                       "the setting username is not a Gitea user name");
+    return settings_api_url(settings, origins, "/api/v1", err) &&
+           input_password(input, material, err);
+}
+
+/* Reads ACCESS:AREA. */
+static bool add_scope(json_t *rights, const char *scope, struct err *err)
+{
+    struct reader area = reader_of_text(scope);
+    bool write = reader_skip(&area, "write:");
+
+    if ((!write && !reader_skip(&area, "read:")) || !is_plain_name(area, ""))
+        return err_set(err, ERR_MALFORMED, "write scopes such as read:repository or write:issue",
+                       "%s is not a narrow Gitea scope", scope ? scope : "an entry");
+    return rights_raise(rights, (const char *)area.at, write ? ACCESS_WRITE : ACCESS_READ, err);
+}
+
+/* `path` is what follows /repos/. Issues, and the comments of pull requests, have their own scope.
+ */
+static bool need_for_repository(json_t *rights, struct reader path, enum access access,
+                                struct err *err)
+{
+    struct reader segment = {0};
+
+    for (int i = 0; i < 3 && !reader_is(segment, "**"); i++)
+        if (!reader_field(&path, '/', &segment))
+            return rights_raise(rights, "repository", access, err);
+    bool issues = reader_is(segment, "issues") || reader_is(segment, "labels") ||
+                  reader_is(segment, "milestones");
+    return (issues || rights_raise(rights, "repository", access, err)) &&
+           (!(issues || has_wildcard(segment)) || rights_raise(rights, "issue", access, err));
+}
+
+static bool need_for_rule(json_t *rights, const json_t *rule, const char *api_url, struct err *err)
+{
+    static const struct {
+        const char *segment, *area;
+    } areas[] = {
+        {"user", "user"},          {"users", "user"},       {"orgs", "organization"},
+        {"teams", "organization"}, {"packages", "package"}, {"notifications", "notification"},
+        {"version", "misc"},       {"markdown", "misc"},
+    };
+    enum access access = rule_access(rule);
+    struct reader path, segment;
+
+    if (json_object_get(rule, "git"))
+        return rights_raise(rights, "repository", access, err);
+    if (rule_api_path(rule, api_url, "/repos/", &path))
+        return need_for_repository(rights, path, access, err);
+    if (rule_api_path(rule, api_url, "/", &path) && reader_field(&path, '/', &segment))
+        for (size_t i = 0; i < COUNT(areas); i++)
+            if (reader_is(segment, areas[i].segment))
+                return rights_raise(rights, areas[i].area, access, err);
+    return err_set(err, ERR_MALFORMED,
+                   "name them, such as \"mint\": {\"scopes\": [\"read:package\"]}",
+                   "the rule does not show which Gitea scopes it needs");
+}
+
+static bool find_rights(const json_t *secret, const json_t *bound, json_t *rights, struct err *err)
+{
+    static const char *const keys[] = {"scopes", NULL};
+    const json_t *rules = json_object_get(bound, "allow");
+    json_t *scopes = NULL;
+
+    if (!mint_only(bound, keys, err) || !mint_words(bound, "scopes", &scopes, err))
+        return false;
+    for (size_t i = 0; i < json_array_size(scopes); i++)
+        if (!add_scope(rights, json_string_value(json_array_get(scopes, i)), err))
+            return err_prefix(err, "mint.scopes[%zu]", i);
+    for (size_t i = 0; i < json_array_size(rules); i++) {
+        const json_t *rule = json_array_get(rules, i);
+
+        if ((json_array_size(scopes) == 0 || json_object_get(rule, "git")) &&
+            !need_for_rule(rights, rule, secret_setting(secret, "api_url"), err))
+            return err_prefix(err, "allow[%zu]", i);
+    }
+    if (bound_is_direct(bound) && (text_equal(json_get_string(rights, "user"), "write") ||
+                                   text_equal(json_get_string(rights, "admin"), "write")))
+        return err_set(err, ERR_MALFORMED, "use proxy delivery, or drop that rule or scope",
+                       "with write:user or write:admin, a direct token could make tokens that "
+                       "chit does not know of");
+    return true;
+}
+
+static bool check(const json_t *secret, const json_t *bound, struct err *err)
+{
+    json_auto_t *rights = json_object();
+
+    return find_rights(secret, bound, rights, err);
+}
+
+/* Signs in, and gives the URL of the bot's tokens. Only Basic may manage tokens. */
+static bool begin(struct rest *rest, struct buf *url, struct err *err)
+{
+    const json_t *secret = rest->mint->secret;
+    const char *username = secret_setting(secret, "username");
+
+    rest_use_basic(rest, username, secret_material(secret, "token"));
+    buf_printf(url, "%s/users/%s/tokens", secret_setting(secret, "api_url"), username);
+    return buf_check(url, err);
+}
+
+static bool is_narrow(const json_t *reply, const json_t *rights, struct err *err)
+{
+    const json_t *scopes = json_object_get(reply, "scopes");
+    json_auto_t *granted = json_object();
+    const char *area = NULL;
+    json_t *level = NULL;
+
+    if (json_array_size(scopes) == 0)
+        return err_set(err, ERR_UPSTREAM, BROADER_HINT, "Gitea did not state the token's scopes");
+    for (size_t i = 0; i < json_array_size(scopes); i++)
+        if (!add_scope(granted, json_string_value(json_array_get(scopes, i)), err))
+            return err_set(err, ERR_UPSTREAM, BROADER_HINT,
+                           "Gitea granted more than was asked for: %s", err->message);
+    json_object_foreach (granted, area, level)
+        if (access_named(json_string_value(level)) > access_named(json_get_string(rights, area)))
+            return err_set(err, ERR_UPSTREAM, BROADER_HINT,
+                           "Gitea granted more than was asked for: the scope %s:%s",
+                           json_string_value(level), area);
+    return true;
+}
+
+static bool create(const struct mint *mint, json_t *rights, json_t **minted,
+                   struct setback *setback, struct err *err)
+{
+    AUTO(rest) rest = {mint, setback, "Gitea", .creates = true};
+    AUTO(buf) url = {0};
+    json_auto_t *scopes = json_array();
+    const char *area = NULL;
+    json_t *level = NULL;
+
+    json_object_foreach (rights, area, level)
+        if (json_array_append_new(scopes, json_sprintf("%s:%s", json_string_value(level), area)) !=
+            0)
+            return err_no_memory(err);
+    rest_set_json(&rest, json_pack("{s:s, s:O}", "name", mint->name, "scopes", scopes));
+    if (!begin(&rest, &url, err) || !rest_send(&rest, "POST", err, "%s", url.data) ||
+        !rest_succeeded(&rest, "create a token", RIGHTS_HINT, err))
+        return false;
+    const char *token = json_get_string(rest.reply, "sha1");
+    if (!is_visible_ascii(token))
+        return rest_unreadable(&rest, "token", err);
+    return rest_deliver(&rest, &provider_gitea, minted_token(token, 0, true, NULL),
+                        is_narrow(rest.reply, rights, err), minted, err);
+}
+
+static bool mint_token(const struct mint *mint, json_t **minted, struct setback *setback,
+                       struct err *err)
+{
+    json_auto_t *rights = json_object();
+
+    return find_rights(mint->secret, mint->bound, rights, err) &&
+           create(mint, rights, minted, setback, err);
+}
+
+static bool delete_by_name(struct rest *rest, const char *url, struct err *err)
+{
+    if (!rest_send(rest, "DELETE", err, "%s/%s", url, rest->mint->name))
+        return false;
+    if (rest->response.status != 404)
+        return rest_succeeded(rest, "delete the token", RIGHTS_HINT, err);
+    /* A reverse proxy may say 404 too, while Gitea is down. So ask for the list as well. */
+    return rest_send(rest, "GET", err, "%s?limit=1", url) &&
+           rest_succeeded(rest, "list the tokens", RIGHTS_HINT, err) &&
+           (json_is_array(rest->reply) || rest_unreadable(rest, "list of tokens", err));
+}
+
+static bool revoke_token(const struct mint *mint, const json_t *minted, struct setback *setback,
+                         struct err *err)
+{
+    AUTO(rest) rest = {mint, setback, "Gitea"};
+    AUTO(buf) url = {0};
+
+    (void)minted;
+    if (begin(&rest, &url, err) && delete_by_name(&rest, url.data, err))
+        return true;
+    setback->retry = true; /* a refusal passes once an admin has rotated the secret */
+    return false;
+}
+
+/* Only creating a token shows that the secret may. Its value is never kept. */
+static bool test(const struct mint *mint, struct buf *finding, struct err *err)
+{
+    json_auto_t *rights = json_pack("{s:s}", "misc", "read");
+    json_auto_t *minted = NULL;
+    struct setback setback = {0}, again = {0};
+    struct err cause;
+
+    if (!rights)
+        return err_no_memory(err);
+    bool made = create(mint, rights, &minted, &setback, err);
+    bool may_exist = made || setback.uncertain || setback.minted;
+    json_decref(setback.minted);
+    if (may_exist && !revoke_token(mint, minted, &again, &cause))
+        return err_set(err, ERR_UPSTREAM, "delete it in the bot's settings; nobody holds its value",
+                       "the test token %s may be left in Gitea: %s", mint->name, cause.message);
+    if (made)
+        buf_printf(finding, "Gitea created and deleted a token for %s",
+                   secret_setting(mint->secret, "username"));
+    return made;
+}
+
+const struct provider provider_gitea = {
+    .kind = "gitea",
+    .fixed_settings = (const char *const[]){"api_url", "username", NULL},
+    .parse = parse,
+    .check = check,
+    .mint = mint_token,
+    .revoke = revoke_token,
+    .test = test,
+};

@@ -1,0 +1,415 @@
+/* `github-app`: an installation token for the grant's repositories and permissions. */
+#include "broker/providers/input.h"
+#include "broker/providers/jwt.h"
+#include "broker/providers/narrow.h"
+#include "broker/providers/rest.h"
+
+#include "base/clock.h"
+#include "base/text.h"
+
+#include <ctype.h>
+#include <sodium.h>
+#include <string.h>
+#include <strings.h>
+#include <sys/param.h>
+
+enum {
+    JWT_BACKDATE_S = 60,
+    JWT_LIFE_S = 5 * 60, /* GitHub allows 10 minutes by its own clock */
+    REPOSITORIES_MAX = 500,
+    REPLICATION_MS = 10 * SECOND_MS, /* a newer token may get 401 although it is alive */
+};
+
+static const char *const headers[] = {"Accept: application/vnd.github+json",
+                                      "X-GitHub-Api-Version: 2022-11-28", NULL};
+
+/* github.com and its ghe.com tenants have the API on a host of its own. */
+static bool default_api_url(json_t *settings, const json_t *origins, struct err *err)
+{
+    struct reader host = reader_of_text(json_string_value(json_array_get(origins, 0)));
+
+    if (json_object_get(settings, "api_url") || !reader_skip(&host, "https://"))
+        return true;
+    if (!reader_skip(&host, "api.") && !reader_skip(&host, "uploads."))
+        reader_skip(&host, "*.");
+    struct reader tenant = host;
+    if (!reader_is(host, "github.com") && !reader_chop(&tenant, ".ghe.com"))
+        return true;
+    return json_object_set_new(settings, "api_url",
+                               json_sprintf("https://api.%.*s", (int)host.left, host.at)) == 0 ||
+           err_no_memory(err);
+}
+
+static bool parse(struct reader input, const json_t *origins, json_t *settings, json_t **material,
+                  struct err *err)
+{
+    static const char *const keys[] = {"app_id", "api_url", NULL};
+    AUTO(buf) pem = {0};
+
+    if (!settings_only(settings, keys, err) ||
+        !settings_need(settings, "app_id", "the App ID or client ID from the app's page", err) ||
+        !default_api_url(settings, origins, err) ||
+        !settings_api_url(settings, origins, "/api/v3", err) || !input_text(input, &pem, err) ||
+        !jwt_check_key(pem.data, err))
+        return false;
+    json_t *key = json_pack("{s:s}", "private_key", pem.data);
+    if (!key)
+        return err_no_memory(err);
+    *material = key;
+    return true;
+}
+
+struct need {
+    struct buf owner;
+    json_t *repositories; /* names in lower case, without the owner */
+    bool all;             /* a rule covers every repository of the owner */
+    json_t *permissions;
+};
+
+static void need_drop(struct need *need)
+{
+    buf_drop(&need->owner);
+    json_decref(need->repositories);
+    json_decref(need->permissions);
+}
+
+/* Takes OWNER/NAME from the start of `path`. */
+static bool need_repository(struct need *need, struct reader *path, struct err *err)
+{
+    struct reader owner = {0}, name = {0};
+    AUTO(buf) lower = {0};
+    bool whole = reader_field(path, '/', &owner) && reader_field(path, '/', &name);
+    bool all = reader_is(name, "*") || reader_is(name, "**");
+
+    if (!whole || !is_plain_name(owner, "-_") || (!all && !is_plain_name(name, "-_.")))
+        return err_set(err, ERR_MALFORMED, "use a parameter for the repository, or OWNER/* for all",
+                       "a GitHub token can be narrowed only to OWNER/NAME or OWNER/*");
+    if (need->owner.len && !reader_is_nocase(owner, need->owner.data))
+        return err_set(err, ERR_MALFORMED, "use one template for each owner",
+                       "a GitHub token covers one owner, not both %s and %.*s", need->owner.data,
+                       (int)owner.left, owner.at);
+    if (need->owner.len == 0)
+        buf_add(&need->owner, owner.at, owner.left);
+    need->all |= all;
+    for (uint8_t c; reader_byte(&name, &c);)
+        buf_add_char(&lower, (char)tolower(c));
+    if (!buf_check(&lower, err) || !buf_check(&need->owner, err))
+        return false;
+    return all || json_has_string(need->repositories, lower.data) ||
+           json_array_append_new(need->repositories, json_string(lower.data)) == 0 ||
+           err_no_memory(err);
+}
+
+/* The permission for what follows /repos/OWNER/NAME/, or NULL if that does not show it. */
+static const char *permission_for(struct reader path, enum access access)
+{
+    static const struct {
+        const char *segment, *permission;
+    } areas[] = {
+        {"pulls", "pull_requests"},     {"issues", "issues"},       {"labels", "issues"},
+        {"milestones", "issues"},       {"contents", "contents"},   {"git", "contents"},
+        {"commits", "contents"},        {"branches", "contents"},   {"compare", "contents"},
+        {"tags", "contents"},           {"releases", "contents"},   {"readme", "contents"},
+        {"tarball", "contents"},        {"zipball", "contents"},    {"actions", "actions"},
+        {"check-runs", "checks"},       {"check-suites", "checks"}, {"statuses", "statuses"},
+        {"deployments", "deployments"},
+    };
+    struct reader segment;
+
+    if (!reader_field(&path, '/', &segment))
+        return access == ACCESS_READ ? "metadata" : NULL;
+    for (size_t i = 0; i < COUNT(areas); i++)
+        if (reader_is(segment, areas[i].segment))
+            return areas[i].permission;
+    return has_wildcard(segment) && access == ACCESS_READ ? "contents" : NULL;
+}
+
+static bool need_for_rule(struct need *need, const json_t *rule, const char *api_url, bool infer,
+                          struct err *err)
+{
+    struct reader path = reader_of_text(json_get_string(rule, "repo"));
+    enum access access = rule_access(rule);
+    const char *permission = NULL;
+
+    if (json_object_get(rule, "git"))
+        return need_repository(need, &path, err) &&
+               rights_raise(need->permissions, "contents", access, err);
+    if (rule_api_path(rule, api_url, "/repos/", &path)) {
+        if (!need_repository(need, &path, err))
+            return false;
+        permission = permission_for(path, access);
+    } else if (json_object_get(rule, "http") && access == ACCESS_READ) {
+        permission = "metadata";
+    }
+    if (!infer)
+        return true;
+    if (!permission)
+        return err_set(err, ERR_MALFORMED,
+                       "name them, such as \"mint\": {\"permissions\": {\"issues\": \"write\"}}",
+                       "the rule does not show which GitHub permissions it needs");
+    return rights_raise(need->permissions, permission, access, err);
+}
+
+static bool need_from_mint(struct need *need, const json_t *bound, json_t *permissions,
+                           struct err *err)
+{
+    static const char *const keys[] = {"permissions", "repositories", NULL};
+    json_t *repositories = NULL, *level = NULL;
+    const char *name = NULL;
+
+    if (!mint_only(bound, keys, err) || !mint_words(bound, "repositories", &repositories, err))
+        return false;
+    if (permissions && json_object_size(permissions) == 0)
+        return err_set(err, ERR_MALFORMED, "write it like {\"contents\": \"read\"}",
+                       "mint.permissions must be an object with at least one permission");
+    json_object_foreach (permissions, name, level) {
+        enum access access = access_named(json_string_value(level));
+
+        if (!is_plain_name(reader_of_text(name), "_") || access == ACCESS_NONE)
+            return err_set(err, ERR_MALFORMED, "write it like \"pull_requests\": \"write\"",
+                           "mint.permissions.%s must be read, write or admin", name);
+        if (!rights_raise(need->permissions, name, access, err))
+            return false;
+    }
+    for (size_t i = 0; i < json_array_size(repositories); i++) {
+        struct reader path = reader_of_text(json_string_value(json_array_get(repositories, i)));
+
+        if (!need_repository(need, &path, err))
+            return err_prefix(err, "mint.repositories[%zu]", i);
+    }
+    return true;
+}
+
+/* GitHub reads a missing or empty field as everything, so neither may come out empty. */
+static bool find_need(const json_t *secret, const json_t *bound, struct need *need, struct err *err)
+{
+    json_t *given = json_object_get(json_object_get(bound, "mint"), "permissions");
+    const json_t *rules = json_object_get(bound, "allow");
+
+    *need = (struct need){.repositories = json_array(), .permissions = json_object()};
+    if (!rights_raise(need->permissions, "metadata", ACCESS_READ, err) ||
+        !need_from_mint(need, bound, given, err))
+        return false;
+    for (size_t i = 0; i < json_array_size(rules); i++)
+        if (!need_for_rule(need, json_array_get(rules, i), secret_setting(secret, "api_url"),
+                           !given, err))
+            return err_prefix(err, "allow[%zu]", i);
+    if (need->owner.len == 0)
+        return err_set(err, ERR_MALFORMED, "add \"mint\": {\"repositories\": [\"OWNER/NAME\"]}",
+                       "no rule names a repository to narrow the GitHub token to");
+    if (json_array_size(need->repositories) > REPOSITORIES_MAX)
+        return err_set(err, ERR_TOO_LARGE, "split the template",
+                       "a GitHub token names at most %d repositories", REPOSITORIES_MAX);
+    return true;
+}
+
+static bool check(const json_t *secret, const json_t *bound, struct err *err)
+{
+    AUTO(need) need = {0};
+
+    return find_need(secret, bound, &need, err);
+}
+
+/* A rate limit comes as 403 or 429, and says how long to wait in one of three ways. */
+static bool succeeded(struct rest *rest, const char *act, const char *hint, struct err *err)
+{
+    struct response *response = &rest->response;
+    struct reader reset = reader_of_text(json_get_string(response->headers, "x-ratelimit-reset"));
+    bool spent = text_equal(json_get_string(response->headers, "x-ratelimit-remaining"), "0");
+    const char *message = json_get_string(rest->reply, "message");
+    bool limited =
+        response->status == 429 ||
+        (response->status == 403 && (spent || (message && strstr(message, "rate limit"))));
+    uint64_t seconds = 0;
+
+    if (limited && !response->retry_after) {
+        int64_t wait = MINUTE_MS;
+
+        if (spent && reader_number(&reset, 10, UINT32_MAX, &seconds))
+            wait = (int64_t)seconds * SECOND_MS - (response->date ? response->date : clock_wall());
+        response->retry_after = MAX(SECOND_MS, MIN(wait, RETRY_AFTER_MAX_MS));
+    }
+    return rest_succeeded(rest, act, hint, err);
+}
+
+static bool sign_in(struct rest *rest, int64_t now_ms, struct err *err)
+{
+    const json_t *secret = rest->mint->secret;
+    struct reader digits = reader_of_text(secret_setting(secret, "app_id"));
+    json_int_t now = now_ms / SECOND_MS;
+    AUTO(buf) jwt = {0};
+    uint64_t number = 0;
+    /* Older Enterprise Servers take an App ID only as a number. */
+    json_t *issuer = reader_number(&digits, 10, INT64_MAX, &number) && digits.left == 0
+                         ? json_integer((json_int_t)number)
+                         : json_string(secret_setting(secret, "app_id"));
+    json_t *claims = json_pack("{s:o, s:I, s:I}", "iss", issuer, "iat", now - JWT_BACKDATE_S, "exp",
+                               now + JWT_LIFE_S);
+
+    if (!jwt_sign(secret_material(secret, "private_key"), NULL, claims, &jwt, err))
+        return false;
+    rest_use_token(rest, "Authorization: Bearer", jwt.data);
+    return true;
+}
+
+/* The first request of a call. If GitHub disputes the time, it signs again by GitHub's clock. */
+static bool get_as_app(struct rest *rest, const char *path, struct err *err)
+{
+    const char *api_url = secret_setting(rest->mint->secret, "api_url");
+
+    if (!sign_in(rest, clock_wall(), err) || !rest_send(rest, "GET", err, "%s%s", api_url, path))
+        return false;
+    const char *message = json_get_string(rest->reply, "message");
+    if (rest->response.status != 401 || !rest->response.date || !message ||
+        !(strstr(message, "'exp'") || strstr(message, "'iat'")))
+        return true;
+    return sign_in(rest, rest->response.date, err) &&
+           rest_send(rest, "GET", err, "%s%s", api_url, path);
+}
+
+static bool find_installation(struct rest *rest, const struct need *need, int64_t *id,
+                              struct err *err)
+{
+    const char *name = json_string_value(json_array_get(need->repositories, 0));
+    /* An organization is a user too, for this route. */
+    AUTO_FREE char *path = name ? text_format("/repos/%s/%s/installation", need->owner.data, name)
+                                : text_format("/users/%s/installation", need->owner.data);
+    AUTO_FREE char *act =
+        text_format("find the app's installation for %s/%s", need->owner.data, name ? name : "*");
+
+    if (!path || !act)
+        return err_no_memory(err);
+    if (!get_as_app(rest, path, err) ||
+        !succeeded(rest, act, "check the repository's name, and install the app on it", err))
+        return false;
+    *id = json_get_integer(rest->reply, "id");
+    return *id > 0 || rest_unreadable(rest, "installation id", err);
+}
+
+static bool is_asked_for(const struct need *need, const char *name)
+{
+    for (size_t i = 0; name && i < json_array_size(need->repositories); i++)
+        if (strcasecmp(name, json_string_value(json_array_get(need->repositories, i))) == 0)
+            return true;
+    return false;
+}
+
+static bool is_narrow(const json_t *reply, const struct need *need, struct err *err)
+{
+    json_t *permissions = json_object_get(reply, "permissions"), *level = NULL;
+    const json_t *repositories = json_object_get(reply, "repositories");
+    const char *name = NULL;
+
+    if (!json_is_object(permissions))
+        return err_set(err, ERR_UPSTREAM, BROADER_HINT, "GitHub did not state the token's rights");
+    json_object_foreach (permissions, name, level) {
+        enum access access = access_named(json_string_value(level));
+
+        if (access == ACCESS_NONE ||
+            access > access_named(json_get_string(need->permissions, name)))
+            return err_set(err, ERR_UPSTREAM, BROADER_HINT,
+                           "GitHub granted more than was asked for: the permission %s", name);
+    }
+    if (need->all)
+        return true;
+    if (!json_is_array(repositories) ||
+        text_equal(json_get_string(reply, "repository_selection"), "all"))
+        return err_set(err, ERR_UPSTREAM, BROADER_HINT,
+                       "GitHub granted more than was asked for: every repository");
+    for (size_t i = 0; i < json_array_size(repositories); i++)
+        if (!is_asked_for(need, json_get_string(json_array_get(repositories, i), "name")))
+            return err_set(err, ERR_UPSTREAM, BROADER_HINT,
+                           "GitHub granted more than was asked for: another repository");
+    return true;
+}
+
+/* GitHub's audit log names a token by this hash, as `hashed_token`. */
+static json_t *minted_from(const struct rest *rest, const char *token)
+{
+    int64_t expires_at = rest_local_time(rest, json_get_string(rest->reply, "expires_at"));
+    uint8_t digest[crypto_hash_sha256_BYTES];
+    AUTO(buf) hash = {0};
+
+    crypto_hash_sha256(digest, (const uint8_t *)token, strlen(token));
+    buf_add_base64(&hash, digest, sizeof digest, BASE64_PADDED);
+    json_t *minted = minted_token(token, expires_at ? expires_at : clock_wall() + HOUR_MS, true,
+                                  json_pack("{s:I}", "minted_at", (json_int_t)clock_wall()));
+    (void)json_object_set_new(minted, "upstream_id", json_string(hash.data));
+    return minted;
+}
+
+static bool mint_token(const struct mint *mint, json_t **minted, struct setback *setback,
+                       struct err *err)
+{
+    AUTO(rest) rest = {mint, setback, "GitHub", headers};
+    AUTO(need) need = {0};
+    int64_t installation = 0;
+
+    if (!find_need(mint->secret, mint->bound, &need, err) ||
+        !find_installation(&rest, &need, &installation, err))
+        return false;
+    rest.creates = true;
+    rest_set_json(&rest,
+                  json_pack("{s:O*, s:O}", "repositories", need.all ? NULL : need.repositories,
+                            "permissions", need.permissions));
+    if (!rest_send(&rest, "POST", err, "%s/app/installations/%lld/access_tokens",
+                   secret_setting(mint->secret, "api_url"), (long long)installation) ||
+        !succeeded(&rest, "create an installation token",
+                   "give the app the permissions and repositories that the template needs, and "
+                   "have the owner accept them",
+                   err))
+        return false;
+    const char *token = json_get_string(rest.reply, "token");
+    if (!is_visible_ascii(token))
+        return rest_unreadable(&rest, "token", err);
+    return rest_deliver(&rest, &provider_github_app, minted_from(&rest, token),
+                        is_narrow(rest.reply, &need, err), minted, err);
+}
+
+static bool revoke_token(const struct mint *mint, const json_t *minted, struct setback *setback,
+                         struct err *err)
+{
+    int64_t minted_at = json_get_integer(json_object_get(minted, "handle"), "minted_at");
+    AUTO(rest) rest = {mint, setback, "GitHub", headers};
+
+    if (!minted)
+        return err_set(err, ERR_UPSTREAM, "nobody received it, and it expires within an hour",
+                       "GitHub revokes a token only by its value, which was lost with the reply");
+    rest_use_token(&rest, "Authorization: Bearer", minted_token_text(minted));
+    if (!rest_send(&rest, "DELETE", err, "%s/installation/token",
+                   secret_setting(mint->secret, "api_url")))
+        return false;
+    if (rest.response.status == 401 && clock_wall() - minted_at > REPLICATION_MS)
+        return true;
+    if (succeeded(&rest, "revoke the token", "it expires within an hour", err))
+        return true;
+    setback->retry = true;
+    return false;
+}
+
+static bool test(const struct mint *mint, struct buf *finding, struct err *err)
+{
+    struct setback setback = {0};
+    AUTO(rest) rest = {mint, &setback, "GitHub", headers};
+
+    if (!get_as_app(&rest, "/app", err) ||
+        !succeeded(&rest, "accept the key", "check app_id and api_url", err))
+        return false;
+    const char *name = json_get_string(rest.reply, "name");
+    if (!name)
+        return rest_unreadable(&rest, "app name", err);
+    buf_printf(finding, "GitHub accepts the key of the app %s, which has %lld installation(s)",
+               name, (long long)json_get_integer(rest.reply, "installations_count"));
+    return true;
+}
+
+const struct provider provider_github_app = {
+    .kind = "github-app",
+    .longest_life = HOUR_MS,
+    .fixed_settings = (const char *const[]){"api_url", NULL},
+    .parse = parse,
+    .check = check,
+    .mint = mint_token,
+    .revoke = revoke_token,
+    .test = test,
+};
