@@ -155,7 +155,8 @@ static bool run_remove(struct args *args, struct err *err)
     json_auto_t *reply = NULL;
 
     return check_name(name, "a secret's name", err) &&
-           broker_call("DELETE", NULL, &reply, err, "/v1/secrets/%s", name) &&
+           broker_call("DELETE", NULL, &reply, err, "/v1/secrets/%s%s", name,
+                       args_has(args, "force") ? "?force=true" : "") &&
            print_outcome(args, reply, err,
                          "Removed the secret %s. It works until you revoke it with its issuer.",
                          name);
@@ -169,6 +170,11 @@ static const struct flag add_flags[] = {
 };
 
 static const struct flag rotate_flags[] = {{"set", "KEY=VALUE", "change a setting too", true}, {0}};
+
+static const struct flag remove_flags[] = {
+    {"force", NULL, "give up revoking what was minted from it; those credentials stay usable"},
+    {0},
+};
 
 const struct command secret_commands[] = {
     {.name = "secret add",
@@ -217,6 +223,7 @@ const struct command secret_commands[] = {
      .summary = "Remove a secret",
      .details = "Refused while a task holds a grant of it, or a credential minted from it is "
                 "waiting to be revoked.",
+     .flags = remove_flags,
      .prints_data = true,
      .run = run_remove},
     {0},
