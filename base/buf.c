@@ -20,7 +20,7 @@ char *buf_reserve(struct buf *buf, size_t len)
     if (buf->len + len < buf->capacity)
         return buf->data + buf->len;
 
-    size_t capacity = buf->capacity ? buf->capacity * 2 : 64;
+    size_t capacity = buf->capacity ? buf->capacity * 2 : 120;
     if (capacity <= buf->len + len)
         capacity = buf->len + len + 1;
     /* Not realloc, which would leave the old bytes behind. */
@@ -64,13 +64,34 @@ void buf_add_char(struct buf *buf, char c)
     buf_add(buf, &c, 1);
 }
 
+void buf_add_integer(struct buf *buf, int64_t number)
+{
+    char digits[24];
+    size_t at = sizeof digits;
+
+    for (uint64_t rest = number < 0 ? -(uint64_t)number : (uint64_t)number;
+         rest || at == sizeof digits; rest /= 10)
+        digits[--at] = (char)('0' + rest % 10);
+    if (number < 0)
+        digits[--at] = '-';
+    buf_add(buf, digits + at, sizeof digits - at);
+}
+
 void buf_printf(struct buf *buf, const char *fmt, ...)
 {
+    size_t spare = buf->failed ? 0 : buf->capacity - buf->len;
     va_list args;
 
+    /* Usually it fits, and is formatted once. */
     va_start(args, fmt);
-    int len = vsnprintf(NULL, 0, fmt, args);
+    int len = vsnprintf(spare ? buf->data + buf->len : NULL, spare, fmt, args);
     va_end(args);
+    if (len >= 0 && (size_t)len < spare) {
+        buf_grew(buf, (size_t)len);
+        return;
+    }
+    if (spare)
+        buf_grew(buf, 0);
     char *room = buf_reserve(buf, len < 0 ? SIZE_MAX : (size_t)len);
     if (!room)
         return;

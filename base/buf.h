@@ -14,6 +14,7 @@ void buf_drop(struct buf *buf);
 void buf_add(struct buf *buf, const void *bytes, size_t len);
 void buf_add_text(struct buf *buf, const char *text);
 void buf_add_char(struct buf *buf, char c);
+void buf_add_integer(struct buf *buf, int64_t number);
 PRINTF(2, 3) void buf_printf(struct buf *buf, const char *fmt, ...);
 
 /* Room for `len` more bytes, or NULL. Write there, then say how many with buf_grew. */

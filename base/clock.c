@@ -43,13 +43,21 @@ void clock_sleep(int64_t ms)
 
 struct short_text time_format(int64_t unix_ms)
 {
-    struct short_text out = {""};
-    time_t seconds = unix_ms / 1000;
-    struct tm parts = {0};
+    struct short_text out = {"0000-00-00T00:00:00.000Z"};
+    int64_t ms = (unix_ms % 1000 + 1000) % 1000;
+    time_t seconds = (unix_ms - ms) / 1000;
+    struct tm t = {0};
 
-    (void)gmtime_r(&seconds, &parts);
-    size_t len = strftime(out.text, sizeof out.text, "%Y-%m-%dT%H:%M:%S", &parts);
-    (void)snprintf(out.text + len, sizeof out.text - len, ".%03dZ", (int)(unix_ms % 1000));
+    (void)gmtime_r(&seconds, &t);
+    /* Every record has a time, and strftime and snprintf are slow. */
+    const struct {
+        int last, width, value;
+    } fields[] = {{3, 4, t.tm_year + 1900}, {6, 2, t.tm_mon + 1}, {9, 2, t.tm_mday},
+                  {12, 2, t.tm_hour},       {15, 2, t.tm_min},    {18, 2, t.tm_sec},
+                  {22, 3, (int)ms}};
+    for (size_t i = 0; i < COUNT(fields); i++)
+        for (int k = 0, rest = fields[i].value; k < fields[i].width && rest > 0; k++, rest /= 10)
+            out.text[fields[i].last - k] = (char)('0' + rest % 10);
     return out;
 }
 

@@ -82,18 +82,6 @@ json_t *json_time(int64_t unix_ms)
     return unix_ms ? json_string(time_format(unix_ms).text) : json_null();
 }
 
-static int add_piece(const char *piece, size_t len, void *buf)
-{
-    buf_add(buf, piece, len);
-    return 0;
-}
-
-void buf_add_json(struct buf *buf, const json_t *value)
-{
-    if (json_dump_callback(value, add_piece, buf, JSON_COMPACT | JSON_ENCODE_ANY) != 0)
-        buf->failed = true;
-}
-
 bool json_parse(struct reader in, json_t **out, struct err *err)
 {
     json_error_t fault = {0};

@@ -52,6 +52,27 @@ static void any_bytes_survive_json_and_percent_encoding(void **state)
     }
 }
 
+static void the_writer_agrees_with_jansson(void **state)
+{
+    unsigned seed = 2;
+
+    (void)state;
+    for (int round = 0; round < 2000; round++) {
+        uint8_t bytes[24];
+        json_auto_t *text = json_bytes(reader_of(bytes, random_bytes(&seed, bytes, sizeof bytes)));
+        json_int_t number =
+            round ? (json_int_t)(rand_r(&seed) - RAND_MAX / 2) * (round - 1) : INT64_MIN;
+        json_auto_t *value =
+            json_pack("{s:[O, I, f, b, b, n, [], {}], s:{s:s%}}", json_string_value(text), text,
+                      number, round / 7.0, true, false, "other", "nul", "a\0b", (size_t)3);
+        AUTO_FREE char *expected = json_dumps(value, JSON_COMPACT);
+        AUTO(buf) written = {0};
+
+        buf_add_json(&written, value);
+        assert_string_equal(buf_text(&written), expected);
+    }
+}
+
 static void printable_text_cannot_steer_a_terminal(void **state)
 {
     static const char *const rows[][2] = {
@@ -142,6 +163,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(any_bytes_survive_json_and_percent_encoding),
+        cmocka_unit_test(the_writer_agrees_with_jansson),
         cmocka_unit_test(printable_text_cannot_steer_a_terminal),
         cmocka_unit_test(durations_parse_or_are_refused),
         cmocka_unit_test(times_parse_with_any_offset),
