@@ -36,8 +36,6 @@ ROUTE_GROUP broker_routes[], secret_routes[], template_routes[], task_routes[], 
 /* These take `body`, and return true for the handler to return. A NULL body is out of memory. */
 bool call_reply(struct call *call, unsigned status, json_t *body);
 bool call_reply_bytes(struct call *call, const char *content_type, struct buf *body);
-/* Replies once all that was recorded so far is durable, or with 503 if it is not. */
-bool call_reply_recorded(struct call *call, unsigned status, json_t *body);
 
 /* Runs `work` on a worker thread, where it may only read the call and the settings. Then `finish`
  * runs as a handler does, with the same context; it is given what `work` returned, and frees the

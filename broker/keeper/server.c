@@ -40,8 +40,7 @@ struct exchange {
     unsigned status;
     struct MHD_Response *response;
 
-    json_t *pending; /* the body that waits for a commit or for revocations */
-    struct waiter waiter;
+    json_t *pending; /* the body that waits for revocations */
     struct timer timer;
     int64_t wait_until;
 
@@ -127,26 +126,6 @@ bool call_reply(struct call *call, unsigned status, json_t *body)
 bool call_reply_bytes(struct call *call, const char *content_type, struct buf *body)
 {
     return respond(call, MHD_HTTP_OK, content_type, body);
-}
-
-static void recorded(struct waiter *waiter, const struct err *failure)
-{
-    struct exchange *exchange = OWNER(waiter, exchange, waiter);
-
-    if (failure)
-        call_fail(&exchange->call, failure);
-    else
-        call_reply(&exchange->call, exchange->status, MOVE(exchange->pending));
-}
-
-bool call_reply_recorded(struct call *call, unsigned status, json_t *body)
-{
-    struct exchange *exchange = OWNER(call, exchange, call);
-
-    exchange->status = status;
-    exchange->pending = body;
-    journal_wait(call->keeper, &exchange->waiter, recorded);
-    return true;
 }
 
 static json_t *ended_item(json_t *body, size_t index)

@@ -210,6 +210,9 @@ static void record_end(const struct task *task, const char *reason, const struct
     journal_keep(keeper, json_join(task_record(task, "task.end", by), fields));
     journal_keep_row(keeper, VAULT_TASK, task->id, NULL);
     journal_keep_row(keeper, VAULT_COUNTERS, task->id, NULL);
+    /* Its records will not be recounted after a crash, so the totals above it must hold them. */
+    for (struct task *above = task->parent; above; above = above->parent)
+        task_save_counters(above);
     keeper->journal.checkpoint_due = true;
     log_event(LOG_LEVEL_INFO, "task.end",
               json_pack("{s:s, s:o}", "task", task->id, "reason", json_text(reason)));

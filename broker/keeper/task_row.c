@@ -3,8 +3,10 @@
 
 #include "broker/keeper/credential.h"
 #include "broker/keeper/lease.h"
+#include "store/query.h"
 
 #include <stdio.h>
+#include <sys/param.h>
 
 static const char *const counter_keys[TASK_COUNTERS] = {"leases", "uses", "refusals"};
 
@@ -31,7 +33,7 @@ static json_t *task_row(const struct task *task)
 
 static json_t *counters_row(const struct task *task)
 {
-    json_t *row = json_object();
+    json_t *row = json_pack("{s:I}", "seq", audit_last_seq(task->keeper->store));
     int faults = 0;
 
     for (size_t i = 0; i < TASK_COUNTERS; i++)
@@ -118,6 +120,49 @@ static bool load_task(struct keeper *keeper, const char *id, const json_t *row,
     return !fault || json_object_set_new(faults, id, json_text(fault)) == 0 || err_no_memory(err);
 }
 
+/* Adds a record of `task` to each of the totals above it that were saved before it was written. */
+static void count_record(struct task *task, const json_t *record, const json_t *saved)
+{
+    static const char *const events[TASK_COUNTERS] = {"issue", "use", "deny"};
+    const char *event = json_get_string(record, "event");
+    struct grant *grant = grant_by_id(task, json_get_string(record, "grant"));
+
+    /* Refusals over the rate were counted before their summary was written. */
+    if (json_object_get(record, "count"))
+        return;
+    for (; task; task = task->parent, grant = grant ? grant->parent : NULL) {
+        if (json_get_integer(record, "seq") <=
+            json_get_integer(json_object_get(saved, task->id), "seq"))
+            continue;
+        for (size_t i = 0; i < TASK_COUNTERS; i++)
+            task->counters[i] += text_equal(event, events[i]);
+        if (grant && text_equal(event, "use"))
+            grant->uses++;
+    }
+}
+
+/* Totals are saved once a second, so after a crash the records since then make up the rest. */
+static bool recount(struct task *task, const json_t *saved, struct err *err)
+{
+    struct audit_range range = {.after = INT64_MAX, .task = task->id};
+
+    for (const struct task *above = task; above; above = above->parent)
+        range.after = MIN(range.after, json_get_integer(json_object_get(saved, above->id), "seq"));
+    for (bool more = true; more;) {
+        AUTO(buf) page = {0};
+
+        if (!audit_page(task->keeper->store, &range, &page, &more, err))
+            return false;
+        for (struct reader in = reader_of(page.data, page.len), line;
+             reader_field(&in, '\n', &line);) {
+            json_auto_t *record = NULL;
+            if (json_parse(line, &record, err))
+                count_record(task, record, saved);
+        }
+    }
+    return true;
+}
+
 static size_t depth_of(const json_t *rows, const json_t *row)
 {
     size_t depth = 0;
@@ -144,6 +189,9 @@ static bool load_tasks(struct keeper *keeper, json_t *faults, struct err *err)
             if (depth_of(rows, row) == depth &&
                 !load_task(keeper, id, row, json_object_get(counters, id), faults, err))
                 return false;
+    LIST_EACH (task, &keeper->tasks, task, node)
+        if (!recount(task, counters, err))
+            return false;
     return true;
 }
 

@@ -122,19 +122,43 @@ static bool automatic_lease(struct ask *ask, struct lease **out, struct err *err
     return true;
 }
 
+/* S3's virtual-host style puts the bucket in front of the host. Adds the origin without it. */
+static void add_service_origin(const struct ask *ask, struct buf *out)
+{
+    const json_t *action = json_object_get(ask->message, "action");
+    const char *bucket =
+        json_get_string(json_array_get(json_object_get(action, "objects"), 0), "bucket");
+    struct reader host = reader_of_text(action_origin(ask->action)), scheme;
+
+    if (text_equal(json_get_string(action, "type"), "s3") && bucket &&
+        reader_until(&host, "://", &scheme) && reader_skip(&host, bucket) &&
+        reader_skip(&host, "."))
+        buf_printf(out, "%.*s://%.*s", (int)scheme.left, scheme.at, (int)host.left, host.at);
+}
+
+static bool has_origin(const json_t *secret, const char *origin)
+{
+    const json_t *origins = json_object_get(secret, "origins");
+
+    for (size_t i = 0; i < json_array_size(origins); i++)
+        if (origin_matches(json_string_value(json_array_get(origins, i)), origin))
+            return true;
+    return false;
+}
+
 /* The policy has seen to this when the grant was made. It is checked here too, because this is the
  * last point before the credential leaves the keeper. */
 static bool check_destination(const struct ask *ask, struct err *err)
 {
-    const json_t *origins = json_object_get(grant_secret(ask->grant), "origins");
+    const json_t *secret = grant_secret(ask->grant);
     const char *origin = action_origin(ask->action);
+    AUTO(buf) service = {0};
 
-    if (!ask->grant->terms->secret)
+    if (!ask->grant->terms->secret || has_origin(secret, origin))
         return true;
-    for (size_t i = 0; i < json_array_size(origins); i++)
-        if (origin_matches(json_string_value(json_array_get(origins, i)), origin))
-            return true;
-    return err_set(err, ERR_OUT_OF_SCOPE, "add the secret again with that --origin",
+    add_service_origin(ask, &service);
+    return (service.len && has_origin(secret, service.data)) ||
+           err_set(err, ERR_OUT_OF_SCOPE, "add the secret again with that --origin",
                    "the secret '%s' may not be sent to %s", ask->grant->terms->secret, origin);
 }
 

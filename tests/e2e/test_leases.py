@@ -241,6 +241,18 @@ def test_leases_counts_and_suspensions_survive_a_restart(own, how):
     assert task.api("POST", "/v1/leases", {"grant": "a"}).error == "grant_suspended"
     assert task.get(API, token=kept["token"]).status == 200
     assert task.get(API).error == "uses_spent"
+    assert task.end()["uses"] == 3
+
+
+def test_totals_agree_with_the_records_after_a_crash(own):
+    task = own.task("a")
+    for _ in range(2):
+        assert [task.get(f"{API}/{path}").status for path in "aab"] == [200, 200, 403]
+        own.kill()
+        own.start()
+    ended = task.end()
+    assert (ended["leases"], ended["uses"], ended["refusals"]) == (1, 4, 2)
+    assert ended["grants"][0]["uses"] == 4
 
 
 def test_a_task_without_its_directory_is_dead_at_start_up(own):
