@@ -120,6 +120,7 @@ bool store_restore(const char *file, const char *path, const struct unseal *unse
         !begin_new_broker(store, &summary, err))
         return false;
     store_drop(&store);
+    give_to_directory_owner(draft.path);
     if (!set_aside(path, summary, err) || !draft_publish(&draft, path, false, err))
         return false;
     *out = MOVE(summary);

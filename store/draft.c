@@ -5,7 +5,10 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <libgen.h>
 #include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 /* A database and the files that SQLite keeps beside it. */
@@ -22,6 +25,18 @@ bool draft_start(const char *target, struct draft *out, struct err *err)
         return err_errno(err, "cannot create %s", target);
     out->path = MOVE(path);
     return true;
+}
+
+void give_to_directory_owner(const char *path)
+{
+    AUTO_FREE char *copy = geteuid() == 0 ? strdup(path) : NULL;
+    struct stat directory, file;
+
+    /* That owner could have put a link to somebody else's file in its place. */
+    AUTO_CLOSE int fd = copy ? open(path, O_PATH | O_NOFOLLOW | O_CLOEXEC) : -1;
+    if (fd >= 0 && fstat(fd, &file) == 0 && S_ISREG(file.st_mode) && file.st_nlink == 1 &&
+        stat(dirname(copy), &directory) == 0 && directory.st_uid != file.st_uid)
+        (void)!fchownat(fd, "", directory.st_uid, directory.st_gid, AT_EMPTY_PATH);
 }
 
 static int rename_new(const char *from, const char *to)

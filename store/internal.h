@@ -37,9 +37,8 @@ struct store {
     struct state state, durable_state;
     struct keys *keys, *durable_keys; /* one block of locked memory; NULL for a reader */
 
-    bool write_failed;   /* in this transaction, which therefore cannot commit */
-    bool must_scrub;     /* this transaction replaces a secret or a key */
-    int64_t truncate_at; /* clock_boot of the next try to empty the WAL; 0 if none is owed */
+    bool write_failed; /* in this transaction, which therefore cannot commit */
+    bool must_scrub;   /* this transaction replaces a secret or a key */
 };
 
 #define DAMAGED_HINT "put a backup in its place with `chit restore FILE --force`"
@@ -117,6 +116,9 @@ struct draft {
 MUST_USE bool draft_start(const char *target, struct draft *out, struct err *err);
 /* Syncs it and gives it its name. Without `replace`, a file of that name is ERR_CONFLICT. */
 MUST_USE bool draft_publish(struct draft *draft, const char *target, bool replace, struct err *err);
+/* For root only: gives a file of the store to the owner of its directory, as SQLite does with the
+ * WAL, so that `sudo chit restore` does not lock a service out. */
+void give_to_directory_owner(const char *path);
 /* Removes what is left of it. */
 void draft_drop(struct draft *draft);
 /* Renames a database, if there is one, with the files that SQLite keeps beside it. */

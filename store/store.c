@@ -13,7 +13,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { OPEN_WAIT_MS = 5000, WRITER_WAIT_MS = 100 };
+/* Waits for SQLite's locks. At opening, another connection may be recovering the WAL. Later the
+ * writer must be brief, because the keeper decides nothing meanwhile. */
+enum { OPEN_WAIT_MS = 10000, WRITER_WAIT_MS = 25 };
 
 static const char writer_settings[] = "PRAGMA journal_mode = WAL;"
                                       "PRAGMA synchronous = FULL;"
@@ -130,6 +132,7 @@ bool store_lock(const char *path, int *out, struct err *err)
     AUTO_CLOSE int fd = open(name, O_RDONLY | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
     if (fd < 0)
         return err_errno(err, "cannot open %s", name);
+    give_to_directory_owner(name);
     if (flock(fd, LOCK_EX | LOCK_NB) == 0) {
         *out = MOVE_FD(fd);
         return true;
@@ -161,7 +164,7 @@ static bool open_for_writing(struct store *store, const char *path, const struct
     if (!store_commit(store, err))
         return false;
     (void)sqlite3_busy_timeout(store->db, WRITER_WAIT_MS);
-    /* A kill may have come between a commit and its scrub. If this fails, commits repeat it. */
+    /* A kill may have come between a commit and its scrub. */
     (void)!store_truncate_wal(store, &ignored);
     return true;
 }
@@ -235,6 +238,9 @@ bool store_create(const char *path, const struct unseal *unseal, struct err *err
     if (wal_has_frames(path))
         return err_set(err, ERR_CONFLICT, "put its store back, or remove it",
                        "%s-wal is left over from another store", path);
-    return new_slot_derive(unseal, &slot, err) && draft_start(path, &draft, err) &&
-           fill_new_store(draft.path, slot, err) && draft_publish(&draft, path, false, err);
+    if (!new_slot_derive(unseal, &slot, err) || !draft_start(path, &draft, err) ||
+        !fill_new_store(draft.path, slot, err))
+        return false;
+    give_to_directory_owner(draft.path);
+    return draft_publish(&draft, path, false, err);
 }

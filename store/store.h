@@ -58,8 +58,7 @@ MUST_USE bool vault_delete(struct store *store, enum vault_kind kind, const char
 /* An object of all rows of a kind, by name, in the order of their names. */
 MUST_USE bool vault_load(struct store *store, enum vault_kind kind, json_t **out, struct err *err);
 /* After the commit that replaced or removed a secret: leaves no old ciphertext in the file or its
- * WAL. It does not wait long for readers; if they are in the way it fails, and can be repeated.
- * Later commits try again by themselves. */
+ * WAL. It does not wait long for readers; if they are in the way it fails, and can be repeated. */
 MUST_USE bool vault_scrub(struct store *store, struct err *err);
 
 enum { ID_SIZE = 24, TOKEN_HASH_SIZE = 32 };

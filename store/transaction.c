@@ -1,8 +1,5 @@
 /* Transactions. What the handle keeps in memory commits and rolls back with the file. */
-#include "base/clock.h"
 #include "store/internal.h"
-
-enum { TRUNCATE_RETRY_MS = 10 * SECOND_MS };
 
 static bool run(struct store *store, const char *sql, struct err *err)
 {
@@ -20,8 +17,6 @@ bool store_begin(struct store *store, struct err *err)
 
 bool store_commit(struct store *store, struct err *err)
 {
-    struct err ignored;
-
     if (store->must_scrub && !vault_rewrite(store, err))
         return false;
     if (store->state.seq != store->durable_state.seq && !chain_save_head(store, err))
@@ -30,11 +25,7 @@ bool store_commit(struct store *store, struct err *err)
         return false;
     store->durable_state = store->state;
     *store->durable_keys = *store->keys;
-    if (store->must_scrub)
-        store->truncate_at = clock_boot() + TRUNCATE_RETRY_MS;
     store->must_scrub = false;
-    if (store->truncate_at && clock_boot() >= store->truncate_at)
-        (void)!store_truncate_wal(store, &ignored); /* which sets the next try if it fails */
     return true;
 }
 
@@ -52,9 +43,8 @@ bool store_truncate_wal(struct store *store, struct err *err)
 {
     int result = sqlite3_wal_checkpoint_v2(store->db, NULL, SQLITE_CHECKPOINT_TRUNCATE, NULL, NULL);
 
-    store->truncate_at = result == SQLITE_OK ? 0 : clock_boot() + TRUNCATE_RETRY_MS;
     if (result == SQLITE_BUSY)
-        return err_set(err, ERR_UNAVAILABLE, "the broker erases it once that reader is done",
+        return err_set(err, ERR_UNAVAILABLE, "try again once that reader is done",
                        "old ciphertext stays in the store while a query or a backup reads it");
     return result == SQLITE_OK || db_fail(store, err);
 }

@@ -117,7 +117,7 @@ const struct command backup_commands[] = {
      .details = "Verifies the audit chain and every vault row first. Secrets, templates, the audit "
                 "chain and the upstream credentials that await revocation come back; tasks and "
                 "leases do not. The broker gets a new id and keeps its signing key.\n\n"
-                "Stop the broker first, and run this as the broker's user.",
+                "Stop the broker first. Run this as the broker's user or as root.",
      .flags = restore_flags,
      .prints_data = true,
      .run = run_restore},

@@ -1,8 +1,7 @@
 /* The admin routes for key slots, key rotation and backups. */
 #include "base/document.h"
-#include "base/log.h"
 #include "base/text.h"
-#include "broker/keeper/admin.h"
+#include "broker/keeper/keeper.h"
 #include "store/keys.h"
 
 #include <stdlib.h>
@@ -33,7 +32,7 @@ static bool commit_change(store_change_fn *apply, struct key_change *change, uns
     if (!journal_transact(keeper, apply, change, NULL, err))
         return false;
     if (!vault_scrub(keeper_store(keeper), err)) {
-        log_error("store.scrub_delayed", err);
+        journal_scrub(keeper);
         (void)json_object_set_new(change->reply, "warning", json_text(err->message));
     }
     return call_reply(change->call, status, MOVE(change->reply));

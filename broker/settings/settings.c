@@ -182,20 +182,22 @@ bool settings_make_home(const struct settings *settings, struct err *err)
            err_errno(err, "cannot set the mode of %s", home);
 }
 
-/* Keeps the mode and the owner, and writes through a link. */
-static bool replace_file(const char *name, const char *text, struct err *err)
+/* Keeps the mode and the owner, and writes through a link. A new file is the home's owner's. */
+static bool replace_file(const char *home, const char *name, const char *text, struct err *err)
 {
     AUTO_FREE char *real = realpath(name, NULL);
     const char *path = real ? real : name;
     AUTO_FREE char *next = text_format("%s.new-%d", path, (int)getpid());
-    struct stat old = {.st_mode = 0600, .st_uid = (uid_t)-1, .st_gid = (gid_t)-1};
+    struct stat old;
 
     if (!next)
         return err_no_memory(err);
-    (void)stat(path, &old);
-    if (!file_create(next, old.st_mode & 0777, text, strlen(text), err))
+    bool exists = stat(path, &old) == 0;
+    if (!exists && stat(home, &old) < 0)
+        return err_errno(err, "cannot open %s", home);
+    if (!file_create(next, exists ? old.st_mode & 0777 : 0600, text, strlen(text), err))
         return false;
-    (void)!chown(next, old.st_uid, old.st_gid); /* only root may, and only root needs to */
+    (void)!lchown(next, old.st_uid, old.st_gid); /* only root may, and only root needs to */
     if (file_sync(next, err) &&
         (rename(next, path) == 0 || err_errno(err, "cannot replace %s", path)))
         return file_sync(path, err);
@@ -221,7 +223,7 @@ bool settings_remember_unseal(const struct settings *settings, enum slot_kind ki
         return false;
     AUTO_FREE char *dump = json_dumps(config, JSON_INDENT(2));
     AUTO_FREE char *text = dump ? text_format("%s\n", dump) : NULL;
-    return text ? replace_file(file, text, err) : err_no_memory(err);
+    return text ? replace_file(settings->home, file, text, err) : err_no_memory(err);
 }
 
 static bool add_ca_pem(json_t *upstream, const char *path, struct err *err)

@@ -20,7 +20,7 @@ import pytest
 from harness import Task, UnixConnection, program, run, spawn, wait_for
 from harness.client import TunnelRefused
 from harness.process import BUILD, DEADLINE
-from harness.vault import assert_serves, stock
+from harness.vault import TEMPLATE, assert_serves, stock
 
 KILL_ROUNDS = int(os.environ.get("CHIT_KILL_ROUNDS", 10))
 KILL_SEED = int(os.environ.get("CHIT_KILL_SEED", 1))
@@ -300,6 +300,28 @@ def test_what_ended_on_a_full_disk_stays_ended_after_a_kill(small_disk, origin):
     assert lease["id"] not in [each["id"] for each in broker.api("GET", "/v1/leases").json]
     assert origin.requests == []
     assert_serves(staying, origin, token)
+
+
+def test_lease_given_back_on_a_full_disk_stays_dead_after_a_kill(small_disk):
+    broker, task = small_disk.broker, small_disk.task()
+    lease = task.lease()["id"]
+    small_disk.fill()
+    first_refusal(task)
+    assert task.api("DELETE", f"/v1/leases/{lease}").status == 200
+    broker.kill()
+    small_disk.free()
+    broker.start(*small_disk.enter)
+    assert lease not in [each["id"] for each in broker.api("GET", "/v1/leases").json]
+
+
+def test_max_uses_holds_across_a_kill(broker, origin):
+    stock(broker).apply({**TEMPLATE, "max_uses": 3})
+    task = broker.task("api")
+    for _ in range(3):
+        assert_serves(task, origin)
+        broker.kill()
+        broker.start()
+    assert task.get("https://api.test/").error == "uses_spent"
 
 
 class Held:

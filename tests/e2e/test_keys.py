@@ -1,12 +1,14 @@
 """`chit key`, `chit backup` and `chit restore`, with the broker running."""
 
+import contextlib
 import json
 import os
 import shutil
+import sqlite3
 
 import pytest
 
-from harness import NOBODY, need_root
+from harness import NOBODY, need_root, wait_for
 from harness.terminal import Terminal
 from harness.vault import assert_serves, files_with, sql, stock
 
@@ -101,6 +103,14 @@ def test_rotated_or_removed_secret_leaves_no_ciphertext(broker):
         assert files_with(broker.home, *old) == []
 
 
+def test_ciphertext_that_a_reader_holds_goes_after_it(broker):
+    old = ciphertext(stock(broker), "1")
+    with contextlib.closing(sqlite3.connect(broker.database)) as reader:
+        reader.executescript("BEGIN; SELECT * FROM audit")
+        assert "old ciphertext stays" in broker.chit("key", "rotate").stderr
+    wait_for(lambda: not files_with(broker.home, *old), "the old ciphertext to go")
+
+
 @pytest.mark.parametrize(
     "target, body, words",
     [
@@ -153,6 +163,18 @@ def test_backup_restores_on_another_host(backed_up, make_broker, origin):
     assert new.records("issue")[0] == old.records("issue")[0] and new.records("broker.backup")
     assert new.records("broker.restore", previous_broker=restored["previous_broker"])
     new.chit("audit", "verify", "--key", old.chit("audit", "key").stdout.strip())
+
+
+def test_root_restores_for_the_brokers_user(backed_up, make_broker, origin):
+    need_root()
+    old, backup = backed_up
+    new = make_broker(init=False, uid=NOBODY)
+    new.home.mkdir(0o700)
+    shutil.copy(old.key_file, new.key_file)
+    for path in new.home, new.key_file:
+        os.chown(path, NOBODY, NOBODY)
+    new.chit("restore", backup, "--key-file", new.key_file, uid=None)
+    assert_serves(new.start().task("api"), origin)
 
 
 def test_backup_overwrites_only_when_told(backed_up, tmp_path):

@@ -8,7 +8,7 @@
 
 #include <string.h>
 
-enum { FILE_MAX = 16 << 20, PIECE = 24, SEED = 7, ROUNDS = 400, NAMES = 60 };
+enum { FILE_MAX = 16 << 20, PIECE = 24, SEED = 3, ROUNDS = 400, NAMES = 60 };
 
 static bool commit(struct store *store, bool ok, struct err *err)
 {
@@ -154,7 +154,8 @@ static size_t pieces_on_disk(const struct scratch *scratch, const struct buf *pi
 
 static const char select_secret[] = "SELECT sealed FROM vault WHERE kind = 'secret' AND name = ?";
 
-/* Rows of all sizes come and go, so that SQLite moves them between pages. */
+/* Rows of all sizes come and go, so that SQLite moves them between pages. With this seed,
+ * secure_delete alone leaves a copy behind in SQLite 3.40. */
 static void replaced_secret_leaves_no_ciphertext(void **state)
 {
     const struct scratch *scratch = *state;
@@ -197,7 +198,7 @@ static void old_data_key_leaves_no_ciphertext(void **state)
     assert_int_equal(pieces_on_disk(scratch, &old), 0);
 }
 
-static void scrub_that_a_reader_delays_is_made_up_for(void **state)
+static void scrub_that_a_reader_delays_can_be_repeated(void **state)
 {
     const struct scratch *scratch = *state;
     struct store *store = scratch->store;
@@ -212,9 +213,7 @@ static void scrub_that_a_reader_delays_is_made_up_for(void **state)
     FAILS(CHANGE(store, vault_delete(store, VAULT_SECRET, "a", &err)), ERR_UNAVAILABLE, "reads it");
     assert_int_equal(pieces_on_disk(scratch, &old), 2);
     store_drop(&reader);
-    assert_true(store->truncate_at > 0);
-    store->truncate_at = 1; /* as if the pause had passed */
-    OK(store_begin(store, &err) && issue_lease(store, &err) && store_commit(store, &err));
+    OK(vault_scrub(store, &err));
     assert_int_equal(pieces_on_disk(scratch, &old), 0);
 }
 
@@ -251,7 +250,7 @@ int main(void)
         SCRATCH_TEST(new_data_key_keeps_every_row_and_slot),
         SCRATCH_TEST(replaced_secret_leaves_no_ciphertext),
         SCRATCH_TEST(old_data_key_leaves_no_ciphertext),
-        SCRATCH_TEST(scrub_that_a_reader_delays_is_made_up_for),
+        SCRATCH_TEST(scrub_that_a_reader_delays_can_be_repeated),
         SCRATCH_TEST(restore_keeps_the_revocation_queue_and_no_task),
     };
 
