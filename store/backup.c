@@ -102,6 +102,22 @@ static bool set_aside(const char *path, json_t *summary, struct err *err)
     return database_rename(path, aside, err);
 }
 
+static bool claim(const char *path, bool replace, int *lock, struct err *err)
+{
+    if (!store_lock(path, lock, err))
+        return err->code == ERR_CONFLICT && err_hint(err, "end it with `chit stop` first");
+    return replace || access(path, F_OK) != 0 ||
+           err_set(err, ERR_CONFLICT, "give --force to set it aside under another name",
+                   "a store already exists at %s", path);
+}
+
+bool store_restore_check(const char *path, bool replace, struct err *err)
+{
+    AUTO_CLOSE int lock = -1;
+
+    return access(path, F_OK) != 0 || claim(path, replace, &lock, err);
+}
+
 bool store_restore(const char *file, const char *path, const struct unseal *unseal, bool replace,
                    json_t **out, struct err *err)
 {
@@ -110,12 +126,7 @@ bool store_restore(const char *file, const char *path, const struct unseal *unse
     AUTO(store) *store = NULL;
     json_auto_t *summary = NULL;
 
-    if (!store_lock(path, &lock, err))
-        return err->code == ERR_CONFLICT && err_hint(err, "end it with `chit stop` first");
-    if (!replace && access(path, F_OK) == 0)
-        return err_set(err, ERR_CONFLICT, "give --force to set it aside under another name",
-                       "a store already exists at %s", path);
-    if (!snapshot(file, path, &draft, err) ||
+    if (!claim(path, replace, &lock, err) || !snapshot(file, path, &draft, err) ||
         !store_open_copy(draft.path, file, unseal, &store, err) || !vault_check(store, err) ||
         !begin_new_broker(store, &summary, err))
         return false;

@@ -10,6 +10,8 @@ MUST_USE bool store_backup_check(const char *path, const char *file, bool replac
 MUST_USE bool store_backup(const char *path, const char *file, bool replace, json_t **out,
                            struct err *err);
 
+/* What store_restore checks first: that no broker runs on `path`, and that it may be replaced. */
+MUST_USE bool store_restore_check(const char *path, bool replace, struct err *err);
 /* Makes the store at `path` from a backup, once every vault row and the head of the chain prove
  * authentic; the caller verifies the chain itself. Tasks and leases are dropped, and a
  * `broker.restore` record begins a new broker id. An existing store is ERR_CONFLICT, or with

@@ -79,8 +79,8 @@ static bool append(struct store *store, const char *time, const json_t *fields, 
     buf_add_json(line, fields);
     if (!is_ascii(line))
         escape_to_ascii(line);
-    if (!buf_check(line, err))
-        return false;
+    if (line->failed || !line->data)
+        return err_no_memory(err);
     line->data[brace] = ',';
     if (line->len > AUDIT_RECORD_MAX)
         return err_set(err, ERR_TOO_LARGE, "split the request",

@@ -85,12 +85,13 @@ bool db_query(struct store *store, const char *sql, const struct value *values, 
 {
     sqlite3_stmt *statement = prepare(store, sql, err);
 
+    *out = (struct query){.store = store};
     if (!statement)
         return false;
     for (int i = 0; values && values[i].type; i++)
         if (bind_value(statement, i + 1, &values[i]) != SQLITE_OK)
             return db_fail(store, err);
-    *out = (struct query){.store = store, .row = statement};
+    out->row = statement;
     return true;
 }
 

@@ -56,13 +56,15 @@ static bool restore(const struct args *args, const struct settings *settings, st
                     json_t **out, struct err *err)
 {
     const char *file = args->operands[0];
+    bool force = args_has(args, "force");
     struct unseal unseal;
 
     if (access(file, R_OK) != 0)
         return err_errno(err, "cannot read %s", file);
-    return audit_verify_database(file, err) && read_unseal(settings, key, &unseal, err) &&
+    return store_restore_check(settings->database, force, err) &&
+           audit_verify_database(file, err) && read_unseal(settings, key, &unseal, err) &&
            settings_make_home(settings, err) &&
-           store_restore(file, settings->database, &unseal, args_has(args, "force"), out, err);
+           store_restore(file, settings->database, &unseal, force, out, err);
 }
 
 static bool run_restore(struct args *args, struct err *err)

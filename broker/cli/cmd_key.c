@@ -41,7 +41,7 @@ static bool remembered_key_is_stale(const struct settings *settings)
 {
     AUTO_FREE char *path = NULL;
     AUTO(buf) bytes = {0};
-    struct unseal unseal;
+    struct unseal unseal = {0};
     struct err err;
 
     return settings_unseal_file(settings, &unseal.kind, &path, &err) && path &&

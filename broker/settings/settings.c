@@ -16,7 +16,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { CA_FILE_MAX = 1 << 20 };
+enum { CA_FILE_MAX = 1 << 20, PASSWD_ENTRY_MAX = 16 << 10 };
 
 void settings_drop(struct settings *settings)
 {
@@ -66,8 +66,11 @@ static const char *variable(const char *name)
 static bool in_user_home(const char *name, char **out, struct err *err)
 {
     const char *home = variable("HOME");
-    const struct passwd *user = home ? NULL : getpwuid(geteuid());
+    struct passwd entry, *user = NULL;
+    char room[PASSWD_ENTRY_MAX];
 
+    if (!home)
+        (void)getpwuid_r(geteuid(), &entry, room, sizeof room, &user);
     if (!home && !user)
         return err_set(err, ERR_NOT_FOUND, "set HOME or CHIT_HOME",
                        "cannot find the home directory of user %u", geteuid());

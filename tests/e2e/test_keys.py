@@ -10,7 +10,7 @@ import pytest
 
 from harness import NOBODY, need_root, wait_for
 from harness.terminal import Terminal
-from harness.vault import assert_serves, files_with, sql, stock
+from harness.vault import MASTER, TEMPLATE, assert_serves, files_with, sql, stock
 
 
 def slot_ids(broker):
@@ -129,6 +129,15 @@ def test_bad_request_changes_no_key(shared_broker, target, body, words):
     assert slot_ids(shared_broker) == [1]
 
 
+def test_routes_answer_as_the_openapi_file_says(broker):
+    slot = {"kind": "key_file", "value": "a2V5" * 11, "name": "spare"}
+    assert broker.api("POST", "/v1/keys", slot).status == 201
+    assert broker.api("POST", "/v1/keys/rotate", {"key": "signing"}).json["key"] == "signing"
+    assert broker.api("DELETE", "/v1/keys/spare").json["id"] == 2
+    assert [slot["id"] for slot in broker.api("GET", "/v1/keys").json] == [1]
+    assert broker.api("POST", "/v1/backup").json["event"] == "checkpoint"
+
+
 def test_auditor_cannot_change_keys(make_broker):
     need_root()
     broker = make_broker(config={"roles": {"auditor": {"users": [NOBODY]}}})
@@ -163,6 +172,23 @@ def test_backup_restores_on_another_host(backed_up, make_broker, origin):
     assert new.records("issue")[0] == old.records("issue")[0] and new.records("broker.backup")
     assert new.records("broker.restore", previous_broker=restored["previous_broker"])
     new.chit("audit", "verify", "--key", old.chit("audit", "key").stdout.strip())
+
+
+def test_restored_broker_revokes_what_was_live(broker, origin):
+    token = {"access_token": "minted-0123456789", "token_type": "Bearer", "expires_in": 3600}
+    origin.route("/token", (200, {}, token))
+    urls = {"token_url": "https://api.test/token", "revoke_url": "https://api.test/revoke"}
+    broker.add_secret("api", MASTER, "https://api.test", kind="oauth2", client_id="c", **urls)
+    broker.apply({**TEMPLATE, "mint": {"scopes": ["read"]}})
+    assert broker.task("api").get("https://api.test/").status == 200
+    broker.chit("backup", broker.dir / "backup")
+    broker.kill()
+    broker.chit("restore", broker.dir / "backup", "--force")
+    origin.forget()
+    broker.start().wait_records("credential.revoke")
+    assert [(r.path, r.form["token"]) for r in origin.requests] == [
+        ("/revoke", "minted-0123456789")
+    ]
 
 
 def test_root_restores_for_the_brokers_user(backed_up, make_broker, origin):
