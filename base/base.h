@@ -7,7 +7,7 @@
 
 #define MUST_USE __attribute__((warn_unused_result))
 #define PRINTF(format_at, args_at) __attribute__((format(printf, format_at, args_at)))
-#define COUNT(array) (sizeof(array) / sizeof *(array))
+#define COUNT(array) (sizeof(array) / sizeof(__typeof__((array)[0])))
 
 /* `AUTO(thing) *t = NULL;` and `AUTO(buf) b = {0};` call thing_drop(&t) at the end of the scope. */
 #define AUTO(type) __attribute__((cleanup(type##_drop))) struct type

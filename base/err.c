@@ -1,3 +1,4 @@
+#define ERR_DEFINITIONS
 #include "base/err.h"
 
 #include "base/json.h"

@@ -62,3 +62,16 @@ bool err_from_problem(struct err *err, const json_t *problem);
 
 /* Prints message and hint to standard error, safe for a terminal. Returns the exit status. */
 int err_report(const struct err *err);
+
+/* The analyzer reads one file at a time, and must be told that these return false. */
+#if defined(__clang_analyzer__) && !defined(ERR_DEFINITIONS)
+static inline bool err_false(void)
+{
+    return false;
+}
+#define err_set(...) (err_set(__VA_ARGS__), err_false())
+#define err_errno(...) (err_errno(__VA_ARGS__), err_false())
+#define err_no_memory(...) (err_no_memory(__VA_ARGS__), err_false())
+#define err_hint(...) (err_hint(__VA_ARGS__), err_false())
+#define err_prefix(...) (err_prefix(__VA_ARGS__), err_false())
+#endif

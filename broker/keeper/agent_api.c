@@ -85,20 +85,16 @@ static bool choose_grant(struct ask *ask, const char *name, struct grant **propo
 
 /* Under proxy delivery each use asks for itself. A direct credential's uses cannot, so its lease
  * does. */
-static enum approval_level level_to_issue(const struct grant *grant, bool proposed)
+static enum approval_level level_to_issue(const struct scope_terms *terms)
 {
-    if (proposed)
-        return APPROVAL_GRANT;
-    if (grant->terms->approval == APPROVAL_USE && !grant->terms->direct)
-        return APPROVAL_NONE;
-    return grant->terms->approval;
+    return terms->approval == APPROVAL_USE && !terms->direct ? APPROVAL_NONE : terms->approval;
 }
 
 /* Sets *answered if the agent has been told to ask again. */
 static bool clear_approval(struct ask *ask, struct grant **proposed, const char *reason,
                            bool *answered, struct err *err)
 {
-    enum approval_level level = level_to_issue(ask->grant, *proposed != NULL);
+    enum approval_level level = *proposed ? APPROVAL_GRANT : level_to_issue(ask->grant->terms);
     struct approval *pending = NULL;
     bool ok = !approval_is_needed(ask, level) ||
               approval_poll(ask, level, proposed, reason, &pending, err);
@@ -280,8 +276,7 @@ static bool serve_helper(struct ask *ask, struct err *err)
         return false;
     if (ask->task->deadline - clock_boot() < HELPER_LEAST_MS)
         return err_set(err, ERR_TOKEN_EXPIRED, "start a new task", "the task is about to end");
-    if (is_reusable(ask->grant) && level_to_issue(ask->grant, false) != APPROVAL_USE &&
-        !approval_is_needed(ask, level_to_issue(ask->grant, false)))
+    if (is_reusable(ask->grant) && !approval_is_needed(ask, level_to_issue(ask->grant->terms)))
         return deliver(ask, ask->grant->current, ask->grant->current_token, err);
     return issue(ask, &none, &(struct lease_order){.automatic = true}, err);
 }

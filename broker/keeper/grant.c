@@ -8,6 +8,7 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 static struct grant *grant_new(struct task *task)
 {
@@ -151,8 +152,8 @@ bool grant_add(struct grant **grant, const struct actor *by, json_t *fields, str
 
 struct grant *grant_by_id(const struct task *task, const char *id)
 {
-    for (size_t i = 0; i < task->grant_count; i++)
-        if (text_equal(task->grants[i]->id, id))
+    for (size_t i = 0; id && i < task->grant_count; i++)
+        if (strcmp(task->grants[i]->id, id) == 0)
             return task->grants[i];
     return NULL;
 }
@@ -182,33 +183,50 @@ static bool name_choices(const struct task *task, const json_t *parts, struct er
     return choices.len && err_hint(err, "name one of: %s", buf_text(&choices));
 }
 
-bool grant_find(const struct task *task, const char *name, struct grant **out, struct err *err)
+/* Counts the grants that fit and are, or are not, suspended. *out gets the last of them. */
+static size_t count_fits(const struct task *task, const json_t *parts, bool suspended,
+                         struct grant **out)
+{
+    size_t count = 0;
+
+    for (size_t i = 0; i < task->grant_count; i++) {
+        if (fits(task->grants[i], parts) && grant_is_suspended(task->grants[i]) == suspended) {
+            *out = task->grants[i];
+            count++;
+        }
+    }
+    return count;
+}
+
+static bool find_by_text(const struct task *task, const char *text, struct grant **out,
+                         struct err *err)
 {
     json_auto_t *parts = NULL;
-    struct grant *found = grant_by_id(task, name);
-    size_t count = found ? 1 : 0;
+    struct grant *found = NULL;
 
-    if (!found && name && !grant_text_parse(name, &parts, err))
+    if (text && !grant_text_parse(text, &parts, err))
         return false;
-    for (size_t i = 0, end = found ? 0 : task->grant_count; i < end; i++) {
-        if (!fits(task->grants[i], parts))
-            continue;
-        /* One that an admin has suspended gives way to the one added in its place. */
-        if (found && grant_is_suspended(task->grants[i]))
-            continue;
-        count = found && !grant_is_suspended(found) ? count + 1 : 1;
-        found = task->grants[i];
-    }
-    if (count == 1) {
-        *out = found;
-        return true;
-    }
-    if (count)
+    /* One that an admin has suspended gives way to the one added in its place. */
+    size_t count = count_fits(task, parts, false, &found);
+    if (count == 0 && count_fits(task, parts, true, &found) == 0)
+        return err_set(err, ERR_OUT_OF_SCOPE,
+                       "ask the task's owner to add it with `chit grant add`",
+                       "this task has no grant%s%.200s", text ? " " : "", text ? text : "") ||
+               name_choices(task, NULL, err);
+    if (count > 1)
         return err_set(err, ERR_MALFORMED, "", "%zu of this task's grants fit", count) ||
                name_choices(task, parts, err);
-    return err_set(err, ERR_OUT_OF_SCOPE, "ask the task's owner to add it with `chit grant add`",
-                   "this task has no grant%s%.200s", name ? " " : "", name ? name : "") ||
-           name_choices(task, NULL, err);
+    *out = found;
+    return true;
+}
+
+bool grant_find(const struct task *task, const char *name, struct grant **out, struct err *err)
+{
+    struct grant *found = grant_by_id(task, name);
+
+    if (found)
+        *out = found;
+    return found || find_by_text(task, name, out, err);
 }
 
 struct grant *grant_root(struct grant *grant)

@@ -20,11 +20,13 @@ struct list *list_next(const struct list *head, const struct list *at);
 size_t list_length(const struct list *head);
 
 /* Declares `item`. The body may remove `item`, but no other node. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): `item` is a name that is being declared */
 #define LIST_EACH(item, head, type, member)                                                        \
     for (struct type *item = list_owner(head, head, offsetof(struct type, member)), *item##_next;  \
          (item) &&                                                                                 \
          (item##_next = list_owner(head, &(item)->member, offsetof(struct type, member)), true);   \
          (item) = item##_next)
+/* NOLINTEND(bugprone-macro-parentheses) */
 void *list_owner(const struct list *head, const struct list *before, size_t offset);
 
 struct waiter;

@@ -38,7 +38,7 @@ static bool check_role(const struct call *call, unsigned roles, struct err *err)
 const struct route *route_find(const struct call *call, const char *method, const char *path,
                                char **arg, struct err *err)
 {
-    err_set(err, ERR_NOT_FOUND, "see schemas/admin.openapi.json", "there is no route %.200s", path);
+    err_set(err, ERR_NOT_FOUND, "see schemas/admin.openapi.yaml", "there is no route %.200s", path);
     for (size_t i = 0; i < COUNT(groups); i++) {
         for (const struct route *route = groups[i]; route && route->method; route++) {
             struct reader segment = reader_of_text("");

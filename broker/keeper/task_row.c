@@ -120,6 +120,11 @@ static bool load_task(struct keeper *keeper, const char *id, const json_t *row,
     return !fault || json_object_set_new(faults, id, json_text(fault)) == 0 || err_no_memory(err);
 }
 
+static int64_t saved_seq(const json_t *saved, const struct task *task)
+{
+    return json_get_integer(json_object_get(saved, task->id), "seq");
+}
+
 /* Adds a record of `task` to each of the totals above it that were saved before it was written. */
 static void count_record(struct task *task, const json_t *record, const json_t *saved)
 {
@@ -131,8 +136,7 @@ static void count_record(struct task *task, const json_t *record, const json_t *
     if (json_object_get(record, "count"))
         return;
     for (; task; task = task->parent, grant = grant ? grant->parent : NULL) {
-        if (json_get_integer(record, "seq") <=
-            json_get_integer(json_object_get(saved, task->id), "seq"))
+        if (json_get_integer(record, "seq") <= saved_seq(saved, task))
             continue;
         for (size_t i = 0; i < TASK_COUNTERS; i++)
             task->counters[i] += text_equal(event, events[i]);
@@ -144,10 +148,10 @@ static void count_record(struct task *task, const json_t *record, const json_t *
 /* Totals are saved once a second, so after a crash the records since then make up the rest. */
 static bool recount(struct task *task, const json_t *saved, struct err *err)
 {
-    struct audit_range range = {.after = INT64_MAX, .task = task->id};
+    struct audit_range range = {.after = saved_seq(saved, task), .task = task->id};
 
-    for (const struct task *above = task; above; above = above->parent)
-        range.after = MIN(range.after, json_get_integer(json_object_get(saved, above->id), "seq"));
+    for (const struct task *above = task->parent; above; above = above->parent)
+        range.after = MIN(range.after, saved_seq(saved, above));
     for (bool more = true; more;) {
         AUTO(buf) page = {0};
 
