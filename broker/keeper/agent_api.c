@@ -77,10 +77,7 @@ static bool choose_grant(struct ask *ask, const char *name, struct grant **propo
         !json_has_string(json_object_get(ask->task->facts, "ask"),
                          json_get_string(parts, "template")))
         return false;
-    if (!grant_from_text(ask->task, name, proposed, err))
-        return false;
-    ask->grant = *proposed;
-    return true;
+    return grant_from_text(ask->task, name, proposed, err) && (ask->grant = *proposed);
 }
 
 /* Under proxy delivery each use asks for itself. A direct credential's uses cannot, so its lease
