@@ -18,13 +18,13 @@ function tunnel(options, callback) {
     .request({ host: proxy.hostname, port: proxy.port, method: 'CONNECT', path: target,
                headers: { host: target }, agent: false })
     .once('error', callback)
-    .once('connect', (reply, socket, body) => {
+    .once('connect', (reply, socket) => {
       if (reply.statusCode === 200) {
         callback(null, require('tls').connect({ ...options, socket }));
         return;
       }
       socket.destroy();
-      callback(new Error(`chit refused ${target} with ${reply.statusCode}: ${body}`));
+      callback(new Error(`chit refused ${target} with ${reply.statusCode}; run chit-shim why`));
     })
     .end();
 }

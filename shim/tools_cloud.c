@@ -12,20 +12,19 @@ static bool has_kind(const json_t *grant, const char *kind)
     return text_equal(json_get_string(grant, "secret_kind"), kind);
 }
 
-/* The label that looks like eu-west-1 in an AWS host name; empty if there is none. */
+static bool is_region(struct reader label)
+{
+    return reader_span(&label, "abcdefghijklmnopqrstuvwxyz").left == 2 &&
+           reader_skip(&label, "-") && reader_span(&label, "abcdefghijklmnopqrstuvwxyz-").left &&
+           reader_span(&label, "0123456789").left && !label.left;
+}
+
+/* The last label, if it looks like eu-west-1. An earlier one may be a bucket's name. */
 static struct reader region_of(struct reader host)
 {
-    struct reader label;
-
-    while (reader_field(&host, '.', &label)) {
-        struct reader rest = label;
-
-        if (reader_span(&rest, "abcdefghijklmnopqrstuvwxyz").left == 2 && reader_skip(&rest, "-") &&
-            reader_span(&rest, "abcdefghijklmnopqrstuvwxyz-").left &&
-            reader_span(&rest, "0123456789").left && !rest.left)
-            return label;
-    }
-    return reader_of_text("");
+    for (struct reader label; reader_until(&host, ".", &label);)
+        continue;
+    return is_region(host) ? host : reader_of_text("");
 }
 
 /* The tools must aim at the origin that the grant names: its region, or another vendor's S3. */

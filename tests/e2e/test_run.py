@@ -44,11 +44,8 @@ def python(host, code, *flags, **options):
 
 
 def test_passes_on_the_status_and_closes_with_a_summary(host):
-    done = host.run(
-        "api",
-        "curl -s https://api.test/v1/a https://api.test/v1/b https://api.test/v2 >/dev/null; exit 7",
-        check=7,
-    )
+    script = "curl -s 'https://api.test/{v1/a,v1/b,v2}' >/dev/null; exit 7"
+    done = host.run("api", script, check=7)
     summary = r"chit: task (t-\w+) ended: 1 lease, 2 uses, 1 refusal \(see: .*\1\)\n"
     task = re.fullmatch(summary, done.stderr)[1]
     assert done.stdout == ""

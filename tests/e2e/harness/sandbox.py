@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from .process import NOBODY
+from .process import CACHE, NOBODY, _missing
 
 API = {
     "name": "api",
@@ -41,6 +41,12 @@ def stock(broker, forge):
     broker.add_secret("forge", forge.token, forge.url)
     broker.apply(API, OTHER, PUSH)
     return broker
+
+
+def need_node_module(name):
+    """The node_modules that has this package. Without it the test is skipped, or fails in CI."""
+    folder = (CACHE / "npm/node_modules").resolve()
+    return folder if (folder / name).exists() else _missing(f"tests/setup installs {name}")
 
 
 def converse(process, line="go"):
