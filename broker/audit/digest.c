@@ -241,7 +241,8 @@ static bool on_result(struct step *s)
 static bool on_approval_request(struct step *s)
 {
     const char *id = json_get_string(s->fields, "approval");
-    const char *scope = json_get_string(grant_of(s), "scope");
+    const char *scope =
+        json_get_string(s->fields, "scope") ?: json_get_string(grant_of(s), "scope");
     AUTO(buf) request = {0};
 
     if (!id || s->after_period)

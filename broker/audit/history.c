@@ -384,8 +384,8 @@ static bool run_pass(const struct question *q, const char *broker, struct histor
     return true;
 }
 
-bool history_read(struct source *source, enum history_kind kind, const struct filter *filter,
-                  struct history_page *page, history_visit *visit, void *context, struct err *err)
+bool audit_history(struct source *source, enum history_kind kind, const struct filter *filter,
+                   struct history_page *page, history_visit *visit, void *context, struct err *err)
 {
     const struct question question = {source, kind, filter, visit, context};
     json_auto_t *brokers = NULL;

@@ -143,9 +143,10 @@ static bool is_signed(const struct verifier *v, struct record *record, const cha
     const json_t *fields = record_json(record);
     AUTO(buf) message = {0};
 
-    buf_printf(&message, "%s\n%s\n%" PRId64 "\n%.*s\n%s\n", label, v->found.broker, record->seq,
-               HASH_HEX_LEN, record->prev.at, json_get_string(fields, last_key) ?: "");
-    return v->has_key && text_equal(json_get_string(fields, "broker"), v->found.broker) &&
+    buf_printf(&message, "%s\n%s\n%" PRId64 "\n%.*s\n%s\n", label,
+               json_get_string(fields, "broker") ?: "", record->seq, HASH_HEX_LEN, record->prev.at,
+               json_get_string(fields, last_key) ?: "");
+    return v->has_key &&
            signing_key_signed(&v->key, &message, json_get_string(fields, "signature"));
 }
 
@@ -210,6 +211,9 @@ static bool check_checkpoint(struct verifier *v, struct record *record)
                        "it is signed by key %.16s, but the broker's key is %s", id, v->key.id);
     if (!checkpoint_is_signed(v, record))
         return recomputed(v, record);
+    if (!text_equal(json_get_string(record->json, "broker"), v->found.broker))
+        return damaged(v, DAMAGE_FOREIGN_KEY, record->seq, "it is not signed as broker %s",
+                       v->found.broker);
     v->found.signed_through = record->seq;
     if (v->trusted) {
         v->first_untrusted = 0;

@@ -2,6 +2,8 @@
 
 #include "base/text.h"
 
+#include <errno.h>
+#include <signal.h>
 #include <stdio.h>
 #include <sys/param.h>
 #include <unistd.h>
@@ -110,12 +112,20 @@ int64_t cli_audit_sign(void)
     return json_get_integer(checkpoint, "seq");
 }
 
+bool output_failed(struct err *err)
+{
+    /* A reader such as `head` has had enough: end as any filter does, without a message. */
+    if (errno == EPIPE && signal(SIGPIPE, SIG_DFL) != SIG_ERR)
+        (void)raise(SIGPIPE);
+    return err_errno(err, "cannot write the output");
+}
+
 bool print_bytes(struct buf *bytes, struct err *err)
 {
     if (!buf_check(bytes, err))
         return false;
     if (fwrite(buf_text(bytes), 1, bytes->len, stdout) != bytes->len)
-        return err_errno(err, "cannot write the output");
+        return output_failed(err);
     buf_truncate(bytes, 0);
     return true;
 }

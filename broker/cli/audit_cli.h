@@ -18,6 +18,8 @@ MUST_USE bool cli_audit_trust(const struct args *args, struct trust *out, struct
 /* Has the broker sign its log, if it runs. Returns the checkpoint's seq, or 0. */
 int64_t cli_audit_sign(void);
 
+/* After a write to standard output failed with errno. */
+bool output_failed(struct err *err);
 /* Writes the buffer to standard output and empties it. */
 MUST_USE bool print_bytes(struct buf *bytes, struct err *err);
 

@@ -308,7 +308,7 @@ static bool follow(struct source *source, const struct filter *filter, struct lo
         bool ok = source_read_new(source, filter, visit_record, log, err);
 
         if (fflush(stdout) != 0)
-            return err_errno(err, "cannot write the output");
+            return output_failed(err);
         if (!follower_wait(&follower, ok ? NULL : err))
             return false;
     }
@@ -355,8 +355,8 @@ bool run_audit_history(struct args *args, struct err *err)
 
     if (!cli_audit_source(args, &source, err) || !cli_audit_filter(args, source, &filter, err) ||
         !note_archived(args, source, err) || !listing_start(&listing, args, source, err) ||
-        !history_read(source, of_grants ? HISTORY_GRANTS : HISTORY_LEASES, filter, NULL, print_row,
-                      &listing, err))
+        !audit_history(source, of_grants ? HISTORY_GRANTS : HISTORY_LEASES, filter, NULL, print_row,
+                       &listing, err))
         return false;
     if (!listing.rows && listing.format == FORMAT_TABLE)
         print_message("No %s matches.", of_grants ? "grant" : "lease");

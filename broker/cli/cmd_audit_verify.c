@@ -64,6 +64,9 @@ bool run_audit_verify(struct args *args, struct err *err)
 
         if (progress.on_terminal && progress.records >= PROGRESS_STEP)
             (void)fputs("\033[K", stderr);
+        /* In a single log, a kept checkpoint of another broker must not follow an "OK". */
+        if (ran && !broker && !finding.damage && !trust_check_reached(&trust, err))
+            return false;
         if (!ran || !show_finding(args, broker, &finding, err))
             return false;
         if (!first_bad.damage)

@@ -163,7 +163,7 @@ static bool find_history(const struct call *call, enum history_kind kind, struct
     AUTO(source) *source = NULL;
 
     if (!source_open_local(NULL, database(call), &source, err) ||
-        !history_read(source, kind, job->filter, &page, add_row, job, err))
+        !audit_history(source, kind, job->filter, &page, add_row, job, err))
         return false;
     job->next = page.next;
     job->more = page.more;

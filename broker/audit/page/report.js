@@ -372,4 +372,5 @@ outcome.addEventListener("change", showAll);
 document.getElementById("clear").addEventListener("click", () => setFilter("", ""));
 showSubject();
 showTotals();
-showAll();
+const linked = new URLSearchParams(location.hash.slice(1));
+setFilter(linked.get("q") ?? "", linked.get("outcome") ?? "");
