@@ -7,6 +7,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* Deeper than the keeper allows; it only keeps a forged log from making a loop. */
+enum { ANCESTORS_MAX = 64 };
+
 struct digest {
     struct filter period;
     struct short_text now;
@@ -214,10 +217,26 @@ static bool add_push(struct step *s, bool allowed)
            (!allowed || put(s->digest->pushes, seq, json_incref(push)));
 }
 
+/* A right that a subtask uses was also used by the tasks that handed it down. */
+static void mark_used(const struct step *s)
+{
+    const char *scope = json_get_string(grant_of(s), "scope"), *id;
+    const char *rule = json_get_string(s->fields, "rule");
+    const json_t *task = s->task;
+    json_t *grant;
+
+    for (size_t depth = 0; task && depth < ANCESTORS_MAX; depth++) {
+        json_object_foreach (json_object_get(task, "grants"), id, grant)
+            if (depth ? text_equal(json_get_string(grant, "scope"), scope) : grant == grant_of(s))
+                json_object_del(json_object_get(grant, "unused"), rule);
+        task = json_object_get(s->digest->tasks, json_get_string(task, "parent"));
+    }
+}
+
 static bool on_use(struct step *s)
 {
     count(s, "uses", 1);
-    json_object_del(json_object_get(grant_of(s), "unused"), json_get_string(s->fields, "rule"));
+    mark_used(s);
     return add_push(s, true);
 }
 

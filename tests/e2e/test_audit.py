@@ -11,7 +11,7 @@ import types
 
 import pytest
 
-from harness import NOBODY, chain, contracts, need, need_root, program, run, wait_for
+from harness import NOBODY, Task, chain, contracts, need, need_root, program, run, wait_for
 
 MARKUP = "</script><img src=x onerror=\"document.title='owned'\">"
 HOSTILE = f'=1+1;@SUM(A1) {MARKUP}\x1b[2J\x9b31m\u202e\u2028\n{{"v":1,"event":"forged"}}'
@@ -417,6 +417,20 @@ def add_leases(broker, count):
 def open_broker(broker):
     broker.apply({name: value for name, value in READ.items() if name != "secret"})
     return broker
+
+
+def test_a_right_that_a_subtask_used_is_not_reported_as_unused(open_broker, origin):
+    parent = open_broker.task("read")
+    created = parent.api("POST", "/v1/subtasks", {"grants": ["read"]}).json
+    subtask = Task(open_broker, {**created, "dir": parent.dir / created["dir"]})
+
+    def unused():
+        tasks = open_broker.json("audit", "report")["tasks"]
+        return [list(grant["unused"]) for task in tasks for grant in task["grants"].values()]
+
+    assert unused() == [["allow[0]"], ["allow[0]"]]
+    subtask.get("https://api.test/ok/fine")
+    assert unused() == [[], []]
 
 
 def test_archives_and_the_live_table_verify_as_one_chain(open_broker, tmp_path):
