@@ -30,7 +30,7 @@ paths:
           description: It can.
           content:
             application/json:
-              schema: { type: object }
+              schema: { $ref: "#/components/schemas/Health" }
         default: { $ref: "common.openapi.yaml#/components/responses/Problem" }
   /metrics:
     get:
@@ -87,6 +87,11 @@ paths:
     delete:
       operationId: removeSecret
       summary: Removes a secret. 409 while a task or a revocation needs it.
+      parameters:
+        - name: force
+          in: query
+          description: Give up its pending revocations.
+          schema: { type: boolean }
       responses:
         "200":
           description: It is gone.
@@ -359,6 +364,214 @@ paths:
             application/json:
               schema: { $ref: "#/components/schemas/Approval" }
         default: { $ref: "common.openapi.yaml#/components/responses/Problem" }
+  /v1/audit/records:
+    get:
+      operationId: listRecords
+      summary: A page of the records that match every filter.
+      parameters: &filters
+        - { name: task, in: query, schema: { type: string } }
+        - { name: lease, in: query, schema: { type: string } }
+        - { name: grant, in: query, schema: { type: string } }
+        - { name: template, in: query, schema: { type: string } }
+        - { name: secret, in: query, schema: { type: string } }
+        - { name: user, in: query, schema: { type: string } }
+        - { name: origin, in: query, schema: { type: string } }
+        - { name: repo, in: query, schema: { type: string } }
+        - { name: event, in: query, schema: { type: string } }
+        - { name: commit, in: query, schema: { type: string } }
+        - { name: outcome, in: query, schema: { type: string } }
+        - { name: since, in: query, schema: { type: string } }
+        - { name: until, in: query, schema: { type: string } }
+        - { name: through, in: query, schema: { type: string } }
+        - { name: after, in: query, schema: { type: integer } }
+        - { name: limit, in: query, schema: { type: integer } }
+      responses:
+        "200":
+          description: The page.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/RecordPage" }
+        default: { $ref: "common.openapi.yaml#/components/responses/Problem" }
+    delete:
+      operationId: dropArchivedRecords
+      summary: Removes a batch of the records that an archive holds.
+      parameters:
+        - { name: archive, in: query, schema: { type: integer } }
+      responses:
+        "200":
+          description: Whether to call again.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/More" }
+        default: { $ref: "common.openapi.yaml#/components/responses/Problem" }
+  /v1/audit/history:
+    get:
+      operationId: listLeaseHistory
+      summary: A page of past and live leases.
+      parameters: *filters
+      responses:
+        "200":
+          description: The page.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/LeasePage" }
+        default: { $ref: "common.openapi.yaml#/components/responses/Problem" }
+  /v1/audit/grants:
+    get:
+      operationId: listGrantHistory
+      summary: A page of past and live grants.
+      parameters: *filters
+      responses:
+        "200":
+          description: The page.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/GrantPage" }
+        default: { $ref: "common.openapi.yaml#/components/responses/Problem" }
+  /v1/audit/head:
+    get:
+      operationId: getAuditHead
+      summary: The range of the records in the store.
+      responses:
+        "200":
+          description: The range.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/Head" }
+        default: { $ref: "common.openapi.yaml#/components/responses/Problem" }
+  /v1/audit/indexes:
+    get:
+      operationId: checkAuditIndexes
+      summary: Checks the indexes against the records.
+      responses:
+        "200":
+          description: The finding.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/IndexCheck" }
+        default: { $ref: "common.openapi.yaml#/components/responses/Problem" }
+  /v1/audit/key:
+    get:
+      operationId: getAuditKey
+      summary: The public key that checks new checkpoints.
+      responses:
+        "200":
+          description: The key.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/AuditKey" }
+        default: { $ref: "common.openapi.yaml#/components/responses/Problem" }
+  /v1/audit/checkpoint:
+    post:
+      operationId: checkpoint
+      summary: Signs the chain as it stands.
+      responses:
+        "200":
+          description: The checkpoint.
+          content:
+            application/json:
+              schema: { $ref: "record.schema.json" }
+        default: { $ref: "common.openapi.yaml#/components/responses/Problem" }
+  /v1/audit/archive:
+    post:
+      operationId: announceArchive
+      summary: Records that a file now holds the oldest records.
+      requestBody:
+        content:
+          application/json:
+            schema: { $ref: "#/components/schemas/ArchiveRequest" }
+      responses:
+        "201":
+          description: The record of the archive.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/Archive" }
+        default: { $ref: "common.openapi.yaml#/components/responses/Problem" }
+  /v1/keys:
+    get:
+      operationId: listKeySlots
+      summary: The key slots that open the vault.
+      responses:
+        "200":
+          description: The slots.
+          content:
+            application/json:
+              schema: { type: array, items: { $ref: "#/components/schemas/KeySlot" } }
+        default: { $ref: "common.openapi.yaml#/components/responses/Problem" }
+    post:
+      operationId: addKeySlot
+      summary: Adds a key slot, or replaces one in the same transaction.
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [kind, value]
+              additionalProperties: false
+              properties:
+                kind: { enum: [passphrase, key_file] }
+                value: { type: string, description: The passphrase or the file's bytes in base64. }
+                name: { type: string }
+                replaces: { type: string, description: The id or name of the slot to remove. }
+      responses:
+        "201":
+          description: The new slot.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/KeySlot" }
+        default: { $ref: "common.openapi.yaml#/components/responses/Problem" }
+  /v1/keys/rotate:
+    post:
+      operationId: rotateKey
+      summary: Replaces the data key or the signing key.
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [key]
+              additionalProperties: false
+              properties:
+                key: { enum: [data, signing] }
+      responses:
+        "200":
+          description: Which key it was, and for the signing key its new public half.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [key]
+                properties:
+                  key: { enum: [data, signing] }
+                  broker: { type: string }
+                  key_id: { type: string }
+                  public_key: { type: string }
+                  warning: { type: string, description: Why old ciphertext is not yet erased. }
+        default: { $ref: "common.openapi.yaml#/components/responses/Problem" }
+  /v1/keys/{slot}:
+    parameters:
+      - { name: slot, in: path, required: true, description: An id or a name., schema: { type: string } }
+    delete:
+      operationId: removeKeySlot
+      summary: Removes a key slot. 409 for the last one.
+      responses:
+        "200":
+          description: The slot that is gone.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/KeySlot" }
+        default: { $ref: "common.openapi.yaml#/components/responses/Problem" }
+  /v1/backup:
+    post:
+      operationId: announceBackup
+      summary: Records that a backup is about to be taken. The caller copies the store itself.
+      responses:
+        "200":
+          description: The checkpoint that follows the record.
+          content:
+            application/json:
+              schema: { $ref: "record.schema.json" }
+        default: { $ref: "common.openapi.yaml#/components/responses/Problem" }
 components:
   schemas:
     Status:
@@ -485,6 +698,7 @@ components:
         id: { $ref: "common.openapi.yaml#/components/schemas/LeaseId" }
         grant: { $ref: "common.openapi.yaml#/components/schemas/GrantId" }
         usable: { $ref: "common.openapi.yaml#/components/schemas/Usable" }
+        recorded: { $ref: "common.openapi.yaml#/components/schemas/Recorded" }
     Approval:
       type: object
       required:
@@ -511,3 +725,126 @@ components:
       additionalProperties: false
       properties:
         reason: { type: string }
+    RecordPage:
+      type: object
+      required: [next, more, records]
+      properties:
+        next: &next { type: integer, description: The `after` of the next page. }
+        more: &more { type: boolean, description: Even a short or empty page may have more after it. }
+        records: { type: array, items: { $ref: "record.schema.json" } }
+    LeasePage:
+      type: object
+      required: [next, more, leases]
+      properties:
+        next: *next
+        more: *more
+        leases:
+          type: array
+          items:
+            type: object
+            required: [lease, task, grant, template, issued_at, expires_at, uses, refusals, state]
+            properties:
+              lease: { $ref: "common.openapi.yaml#/components/schemas/LeaseId" }
+              task: { $ref: "common.openapi.yaml#/components/schemas/TaskId" }
+              user: { type: string }
+              uid: { type: integer }
+              grant: { $ref: "common.openapi.yaml#/components/schemas/GrantId" }
+              template: { type: string }
+              secret: { type: [string, "null"] }
+              scope: { $ref: "common.openapi.yaml#/components/schemas/GrantText" }
+              delivery: { $ref: "common.openapi.yaml#/components/schemas/Delivery" }
+              reason: { type: [string, "null"] }
+              approver: { type: [string, "null"] }
+              issued_at: { $ref: "common.openapi.yaml#/components/schemas/Time" }
+              expires_at: { $ref: "common.openapi.yaml#/components/schemas/Time" }
+              uses: { $ref: "common.openapi.yaml#/components/schemas/Count" }
+              uses_recorded: { type: boolean }
+              refusals: { $ref: "common.openapi.yaml#/components/schemas/Count" }
+              state: { enum: [live, expired, revoked, ended] }
+              ended_at: { $ref: "common.openapi.yaml#/components/schemas/TimeOrNull" }
+              end_reason: { type: [string, "null"] }
+    GrantPage:
+      type: object
+      required: [next, more, grants]
+      properties:
+        next: *next
+        more: *more
+        grants:
+          type: array
+          items:
+            type: object
+            required: [grant, task, template, granted_at, leases, uses, refusals, state]
+            properties:
+              grant: { $ref: "common.openapi.yaml#/components/schemas/GrantId" }
+              task: { $ref: "common.openapi.yaml#/components/schemas/TaskId" }
+              user: { type: string }
+              uid: { type: integer }
+              template: { type: string }
+              secret: { type: [string, "null"] }
+              scope: { $ref: "common.openapi.yaml#/components/schemas/GrantText" }
+              reason: { type: [string, "null"] }
+              approver: { type: [string, "null"] }
+              granted_at: { $ref: "common.openapi.yaml#/components/schemas/Time" }
+              expires_at: { $ref: "common.openapi.yaml#/components/schemas/TimeOrNull" }
+              leases: { $ref: "common.openapi.yaml#/components/schemas/Count" }
+              uses: { $ref: "common.openapi.yaml#/components/schemas/Count" }
+              refusals: { $ref: "common.openapi.yaml#/components/schemas/Count" }
+              state: { enum: [live, suspended, expired, ended] }
+              ended_at: { $ref: "common.openapi.yaml#/components/schemas/TimeOrNull" }
+              end_reason: { type: [string, "null"] }
+    More:
+      type: object
+      required: [more]
+      properties:
+        more: { type: boolean }
+    Head:
+      type: object
+      required: [broker, first, last, last_task]
+      properties:
+        broker: { type: string }
+        first: { $ref: "common.openapi.yaml#/components/schemas/Count" }
+        last: { $ref: "common.openapi.yaml#/components/schemas/Count" }
+        last_task: { type: [string, "null"] }
+    IndexCheck:
+      type: object
+      required: [ok]
+      properties:
+        ok: { type: boolean }
+        seq: { type: integer, description: The first record that disagrees. }
+        detail: { type: string }
+    AuditKey:
+      type: object
+      required: [broker, key_id, public_key]
+      properties:
+        broker: { type: string }
+        key_id: { type: string }
+        public_key: { type: string, contentEncoding: base64 }
+    ArchiveRequest:
+      type: object
+      required: [file, sha256, first, through, last_hash]
+      properties:
+        file: { type: string }
+        sha256: { type: string }
+        first: { $ref: "common.openapi.yaml#/components/schemas/Count" }
+        through: { $ref: "common.openapi.yaml#/components/schemas/Count" }
+        last_hash: { type: string }
+    Archive:
+      type: object
+      required: [archive]
+      properties:
+        archive: { $ref: "common.openapi.yaml#/components/schemas/Count" }
+    Health:
+      type: object
+      required: [ready]
+      properties:
+        ready: { const: true }
+    KeySlot:
+      type: object
+      required: [id, kind, name, created_at, in_use]
+      properties:
+        id: { type: integer }
+        kind: { enum: [passphrase, key_file] }
+        name: { type: [string, "null"] }
+        created_at: { type: string, format: date-time }
+        in_use: { type: boolean, description: Whether it unsealed the running broker. }
+        warning: { type: string, description: Why old ciphertext is not yet erased. }

@@ -200,6 +200,7 @@ components:
       properties:
         id: { $ref: "common.openapi.yaml#/components/schemas/LeaseId" }
         usable: { $ref: "common.openapi.yaml#/components/schemas/Usable" }
+        recorded: { $ref: "common.openapi.yaml#/components/schemas/Recorded" }
     Why:
       type: object
       required: [refusal]

@@ -102,6 +102,7 @@ components:
         usable:
           $ref: "#/components/schemas/Usable"
           description: Only in the reply that revokes the grant.
+        recorded: { $ref: "#/components/schemas/Recorded" }
     Route:
       description: An origin, and the kind of rule by which requests to it are read.
       type: object
@@ -135,6 +136,15 @@ components:
         subtasks: { type: array, items: { $ref: "#/components/schemas/Task" } }
         reason: { type: string, description: Why it ended; only once it has. }
         usable: { $ref: "#/components/schemas/Usable" }
+        recorded: { $ref: "#/components/schemas/Recorded" }
+        private_paths:
+          $ref: "#/components/schemas/Strings"
+          description: What no sandbox may see; only in the reply that creates the task.
+    Recorded:
+      description: >-
+        In a reply that ends access. False if its record could not be written yet; the access has
+        ended all the same.
+      type: boolean
     Usable:
       description: Upstream credentials that may still work although their access has ended.
       type: array

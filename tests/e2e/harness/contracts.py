@@ -13,10 +13,22 @@ SCHEMAS = ROOT / "schemas"
 _record_shapes_seen = set()
 
 
+def _closed(node):
+    """Clients must expect new fields, but here a field that is not described is a fault."""
+    if isinstance(node, list):
+        return [_closed(member) for member in node]
+    if not isinstance(node, dict):
+        return node
+    closing = {"additionalProperties": False} if "properties" in node else {}
+    return {**closing, **{key: _closed(member) for key, member in node.items()}}
+
+
 @functools.cache
 def load(name):
     text = (SCHEMAS / name).read_text()
-    return json.loads(text) if name.endswith(".json") else yaml.load(text, yaml.CSafeLoader)
+    return (
+        json.loads(text) if name.endswith(".json") else _closed(yaml.load(text, yaml.CSafeLoader))
+    )
 
 
 def validate(instance, name, pointer=""):
@@ -65,7 +77,7 @@ def _describe(api, method, target, status):
 
 def check_reply(api, method, target, reply):
     """Checks a reply of the "agent" or the "admin" API against its OpenAPI file."""
-    if method == "HEAD" or re.match("/v1/(audit|keys|backup)", target):
+    if method == "HEAD":
         return
     name, pointer, response = _describe(api, method.lower(), target, reply.status)
     media_type = reply.headers.get_content_type()
@@ -76,8 +88,6 @@ def check_reply(api, method, target, reply):
 
 def check_records(records):
     """Checks records against their schema; to stay quick, one of each shape in a test run."""
-    if not (SCHEMAS / "record.schema.json").exists():
-        return
     for record in records:
         shape = (record["event"], record.get("code"), _shape(record))
         if shape not in _record_shapes_seen:

@@ -1,0 +1,89 @@
+"""Measures chit beside its peers. A missed target is reported; only a broken run fails."""
+
+import argparse
+import contextlib
+import os
+import re
+import time
+from pathlib import Path
+
+import rows_leases
+import rows_neighbours
+import rows_proxy
+import rows_sandbox
+from harness import SANITIZED, Authority, run, scratch
+from report import Report
+
+ROWS = {
+    "issue": rows_leases.issue,
+    "token": rows_leases.token,
+    "requests": rows_proxy.requests,
+    "transfer": rows_proxy.transfer,
+    "events": rows_proxy.events,
+    "git": rows_proxy.repository,
+    "sandbox": rows_sandbox.start,
+    "keeper-memory": rows_leases.keeper_memory,
+    "task-memory": rows_proxy.task_memory,
+    "scale": rows_leases.scale,
+    "slow-disk": rows_leases.slow_disk,
+    "neighbours": rows_neighbours.neighbours,
+    "durability": rows_leases.durability,
+}
+
+
+class Bench:
+    """What every row gets."""
+
+    def __init__(self, quick):
+        self.quick, self.ca, self.report = quick, Authority(), Report()
+        self.seconds, self.repeats = self.size(1.5, 0.1), self.size(3, 1)
+
+    def size(self, full, quick):
+        return quick if self.quick else full
+
+
+def describe_machine():
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    filesystem = run("findmnt", "-no", "FSTYPE", "--target", scratch()).stdout.split()[-1]
+    print(
+        f"{len(os.sched_getaffinity(0))} cores of {model[1] if model else os.uname().machine}, "
+        f"Linux {os.uname().release}, stores on {filesystem}, load {os.getloadavg()[0]:.1f}"
+    )
+    if filesystem == "tmpfs":
+        print("A sync is free on tmpfs: set TMPDIR to a directory on a disk.")
+
+
+def parse_arguments():
+    parser = argparse.ArgumentParser(
+        prog="tests/bench/run",
+        description=__doc__,
+        epilog="rows:\n" + "\n".join(f"  {name:15}{row.__doc__}" for name, row in ROWS.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--quick", action="store_true", help="tiny sizes, to see that it runs")
+    parser.add_argument("rows", nargs="*", metavar="ROW", help="by default, all")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.rows) - set(ROWS):
+        parser.error(f"no row {min(unknown)}; there are {', '.join(ROWS)}")
+    if SANITIZED:
+        parser.error("build/ has sanitizers; remove it")
+    return arguments
+
+
+def main():
+    arguments = parse_arguments()
+    bench, names = Bench(arguments.quick), arguments.rows or list(ROWS)
+    describe_machine()
+    for name in names:
+        print(f"{name}: {ROWS[name].__doc__}", flush=True)
+        started = time.monotonic()
+        with contextlib.ExitStack() as stack:
+            ROWS[name](bench, stack)
+        bench.report.note(f"({time.monotonic() - started:.0f} s)")
+    bench.report.print_table()
+    if arguments.quick:
+        print("\nThe figures of a quick run mean nothing.")
+        print(f"benchmark: {len(names)} passed, 0 failed")
+
+
+main()
