@@ -1,9 +1,9 @@
 #include "base/document.h"
 
 #include "base/file.h"
+#include "base/json_load.h"
 #include "base/text.h"
 
-#include <errno.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -199,10 +199,8 @@ bool document_parse(struct reader in, json_t **out, struct err *err)
     if (reader_trim(in).left == 0)
         return err_set(err, ERR_MALFORMED, "write one JSON object", "the file is empty");
 
-    /* jansson drops a character that it has no room for and carries on; only errno tells. */
-    errno = 0;
-    json_auto_t *value = json_loadb(text.data, text.len, JSON_REJECT_DUPLICATES, &fault);
-    if (errno == ENOMEM)
+    json_auto_t *value = json_load(in, &fault);
+    if (!value && json_error_code(&fault) == json_error_out_of_memory)
         return err_no_memory(err);
     if (!value)
         return explain_fault(in, &fault, err);

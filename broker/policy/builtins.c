@@ -3,21 +3,18 @@
 
 #include "base/json.h"
 
-#include <errno.h>
-
 static const uint8_t documents[] = {
 #include "builtins.inc"
 };
 
 json_t *template_builtins(void)
 {
-    json_auto_t *by_name = json_object();
+    json_auto_t *by_name = json_object(), *list = NULL;
+    struct err err;
     json_t *document;
     size_t i;
 
-    errno = 0; /* see document_parse */
-    json_auto_t *list = json_loadb((const char *)documents, sizeof documents, 0, NULL);
-    if (!list || errno == ENOMEM)
+    if (!json_parse(reader_of(documents, sizeof documents), &list, &err))
         return NULL;
     json_array_foreach (list, i, document)
         if (json_object_set(by_name, json_get_string(document, "name"), document) != 0)

@@ -107,6 +107,14 @@ const struct rule_type *policy_find_claim(const struct scope *const *scopes, siz
     return NULL;
 }
 
+/* Like a deny, a stricter approval must not be escaped by another spelling. */
+static bool rule_might_match(const struct rule *rule, const struct action *action,
+                             const struct part *part)
+{
+    return rule->type == action->type && rule_names_origin(rule, action->origin) &&
+           (rule->type->allows(rule, action, part) || rule->type->denies(rule, action, part, true));
+}
+
 static enum approval_level strictest_approval(const struct question *q)
 {
     enum approval_level level = APPROVAL_NONE;
@@ -116,7 +124,7 @@ static enum approval_level strictest_approval(const struct question *q)
             const struct rule *rule = &q->scopes[s]->rules[i];
 
             for (size_t p = 0; rule->approval > level && p < q->action->part_count; p++)
-                if (rule_allows(rule, q->action, &q->action->parts[p]))
+                if (rule_might_match(rule, q->action, &q->action->parts[p]))
                     level = rule->approval;
         }
     }
@@ -172,7 +180,9 @@ static struct finding find_nearest(const struct question *q, ptrdiff_t only)
         if (only != ANY_SCOPE && (size_t)only != s)
             continue;
         const struct scope *scope = q->scopes[s];
-        const struct part *part = &q->action->parts[allowed_parts(scope, q->action)];
+        /* A scope that failed only for want of memory may allow every part this time. */
+        size_t refused = allowed_parts(scope, q->action) % q->action->part_count;
+        const struct part *part = &q->action->parts[refused];
 
         for (size_t i = 0; i < scope->allow_count; i++) {
             size_t score = nearness(&scope->rules[i], q->action, part);

@@ -5,7 +5,6 @@
 #include "broker/policy/graphql_token.h"
 #include "broker/policy/model.h"
 
-#include <errno.h>
 #include <string.h>
 
 enum {
@@ -315,11 +314,8 @@ bool graphql_operations(struct reader body, json_t **out, struct err *err)
 
     if (body.left > GRAPHQL_BODY_MAX)
         return fail_over(err, "bytes", GRAPHQL_BODY_MAX);
-    errno = 0; /* see document_parse */
     if (!json_parse(body, &value, err))
         return err_prefix(err, "the GraphQL request");
-    if (errno == ENOMEM)
-        return err_no_memory(err);
     if (json_array_size(value) > DEFINITIONS_MAX)
         return fail_over(err, "requests in its batch", DEFINITIONS_MAX);
     if (json_array_size(value) == 0 && !add_request(value, &budget, operations, err))

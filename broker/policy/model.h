@@ -100,7 +100,8 @@ struct rule_type {
 
     /* The next four are called only if the rule names the action's origin. */
     bool (*allows)(const struct rule *rule, const struct action *action, const struct part *part);
-    /* Called for an action of any type. `carries`: the rule's own grant would send the request. */
+    /* The lenient match, for deny rules and approvals; called for an action of any type.
+     * `carries`: the rule's own grant would send the request. */
     bool (*denies)(const struct rule *rule, const struct action *action, const struct part *part,
                    bool carries);
     /* Whether a plain HTTP request goes where only this type may judge it. May be NULL. */

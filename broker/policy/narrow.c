@@ -52,7 +52,8 @@ static void add_with_task_as(const char *text, const char *task, const char *sta
 }
 
 /* Whether `tail` matches `rest` whatever stands before both, and whatever the task's id is. */
-static bool always_matches(const char *tail, const char *rest, const char *task, bool at_start)
+static bool always_matches(const char *tail, const char *rest, const char *task, bool at_start,
+                           bool *failed)
 {
     static const char *const leads[] = {"x", "x/"};
     bool matches = true;
@@ -64,8 +65,8 @@ static bool always_matches(const char *tail, const char *rest, const char *task,
         buf_printf(&pattern, "%s%s", at_start ? "" : leads[i], tail);
         buf_add_text(&text, at_start ? "" : leads[i]);
         add_with_task_as(rest, task, "\x01", &text); /* only a wildcard matches this */
-        matches &=
-            !pattern.failed && !text.failed && pattern_matches(pattern.data, buf_text(&text));
+        *failed |= pattern.failed || text.failed;
+        matches &= pattern_matches(buf_text(&pattern), buf_text(&text));
     }
     return matches;
 }
@@ -83,7 +84,7 @@ static bool narrow_pattern(const struct binding *binding, const char *written, e
         return false;
     if (!strchr(written + len, '*') || strchr(buf_text(&head), '*') ||
         strncasecmp(used, buf_text(&head), head.len) != 0 || strpbrk(used + head.len, "*$") ||
-        !always_matches(written + len, used + head.len, binding->task, len == 0)) {
+        !always_matches(written + len, used + head.len, binding->task, len == 0, &out->failed)) {
         buf_add_text(out, written + len);
         return buf_check(out, err);
     }

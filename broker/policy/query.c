@@ -126,13 +126,14 @@ bool query_allows(const json_t *wanted, const struct action *action)
     return true;
 }
 
-bool query_denies(const json_t *wanted, const struct action *action)
+bool query_might_match(const json_t *wanted, bool all_required, const struct action *action)
 {
     const char *name;
     json_t *patterns;
 
     json_object_foreach ((json_t *)wanted, name, patterns)
-        if (!has_pair(action->query, name, patterns, true) &&
+        if ((all_required || !patterns_match(patterns, "", MATCH_FLAT)) &&
+            !has_pair(action->query, name, patterns, true) &&
             !(json_has_string(action->query_keys, name) && json_has_string(patterns, "*")))
             return false;
     return true;

@@ -74,14 +74,14 @@ static bool denies(const struct rule *rule, const struct action *action, const s
 {
     (void)part, (void)carries;
     if (action->type == &git_rules ||
-        (json_get_bool(rule->normal, "websocket") && !action->upgrade))
+        (rule->deny && json_get_bool(rule->normal, "websocket") && !action->upgrade))
         return false;
     /* A HEAD shows part of what a GET does. */
     if (!has_method(rule, action->method) &&
         !(text_equal(action->method, "HEAD") && has_method(rule, "GET")))
         return false;
     return path_might_match(rule, action) &&
-           query_denies(json_object_get(rule->normal, "query"), action);
+           query_might_match(json_object_get(rule->normal, "query"), rule->deny, action);
 }
 
 static size_t nearness(const struct rule *rule, const struct action *action,
