@@ -211,14 +211,15 @@ static void show_each(const char *label, const json_t *texts)
 static void show_grant(const json_t *grant)
 {
     const char *secret = json_get_string(grant, "secret");
+    const char *approval = json_get_string(grant, "approval");
     int64_t uses = json_get_integer(grant, "uses"), most = json_get_integer(grant, "max_uses");
 
     print_line("\nGrant %s: %s", json_get_string(grant, "id"), json_get_string(grant, "grant"));
     print_line("  state     %s", json_get_string(grant, "state"));
     if (secret)
         print_line("  secret    %s, %s delivery", secret, json_get_string(grant, "delivery"));
-    if (!text_equal(json_get_string(grant, "approval"), "none"))
-        print_line("  approval  for each %s", json_get_string(grant, "approval"));
+    if (!text_equal(approval, "none"))
+        print_line("  approval  %s", text_equal(approval, "use") ? "for each request" : "once");
     if (most)
         print_line("  uses      %" PRId64 " of %" PRId64, uses, most);
     else

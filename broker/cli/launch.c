@@ -90,7 +90,7 @@ static void close_from(int first)
 
 static bool exec_keeper(const struct launch *launch, struct err *err)
 {
-    if (dup2(launch->startup, STARTUP_FD) == STARTUP_FD) {
+    if (launch->program && dup2(launch->startup, STARTUP_FD) == STARTUP_FD) {
         close_from(STARTUP_FD + 1);
         (void)execv(launch->program, (char *[]){launch->program, NULL});
     }

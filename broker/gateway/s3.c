@@ -234,7 +234,7 @@ static enum reading s3_read(struct request *request, json_t *action, struct err 
 
     if (request->scanned && !request->body_complete)
         return READ_MORE;
-    if (!read_head(request, &s3, err))
+    if (!read_head(request, &s3, err) || !s3.operation)
         return READ_FAILED;
     if (is_batch(s3.operation) && !request->body_complete) {
         request->scanned = 1; /* the head has passed */

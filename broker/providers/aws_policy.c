@@ -8,14 +8,15 @@
 #include <ctype.h>
 #include <string.h>
 
-enum { ACTIONS_PER_OP_MAX = 4 };
+enum { ACTIONS_PER_OP_MAX = 6 };
 
 /* broker/gateway/s3.c has the requests that each of these stands for. */
 static const struct {
     const char *op, *actions[ACTIONS_PER_OP_MAX];
 } object_actions[] = {
     {"read",
-     {"s3:GetObject", "s3:GetObjectVersion", "s3:GetObjectTagging", "s3:GetObjectAttributes"}},
+     {"s3:GetObject", "s3:GetObjectVersion", "s3:GetObjectTagging", "s3:GetObjectVersionTagging",
+      "s3:GetObjectAttributes", "s3:GetObjectVersionAttributes"}},
     {"write", {"s3:PutObject", "s3:AbortMultipartUpload", "s3:ListMultipartUploadParts"}},
     {"delete", {"s3:DeleteObject"}},
 };

@@ -61,7 +61,7 @@ static bool take_reference(struct reader *in, uint32_t *character)
 static bool decode_text(struct reader in, struct buf *out)
 {
     while (in.left) {
-        uint32_t character;
+        uint32_t character = 0;
         bool ok = reader_peek(&in) == '&' ? take_reference(&in, &character)
                                           : utf8_take(&in, &character) && character != '\r';
         if (!ok || character == 0)
