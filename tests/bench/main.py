@@ -7,12 +7,19 @@ import re
 import time
 from pathlib import Path
 
+import audit
 import rows_leases
 import rows_neighbours
 import rows_proxy
 import rows_sandbox
 from harness import SANITIZED, Authority, run, scratch
 from report import Report
+
+
+def audit_chain(bench, stack):
+    """Queries and verification of a long audit chain"""
+    audit.main(["--records", str(bench.size(1_000_000, 5000))])
+
 
 ROWS = {
     "issue": rows_leases.issue,
@@ -28,6 +35,7 @@ ROWS = {
     "slow-disk": rows_leases.slow_disk,
     "neighbours": rows_neighbours.neighbours,
     "durability": rows_leases.durability,
+    "audit": audit_chain,
 }
 
 

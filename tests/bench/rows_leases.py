@@ -120,4 +120,6 @@ def durability(bench, stack):
     trace = path.read_text().splitlines()
     late = [marker for marker in markers if not synced_before_sent(trace, marker)]
     assert not late, f"sent before their records were synced: {late}"
+    unsynced = [line for line in trace if not re.match(r"\d+ +f(data)?sync", line)]
+    assert not synced_before_sent(unsynced, markers[0]), "the check passes without any sync"
     bench.report.note(f"{count} tokens and {count} requests: record written, synced, then sent")
