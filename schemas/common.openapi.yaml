@@ -112,6 +112,7 @@ components:
         rule: { enum: [git, http, graphql, s3, aws] }
         path: { type: string }
         bucket: { type: string }
+        virtual: { type: boolean, description: The bucket is in the host name. }
         service: { type: string }
     Task:
       type: object
