@@ -5,8 +5,42 @@
 #include "broker/sandbox/bwrap.h"
 #include "broker/sandbox/path.h"
 
+#include <fcntl.h>
 #include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
 #include <sys/stat.h>
+
+/* For overlayfs itself. It is removed after each run, so its name must not be one of the user's. */
+#define WORK ".chit-work"
+
+/* An earlier run may have left a link in the layer, through which writes would reach the host. */
+static bool check_no_link(const char *layer, const struct mount *mount, struct err *err)
+{
+    AUTO_FREE char *path = text_format("%s/changes%s", layer, mount->target);
+    struct stat info;
+
+    if (!path)
+        return err_no_memory(err);
+    for (; strlen(path) > strlen(layer); path_up(path))
+        if (lstat(path, &info) == 0 && !S_ISDIR(info.st_mode))
+            return err_set(err, ERR_FORBIDDEN, "use the layer with the mounts that it was made for",
+                           "%s is not a directory", path);
+    return true;
+}
+
+static bool take_lock(const char *layer, int *out, struct err *err)
+{
+    AUTO_CLOSE int fd = open(layer, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+
+    if (fd < 0)
+        return err_errno(err, "cannot open the layer %s", layer);
+    if (flock(fd, LOCK_EX | LOCK_NB) < 0)
+        return err_set(err, ERR_CONFLICT, "wait for that run, or choose another layer",
+                       "another run is using the layer %s", layer);
+    *out = MOVE_FD(fd);
+    return true;
+}
 
 static bool check_mount(const struct layout *layout, const struct mount *mount, struct err *err)
 {
@@ -25,7 +59,7 @@ static bool check_mount(const struct layout *layout, const struct mount *mount, 
     return true;
 }
 
-bool layer_open(const char *layer, const struct layout *layout, const char *bwrap, struct err *err)
+bool layer_open(const char *layer, const struct layout *layout, const char *bwrap, int *lock, struct err *err)
 {
     const struct mount *mount;
     unsigned version;
@@ -38,13 +72,13 @@ bool layer_open(const char *layer, const struct layout *layout, const char *bwra
                        "--overlay needs bubblewrap 0.%d or newer, and %s is 0.%u",
                        BWRAP_WITH_OVERLAY, bwrap, version);
     TAILQ_FOREACH(mount, &layout->mounts, entry)
-    if (mount->kind == MOUNT_WRITE && !check_mount(layout, mount, err))
+    if (mount->kind == MOUNT_WRITE && (!check_mount(layout, mount, err) || !check_no_link(layer, mount, err)))
         return false;
     AUTO_FREE char *existing = realpath(layer, NULL);
     if (layout_lets_write(layout, existing ? existing : layer))
         return err_set(err, ERR_USAGE, "choose a directory outside it with --layer",
                        "the layer %s lies in a directory that it would cover", layer);
-    return dir_make(layer, 0700, err);
+    return dir_make(layer, 0700, err) && take_lock(layer, lock, err);
 }
 
 bool layer_dirs_make(const char *layer, const struct mount *mount, struct layer_dirs *out)
@@ -53,7 +87,7 @@ bool layer_dirs_make(const char *layer, const struct mount *mount, struct layer_
     struct stat lower;
 
     out->changes = text_format("%s/changes%s", layer, mount->target);
-    out->work = text_format("%s/work%s", layer, mount->target);
+    out->work = text_format("%s/" WORK "%s", layer, mount->target);
     /* The sandbox sees the upper directory's mode in place of the lower one's. */
     return out->changes && out->work && stat(mount->source, &lower) == 0 &&
            dir_make(out->changes, (lower.st_mode & ACCESSPERMS) | S_IRWXU, &ignored) &&
@@ -68,13 +102,13 @@ void layer_dirs_drop(struct layer_dirs *dirs)
 
 void layer_close(const char *layer, const struct layout *layout)
 {
-    AUTO_FREE char *work = text_format("%s/work", layer);
+    AUTO_FREE char *work = text_format("%s/" WORK, layer);
     const struct mount *mount;
     struct err ignored;
 
     TAILQ_FOREACH(mount, &layout->mounts, entry)
     {
-        AUTO_FREE char *closed = text_format("%s/work%s/work", layer, mount->target);
+        AUTO_FREE char *closed = text_format("%s/" WORK "%s/" WORK, layer, mount->target);
         if (closed && mount->kind == MOUNT_WRITE)
             (void)chmod(closed, 0700);
     }

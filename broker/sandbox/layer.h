@@ -7,9 +7,10 @@ struct layer_dirs {
     char *changes, *work;
 };
 
-/* Creates the layer, and refuses a layout or a bubblewrap that cannot have one. */
+/* Creates the layer, and refuses a layout or a bubblewrap that cannot have one. The layer is this
+ * run's alone while `lock` is open. */
 MUST_USE bool layer_open(const char *layer, const struct layout *layout, const char *bwrap,
-                         struct err *err);
+                         int *lock, struct err *err);
 /* For one writable mount. On failure errno has the cause. */
 MUST_USE bool layer_dirs_make(const char *layer, const struct mount *mount, struct layer_dirs *out);
 void layer_dirs_drop(struct layer_dirs *dirs);

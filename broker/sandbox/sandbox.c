@@ -139,8 +139,10 @@ static bool launch(struct sandbox *sandbox, const struct sandbox_task *task,
 bool sandbox_run(struct sandbox *sandbox, const struct sandbox_task *task,
                  struct sandbox_outcome *out, struct err *err)
 {
+    AUTO_CLOSE int lock = -1;
+
     if (!layout_check(sandbox->layout, task->privacy, err) ||
-        (task->layer && !layer_open(task->layer, sandbox->layout, sandbox->bwrap, err)) ||
+        (task->layer && !layer_open(task->layer, sandbox->layout, sandbox->bwrap, &lock, err)) ||
         !layout_add(sandbox->layout, MOUNT_READ, task->dir, TASK_MOUNT, err) ||
         (task->shim &&
          !layout_add(sandbox->layout, MOUNT_READ, task->shim, TASK_MOUNT "/chit-shim", err)))

@@ -186,7 +186,7 @@ def test_a_request_waits_out_a_restart_of_the_broker(host):
         host.start()
         assert sandbox.stdout.readline() == "ok\n"
         summary = sandbox.communicate()[1]
-    assert len(host.records("use", task=re.search(r"task (\S+) ended", summary)[1])) == 2
+    assert "2 uses" in summary
 
 
 def test_refuses_mounts_that_show_private_paths(host, work):
@@ -260,6 +260,12 @@ def test_overlay_keeps_every_write_in_a_layer(host, work):
     assert Path(f"{changes}{work}/changed").read_text() == "new\n"
     again = host.run([], "ls; cat changed", "--layer", changes.parent, cwd=work)
     assert again.stdout.split() == ["added", "changed", "new"]
+    with start(host, "ln -s /tmp sub; echo up; read _", "--layer", changes.parent, cwd=work):
+        assert "another run" in host.run([], "true", "--layer", changes.parent, check=1).stderr
+    (work / "sub").mkdir()
+    done = host.run([], "true", "--layer", changes.parent, cwd=work / "sub", check=1)
+    assert "is not a directory" in done.stderr
+    host.run([], "true", "--layer", changes.parent)
     run("rm", "-r", changes.parent, uid=host.uid)
 
 
