@@ -59,7 +59,8 @@ static bool check_mount(const struct layout *layout, const struct mount *mount, 
     return true;
 }
 
-bool layer_open(const char *layer, const struct layout *layout, const char *bwrap, int *lock, struct err *err)
+bool layer_open(const char *layer, const struct layout *layout, const char *bwrap, int *lock,
+                struct err *err)
 {
     const struct mount *mount;
     unsigned version;
@@ -72,7 +73,8 @@ bool layer_open(const char *layer, const struct layout *layout, const char *bwra
                        "--overlay needs bubblewrap 0.%d or newer, and %s is 0.%u",
                        BWRAP_WITH_OVERLAY, bwrap, version);
     TAILQ_FOREACH(mount, &layout->mounts, entry)
-    if (mount->kind == MOUNT_WRITE && (!check_mount(layout, mount, err) || !check_no_link(layer, mount, err)))
+    if (mount->kind == MOUNT_WRITE &&
+        (!check_mount(layout, mount, err) || !check_no_link(layer, mount, err)))
         return false;
     AUTO_FREE char *existing = realpath(layer, NULL);
     if (layout_lets_write(layout, existing ? existing : layer))

@@ -164,7 +164,7 @@ def openai_events(pieces):
 @pytest.mark.release_only
 def test_the_official_model_sdks_stream(host, origin):
     work, mounts = node_job("models.mjs", "@anthropic-ai/sdk", "openai")
-    host.add_secret("anthropic", KEYS["anthropic"], "https://api.anthropic.com")
+    host.add_secret("anthropic", KEYS["anthropic"], "https://api.anthropic.com", header="x-api-key")
     host.add_secret("openai", KEYS["openai"], "https://api.openai.com")
     printed = threading.Semaphore(0)
 
@@ -185,9 +185,9 @@ def test_the_official_model_sdks_stream(host, origin):
         refusal = agent.stdout.readline()
         assert refusal.startswith("403") and "/v1/files" in refusal
         assert agent.wait() == 0
-    anthropic, openai = (str(request.headers) for request in origin.requests)
-    assert KEYS["anthropic"] in anthropic and f"Bearer {KEYS['openai']}" in openai
-    assert "chit_auto" not in anthropic + openai
+    anthropic, openai = (request.headers for request in origin.requests)
+    assert anthropic.get_all("x-api-key") == [KEYS["anthropic"]]
+    assert openai.get_all("Authorization") == [f"Bearer {KEYS['openai']}"]
 
 
 @pytest.mark.release_only
