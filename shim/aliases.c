@@ -38,10 +38,10 @@ static void read_path(struct reader field, struct buf *out)
 
 static bool next_mount(struct reader *table, struct mount_line *out)
 {
-    struct reader line, id, root, point;
+    struct reader line, id, parent, root, point;
 
     while (reader_field(table, '\n', &line)) {
-        if (reader_until(&line, " ", &id) && reader_until(&line, " ", &id) &&
+        if (reader_until(&line, " ", &id) && reader_until(&line, " ", &parent) &&
             reader_until(&line, " ", &out->device) && reader_until(&line, " ", &root) &&
             reader_until(&line, " ", &point)) {
             read_path(root, &out->root);

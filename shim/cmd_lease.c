@@ -10,8 +10,6 @@
 
 enum { TOKEN_INPUT_MAX = 64 << 10 };
 
-typedef void describe_fn(const json_t *reply, struct buf *out);
-
 static bool print_reply(const struct args *args, const json_t *reply, describe_fn *describe,
                         struct err *err)
 {

@@ -18,26 +18,26 @@ struct tool {
     bool (*call)(const json_t *arguments, struct buf *text, struct err *err);
 };
 
-static bool list_grants(const json_t *arguments, struct buf *text, struct err *err)
+static bool look_up(const char *target, describe_fn *describe, struct buf *text, struct err *err)
 {
     json_auto_t *reply = NULL;
 
-    (void)arguments;
-    if (!task_call("GET", "/v1/grants", NULL, &reply, err))
+    if (!task_call("GET", target, NULL, &reply, err))
         return false;
-    describe_grants(reply, text);
+    describe(reply, text);
     return true;
+}
+
+static bool list_grants(const json_t *arguments, struct buf *text, struct err *err)
+{
+    (void)arguments;
+    return look_up("/v1/grants", describe_grants, text, err);
 }
 
 static bool explain_refusal(const json_t *arguments, struct buf *text, struct err *err)
 {
-    json_auto_t *reply = NULL;
-
     (void)arguments;
-    if (!task_call("GET", "/v1/why", NULL, &reply, err))
-        return false;
-    describe_refusal(reply, text);
-    return true;
+    return look_up("/v1/why", describe_refusal, text, err);
 }
 
 /* It does not wait for approval: clients time a call out, and the model has other work. */

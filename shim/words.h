@@ -3,6 +3,8 @@
 
 #include "base/buf.h"
 
+typedef void describe_fn(const json_t *reply, struct buf *out);
+
 void describe_grants(const json_t *reply, struct buf *out);
 void describe_refusal(const json_t *reply, struct buf *out);
 void describe_returned(const json_t *reply, struct buf *out);

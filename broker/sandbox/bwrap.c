@@ -115,14 +115,12 @@ static void add_namespaces(struct invocation *invocation)
 void invocation_add_layout(struct invocation *invocation, const struct layout *layout,
                            const char *layer, int64_t memory)
 {
-    const struct mount *mount;
-
     add_namespaces(invocation);
     add_number(invocation, "--uid", layout->uid);
     add_number(invocation, "--gid", layout->gid);
     invocation_add(invocation, "--proc", "/proc", "--dev", "/dev", NULL);
-    TAILQ_FOREACH(mount, &layout->mounts, entry)
-    add_mount(invocation, mount, layer, memory);
+    for (const struct mount *mount = layout->mounts; mount; mount = mount->next)
+        add_mount(invocation, mount, layer, memory);
     invocation_add(invocation, "--remount-ro", "/dev", "--remount-ro", "/", "--chdir",
                    layout->workdir, NULL);
 }

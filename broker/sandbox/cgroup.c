@@ -69,7 +69,8 @@ static bool make_group(const char *parent, bool unified, int64_t processes, stru
     group.members = openat(dir, unified ? "cgroup.procs" : "tasks", O_WRONLY | O_CLOEXEC);
     if (limit < 0 || group.members < 0 || dprintf(limit, "%" PRId64, processes) < 0)
         return false;
-    *out = (struct cgroup){MOVE(group.dir), MOVE_FD(group.members)};
+    out->dir = MOVE(group.dir);
+    out->members = MOVE_FD(group.members);
     return true;
 }
 

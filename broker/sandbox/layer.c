@@ -44,25 +44,24 @@ static bool take_lock(const char *layer, int *out, struct err *err)
 
 static bool check_mount(const struct layout *layout, const struct mount *mount, struct err *err)
 {
-    const struct mount *other;
     struct stat info;
 
     if (stat(mount->source, &info) < 0 || !S_ISDIR(info.st_mode))
         return err_set(err, ERR_USAGE, "mount it read-only, or mount its directory",
                        "with --overlay a writable mount must be a directory, and %s is not",
                        mount->source);
-    TAILQ_FOREACH(other, &layout->mounts, entry)
-    if (other != mount && other->kind == MOUNT_WRITE && path_within(mount->target, other->target))
-        return err_set(err, ERR_USAGE, "keep only the outer one",
-                       "with --overlay the writable mount %s cannot lie in %s", mount->target,
-                       other->target);
+    for (const struct mount *other = layout->mounts; other; other = other->next)
+        if (other != mount && other->kind == MOUNT_WRITE &&
+            path_within(mount->target, other->target))
+            return err_set(err, ERR_USAGE, "keep only the outer one",
+                           "with --overlay the writable mount %s cannot lie in %s", mount->target,
+                           other->target);
     return true;
 }
 
 bool layer_open(const char *layer, const struct layout *layout, const char *bwrap, int *lock,
                 struct err *err)
 {
-    const struct mount *mount;
     unsigned version;
 
     if (!bwrap_version(bwrap, &version, err))
@@ -72,10 +71,10 @@ bool layer_open(const char *layer, const struct layout *layout, const char *bwra
                        "upgrade bubblewrap, or run in a copy of the directory",
                        "--overlay needs bubblewrap 0.%d or newer, and %s is 0.%u",
                        BWRAP_WITH_OVERLAY, bwrap, version);
-    TAILQ_FOREACH(mount, &layout->mounts, entry)
-    if (mount->kind == MOUNT_WRITE &&
-        (!check_mount(layout, mount, err) || !check_no_link(layer, mount, err)))
-        return false;
+    for (const struct mount *mount = layout->mounts; mount; mount = mount->next)
+        if (mount->kind == MOUNT_WRITE &&
+            (!check_mount(layout, mount, err) || !check_no_link(layer, mount, err)))
+            return false;
     AUTO_FREE char *existing = realpath(layer, NULL);
     if (layout_lets_write(layout, existing ? existing : layer))
         return err_set(err, ERR_USAGE, "choose a directory outside it with --layer",
@@ -105,11 +104,9 @@ void layer_dirs_drop(struct layer_dirs *dirs)
 void layer_close(const char *layer, const struct layout *layout)
 {
     AUTO_FREE char *work = text_format("%s/" WORK, layer);
-    const struct mount *mount;
     struct err ignored;
 
-    TAILQ_FOREACH(mount, &layout->mounts, entry)
-    {
+    for (const struct mount *mount = layout->mounts; mount; mount = mount->next) {
         AUTO_FREE char *closed = text_format("%s/" WORK "%s/" WORK, layer, mount->target);
         if (closed && mount->kind == MOUNT_WRITE)
             (void)chmod(closed, 0700);

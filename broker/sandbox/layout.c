@@ -24,20 +24,19 @@ static struct mount *insert(struct layout *layout, enum mount_kind kind, const c
                             const char *target)
 {
     AUTO(mount) *mount = malloc(sizeof *mount);
-    struct mount *later;
+    struct mount **place = &layout->mounts;
 
     if (!mount)
         return NULL;
     *mount = (struct mount){kind, strdup(source ? source : ""), strdup(target)};
     if (!mount->source || !mount->target)
         return NULL;
-    TAILQ_FOREACH(later, &layout->mounts, entry)
-    if (path_within(later->target, target) && !text_equal(later->target, target))
-        break;
-    if (later)
-        TAILQ_INSERT_BEFORE(later, mount, entry);
-    else
-        TAILQ_INSERT_TAIL(&layout->mounts, mount, entry);
+    /* Before the first mount that lies below it, and so after any at the same target. */
+    while (*place &&
+           !(path_within((*place)->target, target) && !text_equal((*place)->target, target)))
+        place = &(*place)->next;
+    mount->next = *place;
+    *place = mount;
     return MOVE(mount);
 }
 
@@ -107,7 +106,10 @@ bool layout_choose_text(struct layout *layout, const char *text, struct err *err
         return err_set(err, ERR_FORBIDDEN, "if that is what you mean, mount it by its real path",
                        "cannot mount %s: a link that the agent can change leads it to %s", named,
                        source);
-    return layout_choose(layout, writable ? MOUNT_WRITE : MOUNT_READ, source, target, err);
+    /* Nothing can be mounted on a link. Where the sandbox sees the link, it can follow it. */
+    const bool sees_link = text_equal(named, target) && layout_shows(layout, target);
+    return layout_choose(layout, writable ? MOUNT_WRITE : MOUNT_READ, source,
+                         sees_link ? source : target, err);
 }
 
 static bool is_from_host(const struct mount *mount)
@@ -117,21 +119,19 @@ static bool is_from_host(const struct mount *mount)
 
 bool layout_check(const struct layout *layout, const struct privacy *privacy, struct err *err)
 {
-    const struct mount *mount;
-
-    TAILQ_FOREACH(mount, &layout->mounts, entry)
-    if (is_from_host(mount) && !privacy_check(privacy, mount->source, err))
-        return false;
+    for (const struct mount *mount = layout->mounts; mount; mount = mount->next)
+        if (is_from_host(mount) && !privacy_check(privacy, mount->source, err))
+            return false;
     return true;
 }
 
 const struct mount *layout_covering(const struct layout *layout, const char *target)
 {
-    const struct mount *mount, *last = NULL;
+    const struct mount *last = NULL;
 
-    TAILQ_FOREACH(mount, &layout->mounts, entry)
-    if (path_within(target, mount->target))
-        last = mount;
+    for (const struct mount *mount = layout->mounts; mount; mount = mount->next)
+        if (path_within(target, mount->target))
+            last = mount;
     return last;
 }
 
@@ -144,11 +144,9 @@ bool layout_shows(const struct layout *layout, const char *target)
 
 bool layout_lets_write(const struct layout *layout, const char *source)
 {
-    const struct mount *mount;
-
-    TAILQ_FOREACH(mount, &layout->mounts, entry)
-    if (mount->kind == MOUNT_WRITE && path_within(source, mount->source))
-        return true;
+    for (const struct mount *mount = layout->mounts; mount; mount = mount->next)
+        if (mount->kind == MOUNT_WRITE && path_within(source, mount->source))
+            return true;
     return false;
 }
 
@@ -159,14 +157,13 @@ bool layout_open(const struct privacy *privacy, struct layout **out, struct err 
 
     if (!layout)
         return err_no_memory(err);
-    TAILQ_INIT(&layout->mounts);
     layout->privacy = privacy;
     layout->host_home = home && *home == '/' ? home : NULL;
-    layout->workdir = getcwd(NULL, 0);
-    if (!layout->workdir)
+    char *workdir = layout->workdir = getcwd(NULL, 0);
+    if (!workdir)
         return err_errno(err, "cannot find the working directory");
     if (!layout_add_system(layout, err) ||
-        !layout_choose(layout, MOUNT_WRITE, layout->workdir, layout->workdir, err))
+        !layout_choose(layout, MOUNT_WRITE, workdir, workdir, err))
         return false;
     *out = MOVE(layout);
     return true;
@@ -178,8 +175,8 @@ void layout_drop(struct layout **slot)
 
     if (!layout)
         return;
-    for (struct mount *mount = TAILQ_FIRST(&layout->mounts), *next; mount; mount = next) {
-        next = TAILQ_NEXT(mount, entry);
+    for (struct mount *mount = layout->mounts, *next; mount; mount = next) {
+        next = mount->next;
         mount_drop(&mount);
     }
     free(layout->workdir);

@@ -4,7 +4,6 @@
 #include "base/buf.h"
 #include "broker/sandbox/private.h"
 
-#include <sys/queue.h>
 #include <sys/types.h>
 
 #define TASK_MOUNT "/run/chit"
@@ -23,11 +22,11 @@ struct mount {
     enum mount_kind kind;
     char *source, *target;
     bool chosen; /* the user's own: the working directory, or a --mount */
-    TAILQ_ENTRY(mount) entry;
+    struct mount *next;
 };
 
 struct layout {
-    TAILQ_HEAD(mounts, mount) mounts; /* parents before children */
+    struct mount *mounts; /* parents before children */
     const struct privacy *privacy;
     char *workdir;
     const char *host_home; /* may be NULL */

@@ -358,7 +358,6 @@ bool repositories_add(struct shield *shield, bool writable, struct err *err)
     struct layout *layout = shield->layout;
     json_auto_t *seen = json_object();
     AUTO(gitdirs) dirs = {0};
-    const struct mount *mount;
 
     if (!find_gitdirs(layout->workdir, &dirs, err) || !mount_outside_gitdir(layout, &dirs, err))
         return false;
@@ -367,8 +366,8 @@ bool repositories_add(struct shield *shield, bool writable, struct err *err)
         !layout_add(layout, MOUNT_FILE, user.copy.data, SANDBOX_GITCONFIG, err))
         return false;
     struct survey survey = {shield, layout->host_home, buf_text(&user.hooks_path), seen};
-    TAILQ_FOREACH(mount, &layout->mounts, entry)
-    if (!writable && mount->chosen && !shield_checkout(&survey, mount->source, err))
-        return false;
+    for (const struct mount *mount = layout->mounts; mount; mount = mount->next)
+        if (!writable && mount->chosen && !shield_checkout(&survey, mount->source, err))
+            return false;
     return true;
 }

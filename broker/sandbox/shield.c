@@ -27,7 +27,7 @@ struct post {
     enum post_kind kind;
     char *path, *text, *target;
     struct stat seen;
-    SLIST_ENTRY(post) entry;
+    struct post *next;
 };
 
 static bool post_add(struct shield *shield, enum post_kind kind, const char *path, const char *text,
@@ -38,21 +38,21 @@ static bool post_add(struct shield *shield, enum post_kind kind, const char *pat
     if (!post)
         return err_no_memory(err);
     *post = (struct post){kind, strdup(path), strdup(text), strdup(target)};
-    SLIST_INSERT_HEAD(&shield->posts, post, entry);
+    post->next = shield->posts;
+    shield->posts = post;
     (void)lstat(path, &post->seen);
     return (post->path && post->text && post->target) || err_no_memory(err);
 }
 
 void shield_drop(struct shield *shield)
 {
-    for (struct post *post = SLIST_FIRST(&shield->posts), *next; post; post = next) {
-        next = SLIST_NEXT(post, entry);
+    for (struct post *post = MOVE(shield->posts), *next; post; post = next) {
+        next = post->next;
         free(post->path);
         free(post->text);
         free(post->target);
         free(post);
     }
-    SLIST_INIT(&shield->posts);
 }
 
 static bool patrol_later(struct shield *shield, enum post_kind kind, const char *path,
@@ -95,10 +95,7 @@ static bool cover_target(struct shield *shield, enum mount_kind kind, const char
 static bool cover(struct shield *shield, enum mount_kind kind, const char *path, const char *copy,
                   struct err *err)
 {
-    const struct mount *mount;
-
-    TAILQ_FOREACH(mount, &shield->layout->mounts, entry)
-    {
+    for (const struct mount *mount = shield->layout->mounts; mount; mount = mount->next) {
         const char *rest = mount->chosen ? path_within(path, mount->source) : NULL;
         if (!rest)
             continue;
@@ -231,7 +228,7 @@ bool shield_patrol(struct shield *shield, pid_t init, struct err *err)
 {
     bool sound = true;
 
-    for (struct post *post = SLIST_FIRST(&shield->posts); post; post = SLIST_NEXT(post, entry))
+    for (struct post *post = shield->posts; post; post = post->next)
         if (!visit_post(post, init, err))
             sound = err_hint(err, "look at %s before you run git there", post->path);
     return sound;

@@ -9,7 +9,7 @@
 struct shield {
     struct layout *layout;
     bool overlay; /* no write reaches the host, so only hiding matters */
-    SLIST_HEAD(, post) posts;
+    struct post *posts;
     unsigned copies;
 };
 

@@ -233,6 +233,13 @@ def test_mounts_are_read_only_unless_asked(host):
     assert "Read-only file system" in done.stderr and (out / "copy").read_text() == "in"
 
 
+def test_mounting_a_link_that_is_already_visible(host, work):
+    (work / "data").mkdir()
+    (work / "link").symlink_to("data")
+    done = host.run([], "touch link/x", "-m", "/bin/sh", "-m", "link", cwd=work, check=1)
+    assert "Read-only file system" in done.stderr
+
+
 def test_command_not_found_says_how_to_mount_a_tool_from_the_home(host, work):
     home = scratch(host.uid)
     (home / ".local/bin").mkdir(parents=True)
