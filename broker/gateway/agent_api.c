@@ -64,7 +64,10 @@ bool agent_api_message(const struct request *request, pid_t peer, json_t **out, 
         return false;
     if (json_is_array(body))
         return err_set(err, ERR_MALFORMED, "send one JSON object", "the body is an array");
-    *out = json_pack("{s:s, s:s, s:s*, s:O, s:i}", "op", "api", "call", call->name, "arg", argument,
-                     "body", body, "pid", (int)peer);
-    return *out || err_no_memory(err);
+    json_auto_t *message = json_pack("{s:s, s:s, s:O, s:i}", "op", "api", "call", call->name,
+                                     "body", body, "pid", (int)peer);
+    if (!message || (argument && json_object_set_new(message, "arg", json_string(argument)) != 0))
+        return err_no_memory(err);
+    *out = MOVE(message);
+    return true;
 }

@@ -18,6 +18,7 @@ enum {
      * the reason read. */
     LINGERING_MAX = 64,
     LINGER_TIMEOUT = 2 * SECOND_MS,
+    HUNG_UP_TIMEOUT = 2 * SECOND_MS, /* to read a reply after closing the sending half */
 };
 
 static struct {
@@ -45,7 +46,7 @@ void client_free(struct client *client)
 
 void client_allow(struct client *client, int64_t ms)
 {
-    client->deadline = loop_now() + ms;
+    client->deadline = loop_now() + (client->gone && ms > HUNG_UP_TIMEOUT ? HUNG_UP_TIMEOUT : ms);
 }
 
 static void on_lingerer_gone(void *client, int fd, uint32_t events)
@@ -105,6 +106,9 @@ static void on_hang_up(void *arg, int fd, uint32_t events)
     (void)events;
     loop_forget(fd);
     client->gone = true;
+    /* It also misses an end that comes with the last bytes of half a request. */
+    if (client->deadline)
+        client_allow(client, HUNG_UP_TIMEOUT);
     if (client->exchange)
         exchange_hang_up(client->exchange);
 }
@@ -230,9 +234,9 @@ void clients_drain(void)
 
     clients.draining = true;
     loop_forget(clients.listener);
-    TAILQ_FOREACH (client, &clients.all, entry)
-        if (client->served && !client->exchange)
-            (void)shutdown(client->fd, SHUT_RDWR);
+    TAILQ_FOREACH(client, &clients.all, entry)
+    if (client->served && !client->exchange)
+        (void)shutdown(client->fd, SHUT_RDWR);
 }
 
 bool clients_draining(void)
@@ -244,8 +248,7 @@ void clients_expire(void)
 {
     struct err reason;
 
-    err_set(&reason, ERR_UPSTREAM, "try again", "nothing was sent or received for %s",
-            duration_format(TRANSFER_IDLE_TIMEOUT).text);
+    err_set(&reason, ERR_UPSTREAM, "try again", "nothing was sent or received for too long");
     for (struct client *client = clients_first(), *next; client; client = next) {
         next = TAILQ_NEXT(client, entry);
         if (client->deadline && client->deadline <= loop_now())

@@ -30,7 +30,7 @@ static void enter(struct exchange *exchange, enum phase phase)
 {
     exchange->phase = phase;
     /* An approval takes as long as it takes; the keeper bounds that. */
-    if (phase == PHASE_ASKING)
+    if (phase == PHASE_ASKING || phase == PHASE_RECORDING)
         exchange->client->deadline = 0;
     else if (phase != PHASE_ABORTED)
         client_allow(exchange->client, TRANSFER_IDLE_TIMEOUT);
@@ -199,8 +199,10 @@ static bool ask_keeper(struct exchange *exchange, struct err *err)
     if (token.len > TOKEN_MAX)
         return err_set(err, ERR_TOKEN_UNKNOWN, "get a token with `chit-shim token`, or send none",
                        "the token is too long to be one of chit's");
-    json_auto_t *message = json_pack("{s:s, s:O, s:s*}", "op", "use", "action", exchange->action,
-                                     "followed", json_get_string(exchange->followed, "grant"));
+    json_auto_t *message = json_pack("{s:s, s:O}", "op", "use", "action", exchange->action);
+    if (exchange->followed &&
+        json_object_set(message, "followed", json_object_get(exchange->followed, "grant")) != 0)
+        return err_no_memory(err);
     if (token.len &&
         json_object_set_new(message, "token", json_bytes(reader_of(token.data, token.len))) != 0)
         return err_no_memory(err);
@@ -330,7 +332,7 @@ bool exchange_add_body(struct exchange *exchange, struct reader bytes)
         return false;
     if (exchange->phase == PHASE_FORWARDING && !transfer_has_room(&exchange->transfer))
         return false;
-    if (exchange->phase != PHASE_ASKING)
+    if (exchange->client->deadline)
         client_allow(exchange->client, TRANSFER_IDLE_TIMEOUT);
     /* After a refusal the body is drained, since clients read no reply until they have sent it. */
     if (exchange->phase == PHASE_RECORDING || exchange->phase >= PHASE_ANSWERING)
@@ -361,7 +363,9 @@ void exchange_hang_up(struct exchange *exchange)
         (exchange->phase != PHASE_ASKING &&
          (exchange->phase != PHASE_FORWARDING || exchange->transfer.reported)))
         return;
-    err_set(&reason, ERR_UNAVAILABLE, "", "the client hung up");
+    if (exchange->phase == PHASE_FORWARDING)
+        transfer_hang_up(&exchange->transfer);
+    err_set(&reason, ERR_UNAVAILABLE, "", HUNG_UP);
     client_cut(exchange->client, &reason);
 }
 
@@ -387,13 +391,9 @@ void exchange_answer_failure(struct exchange *exchange)
 
 void exchange_free(struct exchange *exchange)
 {
-    struct err reason;
-
     link_cancel(&exchange->ask);
-    if (exchange->transfer.use && !exchange->transfer.reported) {
-        err_set(&reason, ERR_UNAVAILABLE, "", "the client hung up");
-        transfer_abort(&exchange->transfer, &reason);
-    }
+    if (exchange->transfer.use && !exchange->transfer.reported)
+        transfer_hang_up(&exchange->transfer);
     hold(exchange, 0);
     transfer_drop(&exchange->transfer);
     request_drop(&exchange->request);

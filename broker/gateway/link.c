@@ -80,7 +80,8 @@ static struct ask *take_ask(int64_t id)
 {
     struct ask *ask;
 
-    TAILQ_FOREACH (ask, &channel.asks, entry) {
+    TAILQ_FOREACH(ask, &channel.asks, entry)
+    {
         if (ask->id == id) {
             TAILQ_REMOVE(&channel.asks, ask, entry);
             channel.ask_count--;
@@ -105,8 +106,8 @@ static void deliver(const json_t *message)
     if (ask->handler)
         ask->handler(ask->arg, &answer);
     else if (json_get_integer(answer.fields, "use"))
-        link_send_result(&(struct result){.use = json_get_integer(message, "use"),
-                                          .error = "the client hung up"});
+        link_send_result(
+            &(struct result){.use = json_get_integer(message, "use"), .error = HUNG_UP});
 }
 
 static void dispatch(void)

@@ -6,6 +6,8 @@
 /* Asks that the keeper has not answered, those of clients that hung up included. */
 enum { ASKS_MAX = 1024 };
 
+#define HUNG_UP "the client hung up"
+
 struct ask;
 
 struct answer {

@@ -32,12 +32,15 @@ static void on_ready(void *arg, int fd, uint32_t events)
 static int on_socket(CURL *easy, curl_socket_t fd, int what, void *arg, void *socket_arg)
 {
     uint32_t events = (what & CURL_POLL_IN ? EPOLLIN : 0) | (what & CURL_POLL_OUT ? EPOLLOUT : 0);
+    struct pool_job *job = NULL;
 
-    (void)easy, (void)arg, (void)socket_arg;
+    (void)arg, (void)socket_arg;
     if (what == CURL_POLL_REMOVE || events == 0) {
         loop_forget(fd);
         return 0;
     }
+    if (curl_easy_getinfo(easy, CURLINFO_PRIVATE, (char **)&job) == CURLE_OK && job)
+        job->socket = fd;
     return loop_watch(fd, events, on_ready, NULL) ? 0 : -1;
 }
 
@@ -101,6 +104,7 @@ bool pool_take(struct pool_job *job, struct err *err)
         }
     }
     job->easy = easy;
+    job->socket = -1;
     return true;
 }
 

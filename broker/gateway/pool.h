@@ -6,6 +6,7 @@
 
 struct pool_job {
     CURL *easy;
+    int socket; /* the last one that libcurl waited on for it */
     /* The handle goes back to the pool when this returns. */
     void (*on_done)(struct pool_job *job, CURLcode code);
 };

@@ -79,7 +79,8 @@ void relay_start(void *arg, struct MHD_Connection *connection, void *context, co
     struct relay *relay = malloc(sizeof *relay);
 
     (void)connection, (void)context;
-    loop_forget(exchange->client->fd);
+    /* Behind TLS the watch for a hang-up stays, as libmicrohttpd passes on only a polite one. */
+    loop_forget(fd);
     if (!relay) {
         (void)MHD_upgrade_action(handle, MHD_UPGRADE_ACTION_CLOSE);
         server_wake(exchange->client);

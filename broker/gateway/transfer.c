@@ -5,6 +5,7 @@
 #include "broker/gateway/link.h"
 #include "broker/gateway/loop.h"
 
+#include <fcntl.h>
 #include <string.h>
 #include <sys/param.h>
 
@@ -39,8 +40,47 @@ static struct follower follower_of(const struct transfer *transfer)
     return (struct follower){.grant = json_get_string(transfer->use, "grant"),
                              .lease = json_get_string(transfer->use, "lease"),
                              .origins = json_object_get(transfer->use, "follow"),
-                             .base = transfer->url.data,
+                             .base = transfer->outgoing.url.data,
                              .now = loop_now()};
+}
+
+static void resume(struct transfer *transfer, int direction)
+{
+    struct err err;
+
+    if (!(transfer->paused & direction) || !transfer->job.easy)
+        return;
+    transfer->paused &= ~direction;
+    CURLcode code = curl_easy_pause(transfer->job.easy, transfer->paused);
+    if (code != CURLE_OK) {
+        upstream_failure(transfer->job.easy, code, &err);
+        transfer_abort(transfer, &err);
+    }
+}
+
+static void stop_watching(struct transfer *transfer)
+{
+    if (!transfer->watching)
+        return;
+    transfer->watching = false;
+    loop_forget(transfer->sentinel);
+    fd_drop(&transfer->sentinel);
+}
+
+static void on_server_gone(void *arg, int fd, uint32_t events)
+{
+    (void)fd, (void)events;
+    stop_watching(arg);
+    resume(arg, CURLPAUSE_SEND);
+}
+
+/* libcurl ends no transfer whose upload is paused, not even when the server has closed. */
+static bool watch_server(struct transfer *transfer, struct err *err)
+{
+    transfer->sentinel = fcntl(transfer->job.socket, F_DUPFD, 0);
+    transfer->watching = transfer->sentinel >= 0;
+    return loop_watch(transfer->sentinel, EPOLLRDHUP, on_server_gone, transfer) ||
+           err_errno(err, "cannot watch the WebSocket");
 }
 
 static bool take_head(struct transfer *transfer, struct err *err)
@@ -48,6 +88,8 @@ static bool take_head(struct transfer *transfer, struct err *err)
     struct reply *reply = &transfer->reply;
 
     if (!reply_settle(reply, transfer->request, transfer->protocol, err))
+        return false;
+    if (reply->coding == CODING_WEBSOCKET && !watch_server(transfer, err))
         return false;
     transfer->filter.coding = reply->coding;
 
@@ -93,7 +135,7 @@ static size_t on_download(char *bytes, size_t size, size_t count, void *arg)
 static bool upload_has_ended(const struct transfer *transfer)
 {
     if (transfer->request->upgrade)
-        return transfer->head_taken && transfer->reply.coding != CODING_WEBSOCKET;
+        return transfer->head_taken && !transfer->watching;
     return transfer->request->body_complete;
 }
 
@@ -166,72 +208,6 @@ static void on_done(struct pool_job *job, CURLcode code)
     fail(transfer, &err);
 }
 
-static bool add_line(struct transfer *transfer, const char *line)
-{
-    struct curl_slist *longer = curl_slist_append(transfer->header_lines, line);
-
-    if (longer)
-        transfer->header_lines = longer;
-    return longer != NULL;
-}
-
-static void set_own_headers(struct request *request, const struct protocol *protocol)
-{
-    struct headers *headers = &request->headers;
-    /* A range of a compressed body cannot be decoded. */
-    bool gzip = !protocol->stored_replies && headers_list_has(headers, "Accept-Encoding", "gzip") &&
-                !headers_get(headers, "Range");
-
-    headers_set(headers, "Accept-Encoding", gzip ? "gzip" : "identity");
-    if (!request->upgrade)
-        return;
-    headers_remove(headers, "Sec-WebSocket-Extensions");
-    headers_set(headers, "Upgrade", "websocket");
-    headers_set(headers, "Connection", "Upgrade");
-}
-
-/* To libcurl, "Name:" leaves out a header of its own, and "Name;" sends an empty one. */
-static bool build_headers(struct transfer *transfer, struct err *err)
-{
-    const struct request *request = transfer->request;
-    AUTO(buf) line = {0};
-
-    for (size_t i = 0; i < request->headers.count; i++) {
-        const struct header *header = &request->headers.at[i];
-
-        if (!header_name_is_valid(reader_of_text(header->name)) ||
-            !header_value_is_valid(reader_of_text(header->value)))
-            return err_set(err, ERR_MALFORMED, "check the secret and its settings",
-                           "a header that chit would add is not valid in HTTP");
-        buf_truncate(&line, 0);
-        buf_add_text(&line, header->name);
-        buf_add_text(&line, header->value[0] ? ": " : ";");
-        buf_add_text(&line, header->value);
-        if (line.failed || !add_line(transfer, line.data))
-            return err_no_memory(err);
-    }
-    return (add_line(transfer, "Expect:") &&
-            (headers_get(&request->headers, "Accept") || add_line(transfer, "Accept:")) &&
-            (!request->upgrade || add_line(transfer, "Transfer-Encoding:"))) ||
-           err_no_memory(err);
-}
-
-static bool set_method(CURL *easy, const struct request *request)
-{
-    const char *method = request->method;
-    bool upload = request->length != 0 || request->upgrade || text_equal(method, "POST") ||
-                  text_equal(method, "PUT") || text_equal(method, "PATCH");
-    curl_off_t length = request->upgrade ? LENGTH_UNKNOWN : request->length;
-
-    return !curl_easy_setopt(easy, CURLOPT_HTTPGET, 1L) &&
-           !curl_easy_setopt(easy, CURLOPT_INFILESIZE_LARGE, length) &&
-           (!upload || !curl_easy_setopt(easy, CURLOPT_UPLOAD, 1L)) &&
-           (!text_equal(method, "HEAD") || !curl_easy_setopt(easy, CURLOPT_NOBODY, 1L)) &&
-           !curl_easy_setopt(easy, CURLOPT_CUSTOMREQUEST, method) &&
-           !curl_easy_setopt(easy, CURLOPT_FORBID_REUSE, (long)request->upgrade) &&
-           !curl_easy_setopt(easy, CURLOPT_FRESH_CONNECT, (long)request->upgrade);
-}
-
 static bool set_callbacks(CURL *easy, struct transfer *transfer)
 {
     return !curl_easy_setopt(easy, CURLOPT_HEADERFUNCTION, on_header) &&
@@ -259,25 +235,11 @@ static bool attach(struct transfer *transfer, struct err *err)
 
 static bool start(struct transfer *transfer, struct err *err)
 {
-    struct request *request = transfer->request;
-
-    set_own_headers(request, transfer->protocol);
-    if (!attach(transfer, err))
+    outgoing_set_own_headers(transfer->request, transfer->protocol);
+    if (!attach(transfer, err) || !pool_take(&transfer->job, err) ||
+        !outgoing_apply(&transfer->outgoing, transfer->request, transfer->job.easy, err))
         return false;
-    buf_add_text(&transfer->url, request->origin.data);
-    buf_add_text(&transfer->url, buf_text(&request->path));
-    buf_add_text(&transfer->url, request->query.len ? "?" : "");
-    buf_add_text(&transfer->url, buf_text(&request->query));
-    if (transfer->mask.failed || request->headers.failed || request->path.failed ||
-        request->query.failed || transfer->url.failed)
-        return err_no_memory(err);
-    if (!build_headers(transfer, err) || !pool_take(&transfer->job, err))
-        return false;
-
-    CURL *easy = transfer->job.easy;
-    if (curl_easy_setopt(easy, CURLOPT_URL, transfer->url.data) ||
-        curl_easy_setopt(easy, CURLOPT_HTTPHEADER, transfer->header_lines) ||
-        !set_method(easy, request) || !set_callbacks(easy, transfer))
+    if (transfer->mask.failed || !set_callbacks(transfer->job.easy, transfer))
         return err_no_memory(err);
     return pool_start(&transfer->job, err);
 }
@@ -297,35 +259,30 @@ void transfer_abort(struct transfer *transfer, const struct err *reason)
 {
     fail(transfer, reason);
     transfer->aborted = true;
+    stop_watching(transfer);
     pool_give_back(&transfer->job);
+}
+
+void transfer_hang_up(struct transfer *transfer)
+{
+    struct err reason;
+
+    if (transfer->reply.coding == CODING_WEBSOCKET)
+        report(transfer);
+    err_set(&reason, ERR_UNAVAILABLE, "", HUNG_UP);
+    transfer_abort(transfer, &reason);
 }
 
 void transfer_drop(struct transfer *transfer)
 {
+    stop_watching(transfer);
     pool_give_back(&transfer->job);
-    for (const struct curl_slist *line = transfer->header_lines; line; line = line->next)
-        explicit_bzero(line->data, strlen(line->data));
-    curl_slist_free_all(transfer->header_lines);
+    outgoing_drop(&transfer->outgoing);
     headers_drop(&transfer->reply.headers);
     filter_drop(&transfer->filter);
     mask_drop(&transfer->mask);
     buf_drop(&transfer->edited);
-    buf_drop(&transfer->url);
     json_decref(transfer->use);
-}
-
-static void resume(struct transfer *transfer, int direction)
-{
-    struct err err;
-
-    if (!(transfer->paused & direction) || !transfer->job.easy)
-        return;
-    transfer->paused &= ~direction;
-    CURLcode code = curl_easy_pause(transfer->job.easy, transfer->paused);
-    if (code != CURLE_OK) {
-        upstream_failure(transfer->job.easy, code, &err);
-        transfer_abort(transfer, &err);
-    }
 }
 
 bool transfer_has_room(struct transfer *transfer)

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "broker/gateway/follow.h"
+#include "broker/gateway/outgoing.h"
 #include "broker/gateway/pool.h"
 #include "broker/gateway/reply.h"
 
@@ -19,12 +20,14 @@ struct transfer {
     void (*on_change)(void *owner); /* there may be something to read, or room to write */
     void *owner;
 
+    struct outgoing outgoing;
     struct reply reply;
     struct filter filter;
-    struct buf url, edited;
-    struct curl_slist *header_lines;
-    size_t sent; /* of the request's body */
-    int paused;  /* CURLPAUSE_ flags */
+    struct buf edited;
+    size_t sent;  /* of the request's body */
+    int paused;   /* CURLPAUSE_ flags */
+    int sentinel; /* a WebSocket's upstream socket once more, if `watching` */
+    bool watching;
     int64_t started_at, bytes_up, bytes_down;
     bool head_taken, reported, aborted, address_refused;
     bool failed; /* what the filter has released is still good */
@@ -35,6 +38,8 @@ struct transfer {
 void transfer_start(struct transfer *transfer);
 /* Ends it for this reason, unless it has ended. Nothing more can be read. */
 void transfer_abort(struct transfer *transfer, const struct err *reason);
+/* The client has gone. That is a fault, unless it is how a WebSocket ends. */
+void transfer_hang_up(struct transfer *transfer);
 void transfer_drop(struct transfer *transfer);
 
 /* Whether more of the request's body may be added now. */

@@ -1,0 +1,109 @@
+"""For tests of the gateway: a task that may use api.test, real clients, and raw bytes."""
+
+import contextlib
+import http.client
+import os
+import socket
+import threading
+from pathlib import Path
+
+import pytest
+
+from .client import Reply, connect_unix
+from .process import wait_for
+
+SECRET = "sk-master-0123456789abcdef0123456789"
+STARS = "*" * len(SECRET)
+METHODS = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE"]
+
+long_test = pytest.mark.skipif(
+    not os.environ.get("CHIT_TEST_LONG"), reason="takes minutes; set CHIT_TEST_LONG=1"
+)
+
+
+def template(name, *rules, **keys):
+    """A template for https://api.test, by default with every method and path."""
+    rules = rules or [{"http": METHODS, "path": "/**"}]
+    fields = {"secret": "api", "origin": "https://api.test", "allow": list(rules), **keys}
+    return {"name": name, **{key: value for key, value in fields.items() if value is not None}}
+
+
+def prepare(broker, *templates):
+    """Adds the secret "api" and the template "api", with any others."""
+    broker.add_secret("api", SECRET, "https://api.test", "http://plain.test")
+    broker.apply(template("api"), *templates)
+    return broker
+
+
+def gateway_of(broker, task):
+    """Starts the task's gateway, and returns its process id."""
+    before = set(broker.gateways())
+    task.api("GET", "/v1/grants")
+    (pid,) = set(broker.gateways()) - before
+    return pid
+
+
+def process_status(pid, field):
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    return next(line.split()[1] for line in lines if line.startswith(f"{field}:"))
+
+
+def peak_mib(pid):
+    return int(process_status(pid, "VmHWM")) / 1024
+
+
+def tunnel(task, host="api.test"):
+    """A TLS socket that is ready for a request."""
+    connection = task.connect(host)
+    connection.connect()
+    return connection.sock
+
+
+def read_reply(sock, method="GET"):
+    with http.client.HTTPResponse(sock, method=method) as response:
+        response.begin()
+        return Reply(response)
+
+
+def raw(task, data, host="api.test"):
+    """Sends bytes, through a tunnel unless `host` is None, and returns the first Reply."""
+    with tunnel(task, host) if host else connect_unix(task.socket) as sock:
+        with contextlib.suppress(OSError):  # a refusal may close it first
+            sock.sendall(data)
+        return read_reply(sock)
+
+
+def is_closed(sock):
+    """Reads to the end; only a peer that keeps the connection open makes this time out."""
+    with contextlib.suppress(ConnectionError):
+        while sock.recv(65536):
+            pass
+    return True
+
+
+def wait_until_still(count):
+    """Waits until `count()` is above zero and has stopped growing, and returns it."""
+    seen = []
+
+    def still():
+        seen.append(count())
+        return len(seen) > 14 and seen[-1] == seen[-4] > 0
+
+    wait_for(still, "the transfer to stall")
+    return seen[-1]
+
+
+def splice(one, other):
+    """Copies both ways between two sockets until both directions have ended."""
+
+    def copy(source, sink):
+        with contextlib.suppress(OSError):
+            while data := source.recv(65536):
+                sink.sendall(data)
+        with contextlib.suppress(OSError):
+            sink.shutdown(socket.SHUT_WR)
+
+    back = threading.Thread(target=copy, args=(other, one), daemon=True)
+    back.start()
+    copy(one, other)
+    back.join()

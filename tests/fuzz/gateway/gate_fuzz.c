@@ -1,0 +1,71 @@
+/* The input is a CONNECT head, or lines: method, target, headers, an empty one, then the body. */
+#include "base/text.h"
+#include "broker/gateway/credential.h"
+#include "broker/gateway/gate.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* A settled path is stable, and no decoding of it climbs. */
+static void check_settled(struct buf *path)
+{
+    AUTO(buf) before = {0};
+    AUTO(buf) decoded = {0};
+    struct err err;
+
+    buf_add_text(&before, path->data);
+    if (!gate_settle_path(path, &err) || !text_equal(before.data, path->data) ||
+        !buf_add_unpercent(&decoded, reader_of_text(path->data)))
+        abort();
+    if (strlen(decoded.data) != decoded.len || strstr(decoded.data, "//"))
+        abort();
+    buf_add_char(&decoded, '/');
+    if (strstr(decoded.data, "/../") || strstr(decoded.data, "/./"))
+        abort();
+}
+
+static void read_request(struct request *request, struct reader body)
+{
+    const struct protocol *protocol = protocol_for(request);
+    json_auto_t *action = request_action(request, protocol);
+    AUTO(buf) token = {0};
+    struct refusal refusal = {0};
+    struct err err = {0};
+
+    credential_find_token(request, protocol, &token);
+    credential_remove_from_query(&request->query);
+    buf_add(&request->body, body.at, body.left);
+    request->body_complete = true;
+    if (protocol->read(request, action, &err) == READ_FAILED && protocol->refuse)
+        protocol->refuse(request, &err, &refusal);
+    buf_drop(&refusal.body);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    struct reader in = reader_of(data, size), method, target, line, name;
+    AUTO(connect_head) head = {0};
+    AUTO(request) request = {0};
+    struct err err;
+
+    if (gate_check_connect(in, &head, &err) || !reader_field(&in, '\n', &method) ||
+        !reader_field(&in, '\n', &target))
+        return 0;
+    while (reader_field(&in, '\n', &line) && reader_until(&line, ":", &name))
+        headers_add(&request.headers, name, line);
+    AUTO_FREE char *method_text = strndup((const char *)method.at, method.left);
+    AUTO_FREE char *target_text = strndup((const char *)target.at, target.left);
+    if (!gate_check(&(struct request_line){method_text, target_text, "HTTP/1.1", "https://a.test"},
+                    &request, &err) ||
+        !gate_settle_path(&request.path, &err))
+        return 0;
+    if (!text_equal(request.origin.data, "https://a.test") ||
+        headers_get(&request.headers, "Transfer-Encoding"))
+        abort();
+    for (size_t i = 0; i < request.headers.count; i++)
+        if (strpbrk(request.headers.at[i].name, " \r") || strchr(request.headers.at[i].value, '\r'))
+            abort();
+    check_settled(&request.path);
+    read_request(&request, in);
+    return 0;
+}

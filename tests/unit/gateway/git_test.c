@@ -1,0 +1,184 @@
+#include "tests/unit/gateway/support.h"
+
+#include "base/text.h"
+#include "broker/gateway/follow.h"
+#include "broker/gateway/pktline.h"
+
+#define ID "0123456789012345678901234567890123456789"
+
+static const char push[] = "0035shallow " ID "\n"
+                           "0080" ID " " ID " refs/heads/a\0 report-status side-band-64k\n"
+                           "0062" ID " " ID " refs/tags/\xff\n"
+                           "0000PACK";
+
+/* Feeds the body as it might arrive, until the protocol has seen enough. */
+static bool read_action(struct request *request, struct reader body, json_t **out, struct err *err)
+{
+    json_auto_t *action = request_action(request, &protocol_git);
+    enum reading reading;
+    struct reader piece;
+
+    if (!action)
+        return err_no_memory(err);
+    while ((reading = protocol_git.read(request, action, err)) == READ_MORE) {
+        assert_true(body.left && reader_take(&body, 1 + pick(body.left), &piece));
+        buf_add(&request->body, piece.at, piece.left);
+        request->body_complete = body.left == 0;
+        if (!buf_check(&request->body, err))
+            return false;
+    }
+    if (reading == READ_DONE)
+        *out = MOVE(action);
+    return reading == READ_DONE;
+}
+
+static void endpoints_are_told_apart(void **state)
+{
+    static const struct {
+        const char *method, *target, *op; /* op: NULL if not git's, "" if refused */
+    } rows[] = {
+        {"GET", "/a/b.git/info/refs?service=git-upload-pack", "fetch"},
+        {"GET", "/a/b/info/refs?service=git-receive-pack", "push"},
+        {"POST", "/a/b.git/git-upload-pack", "fetch"},
+        {"GET", "/a/b.git/info/lfs/objects/1", "fetch"},
+        {"GET", "/a/b.git/info/lfs/locks?path=x", "fetch"},
+        {"POST", "/a/b.git/info/lfs/locks/verify", "push"},
+        {"PUT", "/a/b.git/gitlab-lfs/objects/1/2", "push"},
+        {"GET", "/a/b/info/refs?service=git-upload-pack&service=git-receive-pack", ""},
+        {"POST", "/a/b/git-upload-pack?service=git-receive-pack", ""},
+        {"GET", "/a/b/git-upload-pack", ""},
+        {"POST", "/a/b/info/lfs/x/git-receive-pack", ""},
+        {"GET", "/a/b/info/lfs/objects/batch", ""},
+        {"POST", "/a/b/info/lfs/objects/BATCH", ""},
+        {"POST", "/git-upload-pack", ""},
+        {"GET", "/a/b.git/@v/list", NULL},
+        {"GET", "/a/info/refspec", NULL},
+    };
+
+    (void)state;
+    for (size_t i = 0; i < COUNT(rows); i++) {
+        AUTO(request) request = {0};
+        json_auto_t *action = NULL;
+        struct err err;
+
+        assert_true(gated(rows[i].method, rows[i].target, "", &request, &err));
+        if ((protocol_for(&request) == &protocol_git) != (rows[i].op != NULL))
+            fail_msg("%s: wrong protocol", rows[i].target);
+        if (!rows[i].op)
+            continue;
+        bool ok = read_action(&request, reader_of_text(""), &action, &err);
+        if (!text_equal(ok ? json_get_string(action, "op") : "", rows[i].op))
+            fail_msg("%s: wrong operation", rows[i].target);
+        assert_true(!ok || text_equal(json_get_string(action, "repo"), "a/b"));
+    }
+}
+
+static bool read_and_refuse_push(struct err *err)
+{
+    static const char report[] = "0015\2chit: no\nhint: \n"
+                                 "0050\1"
+                                 "000eunpack ok\n001dng refs/heads/a chit: no\n"
+                                 "001cng refs/tags/\xff chit: no\n00000000";
+    AUTO(request) request = {0};
+    json_auto_t *action = NULL;
+    struct refusal refusal = {0};
+
+    if (!gated("POST", "/a/git-receive-pack", "Transfer-Encoding: chunked", &request, err) ||
+        !read_action(&request, reader_of(push, sizeof push - 1), &action, err))
+        return false;
+    const json_t *refs = json_object_get(action, "refs");
+    assert_int_equal(json_array_size(refs), 2);
+    assert_string_equal(json_get_string(json_array_get(refs, 0), "ref"), "refs/heads/a");
+    assert_string_equal(json_get_string(json_array_get(refs, 1), "new"), ID);
+
+    protocol_git.refuse(&request, &(struct err){.message = "no"}, &refusal);
+    AUTO(buf) body = refusal.body;
+    if (!buf_check(&body, err))
+        return false;
+    assert_string_equal(body.data, report);
+    return true;
+}
+
+static void a_push_reads_the_same_however_it_is_cut(void **state)
+{
+    struct err err;
+
+    (void)state;
+    for (int round = 0; round < 200; round++)
+        if (!read_and_refuse_push(&err))
+            fail_msg("%s", err.message);
+}
+
+static void bad_commands_are_refused(void **state)
+{
+#define ROW(text)                                                                                  \
+    {                                                                                              \
+        text, sizeof(text) - 1                                                                     \
+    }
+    static const struct {
+        const char *line;
+        size_t len;
+    } rows[] = {
+        ROW(ID " " ID),
+        ROW(ID " " ID " "),
+        ROW(ID "0 " ID "0 refs/heads/a"),
+        ROW(ID " " ID "012345678901234567890123 refs/heads/a"),
+        ROW(ID " " ID " refs/heads/a b"),
+        ROW(ID " " ID " refs/heads/a\n" ID " " ID " refs/heads/main"),
+        ROW(ID " " ID " refs/heads/a\0report-status\tpush-options"),
+        ROW("shallow " ID " more"),
+        ROW(""),
+    };
+
+    (void)state;
+    for (size_t i = 0; i < COUNT(rows); i++) {
+        AUTO(buf) wire = {0};
+        json_auto_t *notes = json_object();
+        struct err err;
+
+        pktline_add(&wire, reader_of(rows[i].line, rows[i].len));
+        struct reader in = reader_of(wire.data, wire.len);
+        if (push_read(&in, notes, &err) != READ_FAILED)
+            fail_msg("row %zu passed", i);
+    }
+}
+
+static bool edit_batch(struct err *err)
+{
+    AUTO(request) request = {0};
+    AUTO(buf) body = {0};
+    json_auto_t *action = NULL, *origins = json_pack("[s]", "https://*.test");
+    struct follower follower = {"g-1", "l-1", origins, "https://forge.test/a", 0};
+
+    if (!gated("POST", "/a/info/lfs/objects/batch", "Content-Length: 22", &request, err) ||
+        !read_action(&request, reader_of_text("{\"operation\":\"upload\"}"), &action, err))
+        return false;
+    assert_string_equal(json_get_string(action, "op"), "push");
+    buf_add_text(&body, "{\"objects\":[{\"_links\":{\"upload\":{\"href\":\"https://cdn.test/o\","
+                        "\"header\":{\"Authorization\":\"hidden\"}}}}]}");
+    bool ok = buf_check(&body, err) && protocol_git.edit(&request, &body, &follower, err);
+    if (ok && (!strstr(body.data, "cdn.test/o") || strstr(body.data, "hidden")))
+        fail_msg("the reply became %s", body.data);
+    assert_false(follow_expire(FOLLOW_LIFE));
+    return ok;
+}
+
+static void no_failed_allocation_hides_a_ref_or_shows_a_header(void **state)
+{
+    (void)state;
+    fail_each_allocation(read_and_refuse_push);
+    fail_each_allocation(edit_batch);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(endpoints_are_told_apart),
+        cmocka_unit_test(a_push_reads_the_same_however_it_is_cut),
+        cmocka_unit_test(bad_commands_are_refused),
+        cmocka_unit_test(no_failed_allocation_hides_a_ref_or_shows_a_header),
+    };
+
+    base_init();
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

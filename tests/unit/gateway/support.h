@@ -1,0 +1,27 @@
+/* What the gateway's unit tests share. */
+#pragma once
+
+#include "broker/gateway/filter.h"
+#include "broker/gateway/gate.h"
+
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stdint.h>
+#include <string.h>
+
+#include <cmocka.h>
+
+/* Puts a request for https://forge.test through the gate. `headers` is "Name: value" lines. */
+MUST_USE bool gated(const char *method, const char *target, const char *headers,
+                    struct request *request, struct err *err);
+
+/* Feeds `wire` to a filter in pieces of 1 to `piece_max` bytes, and gathers what comes out. */
+MUST_USE bool filtered(enum coding coding, const struct mask *mask, struct reader wire,
+                       size_t piece_max, struct buf *out, struct err *err);
+
+/* The same numbers on every run. */
+size_t pick(size_t below);
+
+/* Runs `attempt` with its first allocation failing, then its second, until none is left. It must
+ * check its own outcome when it succeeds, and may fail only where an allocation did. */
+void fail_each_allocation(bool (*attempt)(struct err *err));
