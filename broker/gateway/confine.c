@@ -137,7 +137,7 @@ static int allow_limited(scmp_filter_ctx filter)
     } rules[] = {
         {SCMP_SYS(socket), SCMP_A0(SCMP_CMP_EQ, AF_INET)},
         {SCMP_SYS(socket), SCMP_A0(SCMP_CMP_EQ, AF_INET6)},
-        /* The resolver's thread and a WebSocket use a pair. Unlike a pair of datagram sockets, it
+        /* libcurl's resolver thread uses a pair. Unlike a pair of datagram sockets, it
          * can never be pointed at another address. */
         {SCMP_SYS(socketpair), SCMP_A1(SCMP_CMP_MASKED_EQ, SOCKET_TYPE, SOCK_STREAM)},
         {SCMP_SYS(openat), SCMP_A2(SCMP_CMP_MASKED_EQ, WRITING, O_RDONLY)},

@@ -1,18 +1,19 @@
 #include "broker/gateway/relay.h"
 
 #include "broker/gateway/loop.h"
-#include "broker/gateway/server.h"
 
 #include <errno.h>
+#include <microhttpd.h>
 #include <stdlib.h>
 #include <sys/socket.h>
 
-enum { READ_SIZE = 32 << 10 };
+enum { READ_SIZE = 32 << 10, WOULD_BLOCK = -1, CLOSED = 0 };
 
 struct relay {
     struct exchange *exchange;
-    struct MHD_UpgradeResponseHandle *handle;
-    int fd; /* plain text, whether or not the client speaks TLS */
+    int fd;
+    gnutls_session_t tls; /* NULL on a plain connection */
+    struct buf head;      /* what has yet to be sent of the 101 */
 };
 
 void relay_drop(struct relay **slot)
@@ -22,8 +23,16 @@ void relay_drop(struct relay **slot)
     if (!relay)
         return;
     loop_forget(relay->fd);
-    (void)MHD_upgrade_action(relay->handle, MHD_UPGRADE_ACTION_CLOSE);
-    server_wake(relay->exchange->client);
+    buf_drop(&relay->head);
+}
+
+/* A number of bytes, WOULD_BLOCK or CLOSED. */
+static ssize_t outcome(const struct relay *relay, ssize_t result)
+{
+    if (result >= 0)
+        return result;
+    return (relay->tls ? !gnutls_error_is_fatal((int)result) : errno == EAGAIN) ? WOULD_BLOCK
+                                                                                : CLOSED;
 }
 
 /* Each of these says whether the relay goes on, and adds the event that it waits for. */
@@ -34,25 +43,34 @@ static bool pass_up(struct relay *relay, uint32_t *wanted)
     if (!transfer_has_room(&relay->exchange->transfer))
         return true;
     *wanted |= EPOLLIN;
-    ssize_t got = recv(relay->fd, bytes, sizeof bytes, MSG_DONTWAIT);
+    ssize_t got = outcome(relay, relay->tls ? gnutls_record_recv(relay->tls, bytes, sizeof bytes)
+                                            : recv(relay->fd, bytes, sizeof bytes, 0));
     if (got <= 0)
-        return got < 0 && errno == EAGAIN;
+        return got == WOULD_BLOCK;
     return exchange_add_body(relay->exchange, reader_of(bytes, (size_t)got));
 }
 
 static bool pass_down(struct relay *relay, uint32_t *wanted)
 {
     struct transfer *transfer = &relay->exchange->transfer;
-    struct reader ready;
-    enum flow flow = transfer_read(transfer, &ready);
+    struct reader ready = reader_of(relay->head.data, relay->head.len);
+    enum flow flow = ready.left ? FLOW_OPEN : transfer_read(transfer, &ready);
 
-    if (ready.left == 0)
+    if (ready.left == 0) {
+        if (flow == FLOW_COMPLETE && relay->tls)
+            (void)gnutls_bye(relay->tls, GNUTLS_SHUT_WR);
         return flow == FLOW_OPEN;
+    }
     *wanted |= EPOLLOUT;
-    ssize_t sent = send(relay->fd, ready.at, ready.left, MSG_DONTWAIT | MSG_NOSIGNAL);
-    if (sent > 0)
+    ssize_t sent = outcome(relay, relay->tls ? gnutls_record_send(relay->tls, ready.at, ready.left)
+                                             : send(relay->fd, ready.at, ready.left, MSG_NOSIGNAL));
+    if (sent <= 0)
+        return sent == WOULD_BLOCK;
+    if (relay->head.len)
+        buf_consume(&relay->head, (size_t)sent);
+    else
         transfer_consume(transfer, (size_t)sent);
-    return sent > 0 || errno == EAGAIN;
+    return true;
 }
 
 static void on_ready(void *arg, int fd, uint32_t events)
@@ -60,10 +78,13 @@ static void on_ready(void *arg, int fd, uint32_t events)
     struct relay *relay = arg;
     uint32_t wanted = 0;
 
-    if (!pass_up(relay, &wanted) || !pass_down(relay, &wanted) ||
-        ((events & (EPOLLHUP | EPOLLERR)) && !(wanted & EPOLLIN)) ||
-        !loop_watch(fd, wanted, on_ready, relay))
-        relay_drop(&relay->exchange->relay);
+    if (pass_up(relay, &wanted) && pass_down(relay, &wanted) &&
+        ((wanted & EPOLLIN) || !(events & (EPOLLHUP | EPOLLERR))) &&
+        loop_watch(fd, wanted, on_ready, relay))
+        return;
+    transfer_hang_up(&relay->exchange->transfer);
+    loop_forget(fd);
+    client_cut(relay->exchange->client, &relay->exchange->transfer.failure);
 }
 
 void relay_wake(struct relay *relay)
@@ -72,23 +93,23 @@ void relay_wake(struct relay *relay)
         (void)shutdown(relay->fd, SHUT_RDWR);
 }
 
-void relay_start(void *arg, struct MHD_Connection *connection, void *context, const char *early,
-                 size_t early_len, MHD_socket fd, struct MHD_UpgradeResponseHandle *handle)
+bool relay_start(struct exchange *exchange)
 {
-    struct exchange *exchange = arg;
+    const struct headers *headers = &exchange->transfer.reply.headers;
+    const struct client *client = exchange->client;
     struct relay *relay = malloc(sizeof *relay);
 
-    (void)connection, (void)context;
-    /* Behind TLS the watch for a hang-up stays, as libmicrohttpd passes on only a polite one. */
-    loop_forget(fd);
-    if (!relay) {
-        (void)MHD_upgrade_action(handle, MHD_UPGRADE_ACTION_CLOSE);
-        server_wake(exchange->client);
-        return;
-    }
-    *relay = (struct relay){exchange, handle, fd};
+    if (!relay)
+        return false;
+    *relay = (struct relay){.exchange = exchange, .fd = client->fd};
     exchange->relay = relay;
-    if (!exchange_add_body(exchange, reader_of(early, early_len)) ||
-        !loop_watch(fd, EPOLLIN | EPOLLOUT, on_ready, relay))
-        relay_drop(&exchange->relay);
+    if (client->leaf)
+        relay->tls = MHD_get_connection_info(client->connection, MHD_CONNECTION_INFO_GNUTLS_SESSION)
+                         ->tls_session;
+    buf_add_text(&relay->head, "HTTP/1.1 101 Switching Protocols\r\n"
+                               "Upgrade: websocket\r\nConnection: Upgrade\r\n");
+    for (size_t i = 0; i < headers->count; i++)
+        buf_printf(&relay->head, "%s: %s\r\n", headers->at[i].name, headers->at[i].value);
+    buf_add_text(&relay->head, "\r\n");
+    return !relay->head.failed && loop_watch(relay->fd, EPOLLOUT, on_ready, relay);
 }

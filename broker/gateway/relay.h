@@ -1,14 +1,11 @@
-/* The client's side of a WebSocket, once libmicrohttpd has sent the 101 and let go of it. */
+/* The client's side of a WebSocket. The connection stays suspended in libmicrohttpd and is read and
+ * written here, because the library's own upgrade moves TLS four bytes at a time in 0.9.75. */
 #pragma once
 
 #include "broker/gateway/exchange.h"
 
-#include <microhttpd.h>
-
-/* An MHD_UpgradeHandler; `arg` is the exchange. */
-void relay_start(void *arg, struct MHD_Connection *connection, void *context, const char *early,
-                 size_t early_len, MHD_socket fd, struct MHD_UpgradeResponseHandle *handle);
+/* Sets exchange->relay, which sends the 101 and cuts the client when either side is done. */
+MUST_USE bool relay_start(struct exchange *exchange);
 /* Has the loop look at the transfer again. */
 void relay_wake(struct relay *relay);
-/* Closes the connection if it is still open. */
 void relay_drop(struct relay **slot);

@@ -15,8 +15,7 @@ static enum MHD_Result queue(struct exchange *exchange, unsigned status,
 {
     if (!response)
         return MHD_NO;
-    if (ok && status != MHD_HTTP_SWITCHING_PROTOCOLS &&
-        (exchange->must_close || clients_draining()))
+    if (ok && (exchange->must_close || clients_draining()))
         ok = MHD_add_response_header(response, "Connection", "close");
     /* The result is on its way to the keeper before the client can see the end of the reply. */
     link_flush();
@@ -99,8 +98,6 @@ static struct MHD_Response *create_forwarded(struct exchange *exchange, enum flo
 {
     const struct reply *reply = &exchange->transfer.reply;
 
-    if (reply->coding == CODING_WEBSOCKET)
-        return MHD_create_response_for_upgrade(relay_start, exchange);
     if (reply->bodiless)
         return create_bodiless(exchange);
     if (flow == FLOW_COMPLETE)
@@ -124,8 +121,7 @@ static bool add_forwarded_headers(struct MHD_Response *response, struct reply *r
                                      header->value[0] ? header->value : " "))
             return false;
     }
-    return reply->coding != CODING_WEBSOCKET ||
-           MHD_add_response_header(response, "Upgrade", "websocket");
+    return true;
 }
 
 static enum MHD_Result queue_forwarded(struct exchange *exchange)
@@ -138,8 +134,9 @@ static enum MHD_Result queue_forwarded(struct exchange *exchange)
         exchange_answer_failure(exchange);
         return exchange->phase == PHASE_ANSWERING ? queue_own(exchange) : MHD_YES;
     }
-    bool only_head = reply->coding != CODING_WEBSOCKET && (reply->bodiless || reply->length == 0);
-    if (flow == FLOW_NO_HEAD || (flow == FLOW_OPEN && only_head))
+    if (reply->coding == CODING_WEBSOCKET)
+        return exchange->relay || relay_start(exchange) ? MHD_YES : MHD_NO;
+    if (flow == FLOW_NO_HEAD || (flow == FLOW_OPEN && (reply->bodiless || reply->length == 0)))
         return MHD_YES;
     struct MHD_Response *response = create_forwarded(exchange, flow, ready);
     return queue(exchange, reply->status, response,

@@ -39,8 +39,12 @@ void server_pause(struct client *client)
 
 void server_wake(struct client *client)
 {
-    if (client->exchange && client->exchange->relay)
-        relay_wake(client->exchange->relay);
+    const struct exchange *exchange = client->exchange;
+
+    if (exchange && exchange->relay && exchange->phase != PHASE_ABORTED) {
+        relay_wake(exchange->relay);
+        return;
+    }
     if (client->suspended)
         MHD_resume_connection(client->connection);
     client->suspended = false;
@@ -208,7 +212,7 @@ static bool start(struct daemon *daemon)
     bool tls = daemon == &secure;
 
     daemon->mhd = MHD_start_daemon(
-        MHD_USE_EPOLL | MHD_USE_NO_LISTEN_SOCKET | MHD_ALLOW_SUSPEND_RESUME | MHD_ALLOW_UPGRADE |
+        MHD_USE_EPOLL | MHD_USE_NO_LISTEN_SOCKET | MHD_ALLOW_SUSPEND_RESUME |
             (tls ? MHD_USE_TLS : 0),
         0, NULL, NULL, on_request, NULL, MHD_OPTION_NOTIFY_CONNECTION, on_connection, NULL,
         MHD_OPTION_URI_LOG_CALLBACK, on_target, NULL, MHD_OPTION_NOTIFY_COMPLETED, on_completed,
