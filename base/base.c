@@ -1,5 +1,7 @@
 #include "base/base.h"
 
+#include "base/json_load.h"
+
 #include <errno.h>
 #include <jansson.h>
 #include <malloc.h>
@@ -19,7 +21,7 @@ void base_init(void)
         exit(1);
     }
     /* Credentials pass through JSON values, and jansson copies strings freely. */
-    json_set_alloc_funcs(malloc, wipe_free);
+    json_set_alloc_funcs(json_allocate, wipe_free);
     json_object_seed(randombytes_random() | 1);
     (void)signal(SIGPIPE, SIG_IGN);
 }

@@ -1,9 +1,9 @@
 #include "base/json.h"
 
 #include "base/clock.h"
+#include "base/json_load.h"
 #include "base/text.h"
 
-#include <errno.h>
 #include <string.h>
 
 const char *json_get_string(const json_t *object, const char *key)
@@ -86,13 +86,9 @@ bool json_parse(struct reader in, json_t **out, struct err *err)
 {
     json_error_t fault = {0};
 
-    errno = 0;
-    json_t *value = json_loadb((const char *)in.at, in.left, JSON_REJECT_DUPLICATES, &fault);
-    /* When its token buffer cannot grow, jansson drops a character and carries on. */
-    if (errno == ENOMEM) {
-        json_decref(value);
+    json_t *value = json_load(in, &fault);
+    if (!value && json_error_code(&fault) == json_error_out_of_memory)
         return err_no_memory(err);
-    }
     if (!value) {
         bool repeated = json_error_code(&fault) == json_error_duplicate_key;
         explicit_bzero(fault.text, sizeof fault.text);

@@ -27,7 +27,8 @@ bool use_connect(struct ask *ask, struct err *err)
     if (!origin_normalise(text ? text : "", false, &origin, err))
         return false;
     for (size_t i = 0; i < task->grant_count; i++)
-        if (scope_names_origin(task->scopes[i], buf_text(&origin)))
+        if (scope_names_origin(task->scopes[i], buf_text(&origin)) ||
+            scope_follows(task->scopes[i], buf_text(&origin)))
             return ask_answer(ask, json_object());
     json_object_set_new(ask->message, "method", json_string("CONNECT"));
     return err_set(err, ERR_OUT_OF_SCOPE,
