@@ -220,9 +220,10 @@ static void link_connect(struct forwarder *forwarder, struct link *link)
 
 static void admit(struct forwarder *forwarder)
 {
-    AUTO_CLOSE int fd = accept4(forwarder->listener.fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
-    struct link *link = fd >= 0 ? malloc(sizeof *link) : NULL;
+    AUTO_CLOSE int fd = -1;
 
+    fd = accept4(forwarder->listener.fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+    struct link *link = fd >= 0 ? malloc(sizeof *link) : NULL;
     if (!link) {
         forwarder->starved = errno != EAGAIN && errno != ECONNABORTED && errno != EINTR;
         return;
