@@ -431,13 +431,34 @@ static bool is_verbatim(const char *text)
     return true;
 }
 
+static bool mentions_nocase(struct reader in, const char *lower)
+{
+    size_t len = strlen(lower);
+
+    for (size_t i = 0; i + len <= in.left; i++)
+        if ((in.at[i] | 0x20) == (*lower | 0x20) &&
+            strncasecmp((const char *)in.at + i, lower, len) == 0)
+            return true;
+    return false;
+}
+
+/* Without parsing. Rules may hold patterns, and a path may be percent-encoded. */
+static bool may_match_place(const struct filter *filter, const struct record *record)
+{
+    if (record_is(record, "task.create") || record_is(record, "grant.add"))
+        return true;
+    return (!filter->origin || record_mentions(record, filter->origin)) &&
+           (!filter->repo || !is_verbatim(filter->repo) || record_mentions(record, "%") ||
+            mentions_nocase(record->bytes, filter->repo));
+}
+
 bool filter_matches(const struct filter *filter, struct record *record)
 {
     const char *const words[] = {filter->task,   filter->lease, filter->grant, filter->template,
                                  filter->secret, filter->user,  filter->commit};
     bool needs_fields = filter->origin || filter->repo;
 
-    if (!matches_header(filter, record))
+    if (!matches_header(filter, record) || (needs_fields && !may_match_place(filter, record)))
         return false;
     for (size_t i = 0; i < COUNT(words); i++) {
         if (words[i] && is_verbatim(words[i]) && !record_mentions(record, words[i]))

@@ -15,6 +15,9 @@
 /* A restore adds one; a chain with more is refused. */
 enum { BROKERS_MAX = 256 };
 
+/* A signature costs as much as hashing 40 records, and a quiet broker signs every few. */
+enum { SIGNATURES_ALWAYS = 1000, DEFER_RECORDS = 100 };
+
 enum fault { FAULT_NONE, FAULT_UNREADABLE, FAULT_SEQ, FAULT_LINK, FAULT_CONTENT };
 
 /* The line at which checking stopped, and what came after it. */
@@ -45,6 +48,10 @@ struct verifier {
     char untrusted_key[KEY_ID_LEN + 1];
     int64_t archived_at; /* the record that accounts for all before the first */
 
+    bool may_defer;
+    int64_t signatures;
+    struct buf deferred; /* the newest checkpoint, while its signature is unchecked */
+
     char brokers[BROKERS_MAX][BROKER_ID_SIZE];
     size_t broker_count, next_kept;
 };
@@ -67,7 +74,14 @@ bool verifier_new(struct trust *trust, struct verifier **out, struct err *err)
 
 void verifier_drop(struct verifier **slot)
 {
+    if (*slot)
+        buf_drop(&(*slot)->deferred);
     free(MOVE(*slot));
+}
+
+void verifier_hurry(struct verifier *verifier)
+{
+    verifier->may_defer = true;
 }
 
 PRINTF(4, 5)
@@ -193,6 +207,24 @@ static bool has_checkpoint_form(struct record *record)
     return reader_is(record->bytes, buf_text(&form));
 }
 
+static bool check_signature(struct verifier *v, struct record *record)
+{
+    v->signatures++;
+    if (!checkpoint_is_signed(v, record))
+        return recomputed(v, record);
+    if (!text_equal(json_get_string(record->json, "broker"), v->found.broker))
+        return damaged(v, DAMAGE_FOREIGN_KEY, record->seq, "it is not signed as broker %s",
+                       v->found.broker);
+    v->found.signed_through = record->seq;
+    if (v->trusted) {
+        v->first_untrusted = 0;
+    } else if (!v->first_untrusted) {
+        v->first_untrusted = record->seq;
+        memcpy(v->untrusted_key, v->key.id, sizeof v->key.id);
+    }
+    return true;
+}
+
 static bool check_checkpoint(struct verifier *v, struct record *record)
 {
     const char *id = json_get_string(record_json(record), "key_id");
@@ -209,19 +241,22 @@ static bool check_checkpoint(struct verifier *v, struct record *record)
     if (!text_equal(id, v->key.id))
         return damaged(v, DAMAGE_FOREIGN_KEY, record->seq,
                        "it is signed by key %.16s, but the broker's key is %s", id, v->key.id);
-    if (!checkpoint_is_signed(v, record))
-        return recomputed(v, record);
-    if (!text_equal(json_get_string(record->json, "broker"), v->found.broker))
-        return damaged(v, DAMAGE_FOREIGN_KEY, record->seq, "it is not signed as broker %s",
-                       v->found.broker);
-    v->found.signed_through = record->seq;
-    if (v->trusted) {
-        v->first_untrusted = 0;
-    } else if (!v->first_untrusted) {
-        v->first_untrusted = record->seq;
-        memcpy(v->untrusted_key, v->key.id, sizeof v->key.id);
-    }
-    return true;
+    buf_truncate(&v->deferred, 0);
+    if (!v->may_defer || v->signatures < SIGNATURES_ALWAYS ||
+        record->seq - v->found.signed_through >= DEFER_RECORDS)
+        return check_signature(v, record);
+    buf_add(&v->deferred, record->bytes.at, record->bytes.left);
+    return !v->deferred.failed || check_signature(v, record);
+}
+
+/* Checks the newest checkpoint, if that was put off: before the key changes, and at the end. */
+static bool settle(struct verifier *v)
+{
+    AUTO(record) record = record_of(reader_of_text(buf_text(&v->deferred)));
+    bool ok = !v->deferred.len || check_signature(v, &record);
+
+    buf_truncate(&v->deferred, 0);
+    return ok;
 }
 
 static bool check_archive(struct verifier *v, struct record *record)
@@ -259,11 +294,11 @@ static bool check_content(struct verifier *v, struct record *record)
     if (record->seq == 1 && !record_is(record, "broker.init"))
         return damaged(v, DAMAGE_EDITED, 1, "a chain must start with broker.init");
     if (record->seq == 1 || record_is(record, "broker.restore"))
-        return adopt(v, record, false);
+        return settle(v) && adopt(v, record, false);
     if (record_is(record, "checkpoint"))
         return check_checkpoint(v, record);
     if (record_is(record, "broker.signing_key"))
-        return check_rotation(v, record);
+        return settle(v) && check_rotation(v, record);
     return !record_is(record, "broker.archive") || check_archive(v, record);
 }
 
@@ -430,7 +465,7 @@ struct finding verifier_finish(struct verifier *v, bool complete)
 {
     if (v->suspect.fault)
         explain_fault(v);
-    else if (check_start(v))
+    else if (settle(v) && check_start(v))
         check_end(v, complete);
     check_kept_were_read(v);
     return v->found;

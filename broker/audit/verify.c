@@ -92,6 +92,7 @@ struct pass {
     struct verifier *verifier;
     record_visit *visit;
     void *context;
+    bool hurried;
 };
 
 static bool feed(void *context, struct record *record, struct err *err)
@@ -115,17 +116,36 @@ static bool check_derived(struct source *source, const char *broker, struct find
     return err->code == ERR_DAMAGED;
 }
 
+static bool run_pass(struct source *source, struct trust *trust, struct pass pass,
+                     struct finding *out, struct err *err)
+{
+    const struct filter chain = {.broker = trust->only_broker, .raw = true};
+    AUTO(verifier) *verifier = NULL;
+
+    if (!verifier_new(trust, &verifier, err))
+        return false;
+    pass.verifier = verifier;
+    if (pass.hurried)
+        verifier_hurry(verifier);
+    if (!source_read(source, &chain, feed, &pass, err))
+        return false;
+    *out = verifier_finish(verifier, source->is_export);
+    return true;
+}
+
 bool audit_verify(struct source *source, const char *broker, struct trust *trust,
                   record_visit *visit, void *context, struct finding *out, struct err *err)
 {
-    AUTO(verifier) *verifier = NULL;
+    struct finding finding, exact = {0};
 
     trust->only_broker = broker;
-    if (!verifier_new(trust, &verifier, err) ||
-        !source_read(source, &(struct filter){.broker = broker, .raw = true}, feed,
-                     &(struct pass){verifier, visit, context}, err))
+    if (!run_pass(source, trust, (struct pass){NULL, visit, context, true}, &finding, err))
         return false;
-    struct finding finding = verifier_finish(verifier, source->is_export);
+    /* Only every signature shows where damage begins. The first reading's failure stands. */
+    if (finding.damage && !run_pass(source, trust, (struct pass){0}, &exact, err))
+        return false;
+    if (exact.damage)
+        finding = exact;
     size_t len = strlen(finding.detail);
     if (finding.damage == DAMAGE_EDITED && source->from_windows)
         (void)snprintf(finding.detail + len, sizeof finding.detail - len, "%s",

@@ -47,6 +47,10 @@ struct verifier;
 
 MUST_USE bool verifier_new(struct trust *trust, struct verifier **out, struct err *err);
 void verifier_drop(struct verifier **slot);
+/* Lets it skip, in a long log, signatures that a later one by the same key covers. Whether the
+ * chain passes stays the same, unless the key's own holder damaged it; the record named may be
+ * later. */
+void verifier_hurry(struct verifier *verifier);
 /* False once there is a fault. Lines after it still help to tell its kind. */
 bool verifier_add(struct verifier *verifier, struct record *record);
 /* `complete`: the chain must end in a checkpoint. */

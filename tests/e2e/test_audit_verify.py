@@ -200,6 +200,27 @@ def test_what_would_hide_a_row_from_queries_is_named(damage, make_broker, tmp_pa
         assert (finding.get("damage"), finding.get("seq")) == ("index", seq), (seed, finding)
 
 
+def test_a_log_of_many_checkpoints_is_judged_as_exactly(tmp_path):
+    """Past 1,000 signatures, the first reading skips those that a later one covers."""
+    log = chain.Chain()
+    pinned = log.key.public
+    for step in range(1040):
+        log.add("broker.stop", user="ci")
+        {1010: log.rotate, 1020: log.restore}.get(step, log.checkpoint)()
+
+    def judge(lines):
+        finding = verify(chain.save(tmp_path / "log", lines), "--key", pinned)
+        return finding.get("damage"), finding.get("seq", finding["signed_through"])
+
+    assert judge(log.lines) == (None, log.seq)
+    assert judge(log.lines[:-1]) == ("unsigned_tail", log.seq - 1)
+    stops = [seq for seq, line in enumerate(log.lines, 1) if b"broker.stop" in line]
+    for seq in (stops[1005], stops[1015], stops[-1]):
+        lines = list(log.lines)
+        lines[seq - 1] = lines[seq - 1].replace(b'"ci"', b'"cj"')
+        assert judge(chain.relink(lines)) == ("recomputed", seq + 1)
+
+
 @pytest.fixture
 def sample():
     log = chain.Chain()
