@@ -5,12 +5,11 @@ import email.utils
 import json
 import re
 import time
-from pathlib import Path
 
 import pytest
 
-from harness import Origin, need
-from harness.aws import verified_scope
+from harness import Origin
+from harness.aws import aws_tools, verified_scope
 
 MASTER_ID, MASTER_KEY = "AKIAMASTER", "master/key+" + "m" * 29
 TEMPORARY_ID, TEMPORARY_KEY, TOKEN = "ASIATEMPORARY", "temporary/key", "token+/" * 2000
@@ -184,7 +183,7 @@ def test_a_rule_that_hands_out_credentials_must_say_so(broker):
 
 
 def test_boto3_is_signed_again_in_each_style(broker, aws, tmp_path):
-    tools = Path(need("aws")).resolve().parent
+    tools = aws_tools()
     (tmp_path / "job.py").write_text(
         """
 import boto3, botocore.exceptions

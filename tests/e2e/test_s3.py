@@ -5,12 +5,11 @@ import json
 import os
 import textwrap
 import time
-from pathlib import Path
 
 import pytest
 
-from harness import need, program, run, wait_for
-from harness.aws import Minio
+from harness import program, run, wait_for
+from harness.aws import Minio, aws_tools
 
 RULES = [
     {"s3": ["read", "list"], "bucket": "data", "prefix": "in/"},
@@ -65,8 +64,7 @@ def broker(make_shared_broker, minio):
 
 @pytest.fixture(scope="module")
 def tools():
-    """The folder of the aws CLI and of a Python with boto3."""
-    return Path(need("aws")).resolve().parent
+    return aws_tools()
 
 
 @pytest.fixture

@@ -8,10 +8,16 @@ import re
 import secrets
 import shutil
 import ssl
+from pathlib import Path
 from urllib.parse import parse_qsl, quote
 
 from .client import Reply
-from .process import DEADLINE, free_port, need, scratch, spawn, wait_for
+from .process import CACHE, DEADLINE, free_port, need, scratch, spawn, wait_for
+
+
+def aws_tools():
+    """The folder of the aws CLI and of a Python with boto3. The system's own may be too old."""
+    return Path(need(str(CACHE / "conda/awscli/bin/aws"))).resolve().parent
 
 
 def signature(secret_key, scope, method, target, headers, payload_hash):
