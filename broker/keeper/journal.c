@@ -86,7 +86,11 @@ bool journal_write(struct keeper *keeper, json_t *record, struct err *err)
 
     if (!record)
         return err_no_memory(err);
-    return begin(keeper, err) && append(keeper, owned, err);
+    if (!begin(keeper, err))
+        return false;
+    /* Nothing of a record that is too large was written, so only its own request fails. */
+    return audit_append(keeper->store, owned, err) ||
+           (err->code != ERR_TOO_LARGE && journal_spoil(keeper, err));
 }
 
 void journal_wait(struct keeper *keeper, struct waiter *waiter, wake_fn *wake)
@@ -201,7 +205,9 @@ static void failed(struct keeper *keeper)
                                        json_time(journal->failed_at), "reason",
                                        json_text(problem.message)));
     }
-    journal->retry_at = clock_boot() + RETRY_MS;
+    /* A commit that only found it too early to try must not put the next try off. */
+    if (clock_boot() >= journal->retry_at)
+        journal->retry_at = clock_boot() + RETRY_MS;
     timer_at(&journal->commit, journal->retry_at, commit_due);
     waiters_wake(&journal->observers, &problem);
     waiters_wake(&journal->waiters, &problem);
@@ -267,15 +273,14 @@ bool journal_transact(struct keeper *keeper, store_change_fn *change, void *cont
     /* Rows that were kept earlier must not land on top of the change. */
     if (!write_kept_rows(keeper, err))
         return journal_spoil(keeper, err);
-    if (change && !change(keeper->store, context, err)) {
+    if ((change && !change(keeper->store, context, err)) ||
+        (owned && !audit_append(keeper->store, owned, err))) {
         /* Nobody waits, and what is kept is written again, so this loses nothing. */
         store_rollback(keeper->store);
         keeper->journal.open = false;
         timer_after(&keeper->journal.commit, KEPT_COMMIT_MS, commit_due);
         return err->code == ERR_CANNOT_RECORD && journal_spoil(keeper, err);
     }
-    if (owned && !append(keeper, owned, err))
-        return false;
     return conclude(keeper, true, &checkpoint, err);
 }
 
