@@ -10,8 +10,6 @@
 
 enum { CHAIN_MAX = 16, PASS_SLOTS = 64, PASS_LIFE_MS = MINUTE_MS };
 
-#define TRUST_HINT "if the server has a private CA, give its certificate with --ca-file or ca_file"
-
 struct pass {
     uint8_t digest[crypto_generichash_BYTES]; /* of the host and the chain */
     int64_t until;

@@ -10,6 +10,8 @@
 
 #include <gnutls/gnutls.h>
 
+#define TRUST_HINT "if the server has a private CA, give its certificate with --ca-file or ca_file"
+
 struct roots;
 
 /* Reads every certificate of a PEM bundle. One that cannot be decoded is left out. */

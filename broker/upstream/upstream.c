@@ -296,7 +296,10 @@ static const char *failure_hint(CURLcode code)
         return "check the broker's proxy setting";
     case CURLE_PEER_FAILED_VERIFICATION:
     case CURLE_SSL_CACERT_BADFILE:
-        return "if the server has a private CA, give its certificate with --ca-file or ca_file";
+        return TRUST_HINT;
+    case CURLE_SSL_CONNECT_ERROR:
+        /* Behind an HTTPS proxy, OpenSSL reports an untrusted certificate in this way too. */
+        return "check that the port speaks TLS 1.2 or later, with a certificate that chit trusts";
     default:
         return "check that the upstream is up and that the broker's host can reach it";
     }

@@ -48,7 +48,9 @@ def minted(gitea, task_id):
 
 
 def test_a_push_by_proxy_mints_one_token_and_deletes_it(broker, gitea):
-    broker.run("push", f"{WORK}; git push -q origin HEAD:agent/one; ! git push -q origin HEAD:other")
+    broker.run(
+        "push", f"{WORK}; git push -q origin HEAD:agent/one; ! git push -q origin HEAD:other"
+    )
 
     assert gitea.branches("app") >= {"agent/one"} and "other" not in gitea.branches("app")
     [mint] = broker.records("credential.mint")
@@ -118,7 +120,9 @@ def test_a_hundred_helper_calls_cost_one_mint(broker, gitea):
     task = broker.task("direct-read")
     ask = "printf 'protocol=https\\nhost=gitea.test\\npath=acme/app.git\\n\\n'"
 
-    shown = task.exec("sh", "-ec", f"for i in $(seq 100); do {ask} | chit-shim git-credential get; done")
+    shown = task.exec(
+        "sh", "-ec", f"for i in $(seq 100); do {ask} | chit-shim git-credential get; done"
+    )
 
     passwords = [line for line in shown.stdout.splitlines() if line.startswith("password=")]
     assert len(passwords) == 100 and len(set(passwords)) == 1
@@ -143,7 +147,9 @@ def test_a_token_minted_as_the_broker_is_killed_is_found_by_name(make_broker, gi
     created, killed = threading.Event(), threading.Event()
 
     def relay(request):
-        headers = {name: request.headers.get(name, "") for name in ("Authorization", "Content-Type")}
+        headers = {
+            name: request.headers.get(name, "") for name in ("Authorization", "Content-Type")
+        }
         reply = call(gitea.port, ca, request.method, request.target, None, request.body, headers)
         if request.method == "POST":
             created.set()

@@ -12,7 +12,9 @@ def call(port, ca, method, target, json=None, body=None, headers=None):
     """One request to a loopback port, without chit. With `ca` it is HTTPS."""
     if ca:
         context = ssl.create_default_context(cafile=ca.path)
-        connection = http.client.HTTPSConnection("127.0.0.1", port, context=context, timeout=DEADLINE)
+        connection = http.client.HTTPSConnection(
+            "127.0.0.1", port, context=context, timeout=DEADLINE
+        )
     else:
         connection = http.client.HTTPConnection("127.0.0.1", port, timeout=DEADLINE)
     if json is not None:
