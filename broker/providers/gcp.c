@@ -230,7 +230,8 @@ static bool create(const struct mint *mint, const struct need *need, json_t **mi
     const char *headers[] = {"Accept: application/json", reason, NULL};
     json_auto_t *cloud = words_split(CLOUD_SCOPE);
     AUTO(token) token = {0};
-    AUTO(rest) rest = {mint, setback, "Google", headers, .creates = true};
+    /* Not `creates`: these calls leave no object behind, and Google documents them as retryable. */
+    AUTO(rest) rest = {mint, setback, "Google", headers};
 
     if (!reason || !cloud)
         return err_no_memory(err);

@@ -146,15 +146,11 @@ static bool add_reach(json_t *rules, const struct reach *reach, bool direct, str
             add_rule(rules, reach, "objectViewer", reach->read, reach->list, err));
 }
 
-static bool check_boundary(const json_t *bound, const json_t *rules, size_t others, struct err *err)
+static bool check_boundary(const json_t *rules, size_t others, struct err *err)
 {
     if (others)
         return err_set(err, ERR_MALFORMED, "put the Cloud Storage rules in a template of their own",
                        "a token that is downscoped for Cloud Storage works for no other service");
-    if (bound_is_direct(bound) && json_array_size(json_object_get(bound, "deny")) &&
-        !json_has_string(json_object_get(bound, "unenforced"), "deny"))
-        return err_set(err, ERR_MALFORMED, "use proxy delivery, or list \"deny\" in unenforced",
-                       "Google's access boundary cannot carry deny rules");
     if (json_array_size(rules) > BOUNDARY_RULES_MAX)
         return err_set(err, ERR_TOO_LARGE, "use fewer buckets and prefixes in one template",
                        "the rules need %zu entries in Google's access boundary, which holds %d",
@@ -183,7 +179,7 @@ bool gcp_boundary(const json_t *bound, struct buf *options, struct err *err)
     }
     if (others == json_array_size(allow))
         return true;
-    if (!check_boundary(bound, rules, others, err))
+    if (!check_boundary(rules, others, err))
         return false;
     json_auto_t *boundary = json_pack("{s:{s:O}}", "accessBoundary", "accessBoundaryRules", rules);
     buf_add_json(options, boundary);

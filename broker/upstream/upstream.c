@@ -270,12 +270,21 @@ static CURLcode allow_only_http(CURL *easy)
 #endif
 }
 
+/* Inside an HTTPS proxy's tunnel, libcurl with GnuTLS (seen in 7.88) misses a reply that arrives
+ * together with a TLS 1.3 session ticket, and waits for it until its time runs out. */
+static long tls_versions(const struct upstream *upstream)
+{
+    bool stalls = upstream->roots && upstream->proxy_roots_path;
+
+    return CURL_SSLVERSION_TLSv1_2 | (stalls ? CURL_SSLVERSION_MAX_TLSv1_2 : 0);
+}
+
 bool upstream_configure(const struct upstream *upstream, CURL *easy, struct err *err)
 {
     if (allow_only_http(easy) || curl_easy_setopt(easy, CURLOPT_NOSIGNAL, 1L) ||
         curl_easy_setopt(easy, CURLOPT_FOLLOWLOCATION, 0L) ||
         curl_easy_setopt(easy, CURLOPT_PATH_AS_IS, 1L) ||
-        curl_easy_setopt(easy, CURLOPT_SSLVERSION, (long)CURL_SSLVERSION_TLSv1_2) ||
+        curl_easy_setopt(easy, CURLOPT_SSLVERSION, tls_versions(upstream)) ||
         curl_easy_setopt(easy, CURLOPT_CONNECT_TO, upstream->connect_to) ||
         curl_easy_setopt(easy, CURLOPT_PROXY, upstream->proxy) ||
         curl_easy_setopt(easy, CURLOPT_NOPROXY, upstream->no_proxy) ||

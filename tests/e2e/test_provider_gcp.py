@@ -120,7 +120,7 @@ def test_a_broader_reply_is_given_to_nobody(broker, google):
 
 def test_documented_errors(broker, google):
     google.once("POST", (400, {}, {"error": "temporarily_unavailable"}))
-    google.once("POST", (429, {}, {"error": {"message": "Quota exceeded"}}), "/v1/token")
+    google.once("POST", (503, {}, {"error": {"message": "Backend unavailable"}}), "/v1/token")
     assert broker.task("direct").lease()["token"] in google.tokens
 
     def echo(request, _):

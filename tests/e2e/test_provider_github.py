@@ -8,9 +8,10 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 
+import jsonschema
 import pytest
 from harness import wait_for
-from harness.github import APP_ID, CLIENT_ID, GitHub, document, error
+from harness.github import APP_ID, CLIENT_ID, GitHub, description, document, error, validate
 from harness.vendor import PKCS1, edited, lost, pem, rsa_key
 
 API = "https://api.github.com"
@@ -45,6 +46,17 @@ def refusal(task):
     reply = task.api("POST", "/v1/leases", {})
     assert reply.status == 502, reply
     return reply.json
+
+
+def test_the_fake_notices_what_the_description_forbids():
+    create = description()["paths"]["/app/installations/{installation_id}/access_tokens"]["post"]
+    for value, holder in [
+        ({"repos": ["app"]}, create["requestBody"]),
+        ({"permissions": {"content": "read"}}, create["requestBody"]),
+        ({"token": "ghs_x"}, create["responses"]["201"]),
+    ]:
+        with pytest.raises(jsonschema.ValidationError):
+            validate(value, holder, closed=True)
 
 
 def test_built_in_templates_mint_only_what_they_need(broker, github):

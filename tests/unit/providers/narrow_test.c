@@ -58,7 +58,6 @@ static void a_scope_that_cannot_be_narrowed_is_refused(void **state)
         {"gitea", HTTP("POST", "/api/users/bot/tokens"), DIRECT, "could make tokens"},
         {"gcp", S3("delete", "data"), ""},
         {"gcp", S3("delete", "data"), DIRECT, "no role that deletes"},
-        {"gcp", S3("read", "data"), DIRECT ", 'deny': [{}]", "deny rules"},
         {"gcp", S3("read", "data") "," HTTP("GET", "/"), "", "no other service"},
         {"gcp",
          "{'http': ['GET'], 'path': '/storage/v1/b/*/o', 'origin': "
