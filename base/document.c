@@ -145,6 +145,7 @@ static const char *fault_words(const json_error_t *fault)
         {"string or '}' expected", "expected a key in double quotes"},
         {"'[' or '{' expected", "expected a JSON object, starting with '{'"},
         {"end of file expected", "more text follows the object"},
+        {"invalid token", "not a JSON value; put text in double quotes"},
         {"invalid escape", "a bad escape in a string; write a backslash as \\\\"},
         {"unexpected newline", "a string runs past the end of its line"},
         {"control character", "a control character or line end inside a string"},

@@ -39,8 +39,6 @@ static bool add_grant(const struct args *args, const char *text, struct grants *
 
     if (!name)
         return err_no_memory(err);
-    if (grants->count == EXPLAINED_MAX)
-        return err_set(err, ERR_USAGE, "leave some out", "more than %d grants", EXPLAINED_MAX);
     if (!(names_a_file(name) ? template_load(name, &template, err)
                              : template_find(args, name, &template, err)))
         return false;
@@ -106,6 +104,8 @@ bool run_template_explain(struct args *args, struct err *err)
     AUTO(action) *action = NULL;
     AUTO(buf) words = {0};
 
+    if (json_array_size(others) >= EXPLAINED_MAX)
+        return err_set(err, ERR_USAGE, "leave some out", "more than %d grants", EXPLAINED_MAX);
     if (!add_grant(args, args->operands[0], &grants, err))
         return false;
     for (size_t i = 0; i < json_array_size(others); i++)

@@ -36,6 +36,8 @@ static bool read_target(struct action *action, struct err *err)
 {
     AUTO(buf) origin = {0};
 
+    if (!(action->type = rule_type_find(json_get_string(action->value, "type"))))
+        return action_fail("type", err);
     action->origin = action_text(action->value, "origin");
     action->method = action_text(action->value, "method");
     action->raw_path = action_text(action->value, "path");
@@ -71,9 +73,8 @@ bool action_parse(json_t *value, struct action **out, struct err *err)
     if (!action)
         return err_no_memory(err);
     action->value = json_incref(value);
-    if (!(action->type = rule_type_find(json_get_string(value, "type"))))
-        return action_fail("type", err);
-    if (!read_target(action, err) || !spell_path(action, err) || !action->type->read(action, err))
+    if (!read_target(action, err) || !spell_path(action, err) || !query_read(action, err) ||
+        !action->type->read(action, err))
         return false;
     *out = MOVE(action);
     return true;
@@ -111,6 +112,7 @@ void action_drop(struct action **slot)
     buf_drop(&action->path);
     for (size_t i = 0; i < FOLD_COUNT; i++)
         buf_drop(&action->folded[i]);
+    buf_drop(&action->pairs);
     buf_drop(&action->repo);
     free(action->parts);
     free(action);
@@ -137,7 +139,7 @@ json_t *action_record(const struct action *action)
             return NULL;
     }
     if (action->query && *action->query &&
-        json_object_set_new_nocheck(record, "query_keys", query_keys(action->query)) != 0)
+        json_object_set_new_nocheck(record, "query_keys", query_keys(action)) != 0)
         return NULL;
     return MOVE(record);
 }

@@ -1,5 +1,5 @@
 /* Decisions. A request has parts (refs, fields or objects); one scope must allow every part, each
- * by any of its rules, and no scope may deny any. Allowing allocates nothing for most rules. */
+ * by any of its rules, and no scope may deny any. Matching allocates nothing, so it cannot fail. */
 #include "broker/policy/model.h"
 
 #include <stdarg.h>
@@ -25,10 +25,14 @@ struct finding {
     const struct part *part;
 };
 
+static bool rule_bears_on(const struct rule *rule, const struct action *action)
+{
+    return rule->type == action->type && rule_names_origin(rule, action->origin);
+}
+
 bool rule_allows(const struct rule *rule, const struct action *action, const struct part *part)
 {
-    return rule->type == action->type && rule_names_origin(rule, action->origin) &&
-           rule->type->allows(rule, action, part);
+    return rule_bears_on(rule, action) && rule->type->allows(rule, action, part);
 }
 
 const struct rule *scope_first_allowing(const struct scope *scope, const struct action *action,
@@ -111,7 +115,7 @@ const struct rule_type *policy_find_claim(const struct scope *const *scopes, siz
 static bool rule_might_match(const struct rule *rule, const struct action *action,
                              const struct part *part)
 {
-    return rule->type == action->type && rule_names_origin(rule, action->origin) &&
+    return rule_bears_on(rule, action) &&
            (rule->type->allows(rule, action, part) || rule->type->denies(rule, action, part, true));
 }
 
@@ -155,8 +159,9 @@ static bool names_host_exactly(const struct scope *scope, const char *origin)
 static void name_rule(struct verdict *verdict, struct finding finding)
 {
     verdict->scope = finding.scope;
-    (void)snprintf(verdict->rule, sizeof verdict->rule, "%s[%zu]", rule_list_name(finding.rule),
-                   finding.rule->index);
+    if (finding.rule)
+        (void)snprintf(verdict->rule, sizeof verdict->rule, "%s[%zu]", rule_list_name(finding.rule),
+                       finding.rule->index);
 }
 
 static size_t nearness(const struct rule *rule, const struct action *action,
@@ -180,9 +185,7 @@ static struct finding find_nearest(const struct question *q, ptrdiff_t only)
         if (only != ANY_SCOPE && (size_t)only != s)
             continue;
         const struct scope *scope = q->scopes[s];
-        /* A scope that failed only for want of memory may allow every part this time. */
-        size_t refused = allowed_parts(scope, q->action) % q->action->part_count;
-        const struct part *part = &q->action->parts[refused];
+        const struct part *part = &q->action->parts[allowed_parts(scope, q->action)];
 
         for (size_t i = 0; i < scope->allow_count; i++) {
             size_t score = nearness(&scope->rules[i], q->action, part);
@@ -227,13 +230,13 @@ static struct verdict refuse_by_nearest(const struct question *q, ptrdiff_t only
 {
     struct finding near = find_nearest(q, only);
     bool elsewhere = !near.rule || !rule_names_origin(near.rule, q->action->origin);
-    struct verdict verdict = {.scope = near.scope};
+    struct verdict verdict = {0};
     AUTO(buf) message = {0};
 
+    name_rule(&verdict, near);
     describe_part(q->action, near.part, elsewhere, &message);
     buf_add_text(&message, " is not allowed");
     if (near.rule) {
-        name_rule(&verdict, near);
         buf_printf(&message, "; nearest is %s of %s: ", verdict.rule,
                    q->scopes[near.scope]->terms.template);
         near.rule->type->describe_rule(near.rule, &message);

@@ -67,6 +67,8 @@ struct action {
     const char *flaw;         /* why no rule can allow it, or NULL */
     struct buf path;          /* as path_canonical spells it */
     struct buf folded[FOLD_COUNT];
+    struct buf pairs;   /* the decoded query: key, NUL, value, NUL, ... */
+    bool query_unclear; /* servers would not agree on its pairs */
     struct buf repo;
     bool upgrade, lfs;
     bool preamble; /* it belongs to a push, but updates no ref */

@@ -26,16 +26,32 @@ static size_t count_dots(const char *text)
     return count;
 }
 
-/* Letters of any script pass, but none that hides in a line or reorders it. */
+/* Controls, marks that hide in a line or reorder it, and spaces that only look like one. A rule
+ * with one of them would not match what its author sees. */
+static bool has_hidden_character(const char *text)
+{
+    static const uint32_t ranges[][2] = {
+        {0, 0x1F},        {0x7F, 0xA0},     {0xAD, 0xAD},
+        {0x61C, 0x61C},   {0x2000, 0x200F}, {0x2028, 0x202F},
+        {0x205F, 0x206F}, {0xFEFF, 0xFEFF}, {RAW_BYTE_BASE, RAW_BYTE_BASE + 0xFF},
+    };
+    struct reader in = reader_of_text(text);
+    uint32_t character;
+
+    while (utf8_take(&in, &character))
+        for (size_t i = 0; i < COUNT(ranges); i++)
+            if (character >= ranges[i][0] && character <= ranges[i][1])
+                return true;
+    return in.left > 0;
+}
+
+/* Letters of any script pass. */
 static bool has_plain_characters(const char *value)
 {
-    AUTO(buf) shown = {0};
-
     for (const char *at = value; *at; at++)
         if ((unsigned char)*at < 0x80 && !strchr(VALUE_BYTES, *at))
             return false;
-    buf_add_printable(&shown, value);
-    return text_equal(buf_text(&shown), value);
+    return !has_hidden_character(value);
 }
 
 static const char *value_flaw(const char *value)
@@ -128,10 +144,9 @@ static bool check_expanded(const struct binding *binding, const char *key, const
     if (strstr(buf_text(out), "***"))
         return field_fail(binding, key, err, "use * within a segment, and ** across segments",
                           "has three stars in a row");
-    for (size_t i = 0; i < out->len; i++)
-        if ((unsigned char)out->data[i] < ' ' || out->data[i] == 0x7F)
-            return field_fail(binding, key, err, "remove it", "has a control character");
-    return true;
+    return !has_hidden_character(buf_text(out)) ||
+           field_fail(binding, key, err, "type it again without that character",
+                      "has a control character, an invisible one or a no-break space");
 }
 
 bool params_expand(const struct binding *binding, const char *key, const char *text, enum slot slot,

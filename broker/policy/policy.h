@@ -59,8 +59,9 @@ json_t *scope_describe(const struct scope *scope);
  * `bucket` and an aws entry `service`. An s3 rule has a second entry, with `virtual`: true, for
  * BUCKET.host. */
 json_t *scope_routes(const struct scope *scope);
-/* Whether an allow rule names the origin, or `follow` covers it. */
+/* Whether an allow rule names the origin. */
 bool scope_names_origin(const struct scope *scope, const char *origin);
+/* Whether `follow` covers it. */
 bool scope_follows(const struct scope *scope, const char *origin);
 
 /* Checks all of a gateway's action, and keeps a reference. Every action has `type`, `origin` (in

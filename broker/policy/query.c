@@ -7,45 +7,59 @@
 /* A record names only the first keys of a query, and the start of each. */
 enum { RECORDED_KEYS_MAX = 64, RECORDED_KEY_LEN_MAX = 128 };
 
-struct pairs {
-    struct reader rest;
-    struct buf key, value;
-    bool unclear; /* servers would not agree on what the pairs so far are */
+struct pair {
+    const char *key, *value;
 };
 
-static void pairs_drop(struct pairs *pairs)
+/* Appends the decoded text and a NUL. False if it had a bad escape, or was cut at a NUL. */
+static bool add_decoded(struct reader in, struct buf *out)
 {
-    buf_drop(&pairs->key);
-    buf_drop(&pairs->value);
-}
-
-static bool decode(struct reader in, struct buf *out)
-{
+    size_t start = out->len;
     struct reader piece;
-    bool ok = true;
+    bool clear = true;
 
-    buf_truncate(out, 0);
     while (reader_until(&in, "+", &piece)) {
-        ok &= buf_add_unpercent(out, piece);
+        clear &= buf_add_unpercent(out, piece);
         buf_add_char(out, ' ');
     }
-    return buf_add_unpercent(out, in) && ok && strlen(buf_text(out)) == out->len;
+    clear &= buf_add_unpercent(out, in);
+    size_t end = start + strlen(buf_text(out) + start);
+    clear &= end == out->len;
+    buf_truncate(out, end);
+    buf_add_char(out, '\0');
+    return clear;
 }
 
-static bool pairs_next(struct pairs *pairs)
+bool query_read(struct action *action, struct err *err)
 {
-    struct reader pair, key;
+    struct reader in = reader_of_text(action->query), value, key;
 
-    reader_span(&pairs->rest, "&");
-    if (!reader_field(&pairs->rest, '&', &pair))
-        return false;
-    pairs->unclear |= memchr(pair.at, ';', pair.left) || memchr(pair.at, '#', pair.left);
-    if (!reader_until(&pair, "=", &key)) {
-        key = pair;
-        pair = reader_of_text("");
+    action->query_unclear = action->query && strpbrk(action->query, ";#");
+    while (reader_field(&in, '&', &value)) {
+        if (value.left == 0)
+            continue;
+        if (!reader_until(&value, "=", &key)) {
+            key = value;
+            value = reader_of_text("");
+        }
+        action->query_unclear |= !add_decoded(key, &action->pairs);
+        action->query_unclear |= !add_decoded(value, &action->pairs);
     }
-    pairs->unclear |= !decode(key, &pairs->key);
-    pairs->unclear |= !decode(pair, &pairs->value);
+    return buf_check(&action->pairs, err);
+}
+
+static struct reader pairs_of(const struct action *action)
+{
+    return reader_of(action->pairs.data, action->pairs.len);
+}
+
+static bool take_pair(struct reader *pairs, struct pair *out)
+{
+    struct reader key, value;
+
+    if (!reader_field(pairs, '\0', &key) || !reader_field(pairs, '\0', &value))
+        return false;
+    *out = (struct pair){(const char *)key.at, (const char *)value.at};
     return true;
 }
 
@@ -86,44 +100,44 @@ bool query_parse_rule(const struct binding *binding, const json_t *written, json
     return true;
 }
 
-/* Whether the key is there, with a value that matches unless `patterns` is NULL. */
-static bool has_pair(const char *query, const char *name, const json_t *patterns, bool in_doubt)
+static bool has_key(const struct action *action, const char *name)
 {
-    AUTO(pairs) pairs = {.rest = reader_of_text(query)};
+    struct pair pair;
 
-    while (pairs_next(&pairs)) {
-        const char *key = buf_text(&pairs.key);
-
-        if (pairs.unclear)
-            return in_doubt;
-        if (!patterns
-                ? strcmp(key, name) == 0
-                : strcasecmp(key, name) == 0 &&
-                      patterns_match(patterns, buf_text(&pairs.value), MATCH_FLAT | MATCH_ANY_CASE))
+    for (struct reader in = pairs_of(action); take_pair(&in, &pair);)
+        if (text_equal(pair.key, name))
             return true;
-    }
-    return false;
+    return json_has_string(action->query_keys, name);
 }
 
 bool query_allows(const json_t *wanted, const struct action *action)
 {
-    AUTO(pairs) pairs = {.rest = reader_of_text(action->query)};
+    struct pair pair;
     const char *name;
     json_t *patterns;
 
     for (size_t i = 0; i < json_array_size(action->query_keys); i++)
         if (!json_object_get(wanted, string_at(action->query_keys, i)))
             return false;
-    while (pairs_next(&pairs))
-        if (pairs.unclear || !patterns_match(json_object_get(wanted, buf_text(&pairs.key)),
-                                             buf_text(&pairs.value), MATCH_FLAT))
+    for (struct reader in = pairs_of(action); take_pair(&in, &pair);)
+        if (!patterns_match(json_object_get(wanted, pair.key), pair.value, MATCH_FLAT))
             return false;
     json_object_foreach ((json_t *)wanted, name, patterns)
-        if (!patterns_match(patterns, "", MATCH_FLAT) &&
-            !has_pair(action->query, name, NULL, false) &&
-            !json_has_string(action->query_keys, name))
+        if (!patterns_match(patterns, "", MATCH_FLAT) && !has_key(action, name))
             return false;
-    return true;
+    return !action->query_unclear;
+}
+
+static bool might_have_pair(const struct action *action, const char *name, const json_t *patterns)
+{
+    struct pair pair;
+
+    for (struct reader in = pairs_of(action); take_pair(&in, &pair);)
+        if (strcasecmp(pair.key, name) == 0 &&
+            patterns_match(patterns, pair.value, MATCH_FLAT | MATCH_ANY_CASE))
+            return true;
+    return action->query_unclear ||
+           (json_has_string(action->query_keys, name) && json_has_string(patterns, "*"));
 }
 
 bool query_might_match(const json_t *wanted, bool all_required, const struct action *action)
@@ -133,34 +147,33 @@ bool query_might_match(const json_t *wanted, bool all_required, const struct act
 
     json_object_foreach ((json_t *)wanted, name, patterns)
         if ((all_required || !patterns_match(patterns, "", MATCH_FLAT)) &&
-            !has_pair(action->query, name, patterns, true) &&
-            !(json_has_string(action->query_keys, name) && json_has_string(patterns, "*")))
+            !might_have_pair(action, name, patterns))
             return false;
     return true;
 }
 
-bool query_overrides_method(const char *query)
+bool query_overrides_method(const struct action *action)
 {
-    AUTO(pairs) pairs = {.rest = reader_of_text(query)};
+    struct pair pair;
 
-    while (pairs_next(&pairs))
-        if (pairs.key.failed || strcasecmp(buf_text(&pairs.key), "_method") == 0 ||
-            strcasecmp(buf_text(&pairs.key), "x-http-method-override") == 0 ||
-            strcasestr(buf_text(&pairs.value), ";_method="))
+    for (struct reader in = pairs_of(action); take_pair(&in, &pair);)
+        if (strcasecmp(pair.key, "_method") == 0 ||
+            strcasecmp(pair.key, "x-http-method-override") == 0 ||
+            strcasestr(pair.key, ";_method") || strcasestr(pair.value, ";_method="))
             return true;
     return false;
 }
 
-json_t *query_keys(const char *query)
+json_t *query_keys(const struct action *action)
 {
-    AUTO(pairs) pairs = {.rest = reader_of_text(query)};
+    struct reader in = pairs_of(action);
     json_auto_t *keys = json_array();
+    struct pair pair;
 
-    while (keys && json_array_size(keys) < RECORDED_KEYS_MAX && pairs_next(&pairs)) {
-        buf_truncate(&pairs.key, RECORDED_KEY_LEN_MAX);
-        json_auto_t *key = json_bytes(reader_of(pairs.key.data, pairs.key.len));
+    while (keys && json_array_size(keys) < RECORDED_KEYS_MAX && take_pair(&in, &pair)) {
+        json_auto_t *key = json_bytes(reader_of(pair.key, strnlen(pair.key, RECORDED_KEY_LEN_MAX)));
 
-        if (!key || pairs.key.failed ||
+        if (!key ||
             (!json_has_string(keys, json_string_value(key)) && json_array_append(keys, key) != 0))
             return NULL;
     }

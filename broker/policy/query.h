@@ -3,6 +3,8 @@
 
 #include "broker/policy/model.h"
 
+/* Fills in the action's `pairs` and `query_unclear`. */
+MUST_USE bool query_read(struct action *action, struct err *err);
 MUST_USE bool query_parse_rule(const struct binding *binding, const json_t *written, json_t *normal,
                                struct err *err);
 /* Every key is listed and every value matches. A key that is absent counts as empty. */
@@ -11,7 +13,7 @@ bool query_allows(const json_t *wanted, const struct action *action);
  * empty need not. */
 bool query_might_match(const json_t *wanted, bool all_required, const struct action *action);
 /* Whether some framework would take the method from the query. */
-bool query_overrides_method(const char *query);
+bool query_overrides_method(const struct action *action);
 /* The decoded names, each once. */
-json_t *query_keys(const char *query);
+json_t *query_keys(const struct action *action);
 void query_describe(const json_t *wanted, struct buf *out);

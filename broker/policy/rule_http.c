@@ -43,7 +43,7 @@ static bool read_action(struct action *action, struct err *err)
     action->upgrade = json_get_bool(action->value, "upgrade");
     if (text_equal(action->method, "TRACE") || text_equal(action->method, "CONNECT"))
         action->flaw = "has a method that is never forwarded";
-    if (query_overrides_method(action->query))
+    if (query_overrides_method(action))
         action->flaw = "overrides its method in the query";
     if (!action_make_parts(action, 1, err))
         return false;

@@ -28,16 +28,15 @@ struct suggestion {
 
 bool suggestion_open(const struct template *template, struct suggestion **out, struct err *err)
 {
+    if (template->sample->terms.direct)
+        return err_set(err, ERR_UNSUPPORTED, "run it with proxy delivery for a while first",
+                       "%s has direct delivery, so the log does not hold all its uses",
+                       template_name(template));
     AUTO(suggestion) *s = calloc(1, sizeof *s);
-
     if (!s || !(s->followed = json_object()))
         return err_no_memory(err);
     s->document = template->document;
     s->sample = template->sample;
-    if (s->sample->terms.direct)
-        return err_set(err, ERR_UNSUPPORTED, "run it with proxy delivery for a while first",
-                       "%s has direct delivery, so the log does not hold all its uses",
-                       template_name(template));
     if (!history_open(&s->history, template, err))
         return false;
     *out = MOVE(s);
