@@ -1,0 +1,373 @@
+#include "tests/unit/policy/support.h"
+
+#define ANY "{'http':'*','path':'/**'}"
+#define ACTION(members) "{'origin':'https://h.test'," members "}"
+#define GIT(method, path, members)                                                                 \
+    ACTION("'type':'git','method':'" method "','path':'" path "'," members)
+#define LFS(op)                                                                                    \
+    GIT("POST", "/a/b.git/info/lfs/objects/batch", "'lfs':true,'repo':'a/b','op':'" op "'")
+#define HTTP(method, path) ACTION("'type':'http','method':'" method "','path':'" path "'")
+#define WORDS(...) ((const char *const[]){__VA_ARGS__, NULL})
+
+static void check(const char *members, const char *params, const char *const *allowed,
+                  const char *const *refused)
+{
+    AUTO(scope) *scope = scope_of(members, params);
+
+    for (; *allowed; allowed++)
+        if (!decide(scope, *allowed).allowed)
+            fail_msg("%s", decide(scope, *allowed).refusal.message);
+    for (; *refused; refused++)
+        if (decide(scope, *refused).allowed)
+            fail_msg("%s is allowed", *refused);
+}
+
+static void git_rules_judge_each_ref(void **state)
+{
+    (void)state;
+    check("'allow':[{'git':'fetch','repo':'Acme/*.git'},"
+          "{'git':'push','repo':'acme/app','refs':'refs/heads/agent/**'},"
+          "{'git':'push','repo':'acme/app','refs':['refs/tags/v*'],'delete':true}]",
+          "",
+          WORDS("fetch acme/lib", "fetch ACME/App.git", "push acme/app", "push acme/app agent/a/b",
+                "push acme/app agent/x refs/tags/v1", "push acme/app :refs/tags/v1",
+                "GET https://h.test/acme/app.git/info/refs?service=git-receive-pack",
+                "POST /acme/lib/git-upload-pack"),
+          WORDS("fetch other/app", "fetch acme/a/b", "fetch https://i.test/acme/app",
+                "fetch acme/app.git.git", "fetch acme/.git", "fetch acme/..", "push acme/lib",
+                "push acme/app main", "push acme/app agent/x main", "push acme/app :agent/x",
+                "push acme/app Agent/x", "push acme/app agent/../main", "push acme/app agent//x",
+                "push acme/app agent/x.lock", "push acme/app refs/notes/commits",
+                GIT("POST", "/other/app/git-upload-pack", "'op':'fetch','repo':'acme/app'"),
+                GIT("POST", "/acme/lib/git-receive-pack", "'op':'fetch','repo':'acme/lib'")));
+    check("'allow':[{'git':'fetch','repo':'a/b'}]", "", WORDS(LFS("fetch")), WORDS(LFS("push")));
+}
+
+static void git_denies_leave_discovery_open(void **state)
+{
+    (void)state;
+    check("'allow':[{'git':'fetch','repo':'**'},{'git':'push','repo':'**','refs':'**','delete':"
+          "true}],"
+          "'deny':[{'git':'push','repo':'a/b','refs':'refs/heads/main'},"
+          "{'git':'push','repo':'**','refs':'refs/tags/**','delete':true},"
+          "{'git':'push','repo':'a/frozen'},{'git':'fetch','repo':'a/"
+          "secret'},{'http':'POST','path':'/**'}]",
+          "", WORDS("push a/b", LFS("push"), "push a/b x :y refs/tags/v1", "fetch a/frozen"),
+          WORDS("push a/b x main", "push A/B.git MAIN", "push a/b :refs/tags/v1", "push a/frozen",
+                "fetch a/Secret.GIT", "fetch a/secret/.git", "fetch a//secret",
+                "fetch a/%73ecret"));
+    check("'allow':[{'git':'push','repo':'**','refs':'**'}],"
+          "'deny':[{'git':'push','repo':'a/b','refs':'refs/**'}]",
+          "", WORDS("push a/b"), WORDS(LFS("push")));
+}
+
+static void no_spelling_escapes_a_deny(void **state)
+{
+    (void)state;
+    check("'allow':[" ANY
+          "],'deny':[{'http':'GET','path':'/Admin/keys'},{'http':'*','path':'/@acme/private'},"
+          "{'http':'*','path':'/api/v4/projects/*/variables/**'},{'http':'*','path':'/api/v4/"
+          "projects/a%2Fb'}]",
+          "",
+          WORDS("GET /admin/keys2", "POST /admin/keys", "GET /@acme%2fpublic", "GET /",
+                "GET /api/v4/projects/a%2Fc/issues", "GET /100%25"),
+          WORDS("GET /admin/keys", "HEAD /ADMIN/KEYS", "GET /admin/keys/", "GET /%61dmin/k%65ys",
+                "GET /admin//keys", "GET /x/../admin/keys", "GET /./admin/keys",
+                "GET /admin%2Fkeys", "GET /admin/keys;x", "GET /admin/keys%00", "GET /admin\\keys",
+                "GET /admin.git/keys", "GET /x/%2e%2e/admin/keys", "GET /%2561dmin/keys",
+                "GET /admin/keys#", "GET /a%zz", "GET /x/%c0%ae", "POST /admin/keys?_method=GET",
+                "TRACE /", "GET /@acme%2Fprivate", "GET /%40acme%2fprivate", "GET /@a%2fb%2fc",
+                "GET /@a%2f..", "GET /api/v4/projects/x%2Fy/variables",
+                "GET /api/v4/projects/A%2fB"));
+}
+
+static void http_rules_never_open_other_protocols(void **state)
+{
+    (void)state;
+    check("'allow':[" ANY
+          ",{'graphql':'query','path':'/graphql','fields':'a'},{'s3':'read','bucket':'data'}]",
+          "",
+          WORDS("GET /repos/a/b/commits/HEAD", "GET /v1/objects/ab/cd", "GET /graphql/schema",
+                "GET /database"),
+          WORDS("GET /a/b.git/info/refs", "GET /a/b/INFO/refs/", "PUT /a/b/git-receive-pack",
+                "POST /a/b/git-upload-archive", "GET /a/b/HEAD", "GET /x/y/z/b.git/HEAD",
+                "GET /a/b/objects/info/packs", "GET /a/b/objects/pack/pack-1.pack",
+                "GET /a/objects/objects/ab/11111111111111111111111111111111111111",
+                HTTP("POST", "/a/b.git/info/lfs/objects/batch"), HTTP("POST", "/GraphQL/"),
+                HTTP("GET", "/graphql"), HTTP("PUT", "/data/key")));
+}
+
+static void http_rules_read_methods_queries_and_upgrades(void **state)
+{
+    (void)state;
+    check("'params':{'p':{'match':'**'}},'allow':[{'http':['GET','PUT'],'path':'/f/${p}/*'},"
+          "{'http':'GET','path':'/ws','websocket':true},{'http':'GET','path':'/api/v4/projects/"
+          "${p}'},"
+          "{'http':'GET','path':'/q','query':{'in':'${p}','page':'*'}},{'http':'GET','path':'/"
+          "n','query':{}}],"
+          "'deny':[{'http':'GET','path':'/f/**','query':{'sudo':'*'}}]",
+          "p=a b/\u00E9",
+          WORDS("GET /f/a%20b/%C3%A9/x?any=1", "PUT /f/a%20b/%c3%a9/*", "websocket /ws", "GET /ws",
+                "GET /api/v4/projects/a%20b%2F%C3%A9", "GET /q?in=a+b%2F%C3%A9&&page=2",
+                "GET /q?%69n=a%20b/%C3%A9", "GET /n"),
+          WORDS("POST /f/a%20b/%C3%A9/x", "GET /f/a%20b/%C3%A9/", "websocket /f/a%20b/%C3%A9/x",
+                "GET /f/a%20b/%C3%A9/x?SUDO", "GET /f/a%20b/%C3%A9/x?a=1;sudo=1", "GET /q",
+                "GET /n?a", "GET /api/v4/projects/a%20b/%C3%A9", "GET /q?in=a+b/%C3%A9&in=other",
+                "GET /q?in=a+b/%C3%A9&x=1", "GET /q?in=a+b/%C3%A9%00x",
+                "GET /q?in=a+b/%C3%A9&page=1;in=other"));
+}
+
+static void graphql_rules_judge_each_field(void **state)
+{
+    (void)state;
+    check("'allow':[{'graphql':'query','path':'/g','fields':'*'},{'graphql':'mutation','path':'/"
+          "g','fields':['add*','close']}],"
+          "'deny':[{'graphql':'mutation','path':'/g','fields':'addAdmin'}]",
+          "", WORDS("query a b", "mutation addNote close __typename"),
+          WORDS("mutation merge", "mutation addNote merge", "mutation addadmin",
+                ACTION("'type':'graphql','method':'POST','path':'/"
+                       "g','operations':[{'op':'subscription','fields':['a']}]"),
+                ACTION("'type':'graphql','method':'POST','path':'/"
+                       "g','query':'query=x','operations':[{'op':'query','fields':['a']}]")));
+}
+
+#define S3(origin, objects)                                                                        \
+    "{'type':'s3','origin':'" origin "','method':'PUT','path':'/a//../b','objects':[" objects "]}"
+#define OBJECT(op, key) "{'op':'" op "','bucket':'data','key':'" key "'}"
+
+static void aws_rules_judge_each_object(void **state)
+{
+    (void)state;
+    check("'allow':[{'s3':['read','list'],'bucket':'data','prefix':'in/"
+          "'},{'s3':'write','bucket':'data','prefix':'out/'}],"
+          "'deny':[{'s3':['read','list'],'bucket':'data','prefix':'in/a/secret/'}]",
+          "",
+          WORDS("read s3://data/in/a b+%.csv", "list s3://data/in/b",
+                S3("https://data.h.test", OBJECT("read", "in/x") "," OBJECT("write", "out/x"))),
+          WORDS("read s3://data/input", "read s3://other/in/x", "write s3://data/in/x",
+                "list s3://data/", "list s3://data/in/a", "read s3://data/in/a/secret/x",
+                S3("https://other.h.test", OBJECT("read", "in/x")),
+                S3("https://h.test", OBJECT("read", "keys") "," OBJECT("write", "out/x"))));
+    check(
+        "'allow':[{'aws':'sqs','actions':['Get*','sqs:SendMessage'],'resources':'arn:aws:sqs:*'}],"
+        "'deny':[{'aws':'sqs','actions':'GetSecret','resources':'*'},{'aws':'sqs','actions':'"
+        "SendMessage','resources':'arn:x'}]",
+        "",
+        WORDS("aws sqs:GetQueueUrl", "aws sqs:sendmessage",
+              ACTION("'type':'aws','method':'GET','path':'/','service':'sqs'")),
+        WORDS("aws sqs:DeleteQueue", "aws iam:GetUser", "aws sqs:GetSecret", HTTP("GET", "/")));
+}
+
+static struct verdict decide_among(struct scope **scopes, size_t count, ptrdiff_t only,
+                                   const char *words)
+{
+    AUTO(action) *action = NULL;
+    struct err err;
+
+    assert_true(request_parse(words, (const struct scope **)scopes, count, &action, &err));
+    return policy_decide((const struct scope **)scopes, count, only, action);
+}
+
+static void grants_combine_in_order(void **state)
+{
+    AUTO(scope) *first =
+        scope_of("'allow':[{'http':'GET','path':'/a/**'},{'aws':'sqs','origin':'https://"
+                 "q.test','actions':'*','resources':'*'}]",
+                 "");
+    AUTO(scope) *second = scope_of(
+        "'approval':'grant','allow':[{'http':'GET','path':'/"
+        "b','approval':'none'},{'http':'GET','path':'/a/x','approval':'use'},"
+        "{'http':'GET','path':'/c','origin':'https://*.w.test'}],'deny':[{'http':'GET','path':'/a/"
+        "no'},{'aws':'sqs','origin':'https://q.test','actions':'Purge','resources':'arn:x'}]",
+        "");
+    struct scope *both[] = {first, second};
+    struct verdict verdict = decide_among(both, 2, ANY_SCOPE, "GET /a/x");
+
+    (void)state;
+    assert_true(verdict.allowed && verdict.scope == 0 && !verdict.guard_address);
+    assert_int_equal(verdict.approval, APPROVAL_USE);
+    assert_int_equal(decide_among(both, 2, ANY_SCOPE, "GET /b").approval, APPROVAL_NONE);
+    verdict = decide_among(both, 2, ANY_SCOPE, "GET https://x.w.test/c");
+    assert_true(verdict.allowed && verdict.guard_address && verdict.approval == APPROVAL_GRANT);
+    verdict = decide_among(both, 2, 0, "GET /a/no");
+    assert_true(!verdict.allowed && verdict.scope == 1);
+    assert_string_equal(verdict.rule, "deny[0]");
+    verdict = decide_among(both, 2, 0, "GET /b");
+    assert_false(verdict.allowed);
+    assert_contains(verdict.refusal.hint, "the grant t allows it");
+    assert_false(decide_among(both, 2, ANY_SCOPE, "aws sqs:Purge").allowed);
+    assert_false(decide_among(both, 2, 5, "GET /b").allowed);
+}
+
+static void a_push_asks_once_and_only_for_its_refs(void **state)
+{
+    AUTO(scope) *scope =
+        scope_of("'allow':[{'git':'push','repo':'a/b','refs':'refs/heads/main','approval':'use'},"
+                 "{'git':'push','repo':'a/b','refs':'refs/heads/x'}]",
+                 "");
+    AUTO(scope) *strict =
+        scope_of("'approval':'use','allow':[{'git':'push','repo':'a/b','refs':'**'}]", "");
+
+    (void)state;
+    assert_int_equal(decide(scope, "push a/b").approval, APPROVAL_NONE);
+    assert_int_equal(decide(scope, LFS("push")).approval, APPROVAL_NONE);
+    assert_int_equal(decide(scope, "push a/b x").approval, APPROVAL_NONE);
+    assert_int_equal(decide(scope, "push a/b x main").approval, APPROVAL_USE);
+    assert_int_equal(decide(strict, "push a/b").approval, APPROVAL_NONE);
+    assert_int_equal(decide(strict, LFS("push")).approval, APPROVAL_USE);
+}
+
+static void no_spelling_escapes_an_approval(void **state)
+{
+    AUTO(scope) *scope = scope_of(
+        "'allow':[" ANY
+        ",{'http':'GET','path':'/keys','query':{'in':'prod','page':'*'},'approval':'use'}]",
+        "");
+
+    (void)state;
+    assert_int_equal(decide(scope, "GET /keys?in=test").approval, APPROVAL_NONE);
+    assert_int_equal(decide(scope, "GET /keys?in=prod").approval, APPROVAL_USE);
+    assert_int_equal(decide(scope, "GET /Keys/?in=PROD&more=1").approval, APPROVAL_USE);
+}
+
+static void refusals_name_the_nearest_rule(void **state)
+{
+    AUTO(scope) *scope =
+        scope_of("'allow':[{'http':'GET','path':'/users/*'},{'git':'fetch','repo':'a/b'},"
+                 "{'git':'push','repo':'a/b','refs':'refs/heads/agent/**'},{'http':'GET','path':'/"
+                 "things/*'}]",
+                 "");
+    struct verdict verdict = decide(scope, "push a/b agent/x main");
+
+    (void)state;
+    assert_int_equal(verdict.refusal.code, ERR_OUT_OF_SCOPE);
+    assert_string_equal(verdict.refusal.message,
+                        "push refs/heads/main to a/b is not allowed; "
+                        "nearest is allow[2] of t: push refs/heads/agent/** to a/b");
+    assert_contains(verdict.refusal.hint, "chit-shim grants");
+    verdict = decide(scope, "DELETE /things/1?key=hunter2");
+    assert_string_equal(verdict.rule, "allow[3]");
+    assert_null(strstr(verdict.refusal.message, "hunter2"));
+    assert_contains(decide(scope, "GET https://i.test/users/1").refusal.message,
+                    "on https://i.test is not allowed; nearest is allow[0] of t: GET /users/* on "
+                    "https://h.test");
+}
+
+static void followed_urls_need_a_host_and_no_deny(void **state)
+{
+    static const struct {
+        const char *request;
+        bool allowed;
+    } rows[] = {
+        {"GET https://x.cdn.test/a%2Fb;c", true},  {"GET https://cdn.test/a", false},
+        {"GET https://y.cdn.test/open", true},     {"GET https://y.cdn.test/No", false},
+        {"GET https://y.cdn.test/x/../no", false},
+    };
+    AUTO(scope) *owned =
+        scope_of("'follow':'*.cdn.test','allow':[" ANY
+                 "],'deny':[{'http':'GET','origin':'https://y.cdn.test','path':'/no'}]",
+                 "");
+    const struct scope *scope = owned;
+    struct err err;
+
+    (void)state;
+    assert_true(scope_names_origin(scope, "https://h.test"));
+    assert_false(scope_names_origin(scope, "https://y.cdn.test"));
+    for (size_t i = 0; i < COUNT(rows); i++) {
+        AUTO(action) *action = NULL;
+
+        assert_true(request_parse(rows[i].request, &scope, 1, &action, &err));
+        struct verdict verdict = policy_decide_followed(&scope, 1, 0, action);
+        assert_int_equal(verdict.allowed, rows[i].allowed);
+        assert_int_equal(verdict.guard_address, rows[i].allowed);
+        assert_false(policy_decide(&scope, 1, ANY_SCOPE, action).allowed);
+    }
+}
+
+static void malformed_actions_are_errors(void **state)
+{
+    static const char *const rows[] = {
+        "[]",
+        ACTION("'type':'ftp','method':'GET','path':'/'"),
+        HTTP("get", "/"),
+        HTTP("GET", "x"),
+        HTTP("GET", "/?a"),
+        "{'type':'http','origin':'https://H.test','method':'GET','path':'/'}",
+        "{'type':'http','origin':'https://*.h.test','method':'GET','path':'/'}",
+        ACTION("'type':'http','method':'GET','path':'/','query':1"),
+        GIT("GET", "/", "'op':'pull','repo':'a'"),
+        GIT("GET", "/", "'op':'push','repo':'a','refs':{}"),
+        GIT("GET", "/",
+            "'op':'push','repo':'a','refs':[{'ref':'refs/a','old':'1','new':'" OLD_ID "'}]"),
+        ACTION("'type':'graphql','method':'POST','path':'/','operations':[]"),
+        ACTION("'type':'graphql','method':'POST','path':'/"
+               "','operations':[{'op':'query','fields':[1]}]"),
+        S3("https://h.test", ""),
+        S3("https://h.test", OBJECT("own", "k")),
+        ACTION("'type':'aws','method':'GET','path':'/'"),
+    };
+    struct action *action = NULL;
+    struct err err;
+
+    (void)state;
+    for (size_t i = 0; i < COUNT(rows); i++) {
+        json_auto_t *value = json_of("%s", rows[i]);
+
+        if (action_parse(value, &action, &err) || err.code != ERR_MALFORMED)
+            fail_msg("%s", rows[i]);
+    }
+}
+
+static void records_hold_no_query_value(void **state)
+{
+    json_auto_t *value = json_of(
+        ACTION("'type':'http','method':'GET','path':'/a','query':'k=secret&k=2&%%6A','x':1"));
+    json_auto_t *expected =
+        json_of("{'type':'http','method':'GET','path':'/a','query_keys':['k','j']}");
+    AUTO(action) *action = NULL;
+    struct err err;
+
+    (void)state;
+    assert_true(action_parse(value, &action, &err));
+    json_auto_t *record = action_record(action);
+    assert_true(json_equal(record, expected));
+}
+
+static void too_many_objects_are_refused(void **state)
+{
+    json_auto_t *value = json_of(S3("https://h.test", OBJECT("read", "k")));
+    json_t *objects = json_object_get(value, "objects");
+    AUTO(action) *action = NULL;
+    struct err err;
+
+    (void)state;
+    while (json_array_size(objects) < 20000)
+        json_array_append(objects, json_array_get(objects, 0));
+    assert_true(action_parse(value, &action, &err));
+    json_array_append(objects, json_array_get(objects, 0));
+    assert_false(action_parse(value, &action, &err));
+    assert_int_equal(err.code, ERR_TOO_LARGE);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(git_rules_judge_each_ref),
+        cmocka_unit_test(git_denies_leave_discovery_open),
+        cmocka_unit_test(no_spelling_escapes_a_deny),
+        cmocka_unit_test(http_rules_never_open_other_protocols),
+        cmocka_unit_test(http_rules_read_methods_queries_and_upgrades),
+        cmocka_unit_test(graphql_rules_judge_each_field),
+        cmocka_unit_test(aws_rules_judge_each_object),
+        cmocka_unit_test(grants_combine_in_order),
+        cmocka_unit_test(a_push_asks_once_and_only_for_its_refs),
+        cmocka_unit_test(no_spelling_escapes_an_approval),
+        cmocka_unit_test(refusals_name_the_nearest_rule),
+        cmocka_unit_test(followed_urls_need_a_host_and_no_deny),
+        cmocka_unit_test(malformed_actions_are_errors),
+        cmocka_unit_test(records_hold_no_query_value),
+        cmocka_unit_test(too_many_objects_are_refused),
+    };
+
+    return cmocka_run_group_tests(tests, start_base, NULL);
+}

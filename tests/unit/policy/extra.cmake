@@ -1,0 +1,3 @@
+if(test STREQUAL "policy_memory_test")
+  include(${PROJECT_SOURCE_DIR}/tests/support/failing_alloc.cmake)
+endif()
