@@ -111,21 +111,15 @@ void credential_remove_from_query(struct buf *query)
     *query = kept;
 }
 
-static void add_basic(struct buf *value, const char *username, const char *token, struct mask *mask)
+static void add_basic(struct buf *out, const char *username, const char *token)
 {
     AUTO(buf) pair = {0};
-    size_t start = value->len;
 
-    buf_printf(&pair, "%s:%s", username ? username : "x-access-token", token);
-    buf_add_base64(value, buf_text(&pair), pair.len, BASE64_PADDED);
-    value->failed |= pair.failed;
-    if (value->failed)
-        return;
-    /* Without its padding, which an echo may escape or drop. */
-    buf_truncate(&pair, 0);
-    buf_add(&pair, value->data + start, strcspn(value->data + start, "="));
-    value->failed |= pair.failed;
-    mask_add(mask, pair.data);
+    buf_add_text(&pair, username ? username : "x-access-token");
+    buf_add_char(&pair, ':');
+    buf_add_text(&pair, token);
+    buf_add_base64(out, buf_text(&pair), pair.len, BASE64_PADDED);
+    out->failed |= pair.failed;
 }
 
 bool attach_token(struct request *request, const json_t *credential, const char *scheme,
@@ -134,6 +128,7 @@ bool attach_token(struct request *request, const json_t *credential, const char 
     const char *token = json_get_string(credential, "token");
     const char *header = json_get_string(credential, "header");
     AUTO(buf) value = {0};
+    AUTO(buf) basic = {0};
 
     if (!token || !text_equal(json_get_string(credential, "type"), "token"))
         return err_set(err, ERR_UNSUPPORTED, "use a rule that fits the kind of the secret",
@@ -146,11 +141,13 @@ bool attach_token(struct request *request, const json_t *credential, const char 
         buf_add_text(&value, scheme);
         buf_add_char(&value, ' ');
     }
-    if (scheme && strcasecmp(scheme, "Basic") == 0)
-        add_basic(&value, json_get_string(credential, "username"), token, mask);
-    else
-        buf_add_text(&value, token);
-    mask_add(mask, token);
+    add_basic(&basic, json_get_string(credential, "username"), token);
+    buf_add_text(&value, scheme && strcasecmp(scheme, "Basic") == 0 ? buf_text(&basic) : token);
     headers_set(&request->headers, header, buf_text(&value));
-    return buf_check(&value, err);
+    /* Both forms, since a reply may show what another request sent. An echo may drop the padding.
+     */
+    buf_truncate(&basic, strcspn(buf_text(&basic), "="));
+    mask_add(mask, basic.data);
+    mask_add(mask, token);
+    return buf_check(&value, err) && buf_check(&basic, err);
 }

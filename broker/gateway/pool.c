@@ -87,6 +87,10 @@ static bool configure(CURL *easy, struct err *err)
         curl_easy_setopt(easy, CURLOPT_TCP_KEEPALIVE, 1L) ||
         curl_easy_setopt(easy, CURLOPT_CONNECTTIMEOUT_MS, (long)CONNECT_TIMEOUT))
         return err_no_memory(err);
+#if CURL_AT_LEAST_VERSION(7, 87, 0)
+    /* Or cancelling a transfer would stop the loop until its name look-up has ended. */
+    (void)curl_easy_setopt(easy, CURLOPT_QUICK_EXIT, 1L);
+#endif
     return true;
 }
 

@@ -16,7 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import Authority, Origin, free_port, wait_for
+from harness import Authority, Origin, free_port, need_root, wait_for
 from harness.process import DEADLINE
 from harness.proxy import SECRET, STARS, is_closed, long_test, prepare, splice, template, tunnel
 
@@ -308,16 +308,44 @@ def test_a_redirect_opens_just_the_url_that_it_names(gate, task, origin):
 
 
 def test_a_followed_name_may_not_lead_to_this_machine(gate, origin):
-    """Also shows that a confined gateway can look a name up."""
     local = f"https://localhost:{origin.port}"
-    gate.apply(template("near", follow=[local]), template("named", secret=None, origin=local))
+    gate.apply(template("near", follow=[local]))
     origin.route("/near", (302, {"Location": f"{local}/x"}, ""))
     task = gate.task("near")
     assert task.get(f"{API}/near").status == 302
     reply = task.get(f"{local}/x")
     assert reply.status == 403 and "private or link-local" in reply.json["message"]
     assert origin.connections == 1 and task.records("deny")
-    assert gate.task("named").get(f"{local}/x").text == "ok"
+
+
+class Resolver(socketserver.BaseRequestHandler):
+    """A name server for which every name is 127.0.0.1."""
+
+    def handle(self):
+        query, sock = self.request
+        question = query[12 : query.index(b"\0", 12) + 5]
+        is_a = question.endswith(b"\0\1\0\1")
+        record = b"\xc0\x0c\0\1\0\1\0\0\0\0\0\4\x7f\0\0\1" if is_a else b""
+        head = query[:2] + b"\x81\x80\0\1\0" + bytes([is_a]) + bytes(4)
+        sock.sendto(head + question + record, self.client_address)
+
+
+def test_dns_works_confined_and_a_wildcard_stays_off_this_machine(make_broker, origin, tmp_path):
+    need_root()
+    (tmp_path / "resolv.conf").write_text("nameserver 127.0.0.77\n")
+    mount = f'mount --bind {tmp_path}/resolv.conf /etc/resolv.conf && exec "$@"'
+    broker = make_broker(start=False).start("unshare", "--mount", "sh", "-c", mount, "sh")
+    named = f"https://a.names.test:{origin.port}"
+    broker.apply(
+        template("named", secret=None, origin=named),
+        template("wild", secret=None, origin=named.replace("//a.", "//*.")),
+    )
+    with socketserver.UDPServer(("127.0.0.77", 53), Resolver) as resolver:
+        threading.Thread(target=resolver.serve_forever, args=(0.02,), daemon=True).start()
+        replies = [broker.task(grant).get(f"{named}/x") for grant in ("named", "wild")]
+        resolver.shutdown()
+    assert replies[0].text == "ok" and "private or link-local" in replies[1].text
+    assert origin.connections == 1
 
 
 @pytest.mark.parametrize("scheme", ["http", "https"])
