@@ -59,7 +59,7 @@ static void on_lingerer_gone(void *client, int fd, uint32_t events)
 static void add_head_text(struct buf *out, const char *text)
 {
     for (; *text; text++)
-        buf_add_char(out, *text >= ' ' && *text <= '~' ? *text : '?');
+        buf_add(out, *text >= ' ' && *text <= '~' ? text : "?", 1);
 }
 
 /* Clients drop the body of a failed CONNECT. Python and Go show its reason phrase, and curl shows
@@ -127,6 +127,7 @@ void client_cut(struct client *client, const struct err *reason)
         client_free(client);
         return;
     }
+    client->cut = true;
     client->deadline = 0;
     (void)shutdown(client->fd, SHUT_RDWR);
     if (client->exchange)

@@ -22,6 +22,7 @@ struct client {
     int64_t deadline; /* on clock_boot; 0 for none */
     bool served;      /* it has had a reply */
     bool gone;        /* it will send nothing more */
+    bool cut;         /* what it has sent is still readable, but must not be served */
 
     struct ask *ask;     /* about its CONNECT */
     struct buf tunnel;   /* the origin of that */

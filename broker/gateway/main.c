@@ -7,10 +7,11 @@
 #include "broker/gateway/routes.h"
 #include "broker/gateway/server.h"
 
+#include <signal.h>
 #include <sys/prctl.h>
 #include <unistd.h>
 
-enum { IDLE_EXIT = 30 * SECOND_MS };
+enum { IDLE_EXIT = 30 * SECOND_MS, STOP_TURNS_MAX = 100 };
 
 static void on_push(const json_t *message)
 {
@@ -29,6 +30,10 @@ static bool start(struct err *err)
 {
     json_auto_t *hello = NULL;
 
+    /* A keeper that is gone can no longer end the task. One that went earlier shows on the channel.
+     */
+    if (prctl(PR_SET_PDEATHSIG, SIGKILL) != 0)
+        return err_errno(err, "cannot tie the gateway to its keeper");
     /* Before the hello, which has the CA's key. */
     if (!base_forbid_dumps())
         return err_errno(err, "cannot forbid core dumps");
@@ -83,9 +88,11 @@ static void stop(void)
         client_cut(client, &reason);
     }
     loop_forget(CHANNEL_FD);
-    while (clients_count() > 0)
+    for (int i = 0; i < STOP_TURNS_MAX && clients_count() > 0; i++)
         (void)turn(1);
     link_flush();
+    if (clients_count() > 0)
+        _exit(1); /* libmicrohttpd cannot be stopped while it has a connection suspended */
     server_close();
     pool_close();
     leaves_close();

@@ -161,7 +161,7 @@ static enum MHD_Result on_request(void *arg, struct MHD_Connection *connection, 
     struct exchange *exchange = *context;
 
     (void)arg, (void)connection, (void)url;
-    if (!exchange || !exchange->target)
+    if (!exchange || !exchange->target || exchange->client->cut)
         return MHD_NO;
     if (!exchange->begun)
         begin(exchange, method, version);

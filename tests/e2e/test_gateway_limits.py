@@ -3,6 +3,7 @@
 import contextlib
 import os
 import resource
+import select
 import signal
 import time
 import zlib
@@ -12,6 +13,7 @@ import pytest
 
 from harness import SANITIZED, need_root, program, run, wait_for
 from harness.client import connect_unix
+from harness.process import DEADLINE
 from harness.proxy import (
     gateway_of,
     is_closed,
@@ -59,7 +61,11 @@ def test_500_mb_each_way_in_32_mib(gate, task, origin, tmp_path):
     checksum = 0
     for _ in range(500):
         checksum = zlib.crc32(MEGABYTE, checksum)
-    script = "import sys, zlib\nc = 0\nwhile b := sys.stdin.buffer.read(1 << 20): c = zlib.crc32(b, c)\nprint(c)"
+    script = """import sys, zlib
+total = 0
+while block := sys.stdin.buffer.read(1 << 20):
+    total = zlib.crc32(block, total)
+print(total)"""
     down = task.exec("sh", "-c", f'curl -sS {API}/down | /usr/bin/python3 -c "$0"', script)
     assert int(down.stdout) == checksum
     assert task.exec("curl", "-sS", "-T", upload, f"{API}/up").stdout == "500000000"
@@ -191,6 +197,22 @@ def test_neither_process_dumps_core(make_broker):
     assert os.waitid(os.P_PID, keeper.pid, os.WEXITED | os.WNOWAIT).si_code == os.CLD_KILLED
     broker.kill()
     broker.start()
+
+
+def test_a_gateway_does_not_outlive_its_keeper(make_broker):
+    broker = prepare(make_broker())
+    task = broker.task("api")
+    gateway = os.pidfd_open(gateway_of(broker, task))
+    with task.connect() as connection:
+        connection.call("GET", "/v1/grants")
+        signal.pidfd_send_signal(gateway, signal.SIGSTOP)  # so that it cannot leave by itself
+        connection.request("GET", "/v1/grants")
+        broker.kill()
+        ended = select.select([gateway], [], [], DEADLINE)[0]
+    if not ended:
+        signal.pidfd_send_signal(gateway, signal.SIGKILL)
+    os.close(gateway)
+    assert ended
 
 
 def test_a_gateway_run_by_hand_says_who_starts_it():

@@ -16,7 +16,7 @@ static bool read_action(struct request *request, struct reader body, json_t **ou
 {
     json_auto_t *action = request_action(request, &protocol_git);
     enum reading reading;
-    struct reader piece;
+    struct reader piece = {0};
 
     if (!action)
         return err_no_memory(err);
