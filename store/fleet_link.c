@@ -15,11 +15,13 @@ struct fleet {
 #include <dlfcn.h>
 #include <libpq-fe.h>
 
-#define LIBPQ_CALLS(X)                                                                             \
-    X(PQclear)                                                                                     \
-    X(PQconnectdbParams) X(PQconninfoFree) X(PQconninfoParse) X(PQerrorMessage) X(PQfinish)        \
-        X(PQgetResult) X(PQgetvalue) X(PQnfields) X(PQresultErrorField) X(PQresultStatus)          \
-            X(PQsendQueryParams) X(PQsetNoticeProcessor) X(PQsetSingleRowMode) X(PQstatus)
+// clang-format off
+#define LIBPQ_CALLS(X) \
+    X(PQclear) X(PQconnectdbParams) X(PQconninfoFree) X(PQconninfoParse) \
+    X(PQerrorMessage) X(PQfinish) X(PQgetResult) X(PQgetvalue) \
+    X(PQnfields) X(PQresultErrorField) X(PQresultStatus) X(PQsendQueryParams) \
+    X(PQsetNoticeProcessor) X(PQsetSingleRowMode) X(PQstatus)
+// clang-format on
 
 #define LIBPQ_POINTER(name) __typeof__(name) *(name);
 static struct {

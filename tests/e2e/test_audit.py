@@ -11,21 +11,12 @@ import types
 
 import pytest
 
-from harness import NOBODY, Task, chain, contracts, need, need_root, program, run, wait_for
+from harness import NOBODY, Task, chain, contracts, need, need_root, program, run, sandbox, wait_for
 
 MARKUP = "</script><img src=x onerror=\"document.title='owned'\">"
 HOSTILE = f'=1+1;@SUM(A1) {MARKUP}\x1b[2J\x9b31m\u202e\u2028\n{{"v":1,"event":"forged"}}'
-PUSH = {
-    "name": "push",
-    "secret": "forge",
-    "origin": "https://forge.test",
-    "params": {"repo": {"match": "acme/*"}},
-    "allow": [
-        {"git": "fetch", "repo": "${repo}"},
-        {"git": "push", "repo": "${repo}", "refs": ["refs/heads/agent/**"]},
-        {"http": ["GET"], "path": "/api/v1/repos/${repo}/pulls"},
-    ],
-}
+PULLS = {"http": ["GET"], "path": "/api/v1/repos/${repo}/pulls"}
+PUSH = {**sandbox.PUSH, "allow": [*sandbox.PUSH["allow"], PULLS]}
 READ = {"name": "read", "secret": "api", "origin": "https://api.test"}
 READ["allow"] = [{"http": ["GET"], "path": "/ok/**"}]
 GATED = {**READ, "name": "gated", "approval": "grant"}
@@ -73,7 +64,7 @@ def day(make_shared_broker, forge, origin):
     reader.end()
 
     live = broker.task("read", name="live")
-    live_lease = live.lease("read")
+    live_lease = live.lease("read", ttl="1h")
     subtask = live.api("POST", "/v1/subtasks", {"grants": ["read"]}).json["id"]
     (broker.dir / "audit.jsonl").write_text(broker.chit("audit", "export").stdout)
     return types.SimpleNamespace(
