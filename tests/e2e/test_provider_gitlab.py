@@ -1,8 +1,10 @@
 """The `gitlab` kind against a strict fake."""
 
 import datetime
+import time
 
 import pytest
+from harness import wait_for
 from harness.gitlab import GitLab
 from harness.vendor import edited, lost
 
@@ -61,6 +63,21 @@ def test_a_token_would_expire_at_the_first_midnight_after_its_lease(broker, gitl
     day = datetime.date.fromisoformat(lease["expires_at"][:10]) + datetime.timedelta(days=1)
     assert gitlab.tokens[0]["expires_at"] == str(day)
     assert lease["usable_until"] == f"{day}T00:00:00.000Z"
+
+
+def test_a_helper_gets_a_new_lease_before_the_old_one_expires(broker):
+    broker.apply({**DIRECT, "ttl": "2s"})
+    task, least_left = broker.task("direct"), {}
+
+    def ask():
+        asked_at = time.time()
+        lease = task.api("POST", "/v1/credentials", {"origin": BASE["origin"]}).json
+        ends = datetime.datetime.fromisoformat(lease["expires_at"]).timestamp()
+        least_left[lease["token"]] = ends - asked_at
+        return len(least_left) > 1
+
+    wait_for(ask, "a second token")
+    assert min(least_left.values()) > 0.3
 
 
 def test_a_broader_reply_is_revoked_and_refused(broker, gitlab):

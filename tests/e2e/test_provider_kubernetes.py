@@ -1,11 +1,12 @@
 """The `kubernetes` kind against a real kube-apiserver, with real kubectl."""
 
 import json
+import re
 import time
 from datetime import datetime
 
 import pytest
-from harness import wait_for
+from harness import ROOT, run, wait_for
 from harness.kubernetes import CORE, Kubernetes
 
 pytestmark = pytest.mark.release_only
@@ -29,7 +30,7 @@ def cluster(ca):
 
 @pytest.fixture(scope="module")
 def broker(cluster, make_shared_broker):
-    broker = make_shared_broker({cluster.host: cluster})
+    broker = make_shared_broker({cluster.host: cluster, "kube.example.com:6443": cluster})
     own_network = f"https://127.0.0.1:{cluster.port}"
     broker.add_secret("kube", cluster.master, PROXY["origin"], own_network, kind="kubernetes")
     direct = {
@@ -93,6 +94,20 @@ def test_a_failed_token_request_leaves_no_secret_behind(broker, cluster):
 
     assert reply.status == 502 and 'User "minter" cannot create' in reply.json["message"]
     assert cluster.secrets() == []
+
+
+def test_the_documented_set_up_has_enough_rights(broker, cluster, ca):
+    page = (ROOT / "docs/providers.md").read_text().partition("## kubernetes")[2]
+    script, template = (re.search(f"```{kind}\n(.*?)```", page, re.S)[1] for kind in ("sh", "json"))
+    admin = f"-s https://127.0.0.1:{cluster.port} --certificate-authority={ca.path} --token=admin-test-token"
+    script = f'kubectl() {{ {cluster.kubectl} {admin} "$@"; }}\n{script}'
+
+    run("sh", "-ec", script, env=broker.env)
+
+    broker.apply(json.loads(template))
+    task = broker.task("pods")
+    assert task.get("https://kube.example.com:6443/api").status == 200
+    assert "error" not in task.end()["usable"][0]
 
 
 def test_secret_test_names_the_user(broker):

@@ -49,7 +49,7 @@ class Kubernetes(contextlib.ExitStack):
         return url
 
     def _start_server(self, etcd):
-        cert, key = self._ca.issue(self.host, "127.0.0.1")
+        cert, key = self._ca.issue(self.host, "kube.example.com", "127.0.0.1")
         files = {
             "sa.key": pem(rsa_key()),
             "tokens.csv": f"admin-test-token,admin,1,system:masters\n{self.master},minter,2\n",
