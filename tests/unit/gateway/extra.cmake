@@ -1,1 +1,1 @@
-target_link_options(${test} PRIVATE -Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc)
+include(${PROJECT_SOURCE_DIR}/tests/support/failing_alloc.cmake)

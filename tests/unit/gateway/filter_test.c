@@ -122,8 +122,9 @@ static void frames_that_could_hide_a_secret_are_refused(void **state)
     }
 }
 
-static bool mask_frames(struct err *err)
+static bool mask_frames(void *context)
 {
+    struct err *err = context;
     AUTO(mask) mask = {0};
     AUTO(filter) filter = {.mask = &mask, .coding = CODING_WEBSOCKET};
     struct reader ready;
@@ -138,8 +139,9 @@ static bool mask_frames(struct err *err)
     return true;
 }
 
-static bool mask_reply(struct err *err)
+static bool mask_reply(void *context)
 {
+    struct err *err = context;
     static const char *const lines[] = {"HTTP/1.1 103 Hints\r\n",
                                         "Link: x\r\n",
                                         "\r\n",
@@ -173,8 +175,8 @@ static bool mask_reply(struct err *err)
 static void no_failed_allocation_lets_a_secret_through(void **state)
 {
     (void)state;
-    fail_each_allocation(mask_frames);
-    fail_each_allocation(mask_reply);
+    assert_true(fail_each_allocation(mask_frames, &(struct err){0}) > 1);
+    assert_true(fail_each_allocation(mask_reply, &(struct err){0}) > 1);
 }
 
 int main(void)

@@ -73,8 +73,9 @@ static void a_websocket_has_no_body(void **state)
     assert_int_equal(err.code, ERR_MALFORMED);
 }
 
-static bool prepare_request(struct err *err)
+static bool prepare_request(void *context)
 {
+    struct err *err = context;
     AUTO(request) request = {0};
     AUTO(buf) token = {0};
     AUTO(mask) mask = {0};
@@ -103,16 +104,18 @@ static bool prepare_request(struct err *err)
     return true;
 }
 
-static bool refuse_request(struct err *err)
+static bool refuse_request(void *context)
 {
+    struct err *err = context;
     AUTO(request) request = {0};
 
     assert_false(gated("POST", "/a%20?%5fmethod=PUT", "X-A: 1", &request, err));
     return err->code == ERR_UNSUPPORTED;
 }
 
-static bool read_connect(struct err *err)
+static bool read_connect(void *context)
 {
+    struct err *err = context;
     AUTO(connect_head) head = {0};
 
     if (!gate_check_connect(reader_of_text("CONNECT A.test:80 HTTP/1.1\r\nuser-agent: git/2"),
@@ -124,8 +127,9 @@ static bool read_connect(struct err *err)
     return true;
 }
 
-static bool read_api_call(struct err *err)
+static bool read_api_call(void *context)
 {
+    struct err *err = context;
     AUTO(request) request = {.method = "DELETE"};
     json_auto_t *message = NULL;
 
@@ -140,10 +144,10 @@ static bool read_api_call(struct err *err)
 static void no_failed_allocation_changes_a_request(void **state)
 {
     (void)state;
-    fail_each_allocation(prepare_request);
-    fail_each_allocation(refuse_request);
-    fail_each_allocation(read_connect);
-    fail_each_allocation(read_api_call);
+    assert_true(fail_each_allocation(prepare_request, &(struct err){0}) > 1);
+    assert_true(fail_each_allocation(refuse_request, &(struct err){0}) > 1);
+    assert_true(fail_each_allocation(read_connect, &(struct err){0}) > 1);
+    assert_true(fail_each_allocation(read_api_call, &(struct err){0}) > 1);
 }
 
 int main(void)

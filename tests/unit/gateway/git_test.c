@@ -73,8 +73,9 @@ static void endpoints_are_told_apart(void **state)
     }
 }
 
-static bool read_and_refuse_push(struct err *err)
+static bool read_and_refuse_push(void *context)
 {
+    struct err *err = context;
     static const char report[] = "0015\2chit: no\nhint: \n"
                                  "0050\1"
                                  "000eunpack ok\n001dng refs/heads/a chit: no\n"
@@ -143,8 +144,9 @@ static void bad_commands_are_refused(void **state)
     }
 }
 
-static bool edit_batch(struct err *err)
+static bool edit_batch(void *context)
 {
+    struct err *err = context;
     AUTO(request) request = {0};
     AUTO(buf) body = {0};
     json_auto_t *action = NULL, *origins = json_pack("[s]", "https://*.test");
@@ -166,8 +168,8 @@ static bool edit_batch(struct err *err)
 static void no_failed_allocation_hides_a_ref_or_shows_a_header(void **state)
 {
     (void)state;
-    fail_each_allocation(read_and_refuse_push);
-    fail_each_allocation(edit_batch);
+    assert_true(fail_each_allocation(read_and_refuse_push, &(struct err){0}) > 1);
+    assert_true(fail_each_allocation(edit_batch, &(struct err){0}) > 1);
 }
 
 int main(void)

@@ -1,6 +1,5 @@
 #include "tests/unit/gateway/support.h"
 
-#include <errno.h>
 #include <sys/param.h>
 
 bool gated(const char *method, const char *target, const char *headers, struct request *request,
@@ -53,53 +52,4 @@ size_t pick(size_t below)
 
     state = state * 6364136223846793005ULL + 1442695040888963407ULL;
     return (size_t)(state >> 33) % below;
-}
-
-static long allocations_left = -1;
-
-static bool fails_now(void)
-{
-    if (allocations_left < 0 || allocations_left-- > 0)
-        return false;
-    errno = ENOMEM;
-    return true;
-}
-
-/* The linker sends the project's allocations here; see extra.cmake. */
-// NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
-void *__real_malloc(size_t size), *__wrap_malloc(size_t size);
-void *__real_calloc(size_t count, size_t size), *__wrap_calloc(size_t count, size_t size);
-void *__real_realloc(void *old, size_t size), *__wrap_realloc(void *old, size_t size);
-
-void *__wrap_malloc(size_t size)
-{
-    return fails_now() ? NULL : __real_malloc(size);
-}
-
-void *__wrap_calloc(size_t count, size_t size)
-{
-    return fails_now() ? NULL : __real_calloc(count, size);
-}
-
-void *__wrap_realloc(void *old, size_t size)
-{
-    return fails_now() ? NULL : __real_realloc(old, size);
-}
-// NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
-
-void fail_each_allocation(bool (*attempt)(struct err *err))
-{
-    for (long spared = 0;; spared++) {
-        struct err err = {0};
-
-        allocations_left = spared;
-        bool ok = attempt(&err), none_failed = allocations_left >= 0;
-        allocations_left = -1;
-        if (!ok && (none_failed || !err.message[0]))
-            fail_msg("after %ld allocations: \"%s\"", spared, err.message);
-        if (none_failed) {
-            assert_true(spared > 0);
-            return;
-        }
-    }
 }

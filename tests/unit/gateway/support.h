@@ -3,6 +3,7 @@
 
 #include "broker/gateway/filter.h"
 #include "broker/gateway/gate.h"
+#include "tests/support/failing_alloc.h"
 
 #include <setjmp.h>
 #include <stdarg.h>
@@ -21,7 +22,3 @@ MUST_USE bool filtered(enum coding coding, const struct mask *mask, struct reade
 
 /* The same numbers on every run. */
 size_t pick(size_t below);
-
-/* Runs `attempt` with its first allocation failing, then its second, until none is left. It must
- * check its own outcome when it succeeds, and may fail only where an allocation did. */
-void fail_each_allocation(bool (*attempt)(struct err *err));
