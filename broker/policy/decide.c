@@ -32,6 +32,7 @@ static bool rule_bears_on(const struct rule *rule, const struct action *action)
 
 bool rule_allows(const struct rule *rule, const struct action *action, const struct part *part)
 {
+    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): every rule has a type */
     return rule_bears_on(rule, action) && rule->type->allows(rule, action, part);
 }
 

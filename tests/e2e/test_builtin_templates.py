@@ -6,7 +6,7 @@ import types
 
 import pytest
 
-from harness import Origin, need
+from harness import Origin, need, run
 
 PULL_URL = "https://github.com/acme/app/pull/7"
 PULL = {
@@ -147,3 +147,14 @@ def test_the_hint_for_a_missing_secret_works_as_printed(make_broker, origin):
     keys = {"AccessKeyId": "AKIAIOSFODNN7EXAMPLE", "SecretAccessKey": "s" * 40}
     broker.chit(*command.split()[1:], input=json.dumps(keys))
     broker.task("s3-write:bucket=data,region=eu-west-1,prefix=out/")
+
+
+def test_the_forge_templates_also_fit_the_minting_kinds(broker):
+    key = run("openssl", "genrsa", "2048").stdout
+    origins = ("https://github.com", "https://api.github.com")
+    broker.add_secret("github", key, *origins, kind="github-app", app_id="1")
+    broker.add_secret("gitlab", "glpat-0123456789", "https://gitlab.com", kind="gitlab")
+    names = ["github-read", "github-push", "github-pr", "gitlab-read", "gitlab-push"]
+    task = broker.task(*(f"{name}:repo=acme/app" for name in names))
+    kinds = [grant["secret_kind"] for grant in task.info["grants"]]
+    assert kinds == ["github-app"] * 3 + ["gitlab"] * 2
