@@ -142,12 +142,13 @@ static bool remove_secret(struct call *call, struct err *err)
             return err_set(err, ERR_CONFLICT, "", "the task %s is using the secret '%s'", task->id,
                            call->arg) ||
                    err_hint(err, "end its tasks first: chit task end --secret %s", call->arg);
-    if (!credentials_give_up(keeper, call->arg,
-                             text_equal(json_get_string(call->query, "force"), "true"), err) ||
+    if (!credentials_can_spare(keeper, call->arg,
+                               text_equal(json_get_string(call->query, "force"), "true"), err) ||
         !catalog_change(keeper, VAULT_SECRET, call->arg, NULL,
                         call_record(call, "secret.remove", json_pack("{s:s}", "secret", call->arg)),
                         err))
         return false;
+    credentials_give_up(keeper, call->arg);
     json_object_del(keeper->pauses, call->arg);
     journal_scrub(keeper);
     return call_reply(call, 200, MOVE(view));

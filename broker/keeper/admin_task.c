@@ -143,7 +143,8 @@ static bool add_grant(struct call *call, struct err *err)
 
     return task && document_check_keys(call->body, "", keys, err) &&
            request_text(call->body, "grant", GRANT_TEXT_MAX, &text, err) &&
-           grant_from_text(task, text, &grant, err) && grant_add(&grant, &by, json_object(), err) &&
+           grant_from_text(task, text, &grant, err) &&
+           grant_add(&grant, &by, json_object(), NULL, err) &&
            call_reply(call, 201, grant_view(task->grants[task->grant_count - 1], false));
 }
 

@@ -313,14 +313,21 @@ static bool return_lease(struct ask *ask, struct err *err)
                                                       credentials_usable(task->keeper, id.text))));
 }
 
+static struct task *own_subtask(const struct task *task, const char *id)
+{
+    struct task *subtask = task_find(task->keeper, id);
+
+    return subtask && subtask->parent == task ? subtask : NULL;
+}
+
 static bool end_subtask(struct ask *ask, struct err *err)
 {
     struct keeper *keeper = ask->task->keeper;
     const char *id = json_get_string(ask->message, "arg");
-    struct task *subtask = task_find(keeper, id);
+    struct task *subtask = own_subtask(ask->task, id);
 
     ask->unrecorded = true;
-    if (subtask && subtask->parent == ask->task) {
+    if (subtask) {
         task_end(subtask, "its command finished", NULL);
         journal_commit(keeper);
     }
@@ -349,27 +356,29 @@ static bool create_subtask(struct ask *ask, struct err *err)
                                   "expires_at", json_time(subtask->expires_at))));
 }
 
-ask_fn *agent_call_find(const char *name, bool *ends_access)
+bool agent_call_ends_access(const struct ask *ask)
+{
+    const char *name = json_get_string(ask->message, "arg");
+    struct err err;
+
+    return (ask->run == return_lease && own_lease(ask->task, name, &err)) ||
+           (ask->run == end_subtask && own_subtask(ask->task, name));
+}
+
+ask_fn *agent_call_find(const char *name)
 {
     static const struct {
         const char *name;
         ask_fn *run;
-        bool ends_access;
     } calls[] = {
-        {"lease.issue", issue_lease},
-        {"credential", serve_helper},
-        {"lease.return", return_lease, true},
-        {"grants", list_grants},
-        {"why", explain_refusal},
-        {"subtask.create", create_subtask},
-        {"subtask.end", end_subtask, true},
+        {"lease.issue", issue_lease},   {"credential", serve_helper},
+        {"lease.return", return_lease}, {"grants", list_grants},
+        {"why", explain_refusal},       {"subtask.create", create_subtask},
+        {"subtask.end", end_subtask},
     };
 
-    for (size_t i = 0; i < COUNT(calls); i++) {
-        if (text_equal(calls[i].name, name)) {
-            *ends_access = calls[i].ends_access;
+    for (size_t i = 0; i < COUNT(calls); i++)
+        if (text_equal(calls[i].name, name))
             return calls[i].run;
-        }
-    }
     return NULL;
 }

@@ -28,7 +28,11 @@ json_t *approval_view(const struct approval *approval)
         kind_of(approval), "allow", json_object_get(rules, "allow"), "reason", "created_at",
         json_time(approval->created_at), "expires_at", json_time(approval->expires_at));
 
-    return json_join(view, json_incref(approval->details));
+    view = json_join(view, json_deep_copy(approval->details));
+    if (approval->query &&
+        json_object_set(json_object_get(view, "action"), "query", approval->query) < 0)
+        json_decref(MOVE(view));
+    return view;
 }
 
 static void approval_free(struct approval *approval)
@@ -37,6 +41,7 @@ static void approval_free(struct approval *approval)
     timer_stop(&approval->timer);
     grant_drop(&approval->proposed);
     json_decref(approval->details);
+    json_decref(approval->query);
     json_decref(approval->approved);
     free(approval);
 }
@@ -129,48 +134,63 @@ void approval_leave(struct ask *ask)
         cancel(approval, ERR_APPROVAL_TIMEOUT, "its request went away");
 }
 
-/* Makes a yes for the whole grant durable. Takes `record`. */
-static bool approve_grant(struct approval *approval, const struct actor *by, json_t *record,
-                          struct err *err)
+/* Makes a yes for the whole grant durable. */
+static bool approve_grant(struct approval *approval, const struct actor *by, json_t *approved,
+                          json_t *record, struct err *err)
 {
     struct grant *root = grant_root(approval->grant);
-    struct keeper *keeper = root->task->keeper;
-    json_t *before = root->approved;
-    bool ok;
+    json_t *reason = json_object_get(approval->details, "reason");
 
-    root->approved = json_incref(approval->approved);
-    if (approval->proposed)
-        ok = journal_transact(keeper, NULL, NULL, record, err) &&
-             grant_add(&approval->proposed, by,
-                       json_join(json_pack("{s:O*}", "reason",
-                                           json_object_get(approval->details, "reason")),
-                                 json_incref(approval->approved)),
-                       err);
-    else
-        ok = journal_transact(keeper, task_put, root->task, record, err);
-    json_decref(ok ? before : root->approved);
-    if (!ok)
-        root->approved = before;
-    return ok;
+    root->approved = json_incref(approved);
+    if (approval->proposed
+            ? grant_add(&approval->proposed, by,
+                        json_join(json_pack("{s:O*}", "reason", reason), json_incref(approved)),
+                        record, err)
+            : journal_transact(root->task->keeper, task_put, root->task, json_incref(record), err))
+        return true;
+    json_decref(MOVE(root->approved));
+    return false;
+}
+
+/* A task and its subtasks may each have asked about one grant, and one yes answers them all. */
+static void release_others(struct grant *root)
+{
+    struct keeper *keeper = root->task->keeper;
+
+    LIST_EACH (other, &keeper->approvals, approval, node) {
+        if (other->level != APPROVAL_GRANT || grant_root(other->grant) != root)
+            continue;
+        if (other->answered) {
+            approval_free(other);
+            continue;
+        }
+        journal_keep(keeper, record_of(other, "approval.cancel", NULL, "its grant was approved"));
+        conclude(other, NULL);
+    }
 }
 
 bool approval_allow(struct approval *approval, const struct actor *by, const char *reason,
                     struct err *err)
 {
     json_auto_t *record = record_of(approval, "approval.allow", by, reason);
+    json_auto_t *approved = json_pack("{s:s, s:s}", "approval", approval->id, "approver", by->user);
+    struct grant *root = approval->level == APPROVAL_GRANT ? grant_root(approval->grant) : NULL;
 
-    json_decref(approval->approved);
-    approval->approved = json_pack("{s:s, s:s}", "approval", approval->id, "approver", by->user);
-    if (!record || !approval->approved)
+    if (!record || !approved)
         return err_no_memory(err);
-    if (approval->level == APPROVAL_GRANT
-            ? !approve_grant(approval, by, MOVE(record), err)
-            : !journal_transact(approval->task->keeper, NULL, NULL, MOVE(record), err)) {
-        json_decref(MOVE(approval->approved));
+    if (root ? !approve_grant(approval, by, approved, record, err)
+             : !journal_transact(approval->task->keeper, NULL, NULL, MOVE(record), err))
         return false;
-    }
+    approval->approved = MOVE(approved);
     conclude(approval, NULL);
+    if (root)
+        release_others(root);
     return true;
+}
+
+static json_t *query_of(const struct ask *ask)
+{
+    return ask->action ? json_object_get(json_object_get(ask->message, "action"), "query") : NULL;
 }
 
 static json_t *details_of(const struct ask *ask, enum approval_level level, const char *reason)
@@ -183,6 +203,10 @@ static json_t *details_of(const struct ask *ask, enum approval_level level, cons
                    ask->action ? ", first to " : "");
     if (ask->action)
         action_describe(ask->action, &summary);
+    if (json_string_length(query_of(ask))) {
+        buf_add_text(&summary, ", with the query ");
+        buf_add_json_bytes(&summary, query_of(ask));
+    }
     if (summary.failed)
         return NULL;
     return json_pack("{s:o, s:s*, s:o*, s:s*}", "summary", json_text(buf_text(&summary)), "origin",
@@ -199,9 +223,10 @@ static bool check_room(struct task *task, struct err *err)
         return err_set(err, ERR_UNAVAILABLE, "try again in a moment", "the broker is stopping");
     LIST_EACH (approval, &task->keeper->approvals, approval, node)
         pending += !approval->answered && task_within(approval->task, root);
-    return pending < APPROVALS_MAX ||
-           err_set(err, ERR_LIMIT, "wait until the task's owner has answered some",
-                   "the task already has %d approvals pending", APPROVALS_MAX);
+    if (pending >= APPROVALS_MAX)
+        return err_set(err, ERR_LIMIT, "wait until the task's owner has answered some",
+                       "the task already has %d approvals pending", APPROVALS_MAX);
+    return task_charge_sync(task, err);
 }
 
 static bool record_request(const struct approval *approval, struct err *err)
@@ -213,7 +238,7 @@ static bool record_request(const struct approval *approval, struct err *err)
 
     if (!(record = json_join(record, json_incref(approval->details))))
         return err_no_memory(err);
-    json_object_del(record, "summary");
+    json_object_del(record, "summary"); /* it may quote the query */
     return journal_transact(approval->task->keeper, NULL, NULL, record, err);
 }
 
@@ -232,6 +257,7 @@ static struct approval *approval_open(const struct ask *ask, enum approval_level
     *approval = (struct approval){.task = ask->task,
                                   .grant = ask->grant,
                                   .level = level,
+                                  .query = json_incref(query_of(ask)),
                                   .details = details_of(ask, level, reason),
                                   .created_at = clock_wall()};
     approval->expires_at = approval->created_at + keeper->approval_timeout;
@@ -245,7 +271,7 @@ static struct approval *approval_open(const struct ask *ask, enum approval_level
     log_event(LOG_LEVEL_INFO, "approval.request",
               json_pack("{s:s, s:s}", "approval", approval->id, "task", ask->task->id));
     json_auto_t *view = approval_view(approval);
-    notify(keeper, view);
+    notify(ask->task, view);
     return approval;
 }
 

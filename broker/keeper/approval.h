@@ -14,6 +14,7 @@ struct approval {
     struct grant *proposed; /* the same, if the agent asks for a grant that the task lacks */
     enum approval_level level;
     json_t *details; /* summary, and origin, action and reason where there are any */
+    json_t *query;   /* the action's, which the approver sees and no record holds */
     int64_t created_at, expires_at;
     struct list waiters;
     bool polled;   /* the agent API has answered 202, so the agent will come back for the answer */
@@ -43,4 +44,4 @@ void approvals_cancel(struct task *task, const struct grant *grant, enum err_cod
 json_t *approval_view(const struct approval *approval);
 
 /* Runs the settings' notify command, if there is one, with the view on its standard input. */
-void notify(const struct keeper *keeper, const json_t *view);
+void notify(struct task *task, const json_t *view);

@@ -10,11 +10,13 @@
 
 enum {
     ASKS_MAX = 8192, /* far above what a gateway's connections can ask at once */
-    BURST_SECONDS = 20,
     /* A large request makes a large record, so it counts as several. */
     BYTES_PER_REQUEST = 4096,
     /* Answering a flood at once would only let it spin faster. */
     THROTTLE_MS = 100,
+    /* A large message has cost its time before it can be refused, so the next is read later. */
+    PAUSE_ABOVE_BYTES = 64 << 10,
+    PAUSE_BYTES_PER_MS = 4096,
     SUMMARY_MS = 1000,
     ORIGIN_MAX = 300,
     METHOD_MAX = 64,
@@ -260,8 +262,10 @@ static void throttled(struct waiter *waiter, const struct err *failure)
     fail(OWNER(waiter, ask, waiter), failure);
 }
 
-static void throttle(struct ask *ask)
+static void throttle(struct ask *ask, size_t size)
 {
+    if (size > PAUSE_ABOVE_BYTES)
+        link_pause(ask->link, (int64_t)(size / PAUSE_BYTES_PER_MS));
     ask->task->over_rate++;
     task_count(ask->task, COUNT_REFUSALS, 1);
     timer_after(&ask->task->summary, SUMMARY_MS, summary_due);
@@ -269,30 +273,23 @@ static void throttle(struct ask *ask)
     timer_after(&ask->link->throttle, THROTTLE_MS, throttle_over);
 }
 
-/* A token bucket that a task shares with its subtasks. It may go into debt for a large request. */
+/* A task shares its rate with its subtasks. */
 static bool within_rate(struct task *task, size_t size)
 {
     struct task *root = task_root(task);
-    int64_t now = clock_boot(), full = root->rate * BURST_SECONDS * SECOND_MS;
-    int64_t earned =
-        root->allowance_at ? MIN(now - root->allowance_at, HOUR_MS) * root->rate : full;
 
-    root->allowance = MIN(full, root->allowance + earned);
-    root->allowance_at = now;
-    if (root->allowance < SECOND_MS)
-        return false;
-    root->allowance -= (int64_t)(1 + size / BYTES_PER_REQUEST) * SECOND_MS;
-    return true;
+    return bucket_take(&root->requests, root->rate, root->rate * BURST_SECONDS,
+                       (int64_t)(1 + size / BYTES_PER_REQUEST));
 }
 
-static ask_fn *find_run(const json_t *message, bool *ends_access)
+static ask_fn *find_run(const json_t *message)
 {
     const char *op = json_get_string(message, "op");
 
     if (text_equal(op, "use"))
         return use_request;
     if (text_equal(op, "api"))
-        return agent_call_find(json_get_string(message, "call"), ends_access);
+        return agent_call_find(json_get_string(message, "call"));
     if (text_equal(op, "connect"))
         return use_connect;
     return text_equal(op, "refuse") ? gateway_refusal : NULL;
@@ -319,13 +316,12 @@ static void cancel(struct link *link, const json_t *id)
 bool ask_receive(struct link *link, json_t *message, size_t size, struct err *err)
 {
     const json_t *id = json_object_get(message, "id");
-    bool ends_access = false;
 
     if (text_equal(json_get_string(message, "op"), "cancel")) {
         cancel(link, id);
         return true;
     }
-    ask_fn *start = find_run(message, &ends_access);
+    ask_fn *start = find_run(message);
     if (!start || !json_is_integer(id) || link->ask_count >= ASKS_MAX)
         return err_set(err, ERR_MALFORMED, "report this fault", "an unknown message, or too many");
     struct ask *ask = malloc(sizeof *ask);
@@ -335,9 +331,9 @@ bool ask_receive(struct link *link, json_t *message, size_t size, struct err *er
         .link = link, .task = link->task, .message = json_incref(message), .run = start};
     list_append(&link->asks, &ask->node);
     link->ask_count++;
-    if (within_rate(link->task, size) || ends_access)
+    if (within_rate(link->task, size) || agent_call_ends_access(ask))
         run(ask);
     else
-        throttle(ask);
+        throttle(ask, size);
     return true;
 }

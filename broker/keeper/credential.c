@@ -9,6 +9,7 @@
 enum {
     CREDENTIALS_MAX = 64, /* minting or live, in a task and its subtasks */
     UNREVOKED_MAX = 256,  /* awaiting revocation, under a task and its subtasks */
+    LINGERING_MAX = 1024, /* that nothing can revoke, and that have yet to expire */
     MINT_ATTEMPTS = 3,
     MINT_BACKOFF_MS = 250,
     MINT_WAIT_MAX_MS = 10 * SECOND_MS, /* of Retry-After, before the agent is told instead */
@@ -318,14 +319,21 @@ static struct credential *credential_new(struct keeper *keeper, json_t *facts)
 static bool check_room(struct task *task, struct err *err)
 {
     const struct task *root = task_root(task);
-    size_t unrevoked = 0;
+    size_t unrevoked = 0, lingering = 0;
 
     if (root->credential_count >= CREDENTIALS_MAX)
         return err_set(err, ERR_LIMIT, "reuse a token, or give some back with `chit-shim revoke`",
                        "the task already has %d upstream credentials", CREDENTIALS_MAX);
-    LIST_EACH (other, &task->keeper->credentials, credential, node)
-        unrevoked += !other->lease && other->state <= CREDENTIAL_REVOKING &&
-                     json_has_string(json_object_get(other->facts, "line"), root->id);
+    LIST_EACH (other, &task->keeper->credentials, credential, node) {
+        if (other->lease || !json_has_string(json_object_get(other->facts, "line"), root->id))
+            continue;
+        unrevoked += other->state <= CREDENTIAL_REVOKING;
+        lingering += other->state > CREDENTIAL_REVOKING;
+    }
+    if (lingering >= LINGERING_MAX)
+        return err_set(err, ERR_LIMIT, "wait until some expire, then keep each token for longer",
+                       "%d of the task's upstream credentials have outlived their leases",
+                       LINGERING_MAX);
     return unrevoked < UNREVOKED_MAX ||
            err_set(err, ERR_LIMIT, "try again later; `chit status` shows what holds them up",
                    "%d of the task's upstream credentials still await revocation", UNREVOKED_MAX);

@@ -66,7 +66,7 @@ struct hold {
     struct credential *credential;
 };
 
-/* Accepts NULL. */
+/* Of a live credential. Accepts NULL. */
 void credential_hold(struct credential *credential, struct hold *hold);
 void credential_release(struct hold *hold);
 
@@ -78,9 +78,11 @@ json_t *credentials_usable_by(const struct keeper *keeper, uid_t creator);
 bool credentials_busy(const struct keeper *keeper, const char *id);
 /* Tries the failed revocations of a secret again now. */
 void credentials_retry(const struct keeper *keeper, const char *secret);
-/* Refuses while revocations need the secret; with `force`, gives them up. */
-MUST_USE bool credentials_give_up(struct keeper *keeper, const char *secret, bool force,
-                                  struct err *err);
+/* Refuses while a call uses the secret, or, without `force`, while revocations need it. */
+MUST_USE bool credentials_can_spare(const struct keeper *keeper, const char *secret, bool force,
+                                    struct err *err);
+/* Stops revoking with a secret that has been removed. */
+void credentials_give_up(const struct keeper *keeper, const char *secret);
 
 /* Between the two files */
 

@@ -125,7 +125,21 @@ bool grant_attach(struct grant **grant, struct err *err)
     return true;
 }
 
-bool grant_add(struct grant **grant, const struct actor *by, json_t *fields, struct err *err)
+struct addition {
+    struct task *task;
+    const json_t *cause;
+};
+
+static bool put_addition(struct store *store, void *context, struct err *err)
+{
+    const struct addition *addition = context;
+
+    return (!addition->cause || audit_append(store, addition->cause, err)) &&
+           task_put(store, addition->task, err);
+}
+
+bool grant_add(struct grant **grant, const struct actor *by, json_t *fields, const json_t *cause,
+               struct err *err)
 {
     struct task *task = (*grant)->task;
     const struct scope_terms *terms = (*grant)->terms;
@@ -142,7 +156,8 @@ bool grant_add(struct grant **grant, const struct actor *by, json_t *fields, str
     journal_settle(task->keeper);
     if (!check_secret(*grant, err) || !grant_attach(grant, err))
         return false;
-    if (!journal_transact(task->keeper, task_put, task, MOVE(record), err)) {
+    if (!journal_transact(task->keeper, put_addition, &(struct addition){task, cause}, MOVE(record),
+                          err)) {
         *grant = task->grants[--task->grant_count];
         return false;
     }

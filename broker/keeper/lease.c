@@ -12,7 +12,7 @@
 #define TOKEN_START "chit_v1_"
 #define NEW_TOKEN_HINT "get a new one with `chit-shim token GRANT`, or send no credential at all"
 
-enum { TOKEN_RANDOM_SIZE = 32, LEASE_AUTOMATIC = 1 };
+enum { TOKEN_RANDOM_SIZE = 32, LEASE_AUTOMATIC = 1, LEASES_MAX = 250000 };
 
 struct short_text lease_id(int64_t number)
 {
@@ -202,19 +202,27 @@ static void recorded(struct waiter *waiter, const struct err *failure)
     forget(lease, failure);
 }
 
+/* Live, in a task and its subtasks. They can all end at one moment, and every task then waits for
+ * their records, so a task holds no more than it may ask for in one burst. */
+static size_t leases_allowed(const struct task *root)
+{
+    return (size_t)MIN(MAX(root->rate, RATE_DEFAULT) * BURST_SECONDS, LEASES_MAX);
+}
+
 static bool plan_row(struct grant *grant, const struct lease_order *order, struct lease_row *row,
                      struct err *err)
 {
     struct task *task = grant->task;
+    const struct task *root = task_root(task);
     int64_t ttl = MIN(order->ttl ? order->ttl : grant->terms->ttl, grant->terms->max_ttl);
     int64_t now = clock_boot();
 
     if (now >= task->deadline)
         return err_set(err, ERR_TOKEN_EXPIRED, "start a new task",
                        "the task's deadline has passed");
-    if (task_root(task)->lease_count >= LEASES_MAX)
+    if (root->lease_count >= leases_allowed(root))
         return err_set(err, ERR_LIMIT, "reuse a token, or give some back with `chit-shim revoke`",
-                       "the task already has %d live leases", LEASES_MAX);
+                       "the task already has %zu live leases", root->lease_count);
     memcpy(row->task, task->id, sizeof row->task);
     memcpy(row->grant, grant->id, sizeof row->grant);
     row->issued_at = clock_wall();

@@ -3,10 +3,6 @@
 
 #include "broker/keeper/task.h"
 
-enum {
-    LEASES_MAX = 250000, /* live, in a task and its subtasks */
-};
-
 struct lease {
     struct list node;   /* in its grant */
     struct lease *next; /* in its bucket */

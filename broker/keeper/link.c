@@ -26,11 +26,34 @@ enum {
 
 static void read_link(struct watch *watch);
 
+static bool watch_link(struct link *link)
+{
+    struct err err;
+
+    return link->pause.fire ||
+           watch_start(&link->watch, link->fd, link->blocked ? EPOLLIN | EPOLLOUT : EPOLLIN,
+                       read_link, &err);
+}
+
+static void pause_over(struct timer *timer)
+{
+    struct link *link = OWNER(timer, link, pause);
+
+    if (!watch_link(link))
+        link_close(link, "the gateway's channel cannot be watched");
+}
+
+void link_pause(struct link *link, int64_t ms)
+{
+    watch_stop(&link->watch);
+    timer_after(&link->pause, ms, pause_over);
+}
+
 static void flush(struct timer *timer)
 {
     struct link *link = OWNER(timer, link, flush);
     ssize_t sent = send(link->fd, buf_text(&link->out), link->out.len, MSG_DONTWAIT | MSG_NOSIGNAL);
-    struct err err;
+    bool was_blocked = link->blocked;
 
     /* If the gateway has gone, reading finds out, after what it still had to say. */
     if (sent < 0 && errno != EAGAIN)
@@ -40,13 +63,10 @@ static void flush(struct timer *timer)
         explicit_bzero(link->out.data, (size_t)sent);
         buf_consume(&link->out, (size_t)sent);
     }
-    bool blocked = link->out.len > 0;
+    link->blocked = link->out.len > 0;
     if (link->out.failed || link->out.len > BACKLOG_MAX ||
-        (blocked != link->blocked &&
-         !watch_start(&link->watch, link->fd, blocked ? EPOLLIN | EPOLLOUT : EPOLLIN, read_link,
-                      &err)))
+        (link->blocked != was_blocked && !watch_link(link)))
         link_close(link, "the gateway does not read its answers");
-    link->blocked = blocked;
 }
 
 void link_send(struct link *link, json_t *message)
@@ -178,6 +198,7 @@ void link_close(struct link *link, const char *reason)
     child_release(link->child, EXIT_GRACE_MS);
     list_remove(&link->node);
     timer_stop(&link->throttle);
+    timer_stop(&link->pause);
     timer_soon(&link->flush, free_link);
     if (!task->ended)
         restart_later(task, link->spoke);

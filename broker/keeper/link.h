@@ -12,7 +12,7 @@ struct link {
     bool blocked, spoke;
     struct watch watch;
     struct buf in, out;
-    struct timer flush, throttle;
+    struct timer flush, throttle, pause;
     struct list asks, uses, throttled;
     size_t ask_count, use_count;
 };
@@ -47,6 +47,8 @@ struct ask {
 MUST_USE bool link_await(struct task *task, struct err *err);
 /* Takes the message. */
 void link_send(struct link *link, json_t *message);
+/* Reads nothing from the gateway for a while. */
+void link_pause(struct link *link, int64_t ms);
 /* These two accept NULL. `what` is "lease" or "grant". */
 void link_cut(struct link *link, const char *what, const char *id);
 void link_close(struct link *link, const char *reason);
@@ -80,5 +82,7 @@ void uses_close(struct link *link, const char *reason);
 
 /* agent_api.c */
 
-/* NULL for an unknown call. *ends_access says whether it must work even over the rate. */
-ask_fn *agent_call_find(const char *name, bool *ends_access);
+/* NULL for an unknown call. */
+ask_fn *agent_call_find(const char *name);
+/* Whether it would end a live lease or subtask, which must work even over the rate. */
+bool agent_call_ends_access(const struct ask *ask);

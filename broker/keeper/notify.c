@@ -8,19 +8,16 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-enum { NOTIFY_LIFE_MS = 30 * SECOND_MS, NOTIFY_PER_MINUTE = 120 };
+enum { NOTIFY_LIFE_MS = 30 * SECOND_MS, NOTICES_PER_SECOND = 1, NOTICES_BURST = 2 * APPROVALS_MAX };
 
-/* An agent can raise and drop approvals in a loop, and each would start a process. */
-static bool within_budget(struct err *err)
+/* An agent can raise and drop approvals in a loop, and each would start a process. The budget is
+ * its own task's, so that it cannot silence the others. */
+static bool within_budget(struct task *task, struct err *err)
 {
-    static int64_t minute, count;
-    int64_t now = clock_boot() / MINUTE_MS;
-
-    count = now == minute ? count + 1 : 1;
-    minute = now;
-    return count <= NOTIFY_PER_MINUTE ||
+    return bucket_take(&task_root(task)->notices, NOTICES_PER_SECOND, NOTICES_BURST, 1) ||
            err_set(err, ERR_LIMIT, "see `chit approval list`",
-                   "the notify command has run %d times this minute", NOTIFY_PER_MINUTE);
+                   "the task %s raises more than %d approval a second", task->id,
+                   NOTICES_PER_SECOND);
 }
 
 static bool run_command(const json_t *command, const json_t *view, struct err *err)
@@ -49,11 +46,12 @@ static bool run_command(const json_t *command, const json_t *view, struct err *e
     return true;
 }
 
-void notify(const struct keeper *keeper, const json_t *view)
+void notify(struct task *task, const json_t *view)
 {
-    const json_t *command = json_object_get(keeper->settings.config, "notify_command");
+    const json_t *command = json_object_get(task->keeper->settings.config, "notify_command");
     struct err err;
 
-    if (json_array_size(command) && (!within_budget(&err) || !run_command(command, view, &err)))
+    if (json_array_size(command) &&
+        (!within_budget(task, &err) || !run_command(command, view, &err)))
         log_error("notify.failed", &err);
 }

@@ -229,7 +229,8 @@ bool credentials_busy(const struct keeper *keeper, const char *id)
     return false;
 }
 
-bool credentials_give_up(struct keeper *keeper, const char *secret, bool force, struct err *err)
+bool credentials_can_spare(const struct keeper *keeper, const char *secret, bool force,
+                           struct err *err)
 {
     size_t pending = 0;
 
@@ -246,6 +247,11 @@ bool credentials_give_up(struct keeper *keeper, const char *secret, bool force, 
             err, ERR_CONFLICT,
             "see `chit status`; wait, or give them up with --force and revoke them by hand",
             "the secret '%s' is needed to revoke %zu upstream credentials", secret, pending);
+    return true;
+}
+
+void credentials_give_up(const struct keeper *keeper, const char *secret)
+{
     LIST_EACH (credential, &keeper->credentials, credential, node) {
         if (!text_equal(credential_about(credential, "secret"), secret))
             continue;
@@ -256,7 +262,6 @@ bool credentials_give_up(struct keeper *keeper, const char *secret, bool force, 
         if (credential->state == CREDENTIAL_SWEEPING || !credential_usable_until(credential))
             credential_forget(credential);
     }
-    return true;
 }
 
 void credentials_retry(const struct keeper *keeper, const char *secret)

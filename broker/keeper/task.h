@@ -1,6 +1,7 @@
 /* Tasks and their grants. A subtask borrows its parent's scopes, and counts against its limits. */
 #pragma once
 
+#include "broker/keeper/bucket.h"
 #include "broker/keeper/keeper.h"
 #include "broker/policy/policy.h"
 
@@ -12,6 +13,7 @@ enum {
     SUBTASKS_MAX = 32, /* live, under one task */
     RATE_DEFAULT = 200,
     RATE_MAX = 10000000,
+    BURST_SECONDS = 20,
     DEAD_LEASES = 16,
 };
 
@@ -53,11 +55,11 @@ struct task {
     const struct scope *scopes[GRANTS_MAX];
     size_t grant_count;
 
-    int64_t counters[TASK_COUNTERS];      /* its own and its subtasks' */
-    size_t lease_count, credential_count; /* live; at the root */
-    int64_t allowance, allowance_at;      /* thousandths of a request; at the root */
-    int64_t over_rate;                    /* refusals that wait for their summary record */
-    json_t *refusal;                      /* the latest */
+    int64_t counters[TASK_COUNTERS];        /* its own and its subtasks' */
+    size_t lease_count, credential_count;   /* live; at the root */
+    struct bucket requests, syncs, notices; /* at the root */
+    int64_t over_rate;                      /* refusals that wait for their summary record */
+    json_t *refusal;                        /* the latest */
     struct dead_lease dead[DEAD_LEASES];
     size_t dead_count;
 
@@ -87,6 +89,8 @@ bool task_uses_secret(const struct task *task, const char *secret);
 void task_end(struct task *task, const char *reason, const struct actor *by);
 /* Adds to a counter of the task, of those above it, and of the broker. */
 void task_count(struct task *task, enum counter counter, int change);
+/* Charges it for a subtask or an approval. Each has a sync to itself, for which all tasks wait. */
+MUST_USE bool task_charge_sync(struct task *task, struct err *err);
 /* {"event", "task", "uid", "user"}; the user is `by`, or else the task's creator. */
 json_t *task_record(const struct task *task, const char *event, const struct actor *by);
 
@@ -144,9 +148,10 @@ MUST_USE bool grant_inherit(struct task *task, struct grant *parent, struct gran
 void grant_drop(struct grant **slot);
 /* Takes *grant on success. */
 MUST_USE bool grant_attach(struct grant **grant, struct err *err);
-/* Attaches it to a running task, durably, with a `grant.add` record that also has `fields`. */
+/* Attaches it to a running task, durably, with a `grant.add` record that also has `fields`. The
+ * record of its `cause`, which may be NULL, goes into the same commit. Takes `fields`. */
 MUST_USE bool grant_add(struct grant **grant, const struct actor *by, json_t *fields,
-                        struct err *err);
+                        const json_t *cause, struct err *err);
 /* By id, template name or text; a NULL name is the task's only grant. */
 MUST_USE bool grant_find(const struct task *task, const char *name, struct grant **out,
                          struct err *err);

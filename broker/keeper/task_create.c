@@ -61,8 +61,10 @@ static bool check_room(const struct keeper *keeper, struct task *parent, struct 
                        "subtasks nest at most %d deep", SUBTASK_DEPTH_MAX);
     LIST_EACH (task, &keeper->tasks, task, node)
         family += task->parent && task_within(task, task_root(parent));
-    return family < SUBTASKS_MAX || err_set(err, ERR_LIMIT, "wait until one of them ends",
-                                            "the task already has %d subtasks", SUBTASKS_MAX);
+    if (family >= SUBTASKS_MAX)
+        return err_set(err, ERR_LIMIT, "wait until one of them ends",
+                       "the task already has %d subtasks", SUBTASKS_MAX);
+    return task_charge_sync(parent, err);
 }
 
 static json_t *list_or_empty(const json_t *object, const char *key)

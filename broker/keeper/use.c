@@ -194,7 +194,8 @@ static bool allow(struct ask *ask, struct lease *lease, const struct verdict *ve
                         .started = clock_boot()};
     list_append(&ask->link->uses, &use->node);
     ask->link->use_count++;
-    credential_hold(lease->credential, &use->hold);
+    /* A followed URL gets no credential, and its lease's may not even be minted yet. */
+    credential_hold(owned ? lease->credential : NULL, &use->hold);
     grant_count_use(ask->grant, 1);
     ask->use = MOVE(use);
     return ask_answer_recorded(ask, json_pack("{s:I, s:s, s:s, s:O*, s:o, s:b}", "use",

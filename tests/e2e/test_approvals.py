@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import git, scratch, wait_for
+from harness import Task, git, scratch, wait_for
 from harness.scopes import API, api_template, with_api
 
 RELEASE = {
@@ -92,6 +92,17 @@ def test_a_use_approval_is_bound_to_one_request_and_spent_once(broker, origin, p
     assert [request.path for request in origin.requests] == ["/2"]
 
 
+def test_the_approver_sees_the_query_and_no_record_does(broker, pool):
+    task = broker.task("each")
+    pool.submit(task.get, f"{API}/delete?id=everything")
+    (approval,) = pending(broker)
+    assert approval["action"]["query"] == "id=everything"
+    assert "id=everything" in broker.chit("approval", "list").stdout
+    broker.chit("approval", "allow", approval["id"])
+    broker.wait_records("result", task=task.id)
+    assert "everything" not in json.dumps(task.records()) + broker.log()
+
+
 def test_a_grant_approval_is_asked_once_and_survives_a_restart(broker, pool):
     task = broker.task("once")
     replies = [pool.submit(task.get, API) for _ in range(3)]
@@ -137,6 +148,24 @@ def test_an_agent_asks_for_a_grant_mid_task(broker, pool):
     broker.chit("approval", "deny", other)
     assert task.api("POST", "/v1/leases", {"grant": "item:id=8"}).error == "approval_denied"
     assert len(task.api("GET", "/v1/grants").json["grants"]) == 1
+
+
+def test_a_yes_that_cannot_add_its_grant_is_not_recorded(broker, pool):
+    task = broker.task(ask=["item"])
+    approval = task.api("POST", "/v1/leases", ITEM).json["approval"]
+    broker.chit("grant", "add", task.id, ITEM["grant"])
+    assert "already has" in broker.chit("approval", "allow", approval, check=1).stderr
+    assert task.records("approval.allow") == []
+
+
+def test_a_yes_for_a_grant_releases_all_its_subtasks(broker, pool):
+    parent = broker.task("once")
+    made = parent.api("POST", "/v1/subtasks", {"grants": ["once"]}).json
+    child = Task(broker, {**made, "dir": parent.dir / made["dir"]})
+    replies = [pool.submit(task.get, API) for task in (parent, child)]
+    broker.chit("approval", "allow", pending(broker, 2)[0]["id"])
+    assert broker.json("approval", "list") == []
+    assert [reply.result().status for reply in replies] == [200, 200]
 
 
 def test_nothing_in_a_sandbox_can_approve(broker, pool):

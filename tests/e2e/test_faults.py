@@ -3,12 +3,10 @@
 import contextlib
 import http.client
 import itertools
-import mmap
 import os
 import random
 import shutil
 import signal
-import struct
 import subprocess
 import threading
 import time
@@ -19,7 +17,8 @@ import pytest
 
 from harness import Task, UnixConnection, program, run, spawn, wait_for
 from harness.client import TunnelRefused
-from harness.process import BUILD, DEADLINE
+from harness.disk import FailingDisk, wait_until_ready
+from harness.process import DEADLINE
 from harness.vault import TEMPLATE, assert_serves, stock
 
 KILL_ROUNDS = int(os.environ.get("CHIT_KILL_ROUNDS", 10))
@@ -135,31 +134,6 @@ def test_sigkill_under_load_breaks_no_promise(broker, origin):
     print(f"{len(load.issued)} tokens, {len(origin.requests)} requests, {checked} revocations")
 
 
-class FailingDisk:
-    """Steers the VFS of tests/unit/store under a keeper: see struct fault_plan."""
-
-    def __init__(self, folder):
-        library, plan = BUILD / "tests/fault_preload.so", folder / "plan"
-        assert library.exists(), "build with -DCHIT_TESTS=ON"
-        plan.write_bytes(bytes(16))
-        with plan.open("r+b") as file:
-            self.plan = mmap.mmap(file.fileno(), 0)
-        self.wrapper = ["env", f"LD_PRELOAD={library}", f"FAULT_PLAN={plan}"]
-
-    def fail_from(self, operation):
-        self.plan[:] = struct.pack("4i", operation, True, 0, 0)
-
-    def mend(self):
-        """Returns whether anything had failed."""
-        self.plan[:8] = bytes(8)
-        return struct.unpack("4i", self.plan)[2] > 0
-
-
-def wait_until_ready(broker):
-    wait_for(lambda: broker.api("GET", "/v1/status").json["ready"], "the broker to recover")
-
-
-@pytest.mark.release_only  # AddressSanitizer must be the first library that is loaded
 def test_nothing_is_released_when_a_write_or_sync_fails(make_broker, origin, tmp_path):
     disk, broker = FailingDisk(tmp_path), make_broker(start=False)
     task = stock(broker.start(*disk.wrapper)).task("api")
@@ -386,3 +360,16 @@ def test_sigterm_drains_and_writes_a_checkpoint(broker, held):
     result, stop = [record for record in records if record["event"] != "checkpoint"][-2:]
     assert (result["event"], result["status"], stop["event"]) == ("result", 200, "broker.stop")
     assert records[-1]["event"] == "checkpoint" and records[-1]["signature"] in broker.log()
+
+
+def test_no_task_or_token_survives_a_reboot(broker, tmp_path):
+    task = stock(broker).task("api")
+    lease = task.lease()
+    broker.kill()
+    (tmp_path / "boot_id").write_text("00000000-0000-4000-8000-000000000000\n")
+    script = 'mount --bind "$0" /proc/sys/kernel/random/boot_id; exec "$@"'
+    as_root = [] if os.geteuid() == 0 else ["--map-root-user"]
+    broker.start("unshare", "--mount", *as_root, "sh", "-ec", script, tmp_path / "boot_id")
+    assert broker.json("task", "list") == [] and not task.dir.exists()
+    assert task.records("task.end")[0]["reason"] == "the machine restarted"
+    assert task.records("revoke", lease=lease["id"])
