@@ -129,11 +129,17 @@ components:
           type: array
           items:
             type: object
-            required: [template, params]
+            required: [template, params, delivery, env, routes]
             properties:
               template: { type: string }
               description: { type: [string, "null"] }
               params: { type: object }
+              delivery: { $ref: "common.openapi.yaml#/components/schemas/Delivery" }
+              env: { type: array, items: { type: string } }
+              routes:
+                description: The origin and kind of each allow rule whose origin has no parameter.
+                type: array
+                items: { $ref: "common.openapi.yaml#/components/schemas/Route" }
     LeaseRequest:
       type: object
       additionalProperties: false

@@ -1,8 +1,13 @@
 #include "shim/child.h"
 
+#include "base/text.h"
+
 #include <errno.h>
+#include <stdlib.h>
+#include <string.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>
+#include <termios.h>
 #include <unistd.h>
 
 enum { STATUS_CANNOT_RUN = 126, STATUS_NOT_FOUND = 127, STATUS_SIGNAL = 128 };
@@ -34,6 +39,37 @@ void child_reset_signals(const struct child *child)
     (void)sigprocmask(SIG_SETMASK, &child->original_mask, NULL);
 }
 
+static bool command_exists(const char *name)
+{
+    const char *path = getenv("PATH");
+    struct reader dirs = reader_of_text(path ? path : "");
+
+    if (!*name || strchr(name, '/'))
+        return access(name, F_OK) == 0;
+    for (struct reader dir; reader_field(&dirs, ':', &dir);) {
+        AUTO_FREE char *file = text_format("%.*s/%s", (int)dir.left, (const char *)dir.at, name);
+        if (file && access(file, F_OK) == 0)
+            return true;
+    }
+    return false;
+}
+
+/* Explains a failed exec, and returns the status that a shell would give. */
+static int report_failure(const char *name, struct err *err)
+{
+    const bool missing = errno == ENOENT;
+
+    if (!missing)
+        err_errno(err, "cannot run %s", name);
+    else if (command_exists(name))
+        err_set(err, ERR_NOT_FOUND, "see what its #! line names, or what ldd says of it",
+                "%s: its interpreter was not found in the sandbox", name);
+    else
+        err_set(err, ERR_NOT_FOUND, "", "%s: command not found in the sandbox", name);
+    (void)err_report(err);
+    return missing ? STATUS_NOT_FOUND : STATUS_CANNOT_RUN;
+}
+
 bool child_start(struct child *child, char **command, struct err *err)
 {
     child->pid = fork();
@@ -42,22 +78,23 @@ bool child_start(struct child *child, char **command, struct err *err)
     (void)signal(SIGPIPE, SIG_DFL);
     child_reset_signals(child);
     execvp(command[0], command);
-    bool missing = errno == ENOENT;
-    if (missing)
-        err_set(err, ERR_NOT_FOUND, "", "%s: command not found in the sandbox", command[0]);
-    else
-        err_errno(err, "cannot run %s", command[0]);
-    (void)err_report(err);
-    _exit(missing ? STATUS_NOT_FOUND : STATUS_CANNOT_RUN);
+    _exit(report_failure(command[0], err));
 }
 
 static void reap(struct child *child)
 {
+    /* Some programs answer Ctrl-Z by stopping themselves. Where this process leads the terminal's
+     * session, there is no shell to resume them, and the terminal would hang. */
+    const int stops = tcgetsid(STDIN_FILENO) == getpid() ? WUNTRACED : 0;
     int status;
 
-    for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
+    for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG | stops)) > 0;) {
         if (pid != child->pid)
             continue;
+        if (WIFSTOPPED(status)) {
+            (void)kill(0, SIGCONT);
+            continue;
+        }
         child->ended = true;
         child->status =
             WIFSIGNALED(status) ? STATUS_SIGNAL + WTERMSIG(status) : WEXITSTATUS(status);

@@ -56,19 +56,33 @@ static bool supervise(const struct exec_plan *plan, int listener, int *status, s
     return true;
 }
 
-bool exec_command(const struct exec_plan *plan, int *status, struct err *err)
+/* A running command's variables cannot change, so what it may ask for is set up now as well. */
+static bool fetch_grants(json_t **out, struct err *err)
 {
     json_auto_t *listing = NULL;
+
+    if (!task_call("GET", "/v1/grants", NULL, &listing, err))
+        return false;
+    json_t *grants = json_object_get(listing, "grants");
+    if (json_array_extend(grants, json_object_get(listing, "askable")) < 0)
+        return err_no_memory(err);
+    *out = json_incref(grants);
+    return true;
+}
+
+bool exec_command(const struct exec_plan *plan, int *status, struct err *err)
+{
+    json_auto_t *fetched = NULL;
     AUTO_CLOSE int listener = -1;
     char proxy[sizeof "http://127.0.0.1:65535"];
     unsigned port;
 
     if (!forward_listen(plan->shared_network, &listener, &port, err) ||
-        (!plan->grants && !task_call("GET", "/v1/grants", NULL, &listing, err)))
+        (!plan->grants && !fetch_grants(&fetched, err)))
         return false;
     (void)snprintf(proxy, sizeof proxy, "http://127.0.0.1:%hu", (unsigned short)port);
     const struct tools tools = {
-        .grants = plan->grants ? plan->grants : json_object_get(listing, "grants"),
+        .grants = plan->grants ? plan->grants : fetched,
         .scratch = plan->scratch,
         .proxy = proxy,
         .shared_network = plan->shared_network,

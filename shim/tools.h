@@ -8,7 +8,7 @@
 #define PLACEHOLDER "chit_auto"
 
 struct tools {
-    const json_t *grants; /* as GET /v1/grants lists them */
+    const json_t *grants; /* as GET /v1/grants lists them, then its askable templates */
     const struct scratch *scratch;
     const char *proxy; /* its URL */
     bool shared_network;

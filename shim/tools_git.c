@@ -34,7 +34,7 @@ static bool rewrite_ssh_remotes(const char *origin, struct err *err)
 {
     static const char *const forms[][2] = {
         {"git@", ":"},   {"git@", ":/"},  {"ssh://git@", "/"},     {"ssh://git@", ":22/"},
-        {"ssh://", "/"}, {"git://", "/"}, {"git+ssh://git@", "/"},
+        {"ssh://", "/"}, {"git://", "/"}, {"git+ssh://git@", "/"}, {"", ":"},
     };
     struct reader host = origin_host(origin);
 

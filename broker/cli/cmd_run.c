@@ -106,7 +106,8 @@ static bool run_in_task(struct args *args, const struct settings *settings, stru
         .id = id,
         .dir = json_get_string(task, "dir"),
         .shim = shim,
-        .grants = json_object_get(task, "grants"),
+        /* Only the agent API describes the templates that may be asked for. */
+        .grants = args_has(args, "ask") ? NULL : json_object_get(task, "grants"),
         .deadline = clock_boot() + (expires_at - clock_wall()),
         .privacy = privacy,
         .layer = layer,

@@ -23,27 +23,6 @@ static json_t *reply(int status, json_t *body)
     return json_pack("{s:i, s:o}", "status", status, "body", body);
 }
 
-static json_t *askable_view(const struct task *task)
-{
-    const json_t *names = json_object_get(task->facts, "ask");
-    json_t *askable = json_array();
-    struct err err;
-
-    for (size_t i = 0; i < json_array_size(names); i++) {
-        const char *name = json_string_value(json_array_get(names, i));
-        const json_t *document = catalog_template(task->keeper, name, &err);
-        const char *description = json_get_string(document, "description");
-        json_t *params = json_object_get(document, "params");
-
-        if (document)
-            json_array_append_new(askable,
-                                  json_pack("{s:s, s:s, s:o}", "template", name, "description",
-                                            description ? description : "", "params",
-                                            params ? json_incref(params) : json_object()));
-    }
-    return askable;
-}
-
 static bool list_grants(struct ask *ask, struct err *err)
 {
     const struct task *task = ask->task;

@@ -173,6 +173,7 @@ json_t *grant_record(const struct grant *grant, const char *event, const struct 
 
 json_t *grant_view(const struct grant *grant, bool pending);
 json_t *task_grants_view(const struct task *task);
+json_t *askable_view(const struct task *task);
 json_t *task_view(const struct task *task);
 json_t *task_tree_view(const struct task *top);
 

@@ -1,1 +1,1 @@
-chit_library(sandbox base PkgConfig::libseccomp)
+chit_library(sandbox base settings PkgConfig::libseccomp)

@@ -5,6 +5,7 @@
 #include "broker/sandbox/path.h"
 #include "broker/sandbox/repository.h"
 
+#include <fcntl.h>
 #include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
@@ -16,6 +17,8 @@
     "@(TERM|COLORTERM|NO_COLOR|FORCE_COLOR|LANG|LANGUAGE|TZ"                                       \
     "|LC_@(ALL|COLLATE|CTYPE|MESSAGES|MONETARY|NUMERIC|TIME)"                                      \
     "|GIT_@(AUTHOR|COMMITTER)_@(NAME|EMAIL))=*"
+
+enum { SHEBANG_MAX = 256 }; /* all that the kernel reads of a #! line */
 
 static const char *host_path(void)
 {
@@ -132,35 +135,98 @@ static void add_mount_flag(const struct layout *layout, const char *dir, struct 
 {
     const char *in_home = layout->host_home ? path_within(dir, layout->host_home) : NULL;
 
-    buf_printf(out, " --mount %s%s", in_home ? "~" : "", in_home ? in_home : dir);
+    buf_printf(out, " --mount %s", in_home ? "~" : "");
+    buf_add_printable(out, in_home ? in_home : dir);
 }
 
-static void suggest_for_program(const struct layout *layout, char *found, struct buf *out)
+/* What to mount for a program: its installation, or the file alone if that would be refused. */
+static char *mount_for(const struct layout *layout, const char *program)
+{
+    AUTO_FREE char *dir = strdup(program);
+    struct err ignored;
+
+    if (!dir)
+        return NULL;
+    path_up(dir);
+    widen_to_installation(layout, dir);
+    return privacy_check(layout->privacy, dir, &ignored) ? MOVE(dir) : strdup(program);
+}
+
+/* False if the sandbox sees both the program and the file that it links to. */
+static bool suggest_for_program(const struct layout *layout, const char *found, struct buf *out)
 {
     AUTO_FREE char *real = realpath(found, NULL);
+    const bool shown = layout_shows(layout, found);
 
-    buf_printf(out, "%s is not mounted in the sandbox; add it read-only with", found);
-    path_up(found);
-    widen_to_installation(layout, found);
-    if (!layout_shows(layout, found))
-        add_mount_flag(layout, found, out);
-    if (!real || path_within(real, found) || layout_shows(layout, real))
-        return;
-    path_up(real);
-    widen_to_installation(layout, real);
-    add_mount_flag(layout, real, out);
+    if (!real || (shown && layout_shows(layout, real)))
+        return false;
+    AUTO_FREE char *first = mount_for(layout, shown ? real : found);
+    AUTO_FREE char *second = mount_for(layout, real);
+    if (!first || !second)
+        return false;
+    buf_add_printable(out, shown ? real : found);
+    buf_add_text(out, " is not mounted in the sandbox; add it read-only with");
+    add_mount_flag(layout, first, out);
+    if (!path_within(real, first) && !layout_shows(layout, real))
+        add_mount_flag(layout, second, out);
+    return true;
+}
+
+/* Where the host would find the command, or NULL. */
+static char *find_program(const struct layout *layout, const char *command)
+{
+    if (!strchr(command, '/'))
+        return find_on_path(NULL, command);
+    AUTO_FREE char *path = path_join(layout->workdir, NULL, command);
+    if (!path)
+        return NULL;
+    path_tidy(path);
+    return is_program(NULL, path) ? MOVE(path) : NULL;
+}
+
+/* The command that a script's #! line names, past any `env`; or NULL. */
+static char *interpreter_of(const char *script)
+{
+    AUTO_CLOSE int fd = open(script, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
+    char head[SHEBANG_MAX + 1] = "", *rest = NULL;
+
+    if (fd < 0 || read(fd, head, SHEBANG_MAX) < 0 || !text_starts(head, "#!"))
+        return NULL;
+    head[strcspn(head, "\n")] = '\0';
+    const char *word = strtok_r(head + 2, " \t", &rest);
+    while (word && (*word == '-' || text_equal(strrchr(word, '/'), "/env")))
+        word = strtok_r(NULL, " \t", &rest);
+    return word ? strdup(word) : NULL;
+}
+
+static bool suggest_for_interpreter(const struct layout *layout, const char *script,
+                                    struct buf *out)
+{
+    AUTO_FREE char *name = interpreter_of(script);
+
+    if (!name)
+        return false;
+    AUTO_FREE char *found = find_program(layout, name);
+    if (found)
+        return suggest_for_program(layout, found, out);
+    if (strchr(name, '\r')) {
+        buf_add_text(out, "its lines end in CRLF; convert them to LF");
+        return true;
+    }
+    buf_add_text(out, "its #! line names ");
+    buf_add_printable(out, name);
+    buf_add_text(out, ", which is missing outside the sandbox too; install it");
+    return true;
 }
 
 void suggest_mounts(const struct layout *layout, const char *command, struct buf *out)
 {
-    AUTO_FREE char *found = *command == '/' ? strdup(command) : find_on_path(NULL, command);
-    AUTO_FREE char *real = found ? realpath(found, NULL) : NULL;
+    AUTO_FREE char *found = find_program(layout, command);
     struct reader rest = reader_of_text(host_path());
 
-    if (real && (!layout_shows(layout, found) || !layout_shows(layout, real))) {
-        suggest_for_program(layout, found, out);
+    if (!found || suggest_for_program(layout, found, out) ||
+        suggest_for_interpreter(layout, found, out))
         return;
-    }
     /* The command ran, and something that it called was missing. */
     for (char *dir; (dir = next_dir(&rest)); free(dir)) {
         if (layout_shows(layout, dir) || access(dir, F_OK) < 0)

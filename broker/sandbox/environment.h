@@ -11,5 +11,5 @@ MUST_USE bool environment_build(const struct layout *layout, const json_t *extra
  * is given, those that its sandbox can write. */
 char *find_on_path(const struct layout *layout, const char *name);
 
-/* After "command not found": adds how to bring the program in, if the host may have it. */
+/* After "command not found": adds how to bring in the program or its interpreter, if known. */
 void suggest_mounts(const struct layout *layout, const char *command, struct buf *out);

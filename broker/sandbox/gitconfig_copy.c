@@ -81,6 +81,21 @@ static void add_without_credentials(struct buf *out, struct reader text)
         add_escaped(out, before(before(text, "?"), "#"));
 }
 
+/* The same for USER@HOST:PATH, which only a setting's name tells from a refspec or an address. */
+static void add_value(struct buf *out, const struct git_setting *setting)
+{
+    struct reader value = reader_of_text(setting->value), rest = value, user;
+    const bool is_url = text_equal(setting->name, "url") || text_equal(setting->name, "pushurl");
+    const size_t before_path = strcspn(setting->value, "/:");
+
+    if (is_url && setting->value[before_path] == ':' && reader_until(&rest, "@", &user) &&
+        user.left < before_path) {
+        buf_add_text(out, "git@");
+        value = rest;
+    }
+    add_without_credentials(out, value);
+}
+
 void gitconfig_copy(const struct git_setting *setting, struct buf *out)
 {
     if (!is_kept(setting))
@@ -94,7 +109,7 @@ void gitconfig_copy(const struct git_setting *setting, struct buf *out)
     buf_printf(out, "]\n\t%s", setting->name);
     if (setting->value) {
         buf_add_text(out, " = \"");
-        add_without_credentials(out, reader_of_text(setting->value));
+        add_value(out, setting);
         buf_add_char(out, '"');
     }
     buf_add_char(out, '\n');

@@ -107,7 +107,8 @@ void layer_close(const char *layer, const struct layout *layout)
     struct err ignored;
 
     for (const struct mount *mount = layout->mounts; mount; mount = mount->next) {
-        AUTO_FREE char *closed = text_format("%s/" WORK "%s/" WORK, layer, mount->target);
+        /* The kernel makes this one, with no permissions. */
+        AUTO_FREE char *closed = text_format("%s/" WORK "%s/work", layer, mount->target);
         if (closed && mount->kind == MOUNT_WRITE)
             (void)chmod(closed, 0700);
     }

@@ -17,6 +17,12 @@ enum { REPOSITORIES_MAX = 200, NESTING_MAX = 16 };
 #define READ_ONLY_SETTINGS "[branch]\n\tautoSetupMerge = false\n"
 /* The user's own settings follow, and win. */
 #define DEFAULT_SETTINGS "[user]\n\tname = chit agent\n\temail = agent@chit.invalid\n"
+/* Alone, ssh would blame the name server. It is still tried, for the agent's own servers. */
+#define SSH_SETTINGS                                                                               \
+    "[core]\n\tsshCommand = \"f() { ssh \\\"$@\\\" || { echo 'chit: SSH cannot leave the "         \
+    "sandbox. "                                                                                    \
+    "A remote works if a grant names its host, and not an alias; see chit-shim grants' >&2; "      \
+    "exit 255; }; }; f\"\n"
 
 struct survey {
     struct shield *shield;
@@ -286,7 +292,8 @@ static bool shield_checkout(struct survey *survey, const char *checkout, struct 
         return true;
     if (!is_directory(dot_git) && !shield_path(survey->shield, dot_git, NULL, err))
         return false;
-    if (!count_in(survey, own, &first, err))
+    /* Where `.git` is spoilt, git takes a directory that has a HEAD for the repository itself. */
+    if (!shield_in(survey, checkout, "HEAD", err) || !count_in(survey, own, &first, err))
         return false;
     return !first || (shield_repository(survey, &dirs, checkout, err) &&
                       shield_submodules(survey, checkout, err) &&
@@ -341,7 +348,7 @@ static bool read_user_config(struct git_config *config, struct err *err)
     const char *files[] = {"/etc/gitconfig", global ? global : xdg_file,
                            global ? "/dev/null" : "~/.gitconfig"};
 
-    buf_add_text(&config->copy, DEFAULT_SETTINGS);
+    buf_add_text(&config->copy, DEFAULT_SETTINGS SSH_SETTINGS);
     for (size_t i = 0; i < COUNT(files); i++) {
         AUTO_FREE char *path = files[i] ? path_join(".", config->home, files[i]) : NULL;
 
@@ -353,6 +360,26 @@ static bool read_user_config(struct git_config *config, struct err *err)
     return true;
 }
 
+/* Git's own complaint, "not a git repository", would puzzle a user who stands in one. */
+static void mention_checkout_above(const struct layout *layout)
+{
+    AUTO_FREE char *dir = strdup(layout->workdir);
+    struct err notice;
+
+    while (dir && path_up(dir) && privacy_check(layout->privacy, dir, &notice)) {
+        AUTO_FREE char *dot_git = path_join(dir, NULL, ".git");
+
+        if (!dot_git || access(dot_git, F_OK) < 0)
+            continue;
+        if (layout_shows(layout, dot_git))
+            return;
+        err_set(&notice, ERR_NOT_FOUND, "", "git will not see the checkout above, at %s", dir);
+        err_hint(&notice, "start there, or add --mount %s:rw", dir);
+        (void)err_report(&notice);
+        return;
+    }
+}
+
 bool repositories_add(struct shield *shield, bool writable, struct err *err)
 {
     struct layout *layout = shield->layout;
@@ -361,6 +388,8 @@ bool repositories_add(struct shield *shield, bool writable, struct err *err)
 
     if (!find_gitdirs(layout->workdir, &dirs, err) || !mount_outside_gitdir(layout, &dirs, err))
         return false;
+    if (!dirs.own)
+        mention_checkout_above(layout);
     AUTO(git_config) user = {.home = layout->host_home, .gitdir = dirs.own};
     if (!read_user_config(&user, err) ||
         !layout_add(layout, MOUNT_FILE, user.copy.data, SANDBOX_GITCONFIG, err))

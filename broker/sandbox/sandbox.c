@@ -7,6 +7,7 @@
 #include "broker/sandbox/layer.h"
 #include "broker/sandbox/repository.h"
 #include "broker/sandbox/supervise.h"
+#include "broker/settings/settings.h"
 
 #include <stdlib.h>
 #include <sys/socket.h>
@@ -21,6 +22,22 @@ struct sandbox {
     char *bwrap;
 };
 
+/* Installed or built below a writable mount, they would run the agent's code outside. */
+static bool shield_programs(struct shield *shield, struct err *err)
+{
+    static const char *const names[] = {"chit", "chit-keeper", "chit-gateway", "chit-shim"};
+    struct err absent;
+
+    for (size_t i = 0; i < COUNT(names) && !shield->overlay; i++) {
+        AUTO_FREE char *path = NULL;
+
+        if (settings_find_program(names[i], &path, &absent) &&
+            layout_lets_write(shield->layout, path) && !shield_path(shield, path, NULL, err))
+            return false;
+    }
+    return true;
+}
+
 static bool lay_out(struct sandbox *sandbox, struct err *err)
 {
     const struct sandbox_options *options = sandbox->options;
@@ -32,7 +49,8 @@ static bool lay_out(struct sandbox *sandbox, struct err *err)
                                 json_string_value(json_array_get(options->mounts, i)), err))
             return false;
     sandbox->shield = (struct shield){.layout = sandbox->layout, .overlay = options->overlay};
-    return repositories_add(&sandbox->shield, options->writable_git, err);
+    return shield_programs(&sandbox->shield, err) &&
+           repositories_add(&sandbox->shield, options->writable_git, err);
 }
 
 static bool limit_root(struct sandbox *sandbox, struct err *err)
@@ -81,7 +99,7 @@ static bool add_shim(const struct sandbox *sandbox, const struct sandbox_task *t
                          : isatty(STDERR_FILENO) ? STDERR_FILENO
                                                  : -1;
     json_auto_t *handover =
-        json_pack("{s:O, s:O, s:I, s:I, s:i, s:o*}", "grants", task->grants, "env",
+        json_pack("{s:O*, s:O, s:I, s:I, s:i, s:o*}", "grants", task->grants, "env",
                   sandbox->variables, "memory", (json_int_t)sandbox->options->memory, "processes",
                   (json_int_t)sandbox->options->processes, "control", control, "terminal",
                   terminal >= 0 ? json_integer(terminal) : NULL);

@@ -15,8 +15,8 @@ struct sandbox_options {
 
 struct sandbox_task {
     const char *id, *dir;
-    const char *shim; /* NULL, or a shim to use since the one in `dir` cannot be run */
-    json_t *grants;
+    const char *shim;              /* NULL, or a shim to use since the one in `dir` cannot be run */
+    json_t *grants;                /* NULL: the shim asks the broker */
     int64_t deadline;              /* on clock_boot */
     const struct privacy *privacy; /* what the running broker adds to the private paths */
     const char *layer;             /* for an overlay */

@@ -160,6 +160,9 @@ bool supervise(const struct supervision *job, struct sandbox_outcome *out, struc
     invocation_drop(job->invocation);
     if (!wait_for_end(&watch, err))
         return false;
+    /* The task's directory goes at the deadline, perhaps before bubblewrap could mount it. */
+    if (!watch.init && clock_boot() >= job->deadline)
+        watch.outcome.timed_out = true;
     if (!watch.init && !watch.outcome.timed_out)
         return err_set(err, ERR_UNSUPPORTED, "see the message above, and run chit doctor",
                        "the sandbox could not be set up");

@@ -160,6 +160,7 @@ print(started)
 def test_stops_the_command_when_the_task_runs_out(host):
     done = host.run([], "sleep 600", "--ttl", "500ms", check=124)
     assert "time ran out" in done.stderr and "ended: 0 leases" in done.stderr
+    host.run([], "sleep 600", "--ttl", "5ms", check=124)  # before the sandbox stands
 
 
 def test_passes_signals_on(host):
@@ -225,6 +226,14 @@ def test_refuses_a_mount_through_a_link_that_an_agent_could_have_made(host, work
     assert "a link that" in host.run([], "true", "-m", "cache", cwd=work, check=1).stderr
 
 
+def test_chits_own_programs_cannot_be_changed(host, work):
+    run("cp", "-r", program("chit").parent, work / "bin", uid=host.uid)
+    script = """for name in chit chit-keeper chit-gateway chit-shim
+        do test ! -w bin/$name; if rm -f bin/$name; then exit 1; fi; done
+        touch bin/other; ! mv bin old"""
+    run(work / "bin/chit", "run", "sh", "-ec", script, cwd=work, env=host.env, uid=host.uid)
+
+
 def test_mounts_are_read_only_unless_asked(host):
     data, out = scratch(host.uid), scratch(host.uid)
     (data / "a file").write_text("in")
@@ -255,6 +264,33 @@ def test_command_not_found_says_how_to_mount_a_tool_from_the_home(host, work):
     assert "--mount ~/.local/bin" in host.run([], "tool", check=127, **options).stderr
 
 
+def test_a_missing_interpreter_is_named_with_its_mount(host, work):
+    home = scratch(host.uid)
+    for folder in ("bin", "lib"):
+        (home / "py" / folder).mkdir(parents=True)
+    shutil.copy("/bin/sh", home / "py/bin/python")
+    (work / "python").symlink_to(home / "py/bin/python")  # as in a virtual environment
+    options = {"cwd": work, "env": {"HOME": home}}
+    assert "with --mount ~/py\n" in host.chit("run", "./python", check=127, **options).stderr
+    for line, advice in [
+        ("/bin/sh\r", "CRLF"),
+        ("/no/such -x", "names /no/such, which is missing"),
+        (work / "python", "with --mount ~/py\n"),
+    ]:
+        (work / "script").write_text(f"#!{line}\necho ran\n")
+        (work / "script").chmod(0o755)
+        error = host.chit("run", "./script", check=127, **options).stderr
+        assert "its interpreter was not found" in error and advice in error
+    assert host.chit("run", "-m", "~/py", "./script", **options).stdout == "ran\n"
+
+
+def test_templates_that_may_be_asked_for_are_set_up_ahead(host):
+    script = """echo $API_KEY; git ls-remote --get-url git@forge.test:acme/app.git
+        curl -so /dev/null -w '%{http_connect}' https://api.test/v1/a || true"""
+    seen = host.run("other", script, "--ask", "api", "--ask", "push").stdout.split()
+    assert seen == ["chit_auto", "https://forge.test/acme/app.git", "403"]
+
+
 def test_overlay_keeps_every_write_in_a_layer(host, work):
     if "--overlay" not in run(need("bwrap"), "--help").stdout:
         assert "needs bubblewrap 0.11" in host.run([], "true", "--overlay", check=1).stderr
@@ -263,6 +299,7 @@ def test_overlay_keeps_every_write_in_a_layer(host, work):
     done = host.run([], "echo new > changed; rm removed; touch added", "--overlay", cwd=work)
     changes = Path(re.search(r"all writes are in (\S+);", done.stderr)[1])
     assert sorted(os.listdir(work)) == ["changed", "removed"]
+    assert os.listdir(changes.parent) == ["changes"]
     assert (work / "changed").read_text() == "old\n"
     assert Path(f"{changes}{work}/changed").read_text() == "new\n"
     again = host.run([], "ls; cat changed", "--layer", changes.parent, cwd=work)
@@ -342,6 +379,12 @@ def test_interactive_shell_with_resizing_and_ctrl_c(host, terminal):
         terminal.expect("ended: 0 leases")
         assert sandbox.wait() == 5
     assert termios.tcgetattr(terminal.slave) == modes
+
+
+def test_a_program_that_stops_itself_does_not_hang_the_terminal(host, terminal):
+    with terminal.run(host, "sh", "-c", "kill -STOP $$; echo resumed") as sandbox:
+        terminal.expect("resumed")
+        assert sandbox.wait(120) == 0
 
 
 def identity(descriptor):

@@ -47,6 +47,8 @@ def refused(host, checkout, *attempts):
     "remote",
     [
         "git@forge.test:acme/app.git",
+        "gitea@forge.test:acme/app.git",
+        "forge.test:acme/app",
         "ssh://gitea@forge.test:2222/acme/app.git",
         "https://me:stale-password@forge.test/acme/app.git",
     ],
@@ -58,6 +60,15 @@ def test_branch_commit_and_plain_push_in_an_existing_checkout(host, git, forge, 
     host.run(GRANT, f"{script}; git push -q; git push -qu origin agent/fix", cwd=checkout)
     assert forge.refs("acme/app")["refs/heads/agent/fix"] == git("-C", checkout, "rev-parse", "@")
     assert (checkout / ".git/config").read_text() == config
+
+
+def test_says_why_git_cannot_reach_a_remote_or_see_the_checkout(host, checkout):
+    assert "SSH cannot leave" in host.run([], "git fetch", cwd=checkout, check=128).stderr
+    harness.run("mkdir", checkout / "src", uid=host.uid)
+    error = host.run([], "git status", cwd=checkout / "src", check=128).stderr
+    assert f"--mount {checkout}:rw" in error
+    script = "git commit -qm x --allow-empty; ! git config a.b c"
+    assert "hint" not in host.run([], script, "-m", f"{checkout}:rw", cwd=checkout / "src").stderr
 
 
 def test_the_users_identity_comes_in_and_no_credential_does(host, git, checkout):
@@ -121,6 +132,12 @@ def test_what_no_mount_can_hold_is_set_aside(host, checkout):
     assert done.stderr.count("the host's git would have obeyed") >= 1
     assert os.readlink(checkout / ".git/hooks") == "../hooks"
     assert not (checkout / ".git/commondir").exists()
+
+
+def test_the_checkout_itself_cannot_become_the_repository(host, git, checkout):
+    script = "mkdir objects refs; printf '[chit]\\nplanted = yes\\n' > config; mv .git/HEAD HEAD"
+    assert "would have obeyed" in host.run([], script, cwd=checkout).stderr
+    assert git("-C", checkout, "config", "--default", "no", "chit.planted") == "no"
 
 
 def test_the_copy_comes_back_after_the_host_rewrites_the_configuration(host, git, checkout):

@@ -20,6 +20,7 @@ ASKABLE = {
     "origin": "https://cdn.test",
     "params": {"dir": {"match": "*"}},
     "allow": [{"http": "GET", "path": "/${dir}/**"}],
+    "env": "BUCKET_KEY",
 }
 MCP_META = {
     "io.modelcontextprotocol/protocolVersion": "2026-07-28",
@@ -87,12 +88,12 @@ def test_an_ended_task_is_named_at_once(host):
 
 
 def test_exec_sets_up_the_tools(host):
-    task = host.task("api", "push:repo=acme/app")
+    task = host.task("api", "push:repo=acme/app", ask=["bucket"])
     inherited = {"GIT_CONFIG_COUNT": 1, "GIT_CONFIG_KEY_0": "a.b", "GIT_CONFIG_VALUE_0": "kept"}
     env = variables(task.exec("env", env={"ALL_PROXY": "socks5://x", **inherited}).stdout)
     assert env["HTTPS_PROXY"] == env["https_proxy"] == env["http_proxy"]
     assert env["SSL_CERT_FILE"] == env["AWS_CA_BUNDLE"] == str(task.ca_file)
-    assert env["API_KEY"] == env["AWS_ACCESS_KEY_ID"] == "chit_auto"
+    assert env["API_KEY"] == env["BUCKET_KEY"] == env["AWS_ACCESS_KEY_ID"] == "chit_auto"
     assert "ALL_PROXY" not in env and not os.path.exists(env["CHIT_SCRATCH"])
     script = """git config a.b; command -v chit-shim
         for url in git@forge.test:a.git ssh://git@forge.test/a.git git@other.test:a.git
