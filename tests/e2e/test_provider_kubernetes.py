@@ -99,7 +99,8 @@ def test_a_failed_token_request_leaves_no_secret_behind(broker, cluster):
 def test_the_documented_set_up_has_enough_rights(broker, cluster, ca):
     page = (ROOT / "docs/providers.md").read_text().partition("## kubernetes")[2]
     script, template = (re.search(f"```{kind}\n(.*?)```", page, re.S)[1] for kind in ("sh", "json"))
-    admin = f"-s https://127.0.0.1:{cluster.port} --certificate-authority={ca.path} --token=admin-test-token"
+    admin = f"-s https://127.0.0.1:{cluster.port} --certificate-authority={ca.path}"
+    admin += " --token=admin-test-token"
     script = f'kubectl() {{ {cluster.kubectl} {admin} "$@"; }}\n{script}'
 
     run("sh", "-ec", script, env=broker.env)
