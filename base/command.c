@@ -52,7 +52,7 @@ const struct command *command_next(struct command_walk *walk)
     for (; walk->group <= program->group_count; walk->group++, walk->index = 0) {
         const struct command *list =
             walk->group < program->group_count ? program->groups[walk->group] : builtin_commands;
-        if (list && list[walk->index].name)
+        if (list[walk->index].name)
             return &list[walk->index++];
     }
     return NULL;

@@ -1,11 +1,6 @@
 file(GLOB sources CONFIGURE_DEPENDS *.c)
-chit_program(chit ${CMAKE_INSTALL_BINDIR} base store policy settings)
+chit_program(chit ${CMAKE_INSTALL_BINDIR} base store policy settings audit sandbox)
 target_sources(chit PRIVATE ${sources})
-foreach(library audit sandbox)
-  if(TARGET ${library})
-    target_link_libraries(chit PRIVATE ${library})
-  endif()
-endforeach()
 
 include(${PROJECT_SOURCE_DIR}/cmake/manuals.cmake)
 chit_manuals(chit)

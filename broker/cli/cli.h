@@ -7,10 +7,9 @@
 #include "broker/settings/settings.h"
 
 /* One list for each cmd_*.c. */
-#define COMMAND_GROUP extern const struct command __attribute__((weak))
-COMMAND_GROUP init_commands[], broker_commands[], doctor_commands[], secret_commands[],
-    template_commands[], task_commands[], run_commands[], lease_commands[], grant_commands[],
-    approval_commands[], audit_commands[], key_commands[], backup_commands[];
+extern const struct command init_commands[], broker_commands[], doctor_commands[],
+    secret_commands[], template_commands[], task_commands[], run_commands[], lease_commands[],
+    grant_commands[], approval_commands[], audit_commands[], key_commands[], backup_commands[];
 
 /* Loaded at the first call, and kept. */
 MUST_USE bool cli_settings(const struct settings **out, struct err *err);
