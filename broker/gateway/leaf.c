@@ -166,9 +166,9 @@ bool leaf_take(const char *origin, struct leaf **out, struct err *err)
     struct reader host = host_of(origin);
     struct leaf *leaf;
 
-    TAILQ_FOREACH (leaf, &issuer.leaves, entry)
-        if (reader_is(host, leaf->host))
-            break;
+    TAILQ_FOREACH(leaf, &issuer.leaves, entry)
+    if (reader_is(host, leaf->host))
+        break;
     if (leaf) {
         TAILQ_REMOVE(&issuer.leaves, leaf, entry);
     } else {
