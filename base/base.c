@@ -3,6 +3,7 @@
 #include "base/json_load.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <jansson.h>
 #include <malloc.h>
 #include <signal.h>
@@ -14,8 +15,18 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+/* Otherwise a socket or the store would take a closed number, and get what is printed. Standard
+ * output is opened for reading, so that data written to it still fails. */
+static void fill_standard_descriptors(void)
+{
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+        if (fcntl(fd, F_GETFD) < 0)
+            (void)!open("/dev/null", fd == STDERR_FILENO ? O_WRONLY : O_RDONLY);
+}
+
 void base_init(void)
 {
+    fill_standard_descriptors();
     if (sodium_init() < 0) {
         (void)fputs("chit: cannot start libsodium; check that getrandom works here\n", stderr);
         exit(1);

@@ -29,7 +29,8 @@
         moved_;                                                                                    \
     })
 
-/* First call of every program: starts libsodium, makes jansson wipe, ignores SIGPIPE. */
+/* First call of every program: fills descriptors 0 to 2, starts libsodium, makes jansson wipe,
+ * ignores SIGPIPE. */
 void base_init(void);
 /* For a process that holds secrets: no core file, no ptrace or /proc access by the same user. */
 MUST_USE bool base_forbid_dumps(void);

@@ -1,6 +1,7 @@
 """What one task can make the keeper do, and what ends while something waits on it."""
 
 import itertools
+import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -141,3 +142,37 @@ def test_live_leases_are_capped_in_proportion_to_the_rate(shared):
     with ThreadPoolExecutor(4) as pool:
         assert all("4000 live leases" in reply.text for reply in pool.map(fill, range(4)))
     assert task.end()["leases"] == 4000
+
+
+def test_one_task_cannot_use_up_the_notices_of_another(make_broker, tmp_path):
+    told = tmp_path / "told"
+    broker = make_broker(config={"notify_command": ["sh", "-c", f"cat >> {told}"]})
+    with_api(broker, api_template("once", approval="grant"))
+    noisy, quiet = broker.task("once"), broker.task("once")
+    with noisy.connect() as connection:
+        for _ in range(1000):
+            if approval := connection.call("POST", "/v1/leases", {}).json.get("approval"):
+                broker.api("POST", f"/v1/approvals/{approval}/deny")
+            if "notify.failed" in broker.log():
+                break
+    assert noisy.id in next(line for line in broker.log().split("\n") if "notify.failed" in line)
+    assert quiet.api("POST", "/v1/leases", {}).status == 202
+    wait_for(lambda: told.exists() and quiet.id in told.read_text(), "the other task's notice")
+
+
+def test_credentials_that_nothing_can_revoke_are_capped(broker, origin):
+    Issuer(origin).add_secret(broker, revocable=False)
+    broker.apply(DIRECT)
+
+    def churn(connection):
+        while True:
+            yield (reply := connection.call("POST", "/v1/leases", {}))
+            connection.call("DELETE", f"/v1/leases/{reply.json['id']}")
+
+    with broker.task("direct").connect() as connection:
+        assert "outlived" in first(churn(connection), "limit_reached", 1100).text
+    assert len(broker.json("status")["usable"]) == 1024
+
+
+# It mints 1,024 times, so only the long run has it.
+test_credentials_that_nothing_can_revoke_are_capped.__test__ = "CHIT_STRESS_STEPS" in os.environ
