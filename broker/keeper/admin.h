@@ -29,9 +29,8 @@ struct route {
 };
 
 /* One list for each admin_*.c. */
-#define ROUTE_GROUP extern const struct route __attribute__((weak))
-ROUTE_GROUP broker_routes[], secret_routes[], template_routes[], task_routes[], lease_routes[],
-    approval_routes[], audit_routes[], key_routes[];
+extern const struct route broker_routes[], secret_routes[], template_routes[], task_routes[],
+    lease_routes[], approval_routes[], audit_routes[], key_routes[];
 
 /* These take `body`, and return true for the handler to return. A NULL body is out of memory. */
 bool call_reply(struct call *call, unsigned status, json_t *body);

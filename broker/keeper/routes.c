@@ -40,7 +40,7 @@ const struct route *route_find(const struct call *call, const char *method, cons
 {
     err_set(err, ERR_NOT_FOUND, "see schemas/admin.openapi.yaml", "there is no route %.200s", path);
     for (size_t i = 0; i < COUNT(groups); i++) {
-        for (const struct route *route = groups[i]; route && route->method; route++) {
+        for (const struct route *route = groups[i]; route->method; route++) {
             struct reader segment = reader_of_text("");
 
             if (!path_matches(route->path, path, &segment))
