@@ -59,13 +59,14 @@ static bool is_ref_name(struct reader name)
 static bool read_capabilities(struct reader words, json_t *push, struct err *err)
 {
     json_auto_t *list = json_array();
-    struct reader word;
+    struct reader word, name;
 
     while (reader_field(&words, ' ', &word)) {
         /* The server also splits at other white space, and would see a word that is hidden here. */
         if (json_array_size(list) == CAPABILITIES_MAX || (word.left && !is_ref_name(word)))
             return err_set(err, ERR_MALFORMED, USE_GIT, "the push has a bad list of capabilities");
-        if (word.left && json_array_append_new(list, json_bytes(word)) != 0)
+        /* To the server, NAME=anything switches NAME on. */
+        if (reader_field(&word, '=', &name) && json_array_append_new(list, json_bytes(name)) != 0)
             return err_no_memory(err);
     }
     return json_object_set(push, "capabilities", list) == 0 || err_no_memory(err);

@@ -15,5 +15,5 @@ void pktline_add(struct buf *out, struct reader payload);
 void pktline_add_band(struct buf *out, char band, struct reader payload);
 
 /* Takes the whole packets of `in`, up to the flush that ends the commands. They go into `push`, an
- * object that starts empty: "refs" is [{"ref", "old", "new"}], "capabilities" a list of words. */
+ * object that starts empty: "refs" is [{"ref", "old", "new"}], "capabilities" a list of names. */
 enum reading push_read(struct reader *in, json_t *push, struct err *err);

@@ -2,6 +2,7 @@
 
 import base64
 import gzip
+import hashlib
 import os
 
 import pytest
@@ -129,6 +130,16 @@ def test_push_options_are_refused(task, forge, tmp_path):
     work = clone(task, url, tmp_path)
     push = ["git", "push", "-o", "repo.private=false", "origin", "HEAD:agent/x"]
     assert "(chit: push options are refused" in task.exec(*push, cwd=work, check=1).stderr
+
+    # receive-pack takes a capability with any value for the capability itself.
+    head = forge.refs("acme/app")["refs/heads/main"]
+    command = packet(f"{ZERO} {head} refs/heads/agent/x\0report-status push-options=1")
+    pack = b"PACK\0\0\0\2\0\0\0\0"
+    body = command + b"0000" + packet("repo.private=false") + b"0000"
+    body += pack + hashlib.sha1(pack).digest()
+    headers = {"Content-Type": "application/x-git-receive-pack-request"}
+    reply = task.request("POST", RECEIVE_PACK, body=body, headers=headers)
+    assert "push options are refused" in reply.text
     assert list(forge.refs("acme/app")) == ["refs/heads/main"]
 
 
