@@ -1,6 +1,8 @@
 #include "broker/gateway/filter.h"
 
 #include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
 #include <zlib.h>
 
 enum { INFLATE_STEP = 32 << 10, ZLIB_OR_GZIP = MAX_WBITS + 32 };
@@ -21,13 +23,39 @@ bool filter_is_full(const struct filter *filter)
     return filter->released >= WINDOW || filter->coded.len >= WINDOW;
 }
 
+void filter_cut(struct filter *filter, uint64_t skip, uint64_t keep)
+{
+    filter->cuts = true;
+    filter->skip = skip;
+    filter->keep = keep;
+}
+
+/* Releases the next `len` bytes of the text, less those that are cut. */
+static void let_go(struct filter *filter, size_t len)
+{
+    if (!filter->cuts || len == 0) {
+        filter->released += len;
+        return;
+    }
+    char *next = filter->text.data + filter->released;
+    size_t held = filter->text.len - filter->released - len;
+    size_t skip = MIN(len, filter->skip), keep = MIN(len - skip, filter->keep);
+
+    memmove(next, next + skip, keep);
+    memmove(next + keep, next + len, held);
+    filter->skip -= skip;
+    filter->keep -= keep;
+    filter->released += keep;
+    buf_truncate(&filter->text, filter->released + held);
+}
+
 /* Masks the new text, and releases all of it but a partial match at its end. */
 static void release(struct filter *filter)
 {
     char *fresh = filter->text.data + filter->released;
     size_t len = filter->text.len - filter->released;
     mask_apply(filter->mask, fresh, len);
-    filter->released += len - mask_partial(filter->mask, reader_of(fresh, len));
+    let_go(filter, len - mask_partial(filter->mask, reader_of(fresh, len)));
 }
 
 void filter_feed(struct filter *filter, struct reader bytes)
@@ -121,7 +149,7 @@ bool filter_read(struct filter *filter, struct reader *ready, struct err *err)
         return false;
     if (filter->input_ended && !filter->mid_stream &&
         (filter->coding != CODING_ZLIB || !has_input(filter))) {
-        filter->released = filter->text.len;
+        let_go(filter, filter->text.len - filter->released);
         filter->complete = true;
     }
     *ready = reader_of(buf_text(&filter->text) + filter->taken, filter->released - filter->taken);

@@ -19,12 +19,16 @@ struct filter {
     bool mid_stream;  /* a compressed stream has begun and not ended */
     bool more_output; /* zlib may have some without more input */
     struct frames frames;
+    bool cuts;           /* see filter_cut */
+    uint64_t skip, keep; /* what is left of each */
     bool input_ended;
     bool complete; /* all of the body has been released */
 };
 
 void filter_drop(struct filter *filter);
 
+/* Of the masked body, drops `skip` bytes, passes `keep` and drops the rest. */
+void filter_cut(struct filter *filter, uint64_t skip, uint64_t keep);
 /* While it is full, stop feeding it. */
 bool filter_is_full(const struct filter *filter);
 void filter_feed(struct filter *filter, struct reader bytes);

@@ -33,16 +33,17 @@ static bool check_method(const char *method, struct request *request, struct err
     return true;
 }
 
-/* CGI and its heirs read an underscore in a name as a hyphen. */
+/* CGI and its heirs read an underscore in a name as a hyphen, and some read any mark so. */
 static bool is_disguised(const char *name)
 {
+    static const char marks[] = "_.!#$%&'*+^`|~";
     char plain[32];
     size_t len = strlen(name);
 
-    if (len >= sizeof plain || !strchr(name, '_'))
+    if (len >= sizeof plain || !strpbrk(name, marks))
         return false;
     memcpy(plain, name, len + 1);
-    for (char *mark = strchr(plain, '_'); mark; mark = strchr(mark, '_'))
+    for (char *mark = strpbrk(plain, marks); mark; mark = strpbrk(mark, marks))
         *mark = '-';
     return header_name_in(plain, overrides) || header_name_in(plain, singles);
 }
@@ -199,6 +200,17 @@ static bool check_host(const char *tunnel, struct request *request, struct err *
                     "the Host header names %s, but the request goes to %s", named.data, origin));
 }
 
+/* The parameters that do what `overrides` do. Those with a '$' are Google's. */
+static bool is_override_parameter(const char *key)
+{
+    static const char *const keys[] = {"_method", "sudo", "$httpMethod", "$httpHeaders"};
+
+    for (size_t i = 0; i < COUNT(keys); i++)
+        if (text_equal(key, keys[i]))
+            return true;
+    return false;
+}
+
 static bool check_query(const struct buf *query, struct err *err)
 {
     struct reader rest = reader_of(query->data, query->len), pair, part, name;
@@ -208,7 +220,7 @@ static bool check_query(const struct buf *query, struct err *err)
             AUTO(buf) key = {0};
 
             if (reader_field(&part, '=', &name) && buf_add_unpercent(&key, name) &&
-                (text_equal(key.data, "_method") || text_equal(key.data, "sudo")))
+                is_override_parameter(key.data))
                 return err_set(err, ERR_UNSUPPORTED,
                                "leave it out, and send the request that you mean",
                                "the parameter %s could change what the request means", key.data);

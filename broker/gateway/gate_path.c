@@ -2,6 +2,7 @@
 #include "broker/gateway/gate.h"
 
 #include "base/text.h"
+#include "broker/policy/policy.h"
 
 #include <ctype.h>
 #include <string.h>
@@ -37,14 +38,15 @@ static const char *structural(uint8_t byte)
 }
 
 /* Copies one escape, whose '%' has been taken. One that is needless is decoded. */
-static bool settle_escape(struct reader *in, bool slash_allowed, struct buf *out, struct err *err)
+static bool settle_escape(struct reader *in, enum slash_use use, struct buf *out, struct err *err)
 {
     const uint8_t *digits = in->at;
     uint8_t byte, inner;
 
     if (!take_escape(in, &byte))
         return ambiguous(err, "a bad percent escape");
-    if (structural(byte) && !(byte == '/' && slash_allowed))
+    bool defined = byte == '/' ? use != SLASH_UNDEFINED : byte == '.' && use == SLASH_IN_NAME;
+    if (structural(byte) && !defined)
         return ambiguous(err, structural(byte));
     struct reader rest = *in;
     if (byte == '%' && take_escape(&rest, &inner) && structural(inner))
@@ -79,18 +81,19 @@ static bool check_parts(struct reader segment, struct err *err)
     return true;
 }
 
-/* npm writes a scoped name, and GitLab a project's path, as one segment. */
-static bool may_hold_slashes(const struct buf *before, struct reader segment)
+/* npm writes a scoped name as one segment, wherever it stands. */
+static enum slash_use slash_use_in(struct reader segment, const struct buf *before)
 {
-    struct reader start = reader_of(before->data, before->len);
-
-    return reader_skip(&segment, "@") || reader_skip(&segment, "%40") ||
-           reader_chop(&start, "/api/v4/projects/") || reader_chop(&start, "/api/v4/groups/");
+    if (!memchr(segment.at, '%', segment.left))
+        return SLASH_UNDEFINED;
+    enum slash_use use = path_slash_use(reader_of(before->data, before->len));
+    bool npm_name = reader_skip(&segment, "@") || reader_skip(&segment, "%40");
+    return use == SLASH_UNDEFINED && npm_name ? SLASH_SEPARATES : use;
 }
 
 static bool settle_segment(struct reader segment, struct buf *out, struct err *err)
 {
-    bool slash_allowed = may_hold_slashes(out, segment);
+    enum slash_use use = slash_use_in(segment, out);
     uint8_t byte;
 
     if (!check_parts(segment, err))
@@ -100,7 +103,7 @@ static bool settle_segment(struct reader segment, struct buf *out, struct err *e
             return ambiguous(err, byte == ';' ? "a ';'" : "a backslash");
         if (byte != '%')
             buf_add_char(out, (char)byte);
-        else if (!settle_escape(&segment, slash_allowed, out, err))
+        else if (!settle_escape(&segment, use, out, err))
             return false;
     }
     return true;

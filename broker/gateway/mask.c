@@ -37,6 +37,15 @@ void mask_add(struct mask *mask, const char *secret)
         keep(mask, encoded.data);
 }
 
+size_t mask_longest(const struct mask *mask)
+{
+    size_t longest = 0;
+
+    for (size_t i = 0; i < mask->count; i++)
+        longest = MAX(longest, mask->strings[i].len);
+    return longest;
+}
+
 void mask_apply(const struct mask *mask, char *bytes, size_t len)
 {
     for (size_t i = 0; i < mask->count; i++) {

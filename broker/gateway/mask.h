@@ -17,6 +17,8 @@ void mask_drop(struct mask *mask);
 /* Masks `secret`, also in the form that it has inside a URL. NULL and "" add nothing. */
 void mask_add(struct mask *mask, const char *secret);
 
+/* The length of its longest string. */
+size_t mask_longest(const struct mask *mask);
 /* Overwrites every whole match. */
 void mask_apply(const struct mask *mask, char *bytes, size_t len);
 /* How many of the last bytes are the start of a match. A stream holds back just those, and masks

@@ -3,6 +3,7 @@
 #include "base/text.h"
 
 #include <string.h>
+#include <sys/param.h>
 
 static bool add_line(struct outgoing *outgoing, const char *line)
 {
@@ -13,6 +14,41 @@ static bool add_line(struct outgoing *outgoing, const char *line)
     return longer != NULL;
 }
 
+static bool takes_body(const char *method)
+{
+    return text_equal(method, "POST") || text_equal(method, "PUT") || text_equal(method, "PATCH");
+}
+
+/* A body that a server leaves unread becomes the start of its next request. That would be a request
+ * which nobody judged, with the headers and the credential of the next one on the connection. */
+static bool has_odd_body(const struct request *request)
+{
+    return request->length != 0 && !takes_body(request->method);
+}
+
+/* A method, or nothing, and then what some server takes for white space. */
+static bool opens_like_a_request(struct reader body)
+{
+    reader_span(&body, "ABCDEFGHIJKLMNOPQRSTUVWXYZ-");
+    return reader_span(&body, " \t\r\n\v\f\x1C\x1D\x1E\x1F\x85\xA0").left > 0;
+}
+
+bool outgoing_note_body(struct outgoing *outgoing, CURL *easy, struct reader bytes)
+{
+    size_t len = MIN(bytes.left, sizeof outgoing->opening - outgoing->opening_len);
+
+    memcpy(outgoing->opening + outgoing->opening_len, bytes.at, len);
+    outgoing->opening_len += len;
+    return len == 0 || !opens_like_a_request(reader_of(outgoing->opening, outgoing->opening_len)) ||
+           !curl_easy_setopt(easy, CURLOPT_FORBID_REUSE, 1L);
+}
+
+bool outgoing_note_status(const struct request *request, CURL *easy, unsigned status)
+{
+    return request->length == 0 || status / 100 == 2 ||
+           !curl_easy_setopt(easy, CURLOPT_FORBID_REUSE, 1L);
+}
+
 void outgoing_set_own_headers(struct request *request, const struct protocol *protocol)
 {
     struct headers *headers = &request->headers;
@@ -21,6 +57,8 @@ void outgoing_set_own_headers(struct request *request, const struct protocol *pr
                 !headers_get(headers, "Range");
 
     headers_set(headers, "Accept-Encoding", gzip ? "gzip" : "identity");
+    if (has_odd_body(request))
+        headers_set(headers, "Connection", "close");
     if (!request->upgrade)
         return;
     headers_remove(headers, "Sec-WebSocket-Extensions");
@@ -56,8 +94,8 @@ static bool build_headers(struct outgoing *outgoing, const struct request *reque
 static bool set_method(CURL *easy, const struct request *request)
 {
     const char *method = request->method;
-    bool upload = request->length != 0 || request->upgrade || text_equal(method, "POST") ||
-                  text_equal(method, "PUT") || text_equal(method, "PATCH");
+    bool upload = request->length != 0 || request->upgrade || takes_body(method);
+    bool last_use = request->upgrade || has_odd_body(request);
     curl_off_t length = request->upgrade ? LENGTH_UNKNOWN : request->length;
 
     return !curl_easy_setopt(easy, CURLOPT_HTTPGET, 1L) &&
@@ -65,7 +103,7 @@ static bool set_method(CURL *easy, const struct request *request)
            (!upload || !curl_easy_setopt(easy, CURLOPT_UPLOAD, 1L)) &&
            (!text_equal(method, "HEAD") || !curl_easy_setopt(easy, CURLOPT_NOBODY, 1L)) &&
            !curl_easy_setopt(easy, CURLOPT_CUSTOMREQUEST, method) &&
-           !curl_easy_setopt(easy, CURLOPT_FORBID_REUSE, (long)request->upgrade) &&
+           !curl_easy_setopt(easy, CURLOPT_FORBID_REUSE, (long)last_use) &&
            !curl_easy_setopt(easy, CURLOPT_FRESH_CONNECT, (long)request->upgrade);
 }
 

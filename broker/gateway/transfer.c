@@ -87,7 +87,10 @@ static bool take_head(struct transfer *transfer, struct err *err)
 {
     struct reply *reply = &transfer->reply;
 
-    if (!reply_settle(reply, transfer->request, transfer->protocol, err))
+    if (!outgoing_note_status(transfer->request, transfer->job.easy, reply->status))
+        return err_no_memory(err);
+    if (!reply_settle(reply, transfer->request, transfer->protocol, err) ||
+        !range_narrow(&transfer->range, reply, &transfer->filter, err))
         return false;
     if (reply->coding == CODING_WEBSOCKET && !watch_server(transfer, err))
         return false;
@@ -152,6 +155,8 @@ static size_t on_upload(char *room, size_t size, size_t count, void *arg)
         return CURL_READFUNC_PAUSE;
     }
     memcpy(room, buf_text(body) + transfer->sent, len);
+    if (!outgoing_note_body(&transfer->outgoing, transfer->job.easy, reader_of(room, len)))
+        return CURL_READFUNC_ABORT;
     transfer->sent += len;
     transfer->bytes_up += (int64_t)len;
     if (transfer->sent == body->len && body->len >= WINDOW)
@@ -236,7 +241,12 @@ static bool attach(struct transfer *transfer, struct err *err)
 static bool start(struct transfer *transfer, struct err *err)
 {
     outgoing_set_own_headers(transfer->request, transfer->protocol);
-    if (!attach(transfer, err) || !pool_take(&transfer->job, err) ||
+    if (!attach(transfer, err))
+        return false;
+    /* S3's checksums hold only for the exact range, and its credential is always a minted one. */
+    if (transfer->protocol != &protocol_s3 && transfer->protocol != &protocol_aws)
+        range_widen(&transfer->range, &transfer->request->headers, &transfer->mask);
+    if (!pool_take(&transfer->job, err) ||
         !outgoing_apply(&transfer->outgoing, transfer->request, transfer->job.easy, err))
         return false;
     if (transfer->mask.failed || !set_callbacks(transfer->job.easy, transfer))

@@ -5,7 +5,7 @@
 #include "broker/gateway/follow.h"
 #include "broker/gateway/outgoing.h"
 #include "broker/gateway/pool.h"
-#include "broker/gateway/reply.h"
+#include "broker/gateway/range.h"
 
 enum { EDITED_REPLY_MAX = 4 << 20 };
 
@@ -21,6 +21,7 @@ struct transfer {
     void *owner;
 
     struct outgoing outgoing;
+    struct range range;
     struct reply reply;
     struct filter filter;
     struct buf edited;

@@ -57,7 +57,7 @@ struct part {
 };
 
 /* The ways in which a lenient server might read a path; a deny rule is held against each. */
-enum { FOLD_KEEP_SLASHES, FOLD_DECODE_SLASHES, FOLD_DROP_GIT, FOLD_COUNT };
+enum { FOLD_KEEP_SLASHES, FOLD_DECODE_SLASHES, FOLD_DROP_GIT, FOLD_DROP_FORMAT, FOLD_COUNT };
 
 struct action {
     const struct rule_type *type;
@@ -202,8 +202,6 @@ bool patterns_match(const json_t *patterns, const char *text, unsigned flags);
  * in different ways, or NULL. */
 const char *path_canonical(const char *raw, bool is_pattern, struct buf *out);
 void path_fold(const char *raw, int fold, struct buf *out);
-/* Whether a slash in a segment that follows `before` is written %2F, as in a GitLab project id. */
-bool path_wants_encoded_slash(const char *before);
 /* Whether it is an endpoint of smart or dumb git, or of LFS. */
 bool path_is_git(const struct action *action);
 /* Reads the `path` of a rule. */

@@ -123,7 +123,8 @@ static bool add_value(const struct binding *binding, const char *key, const char
                           "the value of %s would add structure to the origin", name);
     if (slot == SLOT_PATH)
         buf_add_percent(out, reader_of_text(value),
-                        path_wants_encoded_slash(buf_text(out)) ? "@+=!" : "@+=!/");
+                        path_slash_use(reader_of(out->data, out->len)) == SLASH_IN_NAME ? "@+=!"
+                                                                                        : "@+=!/");
     else
         buf_add_text(out, value);
     return true;

@@ -33,9 +33,62 @@ static bool ends_with(const char *text, const char *suffix)
     return reader_chop(&in, suffix);
 }
 
-bool path_wants_encoded_slash(const char *before)
+/* Where the REST APIs of GitLab and GitHub take a name that may hold slashes: after `start`, so
+ * many segments, and `end`. */
+static const struct {
+    const char *start;
+    unsigned segments;
+    const char *end;
+    enum slash_use use;
+} slash_places[] = {
+    {"/api/v4/projects/", 0, "", SLASH_IN_NAME},
+    {"/api/v4/groups/", 0, "", SLASH_IN_NAME},
+    {"/api/v4/projects/", 1, "repository/files/", SLASH_IN_NAME},
+    {"/api/v4/projects/", 1, "repository/branches/", SLASH_IN_NAME},
+    {"/api/v4/projects/", 1, "repository/tags/", SLASH_IN_NAME},
+    {"/api/v4/projects/", 1, "repository/commits/", SLASH_IN_NAME},
+    {"/api/v4/projects/", 1, "releases/", SLASH_IN_NAME},
+    {"/repos/", 2, "contents/", SLASH_SEPARATES},
+    {"/repos/", 2, "branches/", SLASH_SEPARATES},
+    {"/repos/", 2, "commits/", SLASH_SEPARATES},
+    {"/repos/", 2, "compare/", SLASH_SEPARATES},
+    {"/repos/", 2, "git/ref/", SLASH_SEPARATES},
+    {"/repos/", 2, "git/refs/", SLASH_SEPARATES},
+    {"/repos/", 2, "releases/tags/", SLASH_SEPARATES},
+};
+
+/* Each with the slash after it. */
+static bool chop_segments(struct reader *path, unsigned count)
 {
-    return ends_with(before, "/api/v4/projects/") || ends_with(before, "/api/v4/groups/");
+    for (; count; count--) {
+        const uint8_t *slash = reader_chop(path, "/") ? memrchr(path->at, '/', path->left) : NULL;
+
+        if (!slash)
+            return false;
+        *path = reader_of(path->at, (size_t)(slash - path->at) + 1);
+    }
+    return true;
+}
+
+enum slash_use path_slash_use(struct reader before)
+{
+    for (size_t i = 0; i < COUNT(slash_places); i++) {
+        struct reader path = before;
+
+        if (reader_chop(&path, slash_places[i].end) &&
+            chop_segments(&path, slash_places[i].segments) &&
+            reader_chop(&path, slash_places[i].start))
+            return slash_places[i].use;
+    }
+    return SLASH_UNDEFINED;
+}
+
+/* Most segments have no escape, and need no look at the table. */
+static enum slash_use slash_use_in(struct reader segment, const struct buf *before)
+{
+    return memchr(segment.at, '%', segment.left)
+               ? path_slash_use(reader_of(before->data, before->len))
+               : SLASH_UNDEFINED;
 }
 
 static bool starts_escape(struct reader rest)
@@ -68,25 +121,27 @@ static const char *name_flaw(const struct buf *out, size_t start)
 }
 
 /* npm's registry reads @scope%2Fname as @scope/name, so that slash is decoded. In GitLab's
- * project ids it stays encoded, because there it does not end the segment. */
+ * names it stays encoded, because there it does not end the segment. */
 static const char *add_segment(struct reader segment, bool is_pattern, struct buf *out)
 {
-    bool gitlab_id = path_wants_encoded_slash(buf_text(out)), npm_name = false, escaped;
+    enum slash_use use = slash_use_in(segment, out);
+    bool npm_name = false, escaped;
     size_t first = out->len, start = first;
     uint8_t byte = 0;
 
     while (segment.left) {
         if (!take_decoded(&segment, &byte, &escaped))
             return "has a bad percent-escape";
+        escaped &= byte != '.' || use != SLASH_IN_NAME;
         const char *flaw = byte_flaw(byte, escaped, segment);
         if (flaw)
             return flaw;
         if (byte == '/') {
-            if (!gitlab_id && !npm_name)
+            if (use == SLASH_UNDEFINED && !npm_name)
                 return "has an encoded slash";
             if ((flaw = name_flaw(out, start)))
                 return flaw;
-            buf_add_text(out, gitlab_id ? "%2F" : "/");
+            buf_add_text(out, use == SLASH_IN_NAME ? "%2F" : "/");
             start = out->len;
             npm_name = false;
         } else if (byte == '%' || (byte == '*' && (escaped || !is_pattern))) {
@@ -124,16 +179,26 @@ static void end_folded_segment(int fold, struct buf *out)
         buf_truncate(out, out->len - 1);
 }
 
+/* Rails, and so GitLab, takes an ending for the format of the reply. Its REST API knows only .json,
+ * and its GraphQL endpoint any. */
+static void drop_format(struct buf *out)
+{
+    const char *path = buf_text(out), *name = strrchr(path, '/'), *dot = strrchr(path, '.');
+
+    if (strstr(path, "/api/") && (text_equal(dot, ".json") || text_starts(name, "/graphql.")))
+        buf_truncate(out, (size_t)(dot - path));
+}
+
 /* Lower case, decoded, with no repeated or final slash. Folding twice changes nothing. */
 void path_fold(const char *raw, int fold, struct buf *out)
 {
     struct reader in = reader_of_text(raw);
     uint8_t byte = 0;
-    bool escaped;
+    bool keep_slashes = fold == FOLD_KEEP_SLASHES || fold == FOLD_DROP_FORMAT, escaped;
 
     while (in.left) {
         (void)take_decoded(&in, &byte, &escaped);
-        if (byte == '/' && !(escaped && fold == FOLD_KEEP_SLASHES)) {
+        if (byte == '/' && !(escaped && keep_slashes)) {
             end_folded_segment(fold, out);
             buf_add_char(out, '/');
         } else if (byte == '%' || byte == '/' || byte == '\0' || (byte == '*' && escaped)) {
@@ -143,6 +208,8 @@ void path_fold(const char *raw, int fold, struct buf *out)
         }
     }
     end_folded_segment(fold, out);
+    if (fold == FOLD_DROP_FORMAT)
+        drop_format(out);
 }
 
 /* What the dumb protocol reads below objects/. */

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/buf.h"
+#include "base/reader.h"
 
 struct template; /* a checked template */
 struct scope;    /* a template with every parameter bound: what a grant allows */
@@ -110,5 +111,13 @@ struct verdict policy_decide_followed(const struct scope *const *scopes, size_t 
 MUST_USE bool origin_normalise(const char *text, bool wildcard, struct buf *out, struct err *err);
 /* Both in normal form. */
 bool origin_matches(const char *pattern, const char *origin);
+/* What %2F means in the segment of a path that follows `before`. */
+enum slash_use {
+    SLASH_UNDEFINED, /* servers differ, so it is refused */
+    SLASH_SEPARATES, /* a slash like any other */
+    SLASH_IN_NAME,   /* part of one name, whose dots may be encoded too */
+};
+enum slash_use path_slash_use(struct reader before);
+
 /* `*` stays within one segment and `**` spans segments. */
 bool pattern_matches(const char *pattern, const char *text);

@@ -104,6 +104,59 @@ def test_masking_crosses_chunks_and_compression(task, origin, coding, compress):
     assert origin.requests[0].headers["Accept-Encoding"] == "gzip"
 
 
+def serve_ranges(origin, data, most=None):
+    """Serves one range of `data` at /file, of at most `most` bytes."""
+
+    def answer(request):
+        if "Range" not in request.headers:
+            return 200, {}, data
+        first, last = request.headers["Range"].lower().removeprefix("bytes=").split("-")
+        start = int(first) if first else max(0, len(data) - int(last))
+        part = data[start : int(last) + 1 if first and last else None][:most]
+        if not part:
+            return 416, {"Content-Range": f"bytes */{len(data)}"}, ""
+        return 206, {"Content-Range": f"bytes {start}-{start + len(part) - 1}/{len(data)}"}, part
+
+    origin.route("/file", answer)
+
+
+def test_ranges_do_not_show_the_secret_in_pieces(task, origin):
+    data = os.urandom(200) + SECRET.encode() + os.urandom(300000) + SECRET.encode()
+    masked, size = data.replace(SECRET.encode(), STARS.encode()), len(data)
+    serve_ranges(origin, data)
+    with task.connect("api.test") as connection:
+
+        def get(asked, method="GET"):
+            return connection.call(method, "/file", headers={"Range": asked})
+
+        for asked, start, end in [
+            ("bytes=0-0", 0, 1),
+            ("bytes=0-234", 0, 235),
+            ("bytes=235-235", 235, 236),
+            ("bytes=200-200", 200, 201),
+            ("bytes=201-", 201, size),
+            ("bytes=-9", size - 9, size),
+            (f"bytes=-{size + 1}", 0, size),
+            (f"bytes={size - 1}-{2**63 - 1}", size - 1, size),
+        ]:
+            reply = get(asked)
+            assert (reply.status, reply.body) == (206, masked[start:end]), asked
+            assert reply.headers["Content-Range"] == f"bytes {start}-{end - 1}/{size}"
+            assert get(asked, "HEAD").headers["Content-Length"] == str(end - start)
+        for beyond in (size, size + 1000):
+            reply = get(f"bytes={beyond}-")
+            assert (reply.status, reply.body) == (416, b"")
+            assert reply.headers["Content-Range"] == f"bytes */{size}"
+        for odd in ("bytes=0-209,210-299", "Bytes=201-", "bytes=201 -", "bytes=9-1"):
+            assert get(odd).body == masked
+
+        serve_ranges(origin, data, most=230)
+        reply = get("bytes=0-")
+        assert reply.body and masked.startswith(reply.body)
+        serve_ranges(origin, data, most=20)
+        assert get("bytes=260-").error == "upstream_failed"
+
+
 @pytest.mark.parametrize(
     "head",
     [

@@ -65,6 +65,7 @@ REFUSED = {
     "another origin": (target(b"https://other.test/x"), "the tunnel leads to"),
     "user in the URL": (target(b"https://api.test@other.test/x"), "not valid"),
     "method parameter": (target(b"/x?a=1&%5Fmethod=DELETE"), "_method"),
+    "Google's method parameter": (target(b"/x?%24httpMethod=DELETE"), "$httpMethod"),
     "long target": (target(b"/" + b"a" * 17000), "over 16384 bytes"),
     "CR in a value": (GET + b"X-A: one\rtwo\r\n\r\n", "control character"),
     "space before the colon": (GET + b"X-A : one\r\n\r\n", "header name"),
@@ -74,6 +75,7 @@ REFUSED = {
     "another port": (b"GET /x HTTP/1.1\r\nHost: api.test:444\r\n\r\n", "api.test:444"),
     "method override": (POST + b"X-HTTP-Method-Override: PUT\r\n\r\n", "could change"),
     "disguised override": (POST + b"X_HTTP_Method_Override: PUT\r\n\r\n", "could change"),
+    "dotted override": (POST + b"X.HTTP.Method.Override: PUT\r\n\r\n", "could change"),
     "many headers": (GET + b"X-A: 1\r\n" * 101 + b"\r\n", "more than 100 headers"),
     "large head": (GET + b"X-A: %b\r\n\r\n" % (b"a" * 33000), "over 32768 bytes"),
     "TRACE": (b"TRACE /x HTTP/1.1\r\nHost: api.test\r\n\r\n", "credential back"),
@@ -166,6 +168,47 @@ def test_the_path_that_is_judged_is_the_one_forwarded(gate, origin):
         assert origin.requests[-1].target == path
     task.get("https://api.test/%7Ea%62c")
     assert origin.requests[-1].path == task.records("use")[-1]["action"]["path"] == "/~abc"
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "/api/v4/projects/acme%2Fapp%2Ejs/repository/files/lib%2Fclass%2Erb/raw",
+        "/api/v4/projects/7/repository/branches/agent%2Ffix",
+        "/repos/acme/app/contents/src%2Flib%2Fmain.c",
+        "/repos/acme/app/compare/main...agent%2Ffix",
+        "/repos/acme/app/git/ref/heads%2Fagent%2Ffix",
+    ],
+)
+def test_a_forges_files_and_branches_may_be_encoded(task, origin, path):
+    assert task.get(f"https://api.test{path}").status == 200
+    assert origin.requests[-1].target == path
+
+
+@pytest.mark.parametrize("method, status", [("GET", 200), ("POST", 200), ("POST", 404)])
+def test_a_body_that_the_server_leaves_unread_is_no_request(gate, origin, method, status):
+    """On a pooled connection it would take over the next request's headers, and its credential."""
+    task = gate.task("public")
+    origin.route("/deaf", (status, {}, "unread"), stream=True)
+    reply = task.request(method, "https://api.test/deaf", body=b"GET /admin HTTP/1.1\r\nX-A: ")
+    assert (reply.status, task.get("https://api.test/x").status) == (status, 200)
+    assert [seen.path for seen in origin.requests if "Authorization" in seen.headers] == [
+        "/deaf",
+        "/x",
+    ]
+
+
+@pytest.mark.parametrize(
+    "method, status, connections", [("POST", 200, 1), ("POST", 404, 2), ("DELETE", 200, 2)]
+)
+def test_only_a_body_that_was_surely_wanted_keeps_its_connection(
+    gate, origin, method, status, connections
+):
+    task = gate.task("api")
+    origin.route("/data", (status, {}, "read"))
+    assert task.request(method, "https://api.test/data", json={"a": 1}).status == status
+    assert task.get("https://api.test/x").status == 200
+    assert origin.connections == connections
 
 
 def test_the_clients_own_credentials_are_dropped(gate, task, origin):

@@ -78,7 +78,26 @@ static void no_spelling_escapes_a_deny(void **state)
                 "GET /admin/keys#", "GET /a%zz", "GET /x/%c0%ae", "POST /admin/keys?_method=GET",
                 "TRACE /", "GET /@acme%2Fprivate", "GET /%40acme%2fprivate", "GET /@a%2fb%2fc",
                 "GET /@a%2f..", "GET /api/v4/projects/x%2Fy/variables",
-                "GET /api/v4/projects/A%2fB"));
+                "GET /api/v4/projects/A%2fB", "GET /api/v4/projects/x%2Fy/variables.json"));
+    check("'allow':[" ANY ",{'graphql':'query','path':'/api/graphql','fields':'a'}]", "",
+          WORDS("GET /api/graphql/schema.json"),
+          WORDS(HTTP("POST", "/api/graphql.json"), HTTP("POST", "/api/graphql.x")));
+}
+
+static void files_of_a_forge_are_judged_as_it_reads_them(void **state)
+{
+    (void)state;
+    check("'params':{'p':{'match':'**'}},"
+          "'allow':[{'http':'GET','path':'/api/v4/projects/1/repository/files/${p}/raw'},"
+          "{'http':'GET','path':'/repos/a/b/contents/*'},"
+          "{'http':'GET','path':'/repos/a/b/contents/docs/**'}]",
+          "p=lib/a.rb",
+          WORDS("GET /api/v4/projects/1/repository/files/lib%2Fa%2Erb/raw",
+                "GET /api/v4/projects/1/repository/files/lib%2fa.rb/raw",
+                "GET /repos/a/b/contents/docs%2Fx%2Fy"),
+          WORDS("GET /api/v4/projects/1/repository/files/lib%2Fa.rb%2Fraw",
+                "GET /repos/a/b/contents/src%2Fx", "GET /repos/a/b/contents/docs%2F..%2Fx",
+                "GET /repos/a/b/contents/docs%2F%2E%2E%2Fx"));
 }
 
 static void http_rules_never_open_other_protocols(void **state)
@@ -355,6 +374,7 @@ int main(void)
         cmocka_unit_test(git_rules_judge_each_ref),
         cmocka_unit_test(git_denies_leave_discovery_open),
         cmocka_unit_test(no_spelling_escapes_a_deny),
+        cmocka_unit_test(files_of_a_forge_are_judged_as_it_reads_them),
         cmocka_unit_test(http_rules_never_open_other_protocols),
         cmocka_unit_test(http_rules_read_methods_queries_and_upgrades),
         cmocka_unit_test(graphql_rules_judge_each_field),
