@@ -1,6 +1,7 @@
 """chit, installed from its Debian package and from a clone, runs the main job."""
 
 import os
+import re
 import shutil
 import subprocess
 
@@ -38,6 +39,29 @@ done
 mount -t tmpfs -o mode=0755 run /run
 echo ready
 exec cat
+"""
+
+# What systemd would do for the unit, but for its confinement.
+SERVICE_MANAGER = """
+systemctl() {
+    install -d -o chit -m 0700 /run/credentials
+    systemd-creds decrypt /etc/credstore.encrypted/chit-key /run/credentials/chit-key
+    chown chit /run/credentials/chit-key
+    echo '{"roles": {"launchers": [{"users": ["nobody"], "templates": ["push-*"]}]}}' \\
+        >"$CHIT_HOME/config.json"
+    (umask 077; CREDENTIALS_DIRECTORY=/run/credentials exec \\
+        setpriv --reuid chit --regid chit --clear-groups chit serve) &
+    trap 'chit stop' EXIT
+    until chit status >/dev/null 2>&1; do kill -0 $!; sleep 0.05; done
+}
+test -s /etc/machine-id || openssl rand -hex 16 >/etc/machine-id
+"""
+
+LAUNCH = """
+echo a-token-of-some-length | chit secret add forge --origin https://forge.test
+chit template apply push-branch.json
+env -u CHIT_HOME setpriv --reuid nobody --regid nogroup --clear-groups \\
+    chit run --grant push-branch:repo=acme/app -- chit-shim token push-branch
 """
 
 
@@ -91,6 +115,15 @@ def test_the_package_creates_the_user_and_its_directories(installed):
     need("systemd-sysusers")
     listing = run(*installed, "stat", "-c", "%U %a", "/var/lib/chit/state", "/var/lib/chit/run")
     assert listing.stdout == "chit 700\nchit 711\n"
+
+
+def test_the_documented_set_up_serves_a_launcher(installed, tmp_path):
+    manual = (ROOT / "docs/operations.md").read_text()
+    steps = re.search(r"## The system service.*?```sh\n(.*?)```", manual, re.DOTALL)[1]
+    steps = re.sub(r".*asks for a passphrase\n", "", steps)
+    shutil.copy(ROOT / "deploy/demo/push-branch.json", tmp_path)
+    script = f"cd {tmp_path}" + SERVICE_MANAGER + steps + LAUNCH
+    assert "chit_v1_" in run(*installed, "sh", "-ec", script, env={"PATH": SYSTEM_PATH}).stdout
 
 
 @pytest.mark.parametrize("scope", ["system", "user"])
