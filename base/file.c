@@ -89,7 +89,8 @@ bool dir_make(const char *path, mode_t mode, struct err *err)
         return err_no_memory(err);
     for (char *slash = strchr(copy + (*copy == '/'), '/'); slash; slash = strchr(slash + 1, '/')) {
         *slash = '\0';
-        (void)mkdir(copy, mode); /* a parent that failed shows in the last step */
+        if (mkdir(copy, mode) == 0) /* a parent that failed shows in the last step */
+            (void)chmod(copy, mode);
         *slash = '/';
     }
     if (mkdir(path, mode) < 0)
