@@ -43,6 +43,9 @@ MUST_USE bool source_last_task(struct source *source, const char *broker, char *
 /* As audit_check_derived. A source with no indexes passes. */
 MUST_USE bool source_check_derived(struct source *source, const char *broker, int64_t *seq,
                                    struct err *err);
+/* Where an archive and the table both hold a record, only the table's is read. This fails with
+ * ERR_DAMAGED if the archive's differ; *seq is then the first that both hold. */
+MUST_USE bool source_check_overlap(struct source *source, int64_t *seq, struct err *err);
 
 /* The rest is for the kinds of source. */
 

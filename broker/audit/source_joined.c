@@ -1,6 +1,7 @@
 /* Archives and what follows them, read as one chain. */
 #include "broker/audit/source.h"
 
+#include <sodium.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -156,6 +157,69 @@ static bool find_parts(struct joined *joined, struct source *live, struct err *e
               source_read(archive, &all, note_archive, records, err)))
             return false;
     }
+    return true;
+}
+
+/* The lines from the first record at or past `from`. */
+struct overlap {
+    int64_t from, first, count;
+    crypto_hash_sha256_state state;
+};
+
+static bool add_overlap(void *context, struct record *record, struct err *err)
+{
+    struct overlap *overlap = context;
+
+    (void)err;
+    if (!overlap->count && overlap->from > 1 && record->seq < overlap->from)
+        return true;
+    if (overlap->count++ == 0)
+        overlap->first = record->seq ?: 1;
+    crypto_hash_sha256_update(&overlap->state, record->bytes.at, record->bytes.left);
+    crypto_hash_sha256_update(&overlap->state, (const uint8_t *)"\n", 1);
+    return true;
+}
+
+static bool check_overlap(struct source *live, int64_t live_first, const char *path, int64_t *seq,
+                          struct err *err)
+{
+    struct overlap file = {.from = live_first}, table = {0};
+    uint8_t hashes[2][crypto_hash_sha256_BYTES];
+    struct filter range = {.raw = true};
+    AUTO(source) *archive = NULL;
+
+    crypto_hash_sha256_init(&file.state);
+    crypto_hash_sha256_init(&table.state);
+    if (!source_open_export(path, &archive, err) ||
+        !source_read(archive, &range, add_overlap, &file, err))
+        return false;
+    if (!file.count)
+        return true;
+    range.after = file.first - 1;
+    range.through = range.after + file.count;
+    if (!source_read(live, &range, add_overlap, &table, err))
+        return false;
+    crypto_hash_sha256_final(&file.state, hashes[0]);
+    crypto_hash_sha256_final(&table.state, hashes[1]);
+    *seq = file.first;
+    return memcmp(hashes[0], hashes[1], sizeof hashes[0]) == 0 ||
+           err_set(err, ERR_DAMAGED, "verify the file by itself",
+                   "at this record or later, %s differs from the database", path);
+}
+
+bool source_check_overlap(struct source *source, int64_t *seq, struct err *err)
+{
+    struct joined *joined = (struct joined *)source;
+    int64_t live_first = 0;
+
+    if (source->ops->read != joined_read || source->is_export)
+        return true;
+    if (!first_seq(joined->newest, &live_first, err))
+        return false;
+    /* With an empty table, the archives were read whole. */
+    for (size_t i = 0; live_first && i < joined->count; i++)
+        if (!check_overlap(joined->newest, live_first, joined->parts[i].path, seq, err))
+            return false;
     return true;
 }
 

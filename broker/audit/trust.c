@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 enum { KEY_FILE_MAX = 1 << 20, KEPT_MAX = 1000000 };
 
@@ -149,6 +150,20 @@ static int by_seq(const void *left, const void *right)
     return (a->seq > b->seq) - (a->seq < b->seq);
 }
 
+/* One checkpoint that was saved with indentation, as jq prints it. */
+static bool keep_whole_file(struct trust *trust, const char *path, struct err *err)
+{
+    AUTO(buf) bytes = {0};
+    struct err ignored;
+    struct stat info;
+
+    /* A pipe cannot be read a second time. */
+    if (stat(path, &info) < 0 || !S_ISREG(info.st_mode) || !info.st_size ||
+        !file_read(path, KEY_FILE_MAX, &bytes, &ignored))
+        return true;
+    return keep_checkpoint(trust, &(struct record){.bytes = reader_of(bytes.data, bytes.len)}, err);
+}
+
 bool trust_add_checkpoints(struct trust *trust, const char *path, struct err *err)
 {
     const size_t size = sizeof(struct kept_checkpoint), before = trust->checkpoints.len;
@@ -156,6 +171,8 @@ bool trust_add_checkpoints(struct trust *trust, const char *path, struct err *er
 
     if (!source_open_export(path, &file, err) ||
         !source_read(file, &(struct filter){.raw = true}, keep_checkpoint, trust, err))
+        return false;
+    if (trust->checkpoints.len == before && !keep_whole_file(trust, path, err))
         return false;
     if (trust->checkpoints.len == before)
         return err_set(err, ERR_MALFORMED,

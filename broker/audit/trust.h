@@ -16,6 +16,7 @@ struct kept_checkpoint {
     int64_t seq;
     char broker[BROKER_ID_SIZE];
     struct hash_text prev;
+    bool held;    /* the record with its seq is this checkpoint */
     bool reached; /* a verification met its broker */
 };
 

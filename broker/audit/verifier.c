@@ -271,20 +271,27 @@ static bool check_archive(struct verifier *v, struct record *record)
     return v->has_key || adopt(v, record, false);
 }
 
+static bool rolled_back(struct verifier *v, int64_t seq)
+{
+    return damaged(v, DAMAGE_ROLLED_BACK, seq,
+                   "it is not the checkpoint that was kept, so the log was rolled back to an "
+                   "earlier record and written anew");
+}
+
 static bool check_kept(struct verifier *v, const struct record *record)
 {
-    const struct kept_checkpoint *kept;
+    struct kept_checkpoint *kept;
 
     while ((kept = trust_checkpoint(v->trust, v->next_kept)) && kept->seq <= record->seq) {
         v->next_kept++;
-        if (kept->seq < record->seq || (v->broker_count && !concerns(v, kept)))
+        if (kept->seq < record->seq)
             continue;
-        if (record_is(record, "checkpoint") && links_to(record, &kept->prev))
-            v->found.kept++;
-        else if (v->broker_count)
-            return damaged(v, DAMAGE_ROLLED_BACK, record->seq,
-                           "it is not the checkpoint that was kept, so the log was rolled back to "
-                           "an earlier record and written anew");
+        kept->held = record_is(record, "checkpoint") && links_to(record, &kept->prev);
+        if (!concerns(v, kept))
+            continue; /* check_end judges it, if a later record names its broker */
+        if (!kept->held)
+            return rolled_back(v, record->seq);
+        v->found.kept++;
     }
     return true;
 }
@@ -429,12 +436,17 @@ static bool check_end(struct verifier *v, bool complete)
                        "it is signed by key %s, which is not pinned and which no pinned key "
                        "announced in the records that were read",
                        v->untrusted_key);
-    for (size_t i = v->next_kept; (kept = trust_checkpoint(v->trust, i)); i++)
-        if (concerns(v, kept))
+    for (size_t i = 0; (kept = trust_checkpoint(v->trust, i)); i++) {
+        if (!concerns(v, kept) || kept->seq < found->first)
+            continue;
+        if (kept->seq > found->last)
             return damaged(v, DAMAGE_CUT, found->last + 1,
                            "the log ends at record %" PRId64 ", but checkpoint %" PRId64
                            " was kept: its tail was cut, or it was rolled back",
                            found->last, kept->seq);
+        if (!kept->held)
+            return rolled_back(v, kept->seq);
+    }
     if (!found->signed_through || (complete && found->signed_through < found->last))
         return damaged(v, DAMAGE_UNSIGNED_TAIL, found->signed_through + 1,
                        "no checkpoint signs records %" PRId64 " to %" PRId64,

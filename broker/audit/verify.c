@@ -103,14 +103,18 @@ static bool feed(void *context, struct record *record, struct err *err)
     return !pass->visit || pass->visit(pass->context, record, err);
 }
 
-static bool check_derived(struct source *source, const char *broker, struct finding *finding,
-                          struct err *err)
+/* Checks what reading the chain does not show. */
+static bool check_beside(struct source *source, const char *broker, struct finding *finding,
+                         struct err *err)
 {
     int64_t seq = 0;
 
-    if (source_check_derived(source, broker, &seq, err))
+    if (!source_check_derived(source, broker, &seq, err))
+        finding->damage = DAMAGE_INDEX;
+    else if (!source_check_overlap(source, &seq, err))
+        finding->damage = DAMAGE_EDITED;
+    else
         return true;
-    finding->damage = DAMAGE_INDEX;
     finding->seq = seq;
     (void)snprintf(finding->detail, sizeof finding->detail, "%.300s", err->message);
     return err->code == ERR_DAMAGED;
@@ -157,7 +161,7 @@ bool audit_verify(struct source *source, const char *broker, struct trust *trust
                        broker);
         finding.damage = DAMAGE_INDEX;
     }
-    if (!finding.damage && !check_derived(source, broker, &finding, err))
+    if (!finding.damage && !check_beside(source, broker, &finding, err))
         return false;
     *out = finding;
     return true;

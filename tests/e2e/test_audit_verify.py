@@ -267,6 +267,51 @@ def test_an_unsigned_archive_record_excuses_no_gap(sample, make_broker):
     assert verify(broker.database, "--key", sample.key.public)["ok"]
 
 
+def test_moving_a_restore_does_not_get_round_a_kept_checkpoint(sample, tmp_path):
+    kept = [sample.lines[-1]]
+    sample.restore()
+    sample.task()
+    kept.append(sample.lines[-1])
+
+    # Whoever holds the key writes another history, in which that broker appears only later.
+    forged = chain.Chain()
+    forged.task()
+    forged.task(5)
+    identity = {"key_id": forged.key.id, "public_key": forged.key.public}
+    forged.add("broker.restore", previous_broker=forged.broker, broker=sample.broker, **identity)
+    forged.broker = sample.broker
+    forged.checkpoint()
+    trust = ["--key", sample.key.public, "--checkpoint", chain.save(tmp_path / "kept", kept)]
+    finding = verify(chain.save(tmp_path / "log", forged.lines), *trust)
+    assert (finding.get("damage"), finding.get("seq")) == ("rolled_back", sample.seq)
+
+
+@pytest.mark.parametrize("archived", [0, 2])
+def test_a_file_is_checked_also_where_the_database_has_its_records(
+    archived, sample, make_broker, tmp_path
+):
+    broker, lines = make_broker(start=False), list(sample.lines)
+    broker.verify_at_close = False
+    key = {"broker": sample.broker, "key_id": sample.key.id, "public_key": sample.key.public}
+    sample.add("broker.archive", **key, first=1, through=len(lines))
+    sample.checkpoint()
+    chain.load(broker.database, sample.lines[archived:])
+
+    def damage(content):
+        return verify(chain.save(tmp_path / "file", content), broker.database).get("damage")
+
+    assert damage(lines) is None
+    assert damage([line.replace(b'"ci"', b'"cj"') for line in lines]) == "edited"
+    assert damage(lines + lines[4:5]) == damage(lines[:4] + lines[5:]) == "edited"
+
+
+def test_a_kept_checkpoint_may_be_indented(sample, tmp_path):
+    kept = tmp_path / "kept"
+    kept.write_text(json.dumps(json.loads(sample.lines[-1]), indent=2))
+    log = chain.save(tmp_path / "log", sample.lines)
+    assert verify(log, "--checkpoint", kept)["kept_checkpoints"] == 1
+
+
 def test_a_checkpoint_of_another_broker_is_an_error(sample, tmp_path):
     kept = chain.save(tmp_path / "kept", chain.Chain("b-other").lines[-1:])
     log = chain.save(tmp_path / "log", sample.lines)
