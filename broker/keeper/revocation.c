@@ -36,6 +36,8 @@ static void revoked(struct credential *credential, int64_t lag)
     bool first = credential->state == CREDENTIAL_REVOKING;
     int64_t until = lag && credential->minted ? clock_wall() + lag : 0;
 
+    if (json_get_bool(credential->minted, "outlives_revoke"))
+        until = credential_usable_until(credential);
     if (first) {
         credential->keeper->counters[COUNT_REVOCATIONS]++;
         credential_note(credential, "credential.revoke",

@@ -64,6 +64,7 @@ struct need {
     json_t *repositories; /* names in lower case, without the owner */
     bool all;             /* a rule covers every repository of the owner */
     json_t *permissions;
+    json_t *reach; /* by repository, or "*": the permissions that its own rules need */
 };
 
 static void need_drop(struct need *need)
@@ -71,6 +72,7 @@ static void need_drop(struct need *need)
     buf_drop(&need->owner);
     json_decref(need->repositories);
     json_decref(need->permissions);
+    json_decref(need->reach);
 }
 
 /* Takes OWNER/NAME from the start of `path`. */
@@ -124,20 +126,41 @@ static const char *permission_for(struct reader path, enum access access)
     return has_wildcard(segment) && access == ACCESS_READ ? "contents" : NULL;
 }
 
+/* `path` starts with OWNER/NAME, and need_repository has taken it. */
+static bool note_reach(struct need *need, struct reader path, const char *permission,
+                       enum access access, struct err *err)
+{
+    struct reader owner, name = {0};
+    AUTO(buf) key = {0};
+
+    (void)!(reader_field(&path, '/', &owner) && reader_field(&path, '/', &name));
+    for (uint8_t c; reader_byte(&name, &c) && !text_equal(key.data, "*");)
+        buf_add_char(&key, (char)tolower(c));
+    if (key.failed || (!json_object_get(need->reach, key.data) &&
+                       json_object_set_new(need->reach, key.data, json_object()) != 0))
+        return err_no_memory(err);
+    return !permission ||
+           rights_raise(json_object_get(need->reach, key.data), permission, access, err);
+}
+
 static bool need_for_rule(struct need *need, const json_t *rule, const char *api_url, bool infer,
                           struct err *err)
 {
-    struct reader path = reader_of_text(json_get_string(rule, "repo"));
+    struct reader path = reader_of_text(json_get_string(rule, "repo")), rest = path;
     enum access access = rule_access(rule);
     const char *permission = NULL;
 
     if (json_object_get(rule, "git"))
-        return need_repository(need, &path, err) &&
+        return need_repository(need, &rest, err) &&
+               note_reach(need, path, "contents", access, err) &&
                rights_raise(need->permissions, "contents", access, err);
     if (rule_api_path(rule, api_url, "/repos/", &path)) {
-        if (!need_repository(need, &path, err))
+        rest = path;
+        if (!need_repository(need, &rest, err))
             return false;
-        permission = permission_for(path, access);
+        permission = permission_for(rest, access);
+        if (!note_reach(need, path, permission, access, err))
+            return false;
     } else if (json_object_get(rule, "http") && access == ACCESS_READ) {
         permission = "metadata";
     }
@@ -186,7 +209,8 @@ static bool find_need(const json_t *secret, const json_t *bound, struct need *ne
     json_t *given = json_object_get(json_object_get(bound, "mint"), "permissions");
     const json_t *rules = json_object_get(bound, "allow");
 
-    *need = (struct need){.repositories = json_array(), .permissions = json_object()};
+    *need = (struct need){
+        .repositories = json_array(), .permissions = json_object(), .reach = json_object()};
     if (!rights_raise(need->permissions, "metadata", ACCESS_READ, err) ||
         !need_from_mint(need, bound, given, err))
         return false;
@@ -203,11 +227,37 @@ static bool find_need(const json_t *secret, const json_t *bound, struct need *ne
     return true;
 }
 
+static bool may_write(const struct need *need, const char *repository, const char *permission)
+{
+    return text_equal(json_get_string(json_object_get(need->reach, repository), permission),
+                      "write");
+}
+
+/* A token has the same permissions on all its repositories. */
+static bool check_even(const struct need *need, struct err *err)
+{
+    const char *writer, *other, *permission;
+    json_t *rights, *ignored;
+
+    json_object_foreach (need->reach, writer, rights)
+        json_object_foreach (rights, permission, ignored)
+            json_object_foreach (need->reach, other, ignored)
+                if (may_write(need, writer, permission) && !may_write(need, other, permission) &&
+                    !may_write(need, "*", permission))
+                    return err_set(err, ERR_MALFORMED,
+                                   "use proxy delivery or one template for each repository, or "
+                                   "accept it by listing \"repo\" under \"unenforced\"",
+                                   "a direct token with %s: write could also write to %s/%s",
+                                   permission, need->owner.data, other);
+    return true;
+}
+
 static bool check(const json_t *secret, const json_t *bound, struct err *err)
 {
     AUTO(need) need = {0};
 
-    return find_need(secret, bound, &need, err);
+    return find_need(secret, bound, &need, err) &&
+           (!bound_must_enforce(bound, "repo") || check_even(&need, err));
 }
 
 /* A rate limit comes as 403 or 429, and says how long to wait in one of three ways. */

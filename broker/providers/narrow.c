@@ -81,6 +81,11 @@ bool bound_is_direct(const json_t *bound)
     return text_equal(json_get_string(bound, "delivery"), "direct");
 }
 
+bool bound_must_enforce(const json_t *bound, const char *word)
+{
+    return bound_is_direct(bound) && !json_has_string(json_object_get(bound, "unenforced"), word);
+}
+
 bool mint_only(const json_t *bound, const char *const *keys, struct err *err)
 {
     const json_t *mint = json_object_get(bound, "mint");

@@ -24,6 +24,9 @@ bool has_wildcard(struct reader pattern);
 bool is_plain_name(struct reader text, const char *marks);
 
 bool bound_is_direct(const json_t *bound);
+/* Whether the credential itself must hold this: it is handed out, and `unenforced` lacks the word.
+ */
+bool bound_must_enforce(const json_t *bound, const char *word);
 /* Fails if the template's `mint` has a key that is not in the NULL-ended list. */
 MUST_USE bool mint_only(const json_t *bound, const char *const *keys, struct err *err);
 /* These leave *out NULL if the key is missing, and borrow from `bound`. Every string must be a

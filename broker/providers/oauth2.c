@@ -1,8 +1,10 @@
 /* `oauth2`: the client credentials grant (RFC 6749), revoked by RFC 7009 where the server can. */
 #include "broker/providers/input.h"
+#include "broker/providers/jwt.h"
 #include "broker/providers/narrow.h"
 #include "broker/providers/rest.h"
 
+#include "base/clock.h"
 #include "base/text.h"
 
 #include <string.h>
@@ -107,6 +109,28 @@ static bool is_as_asked(const json_t *reply, const json_t *asked, struct err *er
                                SERVICE " did not grant the scope %s", missing);
 }
 
+/* An API can check a JWT by itself, and then never hears of its revocation. */
+static bool deliver(struct rest *rest, const char *token, const json_t *scopes, json_t **minted,
+                    struct err *err)
+{
+    json_auto_t *claims = jwt_claims(token);
+    int64_t expiry = rest_expiry(rest), claimed = json_get_integer(claims, "exp");
+    bool acceptable = is_as_asked(rest->reply, scopes, err);
+
+    if (!expiry && claimed > 0 && claimed <= UINT32_MAX)
+        expiry = claimed * SECOND_MS;
+    json_t *made =
+        minted_token(token, expiry, secret_setting(rest->mint->secret, "revoke_url") != NULL, NULL);
+    if (claims)
+        (void)json_object_set_new(made, "outlives_revoke", json_true());
+    if (acceptable && claims && bound_must_enforce(rest->mint->bound, "ttl"))
+        acceptable = err_set(err, ERR_UPSTREAM,
+                             "use proxy delivery or opaque tokens, or accept it by listing "
+                             "\"ttl\" under \"unenforced\"",
+                             SERVICE " gave a JWT, which an API may accept after its lease");
+    return rest_deliver(rest, &provider_oauth2, made, acceptable, minted, err);
+}
+
 static bool create(const struct mint *mint, const struct need *need, json_t **minted,
                    struct setback *setback, struct err *err)
 {
@@ -128,10 +152,7 @@ static bool create(const struct mint *mint, const struct need *need, json_t **mi
     const char *token = json_get_string(rest.reply, "access_token");
     if (!is_visible_ascii(token))
         return rest_unreadable(&rest, "access_token", err);
-    json_t *made = minted_token(token, rest_expiry(&rest),
-                                secret_setting(mint->secret, "revoke_url") != NULL, NULL);
-    return rest_deliver(&rest, &provider_oauth2, made, is_as_asked(rest.reply, need->scopes, err),
-                        minted, err);
+    return deliver(&rest, token, need->scopes, minted, err);
 }
 
 static bool mint_token(const struct mint *mint, json_t **minted, struct setback *setback,

@@ -56,7 +56,8 @@ struct provider {
 
     /* Gives {"credential", "expires_at", "revocable", "handle"?, "upstream_id"?}: the Unix ms
      * after which it no longer works (0 if never or unknown), whether `revoke` can kill it, what
-     * that needs, and a string, no secret, by which the upstream's log knows it. */
+     * that needs, and a string, no secret, by which the upstream's log knows it. With
+     * "outlives_revoke": true, it counts as usable until it expires, even once revoked. */
     bool (*mint)(const struct mint *mint, json_t **minted, struct setback *setback,
                  struct err *err);
     /* Idempotent; NULL if the kind cannot revoke. `minted` is NULL if the outcome of the mint was

@@ -1,5 +1,6 @@
 """The `oauth2` kind against npm's oidc-provider, and against replies that other servers give."""
 
+import base64
 import json
 import time
 import urllib.parse
@@ -137,6 +138,28 @@ def test_the_entra_recipe(scripted, server):
     }
     [usable] = task.end()["usable"]
     assert usable["state"] == "unrevocable" and 3400 < seconds_until(usable["usable_until"]) < 3600
+
+
+def test_a_jwt_counts_as_usable_until_it_expires_even_if_revoked(scripted, server):
+    claims = json.dumps({"exp": int(time.time()) + 600}).encode()
+    jwt = f"e30.{base64.urlsafe_b64encode(claims).decode().rstrip('=')}.c2ln"
+    server.route("/token", (200, {}, {"access_token": jwt}))
+    server.route("/revoke", (200, {}, ""))
+    add_secret(scripted, "https://login.test", revoke_url="https://login.test/revoke")
+
+    scripted.apply(template("read", delivery="direct", unenforced=["paths"]))
+    problem = scripted.task("api").api("POST", "/v1/leases", {})
+    assert problem.status == 502 and '"ttl"' in problem.json["hint"]
+
+    scripted.apply(template("read", **DIRECT))
+    task = scripted.task("api")
+    task.lease()
+    [usable] = task.end()["usable"]
+    assert 400 < seconds_until(usable["usable_until"]) <= 600
+    assert [r.form["token"] for r in server.requests if r.path == "/revoke"] == [jwt] * 2
+    for flags in ([], ["--grants"]):
+        row = scripted.json("audit", "history", *flags, "--task", task.id)
+        assert row["usable_until"] == usable["usable_until"]
 
 
 def test_replies_that_must_not_be_handed_out(scripted, server):

@@ -10,6 +10,7 @@
 #include <cmocka.h>
 
 #define FETCH(repo) "{'git': 'fetch', 'repo': '" repo "'}"
+#define PUSH(repo) "{'git': 'push', 'repo': '" repo "'}"
 #define HTTP(method, path)                                                                         \
     "{'http': ['" method "'], 'path': '" path "', 'origin': 'https://x.test'}"
 #define S3(operation, bucket) "{'s3': ['" operation "'], 'bucket': '" bucket "', 'prefix': ''}"
@@ -31,6 +32,14 @@ static void a_scope_that_cannot_be_narrowed_is_refused(void **state)
     } rows[] = {
         {"github-app", FETCH("acme/app") "," HTTP("GET", "/api/repos/Acme/lib/**"), ""},
         {"github-app", FETCH("acme/*"), ""},
+        {"github-app", FETCH("acme/*") "," PUSH("acme/app"), ""},
+        {"github-app", FETCH("acme/*") "," PUSH("acme/app"), DIRECT, "also write to acme/*"},
+        {"github-app", FETCH("acme/lib") "," PUSH("acme/app"), DIRECT, "also write to acme/lib"},
+        {"github-app", PUSH("acme/lib") "," HTTP("POST", "/api/repos/acme/app/issues"), DIRECT,
+         "also write to"},
+        {"github-app", FETCH("acme/lib") "," PUSH("acme/app"), DIRECT ", 'unenforced': ['repo']"},
+        {"github-app", FETCH("acme/App") "," PUSH("acme/app"), DIRECT},
+        {"github-app", FETCH("acme/lib") "," PUSH("acme/*"), DIRECT},
         {"github-app", FETCH("acme/app-*"), "", "OWNER/NAME"},
         {"github-app", FETCH("**"), "", "OWNER/NAME"},
         {"github-app", FETCH("acme/app") "," FETCH("other/app"), "", "one owner"},
