@@ -10,6 +10,8 @@
 #define FORMS_HINT                                                                                 \
     "give the console's CSV, a credentials file, or JSON with AccessKeyId and SecretAccessKey"
 
+#define SEPARATORS ",;\t"
+
 enum { FIELD_NAME_MAX = 32 };
 
 /* The member of the material for a field's name, however the form spells it; else NULL. */
@@ -40,6 +42,8 @@ static bool keep_field(json_t *keys, struct reader name, struct reader value, st
     value = reader_trim(value);
     if (reader_skip(&value, "\""))
         (void)reader_chop(&value, "\"");
+    else if (reader_skip(&value, "'"))
+        (void)reader_chop(&value, "'");
     if (!member || value.left == 0)
         return true;
     if (json_object_get(keys, member))
@@ -69,27 +73,29 @@ static bool take_line(struct reader *in, struct reader *line)
 {
     while (reader_field(in, '\n', line)) {
         *line = reader_trim(*line);
-        if (line->left && reader_peek(line) != '#' && reader_peek(line) != ';')
+        struct reader rest = *line;
+        (void)reader_span(&rest, SEPARATORS); /* a spreadsheet writes an empty row as these */
+        if (rest.left && reader_peek(line) != '#' && reader_peek(line) != ';')
             return true;
     }
     return false;
 }
 
 /* The console's older files have a password column, which may be quoted and hold commas. */
-static bool take_cell(struct reader *line, struct reader *cell)
+static bool take_cell(struct reader *line, char separator, struct reader *cell)
 {
     struct reader rest;
 
     if (!reader_skip(line, "\""))
-        return reader_field(line, ',', cell);
+        return reader_field(line, separator, cell);
     do {
         if (!reader_until(line, "\"", cell))
             return false;
     } while (reader_skip(line, "\""));
-    return line->left == 0 || reader_field(line, ',', &rest);
+    return line->left == 0 || reader_field(line, separator, &rest);
 }
 
-static bool read_csv(struct reader in, json_t *keys, struct err *err)
+static bool read_csv(struct reader in, char separator, json_t *keys, struct err *err)
 {
     struct reader titles, cells, title, cell;
 
@@ -99,7 +105,7 @@ static bool read_csv(struct reader in, json_t *keys, struct err *err)
     if (take_line(&in, &cell))
         return err_set(err, ERR_MALFORMED, "keep the titles and one user's line",
                        "the CSV has more than one key");
-    while (take_cell(&titles, &title) && take_cell(&cells, &cell))
+    while (take_cell(&titles, separator, &title) && take_cell(&cells, separator, &cell))
         if (!keep_field(keys, title, cell, err))
             return false;
     return true;
@@ -143,7 +149,10 @@ static bool read_assignments(struct reader in, const char *profile, json_t *keys
     if (!find_profile(&in, profile, err))
         return false;
     while (take_line(&in, &line) && !is_section(line, &name)) {
-        (void)reader_skip(&line, "export ");
+        /* As AWS's access portal gives them for sh, cmd and PowerShell. */
+        (void)(reader_skip(&line, "export ") || reader_skip(&line, "SET ") ||
+               reader_skip(&line, "set ") || reader_skip(&line, "$Env:") ||
+               reader_skip(&line, "$env:"));
         if (reader_until(&line, "=", &name) && !keep_field(keys, name, line, err))
             return false;
     }
@@ -180,8 +189,10 @@ static bool read_any_form(struct reader in, const char *profile, json_t *keys, s
     if (reader_peek(&in) == '{')
         return read_json(in, keys, err);
     if (take_line(&rest, &first) && reader_peek(&first) != '[' &&
-        memchr(first.at, ',', first.left) && !memchr(first.at, '=', first.left))
-        return read_csv(in, keys, err);
+        !memchr(first.at, '=', first.left))
+        for (const char *separator = SEPARATORS; *separator; separator++)
+            if (memchr(first.at, *separator, first.left))
+                return read_csv(in, *separator, keys, err);
     return read_assignments(in, profile, keys, err);
 }
 

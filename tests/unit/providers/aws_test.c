@@ -37,6 +37,11 @@ static void reads_keys_in_every_form(void **state)
         {"[default]\naws_access_key_id=X\n[profile b]\naws_access_key_id=AKIA1\n"
          "aws_secret_access_key=s/+=",
          "b"},
+        {"Access key ID;Secret access key\r\n;\r\nAKIA1;s/+=\r\n"},
+        {"Access key ID\tSecret access key\nAKIA1\ts/+=\n"},
+        {"Access key ID,Secret access key\nAKIA1,s/+=\n,\n"},
+        {"AWS_ACCESS_KEY_ID='AKIA1'\nAWS_SECRET_ACCESS_KEY='s/+='\n"},
+        {"SET AWS_ACCESS_KEY_ID=AKIA1\r\n$Env:AWS_SECRET_ACCESS_KEY=\"s/+=\"\r\n"},
         {"export AWS_ACCESS_KEY_ID=AKIA1\nexport AWS_SECRET_ACCESS_KEY=\"s/+=\"\n"},
     };
     json_auto_t *wanted = document("{'access_key_id':'AKIA1','secret_access_key':'s/+='}");
