@@ -763,6 +763,7 @@ components:
               state: { enum: [live, expired, revoked, ended] }
               ended_at: { $ref: "common.openapi.yaml#/components/schemas/TimeOrNull" }
               end_reason: { type: [string, "null"] }
+              usable_until: { $ref: "common.openapi.yaml#/components/schemas/TimeOrNull" }
     GrantPage:
       type: object
       required: [next, more, grants]
@@ -792,6 +793,7 @@ components:
               state: { enum: [live, suspended, expired, ended] }
               ended_at: { $ref: "common.openapi.yaml#/components/schemas/TimeOrNull" }
               end_reason: { type: [string, "null"] }
+              usable_until: { $ref: "common.openapi.yaml#/components/schemas/TimeOrNull" }
     More:
       type: object
       required: [more]

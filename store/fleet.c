@@ -9,15 +9,19 @@
 
 #define PARAMS(...) ((const char *const[]){__VA_ARGS__, NULL})
 
+/* Unless its encoding is UTF-8, the server refuses JSON with a \u escape that it cannot convert, so
+ * an agent's text could stop all shipping. The members that are derived have no escapes. */
+#define AS_JSON "replace(record, E'\\\\u', E'\\\\t')"
+
 /* The server derives the columns, so a shipper cannot make them differ from the record. */
 #define SCHEMA                                                                                     \
     "CREATE TABLE chit_audit (\n"                                                                  \
     "  broker text COLLATE \"C\" NOT NULL,\n"                                                      \
     "  record text NOT NULL,\n"                                                                    \
-    "  seq bigint GENERATED ALWAYS AS ((record::json ->> 'seq')::bigint) STORED,\n"                \
-    "  time text COLLATE \"C\" GENERATED ALWAYS AS (record::json ->> 'time') STORED,\n"            \
-    "  task text COLLATE \"C\" GENERATED ALWAYS AS (record::json ->> 'task') STORED,\n"            \
-    "  lease text COLLATE \"C\" GENERATED ALWAYS AS (record::json ->> 'lease') STORED,\n"          \
+    "  seq bigint GENERATED ALWAYS AS ((" AS_JSON "::json ->> 'seq')::bigint) STORED,\n"           \
+    "  time text COLLATE \"C\" GENERATED ALWAYS AS (" AS_JSON "::json ->> 'time') STORED,\n"       \
+    "  task text COLLATE \"C\" GENERATED ALWAYS AS (" AS_JSON "::json ->> 'task') STORED,\n"       \
+    "  lease text COLLATE \"C\" GENERATED ALWAYS AS (" AS_JSON "::json ->> 'lease') STORED,\n"     \
     "  PRIMARY KEY (broker, seq)\n"                                                                \
     ");\n"                                                                                         \
     "CREATE INDEX chit_audit_time ON chit_audit (time);\n"                                         \
@@ -167,7 +171,8 @@ bool fleet_check_derived(struct fleet *fleet, const char *broker, int64_t *seq, 
         " WHEN time IS DISTINCT FROM fields ->> 'time' THEN 'time'"
         " WHEN task IS DISTINCT FROM fields ->> 'task' THEN 'task'"
         " WHEN lease IS DISTINCT FROM fields ->> 'lease' THEN 'lease' END AS name"
-        " FROM (SELECT *, record::jsonb AS fields FROM chit_audit WHERE broker = $1 OFFSET 0) AS a)"
+        " FROM (SELECT *, " AS_JSON "::jsonb AS fields"
+        " FROM chit_audit WHERE broker = $1 OFFSET 0) AS a)"
         " AS b WHERE name IS NOT NULL ORDER BY seq LIMIT 1";
     AUTO(buf) column = {0};
 

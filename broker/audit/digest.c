@@ -305,6 +305,8 @@ static bool on_credential(struct step *s)
         state = json_get_bool(s->fields, "revocable") ? "not revoked yet" : "cannot be revoked";
     else if (record_is(s->record, "credential.linger"))
         state = "cannot be revoked";
+    else if (json_get_string(s->fields, "usable_until"))
+        state = "revoked, but may still work";
     if (!state || is_past(s->digest, json_get_string(s->fields, "usable_until"))) {
         json_object_del(s->digest->usable, name);
         return true;

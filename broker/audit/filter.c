@@ -1,6 +1,7 @@
 #include "broker/audit/filter.h"
 
 #include "base/text.h"
+#include "broker/audit/place.h"
 #include "broker/policy/policy.h"
 
 #include <ctype.h>
@@ -65,21 +66,6 @@ static bool event_matches(struct reader wanted, struct reader event)
            (!event.left || reader_peek(&event) == '.');
 }
 
-static void add_lower(struct buf *out, const char *text)
-{
-    for (; *text; text++)
-        buf_add_char(out, (char)tolower((unsigned char)*text));
-}
-
-/* Repositories are compared without case or ".git", as rules compare them. */
-static void add_repo(struct buf *out, const char *repo)
-{
-    add_lower(out, repo);
-    struct reader name = reader_of(out->data, out->len);
-    if (reader_chop(&name, ".git"))
-        buf_truncate(out, name.left);
-}
-
 /* Each of these checks a term and writes its normal form. */
 
 static bool read_text(const char *text, struct buf *out, struct err *err)
@@ -107,10 +93,14 @@ static bool read_origin(const char *text, struct buf *out, struct err *err)
 
 static bool read_repo(const char *text, struct buf *out, struct err *err)
 {
-    if (strstr(text, "://"))
+    struct reader name = reader_of_text(text);
+
+    reader_skip(&name, "/");
+    reader_chop(&name, "/");
+    if (!name.left || strpbrk(text, ":*"))
         return err_set(err, ERR_USAGE, "write it like acme/app, and give the host as the origin",
-                       "a URL is not the name of a repository");
-    add_repo(out, text);
+                       "give the name of one repository, not a URL or a pattern");
+    buf_add_repo(out, name);
     return true;
 }
 
@@ -141,7 +131,8 @@ static bool read_commit(const char *text, struct buf *out, struct err *err)
     if (text[len] || len < COMMIT_MIN || len > HASH_HEX_LEN)
         return err_set(err, ERR_USAGE, "give 4 to 64 hex digits of its id",
                        "'%.70s' is not a commit id", text);
-    add_lower(out, text);
+    for (; *text; text++)
+        buf_add_char(out, (char)tolower((unsigned char)*text));
     return true;
 }
 
@@ -278,6 +269,17 @@ bool filter_parse(const json_t *given, struct filter **out, struct err *err)
     return true;
 }
 
+bool filter_fits_records(const struct filter *filter, struct err *err)
+{
+    if (text_equal(filter->outcome, "failed") && (filter->origin || filter->repo || filter->commit))
+        return err_set(err, ERR_USAGE,
+                       "`chit audit history` finds leases that failed at an origin or a "
+                       "repository; then filter by lease",
+                       "the record of a failure names its lease, but no origin, repository or "
+                       "commit");
+    return true;
+}
+
 void filter_drop(struct filter **slot)
 {
     if (*slot)
@@ -297,68 +299,6 @@ void filter_add_query(const struct filter *filter, struct buf *target)
     }
 }
 
-static bool repo_matches(const char *pattern, const char *repo)
-{
-    AUTO(buf) normal = {0};
-
-    if (!pattern)
-        return false;
-    add_repo(&normal, pattern);
-    return pattern_matches(buf_text(&normal), repo);
-}
-
-static bool repo_is(const char *name, const char *repo)
-{
-    return name && !strchr(name, '*') && repo_matches(name, repo);
-}
-
-/* A forge's REST API names a repository as /repos/OWNER/NAME or /projects/OWNER%2FNAME. */
-static bool path_names_repo(const char *path, const char *repo)
-{
-    AUTO(buf) decoded = {0};
-
-    if (!path || !buf_add_unpercent(&decoded, reader_of_text(path)))
-        return false;
-    const char *name = strstr(buf_text(&decoded), "/repos/");
-    name = name ?: strstr(buf_text(&decoded), "/projects/");
-    if (!name)
-        return false;
-    name = strchr(name + 1, '/') + 1;
-    size_t len = strlen(repo);
-    return strncasecmp(name, repo, len) == 0 && (name[len] == '\0' || name[len] == '/');
-}
-
-bool filter_matches_scope(const struct filter *filter, const json_t *grant)
-{
-    const char *param = json_get_string(json_object_get(grant, "params"), "repo");
-    json_t *rule;
-    size_t i;
-
-    json_array_foreach (json_object_get(json_object_get(grant, "bound"), "allow"), i, rule) {
-        const char *origin = json_get_string(rule, "origin");
-
-        if (filter->origin && !(origin && origin_matches(origin, filter->origin)))
-            continue;
-        if (!filter->repo || repo_matches(json_get_string(rule, "repo"), filter->repo) ||
-            path_names_repo(json_get_string(rule, "path"), filter->repo))
-            return true;
-    }
-    return !filter->origin && (!filter->repo || repo_is(param, filter->repo));
-}
-
-static bool matches_place(const struct filter *filter, const json_t *fields)
-{
-    const json_t *action = json_object_get(fields, "action") ?: json_object_get(fields, "request");
-
-    if (filter_matches_scope(filter, fields))
-        return true;
-    if (filter->origin && !text_equal(json_get_string(fields, "origin"), filter->origin) &&
-        !json_has_string(json_object_get(fields, "origins"), filter->origin))
-        return false;
-    return !filter->repo || repo_is(json_get_string(action, "repo"), filter->repo) ||
-           path_names_repo(json_get_string(action, "path"), filter->repo);
-}
-
 static bool member_is(const json_t *fields, const char *key, const char *wanted)
 {
     return !wanted || text_equal(json_get_string(fields, key), wanted);
@@ -368,7 +308,7 @@ static bool matches_grant(const struct filter *filter, const json_t *fields, con
 {
     return member_is(fields, id_key, filter->grant) &&
            member_is(fields, "template", filter->template) &&
-           member_is(fields, "secret", filter->secret) && matches_place(filter, fields);
+           member_is(fields, "secret", filter->secret) && place_matches_record(filter, fields);
 }
 
 /* A task's first record matches if one of its grants does. */

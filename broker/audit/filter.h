@@ -19,6 +19,8 @@ struct filter {
 /* `terms` is an object of strings, named as the members above. Unknown names are errors. */
 MUST_USE bool filter_parse(const json_t *terms, struct filter **out, struct err *err);
 void filter_drop(struct filter **slot);
+/* Refuses terms that no one record has together, which would look like "nothing happened". */
+MUST_USE bool filter_fits_records(const struct filter *filter, struct err *err);
 /* Whether filter_parse knows this name. */
 bool filter_has_term(const char *name);
 /* Appends "&name=value" for each term that is about a record's contents. */
@@ -29,7 +31,5 @@ MUST_USE bool filter_time(const char *text, bool end, struct short_text *out, st
 
 /* All terms but `broker`, `after` and `through`, which are a source's business. */
 bool filter_matches(const struct filter *filter, struct record *record);
-/* Only `origin` and `repo`, against a grant as `task.create` and `grant.add` record it. */
-bool filter_matches_scope(const struct filter *filter, const json_t *grant);
 /* Only `user`: a name or a uid, of whoever acted or approved. */
 bool filter_matches_user(const struct filter *filter, const json_t *fields);

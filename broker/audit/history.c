@@ -4,6 +4,7 @@
 #include "broker/audit/history.h"
 
 #include "base/text.h"
+#include "broker/audit/place.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -16,7 +17,11 @@ enum { QUEUE_MAX = 5000 };
 struct entry {
     TAILQ_ENTRY(entry) link;
     json_t *row;
-    bool ended, matched;
+    json_t *handed_out; /* for `direct`, by name: until when each credential works, or null */
+    bool over;          /* the lease or the grant has ended */
+    bool ended;         /* and so have its credentials: no later record changes the row */
+    bool covered;       /* its rules cover the filter's origin and repo */
+    bool matched, has_user;
 };
 
 struct pass {
@@ -31,7 +36,7 @@ struct pass {
     TAILQ_HEAD(, entry) queue;
     size_t queued, room;
     json_t *open;     /* by id: the address of each entry that has not ended */
-    json_t *by_task;  /* by task: the ids of its grants */
+    json_t *by_task;  /* by task: its `user`, `uid` and `expires_at`, and the ids of its `grants` */
     json_t *covering; /* the live grants whose rules cover the filter's origin and repo */
     int64_t cursor;   /* the newest record whose rows were taken in */
     bool full;
@@ -39,8 +44,10 @@ struct pass {
 
 static void entry_drop(struct entry **slot)
 {
-    if (*slot)
-        json_decref((*slot)->row);
+    if (!*slot)
+        return;
+    json_decref((*slot)->row);
+    json_decref((*slot)->handed_out);
     free(MOVE(*slot));
 }
 
@@ -82,14 +89,31 @@ static void count(json_t *row, const char *key, int64_t more)
     json_integer_set(number, json_integer_value(number) + more);
 }
 
+/* Moves the row's `usable_until` up to `until`, where null is later than any time. */
+static bool extend_use(json_t *row, json_t *until)
+{
+    const json_t *known = json_object_get(row, "usable_until");
+
+    if (json_is_null(known) || (known && json_is_string(until) &&
+                                strcmp(json_string_value(until), json_string_value(known)) <= 0))
+        return true;
+    return json_object_set(row, "usable_until", json_is_string(until) ? until : json_null()) == 0;
+}
+
+static bool is_before(const json_t *row, const char *key, const char *time)
+{
+    return json_get_string(row, key) && strcmp(json_get_string(row, key), time) < 0;
+}
+
 static bool is_wanted(const struct pass *pass, const struct entry *entry)
 {
-    const struct filter *f = pass->filter;
+    const char *since = pass->filter->since;
     const json_t *row = entry->row;
-    const char *end = json_get_string(row, "ended_at") ?: json_get_string(row, "expires_at");
+    bool dead = since &&
+                (is_before(row, "ended_at", since) || is_before(row, "expires_at", since)) &&
+                (!json_object_get(row, "usable_until") || is_before(row, "usable_until", since));
 
-    return entry->matched && filter_matches_user(f, row) &&
-           !(f->since && end && strcmp(end, f->since) < 0);
+    return entry->matched && !dead && (entry->has_user || filter_matches_user(pass->filter, row));
 }
 
 /* Hands out the rows at the front that have ended, or at the end of the log all of them. */
@@ -98,10 +122,14 @@ static bool emit(struct pass *pass, bool all, struct err *err)
     while (pass->queued && (all || TAILQ_FIRST(&pass->queue)->ended)) {
         AUTO(entry) *entry = take_oldest(pass);
         json_t *state = json_object_get(entry->row, "state");
-        const char *expiry = json_get_string(entry->row, "expires_at");
+        const char *name;
+        json_t *until;
 
+        json_object_foreach (entry->handed_out, name, until)
+            if (!extend_use(entry->row, until))
+                return err_no_memory(err);
         /* The broker was stopped at its expiry, or this copy of the log ends before it. */
-        if (!entry->ended && expiry && strcmp(expiry, pass->now.text) < 0 &&
+        if (is_before(entry->row, "expires_at", pass->now.text) &&
             text_equal(json_string_value(state), "live"))
             json_string_set(state, "expired");
         if (is_wanted(pass, entry) && !pass->visit(pass->context, entry->row, err))
@@ -115,9 +143,13 @@ static bool emit(struct pass *pass, bool all, struct err *err)
 static json_t *new_row(const struct pass *pass, struct record *record, const json_t *grant,
                        const char *id)
 {
-    static const char *const shared[] = {"task", "user", "uid", "reason", "approver", "expires_at"};
+    static const char *const shared[] = {"task", "reason", "approver"};
+    static const char *const of_holder[] = {"user", "uid", "expires_at"};
     const json_t *fields = record->json;
     bool is_lease = pass->kind == HISTORY_LEASES;
+    /* `grant.add` names whoever added the grant, not whom it is for. */
+    const json_t *task = json_object_get(pass->by_task, json_get_string(fields, "task"));
+    const json_t *holder = !is_lease && json_object_get(task, "user") ? task : fields;
     AUTO(buf) scope = {0};
 
     buf_add_scope(&scope, grant);
@@ -128,6 +160,8 @@ static json_t *new_row(const struct pass *pass, struct record *record, const jso
               copy(row, is_lease ? "issued_at" : "granted_at", fields, "time");
     for (size_t i = 0; i < COUNT(shared); i++)
         ok = ok && copy(row, shared[i], fields, shared[i]);
+    for (size_t i = 0; i < COUNT(of_holder); i++)
+        ok = ok && copy(row, of_holder[i], holder, of_holder[i]);
     if (is_lease)
         ok = ok && copy(row, "grant", fields, "grant") &&
              copy(row, "delivery", fields, "delivery") &&
@@ -144,13 +178,21 @@ static bool asks_about_place(const struct filter *filter)
     return filter->origin || filter->repo;
 }
 
-/* Whether a row matches by its scope alone, with no request. */
-static bool is_covered(const struct pass *pass, const char *grant)
+static bool matches_activity(const struct pass *pass, const struct entry *entry,
+                             struct record *record)
 {
-    const struct filter *f = pass->filter;
+    struct filter wanted = pass->activity;
 
-    return !f->event && !f->commit && !f->outcome &&
-           (!asks_about_place(f) || (grant && json_object_get(pass->covering, grant)));
+    /* A record that names no place, such as a result, is about the place of its grant. */
+    if (entry->covered && !json_object_get(record->json, "origin"))
+        wanted.origin = wanted.repo = NULL;
+    return filter_matches(&wanted, record);
+}
+
+static bool is_direct(const json_t *grant)
+{
+    return text_equal(json_get_string(json_object_get(grant, "bound") ?: grant, "delivery"),
+                      "direct");
 }
 
 static bool admit(struct pass *pass, struct record *record, const json_t *grant, const char *id,
@@ -165,10 +207,13 @@ static bool admit(struct pass *pass, struct record *record, const json_t *grant,
         return true;
     AUTO(entry) *entry = calloc(1, sizeof *entry);
     if (!entry || !(entry->row = new_row(pass, record, grant, id)) ||
+        (is_direct(grant) && !(entry->handed_out = json_object())) ||
         json_object_set_new(pass->open, id, json_integer((intptr_t)entry)) != 0)
         return err_no_memory(err);
-    entry->matched = is_covered(pass, grant_id) ||
-                     (pass->kind == HISTORY_LEASES && filter_matches(&pass->activity, record));
+    entry->covered = !asks_about_place(f) || json_object_get(pass->covering, grant_id);
+    entry->matched = (entry->covered && !f->event && !f->commit && !f->outcome) ||
+                     (pass->kind == HISTORY_LEASES && matches_activity(pass, entry, record));
+    entry->has_user = filter_matches_user(f, record->json);
     struct entry *added = MOVE(entry);
     TAILQ_INSERT_TAIL(&pass->queue, added, link);
     pass->queued++;
@@ -190,20 +235,39 @@ static bool takes_rows(struct pass *pass, const struct record *record)
     return !pass->full;
 }
 
+/* The task's entry in `by_task`, or NULL when out of memory. */
+static json_t *note_task(struct pass *pass, struct record *record, const char *id)
+{
+    if (json_object_get(pass->by_task, id))
+        return json_object_get(pass->by_task, id);
+    const json_t *fields = record_is(record, "task.create") ? record->json : NULL;
+    json_t *task = json_pack("{s:O*, s:O*, s:O*, s:[]}", "user", json_object_get(fields, "user"),
+                             "uid", json_object_get(fields, "uid"), "expires_at",
+                             json_object_get(fields, "expires_at"), "grants");
+    return json_object_set_new(pass->by_task, id, task) == 0 ? task : NULL;
+}
+
 static bool note_grant(struct pass *pass, struct record *record, const json_t *grant,
                        const char *id, bool as_row, struct err *err)
 {
     const char *task = json_get_string(record->json, "task");
 
-    if (!id || !task)
+    if (!task)
         return true;
-    if (!json_object_get(pass->by_task, task))
-        json_object_set_new(pass->by_task, task, json_array());
-    if (json_array_append_new(json_object_get(pass->by_task, task), json_string(id)) != 0 ||
-        (filter_matches_scope(pass->filter, grant) &&
+    json_t *grants = json_object_get(note_task(pass, record, task), "grants");
+    if (!id)
+        return grants || err_no_memory(err);
+    if (json_array_append_new(grants, json_string(id)) != 0 ||
+        (place_matches_grant(pass->filter, grant) &&
          json_object_set_new(pass->covering, id, json_true()) != 0))
         return err_no_memory(err);
     return !as_row || admit(pass, record, grant, id, err);
+}
+
+/* Whether rows depend on the first record of their task, which may lie before the cursor. */
+static bool needs_tasks(enum history_kind kind, const struct filter *filter)
+{
+    return kind == HISTORY_GRANTS || asks_about_place(filter);
 }
 
 static bool note_grants(struct pass *pass, struct record *record, struct err *err)
@@ -212,7 +276,7 @@ static bool note_grants(struct pass *pass, struct record *record, struct err *er
     json_t *grant;
     size_t i;
 
-    if (!as_rows && !asks_about_place(pass->filter))
+    if (!needs_tasks(pass->kind, pass->filter))
         return true;
     const json_t *fields = record_json(record);
     json_array_foreach (json_object_get(fields, "grants"), i, grant)
@@ -227,14 +291,21 @@ static bool set_state(json_t *row, const char *state, const json_t *fields)
            copy(row, "ended_at", fields, "time") && copy(row, "end_reason", fields, "reason");
 }
 
+static void close_if_ended(struct pass *pass, struct entry *entry)
+{
+    entry->ended = entry->over && !json_object_size(entry->handed_out);
+    if (entry->ended)
+        json_object_del(pass->open, json_get_string(entry->row, pass->key));
+}
+
 static bool end(struct pass *pass, const char *id, const char *state, const json_t *fields)
 {
     struct entry *entry = find_open(pass, id);
 
     if (!entry)
         return true;
-    entry->ended = true;
-    json_object_del(pass->open, id);
+    entry->over = true;
+    close_if_ended(pass, entry);
     return json_get_string(entry->row, "ended_at") || set_state(entry->row, state, fields);
 }
 
@@ -261,7 +332,7 @@ static bool end_task(struct pass *pass, struct record *record)
 
     if (!task)
         return true;
-    json_array_foreach (json_object_get(pass->by_task, task), i, grant)
+    json_array_foreach (json_object_get(json_object_get(pass->by_task, task), "grants"), i, grant)
         json_object_del(pass->covering, json_string_value(grant));
     json_object_del(pass->by_task, task);
     return end_open(pass, task, record->json);
@@ -290,6 +361,41 @@ static struct entry *find_subject(const struct pass *pass, struct record *record
     return NULL;
 }
 
+/* A credential that was handed out can outlive its lease: by design, or as its revocation fails. */
+static bool follow_credential(struct pass *pass, struct entry *entry, const struct record *record)
+{
+    const char *name = json_get_string(record->json, "credential");
+    json_t *until = json_object_get(record->json, "usable_until");
+    json_t *known = json_object_get(entry->handed_out, name);
+
+    if (record_is(record, "credential.mint"))
+        return json_object_set(entry->handed_out, name, until ?: json_null()) == 0;
+    if (!known || record_is(record, "credential.fail"))
+        return true;
+    /* An expiry may be recorded long after it, if the broker was stopped. */
+    if (!until && record_is(record, "credential.expire") && json_is_string(known))
+        until = known;
+    if (!extend_use(entry->row, until ?: json_object_get(record->json, "time")))
+        return false;
+    json_object_del(entry->handed_out, name);
+    close_if_ended(pass, entry);
+    return true;
+}
+
+/* Where each use needs approval, a lease can have several approvers. */
+static bool add_approver(json_t *row, const char *name)
+{
+    const char *known = json_get_string(row, "approver");
+    struct reader names = reader_of_text(known), one;
+
+    while (name && reader_field(&names, ',', &one))
+        if (reader_is(reader_trim(one), name))
+            return true;
+    return !name ||
+           json_object_set_new(row, "approver",
+                               json_sprintf("%s%s%s", known ?: "", known ? ", " : "", name)) == 0;
+}
+
 static bool update(struct pass *pass, struct record *record)
 {
     struct entry *entry =
@@ -301,18 +407,21 @@ static bool update(struct pass *pass, struct record *record)
         return true;
     const json_t *fields = record->json;
     json_t *row = entry->row;
-    entry->matched = entry->matched || filter_matches(&pass->activity, record);
+    entry->matched = entry->matched || matches_activity(pass, entry, record);
+    entry->has_user = entry->has_user || filter_matches_user(pass->filter, fields);
     count(row, "uses", record_is(record, "use"));
     count(row, "leases", record_is(record, "issue"));
     count(row, "refusals", record_is(record, "deny") ? json_get_integer(fields, "count") ?: 1 : 0);
     if (json_get_string(fields, "approver"))
-        return copy(row, "approver", fields, "approver");
+        return add_approver(row, json_get_string(fields, "approver"));
+    if (entry->handed_out && json_get_string(fields, "credential"))
+        return follow_credential(pass, entry, record);
     if (pass->kind == HISTORY_LEASES &&
         (record_is(record, "revoke") || record_is(record, "expire")))
         return end(pass, json_get_string(fields, "lease"),
                    record_is(record, "revoke") ? "revoked" : "expired", fields);
     if (record_is(record, "approval.allow"))
-        return copy(row, "approver", fields, "user");
+        return add_approver(row, json_get_string(fields, "user"));
     if (pass->kind == HISTORY_GRANTS && record_is(record, "grant.revoke"))
         return set_state(row, "suspended", fields);
     return !record_is(record, "grant.resume") || set_state(row, "live", NULL);
@@ -352,13 +461,11 @@ static bool run_pass(const struct question *q, const char *broker, struct histor
                      struct err *err)
 {
     const struct filter *f = q->filter;
-    /* A lease's rules are in its task's first record, which lies before the cursor. */
-    const struct filter wanted = {
-        .task = f->task,
-        .lease = f->lease,
-        .broker = broker,
-        .through = f->through,
-        .after = q->kind == HISTORY_LEASES && asks_about_place(f) ? 0 : page->next};
+    const struct filter wanted = {.task = f->task,
+                                  .lease = f->lease,
+                                  .broker = broker,
+                                  .through = f->through,
+                                  .after = needs_tasks(q->kind, f) ? 0 : page->next};
     AUTO(pass) pass = {.kind = q->kind,
                        .key = q->kind == HISTORY_LEASES ? "lease" : "grant",
                        .filter = f,

@@ -23,7 +23,7 @@ struct shipper {
     json_t *restores; /* the `broker.restore` records: each starts another broker's share */
     int64_t checked;  /* the local chain is whole up to here */
     int64_t shipped;  /* and the fleet's log is known to have it up to here */
-    bool damaged;
+    bool damaged, skip_archived;
 };
 
 /* The records that one broker id wrote. */
@@ -45,13 +45,15 @@ static void share_drop(struct share *share)
     buf_drop(&share->batch);
 }
 
-bool shipper_new(struct source *local, const char *url, struct shipper **out, struct err *err)
+bool shipper_new(struct source *local, const char *url, bool skip_archived, struct shipper **out,
+                 struct err *err)
 {
     AUTO(shipper) *shipper = calloc(1, sizeof *shipper);
 
     if (!shipper || !(shipper->restores = json_array()))
         return err_no_memory(err);
     shipper->local = local;
+    shipper->skip_archived = skip_archived;
     if (!fleet_open(url, &shipper->fleet, err))
         return false;
     *out = MOVE(shipper);
@@ -136,6 +138,13 @@ static bool flush(struct share *share, struct err *err)
     return true;
 }
 
+static bool not_shipped(struct err *err, int64_t first, int64_t last)
+{
+    return err_set(err, ERR_NOT_FOUND, "put the archive back, or name it with --archive",
+                   "records %" PRId64 " to %" PRId64 " were archived before they were shipped",
+                   first, last);
+}
+
 /* The first record read is the newest central one, or the one after it if that was archived. */
 static bool join(struct share *share, const struct record *record, struct err *err)
 {
@@ -144,11 +153,12 @@ static bool join(struct share *share, const struct record *record, struct err *e
 
     share->joined = true;
     if (!share->central_seq)
-        return true;
+        return record->seq == share->first || share->shipper->skip_archived ||
+               not_shipped(err, share->first, record->seq - 1) ||
+               err_hint(err, "name the archive with --archive, or leave them out of the fleet's "
+                             "log for good with --skip-archived");
     if (record->seq > share->central_seq + 1)
-        return err_set(err, ERR_NOT_FOUND, "put the archive back, or name it with --archive",
-                       "records %" PRId64 " to %" PRId64 " were archived before they were shipped",
-                       share->central_seq + 1, record->seq - 1);
+        return not_shipped(err, share->central_seq + 1, record->seq - 1);
     bool same = record->seq == share->central_seq ? reader_is(record->bytes, share->central.data)
                                                   : reader_is(record->prev, hash.text);
     return same || differs(err, share->broker, "they part at or before record", share->central_seq);

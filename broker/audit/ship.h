@@ -9,9 +9,10 @@
 
 struct shipper;
 
-/* Borrows `local`. */
-MUST_USE bool shipper_new(struct source *local, const char *url, struct shipper **out,
-                          struct err *err);
+/* Borrows `local`. With `skip_archived`, a first shipment may start after archives that are gone.
+ */
+MUST_USE bool shipper_new(struct source *local, const char *url, bool skip_archived,
+                          struct shipper **out, struct err *err);
 void shipper_drop(struct shipper **slot);
 
 struct shipment {

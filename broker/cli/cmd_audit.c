@@ -183,6 +183,7 @@ static const struct flag ship_flags[] = {
     {"to", "URL", "the fleet's log: postgresql://USER@HOST/DATABASE"},
     {"follow", NULL, "go on shipping, and wait out a server that is down", false, 'f'},
     {"archive", "FILE", "an archive with records that were not shipped yet", true},
+    {"skip-archived", NULL, "in a first shipment, start after archives that are gone"},
     {0},
 };
 // clang-format on

@@ -58,6 +58,7 @@ static const struct field lease_fields[] = {
     {"expires_at"},
     {"ended_at"},
     {"end_reason"},
+    {"usable_until"},
     {0},
 };
 
@@ -79,6 +80,7 @@ static const struct field grant_fields[] = {
     {"refusals"},
     {"expires_at"},
     {"end_reason"},
+    {"usable_until"},
     {0},
 };
 
@@ -339,7 +341,7 @@ bool run_audit_log(struct args *args, struct err *err)
     AUTO(filter) *filter = NULL;
     struct start start = {0};
     bool ok = cli_audit_source(args, &source, err) &&
-              cli_audit_filter(args, source, &filter, err) &&
+              cli_audit_filter(args, source, &filter, err) && filter_fits_records(filter, err) &&
               read_log(args, source, *filter, &start, err);
 
     buf_drop(&start.broker);

@@ -83,7 +83,7 @@ bool run_audit_ship(struct args *args, struct err *err)
                        "the fleet's log is not named");
     if (!cli_audit_source(args, &local, err) ||
         (!args_has(args, "archive") && !source_add_archives(&local, NULL, err)) ||
-        !shipper_new(local, url, &shipper, err))
+        !shipper_new(local, url, args_has(args, "skip-archived"), &shipper, err))
         return false;
     if (args_has(args, "follow"))
         return ship_forever(shipper, err);

@@ -126,7 +126,7 @@ static bool find_records(const struct call *call, void *context, struct err *err
     AUTO(store) *store = NULL;
     AUTO(buf) lines = {0};
 
-    if (!store_open_reader(database(call), &store, err))
+    if (!filter_fits_records(filter, err) || !store_open_reader(database(call), &store, err))
         return false;
     job->more = true;
     while (job->more && job->scanned < SCAN_MAX && job->count < job->limit &&

@@ -64,10 +64,10 @@ class Postgres:
         self.process.kill_group()
         (self.dir / "postmaster.pid").rename(self.dir / "killed.pid")
 
-    def database(self, with_table=True):
+    def database(self, with_table=True, options=""):
         """A new database: its URLs for the owner and for a shipper."""
         name = f"log{next(self.names)}"
-        self.sql(self.url("postgres"), f"CREATE DATABASE {name}")
+        self.sql(self.url("postgres"), f"CREATE DATABASE {name} {options}")
         if with_table:
             schema = run(program("chit"), "audit", "schema").stdout
             self.sql(self.url(name), f"{schema} GRANT SELECT, INSERT ON chit_audit TO shipper")
@@ -249,6 +249,27 @@ def test_shipping_goes_on_after_an_archive_and_a_restore(postgres, make_host, tm
     assert [r["task"] for r in central(url, "log", "--event", "task.create")] == tasks
     assert [(f["ok"], f["first"]) for f in central(url, "verify", "--key", key)] == [(True, 1)] * 2
     assert len(host.json("audit", "report", "--from", url)["tasks"]) == 3
+
+
+def test_a_first_shipment_leaves_out_no_archive_unless_told(postgres, make_host, tmp_path):
+    _, url = postgres.database()
+    host = make_host()
+    through = host.json("audit", "archive", tmp_path / "archive")["through"]
+    (tmp_path / "archive").unlink()
+    refusal = host.chit("audit", "ship", "--to", url, check=1).stderr
+    assert f"records 1 to {through} were archived" in refusal and "--skip-archived" in refusal
+    host.chit("audit", "ship", "--to", url, "--skip-archived")
+    host.chit("audit", "ship", "--to", url)
+    assert [(f["ok"], f["first"]) for f in central(url, "verify")] == [(True, through + 1)]
+
+
+def test_an_agents_text_cannot_stop_shipping_whatever_the_encoding(postgres, make_host):
+    _, url = postgres.database(options="TEMPLATE template0 ENCODING 'SQL_ASCII' LOCALE 'C'")
+    host, reason = make_host(), "caf\u00e9 \U0001f600 \\u0000"
+    host.task("read").lease("read", reason=reason)
+    host.chit("audit", "ship", "--to", url)
+    assert [record["reason"] for record in central(url, "log", "--event", "issue")] == [reason]
+    assert central(url, "verify")[0]["ok"]
 
 
 def test_set_up_mistakes_are_explained_without_the_password(postgres, make_host):

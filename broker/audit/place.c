@@ -1,0 +1,146 @@
+#include "broker/audit/place.h"
+
+#include "base/text.h"
+#include "broker/policy/policy.h"
+
+#include <ctype.h>
+#include <string.h>
+
+/* What stands before a repository's name in a forge's REST API. GitLab encodes its slashes. */
+#define REPOS "/repos/"
+#define PROJECTS "/projects/"
+
+void buf_add_repo(struct buf *out, struct reader repo)
+{
+    for (uint8_t c; reader_byte(&repo, &c);)
+        buf_add_char(out, (char)tolower(c));
+    struct reader name = reader_of(out->data, out->len);
+    if (reader_chop(&name, ".git"))
+        buf_truncate(out, name.left);
+}
+
+static bool repo_matches(const char *pattern, const char *repo)
+{
+    AUTO(buf) normal = {0};
+
+    buf_add_repo(&normal, reader_of_text(pattern));
+    return pattern && pattern_matches(buf_text(&normal), repo);
+}
+
+static bool repo_is(const char *name, const char *repo)
+{
+    return name && !strchr(name, '*') && repo_matches(name, repo);
+}
+
+/* Whether the name follows the first `start` in the path. */
+static bool name_follows(const char *path, const char *start, const char *repo)
+{
+    const char *at = strstr(path, start);
+    size_t len = strlen(repo);
+
+    if (!at || strncasecmp(at + strlen(start), repo, len) != 0)
+        return false;
+    at += strlen(start) + len;
+    return *at == '\0' || *at == '/' || text_starts(at, ".git/");
+}
+
+/* A forge's own pages, such as a release's files, are under /OWNER/NAME. */
+static bool path_names_repo(const char *path, const char *repo)
+{
+    AUTO(buf) decoded = {0};
+
+    return path && buf_add_unpercent(&decoded, reader_of_text(path)) &&
+           (name_follows(buf_text(&decoded), REPOS, repo) ||
+            name_follows(buf_text(&decoded), PROJECTS, repo) ||
+            name_follows(buf_text(&decoded), "/", repo));
+}
+
+/* Whether the pattern matches the path of the repository under `base`, or something below it. */
+static bool reaches(const char *pattern, const char *base, const char *repo)
+{
+    AUTO(buf) path = {0};
+    AUTO(buf) start = {0};
+
+    buf_add_text(&path, base);
+    for (; *repo; repo++) {
+        if (*repo == '/' && strstr(base, PROJECTS))
+            buf_add_text(&path, "%2f");
+        else
+            buf_add_char(&path, *repo);
+    }
+    for (; pattern && *pattern; pattern++) {
+        buf_add_char(&start, (char)tolower((unsigned char)*pattern));
+        if ((!pattern[1] || pattern[1] == '/') &&
+            pattern_matches(buf_text(&start), buf_text(&path)))
+            return true;
+    }
+    return false;
+}
+
+static bool pattern_reaches_repo(const char *pattern, const char *repo)
+{
+    static const char *const bases[] = {"/", REPOS, "/api/v1" REPOS, "/api/v3" REPOS,
+                                        "/api/v4" PROJECTS};
+
+    if (!pattern || !strchr(pattern, '*'))
+        return false;
+    for (size_t i = 0; i < COUNT(bases); i++)
+        if (reaches(pattern, bases[i], repo))
+            return true;
+    return reaches(strstr(pattern, REPOS), REPOS, repo) ||
+           reaches(strstr(pattern, PROJECTS), PROJECTS, repo);
+}
+
+/* With no secret, a wildcard opens only what is open to all, such as a package registry. */
+static bool rule_covers(const json_t *grant, const json_t *rule, const char *repo)
+{
+    const char *path = json_get_string(rule, "path");
+
+    return repo_matches(json_get_string(rule, "repo"), repo) || path_names_repo(path, repo) ||
+           (json_get_string(grant, "secret") && pattern_reaches_repo(path, repo));
+}
+
+/* No rule shows the repository of a GraphQL request. */
+static bool terms_name(const json_t *grant, const char *repo)
+{
+    const json_t *mint = json_object_get(json_object_get(grant, "bound"), "mint");
+    json_t *name;
+    size_t i;
+
+    json_array_foreach (json_object_get(mint, "repositories"), i, name)
+        if (repo_matches(json_string_value(name), repo))
+            return true;
+    return repo_is(json_get_string(mint, "project"), repo) ||
+           repo_is(json_get_string(json_object_get(grant, "params"), "repo"), repo);
+}
+
+bool place_matches_grant(const struct filter *filter, const json_t *grant)
+{
+    bool at_origin = !filter->origin;
+    json_t *rule;
+    size_t i;
+
+    json_array_foreach (json_object_get(json_object_get(grant, "bound"), "allow"), i, rule) {
+        const char *origin = json_get_string(rule, "origin");
+
+        if (filter->origin && !(origin && origin_matches(origin, filter->origin)))
+            continue;
+        if (!filter->repo || rule_covers(grant, rule, filter->repo))
+            return true;
+        at_origin = true;
+    }
+    return at_origin && (!filter->repo || terms_name(grant, filter->repo));
+}
+
+bool place_matches_record(const struct filter *filter, const json_t *fields)
+{
+    const json_t *action = json_object_get(fields, "action") ?: json_object_get(fields, "request");
+
+    if (place_matches_grant(filter, fields))
+        return true;
+    if (filter->origin && !text_equal(json_get_string(fields, "origin"), filter->origin) &&
+        !json_has_string(json_object_get(fields, "origins"), filter->origin))
+        return false;
+    return !filter->repo || repo_is(json_get_string(action, "repo"), filter->repo) ||
+           path_names_repo(json_get_string(action, "path"), filter->repo);
+}
