@@ -21,7 +21,7 @@ struct ask {
 
 static struct {
     int fd;
-    bool up, blocked;
+    bool up, blocked, holds_result;
     struct buf in, out;
     TAILQ_HEAD(, ask) asks; /* oldest first, which is how most are answered */
     size_t ask_count;
@@ -229,6 +229,13 @@ void link_send_result(const struct result *result)
                    (json_int_t)result->use, "status", (int)result->status, "bytes_up",
                    (json_int_t)result->bytes_up, "bytes_down", (json_int_t)result->bytes_down,
                    "duration_ms", (json_int_t)result->duration, "error", json_text(result->error)));
+    channel.holds_result = true;
+}
+
+void link_flush_results(void)
+{
+    if (channel.holds_result)
+        link_flush();
 }
 
 void link_flush(void)
@@ -246,4 +253,5 @@ void link_flush(void)
         !loop_watch(channel.fd, blocked ? EPOLLIN | EPOLLOUT : EPOLLIN, on_ready, NULL))
         channel.up = false;
     channel.blocked = blocked;
+    channel.holds_result &= blocked;
 }

@@ -42,3 +42,6 @@ struct result {
 
 void link_send_result(const struct result *result);
 void link_flush(void);
+/* The same, but only if a result is queued. Asks alone wait for the end of the turn, and so reach
+ * the keeper together and share its sync. */
+void link_flush_results(void);

@@ -18,7 +18,7 @@ static enum MHD_Result queue(struct exchange *exchange, unsigned status,
     if (ok && (exchange->must_close || clients_draining()))
         ok = MHD_add_response_header(response, "Connection", "close");
     /* The result is on its way to the keeper before the client can see the end of the reply. */
-    link_flush();
+    link_flush_results();
     exchange->replying = true;
     ok = ok && MHD_queue_response(exchange->client->connection, status, response);
     MHD_destroy_response(response);
@@ -58,7 +58,7 @@ static ssize_t read_body(void *arg, uint64_t position, char *room, size_t max)
     if (flow == FLOW_BROKEN)
         return MHD_CONTENT_READER_END_WITH_ERROR;
     if (flow == FLOW_COMPLETE)
-        link_flush();
+        link_flush_results();
     if (flow == FLOW_COMPLETE && len == 0)
         return MHD_CONTENT_READER_END_OF_STREAM;
     /* The last byte of a known length waits until the upstream is known to have ended well. */
