@@ -37,6 +37,7 @@ void client_free(struct client *client)
     link_cancel(&client->ask);
     leaf_give_back(&client->leaf);
     buf_drop(&client->tunnel);
+    burst_drop(&client->burst);
     free(client->refusal);
     TAILQ_REMOVE(&clients.all, client, entry);
     clients.count--;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/clock.h"
+#include "broker/gateway/burst.h"
 #include "broker/gateway/leaf.h"
 #include "broker/gateway/link.h"
 
@@ -33,6 +34,7 @@ struct client {
     bool lingering;   /* it has been turned away */
     bool handed_over; /* libmicrohttpd owns `fd` */
     struct MHD_Connection *connection;
+    struct burst burst;
     bool suspended;
     struct exchange *exchange;
 };

@@ -73,6 +73,7 @@ static ssize_t read_body(void *arg, uint64_t position, char *room, size_t max)
     }
     memcpy(room, ready.at, len);
     transfer_consume(transfer, len);
+    exchange->client->burst.promised = len;
     client_allow(exchange->client, TRANSFER_IDLE_TIMEOUT);
     return (ssize_t)len;
 }
@@ -139,6 +140,7 @@ static enum MHD_Result queue_forwarded(struct exchange *exchange)
     if (flow == FLOW_NO_HEAD || (flow == FLOW_OPEN && (reply->bodiless || reply->length == 0)))
         return MHD_YES;
     struct MHD_Response *response = create_forwarded(exchange, flow, ready);
+    exchange->client->burst.head_first = flow == FLOW_COMPLETE && ready.left && !reply->bodiless;
     return queue(exchange, reply->status, response,
                  response && add_forwarded_headers(response, reply));
 }

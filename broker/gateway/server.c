@@ -58,6 +58,11 @@ static void on_connection(void *arg, struct MHD_Connection *connection, void **c
     if (code == MHD_CONNECTION_NOTIFY_STARTED) {
         adopting->connection = connection;
         *context = adopting;
+        if (adopting->leaf)
+            burst_attach(&adopting->burst,
+                         MHD_get_connection_info(connection, MHD_CONNECTION_INFO_GNUTLS_SESSION)
+                             ->tls_session,
+                         adopting->fd);
         return;
     }
     if (*context == adopting)

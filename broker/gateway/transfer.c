@@ -9,6 +9,8 @@
 #include <string.h>
 #include <sys/param.h>
 
+static size_t edited_total;
+
 static void report(struct transfer *transfer)
 {
     if (transfer->reported)
@@ -292,6 +294,7 @@ void transfer_drop(struct transfer *transfer)
     filter_drop(&transfer->filter);
     mask_drop(&transfer->mask);
     buf_drop(&transfer->edited);
+    edited_total -= transfer->edited_share;
     json_decref(transfer->use);
 }
 
@@ -330,6 +333,12 @@ static bool edit(struct transfer *transfer, struct err *err)
         if (transfer->edited.len + ready.left > EDITED_REPLY_MAX)
             return err_set(err, ERR_UPSTREAM, "ask for fewer objects at a time",
                            "the reply is over %d bytes, too large to check", EDITED_REPLY_MAX);
+        if (edited_total + ready.left > EDITED_REPLIES_MAX)
+            return err_set(err, ERR_LIMIT, "read the earlier replies, then try again",
+                           "this task's unread LFS replies hold more than %d bytes",
+                           EDITED_REPLIES_MAX);
+        edited_total += ready.left;
+        transfer->edited_share += ready.left;
         buf_add(&transfer->edited, ready.at, ready.left);
         filter_consume(&transfer->filter, ready.left);
     } while (ready.left);

@@ -7,7 +7,7 @@
 #include "broker/gateway/pool.h"
 #include "broker/gateway/range.h"
 
-enum { EDITED_REPLY_MAX = 4 << 20 };
+enum { EDITED_REPLY_MAX = 4 << 20, EDITED_REPLIES_MAX = 16 << 20 };
 
 struct transfer {
     struct pool_job job; /* first, so that the one is found from the other */
@@ -25,9 +25,10 @@ struct transfer {
     struct reply reply;
     struct filter filter;
     struct buf edited;
-    size_t sent;  /* of the request's body */
-    int paused;   /* CURLPAUSE_ flags */
-    int sentinel; /* a WebSocket's upstream socket once more, if `watching` */
+    size_t edited_share; /* of EDITED_REPLIES_MAX, until the client has read the reply */
+    size_t sent;         /* of the request's body */
+    int paused;          /* CURLPAUSE_ flags */
+    int sentinel;        /* a WebSocket's upstream socket once more, if `watching` */
     bool watching;
     int64_t started_at, bytes_up, bytes_down;
     bool head_taken, reported, aborted, address_refused;

@@ -1,12 +1,14 @@
 """Git LFS with the real git-lfs: against Gitea, and with objects on another host."""
 
 import base64
+import contextlib
 import hashlib
+import json
 import os
 
 import pytest
 
-from harness import git, need
+from harness import git, need, wait_for
 from harness.gitea import Gitea
 from harness.proxy import SECRET, prepare, template
 
@@ -110,3 +112,16 @@ def test_a_batch_that_cannot_be_read_does_not_pass(gate, origin):
     for body in ['{"header": ', '{"a": "%s"}' % ("a" * (5 << 20))]:
         origin.route("/acme/app.git/info/lfs/objects/batch", (200, LFS_TYPE, body))
         assert batch(task, url, operation="download").error == "upstream_failed"
+
+
+def test_unread_batch_replies_are_bounded_together(gate, origin):
+    path, request = "/acme/app.git/info/lfs/objects/batch", {"operation": "download", "objects": []}
+    origin.route(path, (200, LFS_TYPE, {"objects": [], "message": "x" * 3_500_000}))
+    task, statuses = gate.task("lfs"), []
+    with contextlib.ExitStack() as stack:
+        for _ in range(5):
+            connection = stack.enter_context(task.connect("api.test"))
+            connection.request("POST", path, json.dumps(request), LFS_TYPE)
+            statuses.append(stack.enter_context(connection.getresponse()).status)
+    assert statuses == [200] * 4 + [429]
+    wait_for(lambda: batch(task, "https://api.test/acme/app.git", **request).status == 200)
