@@ -1,6 +1,7 @@
 """The fixtures of the end-to-end tests. docs/testing.md describes them."""
 
 import contextlib
+import os
 
 import pytest
 
@@ -98,9 +99,12 @@ def pytest_runtest_makereport(item, call):
             report.sections.append(("broker log", broker.log()[-6000:]))
 
 
+def _is_left_out(item):
+    if item.get_closest_marker("long") and not os.environ.get("CHIT_TEST_LONG"):
+        return True
+    return SANITIZED and item.get_closest_marker("release_only")
+
+
 def pytest_collection_modifyitems(config, items):
-    if SANITIZED:
-        config.hook.pytest_deselected(
-            items=[i for i in items if i.get_closest_marker("release_only")]
-        )
-        items[:] = [item for item in items if not item.get_closest_marker("release_only")]
+    config.hook.pytest_deselected(items=[item for item in items if _is_left_out(item)])
+    items[:] = [item for item in items if not _is_left_out(item)]

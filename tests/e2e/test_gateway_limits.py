@@ -17,7 +17,6 @@ from harness.process import DEADLINE
 from harness.proxy import (
     gateway_of,
     is_closed,
-    long_test,
     peak_mib,
     prepare,
     process_status,
@@ -150,7 +149,7 @@ def test_bodies_that_wait_to_be_judged_are_capped(gate):
     assert task.request("POST", f"{API}/graphql", json={"query": "{ viewer }"}).status == 200
 
 
-@long_test
+@pytest.mark.long
 def test_a_slow_head_is_dropped_and_an_idle_gateway_leaves(gate, task):
     pid = gateway_of(gate, task)
     with connect_unix(task.socket) as silent, connect_unix(task.socket) as slow:

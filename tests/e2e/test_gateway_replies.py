@@ -18,7 +18,7 @@ import pytest
 
 from harness import Authority, Origin, free_port, need_root, wait_for
 from harness.process import DEADLINE
-from harness.proxy import SECRET, STARS, is_closed, long_test, prepare, splice, template, tunnel
+from harness.proxy import SECRET, STARS, is_closed, prepare, splice, template, tunnel
 
 API = "https://api.test"
 
@@ -199,7 +199,7 @@ def test_events_arrive_as_they_are_sent(task, origin, compressed):
             assert response.read(len(expected)).decode() == expected
 
 
-@long_test
+@pytest.mark.long
 def test_ten_minutes_of_silence_and_minutes_of_waiting(gate, task, origin):
     feed, asking = Feed(origin), gate.task("ask")
 

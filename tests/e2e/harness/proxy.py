@@ -2,12 +2,9 @@
 
 import contextlib
 import http.client
-import os
 import socket
 import threading
 from pathlib import Path
-
-import pytest
 
 from .client import Reply, connect_unix
 from .process import wait_for
@@ -15,10 +12,6 @@ from .process import wait_for
 SECRET = "sk-master-0123456789abcdef0123456789"
 STARS = "*" * len(SECRET)
 METHODS = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE"]
-
-long_test = pytest.mark.skipif(
-    not os.environ.get("CHIT_TEST_LONG"), reason="takes minutes; set CHIT_TEST_LONG=1"
-)
 
 
 def template(name, *rules, **keys):
