@@ -46,13 +46,45 @@ size_t mask_longest(const struct mask *mask)
     return longest;
 }
 
+enum { LANES = 16, STRIDE = 4 * LANES };
+typedef char lanes __attribute__((vector_size(LANES), aligned(1), may_alias));
+
+/* Whether a match could start in the next STRIDE bytes, by its first and its last byte. */
+static bool may_start(const char *bytes, const struct buf *string)
+{
+    const lanes *firsts = (const lanes *)bytes, *lasts = (const lanes *)(bytes + string->len - 1);
+    char first = string->data[0], last = string->data[string->len - 1];
+    lanes hits =
+        ((firsts[0] == first) & (lasts[0] == last)) | ((firsts[1] == first) & (lasts[1] == last)) |
+        ((firsts[2] == first) & (lasts[2] == last)) | ((firsts[3] == first) & (lasts[3] == last));
+    uint64_t halves[2];
+
+    memcpy(halves, &hits, sizeof halves);
+    return halves[0] | halves[1];
+}
+
+/* As memmem. Every byte of every reply passes here, so most are ruled out many at a time. */
+static char *find(char *bytes, size_t len, const struct buf *string)
+{
+    size_t span = STRIDE + string->len - 1;
+
+    for (; len >= span; bytes += STRIDE, len -= STRIDE) {
+        if (!may_start(bytes, string))
+            continue;
+        for (size_t i = 0; i < STRIDE; i++)
+            if (bytes[i] == string->data[0] && memcmp(bytes + i, string->data, string->len) == 0)
+                return bytes + i;
+    }
+    return memmem(bytes, len, string->data, string->len);
+}
+
 void mask_apply(const struct mask *mask, char *bytes, size_t len)
 {
     for (size_t i = 0; i < mask->count; i++) {
         const struct buf *string = &mask->strings[i];
 
         for (size_t at = 0; string->len && len - at >= string->len;) {
-            char *found = memmem(bytes + at, len - at, string->data, string->len);
+            char *found = find(bytes + at, len - at, string);
             if (!found)
                 break;
             memset(found, '*', string->len);

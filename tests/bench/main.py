@@ -44,7 +44,7 @@ class Bench:
 
     def __init__(self, quick):
         self.quick, self.ca, self.report = quick, Authority(), Report()
-        self.seconds, self.repeats = self.size(1.5, 0.1), self.size(3, 1)
+        self.seconds, self.repeats = self.size(1.5, 0.1), self.size(5, 1)
 
     def size(self, full, quick):
         return quick if self.quick else full
