@@ -1,23 +1,14 @@
-/* A gateway's questions: the rate limit, waiting, answering, and recording refusals. */
+/* A gateway's questions: waiting, answering, and recording refusals. */
 #include "broker/keeper/link.h"
 
 #include "broker/keeper/approval.h"
 #include "broker/keeper/lease.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 #include <sys/param.h>
 
 enum {
     ASKS_MAX = 8192, /* far above what a gateway's connections can ask at once */
-    /* A large request makes a large record, so it counts as several. */
-    BYTES_PER_REQUEST = 4096,
-    /* Answering a flood at once would only let it spin faster. */
-    THROTTLE_MS = 100,
-    /* A large message has cost its time before it can be refused, so the next is read later. */
-    PAUSE_ABOVE_BYTES = 64 << 10,
-    PAUSE_BYTES_PER_MS = 4096,
-    SUMMARY_MS = 1000,
     ORIGIN_MAX = 300,
     METHOD_MAX = 64,
     PATH_RECORDED_MAX = 2048,
@@ -26,6 +17,7 @@ enum {
 void ask_free(struct ask *ask)
 {
     list_remove(&ask->waiter.node);
+    timer_stop(&ask->throttle);
     approval_leave(ask);
     list_remove(&ask->node);
     ask->link->ask_count--;
@@ -76,7 +68,7 @@ static void drop_lease(struct ask *ask, const struct err *why)
         lease_revoke(lease, why->message, NULL);
 }
 
-static void fail(struct ask *ask, const struct err *err)
+void ask_fail(struct ask *ask, const struct err *err)
 {
     remember_refusal(ask->task, err, 0);
     ask_answer(ask, error_answer(err));
@@ -93,7 +85,7 @@ static void committed(struct waiter *waiter, const struct err *failure)
     if (ask->use)
         use_undo(ask->use);
     drop_lease(ask, failure);
-    fail(ask, failure);
+    ask_fail(ask, failure);
 }
 
 bool ask_answer_recorded(struct ask *ask, json_t *answer)
@@ -163,7 +155,7 @@ static void record_refusal(struct ask *ask, const struct err *why, json_t *answe
 
     if (!journal_write(keeper, deny_record(ask, why), &err)) {
         json_decref(answer);
-        fail(ask, &err);
+        ask_fail(ask, &err);
         return;
     }
     task_count(ask->task, COUNT_REFUSALS, 1);
@@ -176,14 +168,14 @@ static void refuse(struct ask *ask, const struct err *why)
     drop_lease(ask, why);
     ask->owns_lease = false;
     if (why->code == ERR_CANNOT_RECORD)
-        fail(ask, why);
+        ask_fail(ask, why);
     else if (ask->unrecorded)
         ask_answer(ask, error_answer(why));
     else
         record_refusal(ask, why, error_answer(why));
 }
 
-static void run(struct ask *ask)
+void ask_run(struct ask *ask)
 {
     struct err err;
 
@@ -199,7 +191,7 @@ static void woken(struct waiter *waiter, const struct err *failure)
     if (failure)
         refuse(ask, failure);
     else
-        run(ask);
+        ask_run(ask);
 }
 
 bool ask_wait(struct ask *ask, struct list *waiters)
@@ -216,72 +208,6 @@ static bool gateway_refusal(struct ask *ask, struct err *err)
     return true;
 }
 
-static bool rate_error(const struct task *task, struct err *err)
-{
-    return err_set(err, ERR_RATE, "slow down, or ask the task's owner for a higher --rate",
-                   "the task is over its rate of %" PRId64 " requests a second", task->rate);
-}
-
-void refusals_summarise(struct task *task)
-{
-    struct err why;
-
-    timer_stop(&task->summary);
-    if (!task->over_rate)
-        return;
-    rate_error(task, &why);
-    journal_keep(task->keeper,
-                 json_join(task_record(task, "deny", NULL),
-                           json_pack("{s:s, s:s, s:I}", "code", err_name(why.code), "reason",
-                                     why.message, "count", task->over_rate)));
-    task->over_rate = 0;
-}
-
-static void summary_due(struct timer *timer)
-{
-    struct task *task = OWNER(timer, task, summary);
-
-    /* While nothing can be written, counting on is better than piling records up. */
-    if (task->keeper->journal.failed_at)
-        timer_after(timer, SUMMARY_MS, summary_due);
-    else
-        refusals_summarise(task);
-}
-
-static void throttle_over(struct timer *timer)
-{
-    struct link *link = OWNER(timer, link, throttle);
-    struct err why;
-
-    rate_error(link->task, &why);
-    waiters_wake(&link->throttled, &why);
-}
-
-static void throttled(struct waiter *waiter, const struct err *failure)
-{
-    fail(OWNER(waiter, ask, waiter), failure);
-}
-
-static void throttle(struct ask *ask, size_t size)
-{
-    if (size > PAUSE_ABOVE_BYTES)
-        link_pause(ask->link, (int64_t)(size / PAUSE_BYTES_PER_MS));
-    ask->task->over_rate++;
-    task_count(ask->task, COUNT_REFUSALS, 1);
-    timer_after(&ask->task->summary, SUMMARY_MS, summary_due);
-    waiter_add(&ask->link->throttled, &ask->waiter, throttled);
-    timer_after(&ask->link->throttle, THROTTLE_MS, throttle_over);
-}
-
-/* A task shares its rate with its subtasks. */
-static bool within_rate(struct task *task, size_t size)
-{
-    struct task *root = task_root(task);
-
-    return bucket_take(&root->requests, root->rate, root->rate * BURST_SECONDS,
-                       (int64_t)(1 + size / BYTES_PER_REQUEST));
-}
-
 static ask_fn *find_run(const json_t *message)
 {
     const char *op = json_get_string(message, "op");
@@ -295,19 +221,19 @@ static ask_fn *find_run(const json_t *message)
     return text_equal(op, "refuse") ? gateway_refusal : NULL;
 }
 
-/* Only a wait for an approval is worth cutting short: an approver must not be shown a request that
- * nobody waits for. */
+/* An approver must not be shown a request that nobody waits for, so one that waits for an approval,
+ * or has not been judged yet, is cut short. */
 static void cancel(struct link *link, const json_t *id)
 {
     struct err why;
 
     LIST_EACH (ask, &link->asks, ask, node) {
-        if (!ask->approval || !json_equal(json_object_get(ask->message, "id"), id))
+        if (!(ask->approval || ask->paced) || !json_equal(json_object_get(ask->message, "id"), id))
             continue;
         list_remove(&ask->waiter.node);
         approval_leave(ask);
         err_set(&why, ERR_APPROVAL_TIMEOUT, "send it again, and wait for the answer",
-                "the client hung up while its request waited for approval");
+                "the client hung up while its request waited");
         refuse(ask, &why);
         return;
     }
@@ -327,13 +253,13 @@ bool ask_receive(struct link *link, json_t *message, size_t size, struct err *er
     struct ask *ask = malloc(sizeof *ask);
     if (!ask)
         return err_no_memory(err);
-    *ask = (struct ask){
-        .link = link, .task = link->task, .message = json_incref(message), .run = start};
+    *ask = (struct ask){.link = link,
+                        .task = link->task,
+                        .message = json_incref(message),
+                        .run = start,
+                        .size = size};
     list_append(&link->asks, &ask->node);
     link->ask_count++;
-    if (within_rate(link->task, size) || agent_call_ends_access(ask))
-        run(ask);
-    else
-        throttle(ask, size);
+    rate_admit(ask);
     return true;
 }

@@ -43,6 +43,8 @@ struct keeper {
     struct list tasks, credentials, approvals, links;
     struct lease *leases[LEASE_BUCKETS]; /* by number */
     size_t lease_count;
+    char last_asker[ID_SIZE]; /* the task at the top, of the latest ask */
+    int64_t shared_until;     /* clock_boot: until then, several tasks count as busy */
     int64_t counters[COUNTERS];
 };
 

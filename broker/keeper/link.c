@@ -197,7 +197,6 @@ void link_close(struct link *link, const char *reason)
     fd_drop(&link->fd);
     child_release(link->child, EXIT_GRACE_MS);
     list_remove(&link->node);
-    timer_stop(&link->throttle);
     timer_stop(&link->pause);
     timer_soon(&link->flush, free_link);
     if (!task->ended)

@@ -12,8 +12,8 @@ struct link {
     bool blocked, spoke;
     struct watch watch;
     struct buf in, out;
-    struct timer flush, throttle, pause;
-    struct list asks, uses, throttled;
+    struct timer flush, pause;
+    struct list asks, uses;
     size_t ask_count, use_count;
 };
 
@@ -29,6 +29,9 @@ struct ask {
     struct task *task;
     json_t *message, *answer;
     ask_fn *run;
+    size_t size; /* of the message */
+    bool paced;  /* it waits for its turn, and has not been judged */
+    struct timer throttle;
     struct waiter waiter;
     struct action *action;
     struct grant *grant; /* that it was judged by, or that came nearest */
@@ -61,6 +64,9 @@ void links_drain(const struct keeper *keeper);
 /* False if the gateway broke the protocol. `size` is the message's length. */
 MUST_USE bool ask_receive(struct link *link, json_t *message, size_t size, struct err *err);
 void ask_free(struct ask *ask);
+void ask_run(struct ask *ask);
+/* Refuses it without a record of its own. */
+void ask_fail(struct ask *ask, const struct err *err);
 /* These take `answer`, and return true for an ask_fn to return. The second answers after the next
  * commit, with 503 if that fails. The third, for ending access, answers after it either way. */
 bool ask_answer(struct ask *ask, json_t *answer);
@@ -68,6 +74,11 @@ bool ask_answer_recorded(struct ask *ask, json_t *answer);
 bool ask_answer_regardless(struct ask *ask, json_t *answer);
 /* Runs the ask again when the list is woken, or refuses it with the failure. */
 bool ask_wait(struct ask *ask, struct list *waiters);
+
+/* rate.c */
+
+/* Runs a new ask, now or in its turn, or refuses it as over the rate. */
+void rate_admit(struct ask *ask);
 /* Writes the summary record of the refusals over the rate. */
 void refusals_summarise(struct task *task);
 

@@ -68,6 +68,7 @@ void task_drop(struct task **slot)
     timer_stop(&task->expiry);
     timer_stop(&task->save_counters);
     timer_stop(&task->summary);
+    timer_stop(&task->next_turn);
     timer_stop(&task->relisten);
     list_remove(&task->guard.node);
     while (task->grant_count)

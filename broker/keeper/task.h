@@ -68,6 +68,10 @@ struct task {
     unsigned gateway_failures;
     struct watch connection, owner;
     struct timer expiry, save_counters, summary, relisten;
+    /* At the root: the asks that wait for their turn. */
+    struct list paced;
+    struct bucket pace;
+    struct timer next_turn;
     struct waiter guard;
     bool marked, ended;
 };

@@ -4,7 +4,7 @@ import contextlib
 import threading
 
 import peers
-from harness import spawn
+from harness import spawn, wait_for
 from harness.client import connect_unix
 from measure import in_turn, load, load_command
 from rows_proxy import at
@@ -25,6 +25,13 @@ def floods(chit, task):
     with spawn(*load_command(side, 32, 600), env=side.env) as client:
         yield
         assert client.poll() is None, f"the flood stopped: {client.stderr.read()}"
+
+
+@contextlib.contextmanager
+def floods_past_its_burst(chit, task):
+    with floods(chit, task):
+        wait_for(lambda: chit.broker.api("GET", f"/v1/tasks/{task.id}").json["refusals"], "a 429")
+        yield
 
 
 @contextlib.contextmanager
@@ -74,11 +81,11 @@ def neighbours(bench, stack):
     def p99(manner):
         task = chit.broker.task("bench")
         with manner(chit, task):
-            result = load(victim, 1, bench.seconds)
+            result = load(victim, 1, 2 * bench.seconds)
         task.end()
         return result["p99"] * 1e3
 
-    manners = quiet, floods, holds_connections, sends_slowly, never_reads
+    manners = quiet, floods, floods_past_its_burst, holds_connections, sends_slowly, never_reads
     alone, *disturbed = in_turn(manners, bench.repeats, p99)
     for manner, figure in zip(manners[1:], disturbed):
         measure = f"p99 ms while another task {manner.__name__.replace('_', ' ')}"

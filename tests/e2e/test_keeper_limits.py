@@ -176,3 +176,16 @@ def test_credentials_that_nothing_can_revoke_are_capped(broker, origin):
 
 # It mints 1,024 times, so only the long run has it.
 test_credentials_that_nothing_can_revoke_are_capped.__test__ = "CHIT_STRESS_STEPS" in os.environ
+
+
+def test_a_burst_beside_a_busy_task_waits_its_turn_and_is_not_refused(shared, origin):
+    bursting, other = shared.task("all"), shared.task("all")
+
+    def client(task):
+        with task.connect("api.test") as connection:
+            return [connection.call("GET", "/").status for _ in range(15)]
+
+    with ThreadPoolExecutor(17) as pool:
+        statuses = sum(pool.map(client, [other] + [bursting] * 16), [])
+    assert statuses == [200] * 17 * 15
+    assert len(origin.requests) == bursting.end()["uses"] + other.end()["uses"] == len(statuses)
