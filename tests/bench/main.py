@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 import audit
+import rows_growth
 import rows_leases
 import rows_neighbours
 import rows_proxy
@@ -34,6 +35,7 @@ ROWS = {
     "scale": rows_leases.scale,
     "slow-disk": rows_leases.slow_disk,
     "neighbours": rows_neighbours.neighbours,
+    "growth": rows_growth.growth,
     "durability": rows_leases.durability,
     "audit": audit_chain,
 }

@@ -25,6 +25,7 @@ from harness.proxy import (
     tunnel,
     wait_until_still,
 )
+from harness.sizes import GROWING, TEMPLATE
 
 API = "https://api.test"
 MEGABYTE = os.urandom(1000 * 1000)
@@ -95,6 +96,18 @@ def test_a_client_that_never_reads_holds_the_upstream_back(gate, task, origin, c
         assert wait_until_still(lambda: len(sent)) < 100
         assert task.get(f"{API}/x").text == "ok"
         assert peak_mib(pid) < 32
+
+
+@pytest.mark.parametrize("what, request_of, limit", GROWING, ids=[row[0] for row in GROWING])
+def test_a_request_passes_at_its_limit_and_not_past_it(broker, origin, what, request_of, limit):
+    task = prepare(broker, TEMPLATE).task("sizes")
+    cap_memory(gateway_of(broker, task))
+    cap_memory(broker.pid)
+    with task.connect("api.test") as connection:
+        assert connection.call(**request_of(limit)).text == "ok"
+        reply = connection.call(**request_of(limit + 50))
+    assert reply.error == "too_large" and len(origin.requests) == 1
+    assert str(limit) in task.records("deny")[0]["reason"]
 
 
 def test_connections_past_the_cap_are_told_so(gate, task, origin):
