@@ -393,8 +393,9 @@ def identity(descriptor):
 
 
 def test_in_a_pipeline_the_output_is_untouched_and_ctrl_c_still_works(host, terminal):
-    script = 'read line; echo "got $line"; sleep 600'
-    with terminal.run(host, "sh", "-c", script, stdout=subprocess.PIPE, text=False) as sandbox:
+    # Not a shell: dash holds back a SIGINT that comes while it forks until that child has ended.
+    command = "sed", "--unbuffered", "s/^/got /"
+    with terminal.run(host, *command, stdout=subprocess.PIPE, text=False) as sandbox:
         terminal.type("this\n")
         assert sandbox.stdout.readline() == b"got this\n"
         terminal.type("\x03")
