@@ -39,7 +39,10 @@ def family(*pids):
 def cpu_seconds(pids):
     ticks = 0
     for pid in family(*pids):
-        fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+        try:
+            fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+        except OSError:
+            continue  # it has just ended, and now counts for its parent
         ticks += sum(map(int, fields[11:15]))  # its own and its dead children's
     return ticks / os.sysconf("SC_CLK_TCK")
 
