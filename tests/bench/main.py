@@ -14,7 +14,10 @@ import rows_neighbours
 import rows_proxy
 import rows_sandbox
 from harness import SANITIZED, Authority, run, scratch
+from measure import machine_ticks
 from report import Report
+
+STOLEN_MAX = 0.05
 
 
 def audit_chain(bench, stack):
@@ -80,17 +83,30 @@ def parse_arguments():
     return arguments
 
 
+def run_row(bench, name):
+    """Returns the share of the CPU time that a hypervisor took meanwhile."""
+    started, before = time.monotonic(), machine_ticks()
+    with contextlib.ExitStack() as stack:
+        ROWS[name](bench, stack)
+    passed, stolen = (now - then for now, then in zip(machine_ticks(), before))
+    share = stolen / max(passed, 1)
+    bench.report.note(f"({time.monotonic() - started:.0f} s, {share:.0%} of the CPU time stolen)")
+    return share
+
+
 def main():
     arguments = parse_arguments()
     bench, names = Bench(arguments.quick), arguments.rows or list(ROWS)
     describe_machine()
+    disturbed = []
     for name in names:
         print(f"{name}: {ROWS[name].__doc__}", flush=True)
-        started = time.monotonic()
-        with contextlib.ExitStack() as stack:
-            ROWS[name](bench, stack)
-        bench.report.note(f"({time.monotonic() - started:.0f} s)")
+        if run_row(bench, name) > STOLEN_MAX:
+            disturbed.append(name)
     bench.report.print_table()
+    if disturbed:
+        print(f"\nOver {STOLEN_MAX:.0%} of the CPU time was stolen in: {' '.join(disturbed)}.")
+        print("Run those rows again when this machine's host is quieter.")
     if arguments.quick:
         print("\nThe figures of a quick run mean nothing.")
         print(f"benchmark: {len(names)} passed, 0 failed")

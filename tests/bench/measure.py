@@ -47,6 +47,12 @@ def cpu_seconds(pids):
     return ticks / os.sysconf("SC_CLK_TCK")
 
 
+def machine_ticks():
+    """The CPU time that has passed, and how much of it a hypervisor gave to other machines."""
+    ticks = list(map(int, Path("/proc/stat").read_text().split()[1:9]))
+    return sum(ticks), ticks[-1]
+
+
 def memory(pid, field="VmRSS"):
     """In MiB. VmHWM is the peak, and RssAnon what is not shared with other processes."""
     lines = dict(line.split(":", 1) for line in Path(f"/proc/{pid}/status").open())
