@@ -7,10 +7,11 @@
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <sys/queue.h>
 #include <sys/socket.h>
 
-enum { READ_SIZE = 32 << 10 };
+enum { READ_STEP_MIN = 1 << 10, READ_STEP_MAX = 32 << 10 };
 
 struct ask {
     TAILQ_ENTRY(ask) entry;
@@ -24,7 +25,7 @@ static struct {
     bool up, blocked, holds_result;
     struct buf in, out;
     TAILQ_HEAD(, ask) asks; /* oldest first, which is how most are answered */
-    size_t ask_count;
+    size_t ask_count, read_step;
     int64_t last_id;
     push_handler *on_push;
 } channel;
@@ -35,11 +36,16 @@ static void fail(const struct err *err)
     channel.up = false;
 }
 
+/* A commit's answers are taken a few at a time, or all requests would move in one convoy, and the
+ * keeper and the gateway would take turns to idle. The step doubles, so a `cut` is never far off.
+ */
 static void receive(void)
 {
-    char *room = buf_reserve(&channel.in, READ_SIZE);
-    ssize_t got = room ? recv(channel.fd, room, READ_SIZE, MSG_DONTWAIT) : 0;
+    size_t step = MAX(channel.read_step, READ_STEP_MIN);
+    char *room = buf_reserve(&channel.in, step);
+    ssize_t got = room ? recv(channel.fd, room, step, MSG_DONTWAIT) : 0;
 
+    channel.read_step = got == (ssize_t)step ? MIN(2 * step, READ_STEP_MAX) : 0;
     if (got > 0)
         buf_grew(&channel.in, (size_t)got);
     else if (got == 0 || (errno != EAGAIN && errno != EINTR))

@@ -7,6 +7,7 @@
 #include "broker/gateway/routes.h"
 #include "broker/gateway/server.h"
 
+#include <malloc.h>
 #include <signal.h>
 #include <sys/prctl.h>
 #include <unistd.h>
@@ -24,6 +25,17 @@ static void on_push(const json_t *message)
         exchanges_cut(key, json_get_string(message, key));
     else if (text_equal(op, "drain"))
         clients_drain();
+}
+
+/* libcurl takes and frees large buffers for each request. By default glibc then merges all small
+ * free blocks, and gives pages back that the next request needs again. */
+static void tune_allocator(void)
+{
+#ifdef __GLIBC__
+    (void)mallopt(M_MXFAST, 0);
+    (void)mallopt(M_MMAP_THRESHOLD, 1 << 20);
+    (void)mallopt(M_TRIM_THRESHOLD, 4 << 20);
+#endif
 }
 
 static bool start(struct err *err)
@@ -105,6 +117,7 @@ int main(void)
     struct err err;
 
     base_init();
+    tune_allocator();
     if (!start(&err)) {
         if (err.code == ERR_USAGE)
             return err_report(&err);
