@@ -23,11 +23,14 @@ enum {
     ACCEPT_PAUSE_MS = 100,
     REVOCATION_WAIT_MS = 3 * SECOND_MS,
     REVOCATION_POLL_MS = 10,
+    ANY_FD = -1,
 };
 
 struct connection {
     struct list node;
     struct peer peer;
+    int fd;
+    bool announced; /* by the daemon, which from then on also tells when it closes */
 };
 
 /* One request, and what the server needs to answer it later. */
@@ -59,15 +62,37 @@ static struct {
     struct watch listener, events;
     struct timer run, resume_accepting;
     struct list connections;
-    struct connection *arriving; /* between accept and the daemon's notice of it */
     size_t exchanges;
 } server;
+
+static void connection_drop(struct connection **slot)
+{
+    struct connection *connection = MOVE(*slot);
+
+    if (!connection)
+        return;
+    list_remove(&connection->node);
+    peer_drop(&connection->peer);
+    free(connection);
+}
+
+/* A connection that the daemon cannot take up, it closes without a word. */
+static void drop_unannounced(int fd)
+{
+    LIST_EACH (connection, &server.connections, connection, node) {
+        struct connection *lost = connection;
+
+        if (!lost->announced && (fd == ANY_FD || lost->fd == fd))
+            connection_drop(&lost);
+    }
+}
 
 static void run_daemon(struct timer *timer)
 {
     MHD_UNSIGNED_LONG_LONG wait;
 
     MHD_run(server.daemon);
+    drop_unannounced(ANY_FD);
     if (MHD_get_timeout(server.daemon, &wait) == MHD_YES)
         timer_after(timer, wait < MINUTE_MS ? (int64_t)wait : MINUTE_MS, run_daemon);
 }
@@ -319,27 +344,24 @@ static void completed(void *unused, struct MHD_Connection *connection, void **st
     server.exchanges--;
 }
 
-static void connection_drop(struct connection **slot)
-{
-    struct connection *connection = MOVE(*slot);
-
-    if (!connection)
-        return;
-    list_remove(&connection->node);
-    peer_drop(&connection->peer);
-    free(connection);
-}
-
-static void noticed(void *unused, struct MHD_Connection *connection, void **context,
+/* libmicrohttpd 0.9 announces a connection as it is added, and 1.0 only at its next run. */
+static void noticed(void *unused, struct MHD_Connection *theirs, void **context,
                     enum MHD_ConnectionNotificationCode what)
 {
-    struct connection *ours = *context;
+    struct connection *closed = *context;
 
-    (void)unused, (void)connection;
-    if (what == MHD_CONNECTION_NOTIFY_STARTED)
-        *context = MOVE(server.arriving);
-    else
-        connection_drop(&ours);
+    (void)unused;
+    if (what == MHD_CONNECTION_NOTIFY_CLOSED) {
+        connection_drop(&closed);
+        return;
+    }
+    int fd = MHD_get_connection_info(theirs, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+    LIST_EACH (connection, &server.connections, connection, node) {
+        if (connection->fd == fd && !connection->announced) {
+            connection->announced = true;
+            *context = connection;
+        }
+    }
 }
 
 static bool has_room(const struct peer *peer)
@@ -368,10 +390,11 @@ static void admit(int fd)
         (void)close(fd);
         return;
     }
-    list_append(&server.connections, &connection->node);
-    server.arriving = MOVE(connection);
-    MHD_add_connection(server.daemon, fd, (const struct sockaddr *)&nowhere, sizeof nowhere);
-    connection_drop(&server.arriving);
+    connection->fd = fd;
+    list_append(&server.connections, &MOVE(connection)->node);
+    /* On failure the descriptor is closed, and its number may come again before the next run. */
+    if (!MHD_add_connection(server.daemon, fd, (const struct sockaddr *)&nowhere, sizeof nowhere))
+        drop_unannounced(fd);
 }
 
 static void accept_connections(struct watch *watch);
