@@ -4,6 +4,9 @@ install(FILES systemd/chit.service DESTINATION lib/systemd/system)
 install(FILES systemd/user/chit.service DESTINATION lib/systemd/user)
 install(FILES systemd/sysusers.conf DESTINATION lib/sysusers.d RENAME chit.conf)
 install(FILES systemd/tmpfiles.conf DESTINATION lib/tmpfiles.d RENAME chit.conf)
+# Not in /etc/apparmor.d, where a parser before version 4 would fail on it at every boot.
+install(FILES apparmor/chit DESTINATION ${CMAKE_INSTALL_DATADIR}/chit/apparmor)
+configure_file(apparmor/chit ${PROJECT_BINARY_DIR}/share/chit/apparmor/chit COPYONLY)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/schemas DESTINATION ${CMAKE_INSTALL_DATADIR}/chit)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs/ DESTINATION ${CMAKE_INSTALL_DOCDIR})
 

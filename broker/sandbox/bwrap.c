@@ -212,6 +212,81 @@ bool bwrap_version(const char *bwrap, unsigned *out, struct err *err)
     return true;
 }
 
+/* The profile names /usr/bin/chit, and AppArmor goes by the path of the program that runs. */
+static void advise_profile(const struct host_facts *host, struct err *err)
+{
+    static const char cause[] = "AppArmor gives user namespaces only to programs with a profile "
+                                "(kernel.apparmor_restrict_unprivileged_userns=1)";
+    static const char plain[] =
+        "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789/._+- ";
+    const char *program = host->program, *profile = host->apparmor_profile;
+    AUTO_FREE char *fix =
+        program && profile && !program[strspn(program, plain)] && !profile[strspn(profile, plain)]
+            ? text_format("%s; install chit's: sed 's|/usr/bin/chit|%s|' '%s' | sudo tee "
+                          "/etc/apparmor.d/chit && sudo apparmor_parser -r /etc/apparmor.d/chit",
+                          cause, program, profile)
+            : NULL;
+
+    if (fix && strlen(fix) < sizeof err->hint)
+        err_hint(err, "%s", fix);
+    else
+        err_hint(err,
+                 "%s; copy share/chit/apparmor/chit to /etc/apparmor.d, put this program's path "
+                 "in it, and run: sudo apparmor_parser -r /etc/apparmor.d/chit",
+                 cause);
+}
+
+#define OR_FROM_OUTSIDE ", or make the task outside with `chit task create`"
+
+/* The kernel answers most of these with the same EPERM, so the host's settings decide. What stops
+ * a namespace from being made comes before what stops its use. */
+void bwrap_diagnose(const char *said, const struct host_facts *host, struct err *err)
+{
+    const bool not_made = strstr(said, "new namespace");
+    const bool denied =
+        not_made || strstr(said, "Permission denied") || strstr(said, "Operation not permitted");
+    const char *label = host->apparmor_label ?: "unconfined";
+
+    if (host->lacks_user_namespaces)
+        err_hint(err, "this kernel has no user namespaces; use one built with CONFIG_USER_NS");
+    else if (host->allows_none)
+        err_hint(err, "user.max_user_namespaces is 0; run `sudo sysctl -w "
+                      "user.max_user_namespaces=16384`, and keep that in /etc/sysctl.d");
+    else if (strstr(said, "ENOSPC"))
+        err_hint(err, "a limit on namespaces is used up; raise the sysctls user.max_*_namespaces, "
+                      "on the host if this is a container");
+    else if (not_made && host->only_for_root && !host->is_root)
+        err_hint(err, "kernel.unprivileged_userns_clone is 0; run `sudo sysctl -w "
+                      "kernel.unprivileged_userns_clone=1`, and keep that in /etc/sysctl.d");
+    else if (not_made && host->user_unmapped)
+        err_hint(err, "this user has no id in the user namespace that chit runs in; map one, as "
+                      "`unshare --map-current-user` does");
+    else if (not_made && host->in_chroot)
+        err_hint(err, "the kernel gives no user namespace under chroot; enter the tree with "
+                      "pivot_root or systemd-nspawn");
+    else if (not_made && host->has_seccomp_filter)
+        err_hint(err, "a seccomp filter, such as a container's or a unit's RestrictNamespaces=, "
+                      "refuses user namespaces; allow them there" OR_FROM_OUTSIDE);
+    else if (denied && strstr(label, "(enforce)"))
+        err_hint(err,
+                 "chit runs under the AppArmor profile %.100s; allow userns, mount and "
+                 "pivot_root in it" OR_FROM_OUTSIDE,
+                 label);
+    else if (strstr(said, "mount proc"))
+        err_hint(
+            err,
+            "parts of /proc are covered, as in a container, so the kernel refuses a new "
+            "one; uncover them (Docker: --security-opt systempaths=unconfined)" OR_FROM_OUTSIDE);
+    else if (denied && host->apparmor_restricts && !host->is_root &&
+             text_equal(label, "unconfined"))
+        advise_profile(host, err);
+    else if (denied)
+        err_hint(err, "user namespaces are refused, and no setting that chit knows says why; look "
+                      "for a security module's denial in `sudo dmesg`" OR_FROM_OUTSIDE);
+    else
+        err_hint(err, "bubblewrap fails even for an empty sandbox; install it again");
+}
+
 bool bwrap_probe(const char *bwrap, struct err *err)
 {
     AUTO(invocation) invocation = {0};
@@ -221,5 +296,19 @@ bool bwrap_probe(const char *bwrap, struct err *err)
     add_namespaces(&invocation);
     invocation_add(&invocation, "--ro-bind", "/", "/", "--proc", "/proc", "--dev", "/dev", "--",
                    bwrap, "--version", NULL);
-    return capture(&invocation, &output, err);
+    if (capture(&invocation, &output, err))
+        return true;
+    if (err->code == ERR_UNSUPPORTED) {
+        AUTO(host_facts) host = host_facts_read();
+        bwrap_diagnose(buf_text(&output), &host, err);
+    }
+    return false;
+}
+
+void bwrap_explain(const char *bwrap, struct err *err)
+{
+    struct err trial;
+
+    if (!bwrap_probe(bwrap, &trial))
+        err_hint(err, "%s", trial.hint);
 }

@@ -1,6 +1,7 @@
 /* bubblewrap: finding it, and turning a layout into its arguments. */
 #pragma once
 
+#include "broker/sandbox/host_facts.h"
 #include "broker/sandbox/layout.h"
 
 /* Major times 100, plus minor. */
@@ -9,8 +10,13 @@ enum { BWRAP_OLDEST = 8, BWRAP_WITH_OVERLAY = 11 };
 /* `layout` may be NULL; see find_on_path. */
 MUST_USE bool bwrap_find(const struct layout *layout, char **out, struct err *err);
 MUST_USE bool bwrap_version(const char *bwrap, unsigned *out, struct err *err);
-/* Tries the namespaces and mounts that a sandbox needs. The error has bubblewrap's own words. */
+/* Tries the namespaces and mounts that a sandbox needs. The error's message has bubblewrap's own
+ * words, and its hint the cause and the fix. */
 MUST_USE bool bwrap_probe(const char *bwrap, struct err *err);
+/* After a sandbox could not be set up: if a trial fails too, gives *err that trial's hint. */
+void bwrap_explain(const char *bwrap, struct err *err);
+/* Sets the hint to why this host refused, and what lifts that. `said` is bubblewrap's output. */
+void bwrap_diagnose(const char *said, const struct host_facts *host, struct err *err);
 
 /* A command line, and the descriptors that it names. A failure sticks, as in a buf. */
 struct invocation {

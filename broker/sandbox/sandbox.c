@@ -166,6 +166,8 @@ bool sandbox_run(struct sandbox *sandbox, const struct sandbox_task *task,
          !layout_add(sandbox->layout, MOUNT_READ, task->shim, TASK_MOUNT "/chit-shim", err)))
         return false;
     bool ran = launch(sandbox, task, out, err);
+    if (!ran && err->code == ERR_UNSUPPORTED)
+        bwrap_explain(sandbox->bwrap, err);
     if (task->layer)
         layer_close(task->layer, sandbox->layout);
     return shield_patrol(&sandbox->shield, 0, err) && ran;

@@ -7,8 +7,6 @@
 #include "base/text.h"
 
 #include <errno.h>
-#include <libgen.h>
-#include <limits.h>
 #include <pwd.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -262,25 +260,4 @@ bool settings_upstream(const struct settings *settings, json_t **out, struct err
         return false;
     *out = MOVE(upstream);
     return true;
-}
-
-bool settings_find_program(const char *name, char **out, struct err *err)
-{
-    static const char *const places[] = {".", BIN_TO_LIBEXEC, LIBEXEC_TO_BIN};
-    char self[PATH_MAX] = "";
-
-    if (readlink("/proc/self/exe", self, sizeof self - 1) < 0)
-        return err_errno(err, "cannot read /proc/self/exe to find %s", name);
-    const char *dir = dirname(self);
-    for (size_t i = 0; i < COUNT(places); i++) {
-        AUTO_FREE char *path = text_format("%s/%s/%s", dir, places[i], name);
-        if (!path)
-            return err_no_memory(err);
-        if (access(path, X_OK) == 0) {
-            *out = realpath(path, NULL);
-            return *out || err_errno(err, "cannot resolve %s", path);
-        }
-    }
-    return err_set(err, ERR_NOT_FOUND, "install chit again; its programs belong together",
-                   "cannot find %s from %s", name, dir);
 }
