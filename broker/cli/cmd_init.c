@@ -5,10 +5,11 @@
 
 static bool run_init(struct args *args, struct err *err)
 {
-    const struct settings *settings;
+    AUTO(settings) own = {0};
+    const struct settings *settings = &own;
     AUTO(new_key) key = {0};
 
-    if (!cli_settings(&settings, err) || !new_key_from_flags(args, &key, err))
+    if (!settings_load_own(&own, err) || !new_key_from_flags(args, &key, err))
         return false;
     /* store_create checks too, but only after the passphrase has been typed. */
     if (access(settings->database, F_OK) == 0)

@@ -1,4 +1,4 @@
-/* Finding the state directory and the programs, and reading and updating config.json. */
+/* Choosing the broker, and reading and updating config.json. */
 #include "broker/settings/settings.h"
 
 #include "base/document.h"
@@ -18,7 +18,9 @@ enum { CA_FILE_MAX = 1 << 20, PASSWD_ENTRY_MAX = 16 << 10 };
 
 void settings_drop(struct settings *settings)
 {
+    free(settings->name);
     free(settings->home);
+    free(settings->state_dir);
     free(settings->runtime_dir);
     free(settings->database);
     free(settings->admin_socket);
@@ -142,34 +144,157 @@ static bool resolve_files(const struct settings *settings, struct err *err)
         const char *written = json_get_string(settings->config, keys[i]);
         AUTO_FREE char *path = NULL;
 
-        if (written && (!resolve(written, settings->home, &path, err) ||
+        if (written && (!resolve(written, settings->state_dir, &path, err) ||
                         !set_path(settings->config, keys[i], path, err)))
             return false;
     }
     return true;
 }
 
-bool settings_load(struct settings *out, struct err *err)
+static bool is_same_dir(const char *a, const char *b)
+{
+    struct stat first, second;
+
+    return text_equal(a, b) || (stat(a, &first) == 0 && stat(b, &second) == 0 &&
+                                first.st_dev == second.st_dev && first.st_ino == second.st_ino);
+}
+
+static bool belongs_to_another(const char *path)
+{
+    struct stat info;
+
+    return stat(path, &info) == 0 && info.st_uid != geteuid();
+}
+
+/* The package makes the directories on every machine, and only root sees into the store's. Others
+ * go by what a start since the boot has left, or by the unit's being enabled. */
+bool settings_system_exists(void)
+{
+    return access(SYSTEM_STATE_DIR "/" STORE_FILE, F_OK) == 0 ||
+           access(SYSTEM_RUNTIME_DIR "/tasks", F_OK) == 0 ||
+           access("/etc/systemd/system/multi-user.target.wants/chit.service", F_OK) == 0;
+}
+
+static bool holds_store(const char *dir)
+{
+    AUTO_FREE char *path = text_format("%s/" STORE_FILE, dir);
+
+    return !path || access(path, F_OK) == 0;
+}
+
+static enum broker_kind choose_kind(const char *home, const char *runtime_dir)
+{
+    if (variable("CHIT_HOME"))
+        return is_same_dir(home, SYSTEM_STATE_DIR) ? BROKER_SYSTEM : BROKER_OWN;
+    if (!runtime_dir)
+        return !holds_store(home) && settings_system_exists() ? BROKER_SYSTEM : BROKER_OWN;
+    if (is_same_dir(runtime_dir, SYSTEM_RUNTIME_DIR))
+        return BROKER_SYSTEM;
+    return belongs_to_another(runtime_dir) ? BROKER_FOREIGN : BROKER_OWN;
+}
+
+/* Sets `home`, and `runtime_dir` if its variable is set. */
+static bool read_variables(struct settings *found, struct err *err)
 {
     const char *runtime = variable("CHIT_RUNTIME_DIR");
-    AUTO(settings) found = {0};
+
+    return find_home(&found->home, err) &&
+           (!runtime || resolve(runtime, NULL, &found->runtime_dir, err));
+}
+
+static bool place_broker(struct settings *found, struct err *err)
+{
+    const bool is_system = found->kind == BROKER_SYSTEM, is_foreign = found->kind == BROKER_FOREIGN;
+
+    if (is_system && !is_hidden_from_us(SYSTEM_STATE_DIR)) {
+        free(found->home);
+        found->home = strdup(SYSTEM_STATE_DIR);
+    }
+    found->state_dir = text_format("%s", is_system    ? SYSTEM_STATE_DIR
+                                         : is_foreign ? ""
+                                                      : found->home);
+    if (!found->home || !found->state_dir)
+        return err_no_memory(err);
+    if (!found->runtime_dir &&
+        !resolve(is_system ? SYSTEM_RUNTIME_DIR : "run", found->home, &found->runtime_dir, err))
+        return false;
+    found->database = is_foreign ? strdup("") : text_format("%s/" STORE_FILE, found->state_dir);
+    found->name = is_system    ? strdup("the system broker (" SYSTEM_STATE_DIR ")")
+                  : is_foreign ? text_format("the broker on %s", found->runtime_dir)
+                               : text_format("the broker of %s", found->home);
+    return ((found->database && found->name) || err_no_memory(err)) &&
+           path_join(found->runtime_dir, "admin.sock", &found->admin_socket, err);
+}
+
+static bool load_config(struct settings *found, struct err *err)
+{
     AUTO_FREE char *path = NULL;
 
-    if (!find_home(&found.home, err) ||
-        !resolve(runtime ? runtime : "run", runtime ? NULL : found.home, &found.runtime_dir, err) ||
-        !path_join(found.home, STORE_FILE, &found.database, err) ||
-        !path_join(found.runtime_dir, "admin.sock", &found.admin_socket, err) ||
-        !path_join(found.home, "config.json", &path, err) ||
-        !read_config(found.home, path, &found.config, err) || !resolve_files(&found, err))
+    if (found->kind == BROKER_FOREIGN) {
+        found->config = json_object();
+        return found->config || err_no_memory(err);
+    }
+    return path_join(found->state_dir, "config.json", &path, err) &&
+           read_config(found->state_dir, path, &found->config, err) && resolve_files(found, err);
+}
+
+/* Fills in what follows from the kind, and moves the result to *out. */
+static bool complete(struct settings *found, struct settings *out, struct err *err)
+{
+    if (!place_broker(found, err) || !load_config(found, err))
         return false;
-    *out = found;
-    found = (struct settings){0};
+    *out = *found;
+    *found = (struct settings){0};
+    return true;
+}
+
+bool settings_load(struct settings *out, struct err *err)
+{
+    AUTO(settings) found = {0};
+
+    if (!read_variables(&found, err))
+        return false;
+    found.kind = choose_kind(found.home, found.runtime_dir);
+    found.store_is_assumed =
+        found.kind == BROKER_OWN && found.runtime_dir && !variable("CHIT_HOME");
+    return complete(&found, out, err);
+}
+
+bool settings_load_own(struct settings *out, struct err *err)
+{
+    AUTO(settings) found = {0};
+
+    if (!read_variables(&found, err))
+        return false;
+    found.kind = is_same_dir(found.home, SYSTEM_STATE_DIR) ? BROKER_SYSTEM : BROKER_OWN;
+    return complete(&found, out, err);
+}
+
+bool settings_load_system(struct settings *out, struct err *err)
+{
+    AUTO(settings) found = {.kind = BROKER_SYSTEM};
+
+    return find_home(&found.home, err) && complete(&found, out, err);
+}
+
+bool settings_check_startable(const struct settings *settings, struct err *err)
+{
+    if (settings->kind == BROKER_FOREIGN)
+        return err_set(
+            err, ERR_UNAVAILABLE,
+            "ask its owner to start it, or unset CHIT_RUNTIME_DIR for a broker of your own",
+            "%s belongs to another user, and is not running", settings->name);
+    if (settings->kind == BROKER_SYSTEM && is_hidden_from_us(settings->state_dir))
+        return err_set(err, ERR_UNAVAILABLE,
+                       "start it with `sudo systemctl start chit`, or make a broker of your own "
+                       "with `chit init`",
+                       "%s is not running", settings->name);
     return true;
 }
 
 bool settings_make_home(const struct settings *settings, struct err *err)
 {
-    const char *home = settings->home;
+    const char *home = settings->state_dir;
     struct stat info;
 
     if (!dir_make(home, 0700, err))
@@ -215,8 +340,8 @@ bool settings_remember_unseal(const struct settings *settings, enum slot_kind ki
 
     if (text_equal(path, json_get_string(settings->config, key)))
         return true;
-    if (!path_join(settings->home, "config.json", &file, err) ||
-        !read_config(settings->home, file, &config, err))
+    if (!path_join(settings->state_dir, "config.json", &file, err) ||
+        !read_config(settings->state_dir, file, &config, err))
         return false;
     (void)json_object_del(config, "key_file");
     (void)json_object_del(config, "passphrase_file");
@@ -224,7 +349,7 @@ bool settings_remember_unseal(const struct settings *settings, enum slot_kind ki
         return false;
     AUTO_FREE char *dump = json_dumps(config, JSON_INDENT(2));
     AUTO_FREE char *text = dump ? text_format("%s\n", dump) : NULL;
-    return text ? replace_file(settings->home, file, text, err) : err_no_memory(err);
+    return text ? replace_file(settings->state_dir, file, text, err) : err_no_memory(err);
 }
 
 static bool add_ca_pem(json_t *upstream, const char *path, struct err *err)

@@ -82,7 +82,8 @@ bool settings_unseal(const struct settings *settings, struct buf *bytes, struct 
     AUTO_FREE char *path = NULL;
     enum slot_kind kind = SLOT_PASSPHRASE;
 
-    if (!settings_unseal_file(settings, &kind, &path, err))
+    if (!settings_check_startable(settings, err) ||
+        !settings_unseal_file(settings, &kind, &path, err))
         return false;
     if (path && !unseal_read(kind, path, bytes, err))
         return false;
