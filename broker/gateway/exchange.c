@@ -93,24 +93,41 @@ static json_t *optional_text(const char *text, size_t max)
     return text && text[0] ? json_stringn(text, strnlen(text, max)) : NULL;
 }
 
-/* The gateway's own refusal, which is recorded before the client hears of it. */
-static void refuse(struct exchange *exchange, const struct err *err)
+static bool record_refusal(struct exchange *exchange, const struct err *err,
+                           answer_handler *handler, struct err *failure)
 {
     const struct request *request = &exchange->request;
     const char *origin = request->origin.len ? request->origin.data : exchange->client->tunnel.data;
+    json_t *message = json_pack(
+        "{s:s, s:o, s:s*, s:o*, s:o*}", "op", "refuse", "error", err_to_problem(err), "origin",
+        origin, "method", optional_text(request->method, sizeof request->method), "path",
+        origin ? optional_text(request->path.data, RECORDED_PATH_MAX) : NULL);
+
+    return link_ask(message, handler, exchange, &exchange->ask, failure);
+}
+
+/* The gateway's own refusal, which is recorded before the client hears of it. */
+static void refuse(struct exchange *exchange, const struct err *err)
+{
     struct err failure;
 
     write_refusal(exchange, err);
     buf_drop(&exchange->request.body);
     hold(exchange, 0);
-    json_t *message = json_pack(
-        "{s:s, s:o, s:s*, s:o*, s:o*}", "op", "refuse", "error", err_to_problem(err), "origin",
-        origin, "method", optional_text(request->method, sizeof request->method), "path",
-        origin ? optional_text(request->path.data, RECORDED_PATH_MAX) : NULL);
-    if (link_ask(message, on_recorded, exchange, &exchange->ask, &failure))
+    if (record_refusal(exchange, err, on_recorded, &failure))
         enter(exchange, PHASE_RECORDING);
     else
         answer_error(exchange, &failure);
+}
+
+void exchange_record_unreadable(struct exchange *exchange)
+{
+    struct err reason, ignored;
+
+    err_set(&reason, ERR_MALFORMED, SEND_PLAIN_HTTP,
+            "the request is not valid HTTP/1.1, or its head is too large");
+    if (record_refusal(exchange, &reason, NULL, &ignored))
+        exchange->ask = NULL; /* so that it is not cancelled when the exchange is freed */
 }
 
 static void on_api_answer(void *arg, const struct answer *answer)

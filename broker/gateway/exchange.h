@@ -51,6 +51,9 @@ void exchange_begin(struct exchange *exchange, const struct request_line *line);
 MUST_USE bool exchange_add_body(struct exchange *exchange, struct reader bytes);
 void exchange_end_body(struct exchange *exchange);
 
+/* For a request that libmicrohttpd has refused by itself, before it could be judged. */
+void exchange_record_unreadable(struct exchange *exchange);
+
 void exchange_hang_up(struct exchange *exchange);
 void exchange_abort(struct exchange *exchange, const struct err *reason);
 /* For a transfer that failed before the client has seen any of its reply. */

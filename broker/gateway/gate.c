@@ -5,7 +5,6 @@
 
 #include <string.h>
 
-#define SEND_PLAIN_HTTP "send the request as RFC 9112 writes it"
 #define AUTHORITY_BYTES "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-._:[]"
 
 /* With these a server would act on another method, path or user than the one that was judged. */

@@ -11,6 +11,8 @@ enum {
     CONNECT_HEAD_MAX = 8 << 10,
 };
 
+#define SEND_PLAIN_HTTP "send the request as RFC 9112 writes it"
+
 /* The request line as it came, and where. */
 struct request_line {
     const char *method, *target, *version;

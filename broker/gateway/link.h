@@ -27,7 +27,7 @@ void link_close(void);
 /* False once the keeper has gone or the channel cannot be trusted. */
 bool link_is_up(void);
 
-/* Takes `message`, which may be NULL. The handler runs once, from the loop. */
+/* Takes `message`, which may be NULL. The handler, unless it is NULL, runs once, from the loop. */
 MUST_USE bool link_ask(json_t *message, answer_handler *handler, void *arg, struct ask **out,
                        struct err *err);
 /* The handler will not run. A use that is allowed all the same gets its result from here. */

@@ -20,10 +20,10 @@ enum {
 struct daemon {
     struct MHD_Daemon *mhd;
     bool due;
+    bool has_arrivals; /* connections were added since its last run */
 };
 
 static struct daemon plain, secure;
-static struct client *adopting;
 
 static struct daemon *daemon_of(const struct client *client)
 {
@@ -51,23 +51,33 @@ void server_wake(struct client *client)
     daemon_of(client)->due = true;
 }
 
+static struct client *client_at(int fd)
+{
+    struct client *client = clients_first();
+
+    while (client && !(client->handed_over && client->fd == fd))
+        client = TAILQ_NEXT(client, entry);
+    return client;
+}
+
+/* libmicrohttpd 0.9 announces a connection as it is added, and 1.0 only at its next run. */
 static void on_connection(void *arg, struct MHD_Connection *connection, void **context,
                           enum MHD_ConnectionNotificationCode code)
 {
     (void)arg;
-    if (code == MHD_CONNECTION_NOTIFY_STARTED) {
-        adopting->connection = connection;
-        *context = adopting;
-        if (adopting->leaf)
-            burst_attach(&adopting->burst,
-                         MHD_get_connection_info(connection, MHD_CONNECTION_INFO_GNUTLS_SESSION)
-                             ->tls_session,
-                         adopting->fd);
+    if (code == MHD_CONNECTION_NOTIFY_CLOSED) {
+        client_free(MOVE(*context));
         return;
     }
-    if (*context == adopting)
-        adopting = NULL;
-    client_free(MOVE(*context));
+    struct client *client = client_at(
+        MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd);
+    client->connection = connection;
+    *context = client;
+    if (client->leaf)
+        burst_attach(
+            &client->burst,
+            MHD_get_connection_info(connection, MHD_CONNECTION_INFO_GNUTLS_SESSION)->tls_session,
+            client->fd);
 }
 
 /* The only place where the target is seen as it was sent. */
@@ -91,10 +101,13 @@ static void on_completed(void *arg, struct MHD_Connection *connection, void **co
 {
     struct exchange *exchange = MOVE(*context);
 
-    (void)arg, (void)connection, (void)code;
+    (void)arg, (void)connection;
     if (!exchange)
         return;
     struct client *client = exchange->client;
+    if (code == MHD_REQUEST_TERMINATED_WITH_ERROR && exchange->phase == PHASE_READING &&
+        !client->cut && !client->gone)
+        exchange_record_unreadable(exchange);
     relay_drop(&exchange->relay);
     client->exchange = NULL;
     exchange_free(exchange);
@@ -108,7 +121,7 @@ static enum MHD_Result on_header(void *headers, enum MHD_ValueKind kind, const c
     struct reader text = reader_of(value, value_len);
 
     (void)kind;
-    /* Spaces after a framing header stay, for they make libmicrohttpd read it in another way. */
+    /* Spaces after a framing header stay, for they make libmicrohttpd 0.9 misread it. */
     if (strcasecmp(name, "Transfer-Encoding") != 0)
         while (reader_chop(&text, " ") || reader_chop(&text, "\t"))
             ;
@@ -189,11 +202,9 @@ static int on_certificate(gnutls_session_t session, const gnutls_datum_t *author
                           int algorithm_count, gnutls_pcert_st **chain, unsigned *chain_length,
                           gnutls_privkey_t *key)
 {
-    struct client *client = clients_first();
+    struct client *client = client_at(gnutls_transport_get_int(session));
 
     (void)authorities, (void)authority_count, (void)algorithms, (void)algorithm_count;
-    while (client && client->fd != gnutls_transport_get_int(session))
-        client = TAILQ_NEXT(client, entry);
     if (!client || !client->leaf)
         return -1;
     *chain = leaf_certificate(client->leaf);
@@ -238,20 +249,29 @@ void server_adopt(struct client *client)
 {
     static const struct sockaddr_un nameless = {.sun_family = AF_UNIX};
     struct daemon *daemon = daemon_of(client);
+    int fd = client->fd;
 
     if (!daemon->mhd && !start(daemon)) {
         client_free(client);
         return;
     }
     client->handed_over = true;
-    adopting = client;
-    /* On failure the descriptor is closed, with or without word of it. */
-    if (!MHD_add_connection(daemon->mhd, client->fd, (const struct sockaddr *)&nameless,
-                            sizeof nameless) &&
-        adopting)
+    daemon->due = daemon->has_arrivals = true;
+    /* On failure the descriptor is closed, and the client may or may not have been freed. */
+    if (!MHD_add_connection(daemon->mhd, fd, (const struct sockaddr *)&nameless, sizeof nameless) &&
+        (client = client_at(fd)))
         client_free(client);
-    adopting = NULL;
-    daemon->due = true;
+}
+
+/* A queued connection that the daemon cannot take up, it closes without a word. */
+static void free_unannounced(struct daemon *daemon)
+{
+    daemon->has_arrivals = false;
+    for (struct client *client = clients_first(), *next; client; client = next) {
+        next = TAILQ_NEXT(client, entry);
+        if (client->handed_over && !client->connection && daemon_of(client) == daemon)
+            client_free(client);
+    }
 }
 
 static bool run(struct daemon *daemon)
@@ -263,6 +283,8 @@ static bool run(struct daemon *daemon)
         (void)MHD_run(daemon->mhd);
         daemon->due |= MHD_get_timeout(daemon->mhd, &wait) == MHD_YES && wait == 0;
     }
+    if (daemon->has_arrivals)
+        free_unannounced(daemon);
     return daemon->due;
 }
 

@@ -54,7 +54,8 @@ static void resume(struct transfer *transfer, int direction)
         return;
     transfer->paused &= ~direction;
     CURLcode code = curl_easy_pause(transfer->job.easy, transfer->paused);
-    if (code != CURLE_OK) {
+    /* A bad argument is a transfer that has just ended. Its own outcome is on its way. */
+    if (code != CURLE_OK && code != CURLE_BAD_FUNCTION_ARGUMENT) {
         upstream_failure(transfer->job.easy, code, &err);
         transfer_abort(transfer, &err);
     }
@@ -193,12 +194,23 @@ static curl_socket_t on_open_socket(void *arg, curlsocktype purpose, struct curl
     return socket(address->family, address->socktype | SOCK_CLOEXEC, address->protocol);
 }
 
+/* WebSocket servers often close without ending TLS first, which newer versions of libcurl take for
+ * a failure. The frames show the client whether anything is missing. */
+static bool ended_well(const struct transfer *transfer, CURLcode code)
+{
+    long cause = 0;
+
+    if (code == CURLE_RECV_ERROR && transfer->reply.coding == CODING_WEBSOCKET)
+        return !curl_easy_getinfo(transfer->job.easy, CURLINFO_OS_ERRNO, &cause) && cause == 0;
+    return code == CURLE_OK && transfer->head_taken;
+}
+
 static void on_done(struct pool_job *job, CURLcode code)
 {
     struct transfer *transfer = (struct transfer *)job;
     struct err err;
 
-    if (code == CURLE_OK && transfer->head_taken) {
+    if (ended_well(transfer, code)) {
         filter_end(&transfer->filter);
         if (transfer->reply.coding == CODING_IDENTITY && !transfer->request->edit_reply)
             report(transfer);

@@ -115,7 +115,7 @@ def test_connections_past_the_cap_are_told_so(gate, task, origin):
     with contextlib.ExitStack() as stack:
         slow = [stack.enter_context(connect_unix(task.socket)) for _ in range(250)]
         for sock in slow:
-            sock.sendall(b"GET /v1/grants HTTP/1.1\r\nX-Slow: ")
+            sock.sendall(b"GET /v1/grants HTTP/1.1\r\nHost: chit\r\nX-Slow: ")
         assert task.get(f"{API}/x").text == "ok"
         extra = [stack.enter_context(connect_unix(task.socket)) for _ in range(400)]
         reply = read_reply(extra[-1])

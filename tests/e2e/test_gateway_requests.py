@@ -1,14 +1,20 @@
 """What the gateway lets through, and in what form."""
 
+import contextlib
 import json
+import random
+import re
 import socket
+import socketserver
 import ssl
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from harness import NOBODY, Origin, run
 from harness.client import connect_unix
-from harness.proxy import SECRET, is_closed, prepare, raw, read_reply, template, tunnel
+from harness.proxy import SECRET, is_closed, prepare, raw, read_reply, strict_http, template, tunnel
 
 GET = b"GET /x HTTP/1.1\r\nHost: api.test\r\n"
 POST = b"POST /x HTTP/1.1\r\nHost: api.test\r\n"
@@ -59,18 +65,13 @@ REFUSED = {
     "semicolon": (target(b"/a;b"), "';'"),
     "bad escape": (target(b"/a%zz"), "percent escape"),
     "fragment": (target(b"/a?b#c"), "'#'"),
-    "space in the target": (target(b"/a b"), "a space"),
-    "CR in the target": (target(b"/a\rb"), "control character"),
     "asterisk": (target(b"*"), "neither a path nor a URL"),
     "another origin": (target(b"https://other.test/x"), "the tunnel leads to"),
     "user in the URL": (target(b"https://api.test@other.test/x"), "not valid"),
     "method parameter": (target(b"/x?a=1&%5Fmethod=DELETE"), "_method"),
     "Google's method parameter": (target(b"/x?%24httpMethod=DELETE"), "$httpMethod"),
     "long target": (target(b"/" + b"a" * 17000), "over 16384 bytes"),
-    "CR in a value": (GET + b"X-A: one\rtwo\r\n\r\n", "control character"),
-    "space before the colon": (GET + b"X-A : one\r\n\r\n", "header name"),
     "two hosts": (GET + b"Host: other.test\r\n\r\n", "Host is repeated"),
-    "no host": (b"GET /x HTTP/1.1\r\n\r\n", "no Host"),
     "another host": (b"GET /x HTTP/1.1\r\nHost: other.test\r\n\r\n", "names https://other.test"),
     "another port": (b"GET /x HTTP/1.1\r\nHost: api.test:444\r\n\r\n", "api.test:444"),
     "method override": (POST + b"X-HTTP-Method-Override: PUT\r\n\r\n", "could change"),
@@ -79,7 +80,10 @@ REFUSED = {
     "many headers": (GET + b"X-A: 1\r\n" * 101 + b"\r\n", "more than 100 headers"),
     "large head": (GET + b"X-A: %b\r\n\r\n" % (b"a" * 33000), "over 32768 bytes"),
     "TRACE": (b"TRACE /x HTTP/1.1\r\nHost: api.test\r\n\r\n", "credential back"),
-    "nested CONNECT": (b"CONNECT other.test:443 HTTP/1.1\r\n\r\n", "first request"),
+    "nested CONNECT": (
+        b"CONNECT other.test:443 HTTP/1.1\r\nHost: other.test\r\n\r\n",
+        "first request",
+    ),
     "lower-case method": (b"get /x HTTP/1.1\r\nHost: api.test\r\n\r\n", "capitals"),
     "HTTP/1.0": (b"GET /x HTTP/1.0\r\nHost: api.test\r\n\r\n", "only HTTP/1.1"),
     "length and chunks": (
@@ -87,9 +91,6 @@ REFUSED = {
         "both Content-Length and Transfer-Encoding",
     ),
     "two lengths": (POST + b"Content-Length: 1\r\nContent-Length: 2\r\n\r\nab", "is repeated"),
-    "another coding": (POST + b"Transfer-Encoding: gzip, chunked\r\n\r\n", "only transfer coding"),
-    "space after chunked": (POST + b"Transfer-Encoding: chunked \r\n\r\n", "only transfer coding"),
-    "endless length": (POST + b"Content-Length: 18446744073709551615\r\n\r\n", "below 2^63"),
 }
 
 
@@ -103,51 +104,82 @@ def test_the_gate_refuses_and_records(task, origin, name):
     assert origin.requests == []
 
 
-@pytest.mark.parametrize(
-    "data, status",
-    [
-        (POST + b"Content-Length: 3, 3\r\n\r\nabc", b"400"),
-        (POST + b"Content-Length: +3\r\n\r\nabc", b"400"),
-        (GET + b"X-A: %b\r\n\r\n" % (b"a" * 70000), b"431"),
-    ],
-    ids=["list of lengths", "signed length", "head past the pool"],
-)
-def test_what_the_http_library_refuses_by_itself(task, origin, data, status):
-    with tunnel(task) as sock:
+def send_alone(task, data):
+    """Sends bytes on a connection of their own, and returns the status, or None for no reply."""
+    with tunnel(task) as sock, contextlib.suppress(ConnectionError):
         sock.sendall(data)
-        assert sock.recv(12)[9:] == status
+        return int(line[9:]) if (line := sock.recv(12)) else None
+
+
+# libmicrohttpd 1.0 refuses all of these itself. Version 0.9 leaves those with a cause to the gate.
+MALFORMED = {
+    "CR in a value": (GET + b"X-A: one\rtwo\r\n\r\n", "control character"),
+    "space before the colon": (GET + b"X-A : one\r\n\r\n", "header name"),
+    "no host": (b"GET /x HTTP/1.1\r\n\r\n", "no Host"),
+    "another coding": (POST + b"Transfer-Encoding: gzip, chunked\r\n\r\n", "only transfer coding"),
+    "endless length": (POST + b"Content-Length: 18446744073709551615\r\n\r\n", "below 2^63"),
+    "list of lengths": (POST + b"Content-Length: 3, 3\r\n\r\nabc", None),
+    "signed length": (POST + b"Content-Length: +3\r\n\r\nabc", None),
+    "head past the pool": (GET + b"X-A: %b\r\n\r\n" % (b"a" * 70000), None),
+}
+
+
+@pytest.mark.parametrize("name", MALFORMED)
+def test_what_the_http_library_may_refuse_is_recorded_too(gate, origin, name):
+    (data, cause), task = MALFORMED[name], gate.task("api")
+    assert send_alone(task, data) in (400, 413, 431)
+    (deny,) = gate.wait_records("deny", task=task.id)
+    assert (cause if cause and not strict_http() else "not valid HTTP/1.1") in deny["reason"]
+    assert deny["origin"] == "https://api.test" and origin.requests == []
+
+
+@pytest.mark.parametrize(
+    "path, cause, by_the_library", [(b"/a b", "a space", 301), (b"/a\rb", "control character", 400)]
+)
+def test_a_broken_request_line_goes_nowhere(task, origin, path, cause, by_the_library):
+    reply = raw(task, target(path))
+    if strict_http():
+        assert reply.status == by_the_library
+    else:
+        assert cause in reply.json["message"] and cause in task.records("deny")[-1]["reason"]
     assert origin.requests == []
 
 
-@pytest.mark.parametrize(
-    "data, path, body",
-    [
-        (b"GET /x HTTP/1.1\nHost: api.test\nX-A: 1\n\n", "/x", b""),
-        (GET + b"X-A: 1  \r\n\r\n", "/x", b""),
-        (GET + b"X-A: 1\0hidden\r\n\r\n", "/x", b""),
-        (GET + b"X-: 1\r\n A\r\n\r\n", "/x", b""),
-        (b"GET /ok\0/rest HTTP/1.1\r\nHost: api.test\r\nX-A: 1\r\n\r\n", "/ok", b""),
-        (POST + b"X-A: 1\r\nTransfer-: chunked\r\n Encoding\r\n\r\n2\nab\n0\n\n", "/x", b"ab"),
-        (
-            POST + b"X-A: 1\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nab\r\n0\r\nSudo: a\r\n\r\n",
-            "/x",
-            b"ab",
-        ),
-    ],
-    ids=["bare LF", "spaces", "NUL value", "fold", "NUL target", "folded framing", "trailer"],
-)
-def test_what_cannot_be_seen_is_rebuilt(task, origin, data, path, body):
+CHUNKS = b"\r\n2\r\nab\r\n0\r\n\r\n"
+# The bytes, and what the upstream gets under libmicrohttpd 0.9 and 1.0: a path, a body and the
+# client's own headers, or None for nothing at all.
+PLAIN, CHUNKED = ("/x", b"", {"X-A": "1"}), ("/x", b"ab", {})
+UNSEEN = {
+    "bare LF": (b"GET /x HTTP/1.1\nHost: api.test\nX-A: 1\n\n", PLAIN, PLAIN),
+    "spaces": (GET + b"X-A: 1  \r\n\r\n", PLAIN, PLAIN),
+    "NUL value": (GET + b"X-A: 1\0hidden\r\n\r\n", PLAIN, None),
+    "NUL target": (b"GET /x\0/rest HTTP/1.1\r\nHost: api.test\r\nX-A: 1\r\n\r\n", PLAIN, None),
+    "fold": (GET + b"X-: 1\r\n A\r\n\r\n", PLAIN, ("/x", b"", {"X-": "1   A"})),
+    "folded framing": (
+        POST + b"Transfer-: chunked\r\n Encoding\r\n" + CHUNKS,
+        CHUNKED,
+        ("/x", b"", {"Transfer-": "chunked   Encoding"}),
+    ),
+    "space after chunked": (POST + b"Transfer-Encoding: chunked \r\n" + CHUNKS, None, CHUNKED),
+    "trailer": (
+        POST + b"Transfer-Encoding: chunked\r\n\r\n2\r\nab\r\n0\r\nSudo: a\r\n\r\n",
+        CHUNKED,
+        CHUNKED,
+    ),
+}
+OWN_HEADERS = {"Host", "Accept-Encoding", "Authorization", "Transfer-Encoding", "Content-Length"}
+
+
+@pytest.mark.parametrize("name", UNSEEN)
+def test_what_cannot_be_seen_is_rebuilt(task, origin, name):
     """libmicrohttpd hides these from the gate, so the upstream gets just what was judged."""
-    assert raw(task, data).status == 200
-    (seen,) = origin.requests
-    assert (seen.target, seen.body, seen.headers["X-A"]) == (path, body, "1")
-    assert set(seen.headers) - {"Transfer-Encoding"} == {
-        "Host",
-        "X-A",
-        "Accept-Encoding",
-        "Authorization",
-    }
-    assert task.records("use")[-1]["action"]["path"] == path
+    data, expected = UNSEEN[name][0], UNSEEN[name][2 if strict_http() else 1]
+    assert send_alone(task, data) in ([200] if expected else [400, None])
+    assert [
+        (seen.target, seen.body, {k: v for k, v in seen.headers.items() if k not in OWN_HEADERS})
+        for seen in origin.requests
+    ] == ([expected] if expected else [])
+    assert not expected or task.records("use")[-1]["action"]["path"] == "/x"
 
 
 def test_a_request_behind_an_empty_header_name_is_judged_too(gate, origin):
@@ -156,8 +188,85 @@ def test_a_request_behind_an_empty_header_name_is_judged_too(gate, origin):
             GET + b":\r\nGET /admin HTTP/1.1\r\nHost: api.test\r\nConnection: close\r\n\r\n"
         )
         replies = b"".join(iter(lambda: sock.recv(65536), b""))
-    assert b"Chit-Error: out_of_scope" in replies
-    assert [request.path for request in origin.requests] == ["/x"]
+    assert (b"400 Bad Request" if strict_http() else b"Chit-Error: out_of_scope") in replies
+    assert [request.path for request in origin.requests] == ([] if strict_http() else ["/x"])
+
+
+# One head as RFC 9112 writes it, with no room for a second reading.
+STRICT_HEAD = re.compile(
+    rb"([A-Z]+) (/[!-~]*) HTTP/1\.1\r\n((?:[-!#$%&'*+.^_`|~\w]+:[\t -~\x80-\xff]*\r\n)+)\r\n"
+)
+
+
+def read_strictly(wire):
+    """The (method, path) of each request that one upstream connection carried."""
+    while wire:
+        head = STRICT_HEAD.match(wire)
+        assert head, wire
+        fields = [line.lower().split(b":", 1) for line in head[3].split(b"\r\n")[:-1]]
+        framing = [v.strip() for k, v in fields if k in (b"content-length", b"transfer-encoding")]
+        assert [v for k, v in fields if k == b"host"] == [b" plain.test"] and len(framing) < 2, wire
+        assert b"sudo" not in dict(fields), wire
+        yield head[1].decode(), head[2].partition(b"?")[0].decode()
+        wire = wire[head.end() :]
+        if framing != [b"chunked"]:
+            wire = wire[int(framing[0]) if framing else 0 :]
+        while framing == [b"chunked"] and wire:  # a request that was cut has no last chunk
+            size = re.match(rb"([0-9a-f]+)\r\n", wire)
+            assert size, wire
+            wire = wire[size.end() + int(size[1], 16) + 2 :]
+            framing = framing if int(size[1], 16) else []
+
+
+class Tap(socketserver.BaseRequestHandler):
+    """Keeps the bytes of each connection, and never answers, so none is used twice."""
+
+    def handle(self):
+        wire = bytearray()
+        self.server.wires.append(wire)
+        with contextlib.suppress(OSError):
+            self.request.settimeout(0.01)
+            while block := self.request.recv(65536):
+                wire += block
+
+
+def test_no_mangled_request_reaches_the_upstream_unjudged_or_ambiguous(make_broker):
+    hidden = b"GET http://plain.test/admin HTTP/1.1\r\nHost: plain.test\r\nSudo: root\r\n\r\n"
+    start = b"POST http://plain.test/x?a=1 HTTP/1.1\r\nHost: plain.test\r\nX-A: 1\r\n"
+    requests = [
+        start + b"Content-Length: %d\r\n\r\n%b" % (len(hidden), hidden),
+        start + b"Transfer-Encoding: chunked\r\n\r\n%x\r\n%b\r\n0\r\n\r\n" % (len(hidden), hidden),
+    ]
+    marks = [bytes([byte]) for byte in b"\r\n\0\t\v\f :;,\x85\xa0"] + [b"\r\n", b"\r\n ", b";x"]
+    choose = random.Random(11)
+
+    def mangle():
+        data = choose.choice(requests)
+        for _ in range(choose.randint(1, 2)):
+            edges = [found.start() for found in re.finditer(rb"\b|[\r\n]", data[:-40])]
+            at = choose.choice(edges)
+            data = data[:at] + choose.choice(marks) + data[at + choose.randint(0, 1) :]
+        return data
+
+    def send(data):
+        with connect_unix(task.socket) as sock, contextlib.suppress(OSError):
+            sock.sendall(data)
+            sock.settimeout(0.5)  # some are only the start of a request
+            sock.recv(1)
+
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Tap) as tap:
+        tap.wires = []
+        threading.Thread(target=tap.serve_forever, args=(0.02,), daemon=True).start()
+        rule = {"http": "POST", "path": "/x"}
+        only = template("only", rule, origin="http://plain.test", plaintext=True)
+        broker = prepare(make_broker(hosts={"plain.test:80": tap.server_address[1]}), only)
+        task = broker.task("only")
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(send, [mangle() for _ in range(400)]))
+        task.end()
+        tap.shutdown()
+    seen = [request for wire in tap.wires for request in read_strictly(bytes(wire))]
+    assert set(seen) == {("POST", "/x")} and 10 < len(seen) <= len(task.records("use"))
 
 
 def test_the_path_that_is_judged_is_the_one_forwarded(gate, origin):

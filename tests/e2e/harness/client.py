@@ -68,6 +68,8 @@ class UnixConnection(http.client.HTTPConnection):
             if response.status != 200:
                 raise TunnelRefused(Reply(response))
         context = ssl.create_default_context(cafile=self._ca_file)
+        # As lenient as a client can be, so that a cut must show in the HTTP framing itself.
+        context.options |= ssl.OP_IGNORE_UNEXPECTED_EOF
         self.sock = context.wrap_socket(self.sock, server_hostname=self.host)
 
     def call(self, method, target, json=None, body=None, headers=None):

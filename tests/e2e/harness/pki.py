@@ -36,7 +36,7 @@ class Authority:
         self.path.write_bytes(self._sign(self._name, self._key, x509.BasicConstraints(True, None)))
 
     def _sign(self, subject, key, extension):
-        now, day = datetime.datetime.utcnow(), datetime.timedelta(days=1)
+        now, day = datetime.datetime.now(datetime.UTC), datetime.timedelta(days=1)
         builder = x509.CertificateBuilder(
             self._name, subject, key.public_key(), x509.random_serial_number(), now - day, now + day
         )

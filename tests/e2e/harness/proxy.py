@@ -1,6 +1,8 @@
 """For tests of the gateway: a task that may use api.test, real clients, and raw bytes."""
 
 import contextlib
+import ctypes
+import functools
 import http.client
 import socket
 import threading
@@ -26,6 +28,14 @@ def prepare(broker, *templates):
     broker.add_secret("api", SECRET, "https://api.test", "http://plain.test")
     broker.apply(template("api"), *templates)
     return broker
+
+
+@functools.cache
+def strict_http():
+    """Whether libmicrohttpd is 1.0 or later, which refuses much that 0.9 leaves to the gate."""
+    library = ctypes.CDLL("libmicrohttpd.so.12")
+    library.MHD_get_version.restype = ctypes.c_char_p
+    return not library.MHD_get_version().startswith(b"0.")
 
 
 def gateway_of(broker, task):
