@@ -16,6 +16,7 @@ enum {
 
 void ask_free(struct ask *ask)
 {
+    rate_leave(ask);
     list_remove(&ask->waiter.node);
     timer_stop(&ask->throttle);
     approval_leave(ask);
@@ -179,7 +180,7 @@ void ask_run(struct ask *ask)
 {
     struct err err;
 
-    if (!ask->run(ask, &err))
+    if (!ask->run(ask, &err) && !(err.code == ERR_RATE && rate_await_sync(ask)))
         refuse(ask, &err);
 }
 
@@ -222,14 +223,18 @@ static ask_fn *find_run(const json_t *message)
 }
 
 /* An approver must not be shown a request that nobody waits for, so one that waits for an approval,
- * or has not been judged yet, is cut short. */
+ * or for its turn, is cut short. */
 static void cancel(struct link *link, const json_t *id)
 {
     struct err why;
 
     LIST_EACH (ask, &link->asks, ask, node) {
-        if (!(ask->approval || ask->paced) || !json_equal(json_object_get(ask->message, "id"), id))
+        if (!(ask->approval || ask->queue) || !json_equal(json_object_get(ask->message, "id"), id))
             continue;
+        if (ask->queue) {
+            rate_cancel(ask);
+            return;
+        }
         list_remove(&ask->waiter.node);
         approval_leave(ask);
         err_set(&why, ERR_APPROVAL_TIMEOUT, "send it again, and wait for the answer",

@@ -1,6 +1,7 @@
 #include "broker/keeper/keeper.h"
 
 #include <string.h>
+#include <sys/param.h>
 
 enum {
     KEPT_COMMIT_MS = 50, /* the design allows a `result` 100 ms */
@@ -213,6 +214,19 @@ static void failed(struct keeper *keeper)
     waiters_wake(&journal->waiters, &problem);
 }
 
+static bool sync_store(struct keeper *keeper, struct err *err)
+{
+    struct journal *journal = &keeper->journal;
+    int64_t started = clock_boot();
+
+    if (!store_commit(keeper->store, err))
+        return false;
+    int64_t took = clock_boot() - started;
+    journal->sync_ms = MIN(took, journal->last_sync_ms);
+    journal->last_sync_ms = took;
+    return true;
+}
+
 /* Ends the transaction, whose writes were `ok` or else failed with *err. `checkpoint` gets the
  * bytes of the checkpoint, if one is due. */
 static bool conclude(struct keeper *keeper, bool ok, struct buf *checkpoint, struct err *err)
@@ -221,7 +235,7 @@ static bool conclude(struct keeper *keeper, bool ok, struct buf *checkpoint, str
     bool fresh = ok && audit_unsigned(keeper->store);
 
     ok = ok && (!journal->checkpoint_due || audit_checkpoint(keeper->store, checkpoint, err)) &&
-         store_commit(keeper->store, err);
+         sync_store(keeper, err);
     if (!ok)
         journal_spoil(keeper, err);
     journal->open = journal->spoiled = false;

@@ -14,6 +14,9 @@ struct journal {
     bool open, checkpoint_due;
     int64_t durable_seq;
     int64_t failed_at, retry_at; /* Unix ms and clock_boot; 0 while writing works */
+    /* How long a commit waits for the disk: the shorter of the last two, so that a single stall
+     * does not count. */
+    int64_t sync_ms, last_sync_ms;
     struct err problem;
     bool spoiled; /* a write of the open transaction failed */
     struct list waiters;

@@ -29,8 +29,8 @@ struct ask {
     struct task *task;
     json_t *message, *answer;
     ask_fn *run;
-    size_t size; /* of the message */
-    bool paced;  /* it waits for its turn, and has not been judged */
+    size_t size;         /* of the message */
+    struct queue *queue; /* in which it waits for its turn */
     struct timer throttle;
     struct waiter waiter;
     struct action *action;
@@ -77,8 +77,14 @@ bool ask_wait(struct ask *ask, struct list *waiters);
 
 /* rate.c */
 
-/* Runs a new ask, now or in its turn, or refuses it as over the rate. */
+/* Runs a new ask, now or in its turn, or refuses it if the queue is full. */
 void rate_admit(struct ask *ask);
+/* Queues an ask that task_charge_sync turned down. False if that queue is full. */
+bool rate_await_sync(struct ask *ask);
+/* Ends a queued ask whose client has hung up. */
+void rate_cancel(struct ask *ask);
+/* Takes an ask out of its queue, if it is in one. */
+void rate_leave(struct ask *ask);
 /* Writes the summary record of the refusals over the rate. */
 void refusals_summarise(struct task *task);
 

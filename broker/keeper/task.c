@@ -17,8 +17,6 @@ enum {
     COUNTERS_SAVE_MS = 1000,
     /* Further leases end with the `task.end` record alone, so that ending is always quick. */
     REVOKE_RECORDS_MAX = 256,
-    SYNCS_PER_SECOND = 10,
-    SYNCS_BURST = 64,
 };
 
 #define OWNER_GONE "the process that started it has gone"
@@ -68,7 +66,8 @@ void task_drop(struct task **slot)
     timer_stop(&task->expiry);
     timer_stop(&task->save_counters);
     timer_stop(&task->summary);
-    timer_stop(&task->next_turn);
+    timer_stop(&task->limiter.requests.next_turn);
+    timer_stop(&task->limiter.syncs.next_turn);
     timer_stop(&task->relisten);
     list_remove(&task->guard.node);
     while (task->grant_count)
@@ -164,14 +163,6 @@ void task_count(struct task *task, enum counter counter, int change)
         if (!task->save_counters.fire)
             timer_after(&task->save_counters, COUNTERS_SAVE_MS, counters_due);
     }
-}
-
-bool task_charge_sync(struct task *task, struct err *err)
-{
-    return bucket_take(&task_root(task)->syncs, SYNCS_PER_SECOND, SYNCS_BURST, 1) ||
-           err_set(err, ERR_RATE, "try again in a second",
-                   "the task is over its rate of %d subtasks and approvals a second",
-                   SYNCS_PER_SECOND);
 }
 
 json_t *task_record(const struct task *task, const char *event, const struct actor *by)

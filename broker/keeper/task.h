@@ -1,8 +1,8 @@
 /* Tasks and their grants. A subtask borrows its parent's scopes, and counts against its limits. */
 #pragma once
 
-#include "broker/keeper/bucket.h"
 #include "broker/keeper/keeper.h"
+#include "broker/keeper/rate.h"
 #include "broker/policy/policy.h"
 
 enum {
@@ -55,11 +55,12 @@ struct task {
     const struct scope *scopes[GRANTS_MAX];
     size_t grant_count;
 
-    int64_t counters[TASK_COUNTERS];        /* its own and its subtasks' */
-    size_t lease_count, credential_count;   /* live; at the root */
-    struct bucket requests, syncs, notices; /* at the root */
-    int64_t over_rate;                      /* refusals that wait for their summary record */
-    json_t *refusal;                        /* the latest */
+    int64_t counters[TASK_COUNTERS];      /* its own and its subtasks' */
+    size_t lease_count, credential_count; /* live; at the root */
+    struct limiter limiter;               /* at the root */
+    struct bucket notices;                /* at the root */
+    int64_t over_rate;                    /* refusals that wait for their summary record */
+    json_t *refusal;                      /* the latest */
     struct dead_lease dead[DEAD_LEASES];
     size_t dead_count;
 
@@ -68,10 +69,6 @@ struct task {
     unsigned gateway_failures;
     struct watch connection, owner;
     struct timer expiry, save_counters, summary, relisten;
-    /* At the root: the asks that wait for their turn. */
-    struct list paced;
-    struct bucket pace;
-    struct timer next_turn;
     struct waiter guard;
     bool marked, ended;
 };
@@ -93,10 +90,14 @@ bool task_uses_secret(const struct task *task, const char *secret);
 void task_end(struct task *task, const char *reason, const struct actor *by);
 /* Adds to a counter of the task, of those above it, and of the broker. */
 void task_count(struct task *task, enum counter counter, int change);
-/* Charges it for a subtask or an approval. Each has a sync to itself, for which all tasks wait. */
-MUST_USE bool task_charge_sync(struct task *task, struct err *err);
 /* {"event", "task", "uid", "user"}; the user is `by`, or else the task's creator. */
 json_t *task_record(const struct task *task, const char *event, const struct actor *by);
+
+/* rate.c */
+
+/* Charges it for a subtask or an approval. Each has a sync to itself, for which all tasks wait. An
+ * ask that fails with this ERR_RATE is run again in its turn, so it must have changed nothing. */
+MUST_USE bool task_charge_sync(struct task *task, struct err *err);
 
 /* task_create.c */
 

@@ -38,6 +38,7 @@ ROWS = {
     "scale": rows_leases.scale,
     "slow-disk": rows_leases.slow_disk,
     "neighbours": rows_neighbours.neighbours,
+    "group-commit": rows_neighbours.group_commit,
     "growth": rows_growth.growth,
     "durability": rows_leases.durability,
     "audit": audit_chain,

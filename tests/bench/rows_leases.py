@@ -78,12 +78,16 @@ def _strace(output, calls, *flags):
     return [need("strace"), "-D", "-f", "-qq", "-o", output, f"--trace={calls}", *flags]
 
 
+def slow_syncs(trace, ms):
+    """A wrapper under which every sync takes that much longer."""
+    delay = f"--inject=fsync,fdatasync:delay_exit={ms}ms"
+    return _strace(trace, "fsync,fdatasync", "--seccomp-bpf", delay)
+
+
 def slow_disk(bench, stack):
     """The issue rate when strace makes every sync take 2 ms longer"""
     trace = scratch() / "trace"
-    delay = "--inject=fsync,fdatasync:delay_exit=2ms"
-    wrapper = _strace(trace, "fsync,fdatasync", "--seccomp-bpf", delay)
-    side = Chit(stack, bench.ca, wrapper=wrapper).issuing()
+    side = Chit(stack, bench.ca, wrapper=slow_syncs(trace, 2)).issuing()
     for connections in 32, 1:
         _rates(bench, [side], connections)
     assert "(DELAYED)" in trace.read_text(), "no sync was delayed"

@@ -2,16 +2,19 @@
 
 import contextlib
 import threading
+import time
 
 import peers
-from harness import spawn, wait_for
+from harness import scratch, spawn, wait_for
 from harness.client import connect_unix
 from measure import in_turn, load, load_command
+from rows_leases import slow_syncs
 from rows_proxy import at
 from subject import Chit
 
 CONNECTIONS = 200
 READERS = 32
+BURST = 4000  # of a task at the default rate
 
 
 @contextlib.contextmanager
@@ -30,7 +33,8 @@ def floods(chit, task):
 @contextlib.contextmanager
 def floods_past_its_burst(chit, task):
     with floods(chit, task):
-        wait_for(lambda: chit.broker.api("GET", f"/v1/tasks/{task.id}").json["refusals"], "a 429")
+        target = f"/v1/tasks/{task.id}"
+        wait_for(lambda: chit.broker.api("GET", target).json["uses"] > BURST, "the burst to end")
         yield
 
 
@@ -90,3 +94,42 @@ def neighbours(bench, stack):
     for manner, figure in zip(manners[1:], disturbed):
         measure = f"p99 ms while another task {manner.__name__.replace('_', ' ')}"
         bench.report.compare(measure, figure, "quiet", alone, at_most=3)
+
+
+@contextlib.contextmanager
+def asks_twice_a_second(chit, task):
+    done = threading.Event()
+
+    def ask():
+        while task.get(f"{chit.url}/small").status == 200 and not done.wait(0.5):
+            pass
+
+    thread = threading.Thread(target=ask)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+    assert not task.records("deny"), "the neighbour was refused"
+
+
+def group_commit(bench, stack):
+    """A burst's rate beside a light neighbour, when every sync takes 10 ms longer"""
+    trace = scratch() / "trace"
+    chit = Chit(stack, bench.ca, peers.FileOrigin(stack, bench.ca), wrapper=slow_syncs(trace, 10))
+
+    def rate(manner):
+        task, neighbour = chit.broker.task("bench"), chit.broker.task("bench")
+        side = at(chit.proxy(task), "/small")
+        time.sleep(bench.size(1, 0))  # until the last round's tasks no longer count as busy
+        with manner(chit, neighbour):
+            result = load(side, 32, 2 * bench.seconds, requests=BURST * 3 // 4)
+        task.end()
+        neighbour.end()
+        return result["rate"]
+
+    alone, beside = in_turn((quiet, asks_twice_a_second), bench.repeats, rate)
+    assert "(DELAYED)" in trace.read_text(), "no sync was delayed"
+    measure = "Requests a second with a 10 ms sync, while another task makes 2"
+    bench.report.compare(measure, beside, "alone", alone, at_least=0.8)

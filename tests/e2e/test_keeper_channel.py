@@ -108,6 +108,18 @@ def test_a_record_that_is_too_large_fails_only_its_own_request(keeper):
     assert broker.records("broker.outage") == []
 
 
+@pytest.mark.parametrize("rate, count, padding", [(50, 2200, 0), (400, 64, 1 << 20)])
+def test_the_queue_holds_only_so_many_asks_and_bytes(keeper, rate, count, padding):
+    """All of these would have their turn within the longest wait."""
+    broker, channel_of = keeper
+    channel = channel_of(task := broker.task("a", rate=rate))
+    for number in range(count):
+        channel.send({"id": number, "op": "api", "call": "why", "padding": "x" * padding})
+    answers = (channel.receive() for _ in range(count))
+    assert "queue is full" in next(each for each in answers if "error" in each)["error"]["detail"]
+    task.end()
+
+
 def mutate(rng, value):
     """A copy with one member, at any depth, dropped or replaced."""
     junk = [

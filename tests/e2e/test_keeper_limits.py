@@ -27,30 +27,6 @@ def first(replies, error, within):
     return found
 
 
-def test_subtasks_and_approvals_have_a_rate_of_their_own(shared):
-    """Each costs a sync of its own, whatever --rate is."""
-    task = shared.task("all", rate=100000)
-
-    def churn(connection):
-        while True:
-            yield (reply := connection.call("POST", "/v1/subtasks", {"grants": ["all"]}))
-            assert connection.call("DELETE", f"/v1/subtasks/{reply.json['id']}").status == 200
-
-    with task.connect() as connection:
-        refusal = first(churn(connection), "rate_limited", 1000)
-    assert "subtasks and approvals" in refusal.text and refusal.headers["Retry-After"]
-    assert len(shared.records("task.create", parent=task.id)) >= 64
-    assert task.lease("all")
-    task.end()
-
-
-@pytest.mark.parametrize("target", ["/v1/leases/l-1", "/v1/subtasks/t-00000000000000"])
-def test_ending_nothing_is_not_exempt_from_the_rate(shared, target):
-    with (task := shared.task("all", rate=1)).connect() as connection:
-        first((connection.call("DELETE", target) for _ in itertools.count()), "rate_limited", 200)
-    task.end()
-
-
 def test_large_requests_over_the_rate_are_read_slowly_but_answered(shared, forge):
     shared.add_secret("forge", forge.token, forge.url)
     allow = [{"git": "push", "repo": "acme/app", "refs": ["refs/heads/x"]}]

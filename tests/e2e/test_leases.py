@@ -208,25 +208,6 @@ def test_a_bad_request_for_a_task_changes_nothing(shared, fields, words):
     assert len(shared.records("task.create")) == before[1]
 
 
-def test_requests_over_the_rate_get_429_and_share_a_record(shared, origin):
-    task = shared.task("all", rate=1)
-
-    def client(_):
-        with task.connect() as connection:
-            return [connection.call("POST", "/v1/leases", {}) for _ in range(6)]
-
-    with ThreadPoolExecutor(25) as pool:
-        replies = [reply for some in pool.map(client, range(25)) for reply in some]
-    statuses = Counter(reply.status for reply in replies)
-    assert set(statuses) == {201, 429} and statuses[201] >= 20
-    assert all(reply.headers["Retry-After"] for reply in replies if reply.status == 429)
-    issued = next(reply.json for reply in replies if reply.status == 201)
-    assert task.api("DELETE", f"/v1/leases/{issued['id']}").status == 200
-    task.end()
-    summaries = task.records("deny", code="rate_limited")
-    assert sum(record["count"] for record in summaries) == statuses[429] > len(summaries)
-
-
 @pytest.mark.parametrize("how", ["stop", "kill"])
 def test_leases_counts_and_suspensions_survive_a_restart(own, how):
     task = own.task("few", "a")

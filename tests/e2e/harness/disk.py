@@ -12,7 +12,7 @@ class FailingDisk:
     def __init__(self, folder):
         library, plan = BUILD / "tests/fault_preload.so", folder / "plan"
         assert library.exists(), "build with -DCHIT_TESTS=ON"
-        plan.write_bytes(bytes(16))
+        plan.write_bytes(bytes(20))
         with plan.open("r+b") as file:
             self.plan = mmap.mmap(file.fileno(), 0)
         # AddressSanitizer would insist on being the first library that is loaded.
@@ -20,12 +20,15 @@ class FailingDisk:
         self.wrapper = ["env", f"LD_PRELOAD={library}", f"FAULT_PLAN={plan}", sanitizer]
 
     def fail_from(self, operation, lasting=True):
-        self.plan[:] = struct.pack("4i", operation, lasting, 0, 0)
+        self.plan[:16] = struct.pack("4i", operation, lasting, 0, 0)
+
+    def delay_syncs(self, ms):
+        self.plan[16:] = struct.pack("i", ms)
 
     def mend(self):
         """Returns whether anything had failed."""
         self.plan[:8] = bytes(8)
-        return struct.unpack("4i", self.plan)[2] > 0
+        return struct.unpack_from("4i", self.plan)[2] > 0
 
 
 def wait_until_ready(broker):

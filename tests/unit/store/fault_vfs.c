@@ -131,6 +131,8 @@ static int sync_file(sqlite3_file *file, int flags)
 {
     if (must_fail())
         return SQLITE_IOERR_FSYNC;
+    if (current_plan->sync_ms > 0)
+        (void)usleep((useconds_t)current_plan->sync_ms * 1000);
     if (current_plan->lying)
         return SQLITE_OK;
     if (!extra_of(file)->image)

@@ -9,6 +9,7 @@ struct fault_plan {
     int32_t lasting;   /* whether all later ones fail too */
     int32_t struck;    /* how many have failed */
     int32_t lying;     /* whether syncs report success and do nothing */
+    int32_t sync_ms;   /* how much longer each sync takes */
 };
 
 /* Becomes the default VFS, and follows `plan` as it changes. With `remember`, syncs are simulated
