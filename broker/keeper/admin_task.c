@@ -106,12 +106,23 @@ static bool may_reach(const struct task *task, const char *secret)
     return task_uses_secret(task, secret);
 }
 
-static struct task *next_to_end(const struct call *call, const char *secret)
+/* Ending a task takes its subtasks out of the list, wherever they are. They come after it, so the
+ * walk goes on from the last task that stays. */
+static json_t *end_matching(const struct call *call, const char *secret)
 {
-    LIST_EACH (task, &call->keeper->tasks, task, node)
+    const char *reason = secret ? "all tasks of its secret were ended" : "all tasks were ended";
+    const struct list *tasks = &call->keeper->tasks, *stays = tasks;
+    json_t *ended = json_array();
+
+    for (struct list *next; (next = list_next(tasks, stays));) {
+        struct task *task = OWNER(next, task, node);
+
         if (call_sees(call, task) && (!secret || may_reach(task, secret)))
-            return task;
-    return NULL;
+            json_array_append_new(ended, end_and_view(call, task, reason));
+        else
+            stays = next;
+    }
+    return ended;
 }
 
 static bool end_tasks(struct call *call, struct err *err)
@@ -125,12 +136,7 @@ static bool end_tasks(struct call *call, struct err *err)
     /* In an incident, a misspelt name must not look like success. */
     if (secret && (call->roles & ROLE_ADMIN) && !catalog_secret(call->keeper, secret, err))
         return false;
-    json_t *list = json_array();
-    for (struct task *task; (task = next_to_end(call, secret));)
-        json_array_append_new(list, end_and_view(call, task,
-                                                 secret ? "all tasks of its secret were ended"
-                                                        : "all tasks were ended"));
-    return call_reply_ended(call, list);
+    return call_reply_ended(call, end_matching(call, secret));
 }
 
 static bool add_grant(struct call *call, struct err *err)

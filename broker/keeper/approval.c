@@ -38,6 +38,7 @@ json_t *approval_view(const struct approval *approval)
 static void approval_free(struct approval *approval)
 {
     list_remove(&approval->node);
+    list_remove(&approval->of_task);
     timer_stop(&approval->timer);
     grant_drop(&approval->proposed);
     json_decref(approval->details);
@@ -116,8 +117,8 @@ static void cancel(struct approval *approval, enum err_code code, const char *re
 void approvals_cancel(struct task *task, const struct grant *grant, enum err_code code,
                       const char *reason)
 {
-    LIST_EACH (approval, &task->keeper->approvals, approval, node) {
-        if (approval->task != task || (grant && approval->grant != grant))
+    LIST_EACH (approval, &task->approvals, approval, of_task) {
+        if (grant && approval->grant != grant)
             continue;
         if (approval->answered)
             approval_free(approval);
@@ -221,8 +222,9 @@ static bool check_room(struct task *task, struct err *err)
 
     if (task->keeper->stopping)
         return err_set(err, ERR_UNAVAILABLE, "try again in a moment", "the broker is stopping");
-    LIST_EACH (approval, &task->keeper->approvals, approval, node)
-        pending += !approval->answered && task_within(approval->task, root);
+    for (const struct task *at = root; at; at = task_next_within(at, root))
+        LIST_EACH (approval, &at->approvals, approval, of_task)
+            pending += !approval->answered;
     if (pending >= APPROVALS_MAX)
         return err_set(err, ERR_LIMIT, "wait until the task's owner has answered some",
                        "the task already has %d approvals pending", APPROVALS_MAX);
@@ -267,6 +269,7 @@ static struct approval *approval_open(const struct ask *ask, enum approval_level
         return NULL;
     }
     list_append(&keeper->approvals, &approval->node);
+    list_append(&ask->task->approvals, &approval->of_task);
     timer_after(&approval->timer, keeper->approval_timeout, timed_out);
     log_event(LOG_LEVEL_INFO, "approval.request",
               json_pack("{s:s, s:s}", "approval", approval->id, "task", ask->task->id));
@@ -284,7 +287,7 @@ bool approval_is_needed(const struct ask *ask, enum approval_level level)
 
 static struct approval *pending_for(const struct grant *grant)
 {
-    LIST_EACH (approval, &grant->task->keeper->approvals, approval, node)
+    LIST_EACH (approval, &grant->task->approvals, approval, of_task)
         if (approval->grant == grant && approval->level == APPROVAL_GRANT && !approval->answered)
             return approval;
     return NULL;
@@ -307,8 +310,8 @@ bool approval_await(struct ask *ask, enum approval_level level, struct err *err)
 
 static struct approval *polled_for(const struct ask *ask, enum approval_level level)
 {
-    LIST_EACH (approval, &ask->task->keeper->approvals, approval, node)
-        if (approval->polled && approval->task == ask->task && approval->level == level &&
+    LIST_EACH (approval, &ask->task->approvals, approval, of_task)
+        if (approval->polled && approval->level == level &&
             (approval->grant == ask->grant ||
              (approval->proposed &&
               text_equal(approval->grant->terms->text, ask->grant->terms->text))))

@@ -7,7 +7,7 @@
 enum { APPROVALS_MAX = 16 }; /* pending, in a task and its subtasks */
 
 struct approval {
-    struct list node;
+    struct list node, of_task;
     char id[ID_SIZE];
     struct task *task;
     struct grant *grant;

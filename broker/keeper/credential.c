@@ -64,6 +64,10 @@ static void free_credential(struct credential *credential)
 {
     list_remove(&credential->node);
     list_remove(&credential->intent.node);
+    list_remove(&credential->turn);
+    group_leave(&credential->of_secret);
+    for (size_t i = 0; i < COUNT(credential->of_line); i++)
+        group_leave(&credential->of_line[i]);
     timer_stop(&credential->timer);
     json_decref(credential->facts);
     json_decref(credential->minted);
@@ -297,7 +301,20 @@ static json_t *facts_of(const struct lease *lease, int64_t seq)
                      "created_at", clock_wall());
 }
 
-/* Takes `facts`. */
+static bool join_groups(struct credential *credential, struct err *err)
+{
+    struct keeper *keeper = credential->keeper;
+    const json_t *line = json_object_get(credential->facts, "line");
+
+    for (size_t i = 0; i < MIN(json_array_size(line), COUNT(credential->of_line)); i++)
+        if (!group_join(&keeper->credentials_by_id, json_string_value(json_array_get(line, i)),
+                        &credential->of_line[i], credential, err))
+            return false;
+    return group_join(&keeper->credentials_by_secret, credential_about(credential, "secret"),
+                      &credential->of_secret, credential, err);
+}
+
+/* Takes `facts`. NULL if out of memory. */
 static struct credential *credential_new(struct keeper *keeper, json_t *facts)
 {
     struct credential *credential = facts ? calloc(1, sizeof *credential) : NULL;
@@ -313,19 +330,24 @@ static struct credential *credential_new(struct keeper *keeper, json_t *facts)
         json_object_get(keeper->secrets, credential_about(credential, "secret")), &err);
     credential->life = provider ? provider->longest_life : 0;
     list_append(&keeper->credentials, &credential->node);
-    return credential;
+    if (join_groups(credential, &err))
+        return credential;
+    free_credential(credential);
+    return NULL;
 }
 
 static bool check_room(struct task *task, struct err *err)
 {
     const struct task *root = task_root(task);
+    const struct list *members = group_members(&task->keeper->credentials_by_id, root->id);
     size_t unrevoked = 0, lingering = 0;
 
     if (root->credential_count >= CREDENTIALS_MAX)
         return err_set(err, ERR_LIMIT, "reuse a token, or give some back with `chit-shim revoke`",
                        "the task already has %d upstream credentials", CREDENTIALS_MAX);
-    LIST_EACH (other, &task->keeper->credentials, credential, node) {
-        if (other->lease || !json_has_string(json_object_get(other->facts, "line"), root->id))
+    LIST_EACH (member, members, member, node) {
+        const struct credential *other = member->credential;
+        if (other->lease)
             continue;
         unrevoked += other->state <= CREDENTIAL_REVOKING;
         lingering += other->state > CREDENTIAL_REVOKING;
@@ -354,7 +376,8 @@ static bool intend_mint(struct lease *lease, struct err *err)
         !journal_write(keeper, record_of(credential, "credential.intent", json_object()), err) ||
         !vault_put(keeper->store, VAULT_CREDENTIAL, name_of(credential), row, err)) {
         free_credential(credential);
-        return journal_spoil(keeper, err);
+        journal_spoil(keeper, err);
+        return false;
     }
     attach(credential, lease);
     journal_wait(keeper, &credential->intent, intent_recorded);

@@ -2,6 +2,7 @@
  * until it is known to be dead, so the rows are the revocation queue. */
 #pragma once
 
+#include "broker/keeper/credential_group.h"
 #include "broker/keeper/job.h"
 #include "broker/keeper/lease.h"
 #include "broker/providers/provider.h"
@@ -13,6 +14,9 @@ enum credential_state {
     CREDENTIAL_LINGERING, /* nothing can revoke it, so it is reported until it expires */
     CREDENTIAL_SWEEPING,  /* revoked by name; once more later, in case a lost mint was only slow */
 };
+
+/* A lease, and a grant and a task at each level from its subtask to the top. */
+enum { LINE_MAX_IDS = 1 + 2 * (SUBTASK_DEPTH_MAX + 1) };
 
 struct credential {
     struct list node;
@@ -28,6 +32,8 @@ struct credential {
     int64_t life; /* the longest that its kind lives */
     unsigned attempts;
     char *error; /* of the last attempt */
+    struct member of_secret, of_line[LINE_MAX_IDS];
+    struct list turn; /* in the list of those that wait to call their upstream */
     struct list waiters, holds;
     struct waiter intent;
     struct timer timer;
@@ -74,7 +80,7 @@ void credential_release(struct hold *hold);
  * any if `id` is NULL. */
 json_t *credentials_usable(const struct keeper *keeper, const char *id);
 json_t *credentials_usable_by(const struct keeper *keeper, uid_t creator);
-/* Whether a first attempt to revoke is still under way there. */
+/* Whether a first attempt to revoke is still under way in a task, grant or lease. */
 bool credentials_busy(const struct keeper *keeper, const char *id);
 /* Tries the failed revocations of a secret again now. */
 void credentials_retry(const struct keeper *keeper, const char *secret);

@@ -319,7 +319,7 @@ void grant_suspend(struct grant *grant, const char *reason, const struct actor *
     task_save(grant->task);
     journal_keep(keeper, json_join(grant_record(grant, "grant.revoke", by),
                                    json_pack("{s:s}", "reason", reason)));
-    LIST_EACH (task, &keeper->tasks, task, node)
+    for (struct task *task = grant->task; task; task = task_next_within(task, grant->task))
         for (size_t i = 0; i < task->grant_count; i++)
             if (grant_within(task->grants[i], grant))
                 stop_using(task->grants[i], reason, by);

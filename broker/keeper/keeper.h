@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "broker/keeper/admin.h"
+#include "broker/keeper/index.h"
 #include "broker/keeper/journal.h"
 
 enum counter {
@@ -41,7 +42,10 @@ struct keeper {
     json_t *pauses; /* by secret: the clock_boot before which its upstream wants no call */
     json_t *ended;  /* how the latest tasks ended, by id, oldest first */
     struct list tasks, credentials, approvals, links;
-    struct lease *leases[LEASE_BUCKETS]; /* by number */
+    size_t task_count;
+    struct index tasks_by_id;
+    struct index credentials_by_secret, credentials_by_id; /* of groups */
+    struct lease *leases[LEASE_BUCKETS];                   /* by number */
     size_t lease_count;
     char last_asker[ID_SIZE]; /* the task at the top, of the latest ask */
     int64_t shared_until;     /* clock_boot: until then, several tasks count as busy */

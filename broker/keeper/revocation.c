@@ -9,7 +9,6 @@ enum {
     /* An error that looks final may not be, once an admin has rotated the secret. */
     BACKOFF_FINAL_MS = 30 * SECOND_MS,
     CALLS_PER_SECRET = 8,
-    CROWDED_MS = 50,
     TRANSFER_GRACE_MS = 30 * SECOND_MS,
     SWEEP_AFTER_MS = MINUTE_MS,
 };
@@ -81,11 +80,22 @@ static void retry(struct credential *credential, const struct err *why, bool soo
     timer_after(&credential->timer, soon ? backoff / 2 : MAX(backoff, BACKOFF_FINAL_MS), step);
 }
 
+/* Gives the secret's free calls to those that have waited longest. One of them may turn out to have
+ * expired, so it goes on until a call has really started. */
+static void call_next(struct group *secret)
+{
+    while (secret->calls < CALLS_PER_SECRET && list_linked(&secret->crowded))
+        step(&OWNER(secret->crowded.next, credential, turn)->timer);
+}
+
 static void finish_revoke(struct job *job)
 {
     AUTO(upstream_call) *call = upstream_call_finish(job);
     struct credential *credential = call->credential;
 
+    /* First, while this credential still keeps the group alive. */
+    credential->of_secret.group->calls--;
+    call_next(credential->of_secret.group);
     if (call->ok)
         revoked(credential, call->provider->revoke_lag);
     else if (call->setback.retry || credential->minted)
@@ -96,15 +106,21 @@ static void finish_revoke(struct job *job)
         linger(credential, call->err.message);
 }
 
-static bool crowded(const struct credential *credential)
+static void call_or_queue(struct credential *credential)
 {
-    const char *secret = credential_about(credential, "secret");
-    size_t calls = 0;
+    struct group *secret = credential->of_secret.group;
+    int64_t until = credential_usable_until(credential);
+    struct err err;
 
-    LIST_EACH (other, &credential->keeper->credentials, credential, node)
-        calls += other->call && other->state != CREDENTIAL_MINTING &&
-                 text_equal(credential_about(other, "secret"), secret);
-    return calls >= CALLS_PER_SECRET;
+    if (secret->calls >= CALLS_PER_SECRET) {
+        list_append(&secret->crowded, &credential->turn);
+        if (until)
+            timer_after(&credential->timer, until - clock_wall(), step);
+    } else if (upstream_call_start(credential, run_revoke, finish_revoke, &err)) {
+        secret->calls++;
+    } else {
+        retry(credential, &err, false);
+    }
 }
 
 static void release_all(struct credential *credential)
@@ -120,8 +136,9 @@ static void step(struct timer *timer)
     struct credential *credential = OWNER(timer, credential, timer);
     int64_t until = credential_usable_until(credential), left = until - clock_wall();
     int64_t wait = credential_pause(credential);
-    struct err err;
 
+    timer_stop(timer);
+    list_remove(&credential->turn);
     release_all(credential);
     if (until && left <= 0) {
         if (credential->state != CREDENTIAL_SWEEPING &&
@@ -133,11 +150,11 @@ static void step(struct timer *timer)
             timer_after(timer, left, step);
     } else if (credential->minted && !json_get_bool(credential->minted, "revocable")) {
         linger(credential, "its upstream cannot revoke it");
-    } else if (wait > 0 || crowded(credential)) {
-        timer_after(timer, MAX(wait, CROWDED_MS), step);
-    } else if (!credential->keeper->stopping &&
-               !upstream_call_start(credential, run_revoke, finish_revoke, &err)) {
-        retry(credential, &err, false);
+    } else if (wait > 0) {
+        timer_after(timer, wait, step);
+    } else if (!credential->keeper->stopping || credential->attempts == 0) {
+        /* A stop waits for first attempts, since the next start may be far off. */
+        call_or_queue(credential);
     }
 }
 
@@ -172,10 +189,9 @@ void credential_release(struct hold *hold)
         timer_soon(&credential->timer, step);
 }
 
-static bool falls_under(const struct credential *credential, const char *id)
+static bool outlives_lease(const struct credential *credential)
 {
-    return !credential->lease && credential->state != CREDENTIAL_SWEEPING &&
-           (!id || json_has_string(json_object_get(credential->facts, "line"), id));
+    return !credential->lease && credential->state != CREDENTIAL_SWEEPING;
 }
 
 static const char *state_of(const struct credential *credential)
@@ -201,13 +217,23 @@ static json_t *usable_view(const struct credential *credential)
                      "error", json_text(credential->error));
 }
 
+static void add_if_usable(json_t *usable, const struct credential *credential)
+{
+    if (outlives_lease(credential))
+        json_array_append_new(usable, usable_view(credential));
+}
+
 json_t *credentials_usable(const struct keeper *keeper, const char *id)
 {
+    const struct list *members = group_members(&keeper->credentials_by_id, id);
     json_t *usable = json_array();
 
-    LIST_EACH (credential, &keeper->credentials, credential, node)
-        if (falls_under(credential, id))
-            json_array_append_new(usable, usable_view(credential));
+    if (id)
+        LIST_EACH (member, members, member, node)
+            add_if_usable(usable, member->credential);
+    else
+        LIST_EACH (credential, &keeper->credentials, credential, node)
+            add_if_usable(usable, credential);
     return usable;
 }
 
@@ -216,18 +242,22 @@ json_t *credentials_usable_by(const struct keeper *keeper, uid_t creator)
     json_t *usable = json_array();
 
     LIST_EACH (credential, &keeper->credentials, credential, node)
-        if (falls_under(credential, NULL) &&
-            json_get_integer(json_object_get(credential->facts, "about"), "uid") == creator)
-            json_array_append_new(usable, usable_view(credential));
+        if (json_get_integer(json_object_get(credential->facts, "about"), "uid") == creator)
+            add_if_usable(usable, credential);
     return usable;
 }
 
 bool credentials_busy(const struct keeper *keeper, const char *id)
 {
-    LIST_EACH (credential, &keeper->credentials, credential, node)
-        if (falls_under(credential, id) && credential->state <= CREDENTIAL_REVOKING &&
+    const struct list *members = group_members(&keeper->credentials_by_id, id);
+
+    LIST_EACH (member, members, member, node) {
+        const struct credential *credential = member->credential;
+
+        if (outlives_lease(credential) && credential->state <= CREDENTIAL_REVOKING &&
             (credential->attempts == 0 || credential->state == CREDENTIAL_MINTING))
             return true;
+    }
     return false;
 }
 

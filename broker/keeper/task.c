@@ -42,6 +42,10 @@ bool task_new(struct keeper *keeper, const char *id, json_t *facts, struct task 
     (void)snprintf(task->id, sizeof task->id, "%s", id);
     if (!task->dir)
         return err_no_memory(err);
+    if (index_find(&keeper->tasks_by_id, task->id))
+        return err_set(err, ERR_CONFLICT, "try again", "there is a task %s already", task->id);
+    if (!index_add(&keeper->tasks_by_id, task->id, err))
+        return false;
     *out = MOVE(task);
     return true;
 }
@@ -62,6 +66,8 @@ void task_drop(struct task **slot)
 
     if (!task)
         return;
+    if (index_find(&task->keeper->tasks_by_id, task->id) == task->id)
+        index_remove(&task->keeper->tasks_by_id, task->id);
     close_descriptors(task);
     timer_stop(&task->expiry);
     timer_stop(&task->save_counters);
@@ -117,15 +123,28 @@ static void deadline_passed(struct timer *timer)
 void task_activate(struct task *task)
 {
     list_append(&task->keeper->tasks, &task->node);
+    task->keeper->task_count++;
+    if (task->parent)
+        list_append(&task->parent->subtasks, &task->sibling);
     timer_at(&task->expiry, task->deadline, deadline_passed);
 }
 
 struct task *task_find(const struct keeper *keeper, const char *id)
 {
-    LIST_EACH (task, &keeper->tasks, task, node)
-        if (text_equal(task->id, id))
-            return task;
-    return NULL;
+    char *found = index_find(&keeper->tasks_by_id, id);
+    struct task *task = found ? OWNER(found, task, id) : NULL;
+
+    /* The index also has those that are not live yet, or not freed yet. */
+    return task && list_linked(&task->node) ? task : NULL;
+}
+
+struct task *task_next_within(const struct task *at, const struct task *top)
+{
+    struct list *next = list_next(&at->subtasks, &at->subtasks);
+
+    for (; !next && at != top; at = at->parent)
+        next = list_next(&at->parent->subtasks, &at->sibling);
+    return next ? OWNER(next, task, sibling) : NULL;
 }
 
 struct task *task_root(struct task *task)
@@ -242,25 +261,26 @@ static void end_one(struct task *task, const char *reason, const struct actor *b
     record_end(task, reason, by, end_leases(task, by));
     remember_end(task, reason);
     list_remove(&task->node);
+    list_remove(&task->sibling);
+    task->keeper->task_count--;
     timer_stop(&task->save_counters);
     timer_stop(&task->relisten);
     timer_soon(&task->expiry, free_task);
 }
 
-/* Subtasks are younger than their parents, so the youngest has none. */
-static struct task *youngest_within(const struct task *task)
+/* It, or one below it, that has no subtasks. */
+static struct task *last_within(struct task *task)
 {
-    const struct list *tasks = &task->keeper->tasks;
-
-    for (struct list *at = tasks->prev; at != tasks; at = at->prev)
-        if (task_within(OWNER(at, task, node), task))
-            return OWNER(at, task, node);
-    return NULL;
+    while (list_linked(&task->subtasks))
+        task = OWNER(task->subtasks.prev, task, sibling);
+    return task;
 }
 
 void task_end(struct task *task, const char *reason, const struct actor *by)
 {
     journal_settle(task->keeper);
-    for (struct task *next; (next = youngest_within(task));)
+    while (!task->ended) {
+        struct task *next = last_within(task);
         end_one(next, next == task ? reason : "its parent ended", by);
+    }
 }

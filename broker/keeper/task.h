@@ -43,6 +43,7 @@ struct task {
     struct list node;
     struct keeper *keeper;
     struct task *parent;
+    struct list subtasks, sibling; /* the live ones, oldest first; in its parent's */
     char id[ID_SIZE];
     char *dir;
     /* What never changes: name, parent, uid, user, uids, ask, rate, created_at, expires_at,
@@ -70,6 +71,7 @@ struct task {
     struct watch connection, owner;
     struct timer expiry, save_counters, summary, relisten;
     struct waiter guard;
+    struct list approvals;
     bool marked, ended;
 };
 
@@ -81,8 +83,11 @@ MUST_USE bool task_new(struct keeper *keeper, const char *id, json_t *facts, str
 void task_drop(struct task **slot);
 /* Listens on its socket and watches the process that it is attached to. */
 MUST_USE bool task_open(struct task *task, struct err *err);
+/* Makes it live. This cannot fail. */
 void task_activate(struct task *task);
 struct task *task_find(const struct keeper *keeper, const char *id);
+/* The live task after `at` among `top` and all below it, parents first; NULL after the last. */
+struct task *task_next_within(const struct task *at, const struct task *top);
 struct task *task_root(struct task *task);
 bool task_within(const struct task *task, const struct task *ancestor);
 bool task_uses_secret(const struct task *task, const char *secret);

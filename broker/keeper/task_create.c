@@ -49,7 +49,7 @@ static bool check_room(const struct keeper *keeper, struct task *parent, struct 
 
     if (keeper->stopping)
         return err_set(err, ERR_UNAVAILABLE, "try again in a moment", "the broker is stopping");
-    if (list_length(&keeper->tasks) >= TASKS_MAX)
+    if (keeper->task_count >= TASKS_MAX)
         return err_set(err, ERR_LIMIT, "end some with `chit task end`",
                        "the broker already has %d tasks", TASKS_MAX);
     if (!parent)
@@ -59,8 +59,9 @@ static bool check_room(const struct keeper *keeper, struct task *parent, struct 
     if (depth > SUBTASK_DEPTH_MAX)
         return err_set(err, ERR_LIMIT, "start it from a task nearer the top",
                        "subtasks nest at most %d deep", SUBTASK_DEPTH_MAX);
-    LIST_EACH (task, &keeper->tasks, task, node)
-        family += task->parent && task_within(task, task_root(parent));
+    for (const struct task *root = task_root(parent), *at = root;
+         (at = task_next_within(at, root));)
+        family++;
     if (family >= SUBTASKS_MAX)
         return err_set(err, ERR_LIMIT, "wait until one of them ends",
                        "the task already has %d subtasks", SUBTASKS_MAX);

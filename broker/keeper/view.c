@@ -42,8 +42,8 @@ json_t *task_grants_view(const struct task *task)
     for (size_t i = 0; i < task->grant_count; i++)
         json_array_append_new(grants,
                               grant_view(task->grants[i], approval_is_pending(task->grants[i])));
-    LIST_EACH (approval, &task->keeper->approvals, approval, node)
-        if (approval->proposed && !approval->answered && approval->task == task)
+    LIST_EACH (approval, &task->approvals, approval, of_task)
+        if (approval->proposed && !approval->answered)
             json_array_append_new(grants, grant_view(approval->proposed, true));
     return grants;
 }
@@ -66,10 +66,7 @@ json_t *task_tree_view(const struct task *top)
 {
     json_auto_t *views = json_object();
 
-    /* Parents come before their subtasks in the list. */
-    LIST_EACH (task, &top->keeper->tasks, task, node) {
-        if (!task_within(task, top))
-            continue;
+    for (const struct task *task = top; task; task = task_next_within(task, top)) {
         json_t *view = json_join(task_view(task), json_pack("{s:[]}", "subtasks"));
         if (json_object_set_new(views, task->id, view) == 0 && task != top)
             json_array_append(json_object_get(json_object_get(views, task->parent->id), "subtasks"),

@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 import audit
+import rows_ending
 import rows_growth
 import rows_leases
 import rows_neighbours
@@ -40,6 +41,7 @@ ROWS = {
     "neighbours": rows_neighbours.neighbours,
     "group-commit": rows_neighbours.group_commit,
     "growth": rows_growth.growth,
+    "ending": rows_ending.ending,
     "durability": rows_leases.durability,
     "audit": audit_chain,
 }

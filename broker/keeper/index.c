@@ -1,0 +1,26 @@
+#include "broker/keeper/index.h"
+
+#include <search.h>
+#include <string.h>
+
+static int compare(const void *a, const void *b)
+{
+    return strcmp(a, b);
+}
+
+bool index_add(struct index *index, char *name, struct err *err)
+{
+    return tsearch(name, &index->tree, compare) || err_no_memory(err);
+}
+
+char *index_find(const struct index *index, const char *name)
+{
+    char **found = name ? tfind(name, &index->tree, compare) : NULL;
+
+    return found ? *found : NULL;
+}
+
+void index_remove(struct index *index, const char *name)
+{
+    (void)tdelete(name, &index->tree, compare);
+}
