@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <libgen.h>
 #include <linux/capability.h>
 #include <linux/landlock.h>
 #include <sched.h>
@@ -68,16 +67,6 @@ static bool allow_reading(int ruleset, const char *path, struct err *err)
            err_errno(err, "Landlock refused a rule for %s", path);
 }
 
-/* A network manager keeps resolv.conf in a directory of its own, and replaces it there. */
-static bool allow_resolver_directory(int ruleset, struct err *err)
-{
-    AUTO_FREE char *path = realpath("/etc/resolv.conf", NULL);
-    const char *directory = path ? dirname(path) : "";
-
-    return strncmp(directory, "/run/", strlen("/run/")) != 0 ||
-           allow_reading(ruleset, directory, err);
-}
-
 static bool restrict_files(struct err *err)
 {
     long abi = syscall(SYS_landlock_create_ruleset, NULL, 0, LANDLOCK_CREATE_RULESET_VERSION);
@@ -91,9 +80,8 @@ static bool restrict_files(struct err *err)
     for (size_t i = 0; i < COUNT(readable); i++)
         if (!allow_reading(ruleset, readable[i], err))
             return false;
-    return allow_resolver_directory(ruleset, err) &&
-           (syscall(SYS_landlock_restrict_self, ruleset, 0) == 0 ||
-            err_errno(err, "cannot enforce the Landlock ruleset"));
+    return syscall(SYS_landlock_restrict_self, ruleset, 0) == 0 ||
+           err_errno(err, "cannot enforce the Landlock ruleset");
 }
 
 /* By name, so that one list serves every architecture; libseccomp passes over what it lacks. */
@@ -106,10 +94,10 @@ static const char harmless[] =
     "rt_sigaction rt_sigprocmask rt_sigreturn sigreturn sigaltstack restart_syscall "
     "clock_gettime clock_gettime64 gettimeofday time nanosleep clock_nanosleep sched_yield "
     "getrandom getpid gettid getuid geteuid getgid getegid getrusage uname sysinfo "
-    "exit exit_group"
+    "wait4 exit exit_group"
 #ifdef __SANITIZE_ADDRESS__
     /* For the sanitizers' reports, and the leak check at exit. */
-    " readlink prctl ptrace clone wait4 getppid prlimit64 sched_getaffinity"
+    " readlink prctl ptrace clone getppid prlimit64 sched_getaffinity"
 #endif
     ;
 

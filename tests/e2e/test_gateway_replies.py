@@ -16,7 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import Authority, Origin, free_port, need_root, wait_for
+from harness import Authority, Origin, free_port, need_root, run, wait_for
 from harness.process import DEADLINE
 from harness.proxy import SECRET, STARS, is_closed, prepare, splice, template, tunnel
 
@@ -399,6 +399,36 @@ def test_dns_works_confined_and_a_wildcard_stays_off_this_machine(make_broker, o
         resolver.shutdown()
     assert replies[0].text == "ok" and "private or link-local" in replies[1].text
     assert origin.connections == 1
+
+
+def test_a_busy_gateway_follows_resolver_files_that_are_replaced(make_broker, origin, tmp_path):
+    """As a VPN does it: a new file takes the old one's name. This /etc is a private overlay."""
+    need_root()
+    layers = f"lowerdir=/etc,upperdir={tmp_path}/upper,workdir={tmp_path}/work"
+    mount = f"""mount -t tmpfs none {tmp_path}; mkdir {tmp_path}/upper {tmp_path}/work
+        mount -t overlay -o {layers} none /etc
+        rm -f /etc/resolv.conf; echo nameserver 127.0.0.78 >/etc/resolv.conf; exec "$@"
+    """
+    broker = make_broker(start=False).start("unshare", "--mount", "sh", "-ec", mount, "sh")
+    urls = {name: f"https://{name}.names.test:{origin.port}" for name in ("old", "dns", "hosts")}
+    prepare(broker, *(template(name, secret=None, origin=url) for name, url in urls.items()))
+    task, feed = broker.task("api", *urls), Feed(origin)
+
+    def replace(name, text):
+        script = f'echo "$0" >/etc/new && mv /etc/new /etc/{name}'
+        run("nsenter", "--target", broker.pid, "--mount", "sh", "-c", script, text)
+
+    with socketserver.UDPServer(("127.0.0.77", 53), Resolver) as server, feed.open(task) as stream:
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        gateways = broker.gateways()
+        assert "resolve" in task.get(f"{urls['old']}/x").json["message"]
+        replace("hosts", "127.0.0.1 hosts.names.test")
+        assert task.get(f"{urls['hosts']}/x").text == "ok"
+        replace("resolv.conf", "nameserver 127.0.0.77")
+        assert task.get(f"{urls['dns']}/x").text == "ok"
+        feed.pieces.put(b"goes on")
+        assert stream.read(7) == b"goes on" and broker.gateways() == gateways
+        server.shutdown()
 
 
 @pytest.mark.parametrize("scheme", ["http", "https"])
