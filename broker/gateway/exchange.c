@@ -195,6 +195,7 @@ static void on_decision(void *arg, const struct answer *answer)
     transfer->request = &exchange->request;
     transfer->protocol = exchange->protocol;
     transfer->use = json_incref((json_t *)answer->fields);
+    transfer->repeat = repeat_for(exchange->action, transfer->use, loop_now());
     transfer->on_change = on_transfer_change;
     transfer->owner = exchange;
     credential_remove_headers(&exchange->request);
@@ -285,6 +286,7 @@ static bool take_followed(struct exchange *exchange)
     json_t *named = request->upgrade ? NULL : follow_find(request, loop_now());
     size_t cursor = 0;
 
+    exchange->transfer.verify = json_incref(json_object_get(named, "verify"));
     if (!named || (exchange->protocol == &protocol_git && request_route(request, "git", &cursor)))
         return false;
     exchange->followed = json_incref(named);

@@ -95,22 +95,34 @@ static bool store(const struct buf *key, json_t *entry)
     return true;
 }
 
-bool follow_url(const struct follower *follower, const char *method, const char *url,
-                const json_t *headers)
+static bool remember(const struct follower *follower, const char *method, const char *url,
+                     const json_t *headers, const json_t *verify)
 {
     AUTO(request) request = {0};
     AUTO(buf) key = {0};
 
-    if (json_array_size(follower->origins) == 0 || strlen(url) > TARGET_MAX ||
+    if (!url || json_array_size(follower->origins) == 0 || strlen(url) > TARGET_MAX ||
         !resolve(follower->base, url, &request) || !covers(follower->origins, request.origin.data))
         return false;
     (void)snprintf(request.method, sizeof request.method, "%s", method);
     add_key(&key, &request);
-    json_auto_t *entry =
-        json_pack("{s:s, s:s, s:I, s:s, s:s, s:O?}", "grant", follower->grant, "lease",
-                  follower->lease, "until", (json_int_t)follower->now + FOLLOW_LIFE, "path",
-                  request.path.data, "query", buf_text(&request.query), "headers", headers);
+    json_auto_t *entry = json_pack(
+        "{s:s, s:s, s:I, s:s, s:s, s:O?, s:O*}", "grant", follower->grant, "lease", follower->lease,
+        "until", (json_int_t)follower->now + FOLLOW_LIFE, "path", request.path.data, "query",
+        buf_text(&request.query), "headers", headers, "verify", verify);
     return entry && !key.failed && store(&key, entry);
+}
+
+bool follow_url(const struct follower *follower, const char *method, const char *url)
+{
+    return remember(follower, method, url, NULL, NULL);
+}
+
+bool follow_action(const struct follower *follower, const char *method, const json_t *action,
+                   const json_t *verify)
+{
+    return remember(follower, method, json_get_string(action, "href"),
+                    json_object_get(action, "header"), verify);
 }
 
 json_t *follow_find(const struct request *request, int64_t now)

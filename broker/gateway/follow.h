@@ -19,10 +19,14 @@ struct follower {
     int64_t now;
 };
 
-/* Remembers the URL if `follow` covers it, and says whether it did. `headers` may be NULL. */
-bool follow_url(const struct follower *follower, const char *method, const char *url,
-                const json_t *headers);
-/* A borrowed {"grant", "path", "query", "headers"} for a request that was named, or NULL. */
+/* Remembers the URL if `follow` covers it, and says whether it did. */
+bool follow_url(const struct follower *follower, const char *method, const char *url);
+/* The same for an LFS action, {"href", "header"}. `verify` is the action that follows an upload, or
+ * NULL. It is kept with the upload, however long that takes, so that it can be opened again. */
+bool follow_action(const struct follower *follower, const char *method, const json_t *action,
+                   const json_t *verify);
+/* A borrowed {"grant", "path", "query", "headers", "verify"} for a request that was named, or NULL.
+ */
 json_t *follow_find(const struct request *request, int64_t now);
 /* Forgets what was named under a lease or a grant; `key` says which. */
 void follow_forget(const char *key, const char *id);

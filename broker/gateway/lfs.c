@@ -47,29 +47,32 @@ static bool shorten_life(json_t *action)
            json_object_set_new(action, "expires_in", json_integer(ours)) == 0;
 }
 
-static bool edit_action(const char *name, json_t *action, const struct follower *follower)
+/* git-lfs uploads an object again if its verify action has expired meanwhile. So that one keeps the
+ * life that the server gave it: the end of the upload opens its URL anew. */
+static bool edit_actions(json_t *actions, const struct follower *follower)
 {
-    const char *method = text_equal(name, "download") ? "GET"
-                         : text_equal(name, "upload") ? "PUT"
-                                                      : "POST";
-    const char *href = json_get_string(action, "href");
-    bool followed = href && follow_url(follower, method, href, json_object_get(action, "header"));
+    json_auto_t *verify = json_copy(json_object_get(actions, "verify"));
+    const char *name;
+    json_t *action;
 
-    (void)json_object_del(action, "header");
-    return !followed || shorten_life(action);
+    json_object_foreach (actions, name, action) {
+        bool is_upload = text_equal(name, "upload");
+        const char *method = is_upload ? "PUT" : text_equal(name, "download") ? "GET" : "POST";
+        bool followed = follow_action(follower, method, action, is_upload ? verify : NULL);
+
+        (void)json_object_del(action, "header");
+        if (followed && !text_equal(name, "verify") && !shorten_life(action))
+            return false;
+    }
+    return true;
 }
 
 static bool edit_object(json_t *object, const struct follower *follower)
 {
     /* _links is the older name, which git-lfs still reads. */
-    static const char *const lists[] = {"actions", "_links"};
-    const char *name;
-    json_t *action;
-
-    for (size_t i = 0; i < COUNT(lists); i++)
-        json_object_foreach (json_object_get(object, lists[i]), name, action)
-            if (!edit_action(name, action, follower))
-                return false;
+    if (!edit_actions(json_object_get(object, "actions"), follower) ||
+        !edit_actions(json_object_get(object, "_links"), follower))
+        return false;
     /* Or git-lfs would look for a password for each URL. */
     return !json_is_object(object) ||
            json_object_set_new(object, "authenticated", json_true()) == 0;

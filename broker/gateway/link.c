@@ -231,10 +231,11 @@ void link_cancel(struct ask **slot)
 
 void link_send_result(const struct result *result)
 {
-    tell(json_pack("{s:s, s:I, s:i, s:I, s:I, s:I, s:o*}", "op", "result", "use",
-                   (json_int_t)result->use, "status", (int)result->status, "bytes_up",
-                   (json_int_t)result->bytes_up, "bytes_down", (json_int_t)result->bytes_down,
-                   "duration_ms", (json_int_t)result->duration, "error", json_text(result->error)));
+    tell(json_pack("{s:s, s:I, s:i, s:i, s:I, s:I, s:I, s:o*}", "op", "result", "use",
+                   (json_int_t)result->use, "status", (int)result->status, "sends", result->sends,
+                   "bytes_up", (json_int_t)result->bytes_up, "bytes_down",
+                   (json_int_t)result->bytes_down, "duration_ms", (json_int_t)result->duration,
+                   "error", json_text(result->error)));
     channel.holds_result = true;
 }
 

@@ -36,6 +36,7 @@ void link_cancel(struct ask **slot);
 struct result {
     int64_t use; /* the seq of the use record */
     unsigned status;
+    int sends; /* how often the request went upstream */
     int64_t bytes_up, bytes_down, duration;
     const char *error; /* NULL if all went well */
 };

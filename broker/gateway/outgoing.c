@@ -103,8 +103,7 @@ static bool set_method(CURL *easy, const struct request *request)
            (!upload || !curl_easy_setopt(easy, CURLOPT_UPLOAD, 1L)) &&
            (!text_equal(method, "HEAD") || !curl_easy_setopt(easy, CURLOPT_NOBODY, 1L)) &&
            !curl_easy_setopt(easy, CURLOPT_CUSTOMREQUEST, method) &&
-           !curl_easy_setopt(easy, CURLOPT_FORBID_REUSE, (long)last_use) &&
-           !curl_easy_setopt(easy, CURLOPT_FRESH_CONNECT, (long)request->upgrade);
+           !curl_easy_setopt(easy, CURLOPT_FORBID_REUSE, (long)last_use);
 }
 
 bool outgoing_apply(struct outgoing *outgoing, const struct request *request, CURL *easy,
@@ -132,4 +131,5 @@ void outgoing_drop(struct outgoing *outgoing)
         explicit_bzero(line->data, strlen(line->data));
     curl_slist_free_all(MOVE(outgoing->header_lines));
     buf_drop(&outgoing->url);
+    outgoing->opening_len = 0;
 }

@@ -18,8 +18,9 @@ static struct {
     CURLM *multi;
     CURL *spare[SPARE_HANDLES_MAX];
     size_t spare_count;
-    int64_t due;
-} pool = {.due = NEVER};
+    int64_t due; /* libcurl's timer */
+    TAILQ_HEAD(, pool_job) waiting;
+} pool = {.due = NEVER, .waiting = TAILQ_HEAD_INITIALIZER(pool.waiting)};
 
 static void on_ready(void *arg, int fd, uint32_t events)
 {
@@ -114,11 +115,17 @@ bool pool_take(struct pool_job *job, struct err *err)
     return true;
 }
 
-bool pool_start(struct pool_job *job, struct err *err)
+void pool_start(struct pool_job *job, int64_t delay)
 {
-    return (curl_easy_setopt(job->easy, CURLOPT_PRIVATE, job) == CURLE_OK &&
-            curl_multi_add_handle(pool.multi, job->easy) == CURLM_OK) ||
-           err_no_memory(err);
+    job->due = loop_now() + delay;
+    TAILQ_INSERT_TAIL(&pool.waiting, job, entry);
+}
+
+static void stop_waiting(struct pool_job *job)
+{
+    if (job->due)
+        TAILQ_REMOVE(&pool.waiting, job, entry);
+    job->due = 0;
 }
 
 static void release(struct pool_job *job, bool reusable)
@@ -127,6 +134,7 @@ static void release(struct pool_job *job, bool reusable)
 
     if (!easy)
         return;
+    stop_waiting(job);
     (void)curl_multi_remove_handle(pool.multi, easy);
     if (reusable && pool.spare_count < SPARE_HANDLES_MAX)
         pool.spare[pool.spare_count++] = easy;
@@ -140,10 +148,30 @@ void pool_give_back(struct pool_job *job)
     release(job, false);
 }
 
+static void finish(struct pool_job *job, CURLcode code)
+{
+    if (job->on_done(job, code))
+        release(job, code == CURLE_OK);
+}
+
+static void start_due_jobs(void)
+{
+    for (struct pool_job *job = TAILQ_FIRST(&pool.waiting), *next; job; job = next) {
+        next = TAILQ_NEXT(job, entry);
+        if (job->due > loop_now())
+            continue;
+        stop_waiting(job);
+        if (curl_easy_setopt(job->easy, CURLOPT_PRIVATE, job) != CURLE_OK ||
+            curl_multi_add_handle(pool.multi, job->easy) != CURLM_OK)
+            finish(job, CURLE_OUT_OF_MEMORY);
+    }
+}
+
 void pool_run(void)
 {
     int count;
 
+    start_due_jobs();
     if (pool.due != NEVER && pool.due <= loop_now()) {
         pool.due = NEVER;
         (void)curl_multi_socket_action(pool.multi, CURL_SOCKET_TIMEOUT, 0, &count);
@@ -154,12 +182,15 @@ void pool_run(void)
 
         if (curl_easy_getinfo(message->easy_handle, CURLINFO_PRIVATE, (char **)&job) || !job)
             continue;
-        job->on_done(job, code);
-        release(job, code == CURLE_OK);
+        finish(job, code);
     }
 }
 
 int pool_timeout(int longest)
 {
-    return pool.due == NEVER ? longest : (int)MAX(0, MIN(pool.due - loop_now(), longest));
+    int64_t wait = pool.due == NEVER ? longest : MIN(pool.due - loop_now(), longest);
+
+    for (const struct pool_job *job = TAILQ_FIRST(&pool.waiting); job; job = TAILQ_NEXT(job, entry))
+        wait = MIN(wait, job->due - loop_now());
+    return (int)MAX(0, wait);
 }

@@ -4,11 +4,16 @@
 
 #include "broker/upstream/upstream.h"
 
+#include <sys/queue.h>
+
 struct pool_job {
     CURL *easy;
     int socket; /* the last one that libcurl waited on for it */
-    /* The handle goes back to the pool when this returns. */
-    void (*on_done)(struct pool_job *job, CURLcode code);
+    /* On true, the handle goes back to the pool. On false, the job has done that itself. */
+    bool (*on_done)(struct pool_job *job, CURLcode code);
+
+    TAILQ_ENTRY(pool_job) entry;
+    int64_t due; /* when it starts, or 0 if it is not waiting to */
 };
 
 MUST_USE bool pool_open(const json_t *settings, struct err *err);
@@ -17,7 +22,8 @@ const struct upstream *pool_upstream(void);
 
 /* Sets job->easy. The handle may have the options of an earlier job. */
 MUST_USE bool pool_take(struct pool_job *job, struct err *err);
-MUST_USE bool pool_start(struct pool_job *job, struct err *err);
+/* Starts the transfer after `delay` ms. */
+void pool_start(struct pool_job *job, int64_t delay);
 /* Cancels the transfer if it is under way. Does nothing if the job has no handle. */
 void pool_give_back(struct pool_job *job);
 

@@ -1,7 +1,6 @@
 #include "broker/gateway/transfer.h"
 
 #include "base/text.h"
-#include "broker/gateway/address.h"
 #include "broker/gateway/link.h"
 #include "broker/gateway/loop.h"
 
@@ -21,6 +20,7 @@ static void report(struct transfer *transfer)
                          .status = transfer->reply.status,
                          .bytes_up = transfer->bytes_up,
                          .bytes_down = transfer->bytes_down,
+                         .sends = transfer->earlier_sends + transfer->attempt.sent,
                          .duration = loop_now() - transfer->started_at,
                          .error = transfer->failed ? transfer->failure.message : NULL});
 }
@@ -102,20 +102,37 @@ static bool take_head(struct transfer *transfer, struct err *err)
     const char *location = headers_get(&reply->headers, "Location");
     struct follower follower = follower_of(transfer);
     if (location)
-        (void)follow_url(&follower, reply_next_method(reply, transfer->request->method), location,
-                         NULL);
+        (void)follow_url(&follower, reply_next_method(reply, transfer->request->method), location);
+    if (reply->status / 100 == 2)
+        (void)follow_action(&follower, "POST", transfer->verify, NULL);
     transfer->head_taken = true;
     transfer->on_change(transfer->owner);
     return true;
 }
 
+/* A large body is forgotten as it goes up. */
+static bool can_start_over(const struct transfer *transfer)
+{
+    return !transfer->failed && transfer->bytes_up == (int64_t)transfer->sent;
+}
+
 static size_t on_header(char *line, size_t size, size_t count, void *arg)
 {
     struct transfer *transfer = arg;
+    struct reply *reply = &transfer->reply;
     struct err err;
 
-    if (reply_add_line(&transfer->reply, reader_of(line, size * count), &transfer->mask, &err) &&
-        (!transfer->reply.complete || transfer->head_taken || take_head(transfer, &err)))
+    if (!reply_add_line(reply, reader_of(line, size * count), &transfer->mask, &err)) {
+        fail(transfer, &err);
+        return 0;
+    }
+    if (!reply->complete || transfer->head_taken)
+        return size * count;
+    if (can_start_over(transfer))
+        transfer->pause = repeat_pause(&transfer->repeat, reply, loop_now());
+    if (transfer->pause)
+        return 0; /* which ends this attempt */
+    if (take_head(transfer, &err))
         return size * count;
     fail(transfer, &err);
     return 0;
@@ -167,31 +184,51 @@ static size_t on_upload(char *room, size_t size, size_t count, void *arg)
     return len;
 }
 
-/* libcurl starts again when a pooled connection turns out to be dead. */
-static int on_rewind(void *arg, curl_off_t offset, int from)
+static bool set_callbacks(CURL *easy, struct transfer *transfer)
 {
-    struct transfer *transfer = arg;
-
-    if (offset != 0 || from != SEEK_SET || transfer->bytes_up != (int64_t)transfer->sent)
-        return CURL_SEEKFUNC_FAIL;
-    transfer->sent = 0;
-    transfer->bytes_up = 0;
-    return CURL_SEEKFUNC_OK;
+    return !curl_easy_setopt(easy, CURLOPT_HEADERFUNCTION, on_header) &&
+           !curl_easy_setopt(easy, CURLOPT_HEADERDATA, transfer) &&
+           !curl_easy_setopt(easy, CURLOPT_WRITEFUNCTION, on_download) &&
+           !curl_easy_setopt(easy, CURLOPT_WRITEDATA, transfer) &&
+           !curl_easy_setopt(easy, CURLOPT_READFUNCTION, on_upload) &&
+           !curl_easy_setopt(easy, CURLOPT_READDATA, transfer);
 }
 
-/* The address is checked as it is used, so a name that changes its answer gains nothing. */
-static curl_socket_t on_open_socket(void *arg, curlsocktype purpose, struct curl_sockaddr *address)
+static bool launch(struct transfer *transfer, bool new_connection, struct err *err)
 {
-    struct transfer *transfer = arg;
-    const char *origin = transfer->request->origin.data;
+    struct pool_job *job = &transfer->job;
+    const struct request *request = transfer->request;
 
-    (void)purpose;
-    if (json_get_bool(transfer->use, "guard_address") && !upstream_maps(pool_upstream(), origin) &&
-        !upstream_proxies(pool_upstream(), origin) && !address_is_public(&address->addr)) {
-        transfer->address_refused = true;
-        return CURL_SOCKET_BAD;
-    }
-    return socket(address->family, address->socktype | SOCK_CLOEXEC, address->protocol);
+    transfer->attempt = (struct attempt){
+        .origin = request->origin.data,
+        .guard_address = json_get_bool(transfer->use, "guard_address"),
+        .idle_max = transfer->repeat.only_reads ? INT64_MAX : ONE_SHOT_IDLE_MAX,
+    };
+    if (!pool_take(job, err) || !outgoing_apply(&transfer->outgoing, request, job->easy, err))
+        return false;
+    if (!set_callbacks(job->easy, transfer) || !attempt_attach(&transfer->attempt, job->easy) ||
+        curl_easy_setopt(job->easy, CURLOPT_FRESH_CONNECT,
+                         (long)(new_connection || request->upgrade)))
+        return err_no_memory(err);
+    pool_start(job, transfer->pause);
+    transfer->pause = 0;
+    return true;
+}
+
+static void launch_again(struct transfer *transfer, bool new_connection)
+{
+    struct err err;
+
+    pool_give_back(&transfer->job);
+    outgoing_drop(&transfer->outgoing);
+    headers_drop(&transfer->reply.headers);
+    transfer->reply = (struct reply){0};
+    transfer->earlier_sends += transfer->attempt.sent;
+    transfer->paused = 0;
+    transfer->sent = 0;
+    transfer->bytes_up = 0;
+    if (!launch(transfer, new_connection, &err))
+        transfer_abort(transfer, &err);
 }
 
 /* WebSocket servers often close without ending TLS first, which newer versions of libcurl take for
@@ -205,9 +242,33 @@ static bool ended_well(const struct transfer *transfer, CURLcode code)
     return code == CURLE_OK && transfer->head_taken;
 }
 
-static void on_done(struct pool_job *job, CURLcode code)
+static bool got_no_reply(const struct transfer *transfer)
+{
+    return transfer->attempt.sent && transfer->reply.size == 0;
+}
+
+static void explain_failure(const struct transfer *transfer, CURLcode code, struct err *err)
+{
+    const struct attempt *attempt = &transfer->attempt;
+
+    if (code == CURLE_COULDNT_CONNECT && attempt->address_refused) {
+        err_set(err, ERR_FORBIDDEN, "an admin can name the host in a rule, without a wildcard",
+                "%s resolves to a private or link-local address, which a wildcard or followed "
+                "host may not",
+                transfer->request->host);
+        return;
+    }
+    /* On a kept connection, the code only says how libcurl was stopped from sending again. */
+    bool died = got_no_reply(transfer) && !attempt->connected_anew;
+    upstream_failure(transfer->job.easy, code == CURLE_OK || died ? CURLE_GOT_NOTHING : code, err);
+    if (got_no_reply(transfer) && !transfer->repeat.only_reads)
+        err_hint(err, "the request may have taken effect, so check before you send it again");
+}
+
+static bool on_done(struct pool_job *job, CURLcode code)
 {
     struct transfer *transfer = (struct transfer *)job;
+    const struct attempt *attempt = &transfer->attempt;
     struct err err;
 
     if (ended_well(transfer, code)) {
@@ -215,30 +276,19 @@ static void on_done(struct pool_job *job, CURLcode code)
         if (transfer->reply.coding == CODING_IDENTITY && !transfer->request->edit_reply)
             report(transfer);
         transfer->on_change(transfer->owner);
-        return;
+        return true;
     }
-    if (code == CURLE_COULDNT_CONNECT && transfer->address_refused)
-        err_set(&err, ERR_FORBIDDEN, "an admin can name the host in a rule, without a wildcard",
-                "%s resolves to a private or link-local address, which a wildcard or followed "
-                "host may not",
-                transfer->request->host);
-    else
-        upstream_failure(job->easy, code == CURLE_OK ? CURLE_GOT_NOTHING : code, &err);
+    /* Each of these ends: the first closes one kept connection, the second has a deadline, and the
+     * third goes to a new connection. */
+    bool read_lost =
+        got_no_reply(transfer) && !attempt->connected_anew && transfer->repeat.only_reads;
+    if ((attempt->passed_over || transfer->pause || read_lost) && can_start_over(transfer)) {
+        launch_again(transfer, read_lost);
+        return false;
+    }
+    explain_failure(transfer, code, &err);
     fail(transfer, &err);
-}
-
-static bool set_callbacks(CURL *easy, struct transfer *transfer)
-{
-    return !curl_easy_setopt(easy, CURLOPT_HEADERFUNCTION, on_header) &&
-           !curl_easy_setopt(easy, CURLOPT_HEADERDATA, transfer) &&
-           !curl_easy_setopt(easy, CURLOPT_WRITEFUNCTION, on_download) &&
-           !curl_easy_setopt(easy, CURLOPT_WRITEDATA, transfer) &&
-           !curl_easy_setopt(easy, CURLOPT_READFUNCTION, on_upload) &&
-           !curl_easy_setopt(easy, CURLOPT_READDATA, transfer) &&
-           !curl_easy_setopt(easy, CURLOPT_SEEKFUNCTION, on_rewind) &&
-           !curl_easy_setopt(easy, CURLOPT_SEEKDATA, transfer) &&
-           !curl_easy_setopt(easy, CURLOPT_OPENSOCKETFUNCTION, on_open_socket) &&
-           !curl_easy_setopt(easy, CURLOPT_OPENSOCKETDATA, transfer);
+    return true;
 }
 
 static bool attach(struct transfer *transfer, struct err *err)
@@ -260,12 +310,9 @@ static bool start(struct transfer *transfer, struct err *err)
     /* S3's checksums hold only for the exact range, and its credential is always a minted one. */
     if (transfer->protocol != &protocol_s3 && transfer->protocol != &protocol_aws)
         range_widen(&transfer->range, &transfer->request->headers, &transfer->mask);
-    if (!pool_take(&transfer->job, err) ||
-        !outgoing_apply(&transfer->outgoing, transfer->request, transfer->job.easy, err))
-        return false;
-    if (transfer->mask.failed || !set_callbacks(transfer->job.easy, transfer))
+    if (transfer->mask.failed)
         return err_no_memory(err);
-    return pool_start(&transfer->job, err);
+    return launch(transfer, false, err);
 }
 
 void transfer_start(struct transfer *transfer)
@@ -308,6 +355,7 @@ void transfer_drop(struct transfer *transfer)
     buf_drop(&transfer->edited);
     edited_total -= transfer->edited_share;
     json_decref(transfer->use);
+    json_decref(transfer->verify);
 }
 
 bool transfer_has_room(struct transfer *transfer)

@@ -2,10 +2,12 @@
  * result to the keeper, exactly once. */
 #pragma once
 
+#include "broker/gateway/attempt.h"
 #include "broker/gateway/follow.h"
 #include "broker/gateway/outgoing.h"
 #include "broker/gateway/pool.h"
 #include "broker/gateway/range.h"
+#include "broker/gateway/repeat.h"
 
 enum { EDITED_REPLY_MAX = 4 << 20, EDITED_REPLIES_MAX = 16 << 20 };
 
@@ -15,11 +17,16 @@ struct transfer {
     /* Set by the owner before transfer_start. */
     struct request *request; /* its body is the queue of what has yet to go up */
     const struct protocol *protocol;
-    json_t *use; /* the keeper's answer */
+    json_t *use;    /* the keeper's answer */
+    json_t *verify; /* of an LFS upload: the action that its success opens; see follow_action */
+    struct repeat repeat;
     struct mask mask;
     void (*on_change)(void *owner); /* there may be something to read, or room to write */
     void *owner;
 
+    struct attempt attempt;
+    int earlier_sends; /* attempts before this one that reached the server */
+    int64_t pause;     /* if not 0, the reply is passed over and the next attempt waits this long */
     struct outgoing outgoing;
     struct range range;
     struct reply reply;
@@ -31,7 +38,7 @@ struct transfer {
     int sentinel;        /* a WebSocket's upstream socket once more, if `watching` */
     bool watching;
     int64_t started_at, bytes_up, bytes_down;
-    bool head_taken, reported, aborted, address_refused;
+    bool head_taken, reported, aborted;
     bool failed; /* what the filter has released is still good */
     struct err failure;
 };

@@ -6,6 +6,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/param.h>
 
 enum { USES_MAX = 8192, RESULT_ERROR_MAX = 512, STATUS_MAX = 999 };
 
@@ -174,6 +175,19 @@ static json_t *use_record(const struct ask *ask, const struct verdict *verdict)
     return approved ? json_join(record, json_incref(approved)) : record;
 }
 
+/* The ms for which the gateway may repeat a request that the upstream refuses for its too new
+ * credential. That never goes past the end of the lease. */
+static int64_t fresh_for(const struct lease *lease)
+{
+    struct err ignored;
+    const struct provider *provider = secret_provider(grant_secret(lease->grant), &ignored);
+
+    if (!provider || !lease->credential)
+        return 0;
+    return MAX(0, MIN(lease->credential->made_at + provider->mint_lag, lease->deadline) -
+                      clock_boot());
+}
+
 /* Takes `credential`. */
 static bool allow(struct ask *ask, struct lease *lease, const struct verdict *verdict,
                   json_t *credential, struct err *err)
@@ -198,11 +212,11 @@ static bool allow(struct ask *ask, struct lease *lease, const struct verdict *ve
     credential_hold(owned ? lease->credential : NULL, &use->hold);
     grant_count_use(ask->grant, 1);
     ask->use = MOVE(use);
-    return ask_answer_recorded(ask, json_pack("{s:I, s:s, s:s, s:O*, s:o, s:b}", "use",
-                                              ask->use->seq, "lease", lease_id(lease->number).text,
-                                              "grant", ask->grant->id, "credential", owned,
-                                              "follow", follow ? json_incref(follow) : json_array(),
-                                              "guard_address", verdict->guard_address));
+    return ask_answer_recorded(
+        ask, json_pack("{s:I, s:s, s:s, s:O*, s:o, s:b, s:I}", "use", ask->use->seq, "lease",
+                       lease_id(lease->number).text, "grant", ask->grant->id, "credential", owned,
+                       "follow", follow ? json_incref(follow) : json_array(), "guard_address",
+                       verdict->guard_address, "fresh_ms", owned ? fresh_for(lease) : 0));
 }
 
 bool use_request(struct ask *ask, struct err *err)
@@ -244,12 +258,13 @@ void use_undo(struct use *use)
 
 static void conclude(struct use *use, const json_t *message, const char *error)
 {
+    int64_t sends = json_get_integer(message, "sends");
     json_t *fields = json_pack(
-        "{s:I, s:I, s:I, s:I, s:I, s:s*}", "use", use->seq, "status",
+        "{s:I, s:I, s:I, s:I, s:I, s:s*, s:o*}", "use", use->seq, "status",
         json_get_integer(message, "status"), "bytes_up", json_get_integer(message, "bytes_up"),
         "bytes_down", json_get_integer(message, "bytes_down"), "duration_ms",
         message ? json_get_integer(message, "duration_ms") : clock_boot() - use->started, "error",
-        error);
+        error, "sends", sends > 1 ? json_integer(sends) : NULL);
 
     journal_keep(use->grant->task->keeper,
                  json_join(lease_record(use->grant, use->lease, "result", NULL), fields));

@@ -456,6 +456,7 @@ static bool test(const struct mint *mint, struct buf *finding, struct err *err)
 const struct provider provider_github_app = {
     .kind = "github-app",
     .longest_life = HOUR_MS,
+    .mint_lag = REPLICATION_MS,
     .fixed_settings = (const char *const[]){"api_url", NULL},
     .parse = parse,
     .check = check,

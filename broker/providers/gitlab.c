@@ -322,6 +322,7 @@ static bool test(const struct mint *mint, struct buf *finding, struct err *err)
 
 const struct provider provider_gitlab = {
     .kind = "gitlab",
+    .mint_lag = (int64_t)10 * SECOND_MS, /* a background job makes the token's user a member */
     .fixed_settings = (const char *const[]){"api_url", NULL},
     .parse = parse,
     .check = check,

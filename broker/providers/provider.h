@@ -39,6 +39,8 @@ struct provider {
     int64_t longest_life;
     /* How long a credential may go on working after `revoke` succeeded, in ms. */
     int64_t revoke_lag;
+    /* How long parts of the upstream may refuse a credential that was just minted, in ms. */
+    int64_t mint_lag;
     /* Settings that say where credentials were minted, so that a rotation may not change them:
      * revoking would look in the wrong place. NULL-ended, or NULL. */
     const char *const *fixed_settings;

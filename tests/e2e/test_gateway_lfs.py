@@ -5,6 +5,7 @@ import contextlib
 import hashlib
 import json
 import os
+import time
 
 import pytest
 
@@ -102,6 +103,50 @@ def test_objects_on_another_host_get_only_their_own_headers(gate, origin, tmp_pa
     assert [request.method for request in seen] == ["PUT", "POST", "GET"] and seen[0].body == DATA
     assert all(request.headers["Authorization"] == supplied for request in seen)
     assert not any(SECRET in str(request.headers) for request in seen)
+
+
+@pytest.mark.parametrize("delay", ["crowded out", pytest.param(310, marks=pytest.mark.long)])
+def test_a_long_upload_is_verified_and_not_repeated(gate, origin, tmp_path, delay):
+    """A URL is forgotten after five minutes, or sooner if 2,048 others are named meanwhile."""
+    need("git-lfs")
+    url, task = "https://api.test/acme/app.git", gate.task("lfs")
+
+    def answer(request):
+        if request.json["operation"] == "download":
+            hrefs = (f"https://cdn.test/{number}" for number in range(2048))
+            return (
+                200,
+                LFS_TYPE,
+                {"objects": [{"actions": {"download": {"href": h}}} for h in hrefs]},
+            )
+        actions = {
+            name: {
+                "href": f"https://cdn.test/{name}",
+                "header": {"X-Key": name},
+                "expires_in": 3600,
+            }
+            for name in ("upload", "verify")
+        }
+        return 200, LFS_TYPE, {"objects": [{"oid": OID, "size": len(DATA), "actions": actions}]}
+
+    def take_long(_):
+        if delay == "crowded out":
+            batch(task, url, operation="download")
+        else:
+            time.sleep(delay)
+        return 200, {}, ""
+
+    origin.route("/acme/app.git/info/lfs/objects/batch", answer)
+    origin.route("/upload", take_long)
+    git("init", tmp_path)
+    git("-C", tmp_path, "remote", "add", "origin", url)
+    git("-C", tmp_path, "config", "lfs.activitytimeout", "0")
+    commit_large_file(tmp_path, DATA)
+    task.exec("git", "lfs", "push", "--object-id", "origin", OID, cwd=tmp_path, timeout=900)
+    seen = [(r.path, r.headers["X-Key"]) for r in origin.requests if r.host == "cdn.test"]
+    assert seen == [("/upload", "upload"), ("/verify", "verify")]
+    (told,) = batch(task, url, operation="upload").json["objects"]
+    assert [action["expires_in"] for action in told["actions"].values()] == [300, 3600]
 
 
 def test_a_batch_that_cannot_be_read_does_not_pass(gate, origin):

@@ -48,7 +48,10 @@ class GitLab(Vendor):
         # The last two are optional, but default to Maintainer and to a year.
         assert set(body) == {"name", "scopes", "access_level", "expires_at"} and body["scopes"]
         assert body["access_level"] in (10, 15, 20, 30, 40)
-        assert datetime.date.fromisoformat(body["expires_at"]) > datetime.datetime.utcnow().date()
+        assert (
+            datetime.date.fromisoformat(body["expires_at"])
+            > datetime.datetime.now(datetime.UTC).date()
+        )
         if not set(body["scopes"]) <= SCOPES:
             return 400, {}, {"error": "scopes does not have a valid value"}
         return 201, {}, self.add(**body)

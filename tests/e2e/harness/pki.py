@@ -11,6 +11,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from .process import scratch
 
+SIGNS_CERTIFICATES = x509.KeyUsage(*[False] * 5, True, True, False, False)
+
 
 def _name(text):
     return x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, text[:64])])
@@ -41,6 +43,14 @@ class Authority:
             self._name, subject, key.public_key(), x509.random_serial_number(), now - day, now + day
         )
         builder = builder.add_extension(extension, isinstance(extension, x509.BasicConstraints))
+        # Strict clients, such as Python 3.13, want these too.
+        builder = builder.add_extension(
+            x509.SubjectKeyIdentifier.from_public_key(key.public_key()), False
+        ).add_extension(
+            x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key()), False
+        )
+        if key is self._key:
+            builder = builder.add_extension(SIGNS_CERTIFICATES, True)
         return builder.sign(self._key, hashes.SHA256()).public_bytes(serialization.Encoding.PEM)
 
     def issue(self, *hosts):

@@ -36,7 +36,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
         check_head(&reply.headers);
         if (location)
-            (void)follow_url(&follower, "GET", location, NULL);
+            (void)follow_url(&follower, "GET", location);
         buf_add(&body, in.at, in.left);
         if (lfs_edit_batch(&request, &body, &follower, &err) && body.len == 0)
             abort();

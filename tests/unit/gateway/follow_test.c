@@ -64,7 +64,7 @@ static bool name(const char *url, const char *lease, int64_t now)
     json_auto_t *origins = json_pack("[s]", "https://forge.test");
 
     return follow_url(&(struct follower){"g-1", lease, origins, "https://forge.test/a/b?q", now},
-                      "GET", url, NULL);
+                      "GET", url);
 }
 
 static const json_t *find(const char *method, const char *target, int64_t now)
