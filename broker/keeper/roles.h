@@ -11,7 +11,7 @@ struct peer {
     json_t *launchable;
 };
 
-/* Looks the settings' users and groups up, once. An unknown name is an error. */
+/* A name that no user or group has is logged, and gives nobody its role while that lasts. */
 MUST_USE bool roles_load(const json_t *config, json_t **out, struct err *err);
 MUST_USE bool peer_identify(const json_t *roles, int fd, struct peer *out, struct err *err);
 void peer_drop(struct peer *peer);

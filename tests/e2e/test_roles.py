@@ -98,6 +98,10 @@ def test_a_tasks_socket_takes_only_its_creator_and_the_users_named(broker):
     assert len(task.records("issue")) == 2
 
 
-def test_an_unknown_user_in_the_roles_stops_the_start(make_broker):
-    broker = make_broker(config={"roles": {"admin": {"users": ["no-such-user"]}}}, start=False)
-    assert "no user 'no-such-user'" in broker.chit("serve", check=1).stderr
+def test_an_unknown_name_is_logged_and_the_other_entries_hold(make_broker):
+    need_root()
+    roles = {"admin": {"users": ["no-such-user", ADMIN], "groups": ["no-such-group"]}}
+    broker = make_broker(uid=BROKER, config={"roles": roles})
+    assert "no user 'no-such-user'" in broker.log() and "no group 'no-such-group'" in broker.log()
+    chit(broker, ADMIN, "secret", "list")
+    chit(broker, STRANGER, "status", check=1)
