@@ -4,9 +4,11 @@
 #include "broker/audit/verify.h"
 #include "store/fleet.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 enum { BATCH_BYTES = 256 << 10 };
 
@@ -15,7 +17,11 @@ enum { BATCH_BYTES = 256 << 10 };
     "`chit audit export --from URL --broker ID`"
 
 struct shipper {
-    struct source *local;
+    struct ship_order order;
+    struct source *table; /* the records that are not archived */
+    struct source *local; /* those, after the archives there were when it began at `table_first` */
+    int64_t table_first;
+    int64_t find_since; /* archives of records before this one are named by the order; 0 at first */
     struct fleet *fleet;
     struct trust no_trust;
     struct verifier *verifier;
@@ -23,7 +29,10 @@ struct shipper {
     json_t *restores; /* the `broker.restore` records: each starts another broker's share */
     int64_t checked;  /* the local chain is whole up to here */
     int64_t shipped;  /* and the fleet's log is known to have it up to here */
-    bool damaged, skip_archived;
+    int64_t missing;  /* the last of the records that this round needed and did not find, or 0 */
+    char *closed_archive; /* the file that has them, while this user may not read it */
+    struct err closed;    /* and what to say of it */
+    bool damaged;
 };
 
 /* The records that one broker id wrote. */
@@ -33,7 +42,7 @@ struct share {
     int64_t first, last;
     int64_t central_seq; /* its newest record in the fleet's log, or 0 */
     struct buf central;
-    bool joined;
+    int64_t reached; /* the last local record read, or 0 */
     struct buf batch;
     int64_t batch_records;
     struct shipment *total;
@@ -45,16 +54,15 @@ static void share_drop(struct share *share)
     buf_drop(&share->batch);
 }
 
-bool shipper_new(struct source *local, const char *url, bool skip_archived, struct shipper **out,
-                 struct err *err)
+bool shipper_new(const struct ship_order *order, struct shipper **out, struct err *err)
 {
     AUTO(shipper) *shipper = calloc(1, sizeof *shipper);
 
     if (!shipper || !(shipper->restores = json_array()))
         return err_no_memory(err);
-    shipper->local = local;
-    shipper->skip_archived = skip_archived;
-    if (!fleet_open(url, &shipper->fleet, err))
+    shipper->order = *order;
+    if (!source_open_local(order->socket, order->database, &shipper->table, err) ||
+        !fleet_open(order->url, &shipper->fleet, err))
         return false;
     *out = MOVE(shipper);
     return true;
@@ -64,6 +72,9 @@ void shipper_drop(struct shipper **slot)
 {
     if (!*slot)
         return;
+    source_drop(&(*slot)->table);
+    source_drop(&(*slot)->local);
+    free((*slot)->closed_archive);
     fleet_drop(&(*slot)->fleet);
     verifier_drop(&(*slot)->verifier);
     json_decref((*slot)->head);
@@ -90,6 +101,31 @@ static bool check_record(void *context, struct record *record, struct err *err)
            json_array_append(shipper->restores, record_json(record)) == 0 || err_no_memory(err);
 }
 
+static void forget_progress(struct shipper *shipper)
+{
+    verifier_drop(&shipper->verifier);
+    json_array_clear(shipper->restores);
+    shipper->checked = shipper->shipped = 0;
+    shipper->damaged = false;
+}
+
+static bool open_chain(struct shipper *shipper, struct err *err)
+{
+    const struct ship_order *order = &shipper->order;
+    AUTO(source) *chain = NULL;
+
+    if (!source_first(shipper->table, &shipper->table_first, err))
+        return false;
+    if (!shipper->find_since)
+        shipper->find_since = order->archives ? shipper->table_first : 1;
+    if (!source_open_local(order->socket, order->database, &chain, err) ||
+        !source_add_archives_since(&chain, order->archives, shipper->find_since, err))
+        return false;
+    shipper->local = MOVE(chain);
+    forget_progress(shipper);
+    return true;
+}
+
 /* Reads the local head, and starts afresh when a restore has put another chain there. */
 static bool look(struct shipper *shipper, struct err *err)
 {
@@ -98,11 +134,8 @@ static bool look(struct shipper *shipper, struct err *err)
     if (!source_heads(shipper->local, &heads, err))
         return false;
     json_t *head = json_array_get(heads, 0);
-    if (!text_equal(json_get_string(head, "broker"), json_get_string(shipper->head, "broker"))) {
-        verifier_drop(&shipper->verifier);
-        json_array_clear(shipper->restores);
-        shipper->checked = shipper->shipped = 0;
-    }
+    if (!text_equal(json_get_string(head, "broker"), json_get_string(shipper->head, "broker")))
+        forget_progress(shipper);
     json_decref(shipper->head);
     shipper->head = json_incref(head);
     return shipper->verifier || verifier_new(&shipper->no_trust, &shipper->verifier, err);
@@ -138,8 +171,9 @@ static bool flush(struct share *share, struct err *err)
     return true;
 }
 
-static bool not_shipped(struct err *err, int64_t first, int64_t last)
+static bool not_shipped(struct shipper *shipper, int64_t first, int64_t last, struct err *err)
 {
+    shipper->missing = last;
     return err_set(err, ERR_NOT_FOUND, "put the archive back, or name it with --archive",
                    "records %" PRId64 " to %" PRId64 " were archived before they were shipped",
                    first, last);
@@ -151,14 +185,13 @@ static bool join(struct share *share, const struct record *record, struct err *e
     struct record central = record_of(reader_of(share->central.data, share->central.len));
     struct hash_text hash = record_hash(&central);
 
-    share->joined = true;
     if (!share->central_seq)
-        return record->seq == share->first || share->shipper->skip_archived ||
-               not_shipped(err, share->first, record->seq - 1) ||
+        return record->seq == share->first || share->shipper->order.skip_archived ||
+               not_shipped(share->shipper, share->first, record->seq - 1, err) ||
                err_hint(err, "name the archive with --archive, or leave them out of the fleet's "
                              "log for good with --skip-archived");
     if (record->seq > share->central_seq + 1)
-        return not_shipped(err, share->central_seq + 1, record->seq - 1);
+        return not_shipped(share->shipper, share->central_seq + 1, record->seq - 1, err);
     bool same = record->seq == share->central_seq ? reader_is(record->bytes, share->central.data)
                                                   : reader_is(record->prev, hash.text);
     return same || differs(err, share->broker, "they part at or before record", share->central_seq);
@@ -168,8 +201,12 @@ static bool ship_record(void *context, struct record *record, struct err *err)
 {
     struct share *share = context;
 
-    if (!share->joined && !join(share, record, err))
+    if (!share->reached && !join(share, record, err))
         return false;
+    /* Rows may be archived between two pages, and a hole in the fleet's log would be for good. */
+    if (share->reached && record->seq != share->reached + 1)
+        return not_shipped(share->shipper, share->reached + 1, record->seq - 1, err);
+    share->reached = record->seq;
     if (record->seq <= share->central_seq)
         return true;
     buf_add(&share->batch, record->bytes.at, record->bytes.left);
@@ -207,7 +244,11 @@ static bool ship_share(struct share *share, bool is_current, struct err *err)
         return explain_lead(share, err);
     const struct filter rest = {
         .after = (share->central_seq ?: share->first) - 1, .through = share->last, .raw = true};
-    return source_read(shipper->local, &rest, ship_record, share, err) && flush(share, err);
+    if (!source_read(shipper->local, &rest, ship_record, share, err) || !flush(share, err))
+        return false;
+    const int64_t reached = share->reached ?: share->central_seq;
+    return reached == share->last || (!reached && !is_current) ||
+           not_shipped(shipper, reached ? reached + 1 : share->first, share->last, err);
 }
 
 static bool ship_shares(struct shipper *shipper, struct shipment *total, struct err *err)
@@ -230,9 +271,11 @@ static bool ship_shares(struct shipper *shipper, struct shipment *total, struct 
     return true;
 }
 
-bool shipper_round(struct shipper *shipper, struct shipment *total, struct err *err)
+static bool try_round(struct shipper *shipper, struct shipment *total, struct err *err)
 {
-    if (!look(shipper, err) || !check_local(shipper, err))
+    shipper->missing = 0;
+    if ((!shipper->local && !open_chain(shipper, err)) || !look(shipper, err) ||
+        !check_local(shipper, err))
         return false;
     if ((!shipper->shipped && !fleet_ensure_table(shipper->fleet, err)) ||
         !ship_shares(shipper, total, err)) {
@@ -240,5 +283,52 @@ bool shipper_round(struct shipper *shipper, struct shipment *total, struct err *
         return false;
     }
     total->through = shipper->shipped = shipper->checked;
+    return true;
+}
+
+static bool is_closed(const char *path)
+{
+    return path && access(path, R_OK) < 0 && errno == EACCES;
+}
+
+/* An archive is private to the admin who made it. That is no loss, so it can be waited out. */
+static bool explain_missing(struct shipper *shipper, struct err *err)
+{
+    AUTO_FREE char *path = NULL;
+    struct err ignored;
+
+    if (!source_name_archive(shipper->local, shipper->missing, &path, &ignored) || !is_closed(path))
+        return false;
+    err_set(err, ERR_UNAVAILABLE, "let this user read it", "%s, and this user may not read %s",
+            err->message, path);
+    source_drop(&shipper->local);
+    shipper->closed_archive = MOVE(path);
+    shipper->closed = *err;
+    return false;
+}
+
+/* Records that an archive has moved look just like records that were removed. So if the table's
+ * start has moved since the archives were looked for, it looks again before it raises an alarm. */
+bool shipper_round(struct shipper *shipper, struct shipment *total, struct err *err)
+{
+    if (is_closed(shipper->closed_archive)) {
+        *err = shipper->closed;
+        return false;
+    }
+    free(MOVE(shipper->closed_archive));
+    while (!try_round(shipper, total, err)) {
+        int64_t first = 0;
+        struct err other;
+
+        if (err->code != ERR_DAMAGED && err->code != ERR_NOT_FOUND)
+            return false;
+        if (!source_first(shipper->table, &first, &other)) {
+            *err = other;
+            return false;
+        }
+        if (first == shipper->table_first)
+            return shipper->missing && explain_missing(shipper, err);
+        source_drop(&shipper->local);
+    }
     return true;
 }

@@ -9,10 +9,15 @@
 
 struct shipper;
 
-/* Borrows `local`. With `skip_archived`, a first shipment may start after archives that are gone.
- */
-MUST_USE bool shipper_new(struct source *local, const char *url, bool skip_archived,
-                          struct shipper **out, struct err *err);
+struct ship_order {
+    const char *socket, *database; /* as for source_open_local */
+    const char *url;
+    const json_t *archives; /* paths, or NULL for those that the records name */
+    bool skip_archived;     /* a first shipment may start after archives that are gone */
+};
+
+/* Borrows what the order points to. It needs neither the broker nor the server to be up. */
+MUST_USE bool shipper_new(const struct ship_order *order, struct shipper **out, struct err *err);
 void shipper_drop(struct shipper **slot);
 
 struct shipment {

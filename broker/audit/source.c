@@ -80,6 +80,16 @@ bool source_heads(struct source *source, json_t **out, struct err *err)
     return source->ops->heads(source, out, err);
 }
 
+bool source_first(struct source *source, int64_t *out, struct err *err)
+{
+    json_auto_t *heads = NULL;
+
+    if (!source_heads(source, &heads, err))
+        return false;
+    *out = json_get_integer(json_array_get(heads, 0), "first");
+    return true;
+}
+
 bool source_brokers(struct source *source, const char *only, json_t **out, struct err *err)
 {
     json_auto_t *heads = NULL, *brokers = json_array();

@@ -20,6 +20,11 @@ MUST_USE bool source_open(const char *place, struct source **out, struct err *er
 /* Makes *source begin with its archives: the files named, or without any, those that its records
  * name, as far as they are still there. */
 MUST_USE bool source_add_archives(struct source **source, const json_t *paths, struct err *err);
+/* Both kinds: the files named, and those that its records name for the records from `since` on. */
+MUST_USE bool source_add_archives_since(struct source **source, const json_t *paths, int64_t since,
+                                        struct err *err);
+/* The file that the records name as the archive of `seq`, from malloc; NULL if they name none. */
+MUST_USE bool source_name_archive(struct source *source, int64_t seq, char **out, struct err *err);
 void source_drop(struct source **slot);
 
 /* Visits the records that match, oldest first. Unless the filter is raw, lines that are not
@@ -33,6 +38,8 @@ MUST_USE bool source_read_new(struct source *source, const struct filter *filter
 /* One {"broker", "first", "last"} for each chain; only the fleet's log has several. An export
  * knows only `first`. */
 MUST_USE bool source_heads(struct source *source, json_t **out, struct err *err);
+/* The `first` of a source that has one chain. */
+MUST_USE bool source_first(struct source *source, int64_t *out, struct err *err);
 /* A value for a filter's `broker` for each chain: the fleet's ids, or just `only` if that is given;
  * for any other source one null. */
 MUST_USE bool source_brokers(struct source *source, const char *only, json_t **out,

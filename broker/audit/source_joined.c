@@ -11,6 +11,7 @@ enum { ARCHIVES_MAX = 4096 };
 struct part {
     char *path; /* opened only while it is read, so that many archives need one descriptor */
     int64_t first;
+    bool was_found; /* through a record, and not named by the user */
 };
 
 struct joined {
@@ -20,16 +21,6 @@ struct joined {
     struct source *newest;
     bool archives_read; /* by source_read_new */
 };
-
-static bool first_seq(struct source *source, int64_t *out, struct err *err)
-{
-    json_auto_t *heads = NULL;
-
-    if (!source_heads(source, &heads, err))
-        return false;
-    *out = json_get_integer(json_array_get(heads, 0), "first");
-    return true;
-}
 
 static bool read_archive(struct joined *joined, const struct part *part, int64_t live_first,
                          struct reading *reading, struct err *err)
@@ -56,7 +47,7 @@ static bool joined_read(struct source *source, struct reading *reading, struct e
     bool wanted = !(reading->only_new && joined->archives_read);
     int64_t live_first = 0;
 
-    if (wanted && !source->is_export && !first_seq(joined->newest, &live_first, err))
+    if (wanted && !source->is_export && !source_first(joined->newest, &live_first, err))
         return false;
     wanted &= !live_first || reading->filter->after + 1 < live_first;
     for (size_t i = 0; wanted && i < joined->count && !reading->done; i++)
@@ -93,17 +84,21 @@ static void joined_close(struct source *source)
     source_drop(&joined->newest);
 }
 
-static bool add_part(struct joined *joined, const char *path, struct err *err)
+static bool add_part(struct joined *joined, const char *path, bool was_found, struct err *err)
 {
     AUTO(source) *archive = NULL;
-    struct part part = {0};
+    struct part part = {.was_found = was_found};
     size_t at = joined->count;
 
     if (at == ARCHIVES_MAX)
         return err_set(err, ERR_LIMIT, "join the older ones into one file with cat",
                        "more than %d archives", ARCHIVES_MAX);
-    if (!source_open_export(path, &archive, err) || !first_seq(archive, &part.first, err))
+    if (!source_open_export(path, &archive, err) || !source_first(archive, &part.first, err))
         return false;
+    /* One that was both found and named is read once. */
+    for (size_t i = 0; i < joined->count; i++)
+        if (joined->parts[i].was_found && joined->parts[i].first == part.first)
+            return true;
     part.path = strdup(path);
     if (!part.path)
         return err_no_memory(err);
@@ -120,39 +115,52 @@ static bool note_archive(void *context, struct record *record, struct err *err)
            json_array_append(context, record->json) == 0 || err_no_memory(err);
 }
 
-/* The `file` of the newest `broker.archive` record that holds `seq`, if it can be read. */
-static const char *archive_holding(const json_t *records, int64_t seq)
+/* The `file` of the newest `broker.archive` record that holds `seq`. */
+static const char *archive_holding(const json_t *records, int64_t seq, bool only_readable)
 {
     for (size_t i = json_array_size(records); i-- > 0;) {
         const json_t *record = json_array_get(records, i);
         const char *path = json_get_string(record, "file");
 
         if (json_get_integer(record, "first") <= seq &&
-            seq <= json_get_integer(record, "through") && path && access(path, R_OK) == 0)
+            seq <= json_get_integer(record, "through") && path &&
+            (!only_readable || access(path, R_OK) == 0))
             return path;
     }
     return NULL;
 }
 
+bool source_name_archive(struct source *source, int64_t seq, char **out, struct err *err)
+{
+    json_auto_t *records = json_array();
+
+    if (!source_read(source, &(struct filter){.after = seq, .raw = true}, note_archive, records,
+                     err))
+        return false;
+    const char *path = archive_holding(records, seq, false);
+    *out = path ? strdup(path) : NULL;
+    return *out || !path || err_no_memory(err);
+}
+
 /* Walks back from the live table: the record that names an archive may itself be archived. */
-static bool find_parts(struct joined *joined, struct source *live, struct err *err)
+static bool find_parts(struct joined *joined, struct source *live, int64_t since, struct err *err)
 {
     const struct filter all = {.raw = true};
     json_auto_t *records = json_array();
     int64_t first = 0;
 
-    if (!first_seq(live, &first, err) ||
-        (first > 1 && !source_read(live, &all, note_archive, records, err)))
+    if (!source_first(live, &first, err) ||
+        (first > since && !source_read(live, &all, note_archive, records, err)))
         return false;
-    for (const char *path; (path = archive_holding(records, first - 1));) {
+    for (const char *path; (path = archive_holding(records, first - 1, true));) {
         AUTO(source) *archive = NULL;
 
-        if (!add_part(joined, path, err))
+        if (!add_part(joined, path, true, err))
             return false;
-        if (joined->parts[0].first >= first || joined->parts[0].first <= 1)
+        if (joined->parts[0].first >= first || joined->parts[0].first <= since)
             break;
         first = joined->parts[0].first;
-        if (!archive_holding(records, first - 1) &&
+        if (!archive_holding(records, first - 1, true) &&
             !(source_open_export(path, &archive, err) &&
               source_read(archive, &all, note_archive, records, err)))
             return false;
@@ -214,7 +222,7 @@ bool source_check_overlap(struct source *source, int64_t *seq, struct err *err)
 
     if (source->ops->read != joined_read || source->is_export)
         return true;
-    if (!first_seq(joined->newest, &live_first, err))
+    if (!source_first(joined->newest, &live_first, err))
         return false;
     /* With an empty table, the archives were read whole. */
     for (size_t i = 0; live_first && i < joined->count; i++)
@@ -223,7 +231,8 @@ bool source_check_overlap(struct source *source, int64_t *seq, struct err *err)
     return true;
 }
 
-bool source_add_archives(struct source **source, const json_t *paths, struct err *err)
+bool source_add_archives_since(struct source **source, const json_t *paths, int64_t since,
+                               struct err *err)
 {
     static const struct source_ops ops = {joined_read, joined_heads, joined_check_derived,
                                           joined_close};
@@ -236,15 +245,20 @@ bool source_add_archives(struct source **source, const json_t *paths, struct err
         return err_no_memory(err);
     joined->source = (struct source){&ops, .is_export = (*source)->is_export};
     AUTO(source) *whole = &joined->source;
-    for (size_t i = 0; i < json_array_size(paths); i++)
-        if (!add_part(joined, json_string_value(json_array_get(paths, i)), err))
-            return false;
     /* An export comes from elsewhere, so the paths in it mean nothing here. */
-    if (!joined->count && !whole->is_export && !find_parts(joined, *source, err))
+    if (since != INT64_MAX && !whole->is_export && !find_parts(joined, *source, since, err))
         return false;
+    for (size_t i = 0; i < json_array_size(paths); i++)
+        if (!add_part(joined, json_string_value(json_array_get(paths, i)), false, err))
+            return false;
     if (joined->count) {
         joined->newest = *source;
         *source = MOVE(whole);
     }
     return true;
+}
+
+bool source_add_archives(struct source **source, const json_t *paths, struct err *err)
+{
+    return source_add_archives_since(source, paths, json_array_size(paths) ? INT64_MAX : 1, err);
 }

@@ -17,7 +17,8 @@ struct local {
     struct source source;
     char *socket, *database;
     struct store *store;
-    int64_t position; /* how far source_read_new has come */
+    bool has_answered; /* the broker, at any time */
+    int64_t position;  /* how far source_read_new has come */
 };
 
 struct page {
@@ -38,20 +39,39 @@ static bool open_database(struct local *local, struct err *err)
     return local->store || store_open_reader(local->database, &local->store, err);
 }
 
+static bool ask_broker(struct local *local, const char *target, struct api_reply *reply,
+                       struct err *err)
+{
+    /* Not kept open, since a restore may replace the file before it is next needed. */
+    store_drop(&local->store);
+    if (api_send(local->socket, "GET", target, NULL, reply, err))
+        return local->has_answered = true;
+    /* A starting broker's socket is closed to other users for a moment. */
+    if (err->code == ERR_FORBIDDEN && !reply->status && local->has_answered)
+        err->code = ERR_UNAVAILABLE;
+    return false;
+}
+
+/* Without the file the broker is needed, so its error stays, and a follower waits for it. */
+static bool can_read_database(const struct local *local, struct err *err)
+{
+    if (!local->database)
+        return false;
+    if (access(local->database, R_OK) == 0)
+        return true;
+    return errno == ENOENT &&
+           err_set(err, ERR_UNAVAILABLE, "start that broker, or create a store with `chit init`",
+                   "no broker answers on %s, and there is no store at %s", local->socket,
+                   local->database);
+}
+
 static enum answer ask(struct local *local, const char *target, struct api_reply *reply,
                        struct err *err)
 {
-    if (local->socket) {
-        /* Not kept open, since a restore may replace the file before it is next needed. */
-        store_drop(&local->store);
-        if (api_send(local->socket, "GET", target, NULL, reply, err))
-            return ANSWERED;
-        if (err->code != ERR_UNAVAILABLE || !local->database)
-            return FAILED;
-        /* An auditor who may not read the file needs the broker, and should hear so. */
-        if (access(local->database, R_OK) < 0 && errno == EACCES)
-            return FAILED;
-    }
+    if (local->socket && ask_broker(local, target, reply, err))
+        return ANSWERED;
+    if (local->socket && (err->code != ERR_UNAVAILABLE || !can_read_database(local, err)))
+        return FAILED;
     return open_database(local, err) ? USE_DATABASE : FAILED;
 }
 

@@ -1,23 +1,29 @@
 #include "broker/cli/audit_cli.h"
 
 #include "base/text.h"
+#include "broker/cli/which_broker.h"
 
 #include <errno.h>
 #include <signal.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/param.h>
 #include <unistd.h>
 
 enum { POLL_MS = 200, RETRY_MAX_MS = 5000 };
 
-static bool open_local(bool prefer_file, struct source **out, struct err *err)
+/* A verdict always says whose log it is about, and rests on the file itself where it can. */
+static bool open_local(bool for_verdict, struct source **out, struct err *err)
 {
     const struct settings *settings;
 
     if (!cli_settings(&settings, err))
         return false;
-    bool direct = prefer_file && access(settings->database, R_OK) == 0;
-    return source_open_local(direct ? NULL : settings->admin_socket, settings->database, out, err);
+    if (for_verdict)
+        name_broker(settings);
+    const char *database = knows_store(settings) ? settings->database : NULL;
+    bool direct = for_verdict && database && access(database, R_OK) == 0;
+    return source_open_local(direct ? NULL : settings->admin_socket, database, out, err);
 }
 
 static bool check_broker_flag(const struct args *args, const struct source *source, struct err *err)
@@ -134,12 +140,14 @@ bool follower_wait(struct follower *follower, const struct err *err)
 {
     if (err && err->code != ERR_UNAVAILABLE && err->code != ERR_CONFLICT)
         return false;
-    if (err && !follower->failing)
+    const bool was_failing = *follower->cause.message;
+
+    if (err && strcmp(err->message, follower->cause.message) != 0)
         print_message("%s; trying again", err->message);
-    if (!err && follower->failing)
+    if (!err && was_failing)
         print_message("Working again.");
-    follower->pause = err && follower->failing ? MIN(follower->pause * 2, RETRY_MAX_MS) : POLL_MS;
-    follower->failing = err != NULL;
+    follower->pause = err && was_failing ? MIN(follower->pause * 2, RETRY_MAX_MS) : POLL_MS;
+    follower->cause = err ? *err : (struct err){0};
     clock_sleep(follower->pause);
     return true;
 }

@@ -27,7 +27,7 @@ MUST_USE bool print_bytes(struct buf *bytes, struct err *err);
  * which is NULL after a good round, is not one that waiting can cure. */
 struct follower {
     int64_t pause;
-    bool failing;
+    struct err cause; /* of the last round's failure; zero after a good one */
 };
 MUST_USE bool follower_wait(struct follower *follower, const struct err *err);
 

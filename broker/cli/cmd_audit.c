@@ -2,6 +2,7 @@
 #include "broker/cli/audit_cli.h"
 
 #include "broker/audit/escape.h"
+#include "broker/cli/which_broker.h"
 #include "store/fleet.h"
 
 #include <stdio.h>
@@ -64,12 +65,11 @@ static bool run_export(struct args *args, struct err *err)
 /* Reads the public key from the database when no broker runs, which takes no passphrase. */
 static bool get_key(json_t **out, struct err *err)
 {
-    const struct settings *settings;
     AUTO(store) *store = NULL;
 
     if (broker_is_running())
         return broker_call("GET", NULL, out, err, "/v1/audit/key");
-    if (!cli_settings(&settings, err) || !store_open_reader(settings->database, &store, err))
+    if (!open_stopped_store(&store, err))
         return false;
     *out = store_public_key(store);
     return *out || err_no_memory(err);
@@ -231,7 +231,7 @@ const struct command audit_commands[] = {
      .max_operands = OPERANDS_ANY,
      .summary = "Check the chain, and name the first bad record",
      .details =
-         "With no file it checks this host's database, its indexes and its archives. Several "
+         "With no file it checks the broker's database, its indexes and its archives. Several "
          "files are one chain: name the archives first, then the export or database.\n\n"
          " chit audit verify audit.jsonl --key broker.pub --checkpoint kept.json",
      .flags = verify_flags,

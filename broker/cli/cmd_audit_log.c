@@ -287,17 +287,54 @@ static bool widen_to_family(struct log *log, struct source *source, struct filte
 /* An answer that may lack archived records must say so. */
 static bool note_archived(const struct args *args, struct source *source, struct err *err)
 {
-    json_auto_t *heads = NULL;
+    int64_t first = 0;
 
     if (source->is_fleet || args_has(args, "last"))
         return true;
-    if (!source_heads(source, &heads, err))
+    if (!source_first(source, &first, err))
         return false;
-    int64_t first = json_get_integer(json_array_get(heads, 0), "first");
     if (first > 1)
         print_message(
             "Records before %" PRId64 " are not included. If they were archived, add %s.", first,
             source->is_export || args_has(args, "archived") ? "--archive FILE" : "--archived");
+    return true;
+}
+
+/* A broker that is down at the start is waited for, like one that goes down later. */
+static bool await_broker(const struct args *args, struct err *err)
+{
+    struct follower follower = {0};
+
+    for (;;) {
+        AUTO(source) *source = NULL;
+        int64_t first = 0;
+
+        if (cli_audit_source(args, &source, err) && source_first(source, &first, err))
+            return true;
+        if (!follower_wait(&follower, err))
+            return false;
+    }
+}
+
+/* An archive may take records away before a follower has come to them. `seen` is the newest
+ * record at the start of the last whole round, or 0. */
+static bool read_round(struct source *source, const struct filter *filter, struct log *log,
+                       int64_t *seen, struct err *err)
+{
+    json_auto_t *heads = NULL;
+
+    if (!source->is_fleet && !source->is_export && !source_heads(source, &heads, err))
+        return false;
+    const int64_t first = json_get_integer(json_array_get(heads, 0), "first");
+    if (*seen && first > *seen + 1) {
+        print_message("Records %" PRId64 " to %" PRId64 " were archived meanwhile, and may be "
+                      "missing here; see `chit audit log --archived --after %" PRId64 "`.",
+                      *seen + 1, first - 1, *seen);
+        *seen = first - 1;
+    }
+    if (!source_read_new(source, filter, visit_record, log, err))
+        return false;
+    *seen = json_get_integer(json_array_get(heads, 0), "last");
     return true;
 }
 
@@ -306,8 +343,8 @@ static bool follow(struct source *source, const struct filter *filter, struct lo
 {
     struct follower follower = {0};
 
-    for (;;) {
-        bool ok = source_read_new(source, filter, visit_record, log, err);
+    for (int64_t seen = 0;;) {
+        bool ok = read_round(source, filter, log, &seen, err);
 
         if (fflush(stdout) != 0)
             return output_failed(err);
@@ -340,7 +377,9 @@ bool run_audit_log(struct args *args, struct err *err)
     AUTO(source) *source = NULL;
     AUTO(filter) *filter = NULL;
     struct start start = {0};
-    bool ok = cli_audit_source(args, &source, err) &&
+    const bool follows_broker = args_has(args, "follow") && !args_has(args, "from");
+    bool ok = (!follows_broker || await_broker(args, err)) &&
+              cli_audit_source(args, &source, err) &&
               cli_audit_filter(args, source, &filter, err) && filter_fits_records(filter, err) &&
               read_log(args, source, *filter, &start, err);
 

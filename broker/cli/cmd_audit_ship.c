@@ -2,6 +2,7 @@
 #include "broker/cli/audit_cli.h"
 
 #include "broker/audit/ship.h"
+#include "broker/cli/which_broker.h"
 
 #include <inttypes.h>
 
@@ -20,16 +21,23 @@ static bool ship_forever(struct shipper *shipper, struct err *err)
 bool run_audit_ship(struct args *args, struct err *err)
 {
     const char *url = args_value(args, "to");
-    AUTO(source) *local = NULL;
+    const struct settings *settings;
     AUTO(shipper) *shipper = NULL;
     struct shipment total = {0};
 
     if (!url)
         return err_set(err, ERR_USAGE, "add --to postgresql://USER@HOST/DATABASE",
                        "the fleet's log is not named");
-    if (!cli_audit_source(args, &local, err) ||
-        (!args_has(args, "archive") && !source_add_archives(&local, NULL, err)) ||
-        !shipper_new(local, url, args_has(args, "skip-archived"), &shipper, err))
+    if (!cli_settings(&settings, err))
+        return false;
+    const struct ship_order order = {
+        .socket = settings->admin_socket,
+        .database = knows_store(settings) ? settings->database : NULL,
+        .url = url,
+        .archives = args_values(args, "archive"),
+        .skip_archived = args_has(args, "skip-archived"),
+    };
+    if (!shipper_new(&order, &shipper, err))
         return false;
     if (args_has(args, "follow"))
         return ship_forever(shipper, err);

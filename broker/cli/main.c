@@ -1,5 +1,5 @@
 /* chit: the program for admins, launchers and auditors. */
-#include "broker/cli/cli.h"
+#include "broker/cli/which_broker.h"
 
 static const struct command *const groups[] = {
     init_commands,  broker_commands, doctor_commands, secret_commands, template_commands,
@@ -19,7 +19,8 @@ static const struct program program = {
         "  chit run --grant github-push:repo=acme/api --ttl 30m -- ./agent\n"
         "  chit audit log --last\n\n"
         "State and config.json live in CHIT_HOME (default $XDG_STATE_HOME/chit), and sockets in "
-        "CHIT_RUNTIME_DIR (default CHIT_HOME/run). A command that needs the broker starts it.",
+        "CHIT_RUNTIME_DIR (default CHIT_HOME/run). A command that needs the broker starts it. "
+        "With neither variable and no store of your own, commands use the system service.",
     .groups = groups,
     .group_count = COUNT(groups),
 };
@@ -27,5 +28,6 @@ static const struct program program = {
 int main(int argc, char **argv)
 {
     base_init();
+    settings_on_choice(name_broker);
     return program_main(&program, argc, argv);
 }

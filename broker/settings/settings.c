@@ -16,6 +16,8 @@
 
 enum { CA_FILE_MAX = 1 << 20, PASSWD_ENTRY_MAX = 16 << 10 };
 
+static void (*choice_notice)(const struct settings *settings);
+
 void settings_drop(struct settings *settings)
 {
     free(settings->name);
@@ -219,9 +221,10 @@ static bool place_broker(struct settings *found, struct err *err)
         !resolve(is_system ? SYSTEM_RUNTIME_DIR : "run", found->home, &found->runtime_dir, err))
         return false;
     found->database = is_foreign ? strdup("") : text_format("%s/" STORE_FILE, found->state_dir);
-    found->name = is_system    ? strdup("the system broker (" SYSTEM_STATE_DIR ")")
-                  : is_foreign ? text_format("the broker on %s", found->runtime_dir)
-                               : text_format("the broker of %s", found->home);
+    found->name = is_system ? strdup("the system broker (" SYSTEM_STATE_DIR ")")
+                  : is_foreign || found->store_is_assumed
+                      ? text_format("the broker on %s", found->runtime_dir)
+                      : text_format("the broker of %s", found->home);
     return ((found->database && found->name) || err_no_memory(err)) &&
            path_join(found->runtime_dir, "admin.sock", &found->admin_socket, err);
 }
@@ -248,16 +251,25 @@ static bool complete(struct settings *found, struct settings *out, struct err *e
     return true;
 }
 
+void settings_on_choice(void (*notice)(const struct settings *settings))
+{
+    choice_notice = notice;
+}
+
 bool settings_load(struct settings *out, struct err *err)
 {
+    const bool has_home = variable("CHIT_HOME");
     AUTO(settings) found = {0};
 
     if (!read_variables(&found, err))
         return false;
     found.kind = choose_kind(found.home, found.runtime_dir);
-    found.store_is_assumed =
-        found.kind == BROKER_OWN && found.runtime_dir && !variable("CHIT_HOME");
-    return complete(&found, out, err);
+    found.store_is_assumed = found.kind == BROKER_OWN && found.runtime_dir && !has_home;
+    if (!complete(&found, out, err))
+        return false;
+    if (choice_notice && !has_home && (out->kind != BROKER_OWN || settings_system_exists()))
+        choice_notice(out);
+    return true;
 }
 
 bool settings_load_own(struct settings *out, struct err *err)

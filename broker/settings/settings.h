@@ -41,6 +41,9 @@ struct settings {
  *
  * A caller that may not enter the state directory, such as a launcher, gets an empty `config`. */
 MUST_USE bool settings_load(struct settings *out, struct err *err);
+/* From now on, settings_load calls `notice` if the caller could expect another broker than the one
+ * that it chose: CHIT_HOME is not set, and there is more than the caller's own. */
+void settings_on_choice(void (*notice)(const struct settings *settings));
 /* For making a store: the broker of CHIT_HOME or its default, even if commands use another. */
 MUST_USE bool settings_load_own(struct settings *out, struct err *err);
 /* The system broker, whatever the variables say. */
@@ -66,8 +69,10 @@ MUST_USE bool settings_upstream(const struct settings *settings, json_t **out, s
 
 /* Reads what unseals the vault into `bytes`, which *out then borrows: `key_file` or
  * `passphrase_file` of the settings, else the systemd credential `chit-key`, else a passphrase
- * asked for on the terminal. It is for starting the broker, and fails as settings_check_startable.
- */
+ * asked for on the terminal. */
+MUST_USE bool settings_read_key(const struct settings *settings, struct buf *bytes,
+                                struct unseal *out, struct err *err);
+/* The same for starting the broker: it first calls settings_check_startable. */
 MUST_USE bool settings_unseal(const struct settings *settings, struct buf *bytes,
                               struct unseal *out, struct err *err);
 

@@ -76,14 +76,13 @@ bool settings_unseal_file(const struct settings *settings, enum slot_kind *kind,
     return true;
 }
 
-bool settings_unseal(const struct settings *settings, struct buf *bytes, struct unseal *out,
-                     struct err *err)
+bool settings_read_key(const struct settings *settings, struct buf *bytes, struct unseal *out,
+                       struct err *err)
 {
     AUTO_FREE char *path = NULL;
     enum slot_kind kind = SLOT_PASSPHRASE;
 
-    if (!settings_check_startable(settings, err) ||
-        !settings_unseal_file(settings, &kind, &path, err))
+    if (!settings_unseal_file(settings, &kind, &path, err))
         return false;
     if (path && !unseal_read(kind, path, bytes, err))
         return false;
@@ -95,4 +94,10 @@ bool settings_unseal(const struct settings *settings, struct buf *bytes, struct 
                        "the vault is sealed, and %s", err->message);
     *out = (struct unseal){kind, reader_of(buf_text(bytes), bytes->len)};
     return true;
+}
+
+bool settings_unseal(const struct settings *settings, struct buf *bytes, struct unseal *out,
+                     struct err *err)
+{
+    return settings_check_startable(settings, err) && settings_read_key(settings, bytes, out, err);
 }

@@ -13,7 +13,18 @@ from pathlib import Path
 
 import pytest
 
-from harness import NOBODY, chain, free_port, need, program, run, scratch, spawn, wait_for
+from harness import (
+    NOBODY,
+    chain,
+    free_port,
+    need,
+    need_root,
+    program,
+    run,
+    scratch,
+    spawn,
+    wait_for,
+)
 
 READ = {"name": "read", "origin": "https://api.test", "allow": [{"http": "GET", "path": "/**"}]}
 PASSWORD = "the-shippers-password"
@@ -249,6 +260,93 @@ def test_shipping_goes_on_after_an_archive_and_a_restore(postgres, make_host, tm
     assert [r["task"] for r in central(url, "log", "--event", "task.create")] == tasks
     assert [(f["ok"], f["first"]) for f in central(url, "verify", "--key", key)] == [(True, 1)] * 2
     assert len(host.json("audit", "report", "--from", url)["tasks"]) == 3
+
+
+@contextlib.contextmanager
+def following(postgres, host, *flags, **options):
+    """A running shipper, and a function that waits until the fleet's log has the host's chain."""
+    owner, url = postgres.database()
+
+    def catch_up():
+        whole = host.chit("audit", "export", "--archived").stdout
+
+        def has_all():
+            assert shipper.poll() is None, shipper.stderr.read()
+            return postgres.sql(owner, "SELECT record FROM chit_audit ORDER BY seq").startswith(
+                whole
+            )
+
+        wait_for(has_all, "the shipper")
+
+    with host.spawn("audit", "ship", "--to", url, "--follow", *flags, **options) as shipper:
+        yield shipper, catch_up
+
+
+def await_line(process, words):
+    said = []
+    assert any(said.append(line) or words in line for line in process.stderr), said
+
+
+def test_a_shipper_that_knows_only_the_socket_outlives_a_restart(postgres, make_host, tmp_path):
+    host = make_host()
+    host.stop()
+    with following(postgres, host, env={"CHIT_HOME": None, "HOME": tmp_path}) as (
+        shipper,
+        catch_up,
+    ):
+        for _ in range(2):
+            await_line(shipper, "no broker answers")
+            work(host.start())
+            catch_up()
+            host.stop()
+
+
+@pytest.mark.parametrize("named", [False, True])
+def test_archives_made_while_the_server_is_down_are_shipped(postgres, make_host, tmp_path, named):
+    host = make_host()
+    host.chit("audit", "archive", tmp_path / "first")
+    flags = ["--archive", tmp_path / "first"] if named else []
+    with following(postgres, host, *flags) as (shipper, catch_up):
+        catch_up()
+        postgres.kill()
+        try:
+            work(host)
+            await_line(shipper, "trying again")
+            for name in "second", "third":
+                work(host)
+                host.chit("audit", "archive", tmp_path / name)
+        finally:
+            postgres.start()
+        catch_up()
+
+
+def test_a_shipper_waits_for_an_archive_that_it_may_not_read(postgres, make_broker, tmp_path):
+    need_root()
+    host = make_broker(config={"roles": {"auditor": {"users": [NOBODY]}}})
+    host.apply(READ)
+    with following(postgres, host, uid=NOBODY) as (shipper, catch_up):
+        catch_up()
+        shipper.send_signal(signal.SIGSTOP)
+        work(host)
+        host.chit("audit", "archive", tmp_path / "archive")
+        shipper.send_signal(signal.SIGCONT)
+        await_line(shipper, f"may not read {tmp_path}/archive")
+        (tmp_path / "archive").chmod(0o644)
+        catch_up()
+
+
+def test_records_removed_without_an_archive_still_stop_a_running_shipper(postgres, make_host):
+    host = make_host()
+    host.verify_at_close = False
+    with following(postgres, host) as (shipper, catch_up):
+        catch_up()
+        shipper.send_signal(signal.SIGSTOP)
+        work(host)
+        host.stop()
+        chain.execute(host.database, f"DELETE FROM audit WHERE seq < {len(host.records()) - 1}")
+        shipper.send_signal(signal.SIGCONT)
+        assert "the local log differs" in shipper.communicate()[1]
+        assert shipper.returncode == 1
 
 
 def test_a_first_shipment_leaves_out_no_archive_unless_told(postgres, make_host, tmp_path):
