@@ -2,7 +2,8 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "broker/audit/verify.h"
-#include "broker/cli/new_key.h"
+#include "broker/cli/service_key.h"
+#include "broker/cli/which_broker.h"
 #include "store/backup.h"
 
 #include <unistd.h>
@@ -13,6 +14,19 @@ static bool check_file_name(const char *file, struct err *err)
            err_set(err, ERR_USAGE, "name a file", "a backup is a database, and cannot be piped");
 }
 
+static void warn_if_bound_to_machine(const struct settings *settings, const char *file)
+{
+    AUTO(store) *backup = NULL;
+    json_auto_t *slots = NULL;
+    struct err ignored;
+
+    if (is_system_unit(settings) && !remembered_key(settings) &&
+        store_open_reader(file, &backup, &ignored) && store_slots(backup, &slots, &ignored) &&
+        json_array_size(slots) == 1)
+        print_message("Warning: its only key is the service's, which no other machine can decrypt. "
+                      "Run `chit key add --name recovery`, and back up again.");
+}
+
 static bool run_backup(struct args *args, struct err *err)
 {
     const char *file = args->operands[0];
@@ -21,6 +35,7 @@ static bool run_backup(struct args *args, struct err *err)
     json_auto_t *summary = NULL;
 
     if (!check_file_name(file, err) || !cli_settings(&settings, err) ||
+        !check_knows_store(settings, err) ||
         !store_backup_check(settings->database, file, force, err))
         return false;
     /* A broker that cannot record, as on a full disk, is no reason to go without a backup. */
@@ -30,6 +45,7 @@ static bool run_backup(struct args *args, struct err *err)
         return false;
     if (!audit_verify_database(file, err))
         return err_prefix(err, "%s was written, but does not verify", file);
+    warn_if_bound_to_machine(settings, file);
     if (json_object_set_new(summary, "file", json_text(file)) != 0)
         return err_no_memory(err);
     return print_outcome(args, summary, err,
@@ -38,53 +54,95 @@ static bool run_backup(struct args *args, struct err *err)
                          file, (long long)json_get_integer(summary, "records"));
 }
 
-static bool read_unseal(const struct settings *settings, struct new_key *key, struct unseal *out,
-                        struct err *err)
+/* The broker that a backup is to become. */
+struct target {
+    struct settings settings;
+    struct service_key service; /* has a path only for the system service */
+};
+
+static void target_drop(struct target *target)
 {
-    if (!base_forbid_dumps())
-        return err_errno(err, "cannot switch off core dumps");
-    if (!key->path)
-        return settings_unseal(settings, &key->bytes, out, err) ||
-               err_hint(err, "give the backup's key with --key-file or --passphrase-file");
-    if (!unseal_read(key->kind, key->path, &key->bytes, err))
+    settings_drop(&target->settings);
+    service_key_drop(&target->service);
+}
+
+/* The broker that other commands use, unless its store is not the caller's to write. */
+static bool find_target(const struct args *args, struct target *target, struct err *err)
+{
+    struct settings *settings = &target->settings;
+
+    if (args_has(args, "system"))
+        return service_key_of_system(settings, &target->service, err);
+    if (!settings_load(settings, err))
         return false;
-    *out = (struct unseal){key->kind, reader_of(buf_text(&key->bytes), key->bytes.len)};
+    if (settings->kind == BROKER_SYSTEM && access(settings->state_dir, W_OK) == 0)
+        return service_key_find(settings, &target->service, err);
+    if (settings->kind == BROKER_OWN)
+        return true;
+    settings_drop(settings);
+    if (!settings_load_own(settings, err))
+        return false;
+    print_message("Only its owner can restore that one, so this is for %s.", settings->name);
     return true;
 }
 
-static bool restore(const struct args *args, const struct settings *settings, struct new_key *key,
+static bool read_unseal(const struct target *target, const char *file, struct new_key *key,
+                        struct err *err)
+{
+    struct unseal unseal;
+
+    if (!base_forbid_dumps())
+        return err_errno(err, "cannot switch off core dumps");
+    if (key->path)
+        return unseal_read(key->kind, key->path, &key->bytes, err);
+    if (service_key_slot(&target->service, file, &key->bytes)) {
+        key->kind = SLOT_KEY_FILE;
+        return buf_check(&key->bytes, err);
+    }
+    if (!settings_read_key(&target->settings, &key->bytes, &unseal, err))
+        return err_hint(err, "give the backup's key with --key-file or --passphrase-file");
+    key->kind = unseal.kind;
+    return true;
+}
+
+static bool restore(const struct args *args, const struct target *target, struct new_key *key,
                     json_t **out, struct err *err)
 {
-    const char *file = args->operands[0];
+    const char *file = args->operands[0], *database = target->settings.database;
     bool force = args_has(args, "force");
-    struct unseal unseal;
 
     if (access(file, R_OK) != 0)
         return err_errno(err, "cannot read %s", file);
-    return store_restore_check(settings->database, force, err) &&
-           audit_verify_database(file, err) && read_unseal(settings, key, &unseal, err) &&
-           settings_make_home(settings, err) &&
-           store_restore(file, settings->database, &unseal, force, out, err);
+    if (!store_restore_check(database, force, err) || !audit_verify_database(file, err) ||
+        !read_unseal(target, file, key, err) || !settings_make_home(&target->settings, err))
+        return false;
+    const struct unseal unseal = {key->kind, reader_of(buf_text(&key->bytes), key->bytes.len)};
+    return store_restore(file, database, &unseal, force, out, err);
 }
 
 static bool run_restore(struct args *args, struct err *err)
 {
-    const struct settings *settings;
+    AUTO(target) target = {0};
     AUTO(new_key) key = {0};
     json_auto_t *summary = NULL;
 
-    if (!check_file_name(args->operands[0], err) || !cli_settings(&settings, err) ||
+    if (!check_file_name(args->operands[0], err) || !find_target(args, &target, err) ||
         !new_key_from_flags(args, &key, err))
         return false;
-    if (!restore(args, settings, &key, &summary, err))
+    if (!restore(args, &target, &key, &summary, err))
         return err->code == ERR_DAMAGED && err_hint(err, "try another backup; nothing was changed");
     const char *replaced = json_get_string(summary, "replaced");
     if (replaced)
         print_message("The previous store is now %s.", replaced);
-    new_key_remember(&key, settings);
-    return print_outcome(
-        args, summary, err, "Restored %s as broker %s, without its tasks and leases.",
-        json_get_string(summary, "previous_broker"), json_get_string(summary, "broker"));
+    if (!target.service.path)
+        new_key_remember(&key, &target.settings);
+    else if (!service_key_enroll(&target.service, &target.settings, &key, err))
+        return err_prefix(err, "the store was restored, but the service has no key to it") ||
+               err_hint(err, "once that is mended, run `chit key enroll`");
+    return print_outcome(args, summary, err,
+                         "Restored %s as broker %s in %s, without its tasks and leases.",
+                         json_get_string(summary, "previous_broker"),
+                         json_get_string(summary, "broker"), target.settings.state_dir);
 }
 
 static const struct flag backup_flags[] = {
@@ -96,6 +154,7 @@ static const struct flag restore_flags[] = {
     {"key-file", "FILE", "the key file that opens the backup"},
     {"passphrase-file", "FILE", "a file with the passphrase that opens the backup"},
     {"force", NULL, "set an existing store aside, under another name"},
+    {"system", NULL, "as root: restore the system service, and give it a credential if need be"},
     {NULL},
 };
 

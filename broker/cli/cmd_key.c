@@ -1,21 +1,22 @@
 /* chit key */
 #include "base/json.h"
 #include "base/text.h"
-#include "broker/cli/new_key.h"
+#include "broker/cli/service_key.h"
+#include "broker/cli/which_broker.h"
 #include "store/keys.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 /* Needs no key while the broker is stopped, which is when one wonders which keys there are. */
 static bool load_slots(json_t **out, struct err *err)
 {
-    const struct settings *settings;
     AUTO(store) *store = NULL;
 
     if (broker_is_running())
         return broker_call("GET", NULL, out, err, "/v1/keys");
-    return cli_settings(&settings, err) && store_open_reader(settings->database, &store, err) &&
-           store_slots(store, out, err);
+    return open_stopped_store(&store, err) && store_slots(store, out, err);
 }
 
 static bool run_list(struct args *args, struct err *err)
@@ -36,24 +37,77 @@ static void print_warning(const json_t *reply)
         print_message("Warning: %s. The broker erases it as soon as it can.", warning);
 }
 
-/* Whether config.json names a file that no longer opens the store. */
-static bool remembered_key_is_stale(const struct settings *settings)
-{
-    AUTO_FREE char *path = NULL;
-    AUTO(buf) bytes = {0};
-    struct unseal unseal = {0};
-    struct err err;
+/* A slot that is about to be replaced or removed, and what starts the broker with it. */
+struct old_slot {
+    struct buf which; /* its id, or the operand if no slot has that name */
+    struct service_key service;
+    bool is_credential;  /* `service` opens it */
+    bool is_unnamed_key; /* it unsealed the broker, from a file that config.json does not name */
+};
 
-    return settings_unseal_file(settings, &unseal.kind, &path, &err) && path &&
-           settings_unseal(settings, &bytes, &unseal, &err) &&
-           !store_unseals(settings->database, &unseal, &err) && err.code == ERR_WRONG_KEY;
+static void old_slot_drop(struct old_slot *old)
+{
+    buf_drop(&old->which);
+    service_key_drop(&old->service);
+}
+
+/* The slot that was named, or else the one in use; NULL if there is none. */
+static const json_t *pick_slot(const json_t *slots, const char *named)
+{
+    for (size_t i = 0; i < json_array_size(slots); i++) {
+        const json_t *slot = json_array_get(slots, i);
+        AUTO_FREE char *id = text_format("%" PRId64, json_get_integer(slot, "id"));
+
+        if (named ? text_equal(named, id) || text_equal(named, json_get_string(slot, "name"))
+                  : json_get_bool(slot, "in_use"))
+            return slot;
+    }
+    return NULL;
+}
+
+static bool find_old_slot(const struct settings *settings, const char *named, struct old_slot *old,
+                          struct err *err)
+{
+    json_auto_t *slots = NULL;
+
+    if ((named && !check_name(named, "a key slot", err)) ||
+        !broker_call("GET", NULL, &slots, err, "/v1/keys") ||
+        !service_key_find(settings, &old->service, err) ||
+        !service_key_resume(&old->service, settings, err))
+        return false;
+    const json_t *slot = pick_slot(slots, named);
+    if (!slot && !named)
+        return err_set(err, ERR_USAGE, "name one that `chit key list` shows",
+                       "the slot that unsealed the broker was removed");
+    if (named)
+        buf_add_text(&old->which, named);
+    else
+        buf_add_integer(&old->which, json_get_integer(slot, "id"));
+    old->is_unnamed_key = json_get_bool(slot, "in_use") && !remembered_key(settings) &&
+                          text_equal(json_get_string(slot, "kind"), slot_kind_name(SLOT_KEY_FILE));
+    if (old->is_unnamed_key && !old->service.path && is_system_unit(settings))
+        return err_set(err, ERR_FORBIDDEN, "run it with sudo",
+                       "slot %s unseals the system service, and only root can give that a new key",
+                       buf_text(&old->which));
+    /* A credential that opens nothing is renewed with the slot that it should open. */
+    const int64_t opened = service_key_slot(&old->service, settings->database, NULL);
+    old->is_credential =
+        opened ? opened == json_get_integer(slot, "id") : old->service.path && old->is_unnamed_key;
+    return buf_check(&old->which, err);
 }
 
 /* After a slot is gone, the next start must not fail on its file. `successor` may be NULL. */
-static void replace_stale_key(const struct settings *settings, const struct new_key *successor)
+static void replace_stale_key(const struct settings *settings, const struct old_slot *old,
+                              const struct new_key *successor)
 {
     struct err err;
 
+    if (old->is_unnamed_key && !old->service.path)
+        print_message(
+            "Warning: the broker was unsealed with that slot's key, which no longer opens "
+            "the store. If a systemd credential holds it, replace that before the next "
+            "start: systemd-creds encrypt --name chit-key KEY_FILE CREDENTIAL. If a flag "
+            "of `chit serve` names it, change that.");
     if (!remembered_key_is_stale(settings))
         return;
     if (successor && new_key_remember(successor, settings))
@@ -70,8 +124,6 @@ static bool send_slot(struct new_key *key, const char *field, const char *value,
 {
     AUTO(buf) encoded = {0};
 
-    if (!new_key_obtain(key, err))
-        return false;
     buf_add_base64(&encoded, buf_text(&key->bytes), key->bytes.len, BASE64_PADDED);
     json_auto_t *body = json_pack("{s:s, s:s, s:s*}", "kind", slot_kind_name(key->kind), "value",
                                   buf_text(&encoded), field, value);
@@ -99,8 +151,10 @@ static bool run_add(struct args *args, struct err *err)
     if (args_has(args, "remember") && !key.path)
         return err_set(err, ERR_USAGE, "give --key-file or --passphrase-file with it",
                        "--remember needs a file");
+    if (args_has(args, "remember") && !check_knows_store(settings, err))
+        return false;
     /* First the broker, so that its question comes before those for the new passphrase. */
-    if (!broker_call("GET", NULL, NULL, err, "/v1/keys") ||
+    if (!broker_call("GET", NULL, NULL, err, "/v1/keys") || !new_key_obtain(&key, err) ||
         !send_slot(&key, "name", name, &slot, err))
         return false;
     if (args_has(args, "remember"))
@@ -114,50 +168,77 @@ static bool run_add(struct args *args, struct err *err)
 static bool run_remove(struct args *args, struct err *err)
 {
     const struct settings *settings;
+    AUTO(old_slot) old = {0};
     json_auto_t *slot = NULL;
 
-    if (!cli_settings(&settings, err) || !check_name(args->operands[0], "a key slot", err) ||
-        !broker_call("DELETE", NULL, &slot, err, "/v1/keys/%s", args->operands[0]))
+    if (!cli_settings(&settings, err) || !find_old_slot(settings, args->operands[0], &old, err))
+        return false;
+    if (old.is_credential && !remembered_key(settings))
+        return err_set(err, ERR_CONFLICT, "give it a new key with `chit key rotate slot`",
+                       "systemd unseals the service with slot %s, so it would not start again",
+                       old.which.data);
+    if (!broker_call("DELETE", NULL, &slot, err, "/v1/keys/%s", old.which.data))
         return false;
     print_warning(slot);
-    replace_stale_key(settings, NULL);
+    replace_stale_key(settings, &old, NULL);
     return print_outcome(args, slot, err, "Removed key slot %lld. " AFTER_A_LEAK,
                          (long long)json_get_integer(slot, "id"));
 }
 
-/* The slot that was named, or else the one in use. */
-static bool choose_slot(const char *named, struct buf *out, struct err *err)
+static bool rotate_credential(const struct settings *settings, const struct old_slot *old,
+                              struct new_key *key, json_t **slot, struct err *err)
 {
-    json_auto_t *slots = NULL;
+    struct err ignored;
 
-    if ((named && !check_name(named, "a key slot", err)) ||
-        !broker_call("GET", NULL, &slots, err, "/v1/keys"))
+    if (!service_key_prepare(&old->service, key, err))
         return false;
-    if (named)
-        buf_add_text(out, named);
-    for (size_t i = 0; !named && i < json_array_size(slots); i++)
-        if (json_get_bool(json_array_get(slots, i), "in_use"))
-            buf_add_json(out, json_object_get(json_array_get(slots, i), "id"));
-    return buf_check(out, err) &&
-           (out->len || err_set(err, ERR_USAGE, "name one that `chit key list` shows",
-                                "the slot that unsealed the broker was removed"));
+    if (send_slot(key, "replaces", old->which.data, slot, err))
+        return service_key_settle(&old->service, settings, false, err) ||
+               err_prefix(err, "the slot has a new key, but the service does not");
+    /* Only a refusal proves that the slot will never have the new key. */
+    if (err_status(err->code) < 500)
+        (void)!service_key_settle(&old->service, settings, false, &ignored);
+    else
+        err_hint(err, "run this again; if the service does not start, run `chit key enroll`");
+    return false;
 }
 
 static bool rotate_slot(struct args *args, struct err *err)
 {
     const struct settings *settings;
     AUTO(new_key) key = {0};
-    AUTO(buf) which = {0};
+    AUTO(old_slot) old = {0};
     json_auto_t *slot = NULL;
 
     if (!cli_settings(&settings, err) || !new_key_from_flags(args, &key, err) ||
-        !choose_slot(args->operands[1], &which, err) ||
-        !send_slot(&key, "replaces", which.data, &slot, err))
+        !find_old_slot(settings, args->operands[1], &old, err))
+        return false;
+    if (old.is_credential ? !rotate_credential(settings, &old, &key, &slot, err)
+                          : !new_key_obtain(&key, err) ||
+                                !send_slot(&key, "replaces", old.which.data, &slot, err))
         return false;
     print_warning(slot);
-    replace_stale_key(settings, &key);
+    if (!old.is_credential)
+        replace_stale_key(settings, &old, &key);
     return print_outcome(args, slot, err, "Replaced key slot %s with slot %lld. " AFTER_A_LEAK,
-                         which.data, (long long)json_get_integer(slot, "id"));
+                         old.which.data, (long long)json_get_integer(slot, "id"));
+}
+
+static bool run_enroll(struct args *args, struct err *err)
+{
+    AUTO(settings) settings = {0};
+    AUTO(service_key) service = {0};
+    AUTO(new_key) known = {0};
+
+    if (!new_key_from_flags(args, &known, err) || !service_key_of_system(&settings, &service, err))
+        return false;
+    if (access(settings.database, F_OK) != 0)
+        return err_set(err, ERR_NOT_FOUND, "run `chit init --system` or `chit restore --system`",
+                       "there is no store in %s", settings.state_dir);
+    if (!service_key_enroll(&service, &settings, &known, err))
+        return false;
+    print_message("%s opens the store of %s.", service.path, settings.name);
+    return true;
 }
 
 static bool run_rotate(struct args *args, struct err *err)
@@ -200,6 +281,12 @@ static const struct flag add_flags[] = {
 
 static const struct flag rotate_flags[] = {NEW_KEY_FLAGS, {NULL}};
 
+static const struct flag enroll_flags[] = {
+    {"key-file", "FILE", "a key file that opens the store"},
+    {"passphrase-file", "FILE", "a file with a passphrase that opens the store"},
+    {NULL},
+};
+
 const struct command key_commands[] = {
     {.name = "key list",
      .summary = "List the key slots that open the vault",
@@ -225,10 +312,19 @@ const struct command key_commands[] = {
      .summary = "Replace the data key, the signing key or a slot's key",
      .details = "data, the default, encrypts the vault under a new key that every slot opens. "
                 "signing announces a new signing key in a record that the old one signs. slot "
-                "gives a slot, by default the one in use, a new passphrase or key file.\n\n"
+                "gives a slot, by default the one in use, a new passphrase or key file. If "
+                "systemd unseals the service with that slot, its credential is renewed too, with a "
+                "random key unless --key-file gives one.\n\n"
                 "Each is one transaction, and running tasks go on undisturbed.",
      .flags = rotate_flags,
      .prints_data = true,
      .run = run_rotate},
+    {.name = "key enroll",
+     .summary = "Give the stopped system service a credential that opens its store",
+     .details = "For a credential that was lost, or that this machine can no longer decrypt. It "
+                "adds a slot with a random key, and encrypts that key for systemd. Without a "
+                "file it asks for a passphrase of the store. Run it as root.",
+     .flags = enroll_flags,
+     .run = run_enroll},
     {NULL},
 };

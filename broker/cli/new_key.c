@@ -1,15 +1,18 @@
 #include "broker/cli/new_key.h"
 
 #include "base/file.h"
+#include "base/json.h"
 #include "base/text.h"
 #include "store/keys.h"
 
 #include <errno.h>
+#include <grp.h>
 #include <libgen.h>
 #include <sodium.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 void new_key_drop(struct new_key *key)
@@ -36,17 +39,28 @@ bool new_key_from_flags(const struct args *args, struct new_key *key, struct err
 }
 
 /* Hex, so that it survives a password manager and a copy by hand. */
-static bool create_key_file(struct new_key *key, struct err *err)
+bool new_key_generate(struct new_key *key, struct err *err)
 {
-    AUTO_FREE char *parent = strdup(key->path);
     uint8_t random[KEY_FILE_MIN];
 
+    if (!base_forbid_dumps())
+        return err_errno(err, "cannot switch off core dumps");
+    key->kind = SLOT_KEY_FILE;
     randombytes_buf(random, sizeof random);
     buf_add_hex(&key->bytes, random, sizeof random);
     buf_add_char(&key->bytes, '\n');
     sodium_memzero(random, sizeof random);
-    if (!parent || key->bytes.failed)
+    return buf_check(&key->bytes, err);
+}
+
+static bool create_key_file(struct new_key *key, struct err *err)
+{
+    AUTO_FREE char *parent = strdup(key->path);
+
+    if (!parent)
         return err_no_memory(err);
+    if (!new_key_generate(key, err))
+        return false;
     key->created = dir_make(dirname(parent), 0700, err) &&
                    file_create(key->path, 0600, key->bytes.data, key->bytes.len, err);
     return key->created && file_sync(key->path, err);
@@ -99,6 +113,34 @@ static bool is_lasting(const char *path)
     return stat(path, &info) == 0 && S_ISREG(info.st_mode);
 }
 
+bool is_system_unit(const struct settings *settings)
+{
+    return settings->kind == BROKER_SYSTEM && access("/run/systemd/system", F_OK) == 0;
+}
+
+bool service_can_read(const struct settings *settings, const char *path)
+{
+    /* What ProtectHome and PrivateTmp hide. */
+    static const char *const hidden[] = {"/home/", "/root/", "/run/user/", "/tmp/", "/var/tmp/"};
+    AUTO_FREE char *real = realpath(path, NULL);
+    struct stat state;
+    int status = -1;
+
+    if (!is_system_unit(settings))
+        return true;
+    if (!real || stat(settings->state_dir, &state) < 0)
+        return false;
+    for (size_t i = 0; i < COUNT(hidden); i++)
+        if (text_starts(real, hidden[i]) || text_starts(path, hidden[i]))
+            return false;
+    const pid_t child = fork();
+    if (child == 0)
+        _exit((geteuid() == 0 &&
+               (setgroups(0, NULL) < 0 || setgid(state.st_gid) < 0 || setuid(state.st_uid) < 0)) ||
+              access(path, R_OK) < 0);
+    return child > 0 && TEMP_FAILURE_RETRY(waitpid(child, &status, 0)) == child && status == 0;
+}
+
 bool new_key_remember(const struct new_key *key, const struct settings *settings)
 {
     struct err err;
@@ -109,10 +151,32 @@ bool new_key_remember(const struct new_key *key, const struct settings *settings
         print_message("%s does not last, so config.json does not name it.", key->path);
         return false;
     }
+    if (!service_can_read(settings, key->path)) {
+        print_message("The service could not read %s, so config.json does not name it.", key->path);
+        return false;
+    }
     if (!settings_remember_unseal(settings, key->kind, key->path, &err)) {
         print_message("Warning: %s. Give the file to `chit serve` yourself.", err.message);
         return false;
     }
     print_message("config.json names %s, so commands start the broker unaided.", key->path);
     return true;
+}
+
+const char *remembered_key(const struct settings *settings)
+{
+    return json_get_string(settings->config, "key_file")
+               ?: json_get_string(settings->config, "passphrase_file");
+}
+
+bool remembered_key_is_stale(const struct settings *settings)
+{
+    AUTO_FREE char *path = NULL;
+    AUTO(buf) bytes = {0};
+    struct unseal unseal = {0};
+    struct err err;
+
+    return settings_unseal_file(settings, &unseal.kind, &path, &err) && path &&
+           settings_read_key(settings, &bytes, &unseal, &err) &&
+           !store_unseals(settings->database, &unseal, &err) && err.code == ERR_WRONG_KEY;
 }

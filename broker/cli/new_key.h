@@ -15,5 +15,16 @@ void new_key_drop(struct new_key *key);
 MUST_USE bool new_key_from_flags(const struct args *args, struct new_key *key, struct err *err);
 /* Reads the file, creates a missing key file, or asks twice on the terminal. */
 MUST_USE bool new_key_obtain(struct new_key *key, struct err *err);
+/* Makes a random key that has no file. */
+MUST_USE bool new_key_generate(struct new_key *key, struct err *err);
 /* Names its file in config.json, or says why later commands cannot start the broker with it. */
 bool new_key_remember(const struct new_key *key, const struct settings *settings);
+
+/* The key file or passphrase file that config.json names, or NULL. */
+const char *remembered_key(const struct settings *settings);
+/* Whether the file that would unseal the broker no longer opens the store. */
+bool remembered_key_is_stale(const struct settings *settings);
+/* Whether it is the system broker, on a machine that systemd runs. */
+bool is_system_unit(const struct settings *settings);
+/* False if the system unit, with its user and its limits, could not read the file. */
+bool service_can_read(const struct settings *settings, const char *path);

@@ -254,3 +254,11 @@ def test_damaged_backup_restores_nothing(backed_up, make_broker):
     shutil.copy(backup, copy)
     new.key_file.write_text("x" * 40)
     assert "wrong key file" in refusal(new.key_file)
+
+
+@pytest.mark.parametrize("change", [("rotate", "slot", "--key-file", "next"), ("remove", "1")])
+def test_a_credential_that_chit_cannot_renew_is_not_left_stale_in_silence(make_broker, change):
+    broker = make_broker(start=False)
+    (broker.home / "config.json").unlink()
+    broker.start().chit("key", "add", "--key-file", "spare", cwd=broker.dir)
+    assert "systemd-creds encrypt" in broker.chit("key", *change, cwd=broker.dir).stderr

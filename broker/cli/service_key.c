@@ -1,0 +1,217 @@
+#include "broker/cli/service_key.h"
+
+#include "base/file.h"
+#include "base/json.h"
+#include "base/text.h"
+#include "broker/cli/systemd_creds.h"
+#include "store/keys.h"
+#include "store/slot_of.h"
+
+#include <errno.h>
+#include <libgen.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { CREDENTIAL_MAX = 1 << 20 };
+
+void service_key_drop(struct service_key *key)
+{
+    free(MOVE(key->path));
+    free(MOVE(key->next));
+}
+
+static bool place_at(const char *path, bool per_user, struct service_key *out, struct err *err)
+{
+    *out = (struct service_key){strdup(path), text_format("%s.new", path), per_user};
+    return (out->path && out->next) || err_no_memory(err);
+}
+
+bool service_key_find(const struct settings *settings, struct service_key *out, struct err *err)
+{
+    const char *config = getenv("XDG_CONFIG_HOME"), *home = getenv("HOME");
+
+    if (settings->kind == BROKER_SYSTEM && geteuid() == 0 &&
+        (is_system_unit(settings) || access(SYSTEM_CREDENTIAL, F_OK) == 0))
+        return place_at(SYSTEM_CREDENTIAL, false, out, err);
+    if (settings->kind != BROKER_OWN || !home)
+        return true;
+    /* %E/chit/key.cred of the user's unit. It may be the key to another of their stores. */
+    AUTO_FREE char *path = text_starts(config, "/") ? text_format("%s/chit/key.cred", config)
+                                                    : text_format("%s/.config/chit/key.cred", home);
+    if (!path)
+        return err_no_memory(err);
+    return !service_key_slot(&(struct service_key){path, .per_user = true}, settings->database,
+                             NULL) ||
+           place_at(path, true, out, err);
+}
+
+bool service_key_of_system(struct settings *settings, struct service_key *out, struct err *err)
+{
+    if (geteuid() != 0)
+        return err_set(err, ERR_FORBIDDEN, "run it with sudo",
+                       "only root can give the system service its key");
+    if (access(SYSTEM_STATE_DIR, F_OK) != 0)
+        return err_set(err, ERR_NOT_FOUND,
+                       "run systemd-sysusers and systemd-tmpfiles, as operations.md says",
+                       "the service's directory " SYSTEM_STATE_DIR " is missing");
+    return settings_load_system(settings, err) && place_at(SYSTEM_CREDENTIAL, false, out, err);
+}
+
+static bool read_credential(const char *path, bool per_user, struct buf *out, struct err *err)
+{
+    AUTO(buf) sealed = {0};
+
+    return file_read(path, CREDENTIAL_MAX, &sealed, err) &&
+           creds_decrypt(reader_of(sealed.data, sealed.len), per_user, out, err);
+}
+
+static struct unseal as_key_file(const struct buf *bytes)
+{
+    return (struct unseal){SLOT_KEY_FILE, reader_of(buf_text(bytes), bytes->len)};
+}
+
+int64_t service_key_slot(const struct service_key *key, const char *store, struct buf *bytes)
+{
+    AUTO(buf) plain = {0};
+    struct err ignored;
+
+    if (!key->path || !read_credential(key->path, key->per_user, &plain, &ignored))
+        return 0;
+    const struct unseal unseal = as_key_file(&plain);
+    const int64_t slot = store_slot_of(store, &unseal);
+    if (slot && bytes)
+        buf_add(bytes, plain.data, plain.len);
+    return slot;
+}
+
+bool service_key_prepare(const struct service_key *key, struct new_key *fresh, struct err *err)
+{
+    AUTO_FREE char *dir = strdup(key->path);
+    AUTO(buf) sealed = {0};
+    AUTO(buf) again = {0};
+
+    if (!dir)
+        return err_no_memory(err);
+    if (fresh->path && fresh->kind != SLOT_KEY_FILE)
+        return err_set(err, ERR_USAGE,
+                       "leave out --passphrase-file; `chit key add` adds a passphrase",
+                       "systemd unseals the service with a key, and cannot with a passphrase");
+    if (!(fresh->path ? new_key_obtain(fresh, err) : new_key_generate(fresh, err)) ||
+        !creds_encrypt(as_key_file(&fresh->bytes).bytes, key->per_user, &sealed, err) ||
+        !dir_make(dirname(dir), 0700, err))
+        return false;
+    (void)unlink(key->next);
+    /* Read back, since this may become the only copy of the key. */
+    return file_create(key->next, 0600, sealed.data, sealed.len, err) &&
+           file_sync(key->next, err) && read_credential(key->next, key->per_user, &again, err);
+}
+
+static bool set_aside(const char *path, struct err *err)
+{
+    AUTO_FREE char *aside = text_format("%s.replaced-%s", path, time_format(clock_wall()).text);
+
+    if (!aside)
+        return err_no_memory(err);
+    if (rename(path, aside) < 0)
+        return errno == ENOENT || err_errno(err, "cannot rename %s", path);
+    print_message("The previous credential is now %s.", aside);
+    return true;
+}
+
+/* The broker takes a file that config.json names before the credential. */
+static bool clear_the_way(const struct settings *settings, struct err *err)
+{
+    const char *named = remembered_key(settings);
+
+    if (!named || (!remembered_key_is_stale(settings) && service_can_read(settings, named)))
+        return true;
+    print_message("%s cannot unseal the service, so config.json no longer names it.", named);
+    return settings_remember_unseal(settings, SLOT_KEY_FILE, NULL, err);
+}
+
+bool service_key_settle(const struct service_key *key, const struct settings *settings,
+                        bool keep_old, struct err *err)
+{
+    AUTO(buf) plain = {0};
+
+    if (!read_credential(key->next, key->per_user, &plain, err))
+        return false;
+    const struct unseal unseal = as_key_file(&plain);
+    if (!store_unseals(settings->database, &unseal, err)) {
+        /* Any other failure leaves open whether the store needs this key. */
+        if (err->code == ERR_WRONG_KEY || err->code == ERR_NOT_FOUND)
+            (void)unlink(key->next);
+        return false;
+    }
+    if (keep_old && !set_aside(key->path, err))
+        return false;
+    if (rename(key->next, key->path) < 0)
+        return err_errno(err, "cannot replace %s", key->path) ||
+               err_hint(err, "move %s there before the service's next start", key->next);
+    print_message("systemd unseals the service with the new key in %s.", key->path);
+    return file_sync(key->path, err) && clear_the_way(settings, err);
+}
+
+bool service_key_resume(const struct service_key *key, const struct settings *settings,
+                        struct err *err)
+{
+    const struct service_key waiting = {key->next, .per_user = key->per_user};
+
+    return !service_key_slot(&waiting, settings->database, NULL) ||
+           service_key_settle(key, settings, true, err);
+}
+
+static bool add_slot(struct store *store, const struct buf *bytes, struct err *err)
+{
+    const struct unseal unseal = as_key_file(bytes);
+    AUTO(new_slot) *slot = NULL;
+    json_auto_t *added = NULL;
+
+    if (!new_slot_derive(&unseal, &slot, err) || !store_begin(store, err) ||
+        !slot_add(store, slot, NULL, &added, err))
+        return false;
+    json_auto_t *record =
+        json_pack("{s:s, s:I, s:O, s:O}", "event", "broker.slot_add", "uid", (json_int_t)getuid(),
+                  "slot", json_object_get(added, "id"), "kind", json_object_get(added, "kind"));
+    return (record || err_no_memory(err)) && audit_append(store, record, err) &&
+           audit_checkpoint(store, NULL, err) && store_commit(store, err);
+}
+
+static bool read_known(struct new_key *known, struct err *err)
+{
+    if (known->bytes.len)
+        return true;
+    if (known->path)
+        return unseal_read(known->kind, known->path, &known->bytes, err);
+    return prompt_passphrase("Recovery passphrase: ", &known->bytes, err) ||
+           err_hint(err, "give a key of the store with --passphrase-file or --key-file");
+}
+
+bool service_key_enroll(const struct service_key *key, const struct settings *settings,
+                        struct new_key *known, struct err *err)
+{
+    AUTO(store) *store = NULL;
+    AUTO(new_key) fresh = {0};
+
+    if (!service_key_resume(key, settings, err))
+        return false;
+    if (service_key_slot(key, settings->database, NULL))
+        return clear_the_way(settings, err);
+    if (!base_forbid_dumps())
+        return err_errno(err, "cannot switch off core dumps");
+    if (!read_known(known, err))
+        return false;
+    const struct unseal unseal = {known->kind,
+                                  reader_of(buf_text(&known->bytes), known->bytes.len)};
+    if (!store_open(settings->database, &unseal, &store, err) ||
+        !service_key_prepare(key, &fresh, err) || !add_slot(store, &fresh.bytes, err))
+        return false;
+    store_drop(&store);
+    if (!service_key_settle(key, settings, true, err))
+        return false;
+    print_message(
+        "The slot of an earlier credential stays until you remove it; see `chit key list`.");
+    return true;
+}
