@@ -1,7 +1,7 @@
 # What is installed beside the programs, and the Debian package that `cpack` makes of it all.
 # systemd looks in lib/, whatever the system calls its library directory.
-install(FILES systemd/chit.service DESTINATION lib/systemd/system)
-install(FILES systemd/user/chit.service DESTINATION lib/systemd/user)
+configure_file(install_units.cmake.in install_units.cmake @ONLY)
+install(SCRIPT ${CMAKE_CURRENT_BINARY_DIR}/install_units.cmake)
 install(FILES systemd/sysusers.conf DESTINATION lib/sysusers.d RENAME chit.conf)
 install(FILES systemd/tmpfiles.conf DESTINATION lib/tmpfiles.d RENAME chit.conf)
 # Not in /etc/apparmor.d, where a parser before version 4 would fail on it at every boot.
@@ -11,6 +11,9 @@ install(DIRECTORY ${PROJECT_SOURCE_DIR}/schemas DESTINATION ${CMAKE_INSTALL_DATA
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs/ DESTINATION ${CMAKE_INSTALL_DOCDIR})
 
 set(CPACK_GENERATOR DEB)
+# So that the units see the prefix /usr, and not the directory in which the package is put together.
+set(CPACK_SET_DESTDIR ON)
+set(CPACK_INSTALL_PREFIX /usr)
 set(CPACK_PACKAGE_CONTACT "The chit project")
 set(CPACK_PACKAGE_DESCRIPTION
     "chit lets an agent with no network and no secret use short-lived, narrow

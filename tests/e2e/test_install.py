@@ -1,16 +1,15 @@
 """chit, installed from its Debian package and from a clone, runs the main job."""
 
 import os
-import re
 import shutil
 import subprocess
 
 import pytest
 from harness import NOBODY, ROOT, git, need, need_root, run, scratch, spawn
-from harness.process import BUILD, CACHE, SYSTEM_PATH
+from harness.machine import BUILD_DEADLINE, build_package
+from harness.process import CACHE, SYSTEM_PATH
 
 pytestmark = pytest.mark.release_only
-BUILD_DEADLINE = 1500
 
 MAIN_JOB = """
 chit init --key-file key
@@ -29,7 +28,7 @@ chit audit log --last
 chit audit verify
 """
 
-# Writes to the system's directories land in memory, and /run hides any running systemd.
+# Writes to the system's directories land in memory, and mounts hide systemd and AppArmor.
 THROWAWAY_SYSTEM = """
 mount -t tmpfs layers "$0"
 for dir in usr etc var; do
@@ -37,31 +36,20 @@ for dir in usr etc var; do
     mount -t overlay overlay -o "lowerdir=/$dir,upperdir=$0/$dir,workdir=$0/$dir.work" /$dir
 done
 mount -t tmpfs -o mode=0755 run /run
+test ! -d /sys/kernel/security || mount -t tmpfs none /sys/kernel/security
 echo ready
 exec cat
 """
 
-# What systemd would do for the unit, but for its confinement.
-SERVICE_MANAGER = """
-systemctl() {
-    install -d -o chit -m 0700 /run/credentials
-    systemd-creds decrypt /etc/credstore.encrypted/chit-key /run/credentials/chit-key
-    chown chit /run/credentials/chit-key
-    echo '{"roles": {"launchers": [{"users": ["nobody"], "templates": ["push-*"]}]}}' \\
-        >"$CHIT_HOME/config.json"
-    (umask 077; CREDENTIALS_DIRECTORY=/run/credentials exec \\
-        setpriv --reuid chit --regid chit --clear-groups chit serve) &
-    trap 'chit stop' EXIT
-    until chit status >/dev/null 2>&1; do kill -0 $!; sleep 0.05; done
-}
-test -s /etc/machine-id || openssl rand -hex 16 >/etc/machine-id
+# The kernel's restriction is a stand-in, and the parser does all but load or unload a profile.
+WITH_APPARMOR = """
+mount -t tmpfs sysctls /proc/sys/kernel
+echo 1 >/proc/sys/kernel/apparmor_restrict_unprivileged_userns
+exec "$@"
 """
-
-LAUNCH = """
-echo a-token-of-some-length | chit secret add forge --origin https://forge.test
-chit template apply push-branch.json
-env -u CHIT_HOME setpriv --reuid nobody --regid nogroup --clear-groups \\
-    chit run --grant push-branch:repo=acme/app -- chit-shim token push-branch
+PARSER = """#!/bin/sh
+echo "$@" >>{log}
+exec {parser} --skip-kernel-load --skip-cache "$@"
 """
 
 
@@ -79,10 +67,7 @@ def check_main_job(ca, forge, path, enter=(), uid=None):
 
 @pytest.fixture(scope="module")
 def package():
-    need("dpkg-shlibdeps"), need("file")
-    folder = scratch()
-    run("cpack", "--config", BUILD / "CPackConfig.cmake", "-B", folder, timeout=BUILD_DEADLINE)
-    return next(folder.glob("chit_*.deb"))
+    return build_package()
 
 
 @pytest.fixture(scope="module")
@@ -117,13 +102,21 @@ def test_the_package_creates_the_user_and_its_directories(installed):
     assert listing.stdout == "chit 700\nchit 711\n"
 
 
-def test_the_documented_set_up_serves_a_launcher(installed, tmp_path):
-    manual = (ROOT / "docs/operations.md").read_text()
-    steps = re.search(r"## The system service.*?```sh\n(.*?)```", manual, re.DOTALL)[1]
-    steps = re.sub(r".*asks for a passphrase\n", "", steps)
-    shutil.copy(ROOT / "deploy/demo/push-branch.json", tmp_path)
-    script = f"cd {tmp_path}" + SERVICE_MANAGER + steps + LAUNCH
-    assert "chit_v1_" in run(*installed, "sh", "-ec", script, env={"PATH": SYSTEM_PATH}).stdout
+def test_the_profile_is_installed_only_where_the_parser_takes_it(installed, tmp_path):
+    parser, log = need("apparmor_parser"), tmp_path / "log"
+    is_new = int(run(parser, "--version").stdout.split()[3].split(".")[0]) >= 4
+    (tmp_path / "apparmor_parser").write_text(PARSER.format(log=log, parser=parser))
+    (tmp_path / "apparmor_parser").chmod(0o755)
+
+    def profiles_after(script, *args):
+        restricted = "unshare", "--mount", "sh", "-ec", WITH_APPARMOR, "sh"
+        env = {"PATH": f"{tmp_path}:{SYSTEM_PATH}"}
+        run(*installed, *restricted, f"/var/lib/dpkg/info/chit.{script}", *args, env=env)
+        return run(*installed, parser, "--skip-cache", "--names", "/etc/apparmor.d").stdout.split()
+
+    assert ("chit" in profiles_after("postinst", "configure")) == is_new
+    assert ("--replace /etc/apparmor.d/chit" in log.read_text()) == is_new
+    assert "chit" not in profiles_after("prerm", "remove")
 
 
 @pytest.mark.parametrize("scope", ["system", "user"])

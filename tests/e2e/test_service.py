@@ -1,4 +1,4 @@
-"""The systemd units, short of a running systemd, and what monitoring reads."""
+"""What the systemd units allow, and what monitoring reads. test_systemd.py runs the units."""
 
 import json
 import re
@@ -29,7 +29,7 @@ def test_it_unseals_with_the_credential_and_reports_readiness(make_broker, tmp_p
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
         manager.bind(str(notices))
         manager.settimeout(DEADLINE)
-        command = setting(UNITS[0], "ExecStart")
+        command = program("chit"), *setting(UNITS[0], "ExecStart")[1:]
         with spawn(*command, env=broker.env, umask=int(setting(UNITS[0], "UMask")[0], 8)) as keeper:
             assert b"READY=1" in manager.recv(4096)
             assert broker.api("GET", "/v1/health").json == {"ready": True}
