@@ -1,31 +1,133 @@
 #include "base/api.h"
 
+#include "base/clock.h"
 #include "base/file.h"
 #include "base/json.h"
 
 #include <errno.h>
+#include <poll.h>
+#include <string.h>
+#include <sys/param.h>
+#include <sys/socket.h>
 
-enum { REPLY_MAX = 256 << 20 };
+#define STATUS_HINT "check that the broker is running: chit status"
+
+enum {
+    REPLY_MAX = 256 << 20,
+    READ_STEP = 4096,
+    SLOW_CALL_MS = HOUR_MS,
+    HEALTH_AFTER_MS = 2 * SECOND_MS,
+    HEALTH_WAIT_MS = 18 * SECOND_MS,
+    HEALTH_RECHECK_MS = 200,
+    RETRY_MS = 20,
+    UNREAD_TRIES = 3,
+};
+
+struct attempt {
+    const char *socket_path;
+    struct buf request;
+    int fd;
+    int64_t began_at, deadline;
+    bool checks_health; /* while it waits, it asks whether the broker still answers others */
+    bool timed_out;
+};
+
+static void attempt_drop(struct attempt *attempt)
+{
+    buf_drop(&attempt->request);
+    fd_drop(&attempt->fd);
+}
 
 void api_reply_drop(struct api_reply *reply)
 {
     buf_drop(&reply->body);
 }
 
-static bool write_request(int fd, const char *method, const char *target, const json_t *body,
-                          struct err *err)
+static bool write_request(const char *method, const char *target, const json_t *body,
+                          struct buf *out, struct err *err)
 {
     AUTO(buf) content = {0};
-    AUTO(buf) request = {0};
 
     if (body)
         buf_add_json(&content, body);
-    buf_printf(&request,
+    buf_printf(out,
                "%s %s HTTP/1.1\r\nHost: chit\r\nConnection: close\r\n"
                "Content-Type: application/json\r\nContent-Length: %zu\r\n\r\n%s",
                method, target, content.len, buf_text(&content));
-    return buf_check(&content, err) && buf_check(&request, err) &&
-           fd_write_all(fd, request.data, request.len, err);
+    return buf_check(&content, err) && buf_check(out, err);
+}
+
+static bool is_silent(const char *socket_path, int64_t ms)
+{
+    AUTO(api_reply) reply = {0};
+    struct err ignored;
+
+    return !api_send_within(ms, socket_path, "GET", "/v1/health", NULL, &reply, &ignored) &&
+           reply.outcome == API_SILENT;
+}
+
+/* The socket always gets a last look, since the time may have passed while we were suspended. */
+static bool await(struct attempt *attempt, short events)
+{
+    struct pollfd socket = {attempt->fd, events};
+
+    for (;;) {
+        int64_t left = MAX(attempt->deadline - clock_boot(), 0);
+
+        if (TEMP_FAILURE_RETRY(poll(&socket, 1, (int)MIN(left, HEALTH_AFTER_MS))) != 0)
+            return true;
+        attempt->timed_out = left == 0;
+        if (attempt->timed_out)
+            return false;
+        if (attempt->checks_health && is_silent(attempt->socket_path, HEALTH_WAIT_MS))
+            attempt->deadline = 0;
+    }
+}
+
+/* A full listen queue has no event for when there is room again. */
+static bool connect_in_time(struct attempt *attempt, struct err *err)
+{
+    int64_t deadline = attempt->checks_health ? clock_boot() + HEALTH_WAIT_MS : attempt->deadline;
+
+    while (!unix_connect(attempt->socket_path, &attempt->fd, err)) {
+        attempt->timed_out = errno == EAGAIN && clock_boot() >= deadline;
+        if (errno != EAGAIN || attempt->timed_out)
+            return false;
+        clock_sleep(RETRY_MS);
+    }
+    return true;
+}
+
+/* These two leave the cause of a failure in errno, or in `timed_out`. */
+static bool send_request(struct attempt *attempt)
+{
+    const struct buf *request = &attempt->request;
+
+    for (size_t done = 0; done < request->len;) {
+        ssize_t sent = send(attempt->fd, request->data + done, request->len - done, MSG_NOSIGNAL);
+
+        if (sent >= 0)
+            done += (size_t)sent;
+        else if (errno != EAGAIN || !await(attempt, POLLOUT))
+            return false;
+    }
+    return true;
+}
+
+static bool receive_reply(struct attempt *attempt, struct buf *out)
+{
+    while (out->len <= REPLY_MAX && await(attempt, POLLIN)) {
+        size_t step = READ_STEP + out->len;
+        char *room = buf_reserve(out, step);
+        ssize_t got = room ? recv(attempt->fd, room, step, 0) : -1;
+
+        if (got > 0)
+            buf_grew(out, (size_t)got);
+        else if (got == 0 || errno != EAGAIN)
+            return got == 0;
+    }
+    errno = EMSGSIZE;
+    return false;
 }
 
 /* Both APIs state the length of every reply, so a reply that was cut never looks complete. */
@@ -51,32 +153,60 @@ static bool split_reply(struct api_reply *reply)
     return true;
 }
 
-static bool unreachable(struct err *err)
+static enum api_outcome gave_up(const struct attempt *attempt, struct err *err)
 {
-    if (errno == EACCES)
-        return err_set(err, ERR_FORBIDDEN, "ask the broker's admin for access to its socket", "%s",
-                       err->message);
-    return err_set(err, ERR_UNAVAILABLE, "check that the broker is running: chit status", "%s",
-                   err->message);
+    pid_t pid = attempt->fd < 0 ? 0 : unix_peer_pid(attempt->fd);
+
+    err_set(err, ERR_UNAVAILABLE, "on the broker's host, run: chit status",
+            "the broker on %s has not answered for %s", attempt->socket_path,
+            duration_format(clock_boot() - attempt->began_at).text);
+    if (pid)
+        err_hint(err,
+                 "it may still act on this request. If it is suspended: kill -CONT %d. If it is "
+                 "stuck: kill -KILL %d, which cuts all transfers and loses no record",
+                 (int)pid, (int)pid);
+    else if (attempt->fd < 0)
+        err_hint(err, "it accepts no connection; if chit-keeper is suspended, resume it with kill "
+                      "-CONT, or else end it with kill -KILL, which loses no record");
+    return API_SILENT;
 }
 
-bool api_send(const char *socket_path, const char *method, const char *target, const json_t *body,
-              struct api_reply *reply, struct err *err)
+static enum api_outcome unreachable(struct err *err)
 {
-    AUTO_CLOSE int fd = -1;
+    bool absent = errno == ENOENT || errno == ECONNREFUSED;
+
+    if (errno == EACCES)
+        err_set(err, ERR_FORBIDDEN, "ask the broker's admin for access to its socket", "%s",
+                err->message);
+    else
+        err_set(err, ERR_UNAVAILABLE, STATUS_HINT, "%s", err->message);
+    return absent ? API_ABSENT : API_FAILED;
+}
+
+static enum api_outcome try_once(struct attempt *attempt, struct api_reply *reply, struct err *err)
+{
+    fd_drop(&attempt->fd);
+    if (!connect_in_time(attempt, err))
+        return attempt->timed_out ? gave_up(attempt, err) : unreachable(err);
+    /* A server that refuses early hangs up, which fails these; its reply still says why. */
+    bool sent = send_request(attempt), hung_up = !sent && (errno == EPIPE || errno == ECONNRESET);
+    bool read = (sent || hung_up) && receive_reply(attempt, &reply->body);
+    int cause = read ? 0 : errno;
+
+    if (split_reply(reply))
+        return API_ANSWERED;
+    if (attempt->timed_out)
+        return gave_up(attempt, err);
+    err_set(err, ERR_UNAVAILABLE, STATUS_HINT, "no whole reply from %s: %s", attempt->socket_path,
+            read ? "the connection closed" : strerror(cause));
+    /* A unix socket is reset only if its peer closes with input unread, or never accepted it. */
+    return (hung_up || cause == ECONNRESET) && !reply->body.len ? API_UNREAD : API_FAILED;
+}
+
+static bool check_status(const struct api_reply *reply, struct err *err)
+{
     json_auto_t *problem = NULL;
 
-    reply->status = 0;
-    buf_truncate(&reply->body, 0);
-    if (!unix_connect(socket_path, &fd, err))
-        return unreachable(err);
-    /* A server that refuses early hangs up, which fails these; its reply still says why. */
-    bool sent = write_request(fd, method, target, body, err);
-    bool read = (sent || errno == EPIPE) && fd_read_all(fd, REPLY_MAX, &reply->body, err);
-    if (!split_reply(reply))
-        return err_set(err, ERR_UNAVAILABLE, "check that the broker is running: chit status",
-                       "no whole reply from %s: %s", socket_path,
-                       read ? "the connection closed" : err->message);
     if (reply->status / 100 == 2)
         return true;
     if (!json_parse(reader_of(reply->body.data, reply->body.len), &problem, err))
@@ -85,12 +215,67 @@ bool api_send(const char *socket_path, const char *method, const char *target, c
     return err_from_problem(err, problem);
 }
 
+static bool exchange(struct attempt *attempt, const char *method, const char *target,
+                     const json_t *body, struct api_reply *reply, struct err *err)
+{
+    reply->outcome = API_FAILED;
+    reply->status = 0;
+    buf_truncate(&reply->body, 0);
+    if (!write_request(method, target, body, &attempt->request, err))
+        return false;
+    /* A broker that exits leaves its last callers unread. They then find it gone, or the next. */
+    for (int tries = 1;
+         (reply->outcome = try_once(attempt, reply, err)) == API_UNREAD && tries < UNREAD_TRIES;
+         tries++)
+        clock_sleep(RETRY_MS);
+    return reply->outcome == API_ANSWERED && check_status(reply, err);
+}
+
+static struct attempt attempt_of(const char *socket_path, int64_t ms)
+{
+    int64_t now = clock_boot();
+
+    return (struct attempt){
+        .socket_path = socket_path, .fd = -1, .began_at = now, .deadline = now + ms};
+}
+
+bool api_send_within(int64_t ms, const char *socket_path, const char *method, const char *target,
+                     const json_t *body, struct api_reply *reply, struct err *err)
+{
+    AUTO(attempt) attempt = attempt_of(socket_path, ms);
+
+    return exchange(&attempt, method, target, body, reply, err);
+}
+
+bool api_send(const char *socket_path, const char *method, const char *target, const json_t *body,
+              struct api_reply *reply, struct err *err)
+{
+    /* A command that goes on without a frozen broker, as those that can read its database do, must
+     * not wait for it in full at each call. */
+    static struct err silence;
+    AUTO(attempt) attempt = attempt_of(socket_path, SLOW_CALL_MS);
+
+    if (silence.message[0] && is_silent(socket_path, HEALTH_RECHECK_MS)) {
+        api_reply_drop(reply);
+        *reply = (struct api_reply){.outcome = API_SILENT};
+        *err = silence;
+        return false;
+    }
+    attempt.checks_health = true;
+    bool ok = exchange(&attempt, method, target, body, reply, err);
+    silence = reply->outcome == API_SILENT ? *err : (struct err){0};
+    return ok;
+}
+
+bool api_parse(const struct api_reply *reply, json_t **out, struct err *err)
+{
+    return !out || json_parse(reader_of_text(reply->body.len ? reply->body.data : "{}"), out, err);
+}
+
 bool api_call(const char *socket_path, const char *method, const char *target, const json_t *body,
               json_t **out, struct err *err)
 {
     AUTO(api_reply) reply = {0};
 
-    if (!api_send(socket_path, method, target, body, &reply, err))
-        return false;
-    return !out || json_parse(reader_of_text(reply.body.len ? reply.body.data : "{}"), out, err);
+    return api_send(socket_path, method, target, body, &reply, err) && api_parse(&reply, out, err);
 }

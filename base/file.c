@@ -144,7 +144,7 @@ bool unix_listen(const char *path, mode_t mode, int *out, struct err *err)
 
 bool unix_connect(const char *path, int *out, struct err *err)
 {
-    AUTO_CLOSE int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    AUTO_CLOSE int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     AUTO_CLOSE int dir = -1;
     struct sockaddr_un address;
 
@@ -153,4 +153,20 @@ bool unix_connect(const char *path, int *out, struct err *err)
         return err_errno(err, "cannot connect to %s", path);
     *out = MOVE_FD(fd);
     return true;
+}
+
+bool unix_is_served(const char *path)
+{
+    AUTO_CLOSE int fd = -1;
+    struct err ignored;
+
+    return unix_connect(path, &fd, &ignored) || errno == EAGAIN;
+}
+
+pid_t unix_peer_pid(int fd)
+{
+    struct ucred peer = {0};
+    socklen_t len = sizeof peer;
+
+    return getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &len) == 0 ? peer.pid : 0;
 }

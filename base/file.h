@@ -20,6 +20,11 @@ MUST_USE bool dir_make(const char *path, mode_t mode, struct err *err);
 /* Removes a tree, following no link. A missing one is no error. */
 MUST_USE bool dir_remove(const char *path, struct err *err);
 
-/* Both take paths longer than sockaddr_un holds. On failure errno has the cause. */
+/* Both take paths longer than sockaddr_un holds, and give a socket that never blocks. On failure
+ * errno has the cause: EAGAIN if the listener's queue is full. */
 MUST_USE bool unix_listen(const char *path, mode_t mode, int *out, struct err *err);
 MUST_USE bool unix_connect(const char *path, int *out, struct err *err);
+/* Whether a process listens there, be it frozen. */
+bool unix_is_served(const char *path);
+/* 0 if the peer is in a pid namespace that this process cannot see. */
+pid_t unix_peer_pid(int fd);

@@ -72,9 +72,12 @@ static bool run_isolated(struct args *args, const json_t *subtask, struct err *e
 static void end(const char *id)
 {
     AUTO_FREE char *target = id ? text_format("/v1/subtasks/%s", id) : NULL;
+    AUTO(api_reply) reply = {0};
     struct err err;
 
-    if (target && !api_call(task_paths()->socket, "DELETE", target, NULL, NULL, &err) &&
+    if (target &&
+        !api_send_within(API_QUICK_MS, task_paths()->socket, "DELETE", target, NULL, &reply,
+                         &err) &&
         err.code != ERR_NOT_FOUND && err.code != ERR_UNAVAILABLE)
         (void)err_report(&err);
 }

@@ -202,14 +202,13 @@ static void link_connect(struct forwarder *forwarder, struct link *link)
     struct err cause;
 
     if (unix_connect(task_paths()->socket, &link->broker.fd, &cause)) {
-        (void)fcntl(link->broker.fd, F_SETFL, O_NONBLOCK);
         (void)setsockopt(link->broker.fd, SOL_SOCKET, SO_SNDBUF, &(int){SEND_BUFFER_BYTES},
                          sizeof(int));
         link_move(link, &forwarder->open);
         link_settle(forwarder, link);
         return;
     }
-    bool may_return = errno == ENOENT || errno == ECONNREFUSED;
+    bool may_return = errno == ENOENT || errno == ECONNREFUSED || errno == EAGAIN;
     if (may_return)
         err_hint(&cause, "check that the broker is running: chit status");
     if (task_check_alive(&cause) && may_return && clock_boot() < link->give_up_at)

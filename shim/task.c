@@ -12,7 +12,11 @@
 
 #define DEFAULT_SOCKET "/run/chit/broker.sock"
 
-enum { APPROVAL_POLL_MS = 250 };
+enum {
+    APPROVAL_POLL_MS = 250,
+    /* A call may wait its turn, and then for an upstream to mint. Approvals are polled. */
+    REPLY_WAIT_MS = 3 * MINUTE_MS,
+};
 
 /* A path that does not fit becomes empty, and so names nothing instead of something else. */
 static void join(char out[PATH_MAX], const char *dir, const char *name)
@@ -61,13 +65,15 @@ bool task_call(const char *method, const char *target, const json_t *body, json_
     const int64_t deadline = clock_boot() + RESTART_WAIT_MS;
     AUTO(api_reply) reply = {0};
 
-    while (!api_send(task_paths()->socket, method, target, body, &reply, err)) {
-        bool broker_is_away = reply.status == 0 && err->code == ERR_UNAVAILABLE;
+    while (
+        !api_send_within(REPLY_WAIT_MS, task_paths()->socket, method, target, body, &reply, err)) {
+        /* As an answer, this code says that the broker is stopping. */
+        bool broker_is_away = err->code == ERR_UNAVAILABLE && reply.outcome != API_SILENT;
         if (!broker_is_away || !task_check_alive(err) || clock_boot() >= deadline)
             return false;
         clock_sleep(RESTART_POLL_MS);
     }
-    return !out || json_parse(reader_of_text(reply.body.len ? reply.body.data : "{}"), out, err);
+    return api_parse(&reply, out, err);
 }
 
 bool lease_is_pending(const json_t *reply)

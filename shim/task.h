@@ -6,7 +6,8 @@
 #include <limits.h>
 
 enum {
-    RESTART_WAIT_MS = 20 * 1000, /* how long a broker may be away before a request fails */
+    /* How long a broker may be away before a request fails: its drain of 10 s, and a start. */
+    RESTART_WAIT_MS = 30 * 1000,
     RESTART_POLL_MS = 50,
 };
 
