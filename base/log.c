@@ -2,10 +2,18 @@
 
 #include "base/clock.h"
 #include "base/json.h"
+#include "base/text.h"
 
 #include <stdio.h>
 
-void log_event(enum log_level level, const char *event, json_t *fields)
+static log_sink *sink;
+
+void log_redirect(log_sink *to)
+{
+    sink = to;
+}
+
+char *log_format(enum log_level level, const char *event, json_t *fields)
 {
     static const char *const names[] = {"info", "warning", "error"};
     json_auto_t *owned = fields;
@@ -15,8 +23,17 @@ void log_event(enum log_level level, const char *event, json_t *fields)
     (void)json_object_update_missing(line, owned);
     /* ASCII only, so that an agent's text can neither start a line nor steer a terminal. */
     AUTO_FREE char *text = json_dumps(line, JSON_COMPACT | JSON_ENSURE_ASCII);
-    if (text)
-        (void)fprintf(stderr, "%s\n", text);
+    return text ? text_format("%s\n", text) : NULL;
+}
+
+void log_event(enum log_level level, const char *event, json_t *fields)
+{
+    AUTO_FREE char *line = log_format(level, event, fields);
+
+    if (line && sink)
+        sink(reader_of_text(line));
+    else if (line)
+        (void)fputs(line, stderr);
 }
 
 void log_error(const char *event, const struct err *err)

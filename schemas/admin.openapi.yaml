@@ -47,6 +47,7 @@ paths:
     post:
       operationId: stop
       summary: Drains, writes a checkpoint and exits.
+      description: Until it exits, every route works but the one that creates a task, which gets 503.
       responses:
         "200":
           description: The process that is about to exit.
@@ -579,6 +580,7 @@ components:
       required: [ready, version, broker, pid, started_at, tasks, leases, approvals, records, usable]
       properties:
         ready: { type: boolean }
+        stopping: { type: boolean, description: It drains and will then exit. }
         version: { type: string }
         broker: { type: string, description: The id that checkpoints carry. }
         pid: { type: integer }
@@ -587,6 +589,7 @@ components:
         leases: { $ref: "common.openapi.yaml#/components/schemas/Count" }
         approvals: { $ref: "common.openapi.yaml#/components/schemas/Count" }
         records: { $ref: "common.openapi.yaml#/components/schemas/Count" }
+        log_lines_dropped: { $ref: "common.openapi.yaml#/components/schemas/Count" }
         problem: { type: string, description: Why it is not ready. }
         usable: { $ref: "common.openapi.yaml#/components/schemas/Usable" }
     Stopping:

@@ -14,8 +14,19 @@ extern const struct command init_commands[], broker_commands[], doctor_commands[
 /* Loaded at the first call, and kept. */
 MUST_USE bool cli_settings(const struct settings **out, struct err *err);
 
-/* Whether a broker answers on the admin socket. It never starts one. */
+/* Longer than a drain, with its last commit. */
+enum { STOP_WAIT_MS = 30 * SECOND_MS };
+
+/* Whether a broker listens on the admin socket. It never starts one. */
 bool broker_is_running(void);
+/* Never starts one either, and gives up within API_QUICK_MS. *outcome is always set. */
+MUST_USE bool broker_status(const struct settings *settings, json_t **out,
+                            enum api_outcome *outcome, struct err *err);
+/* Returns once no broker is stopping: it has gone, or the next one runs. */
+MUST_USE bool broker_await_stop(const struct settings *settings, struct err *err);
+/* A descriptor that becomes readable when the broker's process has gone, or -1. *pid is 0 if the
+ * process cannot be seen from here. */
+int broker_process(const struct settings *settings, pid_t *pid);
 /* Calls the admin API, starting the broker if none runs and it can be unsealed. */
 PRINTF(5, 6)
 MUST_USE bool broker_call(const char *method, const json_t *body, json_t **out, struct err *err,

@@ -6,9 +6,16 @@
 #include "base/text.h"
 #include "broker/cli/launch.h"
 
-#include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+enum {
+    STOP_POLL_MS = 20,
+    ROTATION_WAIT_MS = 10 * MINUTE_MS,
+    SEND_TRIES = 4, /* one that is stopping, none, the next, and one to spare */
+};
 
 bool cli_settings(const struct settings **out, struct err *err)
 {
@@ -20,21 +27,48 @@ bool cli_settings(const struct settings **out, struct err *err)
     return true;
 }
 
-/* 0 if a broker answers, else the cause as an errno. */
-static int probe(const struct settings *settings)
-{
-    AUTO_CLOSE int fd = -1;
-    struct err ignored;
-
-    return unix_connect(settings->admin_socket, &fd, &ignored) ? 0 : errno;
-}
-
 bool broker_is_running(void)
 {
     const struct settings *settings;
     struct err ignored;
 
-    return cli_settings(&settings, &ignored) && probe(settings) == 0;
+    return cli_settings(&settings, &ignored) && unix_is_served(settings->admin_socket);
+}
+
+bool broker_status(const struct settings *settings, json_t **out, enum api_outcome *outcome,
+                   struct err *err)
+{
+    AUTO(api_reply) reply = {0};
+    bool ok = api_send_within(API_QUICK_MS, settings->admin_socket, "GET", "/v1/status", NULL,
+                              &reply, err);
+
+    *outcome = reply.outcome;
+    return ok && api_parse(&reply, out, err);
+}
+
+bool broker_await_stop(const struct settings *settings, struct err *err)
+{
+    for (int64_t end = clock_boot() + STOP_WAIT_MS; clock_boot() < end; clock_sleep(STOP_POLL_MS)) {
+        json_auto_t *status = NULL;
+        enum api_outcome outcome;
+
+        if (!broker_status(settings, &status, &outcome, err))
+            return outcome != API_SILENT;
+        if (!json_get_bool(status, "stopping"))
+            return true;
+    }
+    return err_set(err, ERR_UNAVAILABLE, "see `chit status` and the broker's log",
+                   "the broker is still stopping after %s", duration_format(STOP_WAIT_MS).text);
+}
+
+int broker_process(const struct settings *settings, pid_t *pid)
+{
+    AUTO_CLOSE int connection = -1;
+    struct err ignored;
+
+    *pid =
+        unix_connect(settings->admin_socket, &connection, &ignored) ? unix_peer_pid(connection) : 0;
+    return *pid ? (int)syscall(SYS_pidfd_open, *pid, 0) : -1;
 }
 
 bool check_name(const char *text, const char *what, struct err *err)
@@ -52,6 +86,18 @@ static bool check_target(const char *target, struct err *err)
     return true;
 }
 
+static bool send_once(const struct settings *settings, const char *method, const char *target,
+                      const json_t *body, struct api_reply *reply, struct err *err)
+{
+    /* The keeper answers nobody while it encrypts every row anew, so it would look frozen. */
+    if (text_equal(target, "/v1/keys/rotate"))
+        return api_send(settings->admin_socket, "GET", "/v1/status", NULL, reply, err) &&
+               api_send_within(ROTATION_WAIT_MS, settings->admin_socket, method, target, body,
+                               reply, err);
+    return api_send(settings->admin_socket, method, target, body, reply, err);
+}
+
+/* A request is repeated only if it is known to have had no effect. */
 bool broker_send(const char *method, const char *target, const json_t *body,
                  struct api_reply *reply, struct err *err)
 {
@@ -59,11 +105,15 @@ bool broker_send(const char *method, const char *target, const json_t *body,
 
     if (!check_target(target, err) || !cli_settings(&settings, err))
         return false;
-    /* Asked first, because a request that broke off may have taken effect and is never repeated. */
-    int cause = probe(settings);
-    if ((cause == ENOENT || cause == ECONNREFUSED) && !launch_detached(settings, err))
-        return false;
-    return api_send(settings->admin_socket, method, target, body, reply, err);
+    for (int tries = 1; !send_once(settings, method, target, body, reply, err); tries++) {
+        bool is_stopping = reply->outcome == API_ANSWERED && err->code == ERR_UNAVAILABLE;
+
+        if (tries == SEND_TRIES || (!is_stopping && reply->outcome != API_ABSENT))
+            return false;
+        if (is_stopping ? !broker_await_stop(settings, err) : !launch_on_demand(settings, err))
+            return false;
+    }
+    return true;
 }
 
 bool broker_call(const char *method, const json_t *body, json_t **out, struct err *err,
@@ -81,5 +131,5 @@ bool broker_call(const char *method, const json_t *body, json_t **out, struct er
     AUTO_FREE char *target = formatted;
     if (!broker_send(method, target, body, &reply, err))
         return false;
-    return !out || json_parse(reader_of_text(reply.body.len ? reply.body.data : "{}"), out, err);
+    return api_parse(&reply, out, err);
 }

@@ -5,16 +5,12 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "broker/cli/launch.h"
+#include "broker/settings/starter.h"
 
 #include <errno.h>
 #include <inttypes.h>
 #include <poll.h>
-#include <signal.h>
-#include <sys/socket.h>
-#include <sys/syscall.h>
 #include <unistd.h>
-
-enum { STOP_TIMEOUT_MS = 2 * MINUTE_MS, STOP_POLL_MS = 10 };
 
 static bool merge_flag(json_t *config, const struct args *args, const char *flag, const char *key,
                        struct err *err)
@@ -53,24 +49,41 @@ static bool merge_flags(json_t *config, const struct args *args, struct err *err
     return false;
 }
 
+/* A broker that is stopping is waited for, so that a restart needs no pause in between. */
+static bool await_turn(const struct settings *settings, struct err *err)
+{
+    json_auto_t *status = NULL;
+    enum api_outcome outcome;
+
+    if (!broker_status(settings, &status, &outcome, err) && outcome == API_SILENT)
+        return false;
+    if (json_get_bool(status, "stopping")) {
+        /* Commands that wait for it too are then to leave the start to this one. */
+        if (starter_get(settings) != STARTER_SERVICE)
+            starter_set(settings, STARTER_SERVE);
+        if (!broker_await_stop(settings, err))
+            return false;
+    }
+    return !unix_is_served(settings->admin_socket) ||
+           err_set(err, ERR_CONFLICT, "use that one, or run 'chit stop' first",
+                   "a broker is already running on %s", settings->admin_socket);
+}
+
 static bool run_serve(struct args *args, struct err *err)
 {
     AUTO(settings) settings = {0};
 
-    if (!settings_load(&settings, err) || !merge_flags(settings.config, args, err))
-        return false;
-    if (broker_is_running())
-        return err_set(err, ERR_CONFLICT, "use that one, or run 'chit stop' first",
-                       "a broker is already running on %s", settings.admin_socket);
-    return launch_in_place(&settings, err);
+    return settings_load(&settings, err) && merge_flags(settings.config, args, err) &&
+           await_turn(&settings, err) && launch_in_place(&settings, err);
 }
 
-static void show_status(const json_t *status)
+static void show_status(const struct settings *settings, const json_t *status)
 {
     const char *problem = json_get_string(status, "problem");
 
-    print_line("The broker is %s%s%s", json_get_bool(status, "ready") ? "ready" : "not ready",
-               problem ? ": " : "", problem ? problem : ".");
+    print_line("The %sbroker is %s%s%s", settings->kind == BROKER_SYSTEM ? "system " : "",
+               json_get_bool(status, "ready") ? "ready" : "not ready", problem ? ": " : "",
+               problem ? problem : ".");
     print_line("  id         %s", json_get_string(status, "broker"));
     print_line("  version    %s", json_get_string(status, "version"));
     print_line("  process    %" PRId64 ", started %s", json_get_integer(status, "pid"),
@@ -79,6 +92,9 @@ static void show_status(const json_t *status)
     print_line("  leases     %" PRId64, json_get_integer(status, "leases"));
     print_line("  approvals  %" PRId64 " pending", json_get_integer(status, "approvals"));
     print_line("  records    %" PRId64, json_get_integer(status, "records"));
+    if (json_get_integer(status, "log_lines_dropped"))
+        print_line("  log        full or not read; lines dropped: %" PRId64,
+                   json_get_integer(status, "log_lines_dropped"));
     print_usable(json_object_get(status, "usable"));
 }
 
@@ -86,17 +102,18 @@ static bool run_status(struct args *args, struct err *err)
 {
     const struct settings *settings;
     json_auto_t *status = NULL;
+    enum api_outcome outcome;
 
     if (!cli_settings(&settings, err))
         return false;
-    if (api_call(settings->admin_socket, "GET", "/v1/status", NULL, &status, err)) {
+    if (broker_status(settings, &status, &outcome, err)) {
         args->status = !json_get_bool(status, "ready");
         if (args_has(args, "json"))
             return print_json(status, err);
-        show_status(status);
+        show_status(settings, status);
         return true;
     }
-    if (err->code == ERR_UNAVAILABLE && !broker_is_running())
+    if (outcome == API_ABSENT && settings_check_startable(settings, err))
         err_set(err, ERR_UNAVAILABLE, "run 'chit serve', or any command that needs the broker",
                 "the broker is not running: nothing answers on %s", settings->admin_socket);
     if (!args_has(args, "json"))
@@ -106,54 +123,43 @@ static bool run_status(struct args *args, struct err *err)
     return print_json(status, err);
 }
 
-/* The listener's pid as this process sees it: 0 if it is in another pid namespace. */
-static pid_t listener_pid(int connection)
-{
-    struct ucred peer = {0};
-    socklen_t len = sizeof peer;
-
-    return getsockopt(connection, SOL_SOCKET, SO_PEERCRED, &peer, &len) == 0 ? peer.pid : 0;
-}
-
 /* A pidfd also tells of a process that has exited but that nobody has reaped. */
-static bool wait_for_exit(pid_t pid, int pidfd)
+static bool await_exit(const struct settings *settings, pid_t pid, int process, struct err *err)
 {
-    struct pollfd exited = {.fd = pidfd, .events = POLLIN};
+    struct pollfd exited = {.fd = process, .events = POLLIN};
 
-    if (pidfd >= 0)
-        return TEMP_FAILURE_RETRY(poll(&exited, 1, STOP_TIMEOUT_MS)) == 1;
-    for (int64_t end = clock_boot() + STOP_TIMEOUT_MS; clock_boot() < end;) {
-        if (pid ? kill(pid, 0) != 0 && errno == ESRCH : !broker_is_running())
-            return true;
-        clock_sleep(STOP_POLL_MS);
-    }
-    return false;
+    if (process < 0)
+        return broker_await_stop(settings, err);
+    if (TEMP_FAILURE_RETRY(poll(&exited, 1, STOP_WAIT_MS)) == 1)
+        return true;
+    err_set(err, ERR_UNAVAILABLE, "", "the broker has not stopped after %s",
+            duration_format(STOP_WAIT_MS).text);
+    return err_hint(err, "see its log, then end it with kill -KILL %d, which loses no record",
+                    (int)pid);
 }
 
 static bool run_stop(struct args *args, struct err *err)
 {
     const struct settings *settings;
-    AUTO_CLOSE int connection = -1;
+    AUTO(api_reply) reply = {0};
+    pid_t pid;
 
     (void)args;
     if (!cli_settings(&settings, err))
         return false;
-    if (!unix_connect(settings->admin_socket, &connection, err)) {
-        if (errno != ENOENT && errno != ECONNREFUSED)
-            return false;
-        print_message("The broker is not running.");
-        return true;
-    }
-    pid_t pid = listener_pid(connection);
-    fd_drop(&connection);
-    AUTO_CLOSE int pidfd = pid ? (int)syscall(SYS_pidfd_open, pid, 0) : -1;
-    if (!api_call(settings->admin_socket, "POST", "/v1/stop", NULL, NULL, err))
+    launch_call_off(settings);
+    AUTO_CLOSE int process = broker_process(settings, &pid);
+    if (!api_send_within(API_QUICK_MS, settings->admin_socket, "POST", "/v1/stop", NULL, &reply,
+                         err) &&
+        reply.outcome != API_ABSENT)
         return false;
-    if (!wait_for_exit(pid, pidfd))
-        return err_set(err, ERR_UNAVAILABLE, "see the broker's log",
-                       "the broker (pid %d) has not stopped after %s", (int)pid,
-                       duration_format(STOP_TIMEOUT_MS).text);
-    print_message("The broker has stopped.");
+    bool ran = pid || reply.outcome != API_ABSENT;
+    if (ran && !await_exit(settings, pid, process, err))
+        return false;
+    print_message("The %sbroker %s.", settings->kind == BROKER_SYSTEM ? "system " : "",
+                  ran ? "has stopped" : "is not running");
+    if (ran && settings->kind == BROKER_SYSTEM)
+        print_message("  hint: no command starts it again; use `sudo systemctl start chit`");
     return true;
 }
 
@@ -182,8 +188,10 @@ const struct command broker_commands[] = {
      .run = run_status},
     {.name = "stop",
      .summary = "Stop the broker, and wait until it has gone",
-     .details = "Tasks are not ended: they carry on when the broker starts again. To end them, "
-                "run 'chit task end --all' first.",
+     .details = "Open transfers get 10 s to finish. Tasks are not ended: they carry on when the "
+                "broker starts again, and until then each new request waits up to 30 s. A running "
+                "'chit run' does not start it; any command that needs the broker does. To end the "
+                "tasks, run 'chit task end --all' first.",
      .run = run_stop},
     {0},
 };

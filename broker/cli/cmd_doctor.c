@@ -20,11 +20,6 @@ enum { LOCKED_BYTES_NEEDED = 64 << 10, CLOCK_SLACK_MS = MINUTE_MS, TRIAL_PROCESS
 
 enum result { RESULT_OK, RESULT_WARNING, RESULT_FAILED };
 
-#define NAMESPACE_FIX                                                                              \
-    "allow user namespaces: set the sysctl user.max_user_namespaces above 0 and, where it "        \
-    "exists, kernel.unprivileged_userns_clone=1; on Ubuntu give bwrap an AppArmor profile with "   \
-    "`userns`; in a container, allow them or use `chit task create` from outside"
-
 /* A check says what it found in the message and, unless all is well, the fix in the hint. */
 #define FOUND(result, finding, fix, ...) (err_set(finding, ERR_INTERNAL, fix, __VA_ARGS__), result)
 
@@ -34,7 +29,7 @@ static enum result check_settings(const struct settings *settings, struct err *f
 
     if (!settings_upstream(settings, &upstream, finding))
         return RESULT_FAILED;
-    return FOUND(RESULT_OK, finding, "", "CHIT_HOME is %s", settings->home);
+    return FOUND(RESULT_OK, finding, "", "commands use %s", settings->name);
 }
 
 static enum result check_programs(const struct settings *settings, struct err *finding)
@@ -75,7 +70,7 @@ static enum result check_namespaces(const struct settings *settings, struct err 
     if (!bwrap_find(NULL, &bwrap, finding))
         return FOUND(RESULT_WARNING, finding, finding->hint, "not tried, for want of bubblewrap");
     if (!bwrap_probe(bwrap, finding))
-        return FOUND(RESULT_FAILED, finding, NAMESPACE_FIX, "%s", finding->message);
+        return RESULT_FAILED;
     return FOUND(RESULT_OK, finding, "", "a trial sandbox starts");
 }
 
@@ -120,6 +115,7 @@ static enum result check_permissions(const struct settings *settings, struct err
     struct statvfs mount;
 
     if (!is_closed(settings->home, others, finding) ||
+        !is_closed(settings->state_dir, others, finding) ||
         !is_closed(settings->runtime_dir, S_IWGRP | S_IWOTH, finding) ||
         !is_closed(json_get_string(settings->config, "key_file"), others, finding) ||
         !is_closed(json_get_string(settings->config, "passphrase_file"), others, finding))
@@ -168,6 +164,8 @@ static enum result check_stopped_broker(const struct settings *settings, struct 
     AUTO_FREE char *key = NULL;
     enum slot_kind kind;
 
+    if (!settings_check_startable(settings, finding))
+        return RESULT_FAILED;
     if (access(settings->database, F_OK) < 0 && errno == ENOENT)
         return FOUND(RESULT_FAILED, finding, "chit init", "there is no store in %s",
                      settings->home);
@@ -183,10 +181,10 @@ static enum result check_stopped_broker(const struct settings *settings, struct 
 static enum result check_broker(const struct settings *settings, struct err *finding)
 {
     json_auto_t *status = NULL;
+    enum api_outcome outcome;
 
-    if (!api_call(settings->admin_socket, "GET", "/v1/status", NULL, &status, finding))
-        return finding->code == ERR_UNAVAILABLE ? check_stopped_broker(settings, finding)
-                                                : RESULT_FAILED;
+    if (!broker_status(settings, &status, &outcome, finding))
+        return outcome == API_ABSENT ? check_stopped_broker(settings, finding) : RESULT_FAILED;
     const char *problem = json_get_string(status, "problem");
     const char *version = json_get_string(status, "version");
     if (!json_get_bool(status, "ready"))

@@ -4,6 +4,7 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "broker/cli/cli.h"
+#include "broker/settings/starter.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -12,6 +13,8 @@
 #include <stdlib.h>
 #include <sys/file.h>
 #include <sys/mman.h>
+#include <sys/param.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -19,11 +22,16 @@ enum {
     STARTUP_FD = 3, /* where the keeper reads its settings and the unseal bytes */
     START_TIMEOUT_MS = 2 * MINUTE_MS,
     START_POLL_MS = 2,
-    START_LOG_MAX = 1 << 20,
+    START_REPORT_MAX = 1 << 20,
+    LOCK_POLL_MS = 10,
+    /* How long after its broker has gone each may take to have the next one at the store. */
+    SERVICE_RESTART_MS = 5 * SECOND_MS,
+    SERVE_RESTART_MS = SECOND_MS,
 };
 
 struct launch {
     char *program;
+    bool on_demand;
     int startup;
 };
 
@@ -35,17 +43,19 @@ static void launch_drop(struct launch *launch)
 
 static bool check_store(const struct settings *settings, struct err *err)
 {
+    if (!settings_check_startable(settings, err))
+        return false;
     if (access(settings->database, F_OK) == 0)
         return true;
-    return err_set(err, ERR_UNAVAILABLE,
-                   "run 'chit init'; or, if the broker is a system service, start it and check "
-                   "CHIT_RUNTIME_DIR",
-                   "no broker answers on %s, and there is no store of yours in %s",
-                   settings->admin_socket, settings->home);
+    return err_set(err, ERR_UNAVAILABLE, "run 'chit init'",
+                   "no broker answers on %s, and there is no store in %s", settings->admin_socket,
+                   settings->state_dir);
 }
 
-static bool write_startup(const struct settings *settings, int fd, struct err *err)
+static bool write_startup(const struct settings *settings, const struct launch *launch,
+                          struct err *err)
 {
+    const int fd = launch->startup;
     AUTO(buf) bytes = {0};
     AUTO(buf) encoded = {0};
     AUTO(buf) text = {0};
@@ -54,9 +64,10 @@ static bool write_startup(const struct settings *settings, int fd, struct err *e
     if (!settings_unseal(settings, &bytes, &unseal, err))
         return false;
     buf_add_base64(&encoded, unseal.bytes.at, unseal.bytes.left, BASE64_PADDED);
-    json_auto_t *startup = json_pack(
-        "{s:O, s:{s:s, s:s}}", "config", settings->config, "unseal", "kind",
-        unseal.kind == SLOT_KEY_FILE ? "key_file" : "passphrase", "bytes", buf_text(&encoded));
+    json_auto_t *startup = json_pack("{s:O, s:b, s:{s:s, s:s}}", "config", settings->config,
+                                     "on_demand", launch->on_demand, "unseal", "kind",
+                                     unseal.kind == SLOT_KEY_FILE ? "key_file" : "passphrase",
+                                     "bytes", buf_text(&encoded));
     buf_add_json(&text, startup);
     return buf_check(&encoded, err) && buf_check(&text, err) &&
            fd_write_all(fd, text.data, text.len, err) &&
@@ -77,7 +88,7 @@ static bool prepare(const struct settings *settings, struct launch *launch, stru
     if (launch->startup < 0)
         return err_errno(err, "cannot create a memory file");
     return settings_find_program("chit-keeper", &launch->program, err) &&
-           write_startup(settings, launch->startup, err);
+           write_startup(settings, launch, err);
 }
 
 static void close_from(int first)
@@ -101,6 +112,8 @@ bool launch_in_place(const struct settings *settings, struct err *err)
 {
     AUTO(launch) launch = {.startup = -1};
 
+    if (!settings_check_startable(settings, err))
+        return false;
     if (access(settings->database, F_OK) != 0 && errno == ENOENT)
         return err_set(err, ERR_NOT_FOUND, "run 'chit init' first", "there is no store in %s",
                        settings->home);
@@ -108,7 +121,7 @@ bool launch_in_place(const struct settings *settings, struct err *err)
 }
 
 /* The keeper outlives the command, so it must hold none of its terminal, pipes or directory. */
-static bool detach(int log, struct err *err)
+static bool detach(int report, struct err *err)
 {
     sigset_t none;
 
@@ -117,28 +130,27 @@ static bool detach(int log, struct err *err)
     (void)sigemptyset(&none);
     (void)sigprocmask(SIG_SETMASK, &none, NULL);
     (void)unsetenv("NOTIFY_SOCKET");
-    int output = fcntl(log, F_DUPFD_CLOEXEC, STARTUP_FD), input = open("/dev/null", O_RDONLY);
-    if (output < 0 || input < 0 || dup2(input, STDIN_FILENO) < 0 ||
-        dup2(output, STDOUT_FILENO) < 0 || dup2(output, STDERR_FILENO) < 0 || setsid() < 0 ||
-        chdir("/") < 0)
+    int nothing = open("/dev/null", O_RDWR);
+    if (nothing < 0 || dup2(nothing, STDIN_FILENO) < 0 || dup2(nothing, STDOUT_FILENO) < 0 ||
+        dup2(report, STDERR_FILENO) < 0 || setsid() < 0 || chdir("/") < 0)
         return err_errno(err, "cannot detach the broker");
     return true;
 }
 
-/* Finds what err_report wrote among the JSON lines that the keeper logged before it gave up. */
-static bool explain_exit(int log, off_t from, const char *log_path, struct err *err)
+/* Reads back what the keeper's err_report wrote. */
+static bool explain_exit(const struct settings *settings, int report, struct err *err)
 {
     AUTO(buf) text = {0};
     struct reader line, name;
 
-    if (lseek(log, from, SEEK_SET) < 0 || !fd_read_all(log, START_LOG_MAX, &text, err))
+    if (lseek(report, 0, SEEK_SET) < 0 || !fd_read_all(report, START_REPORT_MAX, &text, err))
         buf_truncate(&text, 0);
     err_set(err, ERR_UNAVAILABLE, "", "it gave no reason");
-    err_hint(err, "see %s", log_path);
+    err_hint(err, "see %s/" BROKER_LOG, settings->home);
     for (struct reader in = reader_of(text.data, text.len); reader_field(&in, '\n', &line);) {
         if (reader_skip(&line, "  hint: "))
             err_hint(err, "%.*s", (int)line.left, line.at);
-        else if (reader_peek(&line) != '{' && reader_until(&line, ": ", &name))
+        else if (reader_until(&line, ": ", &name))
             err_set(err, ERR_UNAVAILABLE, err->hint, "%.*s", (int)line.left, line.at);
     }
     return err_prefix(err, "the broker did not start");
@@ -146,52 +158,66 @@ static bool explain_exit(int log, off_t from, const char *log_path, struct err *
 
 static bool start_and_wait(const struct settings *settings, struct err *err)
 {
-    AUTO(launch) launch = {.startup = -1};
-    AUTO_FREE char *log_path = text_format("%s/broker.log", settings->home);
+    AUTO(launch) launch = {.startup = -1, .on_demand = true};
 
-    if (!log_path)
-        return err_no_memory(err);
     if (!prepare(settings, &launch, err))
         return err_prefix(err, "the broker is not running, and cannot be started");
-    AUTO_CLOSE int log = open(log_path, O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
-    off_t from = log < 0 ? -1 : lseek(log, 0, SEEK_END);
-    if (from < 0)
-        return err_errno(err, "cannot open %s", log_path);
-    pid_t keeper = fork();
+    /* In memory, so that a full disk does not hide why it failed. */
+    AUTO_CLOSE int report = memfd_create("chit-report", MFD_CLOEXEC);
+    pid_t keeper = report < 0 ? -1 : fork();
     if (keeper < 0)
         return err_errno(err, "cannot start the broker");
     if (keeper == 0)
-        _exit(detach(log, err) && exec_keeper(&launch, err) ? 0 : err_report(err));
+        _exit(detach(report, err) && exec_keeper(&launch, err) ? 0 : err_report(err));
 
     for (int64_t end = clock_boot() + START_TIMEOUT_MS; clock_boot() < end;) {
         bool exited = waitpid(keeper, NULL, WNOHANG) != 0;
-        if (broker_is_running()) /* even if ours lost to a `chit serve` */
+        if (unix_is_served(settings->admin_socket)) /* even if ours lost to a `chit serve` */
             return true;
         if (exited)
-            return explain_exit(log, from, log_path, err);
+            return explain_exit(settings, report, err);
         clock_sleep(START_POLL_MS);
     }
     err_set(err, ERR_UNAVAILABLE, "", "the broker (pid %d) is not ready after %s", (int)keeper,
             duration_format(START_TIMEOUT_MS).text);
-    return err_hint(err, "see %s", log_path);
+    return err_hint(err, "see %s/" BROKER_LOG, settings->home);
 }
 
-/* Commands that race take turns, so that one starts the broker and the rest find it. */
-static bool start_once(const struct settings *settings, struct err *err)
+/* Commands that race take turns, so that one starts the broker and the rest find it. The lock only
+ * saves work, since the store has one of its own; so on a disk too full for it, they go without.
+ * False if the time ran out. */
+static bool take_turn(const struct settings *settings, int64_t ms, int *lock)
 {
     AUTO_FREE char *path = text_format("%s/start.lock", settings->home);
 
-    if (!path)
-        return err_no_memory(err);
-    AUTO_CLOSE int lock = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
-    if (lock < 0 || TEMP_FAILURE_RETRY(flock(lock, LOCK_EX)) != 0)
-        return err_errno(err, "cannot lock %s", path);
-    return broker_is_running() || start_and_wait(settings, err);
+    *lock = path ? open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600) : -1;
+    for (int64_t end = clock_boot() + ms; clock_boot() < end; clock_sleep(LOCK_POLL_MS))
+        if (*lock < 0 || flock(*lock, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK ||
+            unix_is_served(settings->admin_socket))
+            return true;
+    return false;
+}
+
+static bool start_once(const struct settings *settings, bool again, struct err *err)
+{
+    AUTO_CLOSE int lock = -1;
+
+    if (!take_turn(settings, START_TIMEOUT_MS, &lock))
+        return err_set(err, ERR_UNAVAILABLE,
+                       "answer or end that command, which may be asking for the passphrase",
+                       "another command has been starting the broker for %s",
+                       duration_format(START_TIMEOUT_MS).text);
+    if (unix_is_served(settings->admin_socket))
+        return true;
+    if (again && starter_get(settings) != STARTER_COMMAND)
+        return err_set(err, ERR_CONFLICT, "any command that needs it starts it",
+                       "the broker was stopped");
+    return start_and_wait(settings, err);
 }
 
 /* A helper process does the work. So the command itself never holds the unseal bytes, and the
  * keeper does not stay its child. */
-bool launch_detached(const struct settings *settings, struct err *err)
+static bool launch_detached(const struct settings *settings, bool again, struct err *err)
 {
     if (!check_store(settings, err))
         return false;
@@ -206,7 +232,7 @@ bool launch_detached(const struct settings *settings, struct err *err)
     (void)fflush(NULL);
     pid_t helper = fork();
     if (helper == 0) {
-        bool started = start_once(settings, err);
+        bool started = start_once(settings, again, err);
         *shared = (struct outcome){started, *err};
         _exit(0);
     }
@@ -219,4 +245,56 @@ bool launch_detached(const struct settings *settings, struct err *err)
         *err = shared->err;
     (void)munmap(shared, sizeof *shared);
     return started;
+}
+
+/* How long the broker's owner may still need to restart it. A broker started on demand would take
+ * its place, without its flags or its unit's limits. */
+static int64_t restart_time_left(const struct settings *settings)
+{
+    enum starter starter = starter_get(settings);
+    int64_t whole = starter == STARTER_SERVICE ? SERVICE_RESTART_MS : SERVE_RESTART_MS;
+    struct stat dir;
+
+    if ((starter != STARTER_SERVICE && starter != STARTER_SERVE) ||
+        stat(settings->runtime_dir, &dir) < 0)
+        return 0;
+    /* A keeper that was killed left its socket, and no sign of when. */
+    if (starter == STARTER_SERVICE && access(settings->admin_socket, F_OK) == 0)
+        return whole;
+    /* One that stopped removed it, which was the directory's last change. */
+    int64_t stopped_at = dir.st_mtim.tv_sec * SECOND_MS + dir.st_mtim.tv_nsec / 1000000;
+    return MIN(whole, stopped_at + whole - clock_wall());
+}
+
+bool launch_on_demand(const struct settings *settings, struct err *err)
+{
+    for (int64_t end = clock_boot() + restart_time_left(settings); clock_boot() < end;
+         clock_sleep(LOCK_POLL_MS))
+        if (unix_is_served(settings->admin_socket))
+            return true;
+    return launch_detached(settings, false, err);
+}
+
+bool launch_again(const struct settings *settings, struct err *err)
+{
+    AUTO_FREE char *key = NULL;
+    enum slot_kind kind;
+
+    if (!settings_unseal_file(settings, &kind, &key, err))
+        return false;
+    if (!key)
+        return err_set(err, ERR_UNAVAILABLE,
+                       "run `chit task list` in another terminal, and type the passphrase there",
+                       "its vault needs a passphrase");
+    return launch_detached(settings, true, err);
+}
+
+void launch_call_off(const struct settings *settings)
+{
+    AUTO_CLOSE int lock = -1;
+
+    if (starter_get(settings) != STARTER_COMMAND)
+        return;
+    starter_set(settings, STARTER_NOBODY);
+    (void)take_turn(settings, SECOND_MS, &lock);
 }

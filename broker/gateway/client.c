@@ -19,6 +19,10 @@ enum {
     LINGERING_MAX = 64,
     LINGER_TIMEOUT = 2 * SECOND_MS,
     HUNG_UP_TIMEOUT = 2 * SECOND_MS, /* to read a reply after closing the sending half */
+    /* In a drain. A client in the middle of its work is about to send another request, and would
+     * lose it if the connection closed now. The reply to that request tells it to reconnect. */
+    DRAIN_NEXT_REQUEST_TIMEOUT = SECOND_MS,
+    DRAIN_FIRST_REQUEST_TIMEOUT = 5 * SECOND_MS,
 };
 
 static struct {
@@ -47,6 +51,8 @@ void client_free(struct client *client)
 
 void client_allow(struct client *client, int64_t ms)
 {
+    if (clients.draining && !client->exchange && !client->lingering)
+        ms = client->served ? DRAIN_NEXT_REQUEST_TIMEOUT : DRAIN_FIRST_REQUEST_TIMEOUT;
     client->deadline = loop_now() + (client->gone && ms > HUNG_UP_TIMEOUT ? HUNG_UP_TIMEOUT : ms);
 }
 
@@ -230,15 +236,28 @@ bool clients_open(int listener, json_t *uids, struct err *err)
            err_errno(err, "cannot watch the task's socket");
 }
 
+/* The keeper has removed the socket's name, so only those in its queue can still arrive. */
 void clients_drain(void)
 {
     struct client *client;
 
+    if (clients.draining)
+        return;
     clients.draining = true;
-    loop_forget(clients.listener);
     TAILQ_FOREACH(client, &clients.all, entry)
-    if (client->served && !client->exchange)
-        (void)shutdown(client->fd, SHUT_RDWR);
+    {
+        if (!client->exchange && !client->cut && !client->lingering)
+            client_allow(client, NEXT_REQUEST_TIMEOUT);
+    }
+}
+
+void clients_close(const struct err *reason)
+{
+    loop_forget(clients.listener);
+    for (struct client *client = clients_first(), *next; client; client = next) {
+        next = TAILQ_NEXT(client, entry);
+        client_cut(client, reason);
+    }
 }
 
 bool clients_draining(void)
@@ -256,7 +275,7 @@ void clients_expire(void)
         if (client->deadline && client->deadline <= loop_now())
             client_cut(client, &reason);
     }
-    if (clients.resting && !clients.draining)
+    if (clients.resting)
         clients.resting = !loop_watch(clients.listener, EPOLLIN, on_connection, NULL);
 }
 

@@ -41,8 +41,10 @@ struct client {
 
 /* Keeps a reference to `uids`, the peers that are let in. */
 MUST_USE bool clients_open(int listener, json_t *uids, struct err *err);
-/* Stops accepting. Each connection closes when it has had its reply. */
+/* From now on each connection closes when it has had a reply, or has been idle for a moment. */
 void clients_drain(void);
+/* Stops accepting, and cuts every connection. */
+void clients_close(const struct err *reason);
 bool clients_draining(void);
 /* Cuts the connections that are past their deadline. */
 void clients_expire(void);

@@ -8,11 +8,12 @@
 #include "broker/gateway/server.h"
 
 #include <malloc.h>
+#include <poll.h>
 #include <signal.h>
 #include <sys/prctl.h>
 #include <unistd.h>
 
-enum { IDLE_EXIT = 30 * SECOND_MS, STOP_TURNS_MAX = 100 };
+enum { IDLE_EXIT = 30 * SECOND_MS, DRAIN_SWEEP = 100, STOP_TURNS_MAX = 100 };
 
 static void on_push(const json_t *message)
 {
@@ -69,16 +70,25 @@ static bool turn(int timeout)
     return more;
 }
 
+static bool connection_waits(void)
+{
+    return poll(&(struct pollfd){LISTENER_FD, POLLIN}, 1, 0) > 0;
+}
+
 static void serve(void)
 {
     int64_t busy_at = loop_now(), swept_at = loop_now();
     bool more = false;
 
-    while (link_is_up() && !(clients_draining() && clients_count() == 0)) {
-        more = turn(more ? 0 : SECOND_MS);
+    while (link_is_up()) {
+        int sweep = clients_draining() ? DRAIN_SWEEP : SECOND_MS;
+
+        more = turn(more ? 0 : sweep);
         if (clients_count() > 0)
             busy_at = loop_now();
-        if (loop_now() - swept_at < SECOND_MS)
+        else if (clients_draining() && !connection_waits())
+            return;
+        if (loop_now() - swept_at < sweep)
             continue;
         swept_at = loop_now();
         clients_expire();
@@ -94,11 +104,7 @@ static void stop(void)
     struct err reason;
 
     err_set(&reason, ERR_UNAVAILABLE, "", "the broker stopped");
-    clients_drain();
-    for (struct client *client = clients_first(), *next; client; client = next) {
-        next = TAILQ_NEXT(client, entry);
-        client_cut(client, &reason);
-    }
+    clients_close(&reason);
     loop_forget(CHANNEL_FD);
     for (int i = 0; i < STOP_TURNS_MAX && clients_count() > 0; i++)
         (void)turn(1);

@@ -3,6 +3,9 @@
 
 #include "broker/keeper/approval.h"
 #include "broker/keeper/credential.h"
+#include "broker/keeper/logger.h"
+#include "broker/keeper/stop.h"
+#include "broker/settings/starter.h"
 
 #include <inttypes.h>
 #include <unistd.h>
@@ -18,7 +21,7 @@ static size_t pending_approvals(const struct keeper *keeper)
 
 static bool check_ready(const struct keeper *keeper, struct err *err)
 {
-    if (keeper->stopping)
+    if (keeper_is_draining(keeper))
         return err_set(err, ERR_UNAVAILABLE, "start it again", "the broker is stopping");
     *err = keeper->journal.problem;
     return !keeper->journal.failed_at;
@@ -32,13 +35,14 @@ static bool get_status(struct call *call, struct err *err)
 
     return call_reply(
         call, 200,
-        json_pack("{s:b, s:s, s:s, s:i, s:o, s:I, s:I, s:I, s:I, s:o*, s:o}", "ready", ready,
-                  "version", CHIT_VERSION, "broker", store_broker_id(keeper->store), "pid",
-                  getpid(), "started_at", json_time(keeper->started_at), "tasks",
-                  (json_int_t)list_length(&keeper->tasks), "leases",
-                  (json_int_t)keeper->lease_count, "approvals",
+        json_pack("{s:b, s:b, s:s, s:s, s:i, s:o, s:I, s:I, s:I, s:I, s:I, s:o*, s:o}", "ready",
+                  ready, "stopping", keeper_is_draining(keeper), "version", CHIT_VERSION, "broker",
+                  store_broker_id(keeper->store), "pid", getpid(), "started_at",
+                  json_time(keeper->started_at), "tasks", (json_int_t)list_length(&keeper->tasks),
+                  "leases", (json_int_t)keeper->lease_count, "approvals",
                   (json_int_t)pending_approvals(keeper), "records", keeper->journal.durable_seq,
-                  "problem", ready ? NULL : json_text(err->message), "usable",
+                  "log_lines_dropped", (json_int_t)logger_dropped(), "problem",
+                  ready ? NULL : json_text(err->message), "usable",
                   sees_all ? credentials_usable(keeper, NULL)
                            : credentials_usable_by(keeper, call->uid)));
 }
@@ -98,6 +102,8 @@ static bool post_stop(struct call *call, struct err *err)
     struct actor by = call_actor(call);
 
     (void)err;
+    /* Unlike a signal, this is surely meant: no `chit run` is to start the broker again. */
+    starter_set(&call->keeper->settings, STARTER_NOBODY);
     keeper_stop(call->keeper, &by);
     return call_reply(call, 200, json_pack("{s:i}", "pid", getpid()));
 }

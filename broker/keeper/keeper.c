@@ -1,24 +1,34 @@
-/* Starting, running and stopping the broker. */
+/* Starting and running the broker. */
 #include "broker/keeper/server.h"
 
 #include "base/file.h"
-#include "broker/keeper/approval.h"
 #include "broker/keeper/job.h"
+#include "broker/keeper/logger.h"
+#include "broker/keeper/stop.h"
+#include "broker/keeper/task.h"
+#include "broker/settings/starter.h"
 #include "broker/upstream/upstream.h"
 #include "store/keys.h"
 
+#include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
+#include <sys/file.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
-#include <sys/socket.h>
-#include <sys/un.h>
 #include <unistd.h>
 
-enum { DRAIN_MS = 10 * SECOND_MS, APPROVAL_TIMEOUT_MS = 5 * MINUTE_MS };
+enum {
+    APPROVAL_TIMEOUT_MS = 5 * MINUTE_MS,
+    /* For the locks of a keeper that is exiting, or for one that is starting to answer. A command
+     * has nobody to try again for it, so it waits longer than any drain. */
+    LOCK_WAIT_MS = 2 * SECOND_MS,
+    LOCK_WAIT_ON_DEMAND_MS = 15 * SECOND_MS,
+    LOCK_POLL_MS = 20,
+};
 
 const struct settings *keeper_settings(const struct keeper *keeper)
 {
@@ -30,45 +40,6 @@ struct store *keeper_store(const struct keeper *keeper)
     return keeper->store;
 }
 
-/* systemd's readiness protocol: one datagram to the socket that it names. */
-static void tell_supervisor(const char *state)
-{
-    const char *path = getenv("NOTIFY_SOCKET");
-    struct sockaddr_un address = {.sun_family = AF_UNIX};
-
-    if (!path || strlen(path) >= sizeof address.sun_path)
-        return;
-    AUTO_CLOSE int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-    memcpy(address.sun_path, path, strlen(path));
-    if (path[0] == '@')
-        address.sun_path[0] = '\0';
-    (void)sendto(fd, state, strlen(state), MSG_DONTWAIT, (struct sockaddr *)&address,
-                 (socklen_t)(offsetof(struct sockaddr_un, sun_path) + strlen(path)));
-}
-
-static json_t *broker_record(const char *event, const struct actor *by)
-{
-    AUTO_FREE char *own = by ? NULL : user_name(geteuid());
-
-    return json_pack("{s:s, s:I, s:s}", "event", event, "uid",
-                     (json_int_t)(by ? by->uid : geteuid()), "user", by ? by->user : own);
-}
-
-void keeper_stop(struct keeper *keeper, const struct actor *by)
-{
-    if (keeper->stopping)
-        return;
-    keeper->stopping = true;
-    keeper->stop_by = clock_boot() + DRAIN_MS;
-    keeper->stop_record = broker_record("broker.stop", by);
-    log_event(LOG_LEVEL_INFO, "broker.stopping", NULL);
-    tell_supervisor("STOPPING=1");
-    server_stop_listening();
-    LIST_EACH (task, &keeper->tasks, task, node)
-        approvals_cancel(task, NULL, ERR_UNAVAILABLE, "the broker is stopping");
-    links_drain(keeper);
-}
-
 static void signalled(struct watch *watch)
 {
     struct keeper *keeper = OWNER(watch, keeper, signals);
@@ -77,8 +48,8 @@ static void signalled(struct watch *watch)
     if (read(watch->fd, &info, sizeof info) != sizeof info)
         return;
     /* A second signal means now. */
-    if (keeper->stopping)
-        keeper->stop_by = 0;
+    if (keeper_is_draining(keeper))
+        keeper->stop_by = clock_boot();
     keeper_stop(keeper, NULL);
 }
 
@@ -134,6 +105,42 @@ static bool configure(struct keeper *keeper, json_t *config, struct err *err)
            read_boot_id(keeper, err);
 }
 
+static enum starter starter_of(const json_t *start)
+{
+    if (json_get_bool(start, "on_demand"))
+        return STARTER_COMMAND;
+    return getenv("NOTIFY_SOCKET") ? STARTER_SERVICE : STARTER_SERVE;
+}
+
+static bool open_log(const struct keeper *keeper, const json_t *start, struct err *err)
+{
+    AUTO_FREE char *path = text_format("%s/" BROKER_LOG, keeper->settings.home);
+
+    if (!path)
+        return err_no_memory(err);
+    return logger_open(starter_of(start) == STARTER_COMMAND ? path : NULL, err);
+}
+
+/* Sleeps a moment, unless the time is up or the lock's holder turns out to be a running broker. */
+static bool wait_for_lock(const struct keeper *keeper, int64_t deadline)
+{
+    if (clock_boot() >= deadline || unix_is_served(keeper->settings.admin_socket))
+        return false;
+    clock_sleep(LOCK_POLL_MS);
+    return true;
+}
+
+/* A keeper holds the runtime directory until its process has gone, a little longer than the store.
+ */
+static void await_runtime_dir(const struct keeper *keeper)
+{
+    AUTO_CLOSE int dir = open(keeper->settings.runtime_dir, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    const int64_t deadline = clock_boot() + LOCK_WAIT_MS;
+
+    while (dir >= 0 && flock(dir, LOCK_SH | LOCK_NB) < 0 && wait_for_lock(keeper, deadline))
+        continue;
+}
+
 /* Forgets what unsealed the vault, since the data key is all that the keeper needs. */
 static bool unseal(struct keeper *keeper, json_t *start, struct err *err)
 {
@@ -147,7 +154,14 @@ static bool unseal(struct keeper *keeper, json_t *start, struct err *err)
         return err_set(err, ERR_USAGE, "run `chit serve`", "nothing was given to unseal the vault");
     json_object_del(start, "unseal");
     key.bytes = reader_of(bytes.data, bytes.len);
-    return store_open(keeper->settings.database, &key, &keeper->store, err);
+    const int64_t deadline =
+        clock_boot() +
+        (starter_of(start) == STARTER_COMMAND ? LOCK_WAIT_ON_DEMAND_MS : LOCK_WAIT_MS);
+    while (!store_open(keeper->settings.database, &key, &keeper->store, err))
+        if (err->code != ERR_CONFLICT || !wait_for_lock(keeper, deadline))
+            return false;
+    await_runtime_dir(keeper);
+    return true;
 }
 
 static bool keeper_open(struct keeper *keeper, json_t *start, struct err *err)
@@ -155,7 +169,8 @@ static bool keeper_open(struct keeper *keeper, json_t *start, struct err *err)
     keeper->started_at = clock_wall();
     raise_file_limit();
     if (!loop_open(err) || !watch_signals(keeper, err) || !jobs_open(err) ||
-        !configure(keeper, json_object_get(start, "config"), err) || !unseal(keeper, start, err) ||
+        !configure(keeper, json_object_get(start, "config"), err) ||
+        !open_log(keeper, start, err) || !unseal(keeper, start, err) ||
         !journal_open(keeper, err) || !catalog_load(keeper, err) || !runtime_open(keeper, err))
         return false;
     journal_keep(keeper, json_join(broker_record("broker.start", NULL),
@@ -164,43 +179,21 @@ static bool keeper_open(struct keeper *keeper, json_t *start, struct err *err)
         return false;
     /* It starts even if this fails, so that access can be ended on a full disk. */
     journal_commit(keeper);
+    starter_set(&keeper->settings, starter_of(start));
     return server_open(keeper, err);
-}
-
-static bool is_busy(const struct keeper *keeper)
-{
-    return list_linked(&keeper->links) || jobs_running() || server_is_busy();
-}
-
-static bool keeper_close(struct keeper *keeper, struct err *err)
-{
-    AUTO(buf) checkpoint = {0};
-
-    while (list_linked(&keeper->links))
-        link_close(OWNER(keeper->links.next, link, node), "the broker stopped");
-    LIST_EACH (task, &keeper->tasks, task, node) {
-        refusals_summarise(task);
-        if (task->save_counters.fire)
-            task_save_counters(task);
-    }
-    journal_keep(keeper, MOVE(keeper->stop_record));
-    keeper->journal.retry_at = 0;
-    bool ok = journal_checkpoint(keeper, &checkpoint, err);
-    store_drop(&keeper->store);
-    log_event(LOG_LEVEL_INFO, "broker.stop", NULL);
-    return ok;
 }
 
 bool keeper_run(struct keeper *keeper, json_t *start, struct err *err)
 {
     if (!keeper_open(keeper, start, err))
         return false;
+    logger_take_stderr();
     log_event(LOG_LEVEL_INFO, "broker.start",
               json_pack("{s:s, s:s, s:i, s:o}", "version", CHIT_VERSION, "broker",
                         store_broker_id(keeper->store), "pid", getpid(), "socket",
                         json_text(keeper->settings.admin_socket)));
     tell_supervisor("READY=1");
-    while (!keeper->stopping || (is_busy(keeper) && clock_boot() < keeper->stop_by))
+    while (!keeper_is_draining(keeper))
         loop_turn();
     return keeper_close(keeper, err);
 }

@@ -1,7 +1,9 @@
 #include "broker/keeper/link.h"
 
 #include "broker/channel/channel.h"
+#include "broker/keeper/logger.h"
 #include "broker/keeper/process.h"
+#include "broker/keeper/stop.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -153,7 +155,7 @@ static void relisten(struct timer *timer)
     struct task *task = OWNER(timer, task, relisten);
     struct err err;
 
-    if (!task->keeper->stopping && !link_await(task, &err))
+    if (!link_await(task, &err))
         task_end(task, err.message, NULL);
 }
 
@@ -237,12 +239,27 @@ void links_send_routes(const struct keeper *keeper, const struct task *task)
                       json_pack("{s:s, s:o}", "op", "routes", "routes", routes_of(link->task)));
 }
 
+/* Without its name the socket gets no new connection, and the shim holds those for the next broker.
+ * The listener stays open, since closing it would reset the connections in its queue. */
+static void hide_socket(const struct task *task)
+{
+    AUTO_FREE char *path = text_format("%s/broker.sock", task->dir);
+
+    if (path)
+        (void)unlink(path);
+}
+
+static void send_drain(struct link *link)
+{
+    link_send(link, json_pack("{s:s}", "op", "drain"));
+}
+
 void links_drain(const struct keeper *keeper)
 {
     LIST_EACH (task, &keeper->tasks, task, node)
-        watch_stop(&task->connection);
+        hide_socket(task);
     LIST_EACH (link, &keeper->links, link, node)
-        link_send(link, json_pack("{s:s}", "op", "drain"));
+        send_drain(link);
 }
 
 static json_t *hello(struct task *task)
@@ -282,7 +299,7 @@ static bool link_open(struct task *task, struct err *err)
     AUTO_CLOSE int ours = pair[0];
     AUTO_CLOSE int theirs = pair[1];
     const int fds[] = {-1, -1,
-                       STDERR_FILENO, [CHANNEL_FD] = theirs, [LISTENER_FD] = task->listener};
+                       logger_inlet(), [CHANNEL_FD] = theirs, [LISTENER_FD] = task->listener};
 
     choose_environment(env);
     if (!child_start(argv, env, fds, COUNT(fds), &link->child, err))
@@ -297,6 +314,8 @@ static bool link_open(struct task *task, struct err *err)
     task->link = MOVE(link);
     task->keeper->counters[COUNT_GATEWAY_STARTS]++;
     link_send(task->link, hello(task));
+    if (keeper_is_draining(task->keeper))
+        send_drain(task->link);
     return true;
 }
 
@@ -314,5 +333,7 @@ static void connected(struct watch *watch)
 
 bool link_await(struct task *task, struct err *err)
 {
+    if (keeper_is_draining(task->keeper))
+        hide_socket(task);
     return watch_start(&task->connection, task->listener, EPOLLIN, connected, err);
 }

@@ -2,6 +2,7 @@
 #include "base/file.h"
 #include "broker/keeper/job.h"
 #include "broker/keeper/keeper.h"
+#include "broker/keeper/logger.h"
 
 #include <errno.h>
 #include <unistd.h>
@@ -29,7 +30,8 @@ int main(void)
     base_init();
     bool ok = (base_forbid_dumps() || err_errno(&err, "cannot forbid core dumps")) &&
               read_start(&start, &err) && keeper_run(&keeper, start, &err);
-    int status = ok ? 0 : err_report(&err);
+    bool is_read = logger_close(ok ? NULL : &err);
+    int status = ok ? 0 : is_read ? err_report(&err) : 1;
     /* Libraries tear themselves down at exit, which a thread that still uses them would not
      * survive. */
     if (jobs_running())

@@ -454,10 +454,9 @@ bool server_open(struct keeper *keeper, struct err *err)
            watch_start(&server.listener, listener, EPOLLIN, accept_connections, err);
 }
 
-void server_stop_listening(void)
+void server_close(void)
 {
     (void)unlink(server.keeper->settings.admin_socket);
-    timer_stop(&server.resume_accepting);
     watch_stop(&server.listener);
     fd_drop(&server.listener.fd);
 }

@@ -4,8 +4,9 @@
 #include "broker/keeper/roles.h"
 
 MUST_USE bool server_open(struct keeper *keeper, struct err *err);
-/* Removes the socket. Calls that are under way still get their replies. */
-void server_stop_listening(void);
+/* Removes the socket, after the loop's last turn. Callers in its queue can tell that they were not
+ * heard. */
+void server_close(void);
 bool server_is_busy(void);
 
 /* Replies to a call that ended access, whether or not that could be recorded. It takes `body`, an

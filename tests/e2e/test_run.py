@@ -319,7 +319,7 @@ def test_names_a_bubblewrap_that_is_missing_old_or_failing(host, tmp_path):
     (tmp_path / "bwrap").write_text('#!/bin/sh\necho "bubblewrap 0.8.0"; test "$1" = --version\n')
     (tmp_path / "bwrap").chmod(0o755)
     assert "is 0.8" in host.run([], "true", "--overlay", env=env, check=1).stderr
-    assert "chit doctor" in host.run([], "true", env=env, check=1).stderr
+    assert "install it again" in host.run([], "true", env=env, check=1).stderr
     assert host.api("GET", "/v1/tasks").json == []
 
 

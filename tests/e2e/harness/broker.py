@@ -130,6 +130,16 @@ class Broker:
             path.write_text(json.dumps({**written, **self.config}))
         return self
 
+    def on_demand(self):
+        """Moves the flags into config.json, and has a command start the broker."""
+        path, flags = self.home / "config.json", list(zip(self.flags[::2], self.flags[1::2]))
+        config = json.loads(path.read_text())
+        config["ca_file"] = str(dict(flags)["--ca-file"])
+        config["connect_to"] = [value for flag, value in flags if flag == "--connect-to"]
+        path.write_text(json.dumps(config))
+        self.chit("task", "list")
+        return self
+
     def start(self, *wrapper):
         """Runs `chit serve`, under a `wrapper` command if given, until it is ready."""
         command = [*wrapper, program("chit"), "serve", "--key-file", self.key_file, *self.flags]
