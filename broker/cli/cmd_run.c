@@ -3,6 +3,7 @@
 
 #include "base/json.h"
 #include "base/text.h"
+#include "broker/cli/minder.h"
 #include "broker/sandbox/path.h"
 #include "broker/sandbox/profile.h"
 #include "broker/sandbox/sandbox.h"
@@ -93,6 +94,7 @@ static bool run_in_task(struct args *args, const struct settings *settings, stru
     AUTO_FREE char *shim = NULL;
     struct private_path paths[BROKER_PATHS_MAX];
     AUTO(privacy) *privacy = NULL;
+    AUTO(minder) minder = {0};
     struct sandbox_outcome outcome;
     int64_t expires_at;
 
@@ -112,7 +114,8 @@ static bool run_in_task(struct args *args, const struct settings *settings, stru
         .privacy = privacy,
         .layer = layer,
     };
-    if (!sandbox_run(sandbox, &inside, &outcome, err))
+    if (!minder_start(settings, task, &minder, err) ||
+        !sandbox_run(sandbox, &inside, &outcome, err))
         return false;
     report(sandbox, &outcome, layer);
     args->status = outcome.status;
@@ -132,10 +135,14 @@ static void end_task(const struct settings *settings, const char *id, bool summa
 {
     AUTO_FREE char *target = text_format("/v1/tasks/%s", id);
     json_auto_t *ended = NULL;
+    AUTO(api_reply) reply = {0};
     AUTO(buf) totals = {0};
     struct err err;
 
-    if (!target || !api_call(settings->admin_socket, "DELETE", target, NULL, &ended, &err)) {
+    if (!target ||
+        !api_send_within(API_QUICK_MS, settings->admin_socket, "DELETE", target, NULL, &reply,
+                         &err) ||
+        !api_parse(&reply, &ended, &err)) {
         print_message("chit: task %s ends with this command, but has no summary: %s", id,
                       target ? err.message : "out of memory");
         return;

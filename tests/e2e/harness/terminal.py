@@ -13,7 +13,7 @@ from .process import DEADLINE, check_sanitizers
 class Terminal:
     """Use it in a `with` block. With `input`, standard input is a pipe that holds it."""
 
-    def __init__(self, broker, *args, input=None):
+    def __init__(self, broker, *args, input=None, **options):
         self._master, self._slave = os.openpty()
         self.shown, self._answered = "", 0
         self.process = broker.spawn(
@@ -22,6 +22,7 @@ class Terminal:
             stdout=self._slave,
             stderr=self._slave,
             preexec_fn=lambda: fcntl.ioctl(self._slave, termios.TIOCSCTTY, 0),
+            **options,
         )
         if input is not None:
             self.process.stdin.write(input)
