@@ -116,7 +116,7 @@ void upstream_call_drop(struct upstream_call **slot)
 bool upstream_call_start(struct credential *credential, job_fn *work, job_fn *finish,
                          struct err *err)
 {
-    const struct keeper *keeper = credential->keeper;
+    struct keeper *keeper = credential->keeper;
     const json_t *secret = json_object_get(keeper->secrets, credential_about(credential, "secret"));
     AUTO(upstream_call) *call = calloc(1, sizeof *call);
 
@@ -141,7 +141,18 @@ bool upstream_call_start(struct credential *credential, job_fn *work, job_fn *fi
     if (!job_start(&call->job, work, finish, err))
         return false;
     credential->call = MOVE(call);
+    keeper->descriptors.calls++;
     return true;
+}
+
+static void attempt_mint(struct timer *timer);
+
+static void start_waiting_mints(struct timer *timer)
+{
+    struct keeper *keeper = OWNER(timer, keeper, next_mint);
+
+    while (list_linked(&keeper->mints) && descriptors_allow_mint(&keeper->descriptors))
+        attempt_mint(&OWNER(keeper->mints.next, credential, turn)->timer);
 }
 
 struct upstream_call *upstream_call_finish(struct job *job)
@@ -150,6 +161,8 @@ struct upstream_call *upstream_call_finish(struct job *job)
     struct credential *credential = call->credential;
 
     credential->call = NULL;
+    credential->keeper->descriptors.calls--;
+    timer_soon(&credential->keeper->next_mint, start_waiting_mints);
     credential->attempts++;
     free(credential->error);
     credential->error = call->ok ? NULL : strdup(call->err.message);
@@ -219,8 +232,6 @@ static void run_mint(struct job *job)
     call->ok = call->provider->mint(&call->mint, &call->minted, &call->setback, &call->err);
 }
 
-static void attempt_mint(struct timer *timer);
-
 static void finish_mint(struct job *job)
 {
     AUTO(upstream_call) *call = upstream_call_finish(job);
@@ -250,6 +261,8 @@ static void attempt_mint(struct timer *timer)
     int64_t wait = credential_pause(credential);
     struct err err;
 
+    timer_stop(timer);
+    list_remove(&credential->turn);
     if (!credential->lease)
         err_set(&err, ERR_TOKEN_REVOKED, "", "its lease ended first");
     else if (wait > 0 && wait <= MINT_WAIT_MAX_MS) {
@@ -258,7 +271,10 @@ static void attempt_mint(struct timer *timer)
     } else if (wait > 0)
         err_set(&err, ERR_UPSTREAM, "try again then", "the upstream asked for a pause of %s",
                 duration_format(wait).text);
-    else if (upstream_call_start(credential, run_mint, finish_mint, &err))
+    else if (!descriptors_allow_mint(&credential->keeper->descriptors)) {
+        list_append(&credential->keeper->mints, &credential->turn);
+        return;
+    } else if (upstream_call_start(credential, run_mint, finish_mint, &err))
         return;
     mint_failed(credential, &err, false);
 }
@@ -424,11 +440,14 @@ void credential_retire(struct credential *credential, const struct err *why)
     if (!credential)
         return;
     detach(credential);
-    /* One that is being minted finds out when that step is over. */
-    if (credential->state == CREDENTIAL_LIVE)
+    if (credential->state == CREDENTIAL_LIVE) {
         revocation_begin(credential);
-    else
-        waiters_wake(&credential->waiters, why);
+        return;
+    }
+    /* One that is being minted finds out when that step is over. */
+    if (list_linked(&credential->turn))
+        timer_soon(&credential->timer, attempt_mint);
+    waiters_wake(&credential->waiters, why);
 }
 
 static bool recover(struct keeper *keeper, const json_t *row, struct err *err)

@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "broker/keeper/admin.h"
+#include "broker/keeper/descriptors.h"
 #include "broker/keeper/index.h"
 #include "broker/keeper/journal.h"
 
@@ -45,7 +46,12 @@ struct keeper {
     size_t task_count;
     struct index tasks_by_id;
     struct index credentials_by_secret, credentials_by_id; /* of groups */
-    struct lease *leases[LEASE_BUCKETS];                   /* by number */
+    struct descriptors descriptors;
+    struct list parked; /* tasks that could not be opened yet; see task_open.c */
+    struct err why_parked;
+    struct list mints; /* credentials that wait for descriptors */
+    struct timer unpark, next_mint;
+    struct lease *leases[LEASE_BUCKETS]; /* by number */
     size_t lease_count;
     char last_asker[ID_SIZE]; /* the task at the top, of the latest ask */
     int64_t shared_until;     /* clock_boot: until then, several tasks count as busy */

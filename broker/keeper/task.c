@@ -5,12 +5,9 @@
 #include "broker/keeper/approval.h"
 #include "broker/keeper/lease.h"
 #include "broker/keeper/link.h"
-#include "broker/keeper/process.h"
 
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/epoll.h>
-#include <unistd.h>
 
 enum {
     ENDED_TASKS_KEPT = 256,
@@ -18,8 +15,6 @@ enum {
     /* Further leases end with the `task.end` record alone, so that ending is always quick. */
     REVOKE_RECORDS_MAX = 256,
 };
-
-#define OWNER_GONE "the process that started it has gone"
 
 bool task_new(struct keeper *keeper, const char *id, json_t *facts, struct task *parent,
               struct task **out, struct err *err)
@@ -50,16 +45,6 @@ bool task_new(struct keeper *keeper, const char *id, json_t *facts, struct task 
     return true;
 }
 
-static void close_descriptors(struct task *task)
-{
-    if (task->owner.ready) {
-        watch_stop(&task->owner);
-        (void)close(task->owner.fd);
-    }
-    watch_stop(&task->connection);
-    fd_drop(&task->listener);
-}
-
 void task_drop(struct task **slot)
 {
     struct task *task = MOVE(*slot);
@@ -68,7 +53,7 @@ void task_drop(struct task **slot)
         return;
     if (index_find(&task->keeper->tasks_by_id, task->id) == task->id)
         index_remove(&task->keeper->tasks_by_id, task->id);
-    close_descriptors(task);
+    task_close(task);
     timer_stop(&task->expiry);
     timer_stop(&task->save_counters);
     timer_stop(&task->summary);
@@ -82,37 +67,6 @@ void task_drop(struct task **slot)
     json_decref(task->refusal);
     free(task->dir);
     free(task);
-}
-
-static void owner_ended(struct watch *watch)
-{
-    task_end(OWNER(watch, task, owner), OWNER_GONE, NULL);
-}
-
-static bool watch_owner(struct task *task, struct err *err)
-{
-    pid_t pid = (pid_t)json_get_integer(task->facts, "owner_pid");
-
-    if (!pid)
-        return true;
-    AUTO_CLOSE int fd = process_open(pid);
-    if (fd < 0 || process_start_time(pid) != json_get_integer(task->facts, "owner_start"))
-        return err_set(err, ERR_CONFLICT, "start the task again", OWNER_GONE);
-    if (!watch_start(&task->owner, fd, EPOLLIN, owner_ended, err))
-        return false;
-    task->owner.fd = MOVE_FD(fd);
-    return true;
-}
-
-bool task_open(struct task *task, struct err *err)
-{
-    AUTO_FREE char *path = text_format("%s/broker.sock", task->dir);
-
-    if (!path)
-        return err_no_memory(err);
-    /* Open to all, since the gateway goes by the peer's uid. */
-    return watch_owner(task, err) && unix_listen(path, 0666, &task->listener, err) &&
-           link_await(task, err);
 }
 
 static void deadline_passed(struct timer *timer)
@@ -255,13 +209,14 @@ static void end_one(struct task *task, const char *reason, const struct actor *b
     if (!dir_remove(task->dir, &err))
         log_error("task.dir", &err);
     link_close(task->link, "the task ended");
-    close_descriptors(task);
+    task_close(task);
     approvals_cancel(task, NULL, ERR_TOKEN_REVOKED, "the task ended");
     refusals_summarise(task);
     record_end(task, reason, by, end_leases(task, by));
     remember_end(task, reason);
     list_remove(&task->node);
     list_remove(&task->sibling);
+    list_remove(&task->parking);
     task->keeper->task_count--;
     timer_stop(&task->save_counters);
     timer_stop(&task->relisten);

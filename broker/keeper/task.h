@@ -65,7 +65,9 @@ struct task {
     struct dead_lease dead[DEAD_LEASES];
     size_t dead_count;
 
-    int listener;
+    int listener;       /* -1 while it is parked */
+    size_t descriptors; /* that are promised to it */
+    struct list parking;
     struct link *link;
     unsigned gateway_failures;
     struct watch connection, owner;
@@ -81,8 +83,6 @@ struct task {
 MUST_USE bool task_new(struct keeper *keeper, const char *id, json_t *facts, struct task *parent,
                        struct task **out, struct err *err);
 void task_drop(struct task **slot);
-/* Listens on its socket and watches the process that it is attached to. */
-MUST_USE bool task_open(struct task *task, struct err *err);
 /* Makes it live. This cannot fail. */
 void task_activate(struct task *task);
 struct task *task_find(const struct keeper *keeper, const char *id);
@@ -97,6 +97,19 @@ void task_end(struct task *task, const char *reason, const struct actor *by);
 void task_count(struct task *task, enum counter counter, int change);
 /* {"event", "task", "uid", "user"}; the user is `by`, or else the task's creator. */
 json_t *task_record(const struct task *task, const char *event, const struct actor *by);
+
+/* task_open.c */
+
+/* Listens on its socket and watches the process that it is attached to. ERR_CONFLICT if that has
+ * gone; any other failure may pass. */
+MUST_USE bool task_open(struct task *task, struct err *err);
+void task_close(struct task *task);
+/* Leaves a live task for tasks_unpark to open. */
+void task_park(struct task *task);
+/* Opens the parked tasks that it can, and tries the rest again each second. */
+void tasks_unpark(struct keeper *keeper);
+/* Fails while any are parked, and says how many and why. */
+MUST_USE bool tasks_check_unparked(const struct keeper *keeper, struct err *err);
 
 /* rate.c */
 
@@ -131,8 +144,8 @@ MUST_USE bool task_dir_create(const struct task *task, struct err *err);
 /* For a revocation that is not durable yet. While commits fail, the directory carries a mark, which
  * needs no room on the disk, and with which a restart ends the task. */
 void task_dir_guard(struct task *task);
-/* NULL if the directory lets the task live on after a restart, or else why not. */
-const char *task_dir_fault(const struct task *task);
+/* Sets *fault if the directory does not let the task live on after a restart. */
+MUST_USE bool task_dir_check(const struct task *task, const char **fault, struct err *err);
 /* Removes the directories that belong to no task. */
 void runtime_sweep(const struct keeper *keeper);
 

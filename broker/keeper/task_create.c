@@ -43,8 +43,20 @@ static bool check_body(const struct task_order *order, struct err *err)
     return true;
 }
 
-static bool check_room(const struct keeper *keeper, struct task *parent, struct err *err)
+/* Room that an ended task leaves is for the parked ones first. */
+static bool check_descriptors(const struct keeper *keeper, const struct task_order *order,
+                              struct err *err)
 {
+    size_t needed = descriptors_per_task(order->owner != 0);
+
+    if (list_linked(&keeper->parked) && keeper->why_parked.code == ERR_LIMIT)
+        return tasks_check_unparked(keeper, err);
+    return descriptors_check_tasks(&keeper->descriptors, needed, err);
+}
+
+static bool check_room(const struct keeper *keeper, const struct task_order *order, struct err *err)
+{
+    struct task *parent = order->parent;
     size_t depth = 0, family = 0;
 
     if (keeper->stopping)
@@ -52,6 +64,8 @@ static bool check_room(const struct keeper *keeper, struct task *parent, struct 
     if (keeper->task_count >= TASKS_MAX)
         return err_set(err, ERR_LIMIT, "end some with `chit task end`",
                        "the broker already has %d tasks", TASKS_MAX);
+    if (!check_descriptors(keeper, order, err))
+        return false;
     if (!parent)
         return true;
     for (const struct task *above = parent; above; above = above->parent)
@@ -185,7 +199,7 @@ bool task_create(struct keeper *keeper, const struct task_order *order, struct t
     char id[ID_SIZE];
 
     id_make(id, 't', 9, 5);
-    if (!check_body(order, err) || !check_room(keeper, order->parent, err) ||
+    if (!check_body(order, err) || !check_room(keeper, order, err) ||
         !make_facts(keeper, order, id, &facts, err) ||
         !task_new(keeper, id, facts, order->parent, &task, err) || !add_grants(task, order, err) ||
         !establish(task, err))

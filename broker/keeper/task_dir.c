@@ -112,13 +112,18 @@ void task_dir_guard(struct task *task)
         waiter_add(&task->keeper->journal.observers, &task->guard, follow_commits);
 }
 
-const char *task_dir_fault(const struct task *task)
+bool task_dir_check(const struct task *task, const char **fault, struct err *err)
 {
     struct stat info;
 
-    if (stat(task->dir, &info) < 0)
-        return "its directory is gone";
-    return info.st_mode & MARK ? "a revocation in it could not be recorded" : NULL;
+    if (stat(task->dir, &info) < 0) {
+        if (errno != ENOENT && errno != ENOTDIR)
+            return err_errno(err, "cannot look at %s", task->dir);
+        *fault = "its directory is gone";
+    } else if (info.st_mode & MARK) {
+        *fault = "a revocation in it could not be recorded";
+    }
+    return true;
 }
 
 void runtime_sweep(const struct keeper *keeper)

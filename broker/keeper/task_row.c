@@ -58,7 +58,7 @@ bool task_put(struct store *store, void *context, struct err *err)
            vault_put(store, VAULT_COUNTERS, task->id, counters, err);
 }
 
-/* Short of memory, these two delete the row, and the task does not survive a restart. */
+/* Short of memory this deletes the row: the older one would undo a suspension at a restart. */
 void task_save(struct task *task)
 {
     journal_keep_row(task->keeper, VAULT_TASK, task->id, task_row(task));
@@ -66,8 +66,12 @@ void task_save(struct task *task)
 
 void task_save_counters(struct task *task)
 {
+    json_t *row = counters_row(task);
+
     timer_stop(&task->save_counters);
-    journal_keep_row(task->keeper, VAULT_COUNTERS, task->id, counters_row(task));
+    /* Short of memory the older row stays, and a restart counts the records since. */
+    if (row)
+        journal_keep_row(task->keeper, VAULT_COUNTERS, task->id, row);
 }
 
 static bool load_grant(struct task *task, const json_t *row, const json_t *counters,
@@ -97,7 +101,6 @@ static bool load_task(struct keeper *keeper, const char *id, const json_t *row,
     const json_t *grants = json_object_get(row, "grants");
     const char *parent = json_get_string(facts, "parent"), *fault = NULL;
     struct task *task = NULL;
-    struct err cause;
 
     if (!task_new(keeper, id, facts, task_find(keeper, parent), &task, err))
         return false;
@@ -108,15 +111,19 @@ static bool load_task(struct keeper *keeper, const char *id, const json_t *row,
         fault = "its parent ended";
     else if (!counters)
         fault = "its counters are missing from the store";
-    for (size_t i = 0; !fault && i < json_array_size(grants); i++)
-        if (!load_grant(task, json_array_get(grants, i), counters, &cause))
-            fault = cause.message;
+    for (size_t i = 0; !fault && i < json_array_size(grants); i++) {
+        if (load_grant(task, json_array_get(grants, i), counters, err))
+            continue;
+        /* That is a lack of memory, which says nothing against the task. */
+        if (err->code == ERR_INTERNAL)
+            return false;
+        fault = err->message;
+    }
     if (!text_equal(json_get_string(facts, "boot_id"), keeper->boot_id))
         fault = "the machine restarted";
-    if (!fault)
-        fault = task_dir_fault(task);
-    if (!fault && !task_open(task, &cause))
-        fault = cause.message;
+    if (!fault && !task_dir_check(task, &fault, err))
+        return false;
+    task_park(task);
     return !fault || json_object_set_new(faults, id, json_text(fault)) == 0 || err_no_memory(err);
 }
 
@@ -204,6 +211,7 @@ bool tasks_recover(struct keeper *keeper, struct err *err)
     json_auto_t *faults = json_object();
     const char *id;
     json_t *fault;
+    struct err why;
 
     if (!faults)
         return err_no_memory(err);
@@ -216,5 +224,8 @@ bool tasks_recover(struct keeper *keeper, struct err *err)
             task_end(task, json_string_value(fault), NULL);
     }
     runtime_sweep(keeper);
+    tasks_unpark(keeper);
+    if (!tasks_check_unparked(keeper, &why))
+        log_error("tasks.parked", &why);
     return true;
 }
