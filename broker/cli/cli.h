@@ -10,6 +10,8 @@
 extern const struct command init_commands[], broker_commands[], doctor_commands[],
     secret_commands[], template_commands[], task_commands[], run_commands[], lease_commands[],
     grant_commands[], approval_commands[], audit_commands[], key_commands[], backup_commands[];
+/* Listed beside doctor. */
+MUST_USE bool run_salvage(struct args *args, struct err *err);
 
 /* Loaded at the first call, and kept. */
 MUST_USE bool cli_settings(const struct settings **out, struct err *err);

@@ -3,8 +3,10 @@
 
 #include "base/json.h"
 #include "base/text.h"
+#include "broker/audit/verify.h"
 #include "broker/sandbox/bwrap.h"
 #include "broker/sandbox/cgroup.h"
+#include "store/damage.h"
 
 #include <errno.h>
 #include <linux/landlock.h>
@@ -159,6 +161,32 @@ static enum result check_clock(const struct settings *settings, struct err *find
     return FOUND(RESULT_OK, finding, "", "it is %s", time_format(clock_wall()).text);
 }
 
+static enum result check_store(const struct settings *settings, struct err *finding)
+{
+    const char *path = settings->database;
+
+    if (settings->kind != BROKER_OWN && access(path, R_OK) < 0)
+        return FOUND(RESULT_WARNING, finding, "run chit doctor as the broker's user or as root",
+                     "not checked, since only its owner may read it");
+    if (access(path, F_OK) < 0 && errno == ENOENT)
+        return FOUND(RESULT_WARNING, finding, "chit init", "there is none to check");
+    /* Damage inside a record leaves its page in good form, so only the chain shows it. */
+    if (store_check(path, finding) && audit_verify_database(path, finding))
+        return FOUND(RESULT_OK, finding, "", "every page of %s is sound, and its chain verifies",
+                     path);
+    if (finding->code != ERR_DAMAGED)
+        return RESULT_FAILED;
+    if (store_can_salvage(path))
+        err_hint(finding,
+                 "run `chit stop`, then `chit salvage`: it saves all that can be read, says "
+                 "what is lost, and keeps the damaged file");
+    else
+        err_hint(finding, "nothing in it can be decrypted: run `chit stop`, then "
+                          "`chit restore BACKUP --force`, which keeps the damaged file; with no "
+                          "backup, move it away and run `chit init`");
+    return RESULT_FAILED;
+}
+
 static enum result check_stopped_broker(const struct settings *settings, struct err *finding)
 {
     AUTO_FREE char *key = NULL;
@@ -230,6 +258,7 @@ static bool run_doctor(struct args *args, struct err *err)
         {"permissions", check_permissions, true},
         {"locked memory", check_locked_memory},
         {"clock", check_clock, true},
+        {"store", check_store, true},
         {"broker", check_broker, true},
     };
     json_auto_t *findings = json_array();
@@ -251,11 +280,28 @@ const struct command doctor_commands[] = {
     {
         .name = "doctor",
         .summary = "Check this host, and say how to fix what is wrong",
-        .details = "It checks the settings, bubblewrap, user namespaces, permissions, locked "
-                   "memory, the clock and the broker. It changes nothing. The exit status is 1 if "
-                   "a check fails; a warning does not count.",
+        .details =
+            "It checks the settings, bubblewrap, user namespaces, permissions, locked "
+            "memory, the clock, every page of the store, and the broker. It changes nothing. "
+            "The exit status is 1 if a check fails; a warning does not count.",
         .prints_data = true,
         .run = run_doctor,
     },
+    {.name = "salvage",
+     .summary = "Make a sound store from what can be read of a damaged one",
+     .details = "The key slots, and every secret, template and upstream credential that proves "
+                "authentic, are kept; it names those that are lost. Tasks and leases end, and the "
+                "broker gets a new id. An audit chain that is whole goes on. Otherwise its records "
+                "are written to a file, and a new chain begins. The damaged store is renamed, and "
+                "not changed.\n\n"
+                "Stop the broker first. Run this as the broker's user or as root.",
+     .flags =
+         (const struct flag[]){
+             {"key-file", "FILE", "a key file that opens the store"},
+             {"passphrase-file", "FILE", "a file with a passphrase that opens the store"},
+             {0},
+         },
+     .prints_data = true,
+     .run = run_salvage},
     {0},
 };

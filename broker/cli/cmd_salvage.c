@@ -1,0 +1,100 @@
+/* chit salvage: the way out that `chit doctor` names for a damaged store. */
+#include "base/json.h"
+#include "base/text.h"
+#include "broker/audit/verify.h"
+#include "broker/cli/service_key.h"
+#include "broker/cli/which_broker.h"
+#include "store/backup.h"
+#include "store/salvage.h"
+
+#include <inttypes.h>
+#include <unistd.h>
+
+static bool read_key(const struct args *args, const struct settings *settings, struct new_key *key,
+                     struct err *err)
+{
+    AUTO(service_key) service = {0};
+    struct unseal unseal;
+
+    if (!base_forbid_dumps())
+        return err_errno(err, "cannot switch off core dumps");
+    if (!new_key_from_flags(args, key, err))
+        return false;
+    if (key->path)
+        return unseal_read(key->kind, key->path, &key->bytes, err);
+    if (!service_key_find(settings, &service, err))
+        return false;
+    if (service_key_slot(&service, settings->database, &key->bytes)) {
+        key->kind = SLOT_KEY_FILE;
+        return buf_check(&key->bytes, err);
+    }
+    if (!settings_read_key(settings, &key->bytes, &unseal, err))
+        return err_hint(err, "give a key of the store with --key-file or --passphrase-file");
+    key->kind = unseal.kind;
+    return true;
+}
+
+static void explain_loss(const char *kind, const char *name)
+{
+    if (text_equal(kind, "secret"))
+        print_message("Lost: the secret %s. Add it again with `chit secret add`.", name);
+    else if (text_equal(kind, "template"))
+        print_message("Lost: the template %s. Apply it again with `chit template apply`.", name);
+    else if (text_equal(kind, "credential"))
+        print_message("Lost: the upstream credential %s, which chit can no longer revoke. Its "
+                      "records say where it was minted.",
+                      name);
+    else if (text_equal(kind, "key"))
+        print_message("Lost: the signing key. Give auditors the new one, from `chit audit key`.");
+    else if (text_equal(kind, "slot"))
+        print_message("Key slot %s still opens the store, but stops `chit key rotate data`. Renew "
+                      "it with `chit key rotate slot %s`.",
+                      name, name);
+    else
+        print_message("Lost: a vault row whose name is damaged too: %s %s.", kind, name);
+}
+
+static void explain(const json_t *summary)
+{
+    const json_t *lost = json_object_get(summary, "lost");
+    const char *records = json_get_string(summary, "records_file");
+
+    print_message("The damaged store is now %s.", json_get_string(summary, "replaced"));
+    for (size_t i = 0; i < json_array_size(lost); i++)
+        explain_loss(json_get_string(json_array_get(lost, i), "kind"),
+                     json_get_string(json_array_get(lost, i), "name"));
+    if (json_get_bool(summary, "lost_unnamed"))
+        print_message("More may be lost: check `chit secret list` and `chit template list`.");
+    if (records)
+        print_message("The audit chain could not be shown to be whole, so a new one begins. Read "
+                      "the %" PRId64 " records that were saved with: chit audit log --from %s",
+                      json_get_integer(summary, "records"), records);
+}
+
+static bool is_all_saved(const json_t *summary)
+{
+    return !json_array_size(json_object_get(summary, "lost")) &&
+           !json_get_bool(summary, "lost_unnamed") && !json_get_string(summary, "records_file");
+}
+
+bool run_salvage(struct args *args, struct err *err)
+{
+    const struct settings *settings;
+    AUTO(new_key) key = {0};
+    json_auto_t *summary = NULL;
+
+    if (!cli_settings(&settings, err) || !check_knows_store(settings, err))
+        return false;
+    if (access(settings->database, R_OK) < 0)
+        return err_errno(err, "cannot read the store %s", settings->database) ||
+               err_hint(err, "check CHIT_HOME, and run this as the broker's user or as root");
+    if (!store_restore_check(settings->database, true, err) || !read_key(args, settings, &key, err))
+        return false;
+    const struct unseal unseal = {key.kind, reader_of(buf_text(&key.bytes), key.bytes.len)};
+    if (!store_salvage(settings->database, &unseal, audit_verify_database, &summary, err))
+        return false;
+    explain(summary);
+    return print_outcome(args, summary, err, "Saved %s as broker %s, without its tasks and leases.",
+                         is_all_saved(summary) ? "every secret, template and record" : "the rest",
+                         json_get_string(summary, "broker"));
+}

@@ -1,0 +1,313 @@
+#include "store/salvage.h"
+
+#include "base/clock.h"
+#include "base/file.h"
+#include "base/text.h"
+#include "store/damage.h"
+#include "store/internal.h"
+#include "store/keys.h"
+#include "store/query.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+struct salvage {
+    struct store *damaged, *fresh;
+    struct draft draft, records; /* of the new store, and of the file of records */
+    int lock;
+    char previous_broker[STORED_ID_SIZE];
+    json_t *lost;
+    bool lost_unnamed;
+    int64_t record_count;
+};
+
+static void salvage_drop(struct salvage *salvage)
+{
+    store_drop(&salvage->damaged);
+    store_drop(&salvage->fresh);
+    draft_drop(&salvage->draft);
+    draft_drop(&salvage->records);
+    fd_drop(&salvage->lock);
+    json_decref(salvage->lost);
+}
+
+/* A column as it is, whatever damage has made of its type. */
+static struct value column_value(const struct query *row, int column)
+{
+    int type = sqlite3_column_type(row->row, column);
+
+    if (type == SQLITE_NULL)
+        return (struct value){.type = SQLITE_NULL};
+    if (type == SQLITE_INTEGER || type == SQLITE_FLOAT)
+        return db_integer(db_column_integer(row, column));
+    struct reader bytes = db_column(row, column);
+    return (struct value){.type = type, .bytes = bytes.at, .len = bytes.left};
+}
+
+struct copy {
+    struct store *to;
+    const char *insert; /* takes every column that was selected, the rowid too */
+};
+
+static bool copy_row(void *context, const struct query *row, struct err *err)
+{
+    const struct copy *copy = context;
+    struct value values[10] = {0};
+
+    for (int i = 0; i < sqlite3_column_count(row->row); i++)
+        values[i] = column_value(row, i);
+    return db_write(copy->to, copy->insert, values, err);
+}
+
+static bool copy_table(struct salvage *salvage, const char *select, const char *insert, bool *whole,
+                       struct err *err)
+{
+    return rows_around_damage(salvage->damaged, select, copy_row,
+                              &(struct copy){salvage->fresh, insert}, whole, err);
+}
+
+static bool note_lost(struct salvage *salvage, const char *kind, const char *name, struct err *err)
+{
+    json_auto_t *entry = json_pack("{s:o, s:o}", "kind", json_text(kind), "name", json_text(name));
+
+    if (text_equal(kind, "task") || text_equal(kind, "counters"))
+        return true; /* these are dropped in any case */
+    for (size_t i = 0; i < json_array_size(salvage->lost); i++)
+        if (json_equal(entry, json_array_get(salvage->lost, i)))
+            return true;
+    return json_array_append(salvage->lost, entry) == 0 || err_no_memory(err);
+}
+
+/* Sets *sound if the new vault has the row, and it decrypts. Otherwise the row is lost. */
+static bool check_row(struct salvage *salvage, const char *kind, const char *name, bool *sound,
+                      struct err *err)
+{
+    json_auto_t *value = NULL;
+
+    *sound = sealed_get(salvage->fresh, kind, name, &value, err);
+    return *sound || (err->code == ERR_DAMAGED && note_lost(salvage, kind, name, err));
+}
+
+static bool copy_vault_row(void *context, const struct query *row, struct err *err)
+{
+    struct salvage *salvage = context;
+    const char *kind = db_column_text(row, 1), *name = db_column_text(row, 2);
+    struct reader sealed = db_column(row, 3);
+    bool sound;
+
+    return db_write(salvage->fresh, "INSERT OR IGNORE INTO vault VALUES (?, ?, ?)",
+                    VALUES(db_text(kind), db_text(name), db_blob(sealed.at, sealed.left)), err) &&
+           check_row(salvage, kind, name, &sound, err) &&
+           (sound || sealed_delete(salvage->fresh, kind, name, err));
+}
+
+static bool copy_vault(struct salvage *salvage, struct err *err)
+{
+    AUTO(query) names = {0};
+    bool whole = true, sound;
+
+    if (!rows_around_damage(
+            salvage->damaged,
+            "SELECT rowid, kind, name, sealed FROM vault WHERE rowid >= ? ORDER BY 1",
+            copy_vault_row, salvage, &whole, err) ||
+        !vault_forget_tasks(salvage->fresh, err))
+        return false;
+    /* The table's index lies in other pages, and still knows what the unreadable rows were. */
+    if (!db_query(salvage->damaged, "SELECT kind, name FROM vault ORDER BY kind, name", NULL,
+                  &names, err))
+        return false;
+    while (db_next(&names, err))
+        if (!check_row(salvage, db_column_text(&names, 0), db_column_text(&names, 1), &sound, err))
+            return false;
+    salvage->lost_unnamed = !whole && names.failed;
+    return true;
+}
+
+/* A slot opens without its vault row, but cannot be given a new data key. The one that has just
+ * been opened can be made anew. */
+static bool mend_slot(struct salvage *salvage, const struct unseal *unseal, struct err *err)
+{
+    json_auto_t *row = NULL, *removed = NULL, *added = NULL;
+    AUTO(new_slot) *slot = NULL;
+    struct short_text id;
+
+    (void)snprintf(id.text, sizeof id.text, "%lld", (long long)salvage->fresh->state.slot_id);
+    if (sealed_get(salvage->fresh, "slot", id.text, &row, err))
+        return true;
+    for (size_t i = json_array_size(salvage->lost); i-- > 0;) {
+        const json_t *entry = json_array_get(salvage->lost, i);
+        if (text_equal(json_get_string(entry, "kind"), "slot") &&
+            text_equal(json_get_string(entry, "name"), id.text))
+            (void)json_array_remove(salvage->lost, i);
+    }
+    return new_slot_derive(unseal, &slot, err) &&
+           slot_replace(salvage->fresh, id.text, slot, &removed, &added, err);
+}
+
+static bool copy_identity(struct salvage *salvage, struct err *err)
+{
+    struct store *fresh = salvage->fresh;
+    json_auto_t *sealed = NULL;
+    AUTO(buf) fact = {0};
+    struct err ignored;
+
+    if (!sealed_get(fresh, "key", "signing", &sealed, &ignored) ||
+        !key_from_text(json_get_string(sealed, "key"), fresh->keys->signing,
+                       sizeof fresh->keys->signing) ||
+        crypto_sign_ed25519_sk_to_pk(fresh->state.public_key, fresh->keys->signing) != 0) {
+        identity_new_signing_key(fresh);
+        if (!note_lost(salvage, "key", "signing", err))
+            return false;
+    }
+    const char *id = json_get_string(sealed, "broker");
+    if (!id && fact_get(salvage->damaged, "broker", &fact, &ignored) &&
+        text_is_name(buf_text(&fact)))
+        id = buf_text(&fact);
+    (void)snprintf(salvage->previous_broker, sizeof salvage->previous_broker, "%s", id ? id : "");
+    identity_new_broker(fresh);
+    return identity_save(fresh, err);
+}
+
+/* With the fact that authenticates its newest record. Whether it is whole is for later to say. */
+static bool copy_chain(struct salvage *salvage, struct err *err)
+{
+    AUTO(buf) head = {0};
+    struct err ignored;
+    bool whole = true;
+
+    return copy_table(salvage,
+                      "SELECT seq, record, task, lease FROM audit WHERE seq >= ? ORDER BY 1",
+                      "INSERT OR IGNORE INTO audit VALUES (?, ?, ?, ?)", &whole, err) &&
+           db_number(salvage->fresh, "SELECT count(*) FROM audit", NULL, &salvage->record_count,
+                     err) &&
+           (!fact_get(salvage->damaged, "head", &head, &ignored) ||
+            fact_put(salvage->fresh, "head", buf_text(&head), err));
+}
+
+static bool copy_all(struct salvage *salvage, const struct unseal *unseal, struct err *err)
+{
+    struct store *fresh = salvage->fresh;
+    bool whole = true;
+
+    if (!keys_allocate(salvage->damaged, err) || !slots_unseal(salvage->damaged, unseal, err) ||
+        !keys_allocate(fresh, err))
+        return false;
+    *fresh->keys = *salvage->damaged->keys;
+    fresh->state.slot_id = salvage->damaged->state.slot_id;
+    return store_begin(fresh, err) && schema_migrate(fresh, err) &&
+           copy_table(salvage,
+                      "SELECT id, kind, name, created_at, salt, passes, memory, wrapped FROM slots"
+                      " WHERE id >= ? ORDER BY 1",
+                      "INSERT OR IGNORE INTO slots VALUES (?, ?, ?, ?, ?, ?, ?, ?)", &whole, err) &&
+           copy_vault(salvage, err) && mend_slot(salvage, unseal, err) &&
+           copy_identity(salvage, err) && copy_chain(salvage, err) && store_commit(fresh, err);
+}
+
+/* One on each line, as in an export. What damage has left unreadable as JSON stays behind. */
+static bool write_records(struct salvage *salvage, struct err *err)
+{
+    AUTO_CLOSE int file = open(salvage->records.path, O_WRONLY | O_CLOEXEC);
+    struct audit_range range = {0};
+
+    if (file < 0)
+        return err_errno(err, "cannot open %s", salvage->records.path);
+    salvage->record_count = 0;
+    for (bool more = true; more;) {
+        AUTO(buf) page = {0};
+        AUTO(buf) kept = {0};
+        struct reader line;
+        struct err ignored;
+
+        if (!audit_page(salvage->fresh, &range, &page, &more, err))
+            return false;
+        for (struct reader in = reader_of(page.data, page.len); reader_field(&in, '\n', &line);) {
+            json_auto_t *record = NULL;
+
+            if (!json_parse(line, &record, &ignored) || !json_is_object(record))
+                continue;
+            buf_add(&kept, line.at, line.left);
+            buf_add_char(&kept, '\n');
+            salvage->record_count++;
+        }
+        if (!buf_check(&kept, err) || !fd_write_all(file, kept.data, kept.len, err))
+            return err_prefix(err, "%s", salvage->records.path);
+    }
+    return true;
+}
+
+static bool record_salvage(struct salvage *salvage, bool chain_is_whole, struct err *err)
+{
+    struct store *fresh = salvage->fresh;
+    json_auto_t *record = json_pack(
+        "{s:s, s:I, s:s*, s:s}", "event", chain_is_whole ? "broker.restore" : "broker.init", "uid",
+        (json_int_t)getuid(), "previous_broker",
+        salvage->previous_broker[0] ? salvage->previous_broker : NULL, "reason",
+        chain_is_whole ? "a damaged store was salvaged"
+                       : "a damaged store was salvaged, and its chain was not whole");
+
+    if (json_object_update_new(record, store_public_key(fresh)) != 0)
+        return err_no_memory(err);
+    if (!chain_is_whole) {
+        fresh->state.seq = 0;
+        memset(fresh->state.hash, 0, sizeof fresh->state.hash);
+    }
+    return store_begin(fresh, err) &&
+           (chain_is_whole || db_write(fresh, "DELETE FROM audit", NULL, err)) &&
+           audit_append(fresh, record, err) && audit_checkpoint(fresh, NULL, err) &&
+           store_commit(fresh, err);
+}
+
+/* No checkpoint may sign a history that has changed: every record must follow from the one
+ * before, up to the newest that the damaged store's own broker wrote. */
+static bool continue_chain(struct salvage *salvage, chain_check *verify, struct err *err)
+{
+    if (salvage->previous_broker[0] && chain_load_head(salvage->fresh, err) &&
+        verify(salvage->draft.path, err))
+        return record_salvage(salvage, true, err);
+    return (!salvage->previous_broker[0] || err->code == ERR_DAMAGED) &&
+           draft_start(salvage->damaged->path, &salvage->records, err) &&
+           write_records(salvage, err) && record_salvage(salvage, false, err);
+}
+
+static bool publish(struct salvage *salvage, const char *path, json_t **out, struct err *err)
+{
+    const bool has_records = salvage->records.path != NULL;
+    AUTO_FREE char *aside = text_format("%s.damaged-%s", path, time_format(clock_wall()).text);
+    AUTO_FREE char *records = aside ? text_format("%s.jsonl", aside) : NULL;
+    json_auto_t *summary =
+        json_pack("{s:s, s:s?, s:o, s:I, s:o?, s:O, s:b}", "broker", salvage->fresh->state.broker,
+                  "previous_broker", salvage->previous_broker[0] ? salvage->previous_broker : NULL,
+                  "replaced", json_text(aside), "records", (json_int_t)salvage->record_count,
+                  "records_file", has_records ? json_text(records) : NULL, "lost", salvage->lost,
+                  "lost_unnamed", salvage->lost_unnamed);
+
+    if (!records || !summary)
+        return err_no_memory(err);
+    store_drop(&salvage->damaged);
+    store_drop(&salvage->fresh);
+    give_to_directory_owner(salvage->draft.path);
+    if (has_records)
+        give_to_directory_owner(salvage->records.path);
+    if ((has_records && !draft_publish(&salvage->records, records, false, err)) ||
+        !database_rename(path, aside, err))
+        return false;
+    if (!draft_publish(&salvage->draft, path, false, err))
+        return err_prefix(err, "the damaged store is now %s", aside);
+    *out = MOVE(summary);
+    return true;
+}
+
+bool store_salvage(const char *path, const struct unseal *unseal, chain_check *verify, json_t **out,
+                   struct err *err)
+{
+    AUTO(salvage) salvage = {.lock = -1, .lost = json_array()};
+
+    return (salvage.lost || err_no_memory(err)) && store_lock(path, &salvage.lock, err) &&
+           store_open_unchecked(path, SQLITE_OPEN_READONLY, &salvage.damaged, err) &&
+           schema_check(salvage.damaged, err) && draft_start(path, &salvage.draft, err) &&
+           store_open_unchecked(salvage.draft.path, SQLITE_OPEN_READWRITE, &salvage.fresh, err) &&
+           copy_all(&salvage, unseal, err) && continue_chain(&salvage, verify, err) &&
+           publish(&salvage, path, out, err);
+}
