@@ -44,7 +44,8 @@ bool store_backup_check(const char *path, const char *file, bool replace, struct
     if (!S_ISREG(info.st_mode))
         return err_set(err, ERR_CONFLICT, "name a new file", "%s is not a regular file", file);
     if (is_same_file(path, "", &info) || is_same_file(path, "-wal", &info) ||
-        is_same_file(path, "-shm", &info) || is_same_file(path, ".lock", &info))
+        is_same_file(path, "-shm", &info) || is_same_file(path, ".lock", &info) ||
+        is_same_file(path, RESERVE_ENDING, &info))
         return err_set(err, ERR_CONFLICT, "name a new file", "%s is part of the store", file);
     return replace || err_set(err, ERR_CONFLICT, "name a new file, or give --force to replace it",
                               "%s already exists", file);

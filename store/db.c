@@ -19,7 +19,9 @@ bool db_fail(struct store *store, struct err *err)
     case SQLITE_ERROR: /* our SQL is fixed, so a table or a column is missing */
         return err_set(err, ERR_DAMAGED, DAMAGED_HINT, "%s is damaged: %s", store->path, cause);
     case SQLITE_FULL:
-        return err_set(err, ours, "free some disk space, then try again",
+        return err_set(err, ours,
+                       "free some disk space, or move old records to another disk with `chit audit "
+                       "archive FILE`",
                        "cannot write the store: the disk is full");
     case SQLITE_BUSY:
         return err_set(err, ours, "close the other program that has it open, then try again",

@@ -25,6 +25,12 @@ struct state {
     int64_t slot_id; /* the slot that opened the store, or the one that replaced it */
 };
 
+struct reserve {
+    bool is_released;
+    int64_t released;  /* the bytes to take back */
+    int64_t top_up_at; /* clock_boot */
+};
+
 struct store {
     sqlite3 *db;
     char *path;
@@ -37,10 +43,15 @@ struct store {
     struct state state, durable_state;
     struct keys *keys, *durable_keys; /* one block of locked memory; NULL for a reader */
 
+    struct reserve reserve;
+
     bool write_failed; /* in this transaction, which therefore cannot commit */
     bool must_scrub;   /* this transaction replaces a secret or a key */
 };
 
+#define RESERVE_ENDING ".reserve"
+/* Lets the file be shortened a few pages at a time. It must come before the first table. */
+#define SHRINKABLE "PRAGMA auto_vacuum = INCREMENTAL;"
 #define DAMAGED_HINT "put a backup in its place with `chit restore FILE --force`"
 
 /* db.c: statements. Values are bound in order, and borrowed until the query is dropped. */
@@ -106,6 +117,12 @@ MUST_USE bool store_open_copy(const char *path, const char *original, const stru
                               struct store **out, struct err *err);
 /* Moves all that is committed into the main file, and leaves the WAL empty. */
 MUST_USE bool store_truncate_wal(struct store *store, struct err *err);
+
+/* reserve.c */
+
+void reserve_create(const char *path);
+/* Now and then, grows a reserve that is short, if the disk has room again. */
+void reserve_top_up(struct store *store);
 
 /* draft.c: a file that is built under another name, and appears whole or not at all. */
 

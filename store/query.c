@@ -142,5 +142,10 @@ bool audit_check_derived(struct store *store, int64_t *seq, struct err *err)
 
 bool audit_remove_through(struct store *store, int64_t seq, struct err *err)
 {
-    return db_write(store, "DELETE FROM audit WHERE seq <= ?", VALUES(db_integer(seq)), err);
+    struct err ignored;
+
+    /* Records hold no secret, and zeroing their pages would need as much room again in the WAL. */
+    bool ok = db_script(store, "PRAGMA secure_delete = FAST", err) &&
+              db_write(store, "DELETE FROM audit WHERE seq <= ?", VALUES(db_integer(seq)), err);
+    return db_script(store, "PRAGMA secure_delete = ON", ok ? err : &ignored) && ok;
 }

@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "store/internal.h"
 #include "store/keys.h"
+#include "store/reserve.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -38,6 +39,8 @@ void store_drop(struct store **slot)
     if (!store)
         return;
     disconnect(store);
+    if (store->reserve.is_released)
+        reserve_reclaim(store);
     sodium_free(store->keys);
     fd_drop(&store->lock);
     free(store->path);
@@ -149,7 +152,7 @@ static bool open_for_writing(struct store *store, const char *path, const struct
     const int keep_wal = SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE;
     struct err ignored;
 
-    if (!keys_allocate(store, err) || !connect_to(store, path, "mode=rw", err))
+    if (!connect_to(store, path, "mode=rw", err))
         return false;
     /* Closing moves the WAL into the main file, and a store that is refused must stay as it is. */
     (void)sqlite3_db_config(store->db, keep_wal, (int)wal_has_frames(path), NULL);
@@ -173,9 +176,20 @@ bool store_open(const char *path, const struct unseal *unseal, struct store **ou
 {
     AUTO(store) *store = store_new(path, err);
 
-    if (!store || !store_lock(path, &store->lock, err) ||
-        !open_for_writing(store, path, unseal, err))
+    if (!store || !store_lock(path, &store->lock, err) || !keys_allocate(store, err))
         return false;
+    /* Even reading needs room, for the WAL's index. */
+    if (!open_for_writing(store, path, unseal, err)) {
+        if (err->code != ERR_CANNOT_RECORD)
+            return false;
+        if (store->db)
+            store_rollback(store);
+        disconnect(store);
+        reserve_release(store);
+        if (!open_for_writing(store, path, unseal, err))
+            return false;
+    }
+    reserve_reclaim(store);
     *out = MOVE(store);
     return true;
 }
@@ -185,7 +199,7 @@ bool store_open_copy(const char *path, const char *original, const struct unseal
 {
     AUTO(store) *store = store_new(original, err);
 
-    if (!store || !open_for_writing(store, path, unseal, err))
+    if (!store || !keys_allocate(store, err) || !open_for_writing(store, path, unseal, err))
         return false;
     *out = MOVE(store);
     return true;
@@ -220,10 +234,10 @@ static bool fill_new_store(const char *path, const struct new_slot *slot, struct
     keys_derive(store->keys);
     identity_new_broker(store);
     identity_new_signing_key(store);
-    return db_script(store, writer_settings, err) && store_begin(store, err) &&
-           schema_migrate(store, err) && slot_add(store, slot, NULL, &added, err) &&
-           identity_save(store, err) && record_init(store, err) && store_commit(store, err) &&
-           store_truncate_wal(store, err);
+    return db_script(store, SHRINKABLE, err) && db_script(store, writer_settings, err) &&
+           store_begin(store, err) && schema_migrate(store, err) &&
+           slot_add(store, slot, NULL, &added, err) && identity_save(store, err) &&
+           record_init(store, err) && store_commit(store, err) && store_truncate_wal(store, err);
 }
 
 bool store_create(const char *path, const struct unseal *unseal, struct err *err)
@@ -242,5 +256,8 @@ bool store_create(const char *path, const struct unseal *unseal, struct err *err
         !fill_new_store(draft.path, slot, err))
         return false;
     give_to_directory_owner(draft.path);
-    return draft_publish(&draft, path, false, err);
+    if (!draft_publish(&draft, path, false, err))
+        return false;
+    reserve_create(path);
+    return true;
 }

@@ -26,6 +26,7 @@ bool store_commit(struct store *store, struct err *err)
     store->durable_state = store->state;
     *store->durable_keys = *store->keys;
     store->must_scrub = false;
+    reserve_top_up(store);
     return true;
 }
 

@@ -199,6 +199,7 @@ bool vault_reseal(struct store *store, const struct keys *old, struct err *err)
 bool vault_rewrite(struct store *store, struct err *err)
 {
     static const char *const steps[] = {
+        "PRAGMA secure_delete = ON", /* in case audit_remove_through could not set it back */
         "CREATE TEMP TABLE vault_copy AS SELECT * FROM vault",
         "CREATE TEMP TABLE slots_copy AS SELECT * FROM slots",
         "DELETE FROM vault",

@@ -45,8 +45,11 @@ bool run_audit_archive(struct args *args, struct err *err)
         !cli_audit_source(args, &live, err) || !cli_audit_filter(args, live, &limit, err))
         return false;
     limit->until = before ? until.text : NULL;
-    if (!broker_call("POST", NULL, NULL, err, "/v1/audit/checkpoint") ||
-        !finish_earlier_run(live, err) || !archive_find_end(live, limit, &through, err) ||
+    /* A full disk takes no new checkpoint, and the archive then ends at the last one. */
+    if (!broker_call("POST", NULL, NULL, err, "/v1/audit/checkpoint") &&
+        err->code != ERR_CANNOT_RECORD)
+        return false;
+    if (!finish_earlier_run(live, err) || !archive_find_end(live, limit, &through, err) ||
         !archive_write(live, through, args->operands[0], &archive, err))
         return false;
     /* The file stays after a failure here: the broker may have recorded it all the same. */

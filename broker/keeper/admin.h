@@ -55,5 +55,11 @@ struct store *keeper_store(const struct keeper *keeper);
 typedef bool store_change_fn(struct store *store, void *context, struct err *err);
 MUST_USE bool journal_transact(struct keeper *keeper, store_change_fn *change, void *context,
                                json_t *record, struct err *err);
+/* For archiving: as journal_transact, with a checkpoint at the end. If the disk is full it uses the
+ * store's reserve, and then what is kept stays for a later commit. `change` may run twice. */
+MUST_USE bool journal_make_room(struct keeper *keeper, store_change_fn *change, void *context,
+                                struct err *err);
+/* After the last such step: lets records use what was freed, beginning with those that are kept. */
+void journal_use_room(struct keeper *keeper);
 /* Makes all records durable and signed, and adds the newest checkpoint's bytes to `record`. */
 MUST_USE bool journal_checkpoint(struct keeper *keeper, struct buf *record, struct err *err);

@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "broker/audit/history.h"
 #include "store/query.h"
+#include "store/reserve.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -18,6 +19,7 @@ enum {
     REPLY_BYTES = 1 << 20,
     SCAN_MAX = 100000,   /* records that one page looks through where no index helps */
     REMOVAL_STEP = 1000, /* records in one transaction, which decisions must wait for */
+    RECORDS_PER_PAGE_SHRUNK = 4,
 };
 
 struct job {
@@ -287,6 +289,7 @@ static bool append_archive(struct store *store, void *context, struct err *err)
 {
     json_t *record = context;
 
+    json_object_del(record, "seq"); /* of a try that found the disk full */
     return audit_append(store, record, err) &&
            (json_object_set_new(record, "seq", json_integer(audit_last_seq(store))) == 0 ||
             err_no_memory(err));
@@ -304,22 +307,48 @@ static bool post_archive(struct call *call, struct err *err)
         if (json_object_set(fields, members[i], json_object_get(call->body, members[i])) != 0)
             return err_no_memory(err);
     json_auto_t *record = call_record(call, "broker.archive", MOVE(fields));
-    AUTO(buf) checkpoint = {0};
-    return journal_transact(call->keeper, append_archive, record, NULL, err) &&
-           journal_checkpoint(call->keeper, &checkpoint, err) &&
+    return journal_make_room(call->keeper, append_archive, record, err) &&
            call_reply(call, 201, json_pack("{s:O}", "archive", json_object_get(record, "seq")));
 }
 
+struct removal {
+    int64_t first, through; /* the archived records that are still there */
+    int64_t step;           /* how many of them to remove now */
+    bool more;
+};
+
+/* The file shrinks as it goes, since SQLite searches all unused pages for each that it moves. */
 static bool remove_records(struct store *store, void *context, struct err *err)
 {
-    return audit_remove_through(store, *(const int64_t *)context, err);
+    struct removal *removal = context;
+    int64_t pages = howmany(removal->step, RECORDS_PER_PAGE_SHRUNK), spare = 0;
+
+    if (!store_spare_pages(store, &spare, err))
+        return false;
+    int64_t last = MIN(removal->through, removal->first - 1 + (spare > pages ? 0 : removal->step));
+    if (!audit_remove_through(store, last, err) || !store_shrink(store, pages, err) ||
+        !store_spare_pages(store, &spare, err))
+        return false;
+    removal->more = last < removal->through || spare > 0;
+    return true;
+}
+
+/* A step needs room for each page that it changes, so a smaller one may fit. Its checkpoint signs
+ * the record that accounts for the gap, if nothing has yet. */
+static bool remove_some(struct keeper *keeper, struct removal *removal, struct err *err)
+{
+    for (removal->step = REMOVAL_STEP; !journal_make_room(keeper, remove_records, removal, err);)
+        if (err->code != ERR_CANNOT_RECORD || !(removal->step /= 4))
+            return false;
+    if (!removal->more)
+        journal_use_room(keeper);
+    return true;
 }
 
 static bool delete_records(struct call *call, struct err *err)
 {
     AUTO(buf) first_line = {0};
     AUTO(buf) line = {0};
-    AUTO(buf) checkpoint = {0};
     AUTO(record) archive = {0};
     struct record first;
     uint64_t seq = 0;
@@ -332,12 +361,10 @@ static bool delete_records(struct call *call, struct err *err)
         return err_set(err, ERR_NOT_FOUND,
                        "only archived records can be removed: chit audit archive",
                        "record %" PRIu64 " is not a broker.archive record", seq);
-    int64_t through = json_get_integer(record_json(&archive), "through");
-    int64_t step = MIN(through, first.seq + REMOVAL_STEP - 1);
-    /* The record that accounts for the gap must be signed before there is a gap. */
-    return journal_checkpoint(call->keeper, &checkpoint, err) &&
-           journal_transact(call->keeper, remove_records, &step, NULL, err) &&
-           call_reply(call, 200, json_pack("{s:b}", "more", step < through));
+    struct removal removal = {.first = first.seq,
+                              .through = json_get_integer(record_json(&archive), "through")};
+    return remove_some(call->keeper, &removal, err) &&
+           call_reply(call, 200, json_pack("{s:b}", "more", removal.more));
 }
 
 const struct route audit_routes[] = {

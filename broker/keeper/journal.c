@@ -1,5 +1,7 @@
 #include "broker/keeper/keeper.h"
 
+#include "store/reserve.h"
+
 #include <string.h>
 #include <sys/param.h>
 
@@ -272,7 +274,17 @@ void journal_settle(struct keeper *keeper)
 bool journal_checkpoint(struct keeper *keeper, struct buf *record, struct err *err)
 {
     keeper->journal.checkpoint_due = true;
-    return commit(keeper, record, err);
+    if (commit(keeper, record, err))
+        return true;
+    if (!keeper->stopping)
+        return false;
+    /* What is kept would be lost with the process. */
+    reserve_release(keeper->store);
+    keeper->journal.retry_at = 0;
+    buf_truncate(record, 0);
+    bool ok = commit(keeper, record, err);
+    reserve_reclaim(keeper->store);
+    return ok;
 }
 
 bool journal_transact(struct keeper *keeper, store_change_fn *change, void *context, json_t *record,
@@ -296,6 +308,54 @@ bool journal_transact(struct keeper *keeper, store_change_fn *change, void *cont
         return err->code == ERR_CANNOT_RECORD && journal_spoil(keeper, err);
     }
     return conclude(keeper, true, &checkpoint, err);
+}
+
+/* Without what is kept, of which there may be more than the reserve has room for. */
+static bool transact_in_reserve(struct keeper *keeper, store_change_fn *change, void *context,
+                                struct err *err)
+{
+    struct store *store = keeper->store;
+    AUTO(buf) checkpoint = {0};
+
+    reserve_release(store);
+    bool ok = store_begin(store, err) && change(store, context, err) &&
+              (!audit_unsigned(store) || audit_checkpoint(store, &checkpoint, err)) &&
+              store_commit(store, err);
+    if (ok) {
+        keeper->counters[COUNT_COMMITS]++;
+        keeper->journal.durable_seq = audit_last_seq(store);
+        log_checkpoint(&checkpoint);
+    } else {
+        store_rollback(store);
+    }
+    reserve_reclaim(store);
+    return ok;
+}
+
+bool journal_make_room(struct keeper *keeper, store_change_fn *change, void *context,
+                       struct err *err)
+{
+    struct journal *journal = &keeper->journal;
+
+    journal_settle(keeper);
+    journal->checkpoint_due = true;
+    if (!journal->failed_at) {
+        if (journal_transact(keeper, change, context, NULL, err))
+            return true;
+        if (err->code != ERR_CANNOT_RECORD)
+            return false;
+    }
+    if (journal->open || journal->spoiled)
+        journal_commit(keeper);
+    return transact_in_reserve(keeper, change, context, err);
+}
+
+void journal_use_room(struct keeper *keeper)
+{
+    journal_commit(keeper);
+    store_share_room(keeper->store);
+    keeper->journal.retry_at = 0;
+    journal_commit(keeper);
 }
 
 static void scrub_due(struct timer *timer)

@@ -2,6 +2,7 @@
 #include "broker/keeper/task.h"
 
 #include "base/file.h"
+#include "store/reserve.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -19,6 +20,7 @@ static bool lock_runtime(const char *path, struct err *err)
     static int lock = -1; /* held until the process ends */
     struct stat info;
 
+    fd_drop(&lock);
     lock = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (lock < 0 || fstat(lock, &info) < 0)
         return err_errno(err, "cannot open %s", path);
@@ -53,7 +55,12 @@ static bool copy_shim(const char *runtime_dir, struct err *err)
     return file_create(copy, 0555, program.data, program.len, err);
 }
 
-bool runtime_open(struct keeper *keeper, struct err *err)
+static bool is_full(void)
+{
+    return errno == ENOSPC || errno == EDQUOT;
+}
+
+static bool make_runtime(const struct keeper *keeper, struct err *err)
 {
     const char *path = keeper->settings.runtime_dir;
     AUTO_FREE char *tasks = task_dir_path(keeper, NULL, "");
@@ -62,6 +69,20 @@ bool runtime_open(struct keeper *keeper, struct err *err)
         return err_no_memory(err);
     return dir_make(path, PASSAGE_MODE, err) && lock_runtime(path, err) &&
            dir_make(tasks, PASSAGE_MODE, err) && copy_shim(path, err);
+}
+
+bool runtime_open(struct keeper *keeper, struct err *err)
+{
+    errno = 0;
+    if (make_runtime(keeper, err))
+        return true;
+    if (!is_full())
+        return false;
+    /* It is often on the store's disk. */
+    reserve_release(keeper->store);
+    bool ok = make_runtime(keeper, err);
+    reserve_reclaim(keeper->store);
+    return ok;
 }
 
 char *task_dir_path(const struct keeper *keeper, const struct task *parent, const char *id)
@@ -90,7 +111,7 @@ bool task_dir_create(const struct task *task, struct err *err)
 {
     if (fill_dir(task, err))
         return true;
-    if (errno == ENOSPC || errno == EDQUOT)
+    if (is_full())
         err->code = ERR_CANNOT_RECORD;
     return false;
 }

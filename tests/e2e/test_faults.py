@@ -5,19 +5,16 @@ import http.client
 import itertools
 import os
 import random
-import shutil
 import signal
-import subprocess
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 
-from harness import Task, UnixConnection, program, run, spawn, wait_for
+from harness import Task, UnixConnection, wait_for
 from harness.client import TunnelRefused
-from harness.disk import FailingDisk, wait_until_ready
+from harness.disk import FailingDisk, SmallDisk, first_refusal, wait_until_ready
 from harness.process import DEADLINE
 from harness.vault import TEMPLATE, assert_serves, stock
 
@@ -174,53 +171,6 @@ def test_nothing_is_released_when_a_write_or_sync_fails(make_broker, origin, tmp
     print(f"{refused} requests refused")
 
 
-class SmallDisk:
-    """Puts a broker's home, and its runtime directory, on a tmpfs in a mount namespace."""
-
-    def __init__(self, broker):
-        self.broker, root = broker, os.geteuid() == 0
-        script = (
-            'cd "$0"; mount -t tmpfs -o size=24m,mode=700 chit "$0"; cp ./* "$0"; echo; exec cat'
-        )
-        namespaces = ["--mount"] if root else ["--mount", "--map-root-user"]
-        self.holder = spawn(
-            "unshare", *namespaces, "sh", "-ec", script, broker.home, stdin=subprocess.PIPE
-        )
-        assert self.holder.stdout.readline(), self.holder.stderr.read()
-        as_user = [] if root else ["--user", "--preserve-credentials"]
-        self.enter = ["nsenter", "--target", self.holder.pid, "--mount", *as_user]
-        self.home = self.reach(broker.home)
-        broker.env["CHIT_RUNTIME_DIR"] = broker.home / "run"
-        broker.admin_socket = self.home / "run/admin.sock"
-
-    def reach(self, path):
-        return Path(f"/proc/{self.holder.pid}/root{path}")
-
-    def task(self):
-        info = self.broker.task("api").info
-        return Task(self.broker, {**info, "dir": self.reach(info["dir"])})
-
-    def chit(self, *args, **options):
-        return run(*self.enter, program("chit"), *args, env=self.broker.env, **options)
-
-    def fill(self):
-        with open(self.home / "filler", "ab", buffering=0) as filler, pytest.raises(OSError):
-            while True:
-                filler.write(bytes(1 << 16))
-
-    def free(self):
-        (self.home / "filler").unlink(missing_ok=True)
-
-    def close(self):
-        """Brings the store back out, for the usual checks at the end of a test."""
-        with self.holder:
-            self.free()
-            if self.broker.process:
-                self.broker.stop()
-            for file in self.home.glob("chit.db*"):
-                shutil.copy(file, self.broker.home)
-
-
 @pytest.fixture
 def small_disk(make_broker):
     broker = stock(make_broker())
@@ -228,12 +178,6 @@ def small_disk(make_broker):
     with contextlib.closing(SmallDisk(broker)) as disk:
         broker.start(*disk.enter)
         yield disk
-
-
-def first_refusal(task):
-    """The WAL may still have room in its last block."""
-    replies = (task.api("POST", "/v1/leases", {}) for _ in range(1000))
-    return next(reply for reply in replies if reply.status != 201)
 
 
 def test_full_disk_refuses_access_but_ends_it_and_recovers(small_disk, origin):

@@ -1,0 +1,163 @@
+/* Nothing here can fail its caller: without a reserve, a store only needs the disk to have room. */
+#include "store/reserve.h"
+
+#include "base/clock.h"
+#include "base/text.h"
+#include "store/internal.h"
+
+#include <fcntl.h>
+#include <sys/param.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+enum {
+    STORE_PAGE = 4096,
+    WAL_PAGES_MAX = 1000, /* SQLite's default for emptying the WAL */
+    WAL_PAGES_MIN = 16,
+    /* For moving a full WAL into the main file, and as much again for the step itself. */
+    RESERVE_SIZE = 8 << 20,
+    TOP_UP_MS = SECOND_MS,
+    /* Rebuilding a store holds all requests up, and needs its size in memory and on the disk. */
+    REBUILD_PAGES_MAX = (32 << 20) / STORE_PAGE,
+};
+
+/* By name each time, so that removing the file does free its room. *size is what it holds. */
+static int open_reserve(const char *path, int64_t *size)
+{
+    AUTO_FREE char *name = text_format("%s" RESERVE_ENDING, path);
+    struct stat info;
+
+    if (!name)
+        return -1;
+    AUTO_CLOSE int fd = open(name, O_WRONLY | O_CREAT | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, 0600);
+    /* Root must not empty a file that the directory's owner has linked here. */
+    if (fd < 0 || fstat(fd, &info) < 0 || !S_ISREG(info.st_mode) || info.st_nlink != 1)
+        return -1;
+    if (info.st_size == 0)
+        give_to_directory_owner(name);
+    /* A copy of it may be all holes. */
+    *size = info.st_blocks * DEV_BSIZE < info.st_size ? 0 : info.st_size;
+    return MOVE_FD(fd);
+}
+
+static int64_t free_room(int fd)
+{
+    struct statvfs disk;
+
+    if (fstatvfs(fd, &disk) < 0)
+        return 0;
+    return (int64_t)((geteuid() == 0 ? disk.f_bfree : disk.f_bavail) * disk.f_frsize);
+}
+
+/* As near to `target` as it gets: a quota, or another program, may leave less than was free. */
+static int64_t grow(int fd, int64_t size, int64_t target)
+{
+    struct rlimit limit;
+
+    if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < (rlim_t)target)
+        target = (int64_t)limit.rlim_cur;
+    for (int64_t step = target - size; step >= STORE_PAGE; step = MIN(step, target - size)) {
+        step -= step % STORE_PAGE;
+        if (posix_fallocate(fd, size, step) == 0)
+            size += step;
+        else
+            step /= 2;
+    }
+    (void)!ftruncate(fd, size);
+    return size;
+}
+
+/* Grows it to `at_least` if the disk allows, and further while that leaves as much free. Returns
+ * after how many pages the WAL should be emptied, so that it fits into what is left. */
+static int fill(const char *path, int64_t at_least)
+{
+    int64_t size = 0;
+    AUTO_CLOSE int fd = open_reserve(path, &size);
+
+    if (fd < 0 || size >= RESERVE_SIZE)
+        return WAL_PAGES_MAX;
+    int64_t room = size + free_room(fd);
+    if (grow(fd, size, MIN(MAX(MIN(at_least, room), room / 2), RESERVE_SIZE)) >= RESERVE_SIZE)
+        return WAL_PAGES_MAX;
+    return (int)MAX(WAL_PAGES_MIN, MIN(free_room(fd) / STORE_PAGE / 4, WAL_PAGES_MAX));
+}
+
+void reserve_create(const char *path)
+{
+    (void)fill(path, 0);
+}
+
+void reserve_release(struct store *store)
+{
+    int64_t size = 0;
+    AUTO_CLOSE int fd = open_reserve(store->path, &size);
+
+    if (fd >= 0 && ftruncate(fd, 0) == 0)
+        store->reserve.released += size;
+    store->reserve.is_released = true;
+    /* A WAL that is all in the main file is written from its start again, and needs no more room.
+     */
+    if (store->db)
+        (void)sqlite3_wal_checkpoint_v2(store->db, NULL, SQLITE_CHECKPOINT_RESTART, NULL, NULL);
+}
+
+void reserve_reclaim(struct store *store)
+{
+    int wal_pages = fill(store->path, store->reserve.released);
+
+    store->reserve = (struct reserve){.top_up_at = clock_boot() + TOP_UP_MS};
+    if (store->db)
+        (void)sqlite3_wal_autocheckpoint(store->db, wal_pages);
+}
+
+void reserve_top_up(struct store *store)
+{
+    if (store->lock >= 0 && !store->reserve.is_released && clock_boot() >= store->reserve.top_up_at)
+        reserve_reclaim(store);
+}
+
+bool store_spare_pages(struct store *store, int64_t *out, struct err *err)
+{
+    int64_t shrinks = 0, unused = 0;
+
+    if (!db_number(store, "PRAGMA auto_vacuum", NULL, &shrinks, err) ||
+        !db_number(store, "PRAGMA freelist_count", NULL, &unused, err))
+        return false;
+    *out = shrinks ? unused : 0;
+    return true;
+}
+
+bool store_shrink(struct store *store, int64_t pages, struct err *err)
+{
+    AUTO_FREE char *sql = text_format("PRAGMA incremental_vacuum(%lld)", (long long)pages);
+
+    return sql ? db_script(store, sql, err) : err_no_memory(err);
+}
+
+/* A store that was made without SHRINKABLE gets it only by being rebuilt. Until then it reuses its
+ * pages, but keeps them. */
+static void rebuild_if_small(struct store *store)
+{
+    static const char pages_to_copy[] =
+        "SELECT page_count - freelist_count FROM pragma_page_count, pragma_freelist_count,"
+        " pragma_auto_vacuum WHERE NOT auto_vacuum";
+    int64_t pages = 0;
+    struct err ignored;
+
+    if (db_number(store, pages_to_copy, NULL, &pages, &ignored) && pages &&
+        pages <= REBUILD_PAGES_MAX)
+        (void)!db_script(store, SHRINKABLE "VACUUM", &ignored);
+}
+
+void store_share_room(struct store *store)
+{
+    struct err ignored;
+
+    reserve_release(store);
+    rebuild_if_small(store);
+    (void)!store_truncate_wal(store, &ignored);
+    store->reserve.released = 0;
+    reserve_reclaim(store);
+}
