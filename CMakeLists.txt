@@ -17,9 +17,25 @@ endif()
 
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
-foreach(library libsodium jansson sqlite3 libmicrohttpd libcurl gnutls libseccomp zlib)
-  pkg_check_modules(${library} REQUIRED IMPORTED_TARGET ${library})
+# Each library's least version, and what needs it.
+foreach(wanted
+        libsodium>=1.0.18
+        jansson>=2.14          # keys with a length
+        sqlite3>=3.38          # JSON functions in every build
+        libmicrohttpd>=0.9.75  # the oldest whose parsing the gate is tested against
+        libcurl>=7.80          # a callback before each request is sent
+        gnutls>=3.7
+        libseccomp>=2.5
+        zlib>=1.2.11)
+  string(REGEX REPLACE ">=.*" "" library ${wanted})
+  pkg_check_modules(${library} REQUIRED IMPORTED_TARGET ${wanted})
 endforeach()
+include(CheckSymbolExists)
+set(CMAKE_REQUIRED_DEFINITIONS -D_GNU_SOURCE)
+check_symbol_exists(posix_spawn_file_actions_addclosefrom_np spawn.h CHIT_HAS_CLOSEFROM)
+if(NOT CHIT_HAS_CLOSEFROM)
+  message(FATAL_ERROR "chit needs glibc 2.34 or later")
+endif()
 
 add_subdirectory(base)
 add_subdirectory(store)

@@ -43,6 +43,23 @@ def fake_tools(folder, **scripts):
         path.chmod(0o755)
 
 
+def test_it_gives_up_on_a_broker_that_never_gets_ready(tmp_path):
+    (tmp_path / "bin").mkdir()
+    stuck = 'case $1 in serve) echo stuck >&2; trap "" TERM; exec sleep 600;; status) exit 1; esac'
+    fake_tools(tmp_path / "bin", chit=stuck, cmake="")
+    env = {"CHIT_BUILD": tmp_path, "PATH": f"{tmp_path}/bin:{os.environ['PATH']}"}
+    said = run(ROOT / "deploy/quickstart", env={**env, "CHIT_PATIENCE": 2}, check=1).stderr
+    assert "The broker is not ready after 2 s. Its log:\nstuck" in said
+
+
+def test_cmake_names_a_library_that_is_too_old(tmp_path):
+    old = "Name: libmicrohttpd\nDescription: old\nVersion: 0.9.72\n"
+    (tmp_path / "libmicrohttpd.pc").write_text(old)
+    command = "cmake", "-S", ROOT, "-B", tmp_path / "build", "-G", "Ninja"
+    result = run(*command, env={"PKG_CONFIG_PATH": tmp_path}, check=1)
+    assert "libmicrohttpd>=0.9.75" in result.stdout and "0.9.72" in result.stdout
+
+
 def test_only_missing_packages_are_installed(tmp_path):
     fake_tools(
         tmp_path,
