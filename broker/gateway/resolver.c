@@ -190,13 +190,15 @@ int getaddrinfo(const char *host, const char *service, const struct addrinfo *hi
 
     if (!list)
         return EAI_MEMORY;
-    if (!host || !hints || strlen(host) >= sizeof question.host)
+    if (!host || strlen(host) >= sizeof question.host)
         return EAI_NONAME;
     (void)snprintf(question.host, sizeof question.host, "%s", host);
     (void)snprintf(question.service, sizeof question.service, "%s", service ? service : "");
-    question.flags = hints->ai_flags;
-    question.family = hints->ai_family;
-    question.socktype = hints->ai_socktype;
+    if (hints) {
+        question.flags = hints->ai_flags;
+        question.family = hints->ai_family;
+        question.socktype = hints->ai_socktype;
+    }
     struct findings *findings = &list->findings;
     if (!ask(&question, findings))
         return EAI_AGAIN;

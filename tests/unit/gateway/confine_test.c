@@ -3,6 +3,7 @@
 
 #include "base/file.h"
 #include "broker/gateway/confine.h"
+#include "broker/gateway/resolver.h"
 
 #include <fcntl.h>
 #include <linux/landlock.h>
@@ -46,7 +47,9 @@ static int outcome(bool (*attempt)(void), bool confined)
     int status;
 
     if (child == 0)
-        _exit(confined && !confine(&err) ? NOT_CONFINED : attempt() ? WORKED : DENIED);
+        _exit(confined && !(resolver_open(&err) && confine(&err)) ? NOT_CONFINED
+              : attempt()                                         ? WORKED
+                                                                  : DENIED);
     assert_int_equal(waitpid(child, &status, 0), child);
     assert_true(WIFEXITED(status));
     return WEXITSTATUS(status);
@@ -98,7 +101,12 @@ static void *look_up(void *found)
 {
     struct addrinfo *addresses;
 
-    *(bool *)found = getaddrinfo("localhost", "443", NULL, &addresses) == 0;
+    if (getaddrinfo("localhost", "443", &(struct addrinfo){.ai_family = AF_INET}, &addresses) != 0)
+        return NULL;
+    const struct sockaddr_in *first = (struct sockaddr_in *)addresses->ai_addr;
+    *(bool *)found =
+        ntohl(first->sin_addr.s_addr) == INADDR_LOOPBACK && ntohs(first->sin_port) == 443;
+    freeaddrinfo(addresses);
     return NULL;
 }
 
