@@ -70,7 +70,7 @@ class FakeAws(Origin):
             return sts_error(400, "ValidationError", "a parameter breaks its constraint")
         if seconds > 3600:
             return sts_error(400, "ValidationError", "The requested DurationSeconds is too long")
-        expiration = f"{datetime.datetime.utcfromtimestamp(now + seconds):%FT%TZ}"
+        expiration = f"{datetime.datetime.fromtimestamp(now + seconds, datetime.UTC):%FT%TZ}"
         body = f"""<{action}Response xmlns="https://sts.amazonaws.com/doc/2011-06-15/">
           <{action}Result><Credentials>
             <AccessKeyId>{TEMPORARY_ID}</AccessKeyId><SessionToken>{TOKEN}</SessionToken>

@@ -14,10 +14,20 @@ import pytest
 
 from harness import NOBODY, Origin, run
 from harness.client import connect_unix
-from harness.proxy import SECRET, is_closed, prepare, raw, read_reply, strict_http, template, tunnel
+from harness.proxy import (
+    SECRET,
+    http_library,
+    is_closed,
+    prepare,
+    raw,
+    read_reply,
+    template,
+    tunnel,
+)
 
 GET = b"GET /x HTTP/1.1\r\nHost: api.test\r\n"
 POST = b"POST /x HTTP/1.1\r\nHost: api.test\r\n"
+STRICT = http_library() >= (1, 0)
 
 
 @pytest.fixture(scope="module")
@@ -55,7 +65,6 @@ def target(text):
 
 
 REFUSED = {
-    "NUL escape": (target(b"/ok%00/rest"), "control character"),
     "CRLF escape": (target(b"/a%0d%0aX:1"), "control character"),
     "encoded slash": (target(b"/a%2Fb"), "encoded slash"),
     "encoded dots": (target(b"/a/%2e%2e/b"), "dot segment"),
@@ -63,7 +72,6 @@ REFUSED = {
     "dot segment": (target(b"/a/../b"), "dot segment"),
     "empty segment": (target(b"/a//b"), "empty segment"),
     "semicolon": (target(b"/a;b"), "';'"),
-    "bad escape": (target(b"/a%zz"), "percent escape"),
     "fragment": (target(b"/a?b#c"), "'#'"),
     "asterisk": (target(b"*"), "neither a path nor a URL"),
     "another origin": (target(b"https://other.test/x"), "the tunnel leads to"),
@@ -71,7 +79,6 @@ REFUSED = {
     "method parameter": (target(b"/x?a=1&%5Fmethod=DELETE"), "_method"),
     "Google's method parameter": (target(b"/x?%24httpMethod=DELETE"), "$httpMethod"),
     "long target": (target(b"/" + b"a" * 17000), "over 16384 bytes"),
-    "two hosts": (GET + b"Host: other.test\r\n\r\n", "Host is repeated"),
     "another host": (b"GET /x HTTP/1.1\r\nHost: other.test\r\n\r\n", "names https://other.test"),
     "another port": (b"GET /x HTTP/1.1\r\nHost: api.test:444\r\n\r\n", "api.test:444"),
     "method override": (POST + b"X-HTTP-Method-Override: PUT\r\n\r\n", "could change"),
@@ -90,7 +97,6 @@ REFUSED = {
         POST + b"Content-Length: 5\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n",
         "both Content-Length and Transfer-Encoding",
     ),
-    "two lengths": (POST + b"Content-Length: 1\r\nContent-Length: 2\r\n\r\nab", "is repeated"),
 }
 
 
@@ -111,8 +117,12 @@ def send_alone(task, data):
         return int(line[9:]) if (line := sock.recv(12)) else None
 
 
-# libmicrohttpd 1.0 refuses all of these itself. Version 0.9 leaves those with a cause to the gate.
+# The newer libmicrohttpd is, the more of these it refuses before the gate can name their cause.
 MALFORMED = {
+    "NUL escape": (target(b"/ok%00/rest"), "control character"),
+    "bad escape": (target(b"/a%zz"), "percent escape"),
+    "two hosts": (GET + b"Host: other.test\r\n\r\n", "Host is repeated"),
+    "two lengths": (POST + b"Content-Length: 1\r\nContent-Length: 2\r\n\r\nab", "is repeated"),
     "CR in a value": (GET + b"X-A: one\rtwo\r\n\r\n", "control character"),
     "space before the colon": (GET + b"X-A : one\r\n\r\n", "header name"),
     "no host": (b"GET /x HTTP/1.1\r\n\r\n", "no Host"),
@@ -127,9 +137,10 @@ MALFORMED = {
 @pytest.mark.parametrize("name", MALFORMED)
 def test_what_the_http_library_may_refuse_is_recorded_too(gate, origin, name):
     (data, cause), task = MALFORMED[name], gate.task("api")
-    assert send_alone(task, data) in (400, 413, 431)
+    assert send_alone(task, data) in (400, 413, 431, 501)
     (deny,) = gate.wait_records("deny", task=task.id)
-    assert (cause if cause and not strict_http() else "not valid HTTP/1.1") in deny["reason"]
+    by_the_library = "not valid HTTP/1.1" in deny["reason"]
+    assert by_the_library and (STRICT or not cause) or cause in deny["reason"]
     assert deny["origin"] == "https://api.test" and origin.requests == []
 
 
@@ -138,7 +149,7 @@ def test_what_the_http_library_may_refuse_is_recorded_too(gate, origin, name):
 )
 def test_a_broken_request_line_goes_nowhere(task, origin, path, cause, by_the_library):
     reply = raw(task, target(path))
-    if strict_http():
+    if STRICT:
         assert reply.status == by_the_library
     else:
         assert cause in reply.json["message"] and cause in task.records("deny")[-1]["reason"]
@@ -173,7 +184,8 @@ OWN_HEADERS = {"Host", "Accept-Encoding", "Authorization", "Transfer-Encoding", 
 @pytest.mark.parametrize("name", UNSEEN)
 def test_what_cannot_be_seen_is_rebuilt(task, origin, name):
     """libmicrohttpd hides these from the gate, so the upstream gets just what was judged."""
-    data, expected = UNSEEN[name][0], UNSEEN[name][2 if strict_http() else 1]
+    data, old, new = UNSEEN[name]
+    expected = new if STRICT or ("fold" in name and http_library() >= (0, 9, 77)) else old
     assert send_alone(task, data) in ([200] if expected else [400, None])
     assert [
         (seen.target, seen.body, {k: v for k, v in seen.headers.items() if k not in OWN_HEADERS})
@@ -188,8 +200,8 @@ def test_a_request_behind_an_empty_header_name_is_judged_too(gate, origin):
             GET + b":\r\nGET /admin HTTP/1.1\r\nHost: api.test\r\nConnection: close\r\n\r\n"
         )
         replies = b"".join(iter(lambda: sock.recv(65536), b""))
-    assert (b"400 Bad Request" if strict_http() else b"Chit-Error: out_of_scope") in replies
-    assert [request.path for request in origin.requests] == ([] if strict_http() else ["/x"])
+    assert (b"400 Bad Request" if STRICT else b"Chit-Error: out_of_scope") in replies
+    assert [request.path for request in origin.requests] == ([] if STRICT else ["/x"])
 
 
 # One head as RFC 9112 writes it, with no room for a second reading.

@@ -97,7 +97,7 @@ class Minio:
 
     def call(self, method, target, body=b"", key=None):
         """A request straight to MinIO, with the master key or a credential_process's answer."""
-        key, now = key or self.key, f"{datetime.datetime.utcnow():%Y%m%dT%H%M%SZ}"
+        key, now = key or self.key, f"{datetime.datetime.now(datetime.UTC):%Y%m%dT%H%M%SZ}"
         scope, payload = f"{now[:8]}/us-east-1/s3/aws4_request", hashlib.sha256(body).hexdigest()
         headers = {"host": "s3.test", "x-amz-content-sha256": payload, "x-amz-date": now}
         if "SessionToken" in key:

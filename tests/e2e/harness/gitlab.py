@@ -1,5 +1,6 @@
 """A strict fake of GitLab's project access tokens."""
 
+import base64
 import datetime
 import re
 import secrets
@@ -31,6 +32,8 @@ class GitLab(Vendor):
         route = re.fullmatch(r"/api/v4/projects/([^/]+)/access_tokens(?:/(\d+))?", request.path)
         if not route and request.path != "/api/v4/personal_access_tokens/self":
             sent = request.headers.get("Authorization", "").removeprefix("Bearer ")
+            if sent.startswith("Basic "):
+                sent = base64.b64decode(sent.removeprefix("Basic ")).decode().partition(":")[2]
             return (200 if sent in [t["token"] for t in self.live()] else 401), {}, {}
         if request.headers["PRIVATE-TOKEN"] != self.master:
             return 401, {}, {"message": "401 Unauthorized"}

@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import functools
 import http.client
+import re
 import socket
 import threading
 from pathlib import Path
@@ -31,11 +32,11 @@ def prepare(broker, *templates):
 
 
 @functools.cache
-def strict_http():
-    """Whether libmicrohttpd is 1.0 or later, which refuses much that 0.9 leaves to the gate."""
+def http_library():
+    """libmicrohttpd's version. From 1.0 on it refuses much that 0.9 leaves to the gate."""
     library = ctypes.CDLL("libmicrohttpd.so.12")
     library.MHD_get_version.restype = ctypes.c_char_p
-    return not library.MHD_get_version().startswith(b"0.")
+    return tuple(map(int, re.findall(rb"\d+", library.MHD_get_version())))
 
 
 def gateway_of(broker, task):
