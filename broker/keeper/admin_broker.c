@@ -4,7 +4,6 @@
 #include "broker/keeper/approval.h"
 #include "broker/keeper/credential.h"
 #include "broker/keeper/logger.h"
-#include "broker/keeper/stop.h"
 #include "broker/settings/starter.h"
 
 #include <inttypes.h>
@@ -21,7 +20,7 @@ static size_t pending_approvals(const struct keeper *keeper)
 
 static bool check_ready(const struct keeper *keeper, struct err *err)
 {
-    if (keeper_is_draining(keeper))
+    if (keeper->stopping)
         return err_set(err, ERR_UNAVAILABLE, "start it again", "the broker is stopping");
     *err = keeper->journal.problem;
     return !keeper->journal.failed_at;
@@ -36,7 +35,7 @@ static bool get_status(struct call *call, struct err *err)
     return call_reply(
         call, 200,
         json_pack("{s:b, s:b, s:s, s:s, s:i, s:o, s:I, s:I, s:I, s:I, s:I, s:o*, s:o}", "ready",
-                  ready, "stopping", keeper_is_draining(keeper), "version", CHIT_VERSION, "broker",
+                  ready, "stopping", keeper->stopping, "version", CHIT_VERSION, "broker",
                   store_broker_id(keeper->store), "pid", getpid(), "started_at",
                   json_time(keeper->started_at), "tasks", (json_int_t)list_length(&keeper->tasks),
                   "leases", (json_int_t)keeper->lease_count, "approvals",

@@ -48,8 +48,8 @@ static void signalled(struct watch *watch)
     if (read(watch->fd, &info, sizeof info) != sizeof info)
         return;
     /* A second signal means now. */
-    if (keeper_is_draining(keeper))
-        keeper->stop_by = clock_boot();
+    if (keeper->stopping)
+        keeper->stop_by = 0;
     keeper_stop(keeper, NULL);
 }
 
@@ -193,7 +193,7 @@ bool keeper_run(struct keeper *keeper, json_t *start, struct err *err)
                         store_broker_id(keeper->store), "pid", getpid(), "socket",
                         json_text(keeper->settings.admin_socket)));
     tell_supervisor("READY=1");
-    while (!keeper_is_draining(keeper))
+    while (!keeper->stopping)
         loop_turn();
     return keeper_close(keeper, err);
 }

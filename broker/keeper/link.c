@@ -3,7 +3,6 @@
 #include "broker/channel/channel.h"
 #include "broker/keeper/logger.h"
 #include "broker/keeper/process.h"
-#include "broker/keeper/stop.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -314,7 +313,7 @@ static bool link_open(struct task *task, struct err *err)
     task->link = MOVE(link);
     task->keeper->counters[COUNT_GATEWAY_STARTS]++;
     link_send(task->link, hello(task));
-    if (keeper_is_draining(task->keeper))
+    if (task->keeper->stopping)
         send_drain(task->link);
     return true;
 }
@@ -333,7 +332,5 @@ static void connected(struct watch *watch)
 
 bool link_await(struct task *task, struct err *err)
 {
-    if (keeper_is_draining(task->keeper))
-        hide_socket(task);
     return watch_start(&task->connection, task->listener, EPOLLIN, connected, err);
 }

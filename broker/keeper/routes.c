@@ -1,8 +1,6 @@
 /* The admin API's table. */
 #include "broker/keeper/server.h"
 
-#include "broker/keeper/stop.h"
-
 #include <string.h>
 
 static const struct route *const groups[] = {
@@ -37,16 +35,6 @@ static bool check_role(const struct call *call, unsigned roles, struct err *err)
                    roles & ROLE_AUDITOR ? " or auditor" : "", call->user);
 }
 
-/* All else works until the broker exits. A new task would have nobody to serve it, so its command
- * waits, starts the next broker and asks again. */
-static bool check_not_draining(const struct call *call, const struct route *route, struct err *err)
-{
-    bool creates_task = text_equal(route->method, "POST") && text_equal(route->path, "/v1/tasks");
-
-    return !creates_task || !keeper_is_draining(call->keeper) ||
-           err_set(err, ERR_UNAVAILABLE, "try again in a moment", "the broker is stopping");
-}
-
 const struct route *route_find(const struct call *call, const char *method, const char *path,
                                char **arg, struct err *err)
 {
@@ -61,7 +49,7 @@ const struct route *route_find(const struct call *call, const char *method, cons
                 err_set(err, ERR_METHOD, err->hint, "%.200s does not take %.16s", path, method);
                 continue;
             }
-            if (!check_role(call, route->roles, err) || !check_not_draining(call, route, err))
+            if (!check_role(call, route->roles, err))
                 return NULL;
             *arg = strndup((const char *)segment.at, segment.left);
             return *arg || err_no_memory(err) ? route : NULL;

@@ -36,15 +36,11 @@ json_t *broker_record(const char *event, const struct actor *by)
                      (json_int_t)(by ? by->uid : geteuid()), "user", by ? by->user : own);
 }
 
-bool keeper_is_draining(const struct keeper *keeper)
-{
-    return keeper->stop_by != 0;
-}
-
 void keeper_stop(struct keeper *keeper, const struct actor *by)
 {
-    if (keeper_is_draining(keeper))
+    if (keeper->stopping)
         return;
+    keeper->stopping = true;
     keeper->stop_by = clock_boot() + DRAIN_MS;
     keeper->stop_record = broker_record("broker.stop", by);
     links_drain(keeper);
@@ -54,9 +50,9 @@ void keeper_stop(struct keeper *keeper, const struct actor *by)
         approvals_cancel(task, NULL, ERR_UNAVAILABLE, "the broker is stopping");
 }
 
-static bool has_clients(const struct keeper *keeper)
+static bool is_busy(const struct keeper *keeper)
 {
-    if (list_linked(&keeper->links) || server_is_busy())
+    if (list_linked(&keeper->links) || jobs_running() || server_is_busy())
         return true;
     /* A connection in a listen queue gets a gateway in the next turn. */
     LIST_EACH (task, &keeper->tasks, task, node)
@@ -65,20 +61,12 @@ static bool has_clients(const struct keeper *keeper)
     return false;
 }
 
-static void drain(struct keeper *keeper)
-{
-    while (clock_boot() < keeper->stop_by && has_clients(keeper))
-        loop_turn();
-    keeper->stopping = true;
-    while (clock_boot() < keeper->stop_by && (jobs_running() || server_is_busy()))
-        loop_turn();
-}
-
 bool keeper_close(struct keeper *keeper, struct err *err)
 {
     AUTO(buf) checkpoint = {0};
 
-    drain(keeper);
+    while (clock_boot() < keeper->stop_by && is_busy(keeper))
+        loop_turn();
     while (list_linked(&keeper->links))
         link_close(OWNER(keeper->links.next, link, node), "the broker stopped");
     LIST_EACH (task, &keeper->tasks, task, node) {

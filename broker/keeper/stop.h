@@ -1,19 +1,14 @@
 /* Stopping the broker, so that a restart fails no new request.
  *
- *   running --keeper_stop--> draining --no client is left--> stopping --no job is left--> exit
- *                                `--------- 10 s, or a second signal ---------------------^
- *
- * Draining, the tasks' sockets take no new connection; the shim holds those for the next broker.
- * The gateways serve the connections that they have, and those still in a listen queue. Stopping
- * (keeper->stopping), no further upstream call starts. The admin socket answers until the exit, so
- * ending access works throughout. */
+ * From keeper_stop on, the tasks' sockets take no new connection; the shim holds those for the next
+ * broker. The gateways serve the connections that they have, and those still in a listen queue. The
+ * keeper exits when no client and no job is left, after 10 s, or at a second signal. The admin
+ * socket answers until then, so ending access works throughout; only new tasks are refused. */
 #pragma once
 
 #include "broker/keeper/keeper.h"
 
-/* True from keeper_stop on. */
-bool keeper_is_draining(const struct keeper *keeper);
-/* After keeper_stop: runs the loop through both stages, and closes the store. */
+/* After keeper_stop: runs the loop through the drain, and closes the store. */
 MUST_USE bool keeper_close(struct keeper *keeper, struct err *err);
 
 /* systemd's readiness protocol: one datagram to the socket that it names. */
