@@ -197,7 +197,7 @@ def test_a_wrong_key_changes_nothing(store, tmp_path):
     assert not list(store.broker.home.glob("chit.db.d*"))
 
 
-@pytest.mark.release_only
+@pytest.mark.long
 def test_every_page_in_turn(store, origin):
     for page in range(1, len(store.bytes) // PAGE + 1):
         store.broker.chit("stop")
