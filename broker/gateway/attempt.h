@@ -10,7 +10,7 @@ struct attempt {
     /* Set by the owner before attempt_attach. */
     const char *origin;
     bool guard_address; /* it may reach only public addresses */
-    int64_t idle_max;   /* of a kept connection, in ms */
+    bool repeatable;    /* losing it costs only another attempt */
 
     CURL *easy;
     bool connected_anew;  /* otherwise libcurl has offered a kept connection */

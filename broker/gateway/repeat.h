@@ -4,10 +4,6 @@
 #include "base/clock.h"
 #include "broker/gateway/reply.h"
 
-/* Servers close a connection after some seconds of idling, and a request that meets that close is
- * lost. So one that cannot be repeated takes no connection that has idled for longer than this. */
-enum { ONE_SHOT_IDLE_MAX = SECOND_MS };
-
 struct repeat {
     bool only_reads; /* so it does no harm to send it twice */
     bool is_git;

@@ -51,27 +51,20 @@ static int local_port_of(struct upstream_socket *known)
     return known->local_port;
 }
 
-static bool is_fit(int fd, int64_t idle_max)
+int64_t socket_idle_time(int local_port)
 {
     struct tcp_info info;
     socklen_t len = sizeof info;
-
-    return poll(&(struct pollfd){fd, POLLIN | POLLRDHUP, 0}, 1, 0) == 0 &&
-           (idle_max == INT64_MAX || (getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &len) == 0 &&
-                                      info.tcpi_last_data_recv <= idle_max));
-}
-
-/* Connections to different servers can share a local port. Then all of them must be fit. */
-bool socket_is_fit(int local_port, int64_t idle_max)
-{
-    bool found = false;
+    int fd = -1, matches = 0; /* connections to different servers can share a local port */
 
     for (struct upstream_socket *at = LIST_FIRST(&sockets); at; at = LIST_NEXT(at, entry)) {
-        if (local_port_of(at) != local_port)
-            continue;
-        if (!is_fit(at->fd, idle_max))
-            return false;
-        found = true;
+        if (local_port_of(at) == local_port) {
+            fd = at->fd;
+            matches++;
+        }
     }
-    return found;
+    if (matches != 1 || poll(&(struct pollfd){fd, POLLIN | POLLRDHUP, 0}, 1, 0) != 0 ||
+        getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &len) != 0)
+        return -1;
+    return info.tcpi_last_data_recv;
 }

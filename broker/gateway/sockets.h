@@ -10,6 +10,6 @@
 curl_socket_t sockets_open(const struct curl_sockaddr *address);
 int sockets_close(void *unused, curl_socket_t fd);
 
-/* Whether the connection from this local port is open and has nothing to read, and its server was
- * last heard at most `idle_max` ms ago. */
-bool socket_is_fit(int local_port, int64_t idle_max);
+/* For how many ms the server of the connection from this local port has been silent. -1 if it has
+ * closed or sent something unasked, or if the connection cannot be told from another. */
+int64_t socket_idle_time(int local_port);

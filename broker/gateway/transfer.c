@@ -202,7 +202,7 @@ static bool launch(struct transfer *transfer, bool new_connection, struct err *e
     transfer->attempt = (struct attempt){
         .origin = request->origin.data,
         .guard_address = json_get_bool(transfer->use, "guard_address"),
-        .idle_max = transfer->repeat.only_reads ? INT64_MAX : ONE_SHOT_IDLE_MAX,
+        .repeatable = transfer->repeat.only_reads,
     };
     if (!pool_take(job, err) || !outgoing_apply(&transfer->outgoing, request, job->easy, err))
         return false;

@@ -48,17 +48,19 @@ def test_idle_closes_fail_no_request_and_repeat_none(make_broker, ca):
 
     def send_slowly(method):
         task = broker.task("api")
-        for number in range(9):  # libcurl gives a handle five retries in its life
+        for number, pause in enumerate(pauses):
             body = None if method == "GET" else b"{}"
             assert task.request(method, f"{API}/{number}", body=body).text == "ok"
-            time.sleep(0.3)
+            time.sleep(pause)
 
+    # Well after the close, more often than libcurl retries on one handle; then right at it.
+    pauses = [0.3] * 8 + [0.140 + step / 2000 for step in range(24)]
     methods = ["GET", "POST", "PUT"]
     with Service(command, lambda: call(port, ca, "GET", "/ready")), ThreadPoolExecutor() as pool:
         list(pool.map(send_slowly, methods))
     lines = [line.split() for line in (folder / "access.log").read_text().splitlines()]
     seen = sorted((method, path) for _, method, path in lines if path != "/ready")
-    assert seen == [(method, f"/{number}") for method in methods for number in range(9)]
+    assert seen == sorted((method, f"/{n}") for method in methods for n in range(len(pauses)))
 
 
 def fill_pool(task, origin, count):
@@ -94,13 +96,18 @@ def test_a_read_that_a_kept_connection_lost_is_sent_once_more(gate, origin, drop
     assert results_of(task, 9)[-1]["sends"] == 2
 
 
-@pytest.mark.parametrize("method, new_connections", [("GET", 0), ("POST", 1)])
-def test_only_a_read_risks_a_connection_that_has_idled(gate, origin, method, new_connections):
+def test_a_write_risks_no_connection_that_has_idled_for_longer_than_is_known_safe(gate, origin):
     task = gate.task("api")
-    fill_pool(task, origin, 3)
-    time.sleep(1.2)
-    assert task.request(method, f"{API}/x").text == "ok"
-    assert (len(origin.requests), origin.connections) == (1, new_connections)
+    for pause, method, connections in [
+        (0, "POST", 1),
+        (0.3, "POST", 2),
+        (3, "GET", 2),  # which shows that the server allows three seconds
+        (0.3, "POST", 2),
+    ]:
+        time.sleep(pause)
+        assert task.request(method, f"{API}/x").text == "ok"
+        assert origin.connections == connections
+    assert len(origin.requests) == 4
 
 
 REPO = "https://api.github.com/repos/acme/app"

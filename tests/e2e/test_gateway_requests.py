@@ -18,6 +18,7 @@ from harness.proxy import (
     SECRET,
     http_library,
     is_closed,
+    keep_connection,
     prepare,
     raw,
     read_reply,
@@ -363,7 +364,7 @@ def test_a_token_is_found_wherever_tools_put_it(task, origin):
 
 def test_methods_and_bodies_pass_on_one_pooled_connection(gate, origin):
     origin.route("/empty", (204, {}, ""))
-    with gate.task("api").connect("api.test") as connection:
+    with keep_connection(gate.task("api"), origin).connect("api.test") as connection:
         for method, body in [("PUT", b"a" * 300000), ("HEAD", None), ("POST", b""), ("GET", None)]:
             reply = connection.call(method, "/x", body=body, headers={"X-Empty": ""})
             assert reply.headers["Content-Length"] == "2"

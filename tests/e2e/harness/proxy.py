@@ -7,6 +7,7 @@ import http.client
 import re
 import socket
 import threading
+import time
 from pathlib import Path
 
 from .client import Reply, connect_unix
@@ -54,6 +55,16 @@ def process_status(pid, field):
 
 def peak_mib(pid):
     return int(process_status(pid, "VmHWM")) / 1024
+
+
+def keep_connection(task, origin):
+    """Shows the gateway that an idle connection stays open, so that on a busy machine too it uses
+    that one for writes."""
+    task.get("https://api.test/x")
+    time.sleep(2)
+    task.get("https://api.test/x")
+    origin.requests.clear()
+    return task
 
 
 def tunnel(task, host="api.test"):
