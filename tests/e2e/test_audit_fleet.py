@@ -25,6 +25,8 @@ from harness import (
     spawn,
     wait_for,
 )
+from harness.follower import Follower
+from harness.process import DEADLINE
 
 READ = {"name": "read", "origin": "https://api.test", "allow": [{"http": "GET", "path": "/**"}]}
 PASSWORD = "the-shippers-password"
@@ -269,22 +271,11 @@ def following(postgres, host, *flags, **options):
 
     def catch_up():
         whole = host.chit("audit", "export", "--archived").stdout
+        query = "SELECT record FROM chit_audit ORDER BY seq"
+        shipper.wait(lambda: postgres.sql(owner, query).startswith(whole), "the shipper")
 
-        def has_all():
-            assert shipper.poll() is None, shipper.stderr.read()
-            return postgres.sql(owner, "SELECT record FROM chit_audit ORDER BY seq").startswith(
-                whole
-            )
-
-        wait_for(has_all, "the shipper")
-
-    with host.spawn("audit", "ship", "--to", url, "--follow", *flags, **options) as shipper:
+    with Follower(host, "audit", "ship", "--to", url, "--follow", *flags, **options) as shipper:
         yield shipper, catch_up
-
-
-def await_line(process, words):
-    said = []
-    assert any(said.append(line) or words in line for line in process.stderr), said
 
 
 def test_a_shipper_that_knows_only_the_socket_outlives_a_restart(postgres, make_host, tmp_path):
@@ -295,7 +286,7 @@ def test_a_shipper_that_knows_only_the_socket_outlives_a_restart(postgres, make_
         catch_up,
     ):
         for _ in range(2):
-            await_line(shipper, "no broker answers")
+            shipper.hear("no broker answers")
             work(host.start())
             catch_up()
             host.stop()
@@ -311,7 +302,7 @@ def test_archives_made_while_the_server_is_down_are_shipped(postgres, make_host,
         postgres.kill()
         try:
             work(host)
-            await_line(shipper, "trying again")
+            shipper.hear("trying again")
             for name in "second", "third":
                 work(host)
                 host.chit("audit", "archive", tmp_path / name)
@@ -326,11 +317,10 @@ def test_a_shipper_waits_for_an_archive_that_it_may_not_read(postgres, make_brok
     host.apply(READ)
     with following(postgres, host, uid=NOBODY) as (shipper, catch_up):
         catch_up()
-        shipper.send_signal(signal.SIGSTOP)
-        work(host)
-        host.chit("audit", "archive", tmp_path / "archive")
-        shipper.send_signal(signal.SIGCONT)
-        await_line(shipper, f"may not read {tmp_path}/archive")
+        with shipper.paused():
+            work(host)
+            host.chit("audit", "archive", tmp_path / "archive")
+        shipper.hear(f"may not read {tmp_path}/archive")
         (tmp_path / "archive").chmod(0o644)
         catch_up()
 
@@ -340,13 +330,11 @@ def test_records_removed_without_an_archive_still_stop_a_running_shipper(postgre
     host.verify_at_close = False
     with following(postgres, host) as (shipper, catch_up):
         catch_up()
-        shipper.send_signal(signal.SIGSTOP)
-        work(host)
-        host.stop()
-        chain.execute(host.database, f"DELETE FROM audit WHERE seq < {len(host.records()) - 1}")
-        shipper.send_signal(signal.SIGCONT)
-        assert "the local log differs" in shipper.communicate()[1]
-        assert shipper.returncode == 1
+        with shipper.paused():
+            work(host)
+            host.stop()
+            chain.execute(host.database, f"DELETE FROM audit WHERE seq < {len(host.records()) - 1}")
+        assert shipper.process.wait(DEADLINE) == 1 and "the local log differs" in shipper.said
 
 
 def test_a_first_shipment_leaves_out_no_archive_unless_told(postgres, make_host, tmp_path):

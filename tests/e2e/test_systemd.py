@@ -6,6 +6,7 @@ import re
 
 import pytest
 from harness import ROOT, spawn, wait_for
+from harness.follower import Follower
 from harness.machine import Machine, manual
 from harness.terminal import Terminal
 
@@ -91,9 +92,9 @@ class Host(Machine):
         assert refs["refs/heads/main"] == main != refs["refs/heads/agent/fix"]
         return done
 
-    def check_restart(self):
-        result = self.sh("systemctl restart chit", check=False)
-        assert result.returncode == 0, self.journal()
+    def check_restart(self, user="root"):
+        scope = "--system" if user == "root" else "--user"
+        assert self.sh(f"systemctl {scope} restart chit", user, check=False).returncode == 0, self.journal()
 
 
 @contextlib.contextmanager
@@ -167,22 +168,18 @@ def test_a_stopped_service_is_started_by_nobody_but_systemd(host):
         host.check_restart()
 
 
-def test_a_follower_and_a_task_outlive_a_restart_and_a_crash(host, tmp_path):
+def test_a_follower_and_a_task_outlive_a_restart_and_a_crash(host):
     task = host.json("chit task create --grant push-branch:repo=acme/app", "dev")["id"]
     follow = f"{TO_SYSTEM} exec chit audit log --follow --json --event broker.start"
-    shown = tmp_path / "shown"
-
-    def starts():
-        assert follower.poll() is None, follower.stderr.read()
-        return shown.read_text().count("\n")
-
-    with shown.open("w") as out, host.spawn(follow, "keeper", stdout=out) as follower:
+    with Follower(host, follow, user="keeper") as follower:
         count = host.sh("chit audit log --json --event broker.start").stdout.count("\n")
-        wait_for(lambda: starts() == count, "the earlier records")
-        host.sh("systemctl stop chit; sleep 0.5; systemctl start chit")
-        wait_for(lambda: starts() == count + 1, "the restart")
+        follower.wait_lines(count)
+        host.sh("systemctl stop chit")
+        follower.hear("trying again")
+        host.sh("systemctl start chit")
+        follower.wait_lines(count + 1)
         host.sh("systemctl kill --signal KILL chit")
-        wait_for(lambda: starts() == count + 2, "systemd to start it again")
+        follower.wait_lines(count + 2)
     wait_for(lambda: task in host.sh("chit task list", "dev", check=False).stdout, "the task")
 
 
@@ -286,11 +283,11 @@ def test_a_users_service(host):
     log_in(host, "solo")
     host.sh(manual("A user's service"), "solo")
     host.configure("/home/solo/.local/state/chit/config.json")
-    host.sh("systemctl --user restart chit", "solo")
+    host.check_restart("solo")
     host.stock("solo")
     host.check_main_job("solo")
     host.sh("chit key rotate slot --key-file ~/.config/chit/next", "solo")
-    host.sh("systemctl --user restart chit", "solo")
+    host.check_restart("solo")
     unit = host.sh("systemctl --user show --value -p MainPID chit", "solo").stdout
     assert host.json("chit status", "solo")["pid"] == int(unit)
     assert "solo" not in host.sh("chit audit log").stdout
@@ -321,6 +318,7 @@ def test_a_users_credential_is_renewed_with_its_slot(laptop):
         pytest.skip("a user's encrypted credential needs systemd 256")
     laptop.sh(manual("A user's service", 1), "dev")
     laptop.sh("rm .config/chit/key .local/state/chit/config.json", "dev")
-    restart = "systemctl --user restart chit\n"
-    laptop.sh(f"{ODD_PATH}{restart}chit key rotate slot\n{restart}", "dev")
+    laptop.check_restart("dev")
+    laptop.sh(ODD_PATH + "chit key rotate slot", "dev")
+    laptop.check_restart("dev")
     assert [slot["id"] for slot in laptop.json(ODD_PATH + "chit key list", "dev")] == [2]

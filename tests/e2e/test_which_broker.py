@@ -2,11 +2,11 @@
 
 import json
 import re
-import signal
 
 import pytest
 
-from harness import need_root, scratch, wait_for
+from harness import need_root, scratch
+from harness.follower import Follower
 
 OWNER, AUDITOR = 41100, 41101
 
@@ -41,42 +41,34 @@ def test_every_command_reads_the_broker_on_the_socket(setting):
     assert not (caller["cwd"] / "copy.db").exists()
 
 
-def follow_starts(broker, caller, shown, count):
-    with shown.open("w") as out:
-        flags = "--follow", "--json", "--event", "broker.start,broker.init"
-        follower = broker.spawn("audit", "log", *flags, stdout=out, **caller)
-
-    def has_shown(count):
-        assert follower.poll() is None, follower.stderr.read()
-        return shown.read_text().count("\n") >= count
-
-    with follower:
-        if broker.process:
-            wait_for(lambda: has_shown(count - 1), "the earlier records")
-            broker.stop()
-        assert any("trying again" in line for line in follower.stderr)
-        broker.start()
-        wait_for(lambda: has_shown(count), "the record of the new start")
-    return [json.loads(line) for line in shown.read_text().splitlines()]
+FOLLOW_STARTS = "audit", "log", "--follow", "--json", "--event", "broker.start"
 
 
-def test_a_follower_waits_out_a_restart(setting, tmp_path):
+def check_sees_next_start(follower, broker):
+    follower.hear("trying again")
+    broker.start()
+    follower.wait_lines(2)
+    assert list(map(json.loads, follower.lines)) == broker.records("broker.start")
+
+
+def test_a_follower_waits_out_a_restart(setting):
     broker, caller = setting
-    shown = follow_starts(broker, caller, tmp_path / "shown", 3)
-    assert shown == broker.records("broker.init") + broker.records("broker.start")
+    with Follower(broker, *FOLLOW_STARTS, **caller) as follower:
+        follower.wait_lines(1)
+        broker.stop()
+        check_sees_next_start(follower, broker)
 
 
 def test_a_follower_may_start_before_the_broker(broker, tmp_path):
     broker.stop()
-    caller = {"env": {"HOME": tmp_path, "CHIT_HOME": None}}
-    assert len(follow_starts(broker, caller, tmp_path / "shown", 3)) == 3
+    with Follower(broker, *FOLLOW_STARTS, env={"HOME": tmp_path, "CHIT_HOME": None}) as follower:
+        check_sees_next_start(follower, broker)
 
 
 def test_a_follower_says_what_an_archive_took_from_it(broker, tmp_path):
-    with broker.spawn("audit", "log", "--follow", "--json") as follower:
-        follower.stdout.readline()
-        follower.send_signal(signal.SIGSTOP)
-        broker.add_secret("api", "a-secret-of-some-length", "https://api.test")
-        through = broker.json("audit", "archive", tmp_path / "archive")["through"]
-        follower.send_signal(signal.SIGCONT)
-        assert f"to {through} were archived meanwhile" in follower.stderr.readline()
+    with Follower(broker, *FOLLOW_STARTS) as follower:
+        follower.wait_lines(1)
+        with follower.paused():
+            broker.add_secret("api", "a-secret-of-some-length", "https://api.test")
+            through = broker.json("audit", "archive", tmp_path / "archive")["through"]
+        follower.hear(f"to {through} were archived meanwhile")

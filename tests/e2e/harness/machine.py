@@ -133,14 +133,18 @@ class Machine:
         with self._console.open("w") as console:
             boot = spawn(*command, self._layers / "root", cgroup, stdout=console, stderr=console)
         self._nspawn = self._running.enter_context(boot)
-        self._init = wait_for(lambda: self._find_init(cgroup), "systemd")
+        self._members = cgroup / "payload/init.scope/cgroup.procs"
+        self._init = wait_for(self._find_init, "systemd")
         state = "systemctl is-system-running"
         wait_for(lambda: self.sh(state, check=False).stdout in ("running\n", "degraded\n"), state)
+        # The container covers parts of /proc. The kernel then lets a sandbox mount its own only if
+        # a whole one is there too, as on a real machine.
+        self.sh("mkdir -m 0700 /run/whole; mount --mkdir -t proc proc /run/whole/proc")
 
-    def _find_init(self, cgroup):
+    def _find_init(self):
         assert self._nspawn.poll() is None, self._console.read_text()
         with contextlib.suppress(OSError):
-            return int((cgroup / "payload/init.scope/cgroup.procs").read_text().split("\n")[0] or 0)
+            return int(self._members.read_text().split("\n")[0] or 0)
 
     def reboot(self):
         os.kill(self._init, signal.SIGRTMIN + 4)
@@ -150,7 +154,8 @@ class Machine:
 
     def words(self, script, user="root"):
         """The command that runs a script there, as after a login: with no variable of chit's."""
-        enter = "nsenter", "--target", self._init, "--all", "--root", "--wd"
+        join = "sh", "-ec", 'echo $$ >"$0"; exec "$@"', self._members
+        enter = *join, "nsenter", "--target", self._init, "--all", "--root", "--wd"
         become = "setpriv", "--reuid", user, "--regid", user, "--init-groups", "--reset-env"
         login = f"cd; export PATH=/opt/chit/bin:{SYSTEM_PATH} XDG_RUNTIME_DIR=/run/user/$(id -u)"
         return [*map(str, enter), *become, "sh", "-ec", f"{login}\n{script}"]
