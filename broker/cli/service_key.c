@@ -3,7 +3,7 @@
 #include "base/file.h"
 #include "base/json.h"
 #include "base/text.h"
-#include "broker/cli/systemd_creds.h"
+#include "broker/settings/systemd_creds.h"
 #include "store/keys.h"
 #include "store/slot_of.h"
 
@@ -13,8 +13,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
-
-enum { CREDENTIAL_MAX = 1 << 20 };
 
 void service_key_drop(struct service_key *key)
 {
@@ -30,18 +28,11 @@ static bool place_at(const char *path, bool per_user, struct service_key *out, s
 
 bool service_key_find(const struct settings *settings, struct service_key *out, struct err *err)
 {
-    const char *config = getenv("XDG_CONFIG_HOME"), *home = getenv("HOME");
-
     if (settings->kind == BROKER_SYSTEM && geteuid() == 0 &&
         (is_system_unit(settings) || access(SYSTEM_CREDENTIAL, F_OK) == 0))
         return place_at(SYSTEM_CREDENTIAL, false, out, err);
-    if (settings->kind != BROKER_OWN || !home)
-        return true;
-    /* %E/chit/key.cred of the user's unit. It may be the key to another of their stores. */
-    AUTO_FREE char *path = text_starts(config, "/") ? text_format("%s/chit/key.cred", config)
-                                                    : text_format("%s/.config/chit/key.cred", home);
-    if (!path)
-        return err_no_memory(err);
+    AUTO_FREE char *path = settings_user_credential(settings);
+    /* It may be the key to another of their stores. */
     return !service_key_slot(&(struct service_key){path, .per_user = true}, settings->database,
                              NULL) ||
            place_at(path, true, out, err);
@@ -59,14 +50,6 @@ bool service_key_of_system(struct settings *settings, struct service_key *out, s
     return settings_load_system(settings, err) && place_at(SYSTEM_CREDENTIAL, false, out, err);
 }
 
-static bool read_credential(const char *path, bool per_user, struct buf *out, struct err *err)
-{
-    AUTO(buf) sealed = {0};
-
-    return file_read(path, CREDENTIAL_MAX, &sealed, err) &&
-           creds_decrypt(reader_of(sealed.data, sealed.len), per_user, out, err);
-}
-
 static struct unseal as_key_file(const struct buf *bytes)
 {
     return (struct unseal){SLOT_KEY_FILE, reader_of(buf_text(bytes), bytes->len)};
@@ -77,7 +60,7 @@ int64_t service_key_slot(const struct service_key *key, const char *store, struc
     AUTO(buf) plain = {0};
     struct err ignored;
 
-    if (!key->path || !read_credential(key->path, key->per_user, &plain, &ignored))
+    if (!key->path || !creds_read(key->path, key->per_user, &plain, &ignored))
         return 0;
     const struct unseal unseal = as_key_file(&plain);
     const int64_t slot = store_slot_of(store, &unseal);
@@ -105,7 +88,7 @@ bool service_key_prepare(const struct service_key *key, struct new_key *fresh, s
     (void)unlink(key->next);
     /* Read back, since this may become the only copy of the key. */
     return file_create(key->next, 0600, sealed.data, sealed.len, err) &&
-           file_sync(key->next, err) && read_credential(key->next, key->per_user, &again, err);
+           file_sync(key->next, err) && creds_read(key->next, key->per_user, &again, err);
 }
 
 static bool set_aside(const char *path, struct err *err)
@@ -136,7 +119,7 @@ bool service_key_settle(const struct service_key *key, const struct settings *se
 {
     AUTO(buf) plain = {0};
 
-    if (!read_credential(key->next, key->per_user, &plain, err))
+    if (!creds_read(key->next, key->per_user, &plain, err))
         return false;
     const struct unseal unseal = as_key_file(&plain);
     if (!store_unseals(settings->database, &unseal, err)) {

@@ -304,6 +304,19 @@ bool settings_check_startable(const struct settings *settings, struct err *err)
     return true;
 }
 
+char *settings_user_credential(const struct settings *settings)
+{
+    const char *config = variable("XDG_CONFIG_HOME");
+    char *path = NULL;
+    struct err ignored;
+
+    if (settings->kind != BROKER_OWN)
+        return NULL;
+    if (text_starts(config, "/"))
+        return text_format("%s/chit/key.cred", config);
+    return in_user_home(".config/chit/key.cred", &path, &ignored) ? path : NULL;
+}
+
 bool settings_make_home(const struct settings *settings, struct err *err)
 {
     const char *home = settings->state_dir;

@@ -68,15 +68,18 @@ MUST_USE bool settings_remember_unseal(const struct settings *settings, enum slo
 MUST_USE bool settings_upstream(const struct settings *settings, json_t **out, struct err *err);
 
 /* Reads what unseals the vault into `bytes`, which *out then borrows: `key_file` or
- * `passphrase_file` of the settings, else the systemd credential `chit-key`, else a passphrase
- * asked for on the terminal. */
+ * `passphrase_file` of the settings, else the systemd credential `chit-key`, else the user's
+ * encrypted credential if it opens the store, else a passphrase asked for on the terminal. */
 MUST_USE bool settings_read_key(const struct settings *settings, struct buf *bytes,
                                 struct unseal *out, struct err *err);
 /* The same for starting the broker: it first calls settings_check_startable. */
 MUST_USE bool settings_unseal(const struct settings *settings, struct buf *bytes,
                               struct unseal *out, struct err *err);
 
-/* The file that settings_unseal would read, from malloc; NULL if it would ask. */
+/* Where a user keeps the key of their own broker as an encrypted credential, from malloc. It need
+ * not exist. NULL for another kind of broker. */
+char *settings_user_credential(const struct settings *settings);
+/* The plain file that settings_unseal would read, from malloc; NULL if there is none. */
 MUST_USE bool settings_unseal_file(const struct settings *settings, enum slot_kind *kind,
                                    char **path, struct err *err);
 /* Appends a key file's bytes, or a passphrase file's text without its BOM and its line end. */

@@ -5,6 +5,7 @@
 #include "base/prompt.h"
 #include "base/text.h"
 #include "broker/settings/settings.h"
+#include "broker/settings/systemd_creds.h"
 #include "store/keys.h"
 
 #include <fcntl.h>
@@ -76,6 +77,21 @@ bool settings_unseal_file(const struct settings *settings, enum slot_kind *kind,
     return true;
 }
 
+/* A user's own systemd cannot decrypt it for the unit, at least up to version 257. */
+static bool read_user_credential(const struct settings *settings, struct buf *out)
+{
+    AUTO_FREE char *path = settings_user_credential(settings);
+    struct err ignored;
+
+    if (path && creds_read(path, true, out, &ignored) &&
+        store_unseals(settings->database,
+                      &(struct unseal){SLOT_KEY_FILE, reader_of(buf_text(out), out->len)},
+                      &ignored))
+        return true;
+    buf_drop(out);
+    return false;
+}
+
 bool settings_read_key(const struct settings *settings, struct buf *bytes, struct unseal *out,
                        struct err *err)
 {
@@ -86,7 +102,9 @@ bool settings_read_key(const struct settings *settings, struct buf *bytes, struc
         return false;
     if (path && !unseal_read(kind, path, bytes, err))
         return false;
-    if (!path && !prompt_passphrase("Passphrase of the chit vault: ", bytes, err))
+    if (!path && read_user_credential(settings, bytes))
+        kind = SLOT_KEY_FILE;
+    else if (!path && !prompt_passphrase("Passphrase of the chit vault: ", bytes, err))
         return err->code == ERR_USAGE &&
                err_set(err, ERR_UNAVAILABLE,
                        "give --key-file or --passphrase-file to `chit serve`, or set key_file or "

@@ -94,7 +94,9 @@ class Host(Machine):
 
     def check_restart(self, user="root"):
         scope = "--system" if user == "root" else "--user"
-        assert self.sh(f"systemctl {scope} restart chit", user, check=False).returncode == 0, self.journal()
+        assert (
+            self.sh(f"systemctl {scope} restart chit", user, check=False).returncode == 0
+        ), self.journal()
 
 
 @contextlib.contextmanager
@@ -322,3 +324,4 @@ def test_a_users_credential_is_renewed_with_its_slot(laptop):
     laptop.sh(ODD_PATH + "chit key rotate slot", "dev")
     laptop.check_restart("dev")
     assert [slot["id"] for slot in laptop.json(ODD_PATH + "chit key list", "dev")] == [2]
+    laptop.sh(ODD_PATH + "systemctl --user stop chit; chit secret list; chit stop", "dev")

@@ -1,4 +1,4 @@
-#include "broker/cli/systemd_creds.h"
+#include "broker/settings/systemd_creds.h"
 
 #include "base/file.h"
 
@@ -76,7 +76,10 @@ bool creds_encrypt(struct reader key, bool per_user, struct buf *out, struct err
     return run_tool("encrypt", key, per_user, out, err);
 }
 
-bool creds_decrypt(struct reader credential, bool per_user, struct buf *out, struct err *err)
+bool creds_read(const char *path, bool per_user, struct buf *out, struct err *err)
 {
-    return run_tool("decrypt", credential, per_user, out, err);
+    AUTO(buf) sealed = {0};
+
+    return file_read(path, OUTPUT_MAX, &sealed, err) &&
+           run_tool("decrypt", reader_of(sealed.data, sealed.len), per_user, out, err);
 }
