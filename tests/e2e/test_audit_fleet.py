@@ -311,6 +311,15 @@ def test_archives_made_while_the_server_is_down_are_shipped(postgres, make_host,
         catch_up()
 
 
+def test_archives_made_while_it_ships_leave_no_hole(postgres, make_host, tmp_path):
+    host = make_host()
+    with following(postgres, host) as (_, catch_up):
+        for number in range(int(os.environ.get("CHIT_TEST_ROUNDS", 6))):
+            work(host, 100)
+            host.chit("audit", "archive", tmp_path / f"archive{number}")
+        catch_up()
+
+
 def test_a_shipper_waits_for_an_archive_that_it_may_not_read(postgres, make_broker, tmp_path):
     need_root()
     host = make_broker(config={"roles": {"auditor": {"users": [NOBODY]}}})

@@ -8,6 +8,7 @@ import pytest
 from harness import ROOT, spawn, wait_for
 from harness.follower import Follower
 from harness.machine import Machine, manual
+from harness.process import DEADLINE
 from harness.terminal import Terminal
 
 pytestmark = pytest.mark.release_only
@@ -162,7 +163,8 @@ def test_a_stopped_service_is_started_by_nobody_but_systemd(host):
     host.sh("systemctl stop chit")
     try:
         for user, before in ("root", ""), ("chief", ""), ("keeper", TO_SYSTEM):
-            assert host.sh(before + "chit secret list", user, check=1).stderr.startswith(SYSTEM)
+            refused = host.sh(before + "chit secret list", user, check=1).stderr
+            assert refused.startswith(SYSTEM) and "systemctl start chit" in refused
         assert "systemctl start chit" in host.sh("chit audit key", "auditor", check=1).stderr
         assert host.sh(TO_SYSTEM + "chit audit verify", "keeper", check=1).stdout == ""
         assert host.sh("chit audit verify").stdout.startswith("OK")
@@ -183,6 +185,24 @@ def test_a_follower_and_a_task_outlive_a_restart_and_a_crash(host):
         host.sh("systemctl kill --signal KILL chit")
         follower.wait_lines(count + 2)
     wait_for(lambda: task in host.sh("chit task list", "dev", check=False).stdout, "the task")
+
+
+def test_a_running_agent_loses_no_request_to_a_restart(host):
+    host.forge.create("acme/app")
+    agent = """mkdir busy; cd busy; exec chit run --grant push-branch:repo=acme/app -- sh -ec '
+        until test -e enough; do git ls-remote https://forge.test/acme/app.git main; done'"""
+    with Follower(host, agent, user="dev") as run:
+        for _ in range(3):
+            run.wait_lines(len(run.lines) + 2)
+            host.check_restart()
+        run.wait_lines(len(run.lines) + 2)
+        host.put("/home/dev/busy/enough", "")
+        assert run.process.wait(DEADLINE) == 0, run.said
+
+
+def test_doctor_passes_for_a_launcher_and_for_root(host):
+    for user in "dev", "root":
+        assert "the system broker" in host.sh("chit doctor", user).stdout
 
 
 def test_a_deleted_user_stops_nothing_and_leaves_no_role_behind(host):
