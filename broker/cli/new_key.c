@@ -115,7 +115,7 @@ static bool is_lasting(const char *path)
 
 bool is_system_unit(const struct settings *settings)
 {
-    return settings->kind == BROKER_SYSTEM && access("/run/systemd/system", F_OK) == 0;
+    return settings->kind == BROKER_SYSTEM && settings_systemd_runs();
 }
 
 bool service_can_read(const struct settings *settings, const char *path)

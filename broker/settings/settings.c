@@ -177,6 +177,11 @@ bool settings_system_exists(void)
            access("/etc/systemd/system/multi-user.target.wants/chit.service", F_OK) == 0;
 }
 
+bool settings_systemd_runs(void)
+{
+    return access("/run/systemd/system", F_OK) == 0;
+}
+
 static bool holds_store(const char *dir)
 {
     AUTO_FREE char *path = text_format("%s/" STORE_FILE, dir);
@@ -296,7 +301,10 @@ bool settings_check_startable(const struct settings *settings, struct err *err)
             err, ERR_UNAVAILABLE,
             "ask its owner to start it, or unset CHIT_RUNTIME_DIR for a broker of your own",
             "%s belongs to another user, and is not running", settings->name);
-    if (settings->kind == BROKER_SYSTEM && is_hidden_from_us(settings->state_dir))
+    /* A container names the directory, and may reach its volume only through a group. */
+    const bool by_hand =
+        is_same_dir(settings->home, settings->state_dir) && !settings_systemd_runs();
+    if (settings->kind == BROKER_SYSTEM && is_hidden_from_us(settings->state_dir) && !by_hand)
         return err_set(err, ERR_UNAVAILABLE,
                        "start it with `sudo systemctl start chit`, or make a broker of your own "
                        "with `chit init`",

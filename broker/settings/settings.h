@@ -50,8 +50,11 @@ MUST_USE bool settings_load_own(struct settings *out, struct err *err);
 MUST_USE bool settings_load_system(struct settings *out, struct err *err);
 /* Whether this machine has a system broker, running or not. */
 bool settings_system_exists(void);
-/* Fails with ERR_UNAVAILABLE, and says who can, if the broker is not the caller's to start: only a
- * store's owner starts the system's or a foreign one. When it passes, `home` is `state_dir`. */
+/* Whether this machine was booted with systemd. */
+bool settings_systemd_runs(void);
+/* Fails with ERR_UNAVAILABLE, and says who can, if the broker is not the caller's to start: a
+ * foreign one never, and the system's only for its own user or where no systemd runs. When it
+ * passes, `home` is `state_dir`. */
 MUST_USE bool settings_check_startable(const struct settings *settings, struct err *err);
 void settings_drop(struct settings *settings);
 /* Checks a document as config.json; schemas/settings.schema.json describes it. */

@@ -1,11 +1,11 @@
-"""With only CHIT_RUNTIME_DIR set, no command mistakes a personal store for that broker's."""
+"""Which broker commands use, short of the system service, which test_systemd.py has."""
 
 import json
 import re
 
 import pytest
 
-from harness import need_root, scratch
+from harness import need_root, run, scratch
 from harness.follower import Follower
 
 OWNER, AUDITOR = 41100, 41101
@@ -72,3 +72,20 @@ def test_a_follower_says_what_an_archive_took_from_it(broker, tmp_path):
             broker.add_secret("api", "a-secret-of-some-length", "https://api.test")
             through = broker.json("audit", "archive", tmp_path / "archive")["through"]
         follower.hear(f"to {through} were archived meanwhile")
+
+
+IN_A_CONTAINER = f"""
+mount -t tmpfs -o mode=0755 volumes /var/lib
+mount -t tmpfs -o mode=0755 run /run
+install -d -g {OWNER} -m 2770 /var/lib/chit/state
+install -d -o {OWNER} /var/lib/chit/run
+export CHIT_HOME=/var/lib/chit/state CHIT_RUNTIME_DIR=/var/lib/chit/run
+exec setpriv --reuid {OWNER} --regid {OWNER} --clear-groups sh -ec '
+    chit init --key-file key; trap "chit stop" EXIT; chit secret list --json'
+"""
+
+
+def test_a_container_starts_the_broker_on_a_volume_that_it_does_not_own():
+    need_root()
+    done = run("unshare", "--mount", "sh", "-ec", IN_A_CONTAINER, cwd=scratch(OWNER))
+    assert json.loads(done.stdout) == []
