@@ -51,7 +51,7 @@ class Host(Machine):
 
     def prepare(self):
         for user in "chief", "auditor", "keeper", "dev", "leaver":
-            self.sh(f"useradd -m -U -K UID_MIN=43000 {user}")
+            self.add_user(user)
         # The tests restart the service far more often than systemd allows.
         overrides = "/etc/systemd/system/chit.service.d"
         self.sh(f"mkdir -p {overrides}")
@@ -59,6 +59,12 @@ class Host(Machine):
         self.put("/etc/forge-ca.pem", self.ca.path.read_bytes())
         self.put("/etc/push-branch.json", (ROOT / "deploy/demo/push-branch.json").read_bytes())
         return self
+
+    def add_user(self, name, flags="-K UID_MIN=43000"):
+        """In the place of one of that name that came with this system's /etc."""
+        self.sh(
+            f"userdel -f {name} || true; groupdel -f {name} || true; useradd -mU {flags} {name}"
+        )
 
     def spawn(self, script, user="root", **options):
         return spawn(*self.words(script, user), **options)
@@ -207,7 +213,8 @@ def test_doctor_passes_for_a_launcher_and_for_root(host):
 
 def test_a_deleted_user_stops_nothing_and_leaves_no_role_behind(host):
     host.sh("chit task list", "leaver")
-    host.sh("uid=$(id -u leaver); userdel leaver; useradd -m -U -u $uid newcomer")
+    uid = host.sh("id -u leaver; userdel leaver").stdout.strip()
+    host.add_user("newcomer", f"-u {uid}")
     assert "role" in host.sh("chit task list", "newcomer", check=1).stderr
     host.check_restart()
     wait_for(lambda: "there is no user 'leaver'" in host.journal(), "the warning")
@@ -301,7 +308,7 @@ def log_in(host, user):
 
 
 def test_a_users_service(host):
-    host.sh("useradd -m -U solo")
+    host.add_user("solo")
     log_in(host, "solo")
     host.sh(manual("A user's service"), "solo")
     host.configure("/home/solo/.local/state/chit/config.json")
