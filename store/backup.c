@@ -11,9 +11,13 @@
 static bool snapshot(const char *from, const char *target, struct draft *draft, struct err *err)
 {
     AUTO(store) *source = NULL;
-    int64_t unused = 0;
+    int64_t unused = 0, shrinks = 0;
 
     if (!store_open_reader(from, &source, err) || !draft_start(target, draft, err))
+        return false;
+    /* For a store that lacks it, this setting changes only the copy. */
+    if (!db_number(source, "PRAGMA auto_vacuum", NULL, &shrinks, err) ||
+        (!shrinks && !db_script(source, SHRINKABLE, err)))
         return false;
     /* The connection takes URIs, and an absolute path cannot be mistaken for one. */
     AUTO_FREE char *absolute = realpath(draft->path, NULL);

@@ -35,7 +35,7 @@ struct keeper {
     char boot_id[BOOT_ID_SIZE];
     int64_t started_at, approval_timeout;
     bool stopping;
-    int64_t stop_by; /* clock_boot; 0 until a stop begins */
+    int64_t stop_by; /* clock_boot */
     json_t *stop_record;
     struct watch signals;
 

@@ -190,7 +190,7 @@ static bool keeps_pace(struct task *root)
 /* A stop would cut what still waits, so then all that the queue has room for goes ahead. */
 static bool has_turn(struct task *root)
 {
-    return (request_wait(root, 0) == 0 && keeps_pace(root)) || root->keeper->stop_by;
+    return (request_wait(root, 0) == 0 && keeps_pace(root)) || root->keeper->stopping;
 }
 
 static void charge_and_run(struct task *root, struct ask *ask)
@@ -261,7 +261,7 @@ static void serve_syncs(struct timer *timer)
     struct task *root = OWNER(timer, task, limiter.syncs.next_turn);
     struct limiter *limiter = &root->limiter;
 
-    while (limiter->syncs.count && (sync_wait(root, 0) == 0 || root->keeper->stop_by)) {
+    while (limiter->syncs.count && (sync_wait(root, 0) == 0 || root->keeper->stopping)) {
         limiter->sync_is_due = true;
         ask_run(dequeue(&limiter->syncs));
         limiter->sync_is_due = false;

@@ -41,6 +41,14 @@ def fill_with_records(disk):
     return task
 
 
+def forbid_shrinking(broker):
+    """Stops the broker, and makes its store like those of the first release."""
+    broker.stop()
+    with contextlib.closing(sqlite3.connect(broker.database)) as db:
+        db.executescript("PRAGMA auto_vacuum = NONE; VACUUM")
+    return broker
+
+
 def is_ready(broker):
     return broker.api("GET", "/v1/status").json["ready"]
 
@@ -109,11 +117,8 @@ def test_a_log_that_fills_its_disk_can_be_archived_again_and_again(
     make_broker, tmp_path, made_to_shrink
 ):
     broker = stock(make_broker())
-    if not made_to_shrink:  # as the first release made its stores
-        broker.stop()
-        with contextlib.closing(sqlite3.connect(broker.database)) as db:
-            db.executescript("PRAGMA auto_vacuum = NONE; VACUUM")
-        broker.start()
+    if not made_to_shrink:
+        forbid_shrinking(broker).start()
     with started_on(broker, "8m") as disk:
         for number in range(3):
             fill_with_records(disk).end()
@@ -131,6 +136,13 @@ def test_an_archive_gives_its_room_back(broker, tmp_path):
     broker.chit("audit", "archive", tmp_path / "old.jsonl")
     assert broker.database.stat().st_size < before / 4
     assert sql(broker.database, "PRAGMA integrity_check") == [("ok",)]
+
+
+def test_a_restored_store_can_shrink(broker, tmp_path):
+    forbid_shrinking(broker).chit("backup", tmp_path / "copy")
+    assert sql(broker.database, "PRAGMA auto_vacuum") == [(0,)]
+    broker.chit("restore", tmp_path / "copy", "--force")
+    assert sql(broker.database, "PRAGMA auto_vacuum") == [(2,)]
 
 
 def test_a_reserve_that_was_removed_comes_back(broker):
