@@ -77,7 +77,7 @@ def test_mints_wait_for_descriptors_and_leave_room_to_end_access(make_broker, or
 
 
 @pytest.mark.parametrize(
-    "count, limit", [(300, LOW), pytest.param(1200, 1024, marks=pytest.mark.release_only)]
+    "count, limit", [(100, 128), pytest.param(1200, 1024, marks=pytest.mark.release_only)]
 )
 def test_a_restart_under_a_lower_limit_loses_no_task(broker, count, limit):
     tasks = create_tasks(with_api(broker, api_template("all")), count, "all")

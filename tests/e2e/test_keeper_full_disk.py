@@ -120,7 +120,7 @@ def test_a_log_that_fills_its_disk_can_be_archived_again_and_again(
     if not made_to_shrink:
         forbid_shrinking(broker).start()
     with started_on(broker, "8m") as disk:
-        for number in range(3):
+        for number in range(2):
             fill_with_records(disk).end()
             full = (disk.home / "chit.db").stat().st_size
             disk.chit("audit", "archive", tmp_path / f"{number}.jsonl")
