@@ -80,7 +80,7 @@ typedef bool lease_row_visit(void *context, const struct lease_row *row, struct 
 MUST_USE bool lease_row_each(struct store *store, lease_row_visit *visit, void *context,
                              struct err *err);
 
-enum { AUDIT_RECORD_MAX = 8 << 20 };
+enum { AUDIT_RECORD_MAX = 32 << 20 };
 
 /* Appends a record: v, seq, prev and time, then the members of `fields`, which start with `event`.
  */

@@ -5,9 +5,9 @@
 #include "base/json.h"
 
 enum {
-    CHANNEL_FD = 3,  /* where a gateway finds its channel */
-    LISTENER_FD = 4, /* and its task's listening socket, which does not block */
-    CHANNEL_FRAME_MAX = 4 << 20,
+    CHANNEL_FD = 3,               /* where a gateway finds its channel */
+    LISTENER_FD = 4,              /* and its task's listening socket, which does not block */
+    CHANNEL_FRAME_MAX = 24 << 20, /* for the largest push */
 };
 
 #define TOKEN_PREFIX "chit_"

@@ -7,6 +7,8 @@
 #include <string.h>
 #include <strings.h>
 
+enum { EXPLAINED_REFS_MAX = 100 }; /* of a refused push; the reason can be longer than a command */
+
 enum endpoint { NOT_GIT, DISCOVERY, UPLOAD_PACK, RECEIVE_PACK, LFS, UNSUPPORTED };
 
 static const struct marker {
@@ -196,7 +198,8 @@ static void refuse_push(const json_t *push, const struct err *err, struct refusa
 
     pktline_add(&report, reader_of_text("unpack ok\n"));
     json_array_foreach (json_object_get(push, "refs"), i, command)
-        add_ref_status(&report, json_object_get(command, "ref"), err->message);
+        add_ref_status(&report, json_object_get(command, "ref"),
+                       i < EXPLAINED_REFS_MAX ? err->message : "refused with the rest");
     buf_add_text(&report, "0000");
     refusal_text(err, &words);
     if (side_band) {

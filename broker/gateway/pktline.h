@@ -5,8 +5,8 @@
 
 enum {
     PKTLINE_MAX = 65520,
-    PUSH_HEAD_MAX = 1 << 20,
-    PUSH_REFS_MAX = 1000,
+    PUSH_HEAD_MAX = 16 << 20,
+    PUSH_REFS_MAX = 100000,
     REF_NAME_MAX = 1024,
 };
 

@@ -21,11 +21,13 @@ const char *action_text(const json_t *object, const char *key)
 
 bool action_make_parts(struct action *action, size_t count, struct err *err)
 {
+    size_t most = action->type->parts_max ?: PARTS_MAX;
+
     if (count == 0)
         return action_fail("field or object", err);
-    if (count > PARTS_MAX)
+    if (count > most)
         return err_set(err, ERR_TOO_LARGE, "split it into several requests",
-                       "the request names more than %d refs, fields or objects", PARTS_MAX);
+                       "the request names more than %zu refs, fields or objects", most);
     if (!(action->parts = calloc(count, sizeof *action->parts)))
         return err_no_memory(err);
     action->part_count = count;

@@ -14,7 +14,7 @@ enum {
     DESCRIPTION_MAX = 1024, /* bytes */
     MINT_DEPTH_MAX = 8,
     TARGET_MAX = 32 << 10, /* bytes of a request's path, of its query, and of a part's name */
-    PARTS_MAX = 20000,     /* refs, fields or objects in one request */
+    PARTS_MAX = 20000,     /* fields or objects in one request */
 };
 
 #define LOWER "abcdefghijklmnopqrstuvwxyz"
@@ -90,6 +90,7 @@ enum slot { SLOT_LITERAL, SLOT_PATTERN, SLOT_PATH, SLOT_ORIGIN };
 
 /* One row for each kind of rule and of action. */
 struct rule_type {
+    size_t parts_max; /* in one request; 0 for PARTS_MAX */
     const char *name;
     const char *const *keys;
     const char *next_step; /* for a request that came near a rule of this type */

@@ -241,6 +241,7 @@ static void describe_parts(const struct action *action, const struct part *parts
 }
 
 const struct rule_type git_rules = {
+    .parts_max = 100000, /* a mirror pushes all its refs at once */
     .name = "git",
     .keys = (const char *const[]){"git", "repo", "refs", "delete", "origin", "approval", NULL},
     .next_step = "use a repository and ref that it names",

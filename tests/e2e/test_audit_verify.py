@@ -336,7 +336,7 @@ def test_an_export_that_went_through_windows(sample, tmp_path):
 def test_a_pipe_and_bad_arguments(sample, tmp_path):
     log = chain.save(tmp_path / "log", sample.lines)
     assert verify("-", input=log.read_bytes())["ok"]
-    (tmp_path / "long").write_bytes(b"x" * (9 << 20))
+    (tmp_path / "long").write_bytes(b"x" * (33 << 20))
     for args, status, words in [
         ([tmp_path / "missing"], 1, "No such file"),
         ([tmp_path], 1, "Is a directory"),

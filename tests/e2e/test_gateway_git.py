@@ -187,10 +187,70 @@ def test_no_http_rule_opens_git(gate, forge):
     assert forge.requests == []
 
 
+@pytest.fixture(scope="module")
+def mirroring(gate, forge):
+    every_ref = {"git": "push", "repo": "acme/mirror", "refs": ["refs/**"]}
+    one_tag = {**every_ref, "refs": ["refs/tags/v999"]}
+    base = {"secret": "forge", "origin": forge.url, "allow": [every_ref]}
+    gate.apply({**base, "name": "all"}, {**base, "name": "but-one", "deny": [one_tag]})
+    return gate
+
+
+@pytest.mark.release_only
+def test_git_pushes_more_than_a_thousand_tags(mirroring, forge, tmp_path):
+    url, tags = forge.create("acme/mirror"), 1001
+    git("clone", "--mirror", forge.path("acme/mirror"), tmp_path)
+    lines = "".join(f"create refs/tags/v{number} HEAD\n" for number in range(tags))
+    git("-C", tmp_path, "update-ref", "--stdin", input=lines)
+    git("-C", tmp_path, "pack-refs", "--all")
+    push = "git", "-C", tmp_path, "push", "--mirror", url
+
+    said = mirroring.task("but-one").exec(*push, check=1).stderr
+    assert "chit: push refs/tags/v999 to acme/mirror is refused by deny[0]" in said
+    assert said.count("[remote rejected]") == tags and len(forge.refs("acme/mirror")) == 1
+    mirroring.task("all").exec(*push)
+    assert len(forge.refs("acme/mirror")) == 1 + tags
+
+
+@pytest.mark.release_only
+def test_a_push_of_a_hundred_thousand_refs_is_judged_and_recorded_whole(make_broker, forge):
+    """Written by hand, since git's own time grows with the square of the refs. The forge's hook
+    counts them and declines, since storing them would take minutes too."""
+    broker = make_broker()
+    broker.add_secret("forge", forge.token, forge.url)
+    broker.apply(PUSH_BRANCH)
+    url, task = forge.create("acme/app"), broker.task("push-branch:repo=acme/app", rate=1000)
+    hook = forge.path("acme/app") / "hooks/pre-receive"
+    hook.parent.mkdir()
+    hook.write_text("#!/bin/sh\necho got $(wc -l) refs; exit 1\n")
+    hook.chmod(0o755)
+    head = forge.refs("acme/app")["refs/heads/main"]
+    names = [f"refs/heads/agent/{number}" for number in range(100_000)]
+
+    def push(refs):
+        lines = [f"{ZERO} {head} {ref}" for ref in refs]
+        lines[0] += "\0report-status side-band-64k"
+        no_objects = b"PACK\0\0\0\2\0\0\0\0"
+        body = (
+            b"".join(map(packet, lines)) + b"0000" + no_objects + hashlib.sha1(no_objects).digest()
+        )
+        kind = {"Content-Type": "application/x-git-receive-pack-request"}
+        return task.request("POST", f"{url}/git-receive-pack", body=body, headers=kind).text
+
+    assert "push refs/heads/main to acme/app is not" in push([*names[1:], "refs/heads/main"])
+    assert forge.requests == []
+    assert "got 100000 refs" in push(names)
+    assert [ref["ref"] for ref in task.records("use")[0]["action"]["refs"]] == names
+    export = broker.dir / "export.jsonl"
+    export.write_text(broker.chit("audit", "export").stdout)
+    broker.chit("audit", "verify", export)
+    broker.verify_at_close = False  # Python would take a minute to check the records' shape
+
+
 def test_pushes_that_git_would_not_send(task, forge):
     allowed = packet(f"{ZERO} {ONE} refs/heads/agent/x\0 agent=test\n")
     main = packet(f"{ZERO} {ONE} refs/heads/main\n")
-    many = allowed + packet(f"{ZERO} {ONE} refs/heads/agent/y") * 1000
+    many = allowed + packet(f"{ZERO} {ONE} refs/heads/agent/y") * 100_000
     for body, headers, code in [
         (allowed + packet(f"shallow {ONE}") + main + b"0000", {}, "out_of_scope"),
         (gzip.compress(main + b"0000"), {"Content-Encoding": "gzip"}, "unsupported"),
@@ -199,7 +259,7 @@ def test_pushes_that_git_would_not_send(task, forge):
         (allowed + b"0001" + main + b"0000", {}, "malformed"),
         (allowed, {}, "malformed"),
         (many + b"0000", {}, "too_large"),
-        (packet(f"shallow {ONE}") * 30000, {}, "too_large"),
+        (packet(f"shallow {ONE}") * 330_000, {}, "too_large"),
     ]:
         assert task.request("POST", RECEIVE_PACK, body=body, headers=headers).error == code
         assert task.records("deny")[-1]["code"] == code

@@ -101,7 +101,7 @@ def test_a_gateway_gets_only_what_its_own_task_may_have(keeper):
 
 def test_a_record_that_is_too_large_fails_only_its_own_request(keeper):
     broker, channel_of = keeper
-    refs = [{"ref": "refs/" + "\u00e9" * 500, "old": "0" * 40, "new": "1" * 40}] * 3500
+    refs = [{"ref": "refs/" + "\u00e9" * 500, "old": "0" * 40, "new": "1" * 40}] * 11000
     push = {**get("/r/git-receive-pack"), "type": "git", "method": "POST", "op": "push"}
     action = {**push, "repo": "r", "refs": refs}
     assert channel_of(broker.task("a")).refusal(op="use", action=action) == "too_large"

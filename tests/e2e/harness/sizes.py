@@ -15,7 +15,7 @@ TEMPLATE = template(
 
 
 def push(refs):
-    lines = [f"{'0' * 40} {'1' * 40} refs/heads/{'x' * 200}-{n}" for n in range(refs)]
+    lines = [f"{'0' * 40} {'1' * 40} refs/heads/{'x' * 40}-{n}" for n in range(refs)]
     lines[0] += "\0report-status"
     body = "".join(f"{len(line) + 4:04x}{line}" for line in lines) + "0000"
     kind = {"Content-Type": "application/x-git-receive-pack-request"}
@@ -51,7 +51,7 @@ def url(size):
 
 # What grows, the request for a size, and the limit that docs/limits.md states.
 GROWING = [
-    ("refs in a push", push, 1000),
+    ("refs in a push", push, 100_000),
     ("GraphQL fields", graphql_fields, 20_000),
     ("bytes of GraphQL", graphql_bytes, 1 << 20),
     ("bytes of a URL", url, 16 << 10),
