@@ -77,17 +77,27 @@ static bool resolve(const char *base, const char *reference, struct request *out
            origin_normalise(origin.data, false, &out->origin, &err) && !out->origin.failed;
 }
 
-static bool store(const struct buf *key, json_t *entry)
+static bool store(json_t *entry)
 {
-    size_t bytes = key->len + json_dumpb(entry, NULL, 0, JSON_COMPACT);
+    AUTO(request) request = {0};
+    AUTO(buf) key = {0};
 
+    (void)snprintf(request.method, sizeof request.method, "%s",
+                   json_get_string(entry, "method") ?: "");
+    buf_add_text(&request.origin, json_get_string(entry, "origin") ?: "");
+    buf_add_text(&request.path, json_get_string(entry, "path") ?: "");
+    buf_add_text(&request.query, json_get_string(entry, "query") ?: "");
+    add_key(&key, &request);
+    if (key.failed || request.origin.failed || request.path.failed || request.query.failed)
+        return false;
+    size_t bytes = key.len + json_dumpb(entry, NULL, 0, JSON_COMPACT);
     if (!named)
         named = json_object();
     /* Taken out first, so that the order stays that of the deadlines. */
-    named_bytes -= (size_t)json_get_integer(json_object_getn(named, key->data, key->len), "bytes");
-    (void)json_object_deln(named, key->data, key->len);
+    named_bytes -= (size_t)json_get_integer(json_object_getn(named, key.data, key.len), "bytes");
+    (void)json_object_deln(named, key.data, key.len);
     if (json_object_set_new(entry, "bytes", json_integer((json_int_t)bytes)) != 0 ||
-        json_object_setn_nocheck(named, key->data, key->len, entry) != 0)
+        json_object_setn_nocheck(named, key.data, key.len, entry) != 0)
         return false;
     named_bytes += bytes;
     while (json_object_size(named) > FOLLOW_URLS_MAX || named_bytes > FOLLOW_BYTES_MAX)
@@ -99,18 +109,16 @@ static bool remember(const struct follower *follower, const char *method, const 
                      const json_t *headers, const json_t *verify)
 {
     AUTO(request) request = {0};
-    AUTO(buf) key = {0};
 
     if (!url || json_array_size(follower->origins) == 0 || strlen(url) > TARGET_MAX ||
         !resolve(follower->base, url, &request) || !covers(follower->origins, request.origin.data))
         return false;
-    (void)snprintf(request.method, sizeof request.method, "%s", method);
-    add_key(&key, &request);
-    json_auto_t *entry = json_pack(
-        "{s:s, s:s, s:I, s:s, s:s, s:O?, s:O*}", "grant", follower->grant, "lease", follower->lease,
-        "until", (json_int_t)follower->now + FOLLOW_LIFE, "path", request.path.data, "query",
-        buf_text(&request.query), "headers", headers, "verify", verify);
-    return entry && !key.failed && store(&key, entry);
+    json_auto_t *entry =
+        json_pack("{s:s, s:s, s:I, s:s, s:s, s:s, s:s, s:O?, s:O*}", "grant", follower->grant,
+                  "lease", follower->lease, "until", (json_int_t)follower->now + FOLLOW_LIFE,
+                  "method", method, "origin", request.origin.data, "path", request.path.data,
+                  "query", buf_text(&request.query), "headers", headers, "verify", verify);
+    return entry && store(entry);
 }
 
 bool follow_url(const struct follower *follower, const char *method, const char *url)
@@ -142,6 +150,21 @@ void follow_forget(const char *key, const char *id)
         if (text_equal(json_get_string(json_object_iter_value(at), key), id))
             forget(at);
     }
+}
+
+json_t *follow_save(void)
+{
+    json_t *entries = json_array();
+
+    for (void *at = json_object_iter(named); at; at = json_object_iter_next(named, at))
+        (void)json_array_append(entries, json_object_iter_value(at));
+    return entries;
+}
+
+void follow_restore(const json_t *entries)
+{
+    for (size_t i = 0; i < json_array_size(entries); i++)
+        (void)store(json_array_get(entries, i));
 }
 
 bool follow_expire(int64_t now)

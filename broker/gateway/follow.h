@@ -30,5 +30,8 @@ bool follow_action(const struct follower *follower, const char *method, const js
 json_t *follow_find(const struct request *request, int64_t now);
 /* Forgets what was named under a lease or a grant; `key` says which. */
 void follow_forget(const char *key, const char *id);
+/* What is open, for the gateway that takes over after a restart of the broker. */
+json_t *follow_save(void);
+void follow_restore(const json_t *entries);
 /* Forgets what has expired, and says whether anything is left. */
 bool follow_expire(int64_t now);

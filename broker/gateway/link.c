@@ -11,7 +11,7 @@
 #include <sys/queue.h>
 #include <sys/socket.h>
 
-enum { READ_STEP_MIN = 1 << 10, READ_STEP_MAX = 32 << 10 };
+enum { READ_STEP_MIN = 1 << 10, READ_STEP_MAX = 32 << 10, FINISH_WAIT_MS = 1000 };
 
 struct ask {
     TAILQ_ENTRY(ask) entry;
@@ -239,6 +239,11 @@ void link_send_result(const struct result *result)
     channel.holds_result = true;
 }
 
+void link_send_followed(json_t *urls)
+{
+    tell(json_pack("{s:s, s:o}", "op", "followed", "urls", urls));
+}
+
 void link_flush_results(void)
 {
     if (channel.holds_result)
@@ -261,4 +266,11 @@ void link_flush(void)
         channel.up = false;
     channel.blocked = blocked;
     channel.holds_result &= blocked;
+}
+
+void link_finish(void)
+{
+    while (channel.up && channel.out.len &&
+           poll(&(struct pollfd){channel.fd, POLLOUT, 0}, 1, FINISH_WAIT_MS) > 0)
+        link_flush();
 }

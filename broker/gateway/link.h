@@ -42,7 +42,11 @@ struct result {
 };
 
 void link_send_result(const struct result *result);
+/* Takes `urls`, from follow_save. */
+void link_send_followed(json_t *urls);
 void link_flush(void);
-/* The same, but only if a result is queued. Asks alone wait for the end of the turn, and so reach
- * the keeper together and share its sync. */
+/* Waits a moment, if need be, until all has been sent. */
+void link_finish(void);
+/* As link_flush, but only if a result is queued. Asks alone wait for the end of the turn, and so
+ * reach the keeper together and share its sync. */
 void link_flush_results(void);

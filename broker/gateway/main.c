@@ -15,6 +15,13 @@
 
 enum { IDLE_EXIT = 30 * SECOND_MS, DRAIN_SWEEP = 100, STOP_TURNS_MAX = 100 };
 
+/* What is open now is handed over at once, in case the keeper ends the drain before it is done. */
+static void drain(void)
+{
+    clients_drain();
+    link_send_followed(follow_save());
+}
+
 static void on_push(const json_t *message)
 {
     const char *op = json_get_string(message, "op");
@@ -25,7 +32,7 @@ static void on_push(const json_t *message)
     else if (text_equal(op, "cut"))
         exchanges_cut(key, json_get_string(message, key));
     else if (text_equal(op, "drain"))
-        clients_drain();
+        drain();
 }
 
 /* libcurl takes and frees large buffers for each request. By default glibc then merges all small
@@ -53,6 +60,7 @@ static bool start(struct err *err)
     if (!link_open(CHANNEL_FD, &hello, err))
         return false;
     routes_set(json_object_get(hello, "routes"));
+    follow_restore(json_object_get(hello, "followed"));
     leaves_open(json_object_get(hello, "ca"));
     return loop_open(err) && pool_open(json_object_get(hello, "upstream"), err) && confine(err) &&
            clients_open(LISTENER_FD, json_object_get(hello, "uids"), err) &&
@@ -104,11 +112,13 @@ static void stop(void)
     struct err reason;
 
     err_set(&reason, ERR_UNAVAILABLE, "", "the broker stopped");
+    if (clients_draining())
+        link_send_followed(follow_save());
     clients_close(&reason);
     loop_forget(CHANNEL_FD);
     for (int i = 0; i < STOP_TURNS_MAX && clients_count() > 0; i++)
         (void)turn(1);
-    link_flush();
+    link_finish();
     if (clients_count() > 0)
         _exit(1); /* libmicrohttpd cannot be stopped while it has a connection suspended */
     server_close();

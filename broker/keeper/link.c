@@ -99,6 +99,16 @@ static ssize_t receive(struct link *link)
     return link->in.failed ? 0 : got;
 }
 
+/* A client may have been given a URL just before a stop, and request it from the next broker. */
+static void keep_followed(struct task *task, json_t *urls)
+{
+    if (!task->keeper->stopping || (!task->followed && json_array_size(urls) == 0))
+        return;
+    json_decref(task->followed);
+    task->followed = json_incref(urls);
+    task_save(task);
+}
+
 static bool handle_input(struct link *link, struct err *err)
 {
     struct reader in = reader_of(link->in.data, link->in.len);
@@ -114,7 +124,11 @@ static bool handle_input(struct link *link, struct err *err)
         link->spoke = true;
         if (text_equal(json_get_string(message, "op"), "result"))
             ok = use_result(link, message, err);
-        else if (!link->task->ended)
+        else if (link->task->ended)
+            continue;
+        else if (text_equal(json_get_string(message, "op"), "followed"))
+            keep_followed(link->task, json_object_get(message, "urls"));
+        else
             ok = ask_receive(link, message, before - in.left, err);
     }
     buf_consume(&link->in, ok ? link->in.len - in.left : link->in.len);
@@ -266,9 +280,10 @@ static json_t *hello(struct task *task)
     json_t *uids = json_pack("[i, I]", 0, (json_int_t)task->creator.uid);
 
     json_array_extend(uids, json_object_get(task->facts, "uids"));
-    return json_pack("{s:s, s:s, s:o, s:O, s:O, s:o}", "op", "hello", "task", task->id, "uids",
-                     uids, "ca", json_object_get(task->facts, "ca"), "upstream",
-                     task->keeper->upstream_settings, "routes", routes_of(task));
+    return json_pack("{s:s, s:s, s:o, s:O, s:O, s:o, s:O*}", "op", "hello", "task", task->id,
+                     "uids", uids, "ca", json_object_get(task->facts, "ca"), "upstream",
+                     task->keeper->upstream_settings, "routes", routes_of(task), "followed",
+                     task->followed);
 }
 
 /* The broker's environment may hold its owner's keys, and none of them is a gateway's business. */
@@ -313,8 +328,12 @@ static bool link_open(struct task *task, struct err *err)
     task->link = MOVE(link);
     task->keeper->counters[COUNT_GATEWAY_STARTS]++;
     link_send(task->link, hello(task));
-    if (task->keeper->stopping)
+    if (task->keeper->stopping) {
         send_drain(task->link);
+    } else if (task->followed) {
+        json_decref(MOVE(task->followed)); /* from here on, only the gateway knows what is open */
+        task_save(task);
+    }
     return true;
 }
 

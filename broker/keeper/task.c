@@ -65,6 +65,7 @@ void task_drop(struct task **slot)
         grant_drop(&task->grants[--task->grant_count]);
     json_decref(task->facts);
     json_decref(task->refusal);
+    json_decref(task->followed);
     free(task->dir);
     free(task);
 }

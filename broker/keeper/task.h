@@ -62,6 +62,7 @@ struct task {
     struct bucket notices;                /* at the root */
     int64_t over_rate;                    /* refusals that wait for their summary record */
     json_t *refusal;                      /* the latest */
+    json_t *followed; /* URLs that were open at a stop; only gateways look inside */
     struct dead_lease dead[DEAD_LEASES];
     size_t dead_count;
 

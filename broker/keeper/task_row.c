@@ -28,7 +28,8 @@ static json_t *task_row(const struct task *task)
     for (size_t i = 0; i < task->grant_count; i++)
         if (json_array_append_new(grants, grant_row(task->grants[i])) < 0)
             json_decref(MOVE(grants));
-    return json_pack("{s:O, s:o}", "facts", task->facts, "grants", grants);
+    return json_pack("{s:O, s:o, s:O*}", "facts", task->facts, "grants", grants, "followed",
+                     task->followed);
 }
 
 static json_t *counters_row(const struct task *task)
@@ -105,6 +106,7 @@ static bool load_task(struct keeper *keeper, const char *id, const json_t *row,
     if (!task_new(keeper, id, facts, task_find(keeper, parent), &task, err))
         return false;
     task_activate(task);
+    task->followed = json_incref(json_object_get(row, "followed"));
     for (size_t i = 0; i < TASK_COUNTERS; i++)
         task->counters[i] = json_get_integer(counters, counter_keys[i]);
     if (parent && !task->parent)

@@ -15,6 +15,7 @@ from harness.client import connect_unix
 from harness.github import APP_ID, GitHub
 from harness.vendor import PKCS1, pem, rsa_key
 from harness.process import DEADLINE
+from harness.proxy import prepare, template
 from harness.sandbox import stock
 
 # http.client never repeats a request, and neither it nor curl repeats a PUT that may have arrived.
@@ -202,3 +203,22 @@ def test_a_minted_token_is_revoked_upstream_during_the_drain(ca, make_broker, fo
             wait_for(lambda: is_stopping(broker) and github.tokens)
             assert task.end()["usable"] == [] and github.tokens == {}
         assert broker.process.wait(DEADLINE) == 0
+
+
+def test_urls_that_were_named_before_a_restart_can_be_followed_after_it(broker, origin):
+    """As many as a gateway keeps, so that they do not fit into the channel at once."""
+    names = [f"https://cdn.test/{number}?{'s' * 500}" for number in range(2000)]
+    actions = [{"download": {"href": url, "header": {"X-Key": "supplied"}}} for url in names]
+    origin.route("/a.git/info/lfs/*", (200, {}, {"objects": [{"actions": a} for a in actions]}))
+    rule = {"git": "fetch", "repo": "a"}
+    task = prepare(broker, template("lfs", rule, follow=["https://cdn.test"])).task("lfs")
+    url = "https://api.test/a.git/info/lfs/objects/batch"
+    assert task.request("POST", url, json={"operation": "download"}).status == 200
+    broker.restart()
+    broker.restart()
+    assert [task.get(name).status for name in (names[0], names[-1])] == [200, 200]
+    assert origin.requests[-1].headers["X-Key"] == "supplied"
+    assert task.get("https://cdn.test/other").error == "out_of_scope"
+    assert task.api("DELETE", f"/v1/leases/{task.records('use')[0]['lease']}").status == 200
+    broker.restart()
+    assert task.get(names[0]).error == "out_of_scope"
