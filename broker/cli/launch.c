@@ -282,7 +282,7 @@ bool launch_again(const struct settings *settings, struct err *err)
 
     if (!settings_unseal_file(settings, &kind, &key, err))
         return false;
-    if (!key)
+    if (!key && !settings_user_credential_opens(settings))
         return err_set(err, ERR_UNAVAILABLE,
                        "run `chit task list` in another terminal, and type the passphrase there",
                        "its vault needs a passphrase");

@@ -82,6 +82,7 @@ MUST_USE bool settings_unseal(const struct settings *settings, struct buf *bytes
 /* Where a user keeps the key of their own broker as an encrypted credential, from malloc. It need
  * not exist. NULL for another kind of broker. */
 char *settings_user_credential(const struct settings *settings);
+bool settings_user_credential_opens(const struct settings *settings);
 /* The plain file that settings_unseal would read, from malloc; NULL if there is none. */
 MUST_USE bool settings_unseal_file(const struct settings *settings, enum slot_kind *kind,
                                    char **path, struct err *err);

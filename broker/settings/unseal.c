@@ -92,6 +92,13 @@ static bool read_user_credential(const struct settings *settings, struct buf *ou
     return false;
 }
 
+bool settings_user_credential_opens(const struct settings *settings)
+{
+    AUTO(buf) bytes = {0};
+
+    return read_user_credential(settings, &bytes);
+}
+
 bool settings_read_key(const struct settings *settings, struct buf *bytes, struct unseal *out,
                        struct err *err)
 {

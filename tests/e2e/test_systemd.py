@@ -351,4 +351,10 @@ def test_a_users_credential_is_renewed_with_its_slot(laptop):
     laptop.sh(ODD_PATH + "chit key rotate slot", "dev")
     laptop.check_restart("dev")
     assert [slot["id"] for slot in laptop.json(ODD_PATH + "chit key list", "dev")] == [2]
-    laptop.sh(ODD_PATH + "systemctl --user stop chit; chit secret list; chit stop", "dev")
+    laptop.sh(ODD_PATH + "systemctl --user stop chit; chit secret list", "dev")
+    # The credential also lets `chit run` bring back a broker that was started on demand.
+    keeper = laptop.json(ODD_PATH + "chit status", "dev")["pid"]
+    script = f"""cd $(mktemp -d); mkfifo started killed
+        (read _ <started; kill -KILL {keeper}; echo >killed) &
+        chit run -- sh -c 'echo >started; read _ <killed; chit-shim grants'; chit stop"""
+    laptop.sh(ODD_PATH + script, "dev")
