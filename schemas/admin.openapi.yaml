@@ -590,7 +590,7 @@ components:
         approvals: { $ref: "common.openapi.yaml#/components/schemas/Count" }
         records: { $ref: "common.openapi.yaml#/components/schemas/Count" }
         log_lines_dropped: { $ref: "common.openapi.yaml#/components/schemas/Count" }
-        problem: { type: string, description: Why it is not ready. }
+        problem: { type: string, description: "Why it is not ready, or cannot serve every task." }
         usable: { $ref: "common.openapi.yaml#/components/schemas/Usable" }
     Stopping:
       type: object

@@ -109,15 +109,26 @@ void client_turn_away(struct client *client, const struct answer *answer)
 static void on_hang_up(void *arg, int fd, uint32_t events)
 {
     struct client *client = arg;
+    struct err reason;
 
-    (void)events;
     loop_forget(fd);
     client->gone = true;
     /* It also misses an end that comes with the last bytes of half a request. */
     if (client->deadline)
         client_allow(client, HUNG_UP_TIMEOUT);
-    if (client->exchange)
+    /* Closed both ways, it cannot read even the broker's own reply, so its ask leaves the queue. */
+    if (client->exchange && client->exchange->phase == PHASE_ASKING && (events & EPOLLHUP)) {
+        err_set(&reason, ERR_UNAVAILABLE, "", HUNG_UP);
+        client_cut(client, &reason);
+    } else if (client->exchange) {
         exchange_hang_up(client->exchange);
+    }
+}
+
+void client_watch_hang_up(struct client *client)
+{
+    /* Without the watch it only keeps its place for longer. */
+    (void)!loop_watch(client->fd, EPOLLRDHUP, on_hang_up, client);
 }
 
 void client_hand_over(struct client *client)

@@ -62,3 +62,5 @@ void client_turn_away(struct client *client, const struct answer *answer);
 void client_allow(struct client *client, int64_t ms);
 /* Gives the connection to an HTTP server, or frees the client. */
 void client_hand_over(struct client *client);
+/* While its CONNECT waits for the keeper: a client that hangs up is cut a moment later. */
+void client_watch_hang_up(struct client *client);

@@ -63,6 +63,8 @@ static void ask_keeper(struct client *client, struct reader text)
     if (!link_ask(json_pack("{s:s, s:s}", "op", "connect", "origin", client->tunnel.data),
                   on_answer, client, &client->ask, &answer.refusal))
         client_turn_away(client, &answer);
+    else
+        client_watch_hang_up(client);
 }
 
 static bool take_head(struct reader *in, struct reader *head)

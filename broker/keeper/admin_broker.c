@@ -30,6 +30,7 @@ static bool get_status(struct call *call, struct err *err)
 {
     const struct keeper *keeper = call->keeper;
     bool ready = check_ready(keeper, err);
+    bool is_well = ready && tasks_check_unparked(keeper, err);
     bool sees_all = call->roles & (ROLE_ADMIN | ROLE_AUDITOR);
 
     return call_reply(
@@ -41,7 +42,7 @@ static bool get_status(struct call *call, struct err *err)
                   "leases", (json_int_t)keeper->lease_count, "approvals",
                   (json_int_t)pending_approvals(keeper), "records", keeper->journal.durable_seq,
                   "log_lines_dropped", (json_int_t)logger_dropped(), "problem",
-                  ready ? NULL : json_text(err->message), "usable",
+                  is_well ? NULL : json_text(err->message), "usable",
                   sees_all ? credentials_usable(keeper, NULL)
                            : credentials_usable_by(keeper, call->uid)));
 }

@@ -374,7 +374,7 @@ static bool has_room(const struct peer *peer)
     }
     if (peer->roles & ROLE_ADMIN)
         return all < CONNECTIONS_MAX;
-    return all < CONNECTIONS_OF_OTHERS &&
+    return all < CONNECTIONS_OF_OTHERS && all < descriptors_for_admins() * 3 / 4 &&
            own < (peer->roles ? CONNECTIONS_PER_OTHER : CONNECTIONS_WITHOUT_ROLE);
 }
 

@@ -87,7 +87,7 @@ def test_a_restart_under_a_lower_limit_loses_no_task(broker, count, limit):
     assert live(broker) == {task.id for task in tasks} and broker.records("task.end") == []
     assert is_served(tasks[0]) and not is_served(tasks[-1])
     refusal = broker.api("POST", "/v1/tasks", {"grants": ["all"]})
-    for text in broker.log(), refusal.text:
+    for text in broker.log(), refusal.text, broker.chit("status").stdout:
         assert f"of the {count} tasks are kept" in text and f"limit of {limit} open" in text
 
     assert tasks.pop(-2).end()["recorded"] and tasks.pop(0).end()["recorded"]

@@ -4,14 +4,15 @@ import contextlib
 import json
 import os
 import re
+import select
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import need
+from harness import need, wait_for
 from harness.aws import Minio, aws_tools
-from harness.client import Reply
+from harness.client import Reply, connect_unix
 from harness.disk import FailingDisk
 from harness.scopes import api_template, with_api
 from test_agents import publish
@@ -98,6 +99,16 @@ def test_clients_that_hang_up_leave_the_queue_and_share_a_record(shared, origin)
     ended, denials = task.end(), task.records("deny")
     assert ended["uses"] + ended["refusals"] == len(connections) and ended["refusals"] >= 10
     assert sum(record["count"] for record in denials) == ended["refusals"] > len(denials)
+
+
+@pytest.mark.parametrize("head", ["CONNECT api.test:443", "GET /v1/why"])
+def test_a_tunnel_or_a_call_that_is_given_up_leaves_the_queue_too(shared, head):
+    with queued(shared) as (task, _):
+        with connect_unix(task.socket) as client:
+            client.sendall(f"{head} HTTP/1.1\r\nHost: api.test:443\r\n\r\n".encode())
+            assert not select.select([client], [], [], 0.5)[0]
+        wait_for(lambda: task.records("deny"), "the summary", timeout=15)
+    assert task.end()["refusals"] >= 1
 
 
 def test_a_stop_serves_what_waits(broker, origin):
