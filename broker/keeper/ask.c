@@ -4,10 +4,12 @@
 #include "broker/keeper/approval.h"
 #include "broker/keeper/lease.h"
 
+#include <malloc.h>
 #include <stdlib.h>
 #include <sys/param.h>
 
 enum {
+    TRIM_ABOVE_BYTES = 4 << 20,
     ASKS_MAX = 8192, /* far above what a gateway's connections can ask at once */
     ORIGIN_MAX = 300,
     METHOD_MAX = 64,
@@ -26,6 +28,9 @@ void ask_free(struct ask *ask)
     json_decref(ask->message);
     json_decref(ask->answer);
     json_decref(ask->approved);
+    /* The many small blocks of a large push would otherwise stay with the keeper for good. */
+    if (ask->size > TRIM_ABOVE_BYTES)
+        (void)malloc_trim(0);
     free(ask);
 }
 
