@@ -42,7 +42,7 @@ bool store_backup_check(const char *path, const char *file, bool replace, struct
 
     if (access(path, R_OK) < 0)
         return err_errno(err, "cannot read the store %s", path) ||
-               err_hint(err, "check CHIT_HOME, and run this as the broker's user");
+               err_hint(err, "run this as the broker's user or as root, or check CHIT_HOME");
     if (stat(file, &info) < 0)
         return true;
     if (!S_ISREG(info.st_mode))

@@ -20,3 +20,7 @@ MUST_USE bool store_open_unchecked(const char *path, int flags, struct store **o
 typedef bool row_visit(void *context, const struct query *row, struct err *err);
 MUST_USE bool rows_around_damage(struct store *store, const char *sql, row_visit *visit,
                                  void *context, bool *whole, struct err *err);
+/* For a store that cannot be salvaged. */
+#define BEYOND_SALVAGE_HINT                                                                        \
+    "nothing in it can be decrypted: run `chit stop`, then `chit restore BACKUP --force`, which "  \
+    "keeps the damaged file; with no backup, move it away and run `chit init`"

@@ -52,9 +52,7 @@ struct store {
 #define RESERVE_ENDING ".reserve"
 /* Lets the file be shortened a few pages at a time. It must come before the first table. */
 #define SHRINKABLE "PRAGMA auto_vacuum = INCREMENTAL;"
-#define DAMAGED_HINT                                                                               \
-    "save the rest with `chit salvage`, or put a backup in its place with `chit restore FILE "     \
-    "--force`"
+#define DAMAGED_HINT "`chit doctor` says how to save the rest; or use `chit restore FILE --force`"
 
 /* db.c: statements. Values are bound in order, and borrowed until the query is dropped. */
 

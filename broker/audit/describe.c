@@ -63,6 +63,8 @@ void buf_add_scope(struct buf *out, const json_t *fields)
     }
 }
 
+enum { REFS_SHOWN = 1000 }; /* a mirror's push would otherwise make a line of megabytes */
+
 static void add_git(struct buf *out, const json_t *action)
 {
     const json_t *refs = json_object_get(action, "refs");
@@ -73,7 +75,7 @@ static void add_git(struct buf *out, const json_t *action)
         buf_add_text(out, " (LFS)");
     else if (!refs && text_equal(json_get_string(action, "method"), "GET"))
         buf_add_text(out, " (list refs)");
-    for (size_t i = 0; i < json_array_size(refs); i++) {
+    for (size_t i = 0; i < json_array_size(refs) && i < REFS_SHOWN; i++) {
         const json_t *ref = json_array_get(refs, i);
         const char *old = json_get_string(ref, "old"), *new = json_get_string(ref, "new");
 
@@ -81,6 +83,8 @@ static void add_git(struct buf *out, const json_t *action)
         if (old && new)
             buf_printf(out, " %.10s..%.10s", old, new);
     }
+    if (json_array_size(refs) > REFS_SHOWN)
+        buf_printf(out, " and %zu more (see --json)", json_array_size(refs) - REFS_SHOWN);
 }
 
 void buf_add_request(struct buf *out, const json_t *fields)

@@ -147,6 +147,7 @@ static bool run_stop(struct args *args, struct err *err)
     (void)args;
     if (!cli_settings(&settings, err))
         return false;
+    bool is_unit = starter_get(settings) == STARTER_SERVICE;
     launch_call_off(settings);
     AUTO_CLOSE int process = broker_process(settings, &pid);
     if (!api_send_within(API_QUICK_MS, settings->admin_socket, "POST", "/v1/stop", NULL, &reply,
@@ -160,6 +161,9 @@ static bool run_stop(struct args *args, struct err *err)
                   ran ? "has stopped" : "is not running");
     if (ran && settings->kind == BROKER_SYSTEM)
         print_message("  hint: no command starts it again; use `sudo systemctl start chit`");
+    else if (ran && is_unit)
+        print_message("  hint: use `systemctl --user start chit`; a broker that another command "
+                      "starts runs outside the unit, and is in its way");
     return true;
 }
 

@@ -4,6 +4,7 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "broker/audit/verify.h"
+#include "broker/cli/service_key.h"
 #include "broker/sandbox/bwrap.h"
 #include "broker/sandbox/cgroup.h"
 #include "store/damage.h"
@@ -18,7 +19,12 @@
 #include <sys/timex.h>
 #include <unistd.h>
 
-enum { LOCKED_BYTES_NEEDED = 64 << 10, CLOCK_SLACK_MS = MINUTE_MS, TRIAL_PROCESSES = 16 };
+enum {
+    FREE_BYTES_NEEDED = 4 << 20,
+    LOCKED_BYTES_NEEDED = 64 << 10,
+    CLOCK_SLACK_MS = MINUTE_MS,
+    TRIAL_PROCESSES = 16
+};
 
 enum result { RESULT_OK, RESULT_WARNING, RESULT_FAILED };
 
@@ -181,10 +187,35 @@ static enum result check_store(const struct settings *settings, struct err *find
                  "run `chit stop`, then `chit salvage`: it saves all that can be read, says "
                  "what is lost, and keeps the damaged file");
     else
-        err_hint(finding, "nothing in it can be decrypted: run `chit stop`, then "
-                          "`chit restore BACKUP --force`, which keeps the damaged file; with no "
-                          "backup, move it away and run `chit init`");
+        err_hint(finding, BEYOND_SALVAGE_HINT);
     return RESULT_FAILED;
+}
+
+static enum result check_stopped_service(struct err *finding)
+{
+    if (geteuid() == 0 && access(SYSTEM_CREDENTIAL, F_OK) < 0 && errno == ENOENT)
+        return FOUND(RESULT_FAILED, finding, "chit key enroll, then systemctl restart chit",
+                     "the system broker is not running, and its key %s is gone", SYSTEM_CREDENTIAL);
+    return FOUND(RESULT_FAILED, finding,
+                 "start it with `sudo systemctl start chit`; if that fails, "
+                 "`sudo journalctl -u chit` says why",
+                 "the system broker is not running");
+}
+
+static enum result check_disk(const struct settings *settings, struct err *finding)
+{
+    const char *const paths[] = {settings->state_dir, settings->runtime_dir};
+    struct statvfs disk;
+
+    for (size_t i = 0; i < COUNT(paths); i++)
+        if (statvfs(paths[i], &disk) == 0 && disk.f_blocks &&
+            disk.f_bavail * disk.f_frsize < FREE_BYTES_NEEDED)
+            return FOUND(
+                RESULT_WARNING, finding,
+                "free some room, or move old records to another disk: chit audit archive FILE",
+                "%s has only %llu KiB free, and a broker that cannot record refuses requests",
+                paths[i], (unsigned long long)(disk.f_bavail * disk.f_frsize >> 10));
+    return FOUND(RESULT_OK, finding, "", "there is room for more records");
 }
 
 static enum result check_stopped_broker(const struct settings *settings, struct err *finding)
@@ -192,6 +223,8 @@ static enum result check_stopped_broker(const struct settings *settings, struct 
     AUTO_FREE char *key = NULL;
     enum slot_kind kind;
 
+    if (settings->kind == BROKER_SYSTEM && settings_systemd_runs())
+        return check_stopped_service(finding);
     if (!settings_check_startable(settings, finding))
         return RESULT_FAILED;
     if (access(settings->database, F_OK) < 0 && errno == ENOENT)
@@ -259,6 +292,7 @@ static bool run_doctor(struct args *args, struct err *err)
         {"locked memory", check_locked_memory},
         {"clock", check_clock, true},
         {"store", check_store, true},
+        {"disk", check_disk, true},
         {"broker", check_broker, true},
     };
     json_auto_t *findings = json_array();

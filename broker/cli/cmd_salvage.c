@@ -5,6 +5,7 @@
 #include "broker/cli/service_key.h"
 #include "broker/cli/which_broker.h"
 #include "store/backup.h"
+#include "store/damage.h"
 #include "store/salvage.h"
 
 #include <inttypes.h>
@@ -87,12 +88,13 @@ bool run_salvage(struct args *args, struct err *err)
         return false;
     if (access(settings->database, R_OK) < 0)
         return err_errno(err, "cannot read the store %s", settings->database) ||
-               err_hint(err, "check CHIT_HOME, and run this as the broker's user or as root");
+               err_hint(err, "run this as the broker's user or as root, or check CHIT_HOME");
     if (!store_restore_check(settings->database, true, err) || !read_key(args, settings, &key, err))
         return false;
     const struct unseal unseal = {key.kind, reader_of(buf_text(&key.bytes), key.bytes.len)};
     if (!store_salvage(settings->database, &unseal, audit_verify_database, &summary, err))
-        return false;
+        return err->code == ERR_DAMAGED && !store_can_salvage(settings->database) &&
+               err_hint(err, BEYOND_SALVAGE_HINT);
     explain(summary);
     return print_outcome(args, summary, err, "Saved %s as broker %s, without its tasks and leases.",
                          is_all_saved(summary) ? "every secret, template and record" : "the rest",

@@ -17,7 +17,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { PARKING_FD = 64, STAT_MAX = 4096, FIELDS_BEFORE_START_TIME = 19 };
+enum { STAT_MAX = 4096, FIELDS_BEFORE_START_TIME = 19 };
 
 struct child {
     pid_t pid; /* 0 once it is reaped */
@@ -91,7 +91,7 @@ void child_release(struct child *child, int64_t grace)
 /* By way of numbers above them all, so that placing one cannot overwrite another. */
 static int place_descriptors(posix_spawn_file_actions_t *actions, const int *fds, int count)
 {
-    int parking = PARKING_FD, fault = 0;
+    int parking = count, fault = 0;
 
     for (int i = 0; i < count; i++)
         if (fds[i] >= parking)

@@ -209,6 +209,7 @@ def test_git_pushes_more_than_a_thousand_tags(mirroring, forge, tmp_path):
     assert "chit: push refs/tags/v999 to acme/mirror is refused by deny[0]" in said
     assert said.count("[remote rejected]") == tags and len(forge.refs("acme/mirror")) == 1
     mirroring.task("all").exec(*push)
+    assert " and 1 more (see --json)" in mirroring.chit("audit", "log", "--last").stdout
     assert len(forge.refs("acme/mirror")) == 1 + tags
 
 

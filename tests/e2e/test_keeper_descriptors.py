@@ -144,3 +144,10 @@ def test_a_task_that_waits_for_room_still_ends_with_its_process_or_deadline(brok
         assert attached in live(broker) and "tasks.parked" in broker.log()
     assert "process" in broker.wait_records("task.end", task=attached)[0]["reason"]
     assert "deadline" in broker.wait_records("task.end", task=brief.id)[0]["reason"]
+
+
+@pytest.mark.parametrize("limit", [48, 64])
+def test_a_task_that_fits_a_very_low_limit_is_served(make_broker, limit):
+    broker = with_api(make_broker(start=False).start(*limited(limit)), api_template("all"))
+    tasks, _ = fill(broker, "all")
+    assert tasks and all(is_served(task) for task in tasks)

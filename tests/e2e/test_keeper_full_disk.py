@@ -159,3 +159,13 @@ def test_a_file_that_is_linked_as_the_reserve_is_left_alone(broker, tmp_path):
         link(other, broker.home / "chit.db.reserve")
         broker.restart().chit("audit", "archive", tmp_path / f"{link.__name__}.jsonl")
         assert other.read_text() == "precious"
+
+
+def test_doctor_warns_of_a_full_disk_before_a_write_has_failed(disk):
+    def finding():
+        findings = json.loads(disk.chit("doctor", "--json", check=False).stdout)
+        return next(one for one in findings if one["check"] == "disk")
+
+    assert finding()["result"] == "ok"
+    disk.fill()
+    assert finding()["result"] == "warning" and "audit archive" in finding()["fix"]

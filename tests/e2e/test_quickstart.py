@@ -52,6 +52,11 @@ def test_it_gives_up_on_a_broker_that_never_gets_ready(tmp_path):
     assert "The broker is not ready after 2 s. Its log:\nstuck" in said
 
 
+def test_help_builds_nothing():
+    said = run(ROOT / "deploy/quickstart", "--help").stdout
+    assert said.startswith("usage: deploy/quickstart\nBuilds chit") and "## Build" not in said
+
+
 def test_cmake_names_a_library_that_is_too_old(tmp_path):
     old = "Name: libmicrohttpd\nDescription: old\nVersion: 0.9.72\n"
     (tmp_path / "libmicrohttpd.pc").write_text(old)

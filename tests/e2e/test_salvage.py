@@ -166,6 +166,9 @@ def test_what_a_page_of_the_vault_held_is_named(store, origin, kind, index):
 @pytest.mark.parametrize("name", ["facts", "slots", "sqlite_schema"])
 def test_the_pages_that_all_else_depends_on(store, origin, name):
     store.damage(store.page(name))
+    if name != "facts":
+        assert "chit restore" in (said := store.broker.chit("salvage", check=1).stderr)
+        assert "nothing in it can be decrypted" in said
     summary, _ = follow_the_doctor(store)
     assert ("lost" in summary) == (name == "facts")
     check_the_rest(store, origin, summary)

@@ -255,6 +255,7 @@ def test_no_key_command_leaves_the_service_unable_to_start(host):
 def test_a_lost_or_half_renewed_credential_is_made_good(host):
     host.sh(f"rm {CREDENTIAL}")
     host.sh("systemctl restart chit", check=1)
+    assert "fix: chit key enroll" in host.sh("chit doctor", check=1).stdout
     host.typing(manual("Its key", 1), "Recovery passphrase: ")
     # What a crash leaves between the store's change and the credential's.
     host.sh(f"cp {CREDENTIAL} old; chit key rotate slot")
@@ -320,6 +321,7 @@ def test_a_users_service(host):
     unit = host.sh("systemctl --user show --value -p MainPID chit", "solo").stdout
     assert host.json("chit status", "solo")["pid"] == int(unit)
     assert "solo" not in host.sh("chit audit log").stdout
+    assert "systemctl --user start chit" in host.sh("chit stop", "solo").stderr
 
 
 ODD_PREFIX = "/home/dev/my 100% own"
