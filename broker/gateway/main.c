@@ -4,6 +4,7 @@
 #include "broker/gateway/confine.h"
 #include "broker/gateway/exchange.h"
 #include "broker/gateway/loop.h"
+#include "broker/gateway/resolver.h"
 #include "broker/gateway/routes.h"
 #include "broker/gateway/server.h"
 
@@ -57,7 +58,7 @@ static bool start(struct err *err)
     /* Before the hello, which has the CA's key. */
     if (!base_forbid_dumps())
         return err_errno(err, "cannot forbid core dumps");
-    if (!link_open(CHANNEL_FD, &hello, err))
+    if (!resolver_open(err) || !link_open(CHANNEL_FD, &hello, err))
         return false;
     routes_set(json_object_get(hello, "routes"));
     follow_restore(json_object_get(hello, "followed"));
@@ -123,6 +124,7 @@ static void stop(void)
         _exit(1); /* libmicrohttpd cannot be stopped while it has a connection suspended */
     server_close();
     pool_close();
+    resolver_close();
     leaves_close();
     link_close();
     loop_close();

@@ -2,7 +2,6 @@
 
 #include "base/clock.h"
 #include "broker/gateway/loop.h"
-#include "broker/gateway/resolver.h"
 
 #include <sys/param.h>
 
@@ -55,7 +54,7 @@ static int on_timer(CURLM *multi, long ms, void *arg)
 
 bool pool_open(const json_t *settings, struct err *err)
 {
-    if (!resolver_open(err) || !upstream_open(settings, &pool.upstream, err))
+    if (!upstream_open(settings, &pool.upstream, err))
         return false;
     pool.multi = curl_multi_init();
     if (!pool.multi || curl_multi_setopt(pool.multi, CURLMOPT_SOCKETFUNCTION, on_socket) ||
@@ -71,7 +70,6 @@ void pool_close(void)
         curl_easy_cleanup(pool.spare[--pool.spare_count]);
     (void)curl_multi_cleanup(MOVE(pool.multi));
     upstream_drop(&pool.upstream);
-    resolver_close();
 }
 
 const struct upstream *pool_upstream(void)

@@ -1,9 +1,11 @@
 #include "broker/gateway/resolver.h"
 
+#include "broker/channel/channel.h"
 #include "broker/gateway/confine.h"
 
 #include <dlfcn.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <netdb.h>
 #include <netinet/in.h>
 #include <signal.h>
@@ -134,8 +136,11 @@ bool resolver_open(struct err *err)
     if (resolver.forker < 0)
         return err_errno(err, "cannot start a process for name look-ups");
     if (resolver.forker > 0) {
-        resolver.requests = MOVE_FD(ours);
-        return true;
+        /* In a gateway that was started by hand, the numbers of the keeper's descriptors are free.
+         */
+        resolver.requests = fcntl(ours, F_DUPFD_CLOEXEC, LISTENER_FD + 1);
+        return resolver.requests >= 0 ||
+               err_errno(err, "cannot keep the channel for name look-ups");
     }
     (void)prctl(PR_SET_NAME, "chit-resolver");
     (void)prctl(PR_SET_PDEATHSIG, SIGKILL);

@@ -11,6 +11,7 @@
 
 #include "base/err.h"
 
-/* Before the gateway is confined, and before it has a second thread. */
+/* Before the gateway is confined or has a second thread, and before it learns anything of its task:
+ * the process that is left behind keeps a copy of its memory. */
 MUST_USE bool resolver_open(struct err *err);
 void resolver_close(void);

@@ -187,6 +187,28 @@ def test_a_gateway_runs_confined(gate, task):
     assert not [fd for fd in Path(f"/proc/{pid}/fd").iterdir() if "chit.db" in os.readlink(fd)]
 
 
+def writable_memory(pid):
+    content = b""
+    with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
+        for line in Path(f"/proc/{pid}/maps").read_text().splitlines():
+            addresses, rights = line.split()[:2]
+            start, end = (int(address, 16) for address in addresses.split("-"))
+            if rights.startswith("rw"):
+                content += os.pread(memory.fileno(), end - start, start)
+    return content
+
+
+@pytest.mark.release_only
+def test_the_unconfined_resolver_holds_nothing_of_the_task(make_broker):
+    need_root()
+    host = "known-to-one-task.test"
+    broker = prepare(make_broker(), template("other", secret=None, origin=f"https://{host}"))
+    gateway = gateway_of(broker, broker.task("api", "other"))
+    (resolver,) = Path(f"/proc/{gateway}/task/{gateway}/children").read_text().split()
+    assert host.encode() in writable_memory(gateway)
+    assert host.encode() not in writable_memory(resolver)
+
+
 @pytest.mark.release_only
 def test_neither_process_dumps_core(make_broker):
     _, hard = resource.getrlimit(resource.RLIMIT_CORE)
