@@ -433,7 +433,7 @@ def test_archives_and_the_live_table_verify_as_one_chain(open_broker, tmp_path):
     add_leases(broker, 3)
     before = broker.chit("audit", "export").stdout
 
-    moved = broker.json("audit", "archive", first, "--through", limit + 2)
+    moved = broker.json("audit", "archive", first, "--through", limit + 1)
     assert (moved["first"], moved["through"]) == (1, limit)
     assert moved["sha256"] == chain.sha256(first.read_bytes())
     assert broker.records()[0]["seq"] == limit + 1
