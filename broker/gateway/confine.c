@@ -97,7 +97,7 @@ static const char harmless[] =
     "wait4 exit exit_group"
 #ifdef __SANITIZE_ADDRESS__
     /* For the sanitizers' reports, and the leak check at exit. */
-    " readlink prctl ptrace clone getppid prlimit64 sched_getaffinity"
+    " readlink getdents prctl ptrace clone getppid prlimit64 sched_getaffinity"
 #endif
     ;
 

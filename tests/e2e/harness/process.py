@@ -22,7 +22,9 @@ NOBODY = 65534
 DEADLINE = 120
 
 SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin"
-SANITIZER_REPORT = re.compile(r"ERROR: \w+Sanitizer|\w+Sanitizer:DEADLYSIGNAL|: runtime error: ")
+SANITIZER_REPORT = re.compile(
+    r"ERROR: \w+Sanitizer|\w+Sanitizer(:DEADLYSIGNAL| has encountered a fatal)|: runtime error: "
+)
 
 
 def _build_option(name):
