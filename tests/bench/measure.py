@@ -7,7 +7,7 @@ import statistics
 import time
 from pathlib import Path
 
-from harness import clean_env, run, scratch
+from harness import children, clean_env, run, scratch
 from harness.process import BUILD
 
 LOAD = BUILD / "tests/bench/load"
@@ -28,11 +28,7 @@ class Target:
 def family(*pids):
     found = list(pids)
     for pid in found:
-        for listing in Path(f"/proc/{pid}/task").glob("*/children"):
-            try:
-                found += map(int, listing.read_text().split())
-            except OSError:
-                pass  # the thread has just ended
+        found += children(pid)
     return found
 
 

@@ -9,13 +9,13 @@ import select
 import shutil
 import signal
 import threading
-from pathlib import Path
 
 import pytest
 
 from harness import (
     NOBODY,
     chain,
+    children,
     free_port,
     need,
     need_root,
@@ -72,8 +72,8 @@ class Postgres:
         """SIGKILL for the server and each of its processes."""
         pid = self.process.pid
         os.kill(pid, signal.SIGSTOP)
-        for child in Path(f"/proc/{pid}/task/{pid}/children").read_text().split():
-            os.kill(int(child), signal.SIGKILL)
+        for child in children(pid):
+            os.kill(child, signal.SIGKILL)
         self.process.kill_group()
         (self.dir / "postmaster.pid").rename(self.dir / "killed.pid")
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import SANITIZED, need_root, program, run, wait_for
+from harness import SANITIZED, children, need_root, program, run, wait_for
 from harness.client import connect_unix
 from harness.process import DEADLINE
 from harness.proxy import (
@@ -204,7 +204,7 @@ def test_the_unconfined_resolver_holds_nothing_of_the_task(make_broker):
     host = "known-to-one-task.test"
     broker = prepare(make_broker(), template("other", secret=None, origin=f"https://{host}"))
     gateway = gateway_of(broker, broker.task("api", "other"))
-    (resolver,) = Path(f"/proc/{gateway}/task/{gateway}/children").read_text().split()
+    (resolver,) = children(gateway)
     assert host.encode() in writable_memory(gateway)
     assert host.encode() not in writable_memory(resolver)
 

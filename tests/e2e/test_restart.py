@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import NOBODY, wait_for
+from harness import NOBODY, children, wait_for
 from harness.agent import Agent
 from harness.client import connect_unix
 from harness.github import APP_ID, GitHub
@@ -113,18 +113,13 @@ def test_sigterm_and_serve_fail_no_request_while_a_transfer_holds_the_drain(brok
         with broker.process as old, broker.log_file.open("a") as log:
             old.terminate()
             broker.process = broker.spawn(*serve, stdout=log, stderr=log)
-            wait_for(lambda: is_stopping(broker) and len(_children(old.pid)) == 1, "the drain")
+            wait_for(lambda: is_stopping(broker) and len(children(old.pid)) == 1, "the drain")
             assert broker.process.poll() is None
             stream.release.set()
             assert response.read() == b"first last"
             assert old.wait(DEADLINE) == 0
         progress()
         assert broker.json("status")["pid"] == broker.pid
-
-
-def _children(pid):
-    with open(f"/proc/{pid}/task/{pid}/children") as listing:
-        return listing.read().split()
 
 
 @pytest.mark.long

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from . import contracts
 from .client import TunnelRefused, UnixConnection, connect_unix
-from .process import DEADLINE, check_sanitizers, program, run, scratch, spawn, wait_for
+from .process import DEADLINE, check_sanitizers, children, program, run, scratch, spawn, wait_for
 
 
 def _call_api(api, socket_path, method, target, json, **options):
@@ -162,11 +162,7 @@ class Broker:
 
     def gateways(self):
         """The process ids of the running gateways."""
-        found = []
-        for listing in Path(f"/proc/{self.pid}/task").glob("*/children"):
-            with contextlib.suppress(OSError):
-                found += listing.read_text().split()
-        return [int(pid) for pid in found if _program_name(pid) == "chit-gateway"]
+        return [pid for pid in children(self.pid) if _program_name(pid) == "chit-gateway"]
 
     def stop(self):
         process, self.process = self.process, None

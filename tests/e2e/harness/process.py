@@ -1,6 +1,7 @@
 """Runs programs in a clean environment, as any user, and watches for sanitizer reports."""
 
 import atexit
+import contextlib
 import functools
 import os
 import re
@@ -190,6 +191,15 @@ def wait_for(condition, what="the condition", timeout=DEADLINE):
         time.sleep(pause)
         pause = min(pause * 1.5, 0.1)
     return value
+
+
+def children(pid):
+    """The ids of the processes that any thread of `pid` started."""
+    found = []
+    for listing in Path(f"/proc/{pid}/task").glob("*/children"):
+        with contextlib.suppress(OSError):  # the thread has just ended
+            found += map(int, listing.read_text().split())
+    return found
 
 
 def free_port():
