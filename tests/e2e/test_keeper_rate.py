@@ -96,6 +96,8 @@ def test_clients_that_hang_up_leave_the_queue_and_share_a_record(shared, origin)
         for connection in connections[:-1]:
             connection.close()
         assert reply_of(connections[-1]).status == 200
+        # The last to be sent may have been read first. This one does wait behind them all.
+        assert task.api("GET", "/v1/grants").status == 200
     ended, denials = task.end(), task.records("deny")
     assert ended["uses"] + ended["refusals"] == len(connections) and ended["refusals"] >= 10
     assert sum(record["count"] for record in denials) == ended["refusals"] > len(denials)
