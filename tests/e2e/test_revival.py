@@ -2,8 +2,6 @@
 
 import contextlib
 import json
-import os
-import select
 import signal
 import socket
 import time
@@ -13,18 +11,8 @@ import pytest
 
 from harness import scratch
 from harness.agent import Agent
-from harness.process import DEADLINE
-from harness.sandbox import USERS, stock
+from harness.sandbox import USERS, signal_keeper, stock
 from harness.terminal import Terminal
-
-
-def signal_keeper(broker, number=signal.SIGKILL):
-    """Returns once that keeper has gone."""
-    pid = broker.api("GET", "/v1/status").json["pid"]
-    keeper = os.pidfd_open(pid)
-    signal.pidfd_send_signal(keeper, number)
-    assert select.select([keeper], [], [], DEADLINE)[0]
-    os.close(keeper)
 
 
 def starts(broker):

@@ -16,7 +16,7 @@ from pathlib import Path
 import pytest
 
 from harness import contracts, need, program, run, scratch, wait_for
-from harness.sandbox import API_SECRET, USERS, converse, stock, variables
+from harness.sandbox import API_SECRET, USERS, converse, signal_keeper, stock, variables
 
 
 @pytest.fixture(scope="module", params=USERS)
@@ -182,6 +182,7 @@ def test_a_request_waits_out_a_restart_of_the_broker(host):
     script = "echo up; while read _; do echo asking; curl -sS https://api.test/v1/a; echo; done"
     with start(host, script, "--grant", "api") as sandbox:
         assert converse(sandbox) == "asking" and sandbox.stdout.readline() == "ok\n"
+        signal_keeper(host)
         host.kill()
         assert converse(sandbox) == "asking"
         host.start()

@@ -1,10 +1,13 @@
 """What the tests of `chit run` and the shim share."""
 
+import contextlib
 import os
+import select
+import signal
 
 import pytest
 
-from .process import CACHE, NOBODY, _missing
+from .process import CACHE, DEADLINE, NOBODY, _missing, children
 
 API = {
     "name": "api",
@@ -59,3 +62,16 @@ def converse(process, line="go"):
 def variables(text):
     """What `env` printed, as a dictionary."""
     return dict(line.split("=", 1) for line in text.splitlines())
+
+
+def signal_keeper(broker, number=signal.SIGKILL):
+    """Returns once that keeper has gone, and its gateways, which hold the tasks' sockets."""
+    pid = broker.api("GET", "/v1/status").json["pid"]
+    keeper, gateways = os.pidfd_open(pid), []
+    for child in children(pid):
+        with contextlib.suppress(ProcessLookupError):
+            gateways.append(os.pidfd_open(child))
+    signal.pidfd_send_signal(keeper, number)
+    for process in keeper, *gateways:
+        assert select.select([process], [], [], DEADLINE)[0]
+        os.close(process)
