@@ -5,6 +5,7 @@
 #include "broker/gateway/exchange.h"
 #include "broker/gateway/loop.h"
 #include "broker/gateway/server.h"
+#include "broker/gateway/strangers.h"
 #include "broker/gateway/tunnel.h"
 
 #include <errno.h>
@@ -152,21 +153,14 @@ void client_cut(struct client *client, const struct err *reason)
         exchange_abort(client->exchange, reason);
 }
 
-static bool admit(const struct ucred *peer, struct err *err)
+static bool is_known(uid_t peer)
 {
-    bool known = false;
-
     for (size_t i = 0; i < json_array_size(clients.uids); i++) {
         const json_t *uid = json_array_get(clients.uids, i);
-        known |= json_is_integer(uid) && json_integer_value(uid) == peer->uid;
+        if (json_is_integer(uid) && json_integer_value(uid) == peer)
+            return true;
     }
-    if (!known)
-        return err_set(err, ERR_FORBIDDEN, "create the task with --uid for this user",
-                       "uid %u may not use this task's socket", peer->uid);
-    if (clients.count - clients.lingering > CONNECTIONS_MAX)
-        return err_set(err, ERR_LIMIT, "close some connections, then try again",
-                       "this task has %d connections open, which is the limit", CONNECTIONS_MAX);
-    return true;
+    return false;
 }
 
 static void on_recorded(void *arg, const struct answer *answer)
@@ -178,18 +172,42 @@ static void on_recorded(void *arg, const struct answer *answer)
     client_turn_away(client, answer->fields ? &own : answer);
 }
 
-void client_refuse(struct client *client, const struct err *err)
+/* Takes `ask`. */
+static void refuse_on_record(struct client *client, const struct err *err, json_t *ask)
 {
+    json_auto_t *owned = ask;
     struct answer answer = {.refusal = *err};
 
     loop_forget(client->fd);
-    client->refusal = malloc(sizeof *err);
+    client->refusal = owned ? malloc(sizeof *err) : NULL;
     if (client->refusal)
         *client->refusal = *err;
     if (!client->refusal ||
-        !link_ask(json_pack("{s:s, s:o}", "op", "refuse", "error", err_to_problem(err)),
-                  on_recorded, client, &client->ask, &answer.refusal))
+        !link_ask(MOVE(owned), on_recorded, client, &client->ask, &answer.refusal))
         client_turn_away(client, &answer);
+}
+
+void client_refuse(struct client *client, const struct err *err)
+{
+    refuse_on_record(client, err,
+                     json_pack("{s:s, s:o}", "op", "refuse", "error", err_to_problem(err)));
+}
+
+static void admit(struct client *client, uid_t peer)
+{
+    struct answer answer = {.retry_after = 1};
+
+    if (!is_known(peer)) {
+        err_set(&answer.refusal, ERR_FORBIDDEN, "create the task with --uid for this user",
+                NOT_THIS_UID, peer);
+        refuse_on_record(client, &answer.refusal, strangers_note(peer));
+    } else if (clients.count - clients.lingering > CONNECTIONS_MAX) {
+        err_set(&answer.refusal, ERR_LIMIT, "close some connections, then try again",
+                "this task has %d connections open, which is the limit", CONNECTIONS_MAX);
+        client_turn_away(client, &answer); /* unrecorded: waiting would hold yet another */
+    } else {
+        tunnel_await(client);
+    }
 }
 
 static void welcome(int fd)
@@ -197,7 +215,6 @@ static void welcome(int fd)
     struct client *client = calloc(1, sizeof *client);
     struct ucred peer = {.uid = (uid_t)-1};
     socklen_t len = sizeof peer;
-    struct answer answer = {.retry_after = 1};
 
     if (!client) {
         (void)close(fd);
@@ -208,12 +225,7 @@ static void welcome(int fd)
     TAILQ_INSERT_TAIL(&clients.all, client, entry);
     clients.count++;
     client_allow(client, FIRST_REQUEST_TIMEOUT);
-    if (admit(&peer, &answer.refusal))
-        tunnel_await(client);
-    else if (clients.count - clients.lingering > CONNECTIONS_MAX)
-        client_turn_away(client, &answer); /* unrecorded: waiting would hold yet another */
-    else
-        client_refuse(client, &answer.refusal);
+    admit(client, peer.uid);
 }
 
 static void on_connection(void *arg, int listener, uint32_t events)
@@ -265,6 +277,7 @@ void clients_drain(void)
 void clients_close(const struct err *reason)
 {
     loop_forget(clients.listener);
+    strangers_close();
     for (struct client *client = clients_first(), *next; client; client = next) {
         next = TAILQ_NEXT(client, entry);
         client_cut(client, reason);
@@ -276,7 +289,7 @@ bool clients_draining(void)
     return clients.draining;
 }
 
-void clients_expire(void)
+void clients_sweep(void)
 {
     struct err reason;
 
@@ -285,7 +298,10 @@ void clients_expire(void)
         next = TAILQ_NEXT(client, entry);
         if (client->deadline && client->deadline <= loop_now())
             client_cut(client, &reason);
+        else if (client->exchange)
+            exchange_sweep(client->exchange);
     }
+    strangers_sweep();
     if (clients.resting)
         clients.resting = !loop_watch(clients.listener, EPOLLIN, on_connection, NULL);
 }

@@ -46,8 +46,8 @@ void clients_drain(void);
 /* Stops accepting, and cuts every connection. */
 void clients_close(const struct err *reason);
 bool clients_draining(void);
-/* Cuts the connections that are past their deadline. */
-void clients_expire(void);
+/* Call it each second. Cuts the connections that are past their deadline. */
+void clients_sweep(void);
 size_t clients_count(void);
 struct client *clients_first(void);
 

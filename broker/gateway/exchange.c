@@ -4,6 +4,7 @@
 #include "broker/gateway/agent_api.h"
 #include "broker/gateway/credential.h"
 #include "broker/gateway/loop.h"
+#include "broker/gateway/relay.h"
 #include "broker/gateway/routes.h"
 #include "broker/gateway/server.h"
 
@@ -196,6 +197,7 @@ static void on_decision(void *arg, const struct answer *answer)
     transfer->protocol = exchange->protocol;
     transfer->use = json_incref((json_t *)answer->fields);
     transfer->repeat = repeat_for(exchange->action, transfer->use, loop_now());
+    transfer->push.commands = json_object_get(exchange->action, "refs");
     transfer->on_change = on_transfer_change;
     transfer->owner = exchange;
     credential_remove_headers(&exchange->request);
@@ -386,6 +388,15 @@ void exchange_hang_up(struct exchange *exchange)
         transfer_hang_up(&exchange->transfer);
     err_set(&reason, ERR_UNAVAILABLE, "", HUNG_UP);
     client_cut(exchange->client, &reason);
+}
+
+void exchange_sweep(struct exchange *exchange)
+{
+    if (exchange->phase != PHASE_FORWARDING)
+        return;
+    transfer_tell_progress(&exchange->transfer);
+    if (exchange->relay)
+        relay_sweep(exchange->relay);
 }
 
 void exchange_abort(struct exchange *exchange, const struct err *reason)

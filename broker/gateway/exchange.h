@@ -55,6 +55,8 @@ void exchange_end_body(struct exchange *exchange);
 void exchange_record_unreadable(struct exchange *exchange);
 
 void exchange_hang_up(struct exchange *exchange);
+/* What is due each second. */
+void exchange_sweep(struct exchange *exchange);
 void exchange_abort(struct exchange *exchange, const struct err *reason);
 /* For a transfer that failed before the client has seen any of its reply. */
 void exchange_answer_failure(struct exchange *exchange);

@@ -123,8 +123,27 @@ static enum reading read_push(struct request *request, json_t *action, struct er
                 "push options are refused, since they can merge branches or change settings");
         return READ_FAILED;
     }
+    headers_remove(&request->headers, "Accept-Encoding"); /* see push_report.h */
     return action_set(action, "refs", json_incref(refs), err) ? set_op(action, true, err)
                                                               : READ_FAILED;
+}
+
+/* Any write to the locks that is not known to be harmless may remove another user's. */
+static enum reading read_locks(const struct request *request, const char *rest, json_t *action,
+                               struct err *err)
+{
+    const char *operation = NULL;
+
+    if (text_equal(rest, "/locks/verify") && text_equal(request->method, "POST")) {
+        operation = "verify-locks";
+    } else if (!text_equal(rest, "/locks")) {
+        if (!request->body_complete)
+            return READ_MORE;
+        operation = lfs_is_plain_unlock(request) ? NULL : "force-unlock";
+    }
+    if (operation && !action_set(action, "operation", json_string(operation), err))
+        return READ_FAILED;
+    return set_op(action, true, err);
 }
 
 static enum reading read_lfs(struct request *request, const char *rest, json_t *action,
@@ -134,6 +153,11 @@ static enum reading read_lfs(struct request *request, const char *rest, json_t *
 
     if (!action_set(action, "lfs", json_true(), err))
         return READ_FAILED;
+    /* An escape may hide the word, from all but a server that folds case. */
+    bool about_locks =
+        strcasestr(rest, "lock") || (strchr(rest, '%') && !text_equal(request->method, "PUT"));
+    if (upload && about_locks && !strcasestr(rest, "/batch"))
+        return read_locks(request, rest, action, err);
     if (!strcasestr(rest, "/batch"))
         return set_op(action, upload, err);
     if (!text_equal(rest, "/objects/batch") || !text_equal(request->method, "POST") ||

@@ -38,6 +38,25 @@ bool lfs_read_batch(struct reader body, bool *upload, struct err *err)
     return true;
 }
 
+/* Servers also take `force` from the query, from a form, and under a name in another case. */
+bool lfs_is_plain_unlock(const struct request *request)
+{
+    const char *type = headers_get(&request->headers, "Content-Type");
+    struct reader parameters = reader_of_text(type ? type : ""), media;
+    json_auto_t *body = NULL;
+    struct err ignored;
+
+    if (request->query.len || headers_count(&request->headers, "Content-Type") != 1 ||
+        !reader_field(&parameters, ';', &media) ||
+        (!reader_is(media, "application/vnd.git-lfs+json") &&
+         !reader_is(media, "application/json")) ||
+        !json_parse(reader_of(request->body.data, request->body.len), &body, &ignored))
+        return false;
+    size_t harmless = json_is_false(json_object_get(body, "force"));
+    harmless += json_object_get(body, "ref") != NULL;
+    return json_is_object(body) && json_object_size(body) == harmless;
+}
+
 /* Tells git-lfs to ask again before the gateway forgets the URL. */
 static bool shorten_life(json_t *action)
 {

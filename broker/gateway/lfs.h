@@ -9,3 +9,5 @@ MUST_USE bool lfs_read_batch(struct reader body, bool *upload, struct err *err);
  * follower. */
 MUST_USE bool lfs_edit_batch(const struct request *request, struct buf *body,
                              const struct follower *follower, struct err *err);
+/* Whether a request, with its whole body, can remove only a lock of the credential's own user. */
+bool lfs_is_plain_unlock(const struct request *request);

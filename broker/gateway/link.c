@@ -231,12 +231,19 @@ void link_cancel(struct ask **slot)
 
 void link_send_result(const struct result *result)
 {
-    tell(json_pack("{s:s, s:I, s:i, s:i, s:I, s:I, s:I, s:o*}", "op", "result", "use",
+    tell(json_pack("{s:s, s:I, s:i, s:i, s:I, s:I, s:I, s:o*, s:o*}", "op", "result", "use",
                    (json_int_t)result->use, "status", (int)result->status, "sends", result->sends,
                    "bytes_up", (json_int_t)result->bytes_up, "bytes_down",
                    (json_int_t)result->bytes_down, "duration_ms", (json_int_t)result->duration,
-                   "error", json_text(result->error)));
+                   "error", json_text(result->error), "push", result->push));
     channel.holds_result = true;
+}
+
+void link_send_progress(const struct result *so_far)
+{
+    tell(json_pack("{s:s, s:I, s:i, s:I, s:I}", "op", "progress", "use", (json_int_t)so_far->use,
+                   "status", (int)so_far->status, "bytes_up", (json_int_t)so_far->bytes_up,
+                   "bytes_down", (json_int_t)so_far->bytes_down));
 }
 
 void link_send_followed(json_t *urls)

@@ -39,9 +39,12 @@ struct result {
     int sends; /* how often the request went upstream */
     int64_t bytes_up, bytes_down, duration;
     const char *error; /* NULL if all went well */
+    json_t *push;      /* from push_report_finish; it is taken */
 };
 
 void link_send_result(const struct result *result);
+/* The status and the bytes so far, which the keeper records if it ends this gateway first. */
+void link_send_progress(const struct result *so_far);
 /* Takes `urls`, from follow_save. */
 void link_send_followed(json_t *urls);
 void link_flush(void);

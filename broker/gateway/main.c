@@ -100,7 +100,7 @@ static void serve(void)
         if (loop_now() - swept_at < sweep)
             continue;
         swept_at = loop_now();
-        clients_expire();
+        clients_sweep();
         more = true;
         /* The keeper keeps the listener, and starts another gateway for the next connection. */
         if (!follow_expire(loop_now()) && loop_now() - busy_at >= IDLE_EXIT)

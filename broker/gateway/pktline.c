@@ -23,8 +23,7 @@ void pktline_add_band(struct buf *out, char band, struct reader payload)
     }
 }
 
-/* A flush has an empty payload. Packets that are empty or special in another way are refused. */
-static enum reading take_packet(struct reader *in, struct reader *payload, struct err *err)
+enum reading pktline_take(struct reader *in, struct reader *payload, struct err *err)
 {
     struct reader rest = *in, digits;
     uint64_t length;
@@ -122,7 +121,7 @@ enum reading push_read(struct reader *in, json_t *push, struct err *err)
     }
     for (;;) {
         struct reader line;
-        enum reading reading = take_packet(in, &line, err);
+        enum reading reading = pktline_take(in, &line, err);
 
         if (reading != READ_DONE || line.left == 0)
             return reading;

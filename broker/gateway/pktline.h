@@ -14,6 +14,9 @@ void pktline_add(struct buf *out, struct reader payload);
 /* The payload in as many packets of a side band as it needs. */
 void pktline_add_band(struct buf *out, char band, struct reader payload);
 
+/* A flush has an empty payload. Packets that are empty or special in another way are refused. */
+enum reading pktline_take(struct reader *in, struct reader *payload, struct err *err);
+
 /* Takes the whole packets of `in`, up to the flush that ends the commands. They go into `push`, an
  * object that starts empty: "refs" is [{"ref", "old", "new"}], "capabilities" a list of names. */
 enum reading push_read(struct reader *in, json_t *push, struct err *err);

@@ -2,18 +2,22 @@
 
 #include "broker/gateway/loop.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <microhttpd.h>
 #include <stdlib.h>
+#include <sys/param.h>
 #include <sys/socket.h>
 
 enum { READ_SIZE = 32 << 10, WOULD_BLOCK = -1, CLOSED = 0 };
+enum { CLOSE_FRAME = 0x88, POLICY_VIOLATION = 1008, CLOSE_REASON_MAX = 123 };
 
 struct relay {
     struct exchange *exchange;
     int fd;
     gnutls_session_t tls; /* NULL on a plain connection */
     struct buf head;      /* what has yet to be sent of the 101 */
+    bool mid_frame;       /* the client has only a part of what was ready */
 };
 
 void relay_drop(struct relay **slot)
@@ -33,6 +37,12 @@ static ssize_t outcome(const struct relay *relay, ssize_t result)
         return result;
     return (relay->tls ? !gnutls_error_is_fatal((int)result) : errno == EAGAIN) ? WOULD_BLOCK
                                                                                 : CLOSED;
+}
+
+static ssize_t send_down(const struct relay *relay, struct reader bytes)
+{
+    return outcome(relay, relay->tls ? gnutls_record_send(relay->tls, bytes.at, bytes.left)
+                                     : send(relay->fd, bytes.at, bytes.left, MSG_NOSIGNAL));
 }
 
 /* Each of these says whether the relay goes on, and adds the event that it waits for. */
@@ -62,8 +72,8 @@ static bool pass_down(struct relay *relay, uint32_t *wanted)
         return flow == FLOW_OPEN;
     }
     *wanted |= EPOLLOUT;
-    ssize_t sent = outcome(relay, relay->tls ? gnutls_record_send(relay->tls, ready.at, ready.left)
-                                             : send(relay->fd, ready.at, ready.left, MSG_NOSIGNAL));
+    ssize_t sent = send_down(relay, ready);
+    relay->mid_frame = sent != (ssize_t)ready.left;
     if (sent <= 0)
         return sent == WOULD_BLOCK;
     if (relay->head.len)
@@ -73,12 +83,68 @@ static bool pass_down(struct relay *relay, uint32_t *wanted)
     return true;
 }
 
+/* A close frame, whose words the client's library shows. */
+static void say_why(const struct relay *relay, const struct err *why)
+{
+    AUTO(buf) frame = {0};
+    const uint8_t head[] = {CLOSE_FRAME, 0, POLICY_VIOLATION >> 8, POLICY_VIOLATION & 0xFF};
+
+    buf_add(&frame, head, sizeof head);
+    buf_printf(&frame, "chit: %s; %s", why->message, why->hint);
+    buf_truncate(&frame, MIN(frame.len, sizeof head + CLOSE_REASON_MAX));
+    if (frame.failed || relay->mid_frame || relay->head.len)
+        return;
+    /* A reason that is not UTF-8 is a fault of its own, and this one may be cut anywhere. */
+    for (size_t i = sizeof head; i < frame.len; i++)
+        frame.data[i] = (char)(isascii(frame.data[i]) ? frame.data[i] : '?');
+    frame.data[1] = (char)(frame.len - 2);
+    (void)send_down(relay, reader_of(frame.data, frame.len));
+}
+
+static void on_judged(void *arg, const struct answer *answer)
+{
+    struct relay *relay = arg;
+    struct exchange *exchange = relay->exchange;
+
+    exchange->ask = NULL;
+    if (answer->fields) {
+        transfer_continue(&exchange->transfer, (json_t *)answer->fields);
+        relay_wake(relay);
+        return;
+    }
+    say_why(relay, &answer->refusal);
+    client_cut(exchange->client, &answer->refusal);
+}
+
+/* Once its lease has ended, nothing passes either way until the keeper has allowed it again. */
+static bool may_pass(struct relay *relay)
+{
+    struct exchange *exchange = relay->exchange;
+    const struct transfer *transfer = &exchange->transfer;
+    struct answer failure = {0};
+
+    if (transfer->aborted ||
+        loop_now() < transfer->started_at + json_get_integer(transfer->use, "lease_ms"))
+        return true;
+    if (!exchange->ask &&
+        !link_ask(json_pack("{s:s, s:O, s:O}", "op", "use", "action", exchange->action, "continues",
+                            json_object_get(transfer->use, "use")),
+                  on_judged, relay, &exchange->ask, &failure.refusal))
+        on_judged(relay, &failure);
+    return false;
+}
+
+void relay_sweep(struct relay *relay)
+{
+    (void)may_pass(relay);
+}
+
 static void on_ready(void *arg, int fd, uint32_t events)
 {
     struct relay *relay = arg;
     uint32_t wanted = 0;
 
-    if (pass_up(relay, &wanted) && pass_down(relay, &wanted) &&
+    if ((!may_pass(relay) || (pass_up(relay, &wanted) && pass_down(relay, &wanted))) &&
         ((wanted & EPOLLIN) || !(events & (EPOLLHUP | EPOLLERR))) &&
         loop_watch(fd, wanted, on_ready, relay))
         return;

@@ -9,3 +9,5 @@ MUST_USE bool relay_start(struct exchange *exchange);
 /* Has the loop look at the transfer again. */
 void relay_wake(struct relay *relay);
 void relay_drop(struct relay **slot);
+/* Has it judged again if its lease has ended, although nothing is being sent. */
+void relay_sweep(struct relay *relay);

@@ -8,21 +8,62 @@
 #include <string.h>
 #include <sys/param.h>
 
+enum { PROGRESS_STEP_MIN = 256 << 10, PROGRESS_STEPS = 32 };
+
 static size_t edited_total;
+
+static struct result result_so_far(const struct transfer *transfer)
+{
+    return (struct result){.use = json_get_integer(transfer->use, "use"),
+                           .status = transfer->reply.status,
+                           .bytes_up = transfer->bytes_up,
+                           .bytes_down = transfer->bytes_down,
+                           .sends = transfer->earlier_sends + transfer->attempt.sent,
+                           .duration = loop_now() - transfer->started_at,
+                           .error = transfer->failed ? transfer->failure.message : NULL};
+}
 
 static void report(struct transfer *transfer)
 {
     if (transfer->reported)
         return;
+    struct result result = result_so_far(transfer);
+    result.push = push_report_finish(&transfer->push, result.status);
     transfer->reported = true;
-    link_send_result(
-        &(struct result){.use = json_get_integer(transfer->use, "use"),
-                         .status = transfer->reply.status,
-                         .bytes_up = transfer->bytes_up,
-                         .bytes_down = transfer->bytes_down,
-                         .sends = transfer->earlier_sends + transfer->attempt.sent,
-                         .duration = loop_now() - transfer->started_at,
-                         .error = transfer->failed ? transfer->failure.message : NULL});
+    link_send_result(&result);
+}
+
+void transfer_tell_progress(struct transfer *transfer)
+{
+    if (transfer->reported || transfer->bytes_up + transfer->bytes_down == transfer->bytes_told)
+        return;
+    struct result so_far = result_so_far(transfer);
+    transfer->bytes_told = so_far.bytes_up + so_far.bytes_down;
+    link_send_progress(&so_far);
+}
+
+/* The steps grow with the transfer, so a large one costs the keeper few messages. */
+static void count_bytes(struct transfer *transfer, int64_t *counter, size_t len)
+{
+    *counter += (int64_t)len;
+    if (transfer->bytes_up + transfer->bytes_down - transfer->bytes_told >=
+        MAX(PROGRESS_STEP_MIN, transfer->bytes_told / PROGRESS_STEPS))
+        transfer_tell_progress(transfer);
+}
+
+void transfer_continue(struct transfer *transfer, json_t *use)
+{
+    report(transfer);
+    json_decref(transfer->use);
+    transfer->use = json_incref(use);
+    transfer->repeat = (struct repeat){0}; /* it borrowed from the old answer */
+    transfer->started_at = loop_now();
+    transfer->bytes_up = transfer->bytes_down = transfer->bytes_told = 0;
+    transfer->earlier_sends = 0;
+    transfer->reported = false;
+    /* It ended while the keeper was deciding. */
+    if (transfer->failed || transfer->filter.complete)
+        report(transfer);
 }
 
 /* The first cause is the one that counts. Safe inside libcurl's callbacks. */
@@ -148,7 +189,8 @@ static size_t on_download(char *bytes, size_t size, size_t count, void *arg)
         transfer->paused |= CURLPAUSE_RECV;
         return CURL_WRITEFUNC_PAUSE;
     }
-    transfer->bytes_down += (int64_t)(size * count);
+    count_bytes(transfer, &transfer->bytes_down, size * count);
+    push_report_feed(&transfer->push, &transfer->mask, reader_of(bytes, size * count));
     filter_feed(&transfer->filter, reader_of(bytes, size * count));
     transfer->on_change(transfer->owner);
     return size * count;
@@ -178,7 +220,7 @@ static size_t on_upload(char *room, size_t size, size_t count, void *arg)
     if (!outgoing_note_body(&transfer->outgoing, transfer->job.easy, reader_of(room, len)))
         return CURL_READFUNC_ABORT;
     transfer->sent += len;
-    transfer->bytes_up += (int64_t)len;
+    count_bytes(transfer, &transfer->bytes_up, len);
     if (transfer->sent == body->len && body->len >= WINDOW)
         transfer->on_change(transfer->owner);
     return len;
@@ -352,6 +394,7 @@ void transfer_drop(struct transfer *transfer)
     headers_drop(&transfer->reply.headers);
     filter_drop(&transfer->filter);
     mask_drop(&transfer->mask);
+    push_report_drop(&transfer->push);
     buf_drop(&transfer->edited);
     edited_total -= transfer->edited_share;
     json_decref(transfer->use);

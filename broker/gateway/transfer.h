@@ -6,6 +6,7 @@
 #include "broker/gateway/follow.h"
 #include "broker/gateway/outgoing.h"
 #include "broker/gateway/pool.h"
+#include "broker/gateway/push_report.h"
 #include "broker/gateway/range.h"
 #include "broker/gateway/repeat.h"
 
@@ -21,6 +22,7 @@ struct transfer {
     json_t *verify; /* of an LFS upload: the action that its success opens; see follow_action */
     struct repeat repeat;
     struct mask mask;
+    struct push_report push;        /* its `commands` */
     void (*on_change)(void *owner); /* there may be something to read, or room to write */
     void *owner;
 
@@ -38,6 +40,7 @@ struct transfer {
     int sentinel;        /* a WebSocket's upstream socket once more, if `watching` */
     bool watching;
     int64_t started_at, bytes_up, bytes_down;
+    int64_t bytes_told; /* up and down together, in the last word of progress */
     bool head_taken, reported, aborted;
     bool failed; /* what the filter has released is still good */
     struct err failure;
@@ -49,6 +52,10 @@ void transfer_start(struct transfer *transfer);
 void transfer_abort(struct transfer *transfer, const struct err *reason);
 /* The client has gone. That is a fault, unless it is how a WebSocket ends. */
 void transfer_hang_up(struct transfer *transfer);
+/* Tells the keeper how far it has come, if that is news. */
+void transfer_tell_progress(struct transfer *transfer);
+/* For a WebSocket: reports what has passed so far, and goes on under the keeper's new answer. */
+void transfer_continue(struct transfer *transfer, json_t *use);
 void transfer_drop(struct transfer *transfer);
 
 /* Whether more of the request's body may be added now. */

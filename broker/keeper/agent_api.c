@@ -72,7 +72,7 @@ static bool clear_approval(struct ask *ask, struct grant **proposed, const char 
 {
     enum approval_level level = *proposed ? APPROVAL_GRANT : level_to_issue(ask->grant->terms);
     struct approval *pending = NULL;
-    bool ok = !approval_is_needed(ask, level) ||
+    bool ok = !approval_is_needed(ask, ask->grant, level) ||
               approval_poll(ask, level, proposed, reason, &pending, err);
 
     if (*proposed)
@@ -142,7 +142,7 @@ static bool issue(struct ask *ask, struct grant **proposed, struct lease_order *
     struct lease *lease = NULL;
     bool answered = false;
 
-    if (!grant_check_usable(ask->grant, err) ||
+    if (!grant_check_usable(ask->grant, err) || !grant_check_direct(ask->grant, err) ||
         !clear_approval(ask, proposed, order->reason, &answered, err))
         return false;
     if (answered)
@@ -248,11 +248,12 @@ static bool serve_helper(struct ask *ask, struct err *err)
     struct grant *none = NULL;
 
     if (!document_check_keys(body_of(ask), "", keys, err) || !choose_for_helper(ask, err) ||
-        !grant_check_usable(ask->grant, err))
+        !grant_check_usable(ask->grant, err) || !grant_check_direct(ask->grant, err))
         return false;
     if (ask->task->deadline - clock_boot() < HELPER_LEAST_MS)
         return err_set(err, ERR_TOKEN_EXPIRED, "start a new task", "the task is about to end");
-    if (is_reusable(ask->grant) && !approval_is_needed(ask, level_to_issue(ask->grant->terms)))
+    if (is_reusable(ask->grant) &&
+        !approval_is_needed(ask, ask->grant, level_to_issue(ask->grant->terms)))
         return deliver(ask, ask->grant->current, ask->grant->current_token, err);
     return issue(ask, &none, &(struct lease_order){.automatic = true}, err);
 }

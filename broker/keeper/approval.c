@@ -194,12 +194,13 @@ static json_t *query_of(const struct ask *ask)
     return ask->action ? json_object_get(json_object_get(ask->message, "action"), "query") : NULL;
 }
 
-static json_t *details_of(const struct ask *ask, enum approval_level level, const char *reason)
+static json_t *details_of(const struct ask *ask, const struct grant *grant,
+                          enum approval_level level, const char *reason)
 {
     AUTO(buf) summary = {0};
 
     if (level == APPROVAL_GRANT || !ask->action)
-        buf_printf(&summary, "use %s%s%s", ask->grant->terms->text,
+        buf_printf(&summary, "use %s%s%s", grant->terms->text,
                    level == APPROVAL_GRANT ? " for the rest of the task" : " for one lease",
                    ask->action ? ", first to " : "");
     if (ask->action)
@@ -244,8 +245,9 @@ static bool record_request(const struct approval *approval, struct err *err)
     return journal_transact(approval->task->keeper, NULL, NULL, record, err);
 }
 
-static struct approval *approval_open(const struct ask *ask, enum approval_level level,
-                                      const char *reason, struct err *err)
+static struct approval *approval_open(const struct ask *ask, struct grant *grant,
+                                      enum approval_level level, const char *reason,
+                                      struct err *err)
 {
     struct keeper *keeper = ask->task->keeper;
 
@@ -256,11 +258,11 @@ static struct approval *approval_open(const struct ask *ask, enum approval_level
         err_no_memory(err);
         return NULL;
     }
-    *approval = (struct approval){.task = ask->task,
-                                  .grant = ask->grant,
+    *approval = (struct approval){.task = grant->task,
+                                  .grant = grant,
                                   .level = level,
                                   .query = json_incref(query_of(ask)),
-                                  .details = details_of(ask, level, reason),
+                                  .details = details_of(ask, grant, level, reason),
                                   .created_at = clock_wall()};
     approval->expires_at = approval->created_at + keeper->approval_timeout;
     id_make(approval->id, 'a', 0, 8);
@@ -269,20 +271,20 @@ static struct approval *approval_open(const struct ask *ask, enum approval_level
         return NULL;
     }
     list_append(&keeper->approvals, &approval->node);
-    list_append(&ask->task->approvals, &approval->of_task);
+    list_append(&grant->task->approvals, &approval->of_task);
     timer_after(&approval->timer, keeper->approval_timeout, timed_out);
     log_event(LOG_LEVEL_INFO, "approval.request",
-              json_pack("{s:s, s:s}", "approval", approval->id, "task", ask->task->id));
+              json_pack("{s:s, s:s}", "approval", approval->id, "task", grant->task->id));
     json_auto_t *view = approval_view(approval);
     notify(ask->task, view);
     return approval;
 }
 
-bool approval_is_needed(const struct ask *ask, enum approval_level level)
+bool approval_is_needed(const struct ask *ask, struct grant *grant, enum approval_level level)
 {
     if (level == APPROVAL_USE)
         return !ask->approved;
-    return level == APPROVAL_GRANT && !grant_root(ask->grant)->approved;
+    return level == APPROVAL_GRANT && !grant_root(grant)->approved;
 }
 
 static struct approval *pending_for(const struct grant *grant)
@@ -298,11 +300,12 @@ bool approval_is_pending(const struct grant *grant)
     return pending_for(grant) != NULL;
 }
 
-bool approval_await(struct ask *ask, enum approval_level level, struct err *err)
+bool approval_await(struct ask *ask, struct grant *grant, enum approval_level level,
+                    struct err *err)
 {
-    struct approval *approval = level == APPROVAL_GRANT ? pending_for(ask->grant) : NULL;
+    struct approval *approval = level == APPROVAL_GRANT ? pending_for(grant) : NULL;
 
-    if (!approval && !(approval = approval_open(ask, level, NULL, err)))
+    if (!approval && !(approval = approval_open(ask, grant, level, NULL, err)))
         return false;
     ask->approval = approval;
     return ask_wait(ask, &approval->waiters);
@@ -325,7 +328,7 @@ bool approval_poll(struct ask *ask, enum approval_level level, struct grant **pr
     struct approval *approval = polled_for(ask, level);
 
     if (!approval) {
-        if (!(approval = approval_open(ask, level, reason, err)))
+        if (!(approval = approval_open(ask, ask->grant, level, reason, err)))
             return false;
         approval->proposed = MOVE(*proposed);
     }

@@ -24,9 +24,11 @@ struct approval {
     struct timer timer;
 };
 
-bool approval_is_needed(const struct ask *ask, enum approval_level level);
+/* `grant` is the one that is asked about: the ask's own, or one of the task at the top. */
+bool approval_is_needed(const struct ask *ask, struct grant *grant, enum approval_level level);
 /* Makes a proxied request wait for the answer. */
-MUST_USE bool approval_await(struct ask *ask, enum approval_level level, struct err *err);
+MUST_USE bool approval_await(struct ask *ask, struct grant *grant, enum approval_level level,
+                             struct err *err);
 /* For the agent API, which does not wait. Gives the approval that is pending for ask->grant, new
  * if need be; or NULL if it has been allowed since. A new one takes *proposed, if that is set. */
 MUST_USE bool approval_poll(struct ask *ask, enum approval_level level, struct grant **proposed,

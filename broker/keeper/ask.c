@@ -1,8 +1,10 @@
 /* A gateway's questions: waiting, answering, and recording refusals. */
 #include "broker/keeper/link.h"
 
+#include "broker/channel/channel.h"
 #include "broker/keeper/approval.h"
-#include "broker/keeper/lease.h"
+#include "broker/keeper/result.h"
+#include "broker/keeper/roles.h"
 
 #include <malloc.h>
 #include <stdlib.h>
@@ -214,6 +216,23 @@ static bool gateway_refusal(struct ask *ask, struct err *err)
     return true;
 }
 
+/* Connections that the gateway turned away for their uid. They are not the task's doing, so they
+ * count neither in its rate nor among its refusals. */
+static bool record_strangers(struct ask *ask, struct err *err)
+{
+    uid_t uid = (uid_t)json_get_integer(ask->message, "uid");
+    int64_t count = json_get_integer(ask->message, "count");
+    AUTO_FREE char *user = user_name(uid);
+    json_t *record =
+        json_join(task_record(ask->task, "deny", &(struct actor){uid, user}),
+                  json_pack("{s:s, s:o, s:I, s:o*}", "code", err_name(ERR_FORBIDDEN), "reason",
+                            json_sprintf(NOT_THIS_UID, uid), "peer_uid", (json_int_t)uid, "count",
+                            count > 1 ? json_integer(count) : NULL));
+
+    return journal_write(ask->task->keeper, record, err) ? ask_answer_regardless(ask, json_object())
+                                                         : ask_answer(ask, json_object());
+}
+
 static ask_fn *find_run(const json_t *message)
 {
     const char *op = json_get_string(message, "op");
@@ -224,6 +243,8 @@ static ask_fn *find_run(const json_t *message)
         return agent_call_find(json_get_string(message, "call"));
     if (text_equal(op, "connect"))
         return use_connect;
+    if (text_equal(op, "strangers"))
+        return record_strangers;
     return text_equal(op, "refuse") ? gateway_refusal : NULL;
 }
 
@@ -270,6 +291,11 @@ bool ask_receive(struct link *link, json_t *message, size_t size, struct err *er
                         .size = size};
     list_append(&link->asks, &ask->node);
     link->ask_count++;
-    rate_admit(ask);
+    /* Only a faulty gateway tells of strangers more often than this. */
+    if (start == record_strangers &&
+        bucket_take(&link->task->strangers, 2, (int64_t)4 * STRANGERS_BURST, 1))
+        ask_run(ask);
+    else
+        rate_admit(ask);
     return true;
 }

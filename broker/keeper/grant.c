@@ -4,6 +4,7 @@
 #include "broker/keeper/approval.h"
 #include "broker/keeper/lease.h"
 #include "broker/keeper/link.h"
+#include "broker/policy/approval.h"
 #include "broker/providers/provider.h"
 
 #include <inttypes.h>
@@ -138,6 +139,22 @@ static bool put_addition(struct store *store, void *context, struct err *err)
            task_put(store, addition->task, err);
 }
 
+/* A new grant's deny rules and approvals also bind what has been handed out already. */
+static void recall_direct(struct task *root, const struct actor *by)
+{
+    struct err why;
+
+    for (struct task *task = root; task; task = task_next_within(task, root)) {
+        for (size_t i = 0; i < task->grant_count; i++) {
+            if (!list_linked(&task->grants[i]->leases) || grant_check_direct(task->grants[i], &why))
+                continue;
+            task_dir_guard(task);
+            LIST_EACH (lease, &task->grants[i]->leases, lease, node)
+                lease_revoke(lease, why.message, by);
+        }
+    }
+}
+
 bool grant_add(struct grant **grant, const struct actor *by, json_t *fields, const json_t *cause,
                struct err *err)
 {
@@ -162,6 +179,7 @@ bool grant_add(struct grant **grant, const struct actor *by, json_t *fields, con
         return false;
     }
     links_send_routes(task->keeper, task);
+    recall_direct(task, by);
     return true;
 }
 
@@ -286,6 +304,18 @@ bool grant_check_usable(struct grant *grant, struct err *err)
                        "the grant %s has spent all its %" PRId64 " uses", terms->text,
                        terms->max_uses);
     return true;
+}
+
+bool grant_check_direct(struct grant *grant, struct err *err)
+{
+    const struct task *root = task_root(grant->task);
+    uint64_t approved = 0;
+
+    if (!grant->terms->direct)
+        return true;
+    for (size_t i = 0; i < root->grant_count; i++)
+        approved |= (uint64_t)(root->grants[i]->approved != NULL) << i;
+    return policy_check_direct(root->scopes, root->grant_count, approved, grant->scope, err);
 }
 
 void grant_count_use(struct grant *grant, int change)

@@ -180,14 +180,15 @@ static struct lease *adopt(struct grant *grant, const struct lease_row *row, con
                             .number = row->number,
                             .issued_at = row->issued_at,
                             .expires_at = row->expires_at,
-                            .deadline = row->deadline};
+                            .deadline = row->deadline,
+                            .automatic = row->flags & LEASE_AUTOMATIC};
     memcpy(lease->token_hash, row->token_hash, sizeof lease->token_hash);
     *bucket(keeper, row->number) = lease;
     keeper->lease_count++;
     task_root(grant->task)->lease_count++;
     list_append(&grant->leases, &lease->node);
     timer_at(&lease->expiry, lease->deadline, expire);
-    if (row->flags & LEASE_AUTOMATIC)
+    if (lease->automatic)
         make_current(grant, lease, token);
     return lease;
 }

@@ -10,6 +10,7 @@ struct lease {
     struct credential *credential;
     int64_t number, issued_at, expires_at, deadline;
     uint8_t token_hash[TOKEN_HASH_SIZE];
+    bool automatic;
     struct timer expiry;
     struct waiter recorded;
 };

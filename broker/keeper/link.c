@@ -3,6 +3,7 @@
 #include "broker/channel/channel.h"
 #include "broker/keeper/logger.h"
 #include "broker/keeper/process.h"
+#include "broker/keeper/result.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -122,11 +123,14 @@ static bool handle_input(struct link *link, struct err *err)
         if (!message)
             break;
         link->spoke = true;
-        if (text_equal(json_get_string(message, "op"), "result"))
+        const char *op = json_get_string(message, "op");
+        if (text_equal(op, "result"))
             ok = use_result(link, message, err);
+        else if (text_equal(op, "progress"))
+            ok = use_progress(link, message, err);
         else if (link->task->ended)
             continue;
-        else if (text_equal(json_get_string(message, "op"), "followed"))
+        else if (text_equal(op, "followed"))
             keep_followed(link->task, json_object_get(message, "urls"));
         else
             ok = ask_receive(link, message, before - in.left, err);

@@ -91,11 +91,6 @@ void refusals_summarise(struct task *task);
 /* use.c */
 
 ask_fn use_connect, use_request;
-MUST_USE bool use_result(struct link *link, const json_t *message, struct err *err);
-/* Undoes a use whose record was not committed. */
-void use_undo(struct use *use);
-/* Records a result for every use that has none. */
-void uses_close(struct link *link, const char *reason);
 
 /* agent_api.c */
 

@@ -60,6 +60,7 @@ struct task {
     size_t lease_count, credential_count; /* live; at the root */
     struct limiter limiter;               /* at the root */
     struct bucket notices;                /* at the root */
+    struct bucket strangers;              /* records of connections from other users */
     int64_t over_rate;                    /* refusals that wait for their summary record */
     json_t *refusal;                      /* the latest */
     json_t *followed; /* URLs that were open at a stop; only gateways look inside */
@@ -186,6 +187,8 @@ bool grant_within(const struct grant *grant, const struct grant *ancestor);
 bool grant_is_suspended(const struct grant *grant);
 /* Refuses one that is suspended or spent. */
 MUST_USE bool grant_check_usable(struct grant *grant, struct err *err);
+/* Refuses a direct one whose credential would get round a rule of another grant. */
+MUST_USE bool grant_check_direct(struct grant *grant, struct err *err);
 void grant_count_use(struct grant *grant, int change);
 /* Ends its leases and transfers, and those of the subtasks that hold it. */
 void grant_suspend(struct grant *grant, const char *reason, const struct actor *by);

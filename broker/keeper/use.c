@@ -1,23 +1,15 @@
-/* Judging a proxied request, and recording its use and its result. */
+/* Judging a proxied request, and recording its use. */
 #include "broker/keeper/link.h"
 
 #include "broker/keeper/approval.h"
-#include "broker/keeper/credential.h"
+#include "broker/keeper/result.h"
+#include "broker/policy/approval.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/param.h>
 
-enum { USES_MAX = 8192, RESULT_ERROR_MAX = 512, STATUS_MAX = 999 };
-
-/* A request that was allowed, and has no result yet. */
-struct use {
-    struct list node;
-    struct link *link;
-    struct grant *grant;
-    int64_t seq, lease, started;
-    struct hold hold;
-};
+enum { USES_MAX = 8192 };
 
 bool use_connect(struct ask *ask, struct err *err)
 {
@@ -69,7 +61,8 @@ static struct verdict decide_at_root(struct grant *grant, bool followed,
                     : policy_decide(task->scopes, task->grant_count, grant_index(root), action);
 }
 
-static bool judge(struct ask *ask, struct lease *carried, struct verdict *verdict, struct err *err)
+static bool judge(struct ask *ask, const struct grant *only, struct verdict *verdict,
+                  struct err *err)
 {
     const struct task *task = ask->task;
     const char *followed = json_get_string(ask->message, "followed");
@@ -79,8 +72,8 @@ static bool judge(struct ask *ask, struct lease *carried, struct verdict *verdic
             return err_set(err, ERR_OUT_OF_SCOPE, "request the first URL again",
                            "the URL was named under no grant of this task");
     } else {
-        *verdict = decide(task, carried ? carried->grant : NULL, ask->action);
-        if (verdict->allowed || (verdict->rule[0] && !carried))
+        *verdict = decide(task, only, ask->action);
+        if (verdict->allowed || (verdict->rule[0] && !only))
             ask->grant = task->grants[verdict->scope];
     }
     if (followed || (verdict->allowed && task->parent))
@@ -106,6 +99,41 @@ static bool carried_lease(struct ask *ask, struct lease **out, struct err *err)
     ask->grant = (*out)->grant;
     ask->lease = (*out)->number;
     return true;
+}
+
+/* A WebSocket whose lease has ended goes on under the grant whose credential opened it. */
+static bool continued_grant(struct ask *ask, struct err *err)
+{
+    const struct use *use = use_find(ask->link, json_get_integer(ask->message, "continues"));
+
+    if (!use || !use->websocket) {
+        ask->unrecorded = true;
+        return err_set(err, ERR_NOT_FOUND, "connect again", "the WebSocket has ended");
+    }
+    ask->grant = use->grant;
+    if (use->renewable)
+        return true;
+    ask->lease = use->lease;
+    return err_set(err, ERR_TOKEN_EXPIRED, "connect again with a new token, or with none",
+                   "the WebSocket's lease %s has expired", lease_id(use->lease).text);
+}
+
+/* Each grant whose rule wants a `grant` approval needs its own yes, whichever one carries the
+ * request. Returns one that has none yet, or else the one whose yes the record names. */
+static struct grant *grant_to_approve(const struct ask *ask)
+{
+    struct grant *carrier = grant_root(ask->grant), *found = NULL;
+    const struct task *root = carrier->task;
+    struct demand demand =
+        policy_demand(root->scopes, root->grant_count, (size_t)grant_index(carrier), ask->action);
+
+    for (size_t i = 0; i < root->grant_count; i++) {
+        struct grant *grant = root->grants[i];
+
+        if ((demand.scopes >> i & 1) && (!found || (found->approved && !grant->approved)))
+            found = grant;
+    }
+    return found == carrier ? ask->grant : found;
 }
 
 static bool automatic_lease(struct ask *ask, struct lease **out, struct err *err)
@@ -164,13 +192,14 @@ static bool check_destination(const struct ask *ask, struct err *err)
                    "the secret '%s' may not be sent to %s", ask->grant->terms->secret, origin);
 }
 
-static json_t *use_record(const struct ask *ask, const struct verdict *verdict)
+static json_t *use_record(const struct ask *ask, json_t *approved)
 {
-    json_t *approved =
-        verdict->approval == APPROVAL_GRANT ? grant_root(ask->grant)->approved : ask->approved;
-    json_t *record = json_join(lease_record(ask->grant, ask->lease, "use", NULL),
-                               json_pack("{s:s, s:o, s:s}", "origin", action_origin(ask->action),
-                                         "action", action_record(ask->action), "rule", ask->rule));
+    int64_t continues = json_get_integer(ask->message, "continues");
+    json_t *record =
+        json_join(lease_record(ask->grant, ask->lease, "use", NULL),
+                  json_pack("{s:s, s:o, s:s, s:o*}", "origin", action_origin(ask->action), "action",
+                            action_record(ask->action), "rule", ask->rule, "continues",
+                            continues ? json_integer(continues) : NULL));
 
     return approved ? json_join(record, json_incref(approved)) : record;
 }
@@ -195,28 +224,25 @@ static bool allow(struct ask *ask, struct lease *lease, const struct verdict *ve
     struct keeper *keeper = ask->task->keeper;
     json_auto_t *owned = credential;
     json_t *follow = json_object_get(ask->grant->terms->bound, "follow");
+    json_t *approved = verdict->approval == APPROVAL_GRANT
+                           ? grant_root(grant_to_approve(ask))->approved
+                           : ask->approved;
     AUTO_FREE struct use *use = calloc(1, sizeof *use);
 
     if (!use)
         return err_no_memory(err);
-    if (!journal_write(keeper, use_record(ask, verdict), err))
+    if (!journal_write(keeper, use_record(ask, approved), err))
         return false;
-    *use = (struct use){.link = ask->link,
-                        .grant = ask->grant,
-                        .seq = audit_last_seq(keeper->store),
-                        .lease = lease->number,
-                        .started = clock_boot()};
-    list_append(&ask->link->uses, &use->node);
-    ask->link->use_count++;
+    use_open(use, ask, lease);
     /* A followed URL gets no credential, and its lease's may not even be minted yet. */
     credential_hold(owned ? lease->credential : NULL, &use->hold);
-    grant_count_use(ask->grant, 1);
     ask->use = MOVE(use);
     return ask_answer_recorded(
-        ask, json_pack("{s:I, s:s, s:s, s:O*, s:o, s:b, s:I}", "use", ask->use->seq, "lease",
+        ask, json_pack("{s:I, s:s, s:s, s:O*, s:o, s:b, s:I, s:o*}", "use", ask->use->seq, "lease",
                        lease_id(lease->number).text, "grant", ask->grant->id, "credential", owned,
                        "follow", follow ? json_incref(follow) : json_array(), "guard_address",
-                       verdict->guard_address, "fresh_ms", owned ? fresh_for(lease) : 0));
+                       verdict->guard_address, "fresh_ms", owned ? fresh_for(lease) : 0, "lease_ms",
+                       ask->use->websocket ? json_integer(lease->deadline - clock_boot()) : NULL));
 }
 
 bool use_request(struct ask *ask, struct err *err)
@@ -230,78 +256,17 @@ bool use_request(struct ask *ask, struct err *err)
         return false;
     if (ask->link->use_count >= USES_MAX)
         return err_set(err, ERR_LIMIT, "let some finish", "too many requests are under way");
-    if (!carried_lease(ask, &lease, err) || !judge(ask, lease, &verdict, err))
+    bool continues = json_object_get(ask->message, "continues") != NULL;
+    if (!(continues ? continued_grant(ask, err) : carried_lease(ask, &lease, err)) ||
+        !judge(ask, continues || lease ? ask->grant : NULL, &verdict, err))
         return false;
-    if (approval_is_needed(ask, verdict.approval))
-        return approval_await(ask, verdict.approval, err);
+    struct grant *asked = verdict.approval == APPROVAL_GRANT ? grant_to_approve(ask) : ask->grant;
+    if (approval_is_needed(ask, asked, verdict.approval))
+        return approval_await(ask, asked, verdict.approval, err);
     if (!lease && !automatic_lease(ask, &lease, err))
         return false;
-    if (!json_object_get(ask->message, "followed") &&
+    if (!continues && !json_object_get(ask->message, "followed") &&
         (!check_destination(ask, err) || !credential_obtain(lease, &credential, &waiters, err)))
         return false;
     return waiters ? ask_wait(ask, waiters) : allow(ask, lease, &verdict, credential, err);
-}
-
-static void use_free(struct use *use)
-{
-    credential_release(&use->hold);
-    list_remove(&use->node);
-    use->link->use_count--;
-    free(use);
-}
-
-void use_undo(struct use *use)
-{
-    grant_count_use(use->grant, -1);
-    use_free(use);
-}
-
-static void conclude(struct use *use, const json_t *message, const char *error)
-{
-    int64_t sends = json_get_integer(message, "sends");
-    json_t *fields = json_pack(
-        "{s:I, s:I, s:I, s:I, s:I, s:s*, s:o*}", "use", use->seq, "status",
-        json_get_integer(message, "status"), "bytes_up", json_get_integer(message, "bytes_up"),
-        "bytes_down", json_get_integer(message, "bytes_down"), "duration_ms",
-        message ? json_get_integer(message, "duration_ms") : clock_boot() - use->started, "error",
-        error, "sends", sends > 1 ? json_integer(sends) : NULL);
-
-    journal_keep(use->grant->task->keeper,
-                 json_join(lease_record(use->grant, use->lease, "result", NULL), fields));
-    use_free(use);
-}
-
-static bool is_plausible(const json_t *result)
-{
-    static const char *const counts[] = {"status", "bytes_up", "bytes_down", "duration_ms"};
-
-    for (size_t i = 0; i < COUNT(counts); i++)
-        if (json_get_integer(result, counts[i]) < 0)
-            return false;
-    return json_get_integer(result, "status") <= STATUS_MAX;
-}
-
-bool use_result(struct link *link, const json_t *message, struct err *err)
-{
-    int64_t seq = json_get_integer(message, "use");
-    const char *error = json_get_string(message, "error");
-
-    if (json_string_length(json_object_get(message, "error")) > RESULT_ERROR_MAX)
-        error = "the transfer failed";
-    LIST_EACH (use, &link->uses, use, node) {
-        if (use->seq != seq)
-            continue;
-        /* It cannot know the result of what it has not been allowed yet. */
-        if (seq > link->task->keeper->journal.durable_seq || !is_plausible(message))
-            break;
-        conclude(use, message, error);
-        return true;
-    }
-    return err_set(err, ERR_MALFORMED, "report this fault", "a result that fits no open use");
-}
-
-void uses_close(struct link *link, const char *reason)
-{
-    LIST_EACH (use, &link->uses, use, node)
-        conclude(use, NULL, reason);
 }

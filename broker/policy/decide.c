@@ -1,11 +1,11 @@
 /* Decisions. A request has parts (refs, fields or objects); one scope must allow every part, each
  * by any of its rules, and no scope may deny any. Matching allocates nothing, so it cannot fail. */
+#include "broker/policy/approval.h"
 #include "broker/policy/model.h"
 
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/param.h>
 
 /* A refusal leaves room for the rule after the request. */
 enum { REQUEST_WORDS_MAX = 200 };
@@ -110,42 +110,6 @@ const struct rule_type *policy_find_claim(const struct scope *const *scopes, siz
         }
     }
     return NULL;
-}
-
-/* Like a deny, a stricter approval must not be escaped by another spelling. */
-static bool rule_might_match(const struct rule *rule, const struct action *action,
-                             const struct part *part)
-{
-    return rule_bears_on(rule, action) &&
-           (rule->type->allows(rule, action, part) || rule->type->denies(rule, action, part, true));
-}
-
-static enum approval_level strictest_approval(const struct question *q)
-{
-    enum approval_level level = APPROVAL_NONE;
-
-    for (size_t s = 0; s < q->count; s++) {
-        for (size_t i = 0; i < q->scopes[s]->allow_count; i++) {
-            const struct rule *rule = &q->scopes[s]->rules[i];
-
-            for (size_t p = 0; rule->approval > level && p < q->action->part_count; p++)
-                if (rule_might_match(rule, q->action, &q->action->parts[p]))
-                    level = rule->approval;
-        }
-    }
-    return level;
-}
-
-/* Before a push names its refs, every push rule of the repository matches. So the mildest counts,
- * and a `use` approval waits for the request that shows the approver the refs. */
-static enum approval_level preamble_approval(const struct scope *scope, const struct action *action)
-{
-    enum approval_level level = APPROVAL_USE;
-
-    for (size_t i = 0; i < scope->allow_count; i++)
-        if (rule_allows(&scope->rules[i], action, action->parts))
-            level = MIN(level, scope->rules[i].approval);
-    return level == APPROVAL_USE && !action->lfs ? APPROVAL_NONE : level;
 }
 
 static bool names_host_exactly(const struct scope *scope, const char *origin)
@@ -294,7 +258,7 @@ struct verdict policy_decide(const struct scope *const *scopes, size_t count, pt
     const struct scope *scope = scopes[carrier];
     struct verdict verdict = {
         .allowed = true,
-        .approval = action->preamble ? preamble_approval(scope, action) : strictest_approval(&q),
+        .approval = policy_demand(scopes, count, carrier, action).level,
         .guard_address = !names_host_exactly(scope, action->origin),
     };
     name_rule(&verdict,
@@ -318,6 +282,7 @@ struct verdict policy_decide_followed(const struct scope *const *scopes, size_t 
         .allowed = true,
         .scope = from,
         .rule = "follow",
+        .approval = policy_demand(scopes, count, from, action).level,
         .guard_address = !names_host_exactly(scopes[from], action->origin),
     };
 }

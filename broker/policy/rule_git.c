@@ -12,6 +12,17 @@ static bool is_push(const char *op)
     return text_equal(op, "push");
 }
 
+/* A lock holds for every branch, so removing another user's is like a push to all of them. */
+static bool forces_unlock(const struct action *action)
+{
+    return action->lfs && text_equal(action_text(action->value, "operation"), "force-unlock");
+}
+
+static bool has_all_refs(const json_t *refs)
+{
+    return json_has_string(refs, "**") || json_has_string(refs, "refs/**");
+}
+
 /* Appends the repository without case, outer slashes or ".git". False if a server might take it
  * for another one. */
 static bool add_repo(const char *text, struct buf *out)
@@ -125,7 +136,7 @@ static bool is_object_id(const char *id)
 static bool read_refs(struct action *action, const json_t *refs, struct err *err)
 {
     for (size_t i = 0; i < json_array_size(refs); i++) {
-        const json_t *update = json_array_get(refs, i);
+        json_t *update = json_array_get(refs, i);
         const char *name = action_text(update, "ref"), *new_id = action_text(update, "new");
 
         if (!name || !is_object_id(action_text(update, "old")) || !is_object_id(new_id))
@@ -133,6 +144,9 @@ static bool read_refs(struct action *action, const json_t *refs, struct err *err
         if (!is_ref(name, false))
             action->flaw = "names a ref that git would not accept";
         action->parts[i] = (struct part){"push", name, NULL, text_only(new_id, "0")};
+        /* git deletes a ref without a check if it has no object with that old id. */
+        if (action->parts[i].deletes && !put(update, "old_claimed", json_true(), err))
+            return false;
     }
     return true;
 }
@@ -148,7 +162,7 @@ static bool read_action(struct action *action, struct err *err)
     if (refs && (!json_is_array(refs) || !is_push(op)))
         return action_fail("refs", err);
     action->lfs = json_get_bool(action->value, "lfs");
-    action->preamble = is_push(op) && count == 0;
+    action->preamble = is_push(op) && count == 0 && !forces_unlock(action);
     bool plain = add_repo(repo, &action->repo);
     if (!action->flaw && (!plain || !path_agrees(action, op)))
         action->flaw = "does not name its repository plainly";
@@ -166,10 +180,14 @@ static bool covers(const struct rule *rule, const struct action *action, const s
 
 static bool allows(const struct rule *rule, const struct action *action, const struct part *part)
 {
+    const json_t *refs = json_object_get(rule->normal, "refs");
+
     if (!covers(rule, action, part))
         return false;
+    if (forces_unlock(action))
+        return has_all_refs(refs) || json_has_string(refs, "refs/heads/**");
     return !part->name || ((!part->deletes || json_get_bool(rule->normal, "delete")) &&
-                           patterns_match(json_object_get(rule->normal, "refs"), part->name, 0));
+                           patterns_match(refs, part->name, 0));
 }
 
 static bool denies(const struct rule *rule, const struct action *action, const struct part *part,
@@ -182,11 +200,11 @@ static bool denies(const struct rule *rule, const struct action *action, const s
         return false;
     if (json_get_bool(rule->normal, "delete") && !part->deletes)
         return false;
-    if (!refs)
+    if (!refs || forces_unlock(action))
         return true;
     /* Discovery passes, so that git gets as far as printing the refused ref. */
     if (!part->name)
-        return action->lfs && (json_has_string(refs, "**") || json_has_string(refs, "refs/**"));
+        return action->lfs && has_all_refs(refs);
     /* A server may keep its refs on a file system that ignores case. */
     return patterns_match(refs, part->name, MATCH_ANY_CASE);
 }
@@ -225,7 +243,9 @@ static void describe_parts(const struct action *action, const struct part *parts
     const char *repo = buf_text(&action->repo);
 
     if (!parts->name) {
-        if (is_push(parts->op))
+        if (forces_unlock(action))
+            buf_printf(out, "force an LFS lock off, for every branch of %s", repo);
+        else if (is_push(parts->op))
             buf_printf(out, "push %sto %s", action->lfs ? "LFS objects " : "", repo);
         else
             buf_printf(out, "fetch %s%s", action->lfs ? "LFS objects of " : "", repo);
