@@ -1,6 +1,7 @@
 #include "broker/audit/place.h"
 
 #include "base/text.h"
+#include "broker/policy/letters.h"
 #include "broker/policy/policy.h"
 
 #include <ctype.h>
@@ -12,8 +13,7 @@
 
 void buf_add_repo(struct buf *out, struct reader repo)
 {
-    for (uint8_t c; reader_byte(&repo, &c);)
-        buf_add_char(out, (char)tolower(c));
+    buf_add_folded(out, repo);
     struct reader name = reader_of(out->data, out->len);
     if (reader_chop(&name, ".git"))
         buf_truncate(out, name.left);
@@ -35,24 +35,31 @@ static bool repo_is(const char *name, const char *repo)
 /* Whether the name follows the first `start` in the path. */
 static bool name_follows(const char *path, const char *start, const char *repo)
 {
-    const char *at = strstr(path, start);
-    size_t len = strlen(repo);
+    struct reader in = reader_of_text(path), before;
 
-    if (!at || strncasecmp(at + strlen(start), repo, len) != 0)
+    if (!reader_until(&in, start, &before) || !reader_skip(&in, repo))
         return false;
-    at += strlen(start) + len;
-    return *at == '\0' || *at == '/' || text_starts(at, ".git/");
+    for (size_t left = SIZE_MAX; in.left < left;) {
+        left = in.left;
+        for (size_t i = 0; repo_endings[i]; i++)
+            reader_skip(&in, repo_endings[i]);
+        reader_span(&in, " ");
+    }
+    return in.left == 0 || reader_peek(&in) == '/';
 }
 
 /* A forge's own pages, such as a release's files, are under /OWNER/NAME. */
 static bool path_names_repo(const char *path, const char *repo)
 {
     AUTO(buf) decoded = {0};
+    AUTO(buf) folded = {0};
 
-    return path && buf_add_unpercent(&decoded, reader_of_text(path)) &&
-           (name_follows(buf_text(&decoded), REPOS, repo) ||
-            name_follows(buf_text(&decoded), PROJECTS, repo) ||
-            name_follows(buf_text(&decoded), "/", repo));
+    if (!path || !buf_add_unpercent(&decoded, reader_of_text(path)))
+        return false;
+    buf_add_folded(&folded, reader_of(decoded.data, decoded.len));
+    return name_follows(buf_text(&folded), REPOS, repo) ||
+           name_follows(buf_text(&folded), PROJECTS, repo) ||
+           name_follows(buf_text(&folded), "/", repo);
 }
 
 /* Whether the pattern matches the path of the repository under `base`, or something below it. */
@@ -142,5 +149,6 @@ bool place_matches_record(const struct filter *filter, const json_t *fields)
         !json_has_string(json_object_get(fields, "origins"), filter->origin))
         return false;
     return !filter->repo || repo_is(json_get_string(action, "repo"), filter->repo) ||
-           path_names_repo(json_get_string(action, "path"), filter->repo);
+           path_names_repo(json_get_string(action, "path"), filter->repo) ||
+           path_names_repo(json_get_string(action, "destination"), filter->repo);
 }

@@ -3,7 +3,7 @@
 
 #include "broker/audit/filter.h"
 
-/* Repositories are compared without case or ".git", as rules compare them. `out` starts empty. */
+/* Repositories are compared in folded letters and without ".git". `out` starts empty. */
 void buf_add_repo(struct buf *out, struct reader repo);
 
 /* `grant` is as `task.create` and `grant.add` record it. */

@@ -51,9 +51,11 @@ static bool run_list(struct args *args, struct err *err)
     };
     json_auto_t *rows = NULL;
 
-    return (is_uninitialised() ? list_builtins(&rows, err)
-                               : broker_call("GET", NULL, &rows, err, "/v1/templates")) &&
-           print_rows(args, rows, columns, "No template is open to you.", err);
+    if (!(is_uninitialised() ? list_builtins(&rows, err)
+                             : broker_call("GET", NULL, &rows, err, "/v1/templates")))
+        return false;
+    print_row_warnings(rows);
+    return print_rows(args, rows, columns, "No template is open to you.", err);
 }
 
 static bool run_show(struct args *args, struct err *err)
@@ -65,9 +67,11 @@ static bool run_show(struct args *args, struct err *err)
     if (is_uninitialised())
         return template_find(args, name, &template, err) &&
                print_template(args, template_document(template), err);
-    return check_name(name, "a template's name", err) &&
-           broker_call("GET", NULL, &document, err, "/v1/templates/%s", name) &&
-           print_template(args, document, err);
+    if (!check_name(name, "a template's name", err) ||
+        !broker_call("GET", NULL, &document, err, "/v1/templates/%s", name))
+        return false;
+    warn_of_syntax(document);
+    return print_template(args, document, err);
 }
 
 static bool run_remove(struct args *args, struct err *err)
@@ -154,6 +158,7 @@ const struct command template_commands[] = {
      .details = "A file may stand in the place of the grant's name. It exits with 0 if the request "
                 "is allowed, and with 1 if not. A request is one of:\n\n"
                 "  METHOD URL                 websocket URL\n"
+                "  MOVE URL PATH              (or COPY; PATH is the destination)\n"
                 "  fetch REPO                 push REPO REF...   (:REF deletes)\n"
                 "  query FIELD...             mutation FIELD...\n"
                 "  read s3://BUCKET/KEY       (or list, write, delete)\n"

@@ -12,7 +12,7 @@ bool template_load(const char *path, struct template **out, struct err *err)
     json_auto_t *document = NULL;
 
     return document_load(path, &document, err) &&
-           (template_parse(document, out, err) ||
+           ((template_check_syntax(document, err) && template_parse(document, out, err)) ||
             err_prefix(err, "%s", text_equal(path, "-") ? "standard input" : path));
 }
 
@@ -81,7 +81,26 @@ bool template_find(const struct args *args, const char *name, struct template **
               ? broker_call("GET", NULL, &document, err, "/v1/templates/%s", name)
               : find_recorded(args, name, &document, err)))
         return false;
+    warn_of_syntax(document);
     return (document || find_builtin(name, &document, err)) && template_parse(document, out, err);
+}
+
+void warn_of_syntax(const json_t *document)
+{
+    json_auto_t *warning = template_syntax_warning(document);
+
+    if (warning)
+        print_message("warning: %s", json_string_value(warning));
+}
+
+void print_row_warnings(const json_t *rows)
+{
+    for (size_t i = 0; i < json_array_size(rows); i++) {
+        const char *warning = json_get_string(json_array_get(rows, i), "warning");
+
+        if (warning)
+            print_message("warning: %s", warning);
+    }
 }
 
 static void add_dump(struct buf *out, const json_t *value)

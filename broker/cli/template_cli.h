@@ -23,3 +23,8 @@ bool run_template_apply(struct args *args, struct err *err);
 bool run_template_check(struct args *args, struct err *err);
 bool run_template_explain(struct args *args, struct err *err);
 bool run_template_suggest(struct args *args, struct err *err);
+
+/* For a stored template that has another tool's wildcards, on standard error. */
+void warn_of_syntax(const json_t *document);
+/* The same, as the broker puts it in a list of templates or of grants. */
+void print_row_warnings(const json_t *rows);

@@ -2,6 +2,8 @@
  * it, the operation. AWS itself enforces actions and resources, through the session policy. */
 #include "broker/gateway/aws_signing.h"
 
+#include "base/text.h"
+#include "broker/policy/policy.h"
 #include "broker/upstream/sigv4.h"
 
 #include <string.h>
@@ -88,48 +90,85 @@ static bool note_operation(struct buf *operation, struct reader name, struct err
     return buf_check(operation, err);
 }
 
-static bool find_action_param(const struct buf *params, struct buf *operation, struct err *err)
+/* SDKs encode a semicolon, and some servers part the pairs at a bare one. */
+static bool find_action_param(const struct buf *params, bool any_case, struct buf *operation,
+                              struct err *err)
 {
-    struct reader in = reader_of(params->data, params->len), param;
-    AUTO(buf) name = {0};
+    struct reader in = reader_of(params->data, params->len), pair, param, name;
+    AUTO(buf) key = {0};
     AUTO(buf) value = {0};
 
-    while (reader_field(&in, '&', &param)) {
-        if (param.left == 0)
-            continue;
-        if (!sigv4_decode_param(param, &name, &value, err))
-            return false;
-        if (reader_is(reader_of(name.data, name.len), "Action") &&
-            !note_operation(operation, reader_of(value.data, value.len), err))
-            return false;
+    while (reader_field(&in, '&', &pair)) {
+        while (reader_field(&pair, ';', &param)) {
+            if (!reader_field(&param, '=', &name))
+                continue;
+            buf_truncate(&key, 0);
+            (void)query_add_decoded(&key, name);
+            if (!(any_case ? query_key_reads_as : text_equal)(buf_text(&key), "Action"))
+                continue;
+            (void)query_add_decoded(&value, param);
+            if (!buf_check(&value, err) ||
+                !note_operation(operation, reader_of(value.data, value.len), err))
+                return false;
+        }
     }
-    return true;
+    return buf_check(&key, err);
 }
 
-/* Looks only where each of AWS's RPC styles puts it. On a REST path these would be the client's
- * mere claim, and the record would repeat it. */
+/* Takes the start of /service/NAME/operation/OPERATION. */
+static bool is_smithy(const struct request *request, struct reader *path)
+{
+    struct reader service;
+
+    *path = reader_of(request->path.data, request->path.len);
+    return reader_skip(path, "/service/") && reader_until(path, "/operation/", &service);
+}
+
+static bool has_readable_form(const struct request *request)
+{
+    return is_form(request) && !headers_get(&request->headers, "Content-Encoding");
+}
+
+/* Looks in every place where one of AWS's styles names the operation. A service reads only one of
+ * them, and chit cannot know which, so a second name is refused. */
 static bool find_operation(const struct request *request, struct buf *operation, struct err *err)
 {
     const char *target = headers_get(&request->headers, "X-Amz-Target");
-    struct reader path = reader_of(request->path.data, request->path.len), service;
+    const char *dot = target ? strrchr(target, '.') : NULL;
+    struct reader path;
+    bool smithy = is_smithy(request, &path);
+    /* REST services have parameters of their own that are called `action`. */
+    bool any_case = smithy || is_root(request);
 
     if (headers_count(&request->headers, "X-Amz-Target") > 1)
         return err_set(err, ERR_MALFORMED, "send it once", "X-Amz-Target is repeated");
-    if (reader_skip(&path, "/service/") && reader_until(&path, "/operation/", &service) &&
-        headers_get(&request->headers, "Smithy-Protocol"))
-        return note_operation(operation, path, err);
-    if (!is_root(request))
-        return true;
-    if (target && has_content_type(request, "application/x-amz-json")) {
-        const char *dot = strrchr(target, '.');
-        return note_operation(operation, reader_of_text(dot ? dot + 1 : target), err) &&
-               find_action_param(&request->query, operation, err);
-    }
-    bool readable = is_form(request) && !headers_get(&request->headers, "Content-Encoding");
-    if (target || (request->length != 0 && !readable))
-        return true;
-    return find_action_param(&request->query, operation, err) &&
-           find_action_param(&request->body, operation, err);
+    return (!smithy || note_operation(operation, path, err)) &&
+           (!target || note_operation(operation, reader_of_text(dot ? dot + 1 : target), err)) &&
+           find_action_param(&request->query, any_case, operation, err) &&
+           (!has_readable_form(request) ||
+            find_action_param(&request->body, any_case, operation, err));
+}
+
+/* Whether the request is wholly in one RPC style, so that the service runs the operation that it
+ * names. On a REST path a name is the client's mere claim, not a fact for the record. */
+static bool is_plain_rpc(const struct request *request)
+{
+    struct reader path;
+
+    if (is_smithy(request, &path))
+        return headers_get(&request->headers, "Smithy-Protocol") &&
+               (request->length == 0 || has_content_type(request, "application/cbor") ||
+                has_content_type(request, "application/json"));
+    if (headers_get(&request->headers, "X-Amz-Target"))
+        return is_root(request) && has_content_type(request, "application/x-amz-json");
+    return is_root(request) && (request->length == 0 || has_readable_form(request));
+}
+
+/* What these pass on is for the customer's own code, where `Action` may mean anything. */
+static bool fronts_an_application(const struct request *request)
+{
+    return text_equal(json_get_string(request->notes, "service"), "execute-api") ||
+           strstr(request->host, ".lambda-url.");
 }
 
 static bool begin(struct request *request, struct err *err)
@@ -155,11 +194,11 @@ static enum reading aws_read(struct request *request, json_t *action, struct err
     bool hash_stated = headers_get(&request->headers, "X-Amz-Content-Sha256");
     if (!request->body_complete && !s3 && (!hash_stated || is_form(request)))
         return READ_MORE;
-    if (!s3 && !find_operation(request, &operation, err))
+    if (!s3 && !fronts_an_application(request) && !find_operation(request, &operation, err))
         return READ_FAILED;
+    const char *key = is_plain_rpc(request) ? "operation" : "claimed_operation";
     if (json_object_update(action, request->notes) != 0 ||
-        (operation.len &&
-         json_object_set_new(action, "operation", json_string(operation.data)) != 0)) {
+        (operation.len && json_object_set_new(action, key, json_string(operation.data)) != 0)) {
         err_no_memory(err);
         return READ_FAILED;
     }

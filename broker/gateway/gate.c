@@ -7,15 +7,6 @@
 
 #define AUTHORITY_BYTES "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-._:[]"
 
-/* With these a server would act on another method, path or user than the one that was judged. */
-static const char *const overrides[] = {
-    "X-HTTP-Method-Override", "X-HTTP-Method",  "X-Method-Override",
-    "X-Original-Method",      "X-Original-URL", "X-Original-URI",
-    "X-Rewrite-URL",          "Sudo",           NULL};
-/* These say how the body is to be read, or who is meant, so each may stand only once. */
-static const char *const singles[] = {
-    "Host", "Content-Length", "Transfer-Encoding", "Content-Encoding", "Content-Type", NULL};
-
 static bool check_method(const char *method, struct request *request, struct err *err)
 {
     size_t len = strspn(method, "ABCDEFGHIJKLMNOPQRSTUVWXYZ");
@@ -30,57 +21,6 @@ static bool check_method(const char *method, struct request *request, struct err
         return err_set(err, ERR_UNSUPPORTED, "use another method",
                        "%s would send the credential back", method);
     return true;
-}
-
-/* CGI and its heirs read an underscore in a name as a hyphen, and some read any mark so. */
-static bool is_disguised(const char *name)
-{
-    static const char marks[] = "_.!#$%&'*+^`|~";
-    char plain[32];
-    size_t len = strlen(name);
-
-    if (len >= sizeof plain || !strpbrk(name, marks))
-        return false;
-    memcpy(plain, name, len + 1);
-    for (char *mark = strpbrk(plain, marks); mark; mark = strpbrk(mark, marks))
-        *mark = '-';
-    return header_name_in(plain, overrides) || header_name_in(plain, singles);
-}
-
-static bool check_header(const struct headers *headers, const struct header *header,
-                         struct err *err)
-{
-    const char *name = header->name;
-
-    if (!header_name_is_valid(reader_of_text(name)))
-        return err_set(err, ERR_MALFORMED, SEND_PLAIN_HTTP,
-                       "a header name has a space or another character that is not allowed");
-    if (!header_value_is_valid(reader_of_text(header->value)))
-        return err_set(err, ERR_MALFORMED, SEND_PLAIN_HTTP,
-                       "the header %.64s has a control character", name);
-    if (header_name_in(name, overrides) || is_disguised(name))
-        return err_set(err, ERR_UNSUPPORTED, "leave it out, and send the request that you mean",
-                       "the header %s could change what the request means", name);
-    if (header_name_in(name, singles) && headers_count(headers, name) > 1)
-        return err_set(err, ERR_MALFORMED, "send it once", "the header %s is repeated", name);
-    return true;
-}
-
-static bool check_headers(const struct headers *headers, size_t size, struct err *err)
-{
-    if (headers->failed)
-        return err_no_memory(err);
-    if (headers->count > REQUEST_HEADERS_MAX)
-        return err_set(err, ERR_TOO_LARGE, "send fewer headers",
-                       "the request has more than %d headers", REQUEST_HEADERS_MAX);
-    for (size_t i = 0; i < headers->count; i++) {
-        if (!check_header(headers, &headers->at[i], err))
-            return false;
-        size += strlen(headers->at[i].name) + strlen(headers->at[i].value);
-    }
-    return size <= REQUEST_HEAD_MAX ||
-           err_set(err, ERR_TOO_LARGE, "send shorter headers",
-                   "the head of the request is over %d bytes", REQUEST_HEAD_MAX);
 }
 
 static bool check_framing(struct request *request, struct err *err)
@@ -173,6 +113,24 @@ static bool check_target(const struct request_line *line, struct request *reques
     return buf_check(&request->path, err) && buf_check(&request->query, err);
 }
 
+bool gate_settle_url(struct reader url, const char *origin, struct buf *path, struct err *err)
+{
+    static const char hint[] = "write a percent-encoded URL of the same origin, with no query";
+    AUTO(buf) named = {0};
+
+    if (url.left > TARGET_MAX || !gate_is_plain(url) || memchr(url.at, '?', url.left))
+        return err_set(err, ERR_MALFORMED, hint, "it is not a plain URL");
+    if (reader_peek(&url) != '/' && !take_origin(&url, &named, err))
+        return err->code != ERR_INTERNAL && err_set(err, ERR_MALFORMED, hint, "it is not a URL");
+    if (named.len && !text_equal(named.data, origin))
+        return err_set(err, ERR_UNSUPPORTED, hint, "it names %s, but the request goes to %s",
+                       named.data, origin);
+    if (reader_peek(&url) != '/')
+        return err_set(err, ERR_MALFORMED, hint, "it has no path");
+    buf_add(path, url.at, url.left);
+    return buf_check(path, err) && gate_settle_path(path, err) && buf_check(path, err);
+}
+
 /* The tunnel, the target and Host must all name one origin, or a front end that serves many hosts
  * could be made to hand the credential to another. */
 static bool check_host(const char *tunnel, struct request *request, struct err *err)
@@ -199,35 +157,15 @@ static bool check_host(const char *tunnel, struct request *request, struct err *
                     "the Host header names %s, but the request goes to %s", named.data, origin));
 }
 
-/* The parameters that do what `overrides` do. Those with a '$' are Google's. */
-static bool is_override_parameter(const char *key)
-{
-    static const char *const keys[] = {"_method", "sudo", "$httpMethod", "$httpHeaders"};
-
-    for (size_t i = 0; i < COUNT(keys); i++)
-        if (text_equal(key, keys[i]))
-            return true;
-    return false;
-}
-
 static bool check_query(const struct buf *query, struct err *err)
 {
-    struct reader rest = reader_of(query->data, query->len), pair, part, name;
+    const char *name = NULL;
 
-    while (reader_field(&rest, '&', &pair)) {
-        while (reader_field(&pair, ';', &part)) {
-            AUTO(buf) key = {0};
-
-            if (reader_field(&part, '=', &name) && buf_add_unpercent(&key, name) &&
-                is_override_parameter(key.data))
-                return err_set(err, ERR_UNSUPPORTED,
-                               "leave it out, and send the request that you mean",
-                               "the parameter %s could change what the request means", key.data);
-            if (!buf_check(&key, err))
-                return false;
-        }
-    }
-    return true;
+    return query_find_override(reader_of(query->data, query->len), &name, err) &&
+           (!name || err_set(err, ERR_UNSUPPORTED, SEND_WHAT_YOU_MEAN,
+                             "a parameter that servers read as %s could change what the request "
+                             "means",
+                             name));
 }
 
 static bool check_upgrade(struct request *request, struct err *err)
@@ -239,24 +177,10 @@ static bool check_upgrade(struct request *request, struct err *err)
     return true;
 }
 
-static void remove_consumed_headers(struct headers *headers)
-{
-    /* The last five would speak for the gateway to a server that trusts its proxies. */
-    static const char *const consumed[] = {
-        "Host",      "Content-Length",  "Expect",           "Forwarded",
-        "X-Real-IP", "X-Forwarded-For", "X-Forwarded-Host", "X-Forwarded-Proto",
-        NULL};
-
-    headers_remove_hop(headers);
-    for (size_t i = headers->count; i-- > 0;)
-        if (header_name_in(headers->at[i].name, consumed))
-            headers_remove_at(headers, i);
-}
-
 bool gate_check(const struct request_line *line, struct request *request, struct err *err)
 {
     if (!check_method(line->method, request, err) || !check_target(line, request, err) ||
-        !check_headers(&request->headers, strlen(line->target), err) ||
+        !gate_check_headers(&request->headers, strlen(line->target), err) ||
         !check_framing(request, err))
         return false;
     if (!line->tunnel && request->origin.len == 0)
@@ -267,7 +191,7 @@ bool gate_check(const struct request_line *line, struct request *request, struct
     /* Without chunks, a stream that is cut would look like one that ended. */
     if (!text_equal(line->version, "HTTP/1.1"))
         return err_set(err, ERR_UNSUPPORTED, "use HTTP/1.1", "chit proxies only HTTP/1.1");
-    remove_consumed_headers(&request->headers);
+    gate_remove_consumed_headers(&request->headers);
     return true;
 }
 

@@ -12,6 +12,7 @@ enum {
 };
 
 #define SEND_PLAIN_HTTP "send the request as RFC 9112 writes it"
+#define SEND_WHAT_YOU_MEAN "leave it out, and send the request that you mean"
 
 /* The request line as it came, and where. */
 struct request_line {
@@ -23,8 +24,15 @@ struct request_line {
  * After a refusal, the method, the origin and the path are each either checked or empty. */
 MUST_USE bool gate_check(const struct request_line *line, struct request *request, struct err *err);
 
+/* Two steps of gate_check. */
+MUST_USE bool gate_check_headers(const struct headers *headers, size_t target_len, struct err *err);
+void gate_remove_consumed_headers(struct headers *headers);
+
 /* Gives the path the one spelling that is both judged and forwarded, or refuses it. */
 MUST_USE bool gate_settle_path(struct buf *path, struct err *err);
+/* The same for the path of a URL in a header, which must stay within `origin`. */
+MUST_USE bool gate_settle_url(struct reader url, const char *origin, struct buf *path,
+                              struct err *err);
 /* Whether a path or a query is visible ASCII without a fragment. */
 bool gate_is_plain(struct reader text);
 

@@ -138,6 +138,23 @@ bool header_name_in(const char *name, const char *const *names)
     return false;
 }
 
+static bool reads_as(const char *name, const char *entry)
+{
+    for (; *entry && *entry != '*'; name++, entry++)
+        if (*entry == '-' ? !ispunct((unsigned char)*name)
+                          : tolower((unsigned char)*name) != tolower((unsigned char)*entry))
+            return false;
+    return *entry == '*' || !*name;
+}
+
+bool header_name_reads_as(const char *name, const char *const *names)
+{
+    for (; *names; names++)
+        if ((name[0] | 0x20) == (**names | 0x20) && reads_as(name, *names))
+            return true;
+    return false;
+}
+
 bool header_name_is_valid(struct reader name)
 {
     for (size_t i = 0; i < name.left; i++)

@@ -32,6 +32,9 @@ bool headers_list_has(const struct headers *headers, const char *name, const cha
 
 /* Whether a name is among a NULL-ended list. */
 bool header_name_in(const char *name, const char *const *names);
+/* The same as CGI and its heirs read a name, with any mark for a hyphen. An entry that ends in '*'
+ * stands for all that start so. */
+bool header_name_reads_as(const char *name, const char *const *names);
 /* What RFC 9110 allows: a token, and text without control characters. */
 bool header_name_is_valid(struct reader name);
 bool header_value_is_valid(struct reader value);

@@ -2,21 +2,6 @@
 
 #include "base/text.h"
 
-static bool http_claims(const struct request *request)
-{
-    (void)request;
-    return true;
-}
-
-static enum reading http_read(struct request *request, json_t *action, struct err *err)
-{
-    if (request->upgrade && !action_set(action, "upgrade", json_true(), err))
-        return READ_FAILED;
-    return READ_DONE;
-}
-
-const struct protocol protocol_http = {.name = "http", .claims = http_claims, .read = http_read};
-
 static const struct protocol *const protocols[] = {&protocol_s3, &protocol_aws, &protocol_git,
                                                    &protocol_graphql};
 

@@ -14,9 +14,10 @@ static json_t *summary_of(const json_t *document, bool builtin)
 
     if (!template_parse(document, &template, &err))
         return NULL;
-    return json_pack("{s:s, s:s, s:s?, s:s, s:b}", "name", template_name(template), "description",
-                     description ? description : "", "secret", template_secret(template), "digest",
-                     template_digest(template), "builtin", builtin);
+    return json_pack("{s:s, s:s, s:s?, s:s, s:b, s:o*}", "name", template_name(template),
+                     "description", description ? description : "", "secret",
+                     template_secret(template), "digest", template_digest(template), "builtin",
+                     builtin, "warning", template_syntax_warning(document));
 }
 
 static bool list_templates(struct call *call, struct err *err)
@@ -80,7 +81,7 @@ static bool plan(const struct keeper *keeper, json_t *document, json_t *outcomes
     AUTO(template) *template = NULL;
     json_auto_t *warning = NULL;
 
-    if (!template_parse(document, &template, err))
+    if (!template_check_syntax(document, err) || !template_parse(document, &template, err))
         return false;
     const char *name = template_name(template);
     const json_t *secret = json_object_get(keeper->secrets, template_secret(template));

@@ -1,9 +1,24 @@
 /* The secrets and templates, held in memory as the vault has them. */
 #include "broker/keeper/task.h"
 
+#include "base/log.h"
 #include "broker/providers/provider.h"
 
 #include <stdlib.h>
+
+static void warn_of_templates(const struct keeper *keeper)
+{
+    const char *name;
+    json_t *document;
+
+    json_object_foreach (keeper->templates, name, document) {
+        json_t *warning = template_syntax_warning(document);
+
+        if (warning)
+            log_event(LOG_LEVEL_WARNING, "template.warning",
+                      json_pack("{s:s, s:o}", "template", name, "message", warning));
+    }
+}
 
 bool catalog_load(struct keeper *keeper, struct err *err)
 {
@@ -12,8 +27,11 @@ bool catalog_load(struct keeper *keeper, struct err *err)
     keeper->ended = json_object();
     if (!keeper->builtins || !keeper->pauses || !keeper->ended)
         return err_no_memory(err);
-    return vault_load(keeper->store, VAULT_SECRET, &keeper->secrets, err) &&
-           vault_load(keeper->store, VAULT_TEMPLATE, &keeper->templates, err);
+    if (!vault_load(keeper->store, VAULT_SECRET, &keeper->secrets, err) ||
+        !vault_load(keeper->store, VAULT_TEMPLATE, &keeper->templates, err))
+        return false;
+    warn_of_templates(keeper);
+    return true;
 }
 
 static void suggest(json_t *table, const char *name, struct err *err)

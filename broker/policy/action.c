@@ -104,6 +104,7 @@ bool action_from_record(const json_t *record, struct action **out, struct err *e
     return true;
 }
 
+/* NOLINTNEXTLINE(misc-no-recursion): a destination has none of its own */
 void action_drop(struct action **slot)
 {
     struct action *action = MOVE(*slot);
@@ -116,8 +117,14 @@ void action_drop(struct action **slot)
         buf_drop(&action->folded[i]);
     buf_drop(&action->pairs);
     buf_drop(&action->repo);
+    action_drop(&action->destination);
     free(action->parts);
     free(action);
+}
+
+const struct action *action_of_part(const struct action *action, const struct part *part)
+{
+    return action->destination && part != action->parts ? action->destination : action;
 }
 
 const char *action_origin(const struct action *action)
@@ -129,8 +136,9 @@ const char *action_origin(const struct action *action)
 json_t *action_record(const struct action *action)
 {
     static const char *const members[] = {
-        "type", "method",     "path",      "upgrade", "op",      "repo",   "lfs",
-        "refs", "operations", "operation", "objects", "service", "region",
+        "type",    "method",  "path",   "upgrade",     "op",
+        "repo",    "lfs",     "refs",   "operations",  "operation",
+        "objects", "service", "region", "destination", "claimed_operation",
     };
     json_auto_t *record = json_object();
 

@@ -50,14 +50,22 @@ struct template
     struct scope *sample; /* bound to stand-in values, which is how a template is checked */
 };
 
-/* What one rule must allow: a ref, a GraphQL field, an S3 object, or else the whole request. */
+/* What one rule must allow: a ref, a GraphQL field, an S3 object, either end of a COPY or MOVE, or
+ * else the whole request. */
 struct part {
     const char *op, *name, *bucket;
     bool deletes;
 };
 
 /* The ways in which a lenient server might read a path; a deny rule is held against each. */
-enum { FOLD_KEEP_SLASHES, FOLD_DECODE_SLASHES, FOLD_DROP_GIT, FOLD_DROP_FORMAT, FOLD_COUNT };
+enum {
+    FOLD_KEEP_SLASHES,
+    FOLD_DECODE_SLASHES,
+    FOLD_DROP_ENDINGS,
+    FOLD_DROP_FORMAT,
+    FOLD_NUMBERS,
+    FOLD_COUNT
+};
 
 struct action {
     const struct rule_type *type;
@@ -71,7 +79,8 @@ struct action {
     bool query_unclear; /* servers would not agree on its pairs */
     struct buf repo;
     bool upgrade, lfs;
-    bool preamble; /* it belongs to a push, but updates no ref */
+    bool preamble;              /* it belongs to a push, but updates no ref */
+    struct action *destination; /* owned; the same request at the path that a COPY or MOVE writes */
     struct part *parts;
     size_t part_count;
 };
@@ -191,24 +200,35 @@ MUST_USE bool scope_check_enforceable(const struct scope *scope, struct err *err
 
 /* pattern.c */
 enum {
-    MATCH_ANY_CASE = 1,
-    MATCH_FLAT = 2,   /* no segments: `*` takes anything */
-    MATCH_PYTHON = 4, /* as Python compares package names: any case, and - _ . alike */
+    MATCH_ANY_CASE = 1, /* and any other spelling of a letter; see letters.h */
+    MATCH_FLAT = 2,     /* no segments: `*` takes anything */
+    MATCH_PYTHON = 4,   /* as Python compares package names: any case, and - _ . alike */
 };
 bool pattern_matches_as(const char *pattern, const char *text, unsigned flags);
+/* Folds its letters. If that makes it too long, its end becomes `**`, which matches no less. */
+void pattern_fold(const char *pattern, char out[static PATTERN_MAX + 1]);
+/* Whether it matches the text, or any path below it. */
+bool pattern_matches_below(const char *pattern, const char *text);
 bool patterns_match(const json_t *patterns, const char *text, unsigned flags);
 
 /* path.c */
 /* Appends the one spelling in which paths are compared. Returns why servers would read the path
  * in different ways, or NULL. */
 const char *path_canonical(const char *raw, bool is_pattern, struct buf *out);
-void path_fold(const char *raw, int fold, struct buf *out);
+/* Takes one byte, decoded. False for a bad escape, whose '%' is taken as it stands. */
+bool path_take_decoded(struct reader *in, uint8_t *out, bool *escaped);
 /* Whether it is an endpoint of smart or dumb git, or of LFS. */
 bool path_is_git(const struct action *action);
 /* Reads the `path` of a rule. */
 MUST_USE bool path_parse_rule(const struct binding *binding, const json_t *written,
                               struct rule *rule, struct err *err);
+
+/* path_fold.c */
+/* Decoded, in folded letters, with no repeated or final slash. `out` starts empty. */
+void path_fold(const char *raw, int fold, struct buf *out);
 bool path_might_match(const struct rule *rule, const struct action *action);
+/* The same for the path taken as a folder, with all that it may hold. */
+bool path_might_hold_match(const struct rule *rule, const struct action *action);
 
 /* decide.c */
 /* The type that alone may judge this plain HTTP request, or NULL. */
@@ -219,6 +239,8 @@ const struct rule *scope_first_allowing(const struct scope *scope, const struct 
                                         const struct part *part);
 
 /* action.c */
+/* The action whose path a part is about. */
+const struct action *action_of_part(const struct action *action, const struct part *part);
 MUST_USE bool action_make_parts(struct action *action, size_t count, struct err *err);
 MUST_USE bool action_fail(const char *what, struct err *err);
 /* A member that is a string of at most TARGET_MAX bytes, or NULL. */

@@ -1,5 +1,7 @@
 #include "broker/policy/narrow.h"
 
+#include "broker/policy/foreign.h"
+
 #include <ctype.h>
 #include <string.h>
 #include <strings.h>
@@ -126,7 +128,8 @@ static bool narrow_subject(const struct binding *binding, const struct rule *rul
         narrow_prefix(written, json_get_string(rule->normal, key), part->name, binding->task,
                       &text);
     else if (!narrow_pattern(binding, written, path ? SLOT_PATH : SLOT_PATTERN,
-                             buf_text(path ? &action->path : &action->repo), &text, err))
+                             buf_text(path ? &action_of_part(action, part)->path : &action->repo),
+                             &text, err))
         return false;
     return put_buf(narrow, key, &text, err);
 }
@@ -181,7 +184,8 @@ static bool still_allows(const struct binding *binding, const json_t *document,
         return err_no_memory(err);
     if (action->preamble && !put(whole, "refs", json_incref(json_object_get(written, "refs")), err))
         return false;
-    if (!rule_parse(binding, whole, document, &rule, err))
+    if (!foreign_check_members(binding, whole, err) ||
+        !rule_parse(binding, whole, document, &rule, err))
         return false;
     return rule_allows(&rule, action, part) || err_set(err, ERR_MALFORMED, "", "too narrow");
 }
@@ -221,7 +225,8 @@ static bool has_optional(const json_t *specs)
     return false;
 }
 
-/* Two patterns are apart if, after the same literal start, they go on with different letters. */
+/* Two patterns are apart if, after the same literal start, they go on with different letters. A
+ * zero may lead a number, which is the same without it. */
 bool patterns_may_overlap(const char *a, const char *b, const json_t *specs)
 {
     size_t len = common_prefix(a, b);
@@ -232,6 +237,7 @@ bool patterns_may_overlap(const char *a, const char *b, const json_t *specs)
     if (last_param &&
         (has_optional(specs) || !memchr(last_param, '}', (size_t)(a + len - last_param))))
         return true;
-    return !isalnum((unsigned char)a[len]) || !isalnum((unsigned char)b[len]) ||
+    return a[len] == '0' || b[len] == '0' || !isalnum((unsigned char)a[len]) ||
+           !isalnum((unsigned char)b[len]) ||
            tolower((unsigned char)a[len]) == tolower((unsigned char)b[len]);
 }

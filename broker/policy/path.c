@@ -1,14 +1,12 @@
 /* URL paths. An allow rule is held against the one exact reading of a path, and a deny rule
- * against every lenient one, so that no spelling gains anything. */
+ * against every lenient one (path_fold.c), so that no spelling gains anything. */
 #include "broker/policy/model.h"
 
-#include <ctype.h>
 #include <string.h>
 
 #define HEX DIGITS "abcdef"
 
-/* Takes one byte, decoded. False for a bad escape, whose '%' is taken as it stands. */
-static bool take_decoded(struct reader *in, uint8_t *out, bool *escaped)
+bool path_take_decoded(struct reader *in, uint8_t *out, bool *escaped)
 {
     struct reader rest, digits;
     uint64_t value;
@@ -130,7 +128,7 @@ static const char *add_segment(struct reader segment, bool is_pattern, struct bu
     uint8_t byte = 0;
 
     while (segment.left) {
-        if (!take_decoded(&segment, &byte, &escaped))
+        if (!path_take_decoded(&segment, &byte, &escaped))
             return "has a bad percent-escape";
         escaped &= byte != '.' || use != SLASH_IN_NAME;
         const char *flaw = byte_flaw(byte, escaped, segment);
@@ -171,47 +169,6 @@ const char *path_canonical(const char *raw, bool is_pattern, struct buf *out)
     return NULL;
 }
 
-static void end_folded_segment(int fold, struct buf *out)
-{
-    while (fold == FOLD_DROP_GIT && ends_with(buf_text(out), ".git"))
-        buf_truncate(out, out->len - strlen(".git"));
-    if (out->len && out->data[out->len - 1] == '/')
-        buf_truncate(out, out->len - 1);
-}
-
-/* Rails, and so GitLab, takes an ending for the format of the reply. Its REST API knows only .json,
- * and its GraphQL endpoint any. */
-static void drop_format(struct buf *out)
-{
-    const char *path = buf_text(out), *name = strrchr(path, '/'), *dot = strrchr(path, '.');
-
-    if (strstr(path, "/api/") && (text_equal(dot, ".json") || text_starts(name, "/graphql.")))
-        buf_truncate(out, (size_t)(dot - path));
-}
-
-/* Lower case, decoded, with no repeated or final slash. Folding twice changes nothing. */
-void path_fold(const char *raw, int fold, struct buf *out)
-{
-    struct reader in = reader_of_text(raw);
-    uint8_t byte = 0;
-    bool keep_slashes = fold == FOLD_KEEP_SLASHES || fold == FOLD_DROP_FORMAT, escaped;
-
-    while (in.left) {
-        (void)take_decoded(&in, &byte, &escaped);
-        if (byte == '/' && !(escaped && keep_slashes)) {
-            end_folded_segment(fold, out);
-            buf_add_char(out, '/');
-        } else if (byte == '%' || byte == '/' || byte == '\0' || (byte == '*' && escaped)) {
-            buf_printf(out, "%%%02x", byte);
-        } else {
-            buf_add_char(out, (char)tolower(byte));
-        }
-    }
-    end_folded_segment(fold, out);
-    if (fold == FOLD_DROP_FORMAT)
-        drop_format(out);
-}
-
 /* What the dumb protocol reads below objects/. */
 static bool is_object_file(struct reader in)
 {
@@ -235,7 +192,7 @@ static bool is_head_file(const char *path)
     return depth <= 3 && ends_with(path, "/HEAD");
 }
 
-bool path_is_git(const struct action *action)
+static bool is_git_endpoint(const struct action *action)
 {
     static const char *const endings[] = {
         "/info/refs", "/git-upload-pack", "/git-receive-pack", "/git-upload-archive",
@@ -257,12 +214,18 @@ bool path_is_git(const struct action *action)
            is_head_file(buf_text(&action->path));
 }
 
+bool path_is_git(const struct action *action)
+{
+    return is_git_endpoint(action) || (action->destination && is_git_endpoint(action->destination));
+}
+
 bool path_parse_rule(const struct binding *binding, const json_t *written, struct rule *rule,
                      struct err *err)
 {
     AUTO(buf) text = {0};
     AUTO(buf) canonical = {0};
     AUTO(buf) folded = {0};
+    char bounded[PATTERN_MAX + 1];
 
     if (!field_text(binding, written, "path", SLOT_PATH, &text, err))
         return false;
@@ -274,18 +237,11 @@ bool path_parse_rule(const struct binding *binding, const json_t *written, struc
                           "write a plain path such as /api/v1/things/**; a query goes in \"query\"",
                           "%s", flaw);
     path_fold(buf_text(&text), FOLD_KEEP_SLASHES, &folded);
-    if (!(rule->folded = buf_take(&folded)))
+    pattern_fold(buf_text(&folded), bounded);
+    if (folded.failed || !(rule->folded = strdup(bounded)))
         return err_no_memory(err);
     if (!put_buf(rule->normal, "path", &canonical, err))
         return false;
     rule->subject = json_get_string(rule->normal, "path");
     return true;
-}
-
-bool path_might_match(const struct rule *rule, const struct action *action)
-{
-    for (size_t i = 0; i < FOLD_COUNT; i++)
-        if (pattern_matches(rule->folded, buf_text(&action->folded[i])))
-            return true;
-    return false;
 }

@@ -1,5 +1,6 @@
 /* Patterns are run as a set of positions that all advance together, so a match costs at most the
  * product of the two lengths and never backtracks. */
+#include "broker/policy/letters.h"
 #include "broker/policy/model.h"
 
 #include <ctype.h>
@@ -14,7 +15,7 @@ struct matcher {
     const char *pattern;
     unsigned flags;
     bool listed[PATTERN_MAX + 1]; /* which positions `next` holds */
-    struct positions *next;
+    struct positions sets[2], *next;
 };
 
 /* `at` points into the pattern. */
@@ -76,10 +77,53 @@ static void step(struct matcher *m, const struct positions *now, char c)
     }
 }
 
-bool pattern_matches_as(const char *pattern, const char *text, unsigned flags)
+/* Starts at `start` of a pattern of `len` bytes, all before which has matched. */
+static void begin(struct matcher *m, const char *pattern, size_t len, size_t start, unsigned flags)
+{
+    m->pattern = pattern;
+    m->flags = flags;
+    m->next = &m->sets[0];
+    m->next->count = 0;
+    memset(m->listed, 0, len + 1);
+    enter(m, start);
+    if (!(flags & MATCH_FLAT) && text_starts(pattern, "**/"))
+        enter(m, 3);
+}
+
+static void feed(struct matcher *m, struct reader text)
+{
+    for (size_t i = 0; i < text.left && m->next->count; i++) {
+        const struct positions *now = m->next;
+
+        m->next = &m->sets[now == &m->sets[0]];
+        m->next->count = 0;
+        step(m, now, (char)text.at[i]);
+    }
+}
+
+void pattern_fold(const char *pattern, char out[static PATTERN_MAX + 1])
+{
+    if (!letters_fold(reader_of_text(pattern), out, PATTERN_MAX + 1))
+        out[PATTERN_MAX - 2] = out[PATTERN_MAX - 1] = '*';
+}
+
+static bool matches_folded(const char *pattern, struct reader text, unsigned flags)
+{
+    char folded[PATTERN_MAX + 1];
+    struct folded_letter letter;
+    struct matcher m;
+
+    pattern_fold(pattern, folded);
+    size_t len = strlen(folded);
+    begin(&m, folded, len, 0, flags);
+    while (m.next->count && letters_take(&text, &letter))
+        feed(&m, reader_of(letter.bytes, letter.len));
+    return m.listed[len];
+}
+
+static bool matches_bytes(const char *pattern, const char *text, unsigned flags)
 {
     size_t len = strnlen(pattern, PATTERN_MAX + 1), start = 0;
-    struct positions sets[2];
     struct matcher m;
 
     if (len > PATTERN_MAX)
@@ -91,22 +135,31 @@ bool pattern_matches_as(const char *pattern, const char *text, unsigned flags)
         if (!same_byte(&pattern[start], text[start], flags))
             return false;
     }
-    m.pattern = pattern;
-    m.flags = flags;
-    m.next = &sets[0];
-    m.next->count = 0;
-    memset(m.listed, 0, len + 1);
-    enter(&m, start);
-    if (!(flags & MATCH_FLAT) && text_starts(pattern, "**/"))
-        enter(&m, 3);
-    for (text += start; *text && m.next->count; text++) {
-        const struct positions *now = m.next;
-
-        m.next = &sets[now == &sets[0]];
-        m.next->count = 0;
-        step(&m, now, *text);
-    }
+    begin(&m, pattern, len, start, flags);
+    feed(&m, reader_of_text(text + start));
     return m.listed[len];
+}
+
+bool pattern_matches_as(const char *pattern, const char *text, unsigned flags)
+{
+    return matches_bytes(pattern, text, flags) ||
+           ((flags & MATCH_ANY_CASE) && !(letters_are_ascii(pattern) && letters_are_ascii(text)) &&
+            matches_folded(pattern, reader_of_text(text), flags));
+}
+
+bool pattern_matches_below(const char *pattern, const char *text)
+{
+    size_t len = strnlen(pattern, PATTERN_MAX + 1);
+    struct matcher m;
+
+    if (len > PATTERN_MAX)
+        return false;
+    begin(&m, pattern, len, 0, 0);
+    feed(&m, reader_of_text(text));
+    if (m.listed[len])
+        return true;
+    feed(&m, reader_of_text("/"));
+    return m.next->count > 0;
 }
 
 bool pattern_matches(const char *pattern, const char *text)

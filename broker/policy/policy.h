@@ -12,6 +12,11 @@ enum approval_level { APPROVAL_NONE, APPROVAL_GRANT, APPROVAL_USE }; /* by stric
 
 /* Errors name the place by its path in the document. */
 MUST_USE bool template_parse(const json_t *document, struct template **out, struct err *err);
+/* Refuses another tool's wildcards, such as {id}, with chit's spelling as the hint. Due before
+ * template_parse for a new document, and not for a stored one, which must still load. */
+MUST_USE bool template_check_syntax(const json_t *document, struct err *err);
+/* The same finding as a sentence, for a stored document. NULL if there is none. */
+json_t *template_syntax_warning(const json_t *document);
 void template_drop(struct template **slot);
 const char *template_name(const struct template *template);
 /* NULL for a template that only opens the network. */
@@ -67,13 +72,14 @@ bool scope_follows(const struct scope *scope, const char *origin);
 
 /* Checks all of a gateway's action, and keeps a reference. Every action has `type`, `origin` (in
  * normal form), `method`, `path` (as on the wire, without the query) and may have `query` (raw).
- *   http     `upgrade`: true for a WebSocket
+ *   http     `upgrade`: true for a WebSocket; `destination`: the path that a COPY or MOVE writes
  *   git      `op`: fetch or push; `repo`; `lfs`: true for LFS; `refs`: [{"ref", "old", "new"}] on
  *            the request that updates refs, and absent on discovery, the probe and LFS
  *   graphql  `operations`: [{"op": query, mutation or subscription, "fields": [names]}]
  *   s3       `operation`: its API name; `objects`: [{"op": read, list, write or delete, "bucket",
  *            "key"}] with decoded keys; for list the key is the prefix. One grant must allow all
- *   aws      `service`, `region`, and `operation` where the request shows it
+ *   aws      `service`, `region`, and `operation` where the request shows it, or
+ *            `claimed_operation` where it names one that the service may not heed
  * Text is as json_bytes writes it. */
 MUST_USE bool action_parse(json_t *value, struct action **out, struct err *err);
 /* The action of a `use` or `deny` record. With no query values, only a query's keys are judged. */
@@ -118,6 +124,17 @@ enum slash_use {
     SLASH_IN_NAME,   /* part of one name, whose dots may be encoded too */
 };
 enum slash_use path_slash_use(struct reader before);
+
+/* Appends a query's key or value, decoded as the most lenient server does. False if it had a bad
+ * escape, or was cut at a NUL. */
+bool query_add_decoded(struct buf *out, struct reader in);
+/* Whether some framework takes the decoded key for `name`, as PHP takes .method for _method. */
+bool query_key_reads_as(const char *key, const char *name);
+/* Finds a parameter of a raw query that overrides the method or the user; else *out is NULL. */
+MUST_USE bool query_find_override(struct reader query, const char **out, struct err *err);
+
+/* The endings, such as .git, that a forge ignores after a repository's name. NULL-ended. */
+extern const char *const repo_endings[];
 
 /* `*` stays within one segment and `**` spans segments. */
 bool pattern_matches(const char *pattern, const char *text);

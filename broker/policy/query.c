@@ -2,7 +2,6 @@
 
 #include <stdio.h>
 #include <string.h>
-#include <strings.h>
 
 /* A record names only the first keys of a query, and the start of each. */
 enum { RECORDED_KEYS_MAX = 64, RECORDED_KEY_LEN_MAX = 128 };
@@ -11,21 +10,11 @@ struct pair {
     const char *key, *value;
 };
 
-/* Appends the decoded text and a NUL. False if it had a bad escape, or was cut at a NUL. */
+/* Appends the decoded text and a NUL. */
 static bool add_decoded(struct reader in, struct buf *out)
 {
-    size_t start = out->len;
-    struct reader piece;
-    bool clear = true;
+    bool clear = query_add_decoded(out, in);
 
-    while (reader_until(&in, "+", &piece)) {
-        clear &= buf_add_unpercent(out, piece);
-        buf_add_char(out, ' ');
-    }
-    clear &= buf_add_unpercent(out, in);
-    size_t end = start + strlen(buf_text(out) + start);
-    clear &= end == out->len;
-    buf_truncate(out, end);
     buf_add_char(out, '\0');
     return clear;
 }
@@ -133,7 +122,7 @@ static bool might_have_pair(const struct action *action, const char *name, const
     struct pair pair;
 
     for (struct reader in = pairs_of(action); take_pair(&in, &pair);)
-        if (strcasecmp(pair.key, name) == 0 &&
+        if (query_key_reads_as(pair.key, name) &&
             patterns_match(patterns, pair.value, MATCH_FLAT | MATCH_ANY_CASE))
             return true;
     return action->query_unclear ||
@@ -150,18 +139,6 @@ bool query_might_match(const json_t *wanted, bool all_required, const struct act
             !might_have_pair(action, name, patterns))
             return false;
     return true;
-}
-
-bool query_overrides_method(const struct action *action)
-{
-    struct pair pair;
-
-    for (struct reader in = pairs_of(action); take_pair(&in, &pair);)
-        if (strcasecmp(pair.key, "_method") == 0 ||
-            strcasecmp(pair.key, "x-http-method-override") == 0 ||
-            strcasestr(pair.key, ";_method") || strcasestr(pair.value, ";_method="))
-            return true;
-    return false;
 }
 
 json_t *query_keys(const struct action *action)

@@ -155,6 +155,20 @@ static bool read_git_url(const struct request *r, struct reader path, struct rea
     return put_text(r, "type", "git") && put_repo(r, path, push ? "push" : "fetch");
 }
 
+/* The word after the URL of a COPY or MOVE. */
+static bool read_destination(struct request *r)
+{
+    struct reader word;
+
+    if ((!text_equal(r->verb.data, "COPY") && !text_equal(r->verb.data, "MOVE")) ||
+        !take_word(&r->rest, &word))
+        return true;
+    if (reader_peek(&word) != '/')
+        return err_set(r->err, ERR_USAGE, "write it like MOVE /files/a /files/b",
+                       "the destination is not a path");
+    return put(r->value, "destination", json_bytes(word), r->err);
+}
+
 static bool read_http(struct request *r, struct reader url)
 {
     bool upgrade = text_equal(r->verb.data, "websocket");
@@ -179,7 +193,7 @@ static bool read_http(struct request *r, struct reader url)
     return put_target(r, &http_rules, upgrade ? "GET" : r->verb.data, text.data) &&
            (!upgrade || put(r->value, "upgrade", json_true(), r->err)) &&
            (!query.left || put(r->value, "query", json_bytes(query), r->err)) &&
-           read_git_url(r, path, query);
+           read_destination(r) && read_git_url(r, path, query);
 }
 
 /* Makes the one-entry list `key` and returns its entry, which has `op`. */

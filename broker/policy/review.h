@@ -8,8 +8,9 @@
 #define SAMPLE_TASK "t-00000000000000"
 
 /* A request in words, as an action. Where it names no origin, the scopes' rules supply one.
- *   METHOD URL | websocket URL | fetch REPO | push REPO [REF | :REF]... | query FIELD... |
- *   mutation FIELD... | read, list, write or delete s3://BUCKET/KEY | aws SERVICE:ACTION */
+ *   METHOD URL | COPY or MOVE URL PATH | websocket URL | fetch REPO | push REPO [REF | :REF]... |
+ *   query FIELD... | mutation FIELD... | read, list, write or delete s3://BUCKET/KEY |
+ *   aws SERVICE:ACTION */
 MUST_USE bool request_parse(const char *words, const struct scope *const *scopes, size_t count,
                             struct action **out, struct err *err);
 

@@ -58,17 +58,23 @@ static bool parse(const struct binding *binding, const json_t *written, struct r
            field_put_list(binding, written, "resources", read_resource, rule->normal, err);
 }
 
+/* A claimed operation may or may not be what the service runs, so the request must pass both as
+ * that and as one whose operation is not known. */
 static bool read_action(struct action *action, struct err *err)
 {
+    const char *claimed = action_text(action->value, "claimed_operation");
     struct part part = {action_text(action->value, "service"),
                         action_text(action->value, "operation")};
 
-    if (!part.op || (!part.name && json_object_get(action->value, "operation")))
+    if (!part.op || (!part.name && json_object_get(action->value, "operation")) ||
+        ((!claimed || part.name) && json_object_get(action->value, "claimed_operation")))
         return action_fail("service or operation", err);
     action->flaw = NULL; /* no rule reads the path, and AWS puts encoded ARNs in it */
-    if (!action_make_parts(action, 1, err))
+    if (!action_make_parts(action, claimed ? 2 : 1, err))
         return false;
     action->parts[0] = part;
+    if (claimed)
+        action->parts[1] = (struct part){part.op, claimed};
     return true;
 }
 
@@ -124,11 +130,12 @@ static void describe_rule(const struct rule *rule, struct buf *out)
 static void describe_parts(const struct action *action, const struct part *parts, size_t count,
                            struct buf *out)
 {
-    (void)count;
     if (parts->name)
         buf_printf(out, "%s:%s", parts->op, parts->name);
     else
         buf_printf(out, "%s %s of %s", action->method, action->raw_path, parts->op);
+    if (count > 1)
+        buf_printf(out, ", which names %s", parts[1].name);
 }
 
 const struct rule_type aws_rules = {

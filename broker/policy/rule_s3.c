@@ -1,4 +1,6 @@
-/* s3 rules: operations on the keys below a prefix. A key is not a path, and is never folded. */
+/* s3 rules: operations on the keys below a prefix. AWS takes a key as it is, but MinIO and
+ * other stores on a file system clean it like a path. So an allow rule is held against the key's
+ * bytes, a deny rule also against the cleaned key, and a dot segment is refused. */
 #include "broker/policy/model.h"
 
 #include <string.h>
@@ -74,11 +76,26 @@ static bool is_op(const char *op)
     return false;
 }
 
+/* On Windows a backslash parts segments too. */
+#define SEPARATORS "/\\"
+
+static bool has_dot_segment(const char *key)
+{
+    while (*key) {
+        size_t len = strcspn(key, SEPARATORS);
+
+        if ((len == 1 || len == 2) && strspn(key, ".") == len)
+            return true;
+        key += len + strspn(key + len, SEPARATORS);
+    }
+    return false;
+}
+
 static bool read_action(struct action *action, struct err *err)
 {
     const json_t *objects = json_object_get(action->value, "objects");
 
-    action->flaw = NULL; /* S3 defines what dots and slashes in a key mean */
+    action->flaw = NULL; /* the keys are judged, not the path */
     if (!action_make_parts(action, json_array_size(objects), err))
         return false;
     for (size_t i = 0; i < action->part_count; i++) {
@@ -88,6 +105,8 @@ static bool read_action(struct action *action, struct err *err)
 
         if (!is_op(part.op) || !part.name || !part.bucket)
             return action_fail("objects", err);
+        if (has_dot_segment(part.name))
+            action->flaw = "names a key with a dot segment, which servers read in different ways";
         action->parts[i] = part;
     }
     return true;
@@ -109,6 +128,35 @@ static bool allows(const struct rule *rule, const struct action *action, const s
     return covers(rule, part) && text_starts(part->name, prefix_of(rule));
 }
 
+/* Takes one byte of a key as a cleaning store reads it, or 0 at the end. MinIO keeps the object
+ * "folder/" under the name "folder__XLDIR__", and answers to both. */
+static char take_cleaned(const char **key)
+{
+    size_t len = text_equal(*key, "__XLDIR__") ? strlen(*key) : strspn(*key, SEPARATORS);
+
+    if (**key == '\0')
+        return '\0';
+    if (len == 0)
+        return *(*key)++;
+    *key += len;
+    return '/';
+}
+
+static bool starts_when_cleaned(const char *key, const char *start)
+{
+    key += strspn(key, SEPARATORS);
+    start += strspn(start, SEPARATORS);
+    while (*start)
+        if (take_cleaned(&start) != take_cleaned(&key))
+            return false;
+    return true;
+}
+
+static bool might_start(const char *key, const char *start)
+{
+    return text_starts(key, start) || starts_when_cleaned(key, start);
+}
+
 static bool denies(const struct rule *rule, const struct action *action, const struct part *part,
                    bool carries)
 {
@@ -116,8 +164,8 @@ static bool denies(const struct rule *rule, const struct action *action, const s
     if (action->type != &s3_rules || !covers(rule, part))
         return false;
     /* Listing a shorter prefix would show the refused keys too. */
-    return text_starts(part->name, prefix_of(rule)) ||
-           (text_equal(part->op, "list") && text_starts(prefix_of(rule), part->name));
+    return might_start(part->name, prefix_of(rule)) ||
+           (text_equal(part->op, "list") && might_start(prefix_of(rule), part->name));
 }
 
 static bool claims(const struct rule *rule, const struct action *action)

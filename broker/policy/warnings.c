@@ -207,6 +207,19 @@ static void check_deny(struct lint *lint, const struct rule *rule)
         warn(lint, rule, "can never match: only a git rule refuses git and LFS requests");
 }
 
+/* Both are real names too: a file that starts with a dot, and the + in Gerrit's paths. */
+static void check_doubtful_wildcards(struct lint *lint, const struct rule *rule)
+{
+    struct reader in = reader_of_text(rule->subject), segment, previous = reader_of_text("");
+
+    for (; reader_field(&in, '/', &segment); previous = segment) {
+        if (reader_is(segment, ".*") && !reader_is(previous, "**"))
+            warn(lint, rule, ".* matches only names that start with a dot; for any, write * or **");
+        if (reader_is(segment, "+") && rule->deny)
+            warn(lint, rule, "+ matches only a plus sign; for any name, write *");
+    }
+}
+
 static void check_params(struct lint *lint, const json_t *document)
 {
     AUTO(buf) text = {0};
@@ -246,6 +259,7 @@ bool template_warnings(const struct template *template, json_t **out, struct err
 
         if (!is_repeat(&lint, template->document, rule))
             (rule->deny ? check_deny : check_allow)(&lint, rule);
+        check_doubtful_wildcards(&lint, rule);
     }
     check_params(&lint, template->document);
     check_lifetimes(&lint);

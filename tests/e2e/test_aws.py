@@ -217,3 +217,41 @@ def test_a_body_too_large_to_sign_is_refused(broker, aws):
     task = broker.task("proxy")
     assert task.request("POST", url, body=bytes(12 << 20)).status == 200
     assert task.request("POST", url, body=bytes((12 << 20) + 1)).error == "too_large"
+
+
+FORM = {"Content-Type": "application/x-www-form-urlencoded"}
+SMITHY = {"Smithy-Protocol": "rpc-v2-cbor"}
+SEND = "/service/AmazonSQS/operation/SendMessage"
+
+
+@pytest.mark.parametrize(
+    "target, headers, body",
+    [
+        (SEND, {**SMITHY, **FORM}, "Action=PurgeQueue"),
+        (f"{SEND}?Action=PurgeQueue", SMITHY, ""),
+        (SEND, {**SMITHY, "X-Amz-Target": "AmazonSQS.PurgeQueue"}, ""),
+        ("/", {**FORM, "X-Amz-Target": "AmazonSQS.SendMessage"}, "Action=PurgeQueue"),
+        ("/", {**FORM, "X-Amz-Target": "AmazonSQS.PurgeQueue"}, "Action=SendMessage"),
+        ("/", FORM, "Action=SendMessage&a=1;action=PurgeQueue"),
+        ("/?Action=PurgeQueue", {"Content-Type": "text/plain"}, "x"),
+        ("/123456789012/jobs", FORM, "Action=PurgeQueue"),
+        ("/123456789012/jobs?Action=PurgeQueue", {}, ""),
+        ("/123456789012/jobs", {"X-Amz-Target": "AmazonSQS.PurgeQueue"}, "{}"),
+    ],
+)
+def test_an_action_is_judged_wherever_it_is_named(broker, aws, target, headers, body):
+    url = ORIGINS["sqs"] + target
+    reply = broker.task("proxy").request("POST", url, headers=headers, body=body)
+    assert "sqs:PurgeQueue is not allowed" in reply.text or "more than one" in reply.text
+    assert aws.requests == []
+
+
+def test_an_action_beside_a_path_is_recorded_as_a_claim_and_lifts_no_rule(broker, aws):
+    task, url = broker.task("proxy"), ORIGINS["sqs"] + "/123456789012/jobs"
+    assert task.request("POST", url, headers=FORM, body="Action=SendMessage").status == 200
+    action = task.records("use")[0]["action"]
+    assert (action.get("operation"), action["claimed_operation"]) == (None, "SendMessage")
+
+    broker.apply({"name": "keep", "secret": "role", "deny": [rule("lambda", "DeleteFunction")]})
+    url = ORIGINS["lambda"] + "/2015-03-31/functions/f?Action=InvokeFunction"
+    assert "deny[0] of keep" in broker.task("proxy", "keep").request("DELETE", url).text

@@ -34,8 +34,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     AUTO(template) *template = NULL;
     struct err err;
 
-    if (!document_parse(reader_of(data, size), &document, &err) ||
-        !template_parse(document, &template, &err)) {
+    bool is_json = document_parse(reader_of(data, size), &document, &err);
+    json_decref(template_syntax_warning(document));
+    if (!is_json || !template_parse(document, &template, &err)) {
         if (err.code == ERR_INTERNAL || !*err.message)
             abort();
         return 0;
