@@ -645,6 +645,7 @@ components:
         secret: { type: [string, "null"] }
         digest: { $ref: "common.openapi.yaml#/components/schemas/Digest" }
         builtin: { type: boolean }
+        warning: { type: string, description: The template has another tool's wildcards. }
     TemplatesRequest:
       type: object
       additionalProperties: false

@@ -93,6 +93,7 @@ components:
         max_uses: { type: [integer, "null"] }
         uses: { $ref: "#/components/schemas/Count" }
         digest: { $ref: "#/components/schemas/Digest" }
+        warning: { type: string, description: The template has another tool's wildcards. }
         allow: { $ref: "#/components/schemas/Strings", description: One sentence for each rule. }
         deny: { $ref: "#/components/schemas/Strings" }
         routes: { type: array, items: { $ref: "#/components/schemas/Route" } }

@@ -111,6 +111,8 @@ void buf_add_request(struct buf *out, const json_t *fields)
     } else {
         add_word(out, action, "method");
         add_word(out, action, "path");
+        add_member(out, "to ", action, "destination", "");
+        add_member(out, "naming ", action, "claimed_operation", "");
     }
     add_member(out, action ? "on " : "", fields, "origin", "");
 }

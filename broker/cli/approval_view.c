@@ -70,6 +70,8 @@ static void show_action(const char *origin, const json_t *action)
     json_array_foreach (json_object_get(action, "query_keys"), index, name)
         buf_printf(&text, "%c%s=...", index ? '&' : '?', json_string_value(name));
     show_text("request", &text);
+    if (json_get_string(action, "destination"))
+        show_field("to", json_get_string(action, "destination"));
     show_refs(json_object_get(action, "refs"));
     json_array_foreach (json_object_get(action, "operations"), index, item) {
         json_array_foreach (json_object_get(item, "fields"), inner, name)

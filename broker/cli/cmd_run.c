@@ -4,6 +4,7 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "broker/cli/minder.h"
+#include "broker/cli/template_cli.h"
 #include "broker/sandbox/path.h"
 #include "broker/sandbox/profile.h"
 #include "broker/sandbox/sandbox.h"
@@ -169,6 +170,7 @@ static bool run_sandbox(struct args *args, const struct settings *settings,
         return err_no_memory(err);
     if (!broker_call("POST", request, &task, err, "/v1/tasks"))
         return false;
+    print_row_warnings(json_object_get(task, "grants"));
     if (!json_get_string(task, "id") || !json_get_string(task, "dir"))
         return err_set(err, ERR_INTERNAL, "see the broker's log", "the reply names no task");
     const bool ran = run_in_task(args, settings, sandbox, task, err);

@@ -3,6 +3,7 @@
 
 #include "base/json.h"
 #include "base/text.h"
+#include "broker/cli/template_cli.h"
 
 #include <inttypes.h>
 #include <pwd.h>
@@ -143,6 +144,7 @@ static bool run_create(struct args *args, struct err *err)
     if (!task_request(args, &request, err) ||
         !broker_call("POST", request, &task, err, "/v1/tasks"))
         return false;
+    print_row_warnings(json_object_get(task, "grants"));
     if (args_has(args, "json"))
         return print_json(task, err);
     const char *id = json_get_string(task, "id"), *dir = json_get_string(task, "dir");

@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "broker/channel/channel.h"
+#include "broker/policy/policy.h"
 
 #include <string.h>
 #include <strings.h>
@@ -25,7 +26,7 @@ static bool is_carrier(const struct request *request, const char *name)
         if (own && strcasecmp(own, name) == 0)
             return true;
     }
-    return header_name_in(name, carriers);
+    return header_name_reads_as(name, carriers);
 }
 
 static bool add_if_token(struct buf *token, struct reader text)
@@ -81,10 +82,12 @@ static bool is_credential_parameter(struct reader pair, bool *failed)
 {
     AUTO(buf) key = {0};
     struct reader name;
-    bool found = reader_field(&pair, '=', &name) && buf_add_unpercent(&key, name) &&
-                 (text_equal(key.data, "access_token") || text_equal(key.data, "private_token") ||
-                  text_equal(key.data, "job_token"));
 
+    if (reader_field(&pair, '=', &name))
+        (void)query_add_decoded(&key, name);
+    bool found = query_key_reads_as(buf_text(&key), "access_token") ||
+                 query_key_reads_as(buf_text(&key), "private_token") ||
+                 query_key_reads_as(buf_text(&key), "job_token");
     *failed |= key.failed;
     return found;
 }

@@ -1,6 +1,7 @@
 /* Tasks as the vault holds them, and bringing them back after a restart. */
 #include "broker/keeper/task.h"
 
+#include "base/log.h"
 #include "broker/keeper/credential.h"
 #include "broker/keeper/lease.h"
 #include "store/query.h"
@@ -90,6 +91,11 @@ static bool load_grant(struct task *task, const json_t *row, const json_t *count
     grant->suspended = json_get_bool(row, "suspended");
     grant->approved = json_incref(json_object_get(row, "approved"));
     grant->uses = json_get_integer(counters, grant->id);
+    json_t *warning = task->parent ? NULL : template_syntax_warning(grant->document);
+    if (warning)
+        log_event(LOG_LEVEL_WARNING, "template.warning",
+                  json_pack("{s:s, s:s, s:o}", "template", grant->terms->template, "task", task->id,
+                            "message", warning));
     return grant_attach(&grant, err);
 }
 

@@ -31,8 +31,9 @@ json_t *grant_view(const struct grant *grant, bool pending)
         terms->max_uses ? json_integer(terms->max_uses) : json_null(), "uses", counted->uses,
         "digest", terms->digest);
     return json_join(json_join(view, scope_describe(grant->scope)),
-                     json_pack("{s:o, s:o}", "routes", scope_routes(grant->scope), "env",
-                               env ? json_incref(env) : json_array()));
+                     json_pack("{s:o, s:o, s:o*}", "routes", scope_routes(grant->scope), "env",
+                               env ? json_incref(env) : json_array(), "warning",
+                               template_syntax_warning(grant->document)));
 }
 
 json_t *task_grants_view(const struct task *task)

@@ -289,6 +289,37 @@ static void add_rules(struct policy *policy, bool allow, const json_t *rules)
     }
 }
 
+/* Whether a rule of the list is about deletes that no gateway judges key by key. */
+static bool leaves_deletes_to_policy(const json_t *bound, const char *list)
+{
+    bool direct = text_equal(json_get_string(bound, "delivery"), "direct");
+    const json_t *rule;
+    size_t index;
+
+    json_array_foreach (json_object_get(bound, list), index, rule)
+        if (rule_covers(rule, "s3:DeleteObject") ||
+            (direct && json_has_string(json_object_get(rule, "s3"), "delete")))
+            return true;
+    return false;
+}
+
+/* In DeleteObjects, MinIO holds the policy against each key as it is, and then deletes the cleaned
+ * one. An empty segment cannot leave a prefix, so it matters only to a deny rule. */
+static void deny_unclean_deletes(struct policy *policy, const json_t *bound)
+{
+    static const char *const keys[] = {"*/../*", "*/./*", "*/..", "*/.", "*//*"};
+    size_t count = COUNT(keys) - !leaves_deletes_to_policy(bound, "deny");
+
+    if (!leaves_deletes_to_policy(bound, "allow"))
+        return;
+    json_t *resources = json_array();
+    for (size_t i = 0; i < count; i++)
+        policy->failed |=
+            json_array_append_new(resources,
+                                  json_sprintf("arn:%s:s3:::%s", policy->partition, keys[i])) != 0;
+    add_statement(policy, false, json_string("s3:DeleteObject"), resources, NULL);
+}
+
 static bool allows_only_buckets(const json_t *bound, const char *any_bucket)
 {
     const json_t *rule, *resource;
@@ -348,6 +379,7 @@ bool aws_policy_write(const json_t *bound, const char *region, int64_t deadline,
                       json_deep_copy(kms_keys),
                       condition(&policy, "StringLike", "kms:ViaService", json_string("s3.*")));
     add_rules(&policy, false, json_object_get(bound, "deny"));
+    deny_unclean_deletes(&policy, bound);
     add_deadline(&policy, bound, deadline);
     /* STS takes nothing above U+00FF, but reads JSON's escapes. */
     if (policy.failed ||

@@ -95,7 +95,7 @@ class Minio:
         except OSError:
             return False
 
-    def call(self, method, target, body=b"", key=None):
+    def call(self, method, target, body=b"", key=None, extra=()):
         """A request straight to MinIO, with the master key or a credential_process's answer."""
         key, now = key or self.key, f"{datetime.datetime.now(datetime.UTC):%Y%m%dT%H%M%SZ}"
         scope, payload = f"{now[:8]}/us-east-1/s3/aws4_request", hashlib.sha256(body).hexdigest()
@@ -111,7 +111,7 @@ class Minio:
             "127.0.0.1", self.port, timeout=DEADLINE, context=self._trust
         )
         try:
-            connection.request(method, target, body, headers)
+            connection.request(method, target, body, {**headers, **dict(extra)})
             return Reply(connection.getresponse())
         finally:
             connection.close()
