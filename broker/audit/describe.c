@@ -2,6 +2,7 @@
 #include "broker/audit/record.h"
 
 #include "base/text.h"
+#include "broker/audit/push.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -80,7 +81,9 @@ static void add_git(struct buf *out, const json_t *action)
         const char *old = json_get_string(ref, "old"), *new = json_get_string(ref, "new");
 
         add_word(out, ref, "ref");
-        if (old && new)
+        if (ref_is_delete(ref))
+            buf_printf(out, " delete (claimed to be at %.10s)", old ?: "");
+        else if (old && new)
             buf_printf(out, " %.10s..%.10s", old, new);
     }
     if (json_array_size(refs) > REFS_SHOWN)
@@ -121,26 +124,164 @@ static void describe_use(struct buf *out, const json_t *fields)
 {
     add_word(out, fields, "lease");
     buf_add_request(out, fields);
+    add_member(out, "continues record ", fields, "continues", "");
     add_member(out, "approved by ", fields, "approver", "");
 }
 
 static void describe_deny(struct buf *out, const json_t *fields)
 {
     add_member(out, "", fields, "count", " times");
+    add_member(out, "by another user, uid ", fields, "peer_uid", ":");
     buf_add_request(out, fields);
     add_member(out, "[", fields, "code", "]");
     add_word(out, fields, "reason");
 }
 
+/* Older logs have zeros in a result that the keeper wrote without a word from the gateway. */
+static bool has_false_zeros(const json_t *fields)
+{
+    static const char *const errors[] = {"the task ended",
+                                         "the broker stopped",
+                                         "the gateway exited",
+                                         "the gateway broke the protocol",
+                                         "the gateway does not read its answers",
+                                         "the gateway's channel cannot be watched"};
+
+    if (!json_object_get(fields, "status") || json_get_integer(fields, "status") ||
+        json_get_integer(fields, "bytes_up") || json_get_integer(fields, "bytes_down"))
+        return false;
+    for (size_t i = 0; i < COUNT(errors); i++)
+        if (text_equal(json_get_string(fields, "error"), errors[i]))
+            return true;
+    return false;
+}
+
+/* A lower bound is rounded down, to a unit of which it has ten or more. */
+static void add_bytes(struct buf *out, const json_t *fields, const char *key, const char *direction)
+{
+    static const char *const units[] = {"B", "kB", "MB", "GB"};
+    int64_t least = json_get_integer(json_object_get(fields, "at_least"), key);
+    size_t unit = 0;
+
+    for (; least >= 10000 && unit + 1 < COUNT(units); unit++)
+        least /= 1000;
+    if (json_object_get(fields, key) && !has_false_zeros(fields))
+        buf_printf(out, ", %" PRId64 " B %s", json_get_integer(fields, key), direction);
+    else if (least)
+        buf_printf(out, ", at least %" PRId64 " %s %s", least, units[unit], direction);
+    else
+        buf_printf(out, ", bytes %s unknown", direction);
+}
+
+/* What was not accepted comes first, so that a long list cannot hide it. */
+static void add_verdicts(struct buf *out, const json_t *refs)
+{
+    static const char *const words[][2] = {
+        {"declined", "declined"}, {"unknown", "not confirmed"}, {"accepted", "accepted"}};
+    size_t shown = 0, i;
+    const json_t *ref;
+
+    for (size_t word = 0; word < COUNT(words); word++) {
+        json_array_foreach (refs, i, ref) {
+            if (shown == REFS_SHOWN || !text_equal(json_get_string(ref, "verdict"), words[word][0]))
+                continue;
+            shown++;
+            buf_printf(out, "; %s", words[word][1]);
+            add_word(out, ref, "ref");
+            add_member(out, "(", ref, "reason", ")");
+        }
+    }
+    if (json_array_size(refs) > shown)
+        buf_printf(out, " and %zu more (see --json)", json_array_size(refs) - shown);
+}
+
 static void describe_result(struct buf *out, const json_t *fields)
 {
     add_word(out, fields, "lease");
-    add_member(out, "status ", fields, "status", "");
-    add_member(out, "for record ", fields, "use", ",");
-    add_member(out, "", fields, "bytes_up", " B up,");
-    add_member(out, "", fields, "bytes_down", " B down,");
-    add_member(out, "", fields, "duration_ms", " ms");
+    add_space(out);
+    if (json_get_integer(fields, "status"))
+        add_member(out, "status ", fields, "status", "");
+    else if (json_object_get(fields, "status") && !has_false_zeros(fields))
+        buf_add_text(out, "no reply");
+    else
+        buf_add_text(out, "status unknown");
+    add_member(out, "for record ", fields, "use", "");
+    add_bytes(out, fields, "bytes_up", "up");
+    add_bytes(out, fields, "bytes_down", "down");
+    if (json_object_get(fields, "duration_ms"))
+        buf_printf(out, ", %" PRId64 " ms", json_get_integer(fields, "duration_ms"));
     add_member(out, "(", fields, "error", ")");
+    add_verdicts(out, json_object_get(fields, "refs"));
+}
+
+static void describe_admin_deny(struct buf *out, const json_t *fields)
+{
+    const char *route;
+    json_t *count;
+
+    add_member(out, "", fields, "count", " times");
+    add_member(out, "by ", fields, "user", ":");
+    buf_add_request(out, fields);
+    json_object_foreach (json_object_get(fields, "calls"), route, count)
+        buf_printf(out, " %s (%" PRId64 ")", route, (int64_t)json_integer_value(count));
+    add_word(out, fields, "template");
+    add_member(out, "[", fields, "code", "]");
+    add_word(out, fields, "reason");
+}
+
+static void describe_crash(struct buf *out, const json_t *fields)
+{
+    add_member(out, "", fields, "reason", ":");
+    add_member(out, "its last record is ", fields, "last_seq", "");
+    add_member(out, "at ", fields, "last_time", ",");
+    add_member(out, "open uses ", fields, "open_uses", "");
+}
+
+static void describe_settings(struct buf *out, const json_t *fields)
+{
+    const json_t *changed = json_object_get(fields, "changed"), *name;
+    json_t *settings = json_object_get(fields, "settings"), *value;
+    bool only_changes = json_array_size(changed) > 0;
+    const char *key;
+    size_t i;
+
+    buf_add_text(out, only_changes ? "changed:" : "in effect:");
+    json_object_foreach (settings, key, value) {
+        if (only_changes && !json_has_string(changed, key))
+            continue;
+        buf_printf(out, " %s=", key);
+        add_value(out, value);
+    }
+    json_array_foreach (changed, i, name)
+        if (json_is_string(name) && !json_object_get(settings, json_string_value(name)))
+            buf_printf(out, " %s unset", json_string_value(name));
+}
+
+static void add_holders(struct buf *out, const char *title, const json_t *holders)
+{
+    const json_t *holder;
+    size_t i;
+
+    json_array_foreach (holders, i, holder) {
+        buf_add_text(out, i ? "," : out->len ? "; " : "");
+        buf_add_text(out, i ? "" : title);
+        add_word(out, holder, "role");
+        add_word(out, holder, "user");
+        add_member(out, json_object_get(holder, "user") ? "through group " : "group ", holder,
+                   json_object_get(holder, "group") ? "group" : "gid", "");
+        add_member(out, "(", holder, "templates", ")");
+    }
+}
+
+static void describe_roles(struct buf *out, const json_t *fields)
+{
+    const json_t *added = json_object_get(fields, "added");
+    const json_t *removed = json_object_get(fields, "removed");
+
+    add_holders(out, "added:", added);
+    add_holders(out, "removed:", removed);
+    if (!json_array_size(added) && !json_array_size(removed))
+        add_holders(out, "in effect:", json_object_get(fields, "holders"));
 }
 
 static void describe_issue(struct buf *out, const json_t *fields)
@@ -219,6 +360,10 @@ void record_describe(struct record *record, struct buf *out)
         {"result", describe_result},
         {"issue", describe_issue},
         {"deny", describe_deny},
+        {"admin.deny", describe_admin_deny},
+        {"broker.crash", describe_crash},
+        {"broker.settings", describe_settings},
+        {"broker.roles", describe_roles},
         {"revoke", describe_ending},
         {"expire", describe_ending},
         {"task.create", describe_task_create},
@@ -236,6 +381,8 @@ void record_describe(struct record *record, struct buf *out)
     for (size_t i = 0; i < COUNT(rows); i++) {
         if (record_is(record, rows[i].event)) {
             rows[i].describe(out, fields);
+            if (record->ends_push && !json_object_get(fields, "refs"))
+                buf_add_text(out, "; the push is not confirmed");
             return;
         }
     }

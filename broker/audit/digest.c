@@ -1,8 +1,8 @@
 #include "broker/audit/digest.h"
 
 #include "base/text.h"
+#include "broker/audit/push.h"
 
-#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -24,7 +24,7 @@ struct step {
     struct digest *digest;
     struct record *record;
     json_t *fields;
-    json_t *task; /* NULL if the report does not show it */
+    json_t *task; /* NULL if its beginning was not read */
     bool in_period, after_period;
 };
 
@@ -56,6 +56,29 @@ static bool put_member(json_t *object, const char *key, const json_t *from, cons
 static bool list(const struct step *s, const char *name, json_t *item)
 {
     return json_array_append(json_object_get(s->digest->lists, name), item) == 0;
+}
+
+/* A task or an approval is shown if it has a record from up to the period's end, and is unfinished
+ * or has one from the period's start on. A clock can be set back, so any record may be the one. */
+static bool note_time(const struct step *s, json_t *item)
+{
+    return !item || ((s->after_period || put(item, "began", json_true())) &&
+                     (!(s->in_period || s->after_period) || put(item, "reached", json_true())));
+}
+
+static bool list_if_shown(struct digest *digest, const char *name, json_t *item, bool finished)
+{
+    bool began = json_object_del(item, "began") == 0;
+    bool reached = json_object_del(item, "reached") == 0;
+
+    return !began || (finished && !reached) ||
+           json_array_append(json_object_get(digest->lists, name), item) == 0;
+}
+
+/* What the page orders the lists by. */
+static json_t *place_of(const struct step *s)
+{
+    return json_pack("{s:s*, s:I}", "broker", s->record->broker, "seq", (json_int_t)s->record->seq);
 }
 
 static void count(const struct step *s, const char *key, int64_t more)
@@ -108,13 +131,13 @@ static bool on_task_create(struct step *s)
     json_t *grant;
     size_t i;
 
-    if (!id || s->after_period)
+    if (!id)
         return true;
     json_auto_t *task =
         pick(s->fields, KEYS("task", "name", "user", "parent", "time", "expires_at"));
-    if (json_object_update_new(task,
-                               json_pack("{s:s*, s:i, s:i, s:i, s:{}}", "broker", s->record->broker,
-                                         "leases", 0, "uses", 0, "refusals", 0, "grants")) != 0)
+    if (json_object_update_new(task, place_of(s)) != 0 || !note_time(s, task) ||
+        json_object_update_new(task, json_pack("{s:i, s:i, s:i, s:{}}", "leases", 0, "uses", 0,
+                                               "refusals", 0, "grants")) != 0)
         return false;
     json_array_foreach (json_object_get(s->fields, "grants"), i, grant)
         if (!add_grant(task, grant, json_get_string(grant, "id")))
@@ -143,10 +166,9 @@ static void end_leases(struct digest *digest, const char *task)
 
 static bool end_task(const struct step *s, const char *id, json_t *task)
 {
-    bool shown = s->in_period || s->after_period;
-    bool ok =
-        !shown || (put_member(task, "ended_at", s->fields, "time") &&
-                   put_member(task, "end_reason", s->fields, "reason") && list(s, "tasks", task));
+    bool ok = note_time(s, task) && put_member(task, "ended_at", s->fields, "time") &&
+              put_member(task, "end_reason", s->fields, "reason") &&
+              list_if_shown(s->digest, "tasks", task, true);
 
     json_object_del(s->digest->tasks, id);
     return ok;
@@ -205,16 +227,16 @@ static bool on_lease_end(struct step *s)
 static bool add_push(struct step *s, bool allowed)
 {
     const json_t *action = json_object_get(s->fields, "action");
-    char seq[24];
+    const json_t *refs = json_object_get(action, "refs");
 
-    if (!s->in_period || !json_array_size(json_object_get(action, "refs")))
+    if (!s->in_period || !json_array_size(refs))
         return true;
-    json_auto_t *push =
-        pick(s->fields, KEYS("seq", "time", "task", "user", "approver", "origin", "code"));
-    (void)snprintf(seq, sizeof seq, "%" PRId64, s->record->seq);
-    return json_object_update_new(push, pick(action, KEYS("repo", "refs"))) == 0 &&
+    json_auto_t *push = pick(s->fields, KEYS("time", "task", "user", "approver", "origin", "code"));
+    return json_object_update_new(push, place_of(s)) == 0 &&
+           json_object_update_new(push, pick(action, KEYS("repo"))) == 0 &&
+           put(push, "refs", push_refs(refs, allowed)) &&
            put(push, "allowed", json_boolean(allowed)) && list(s, "pushes", push) &&
-           (!allowed || put(s->digest->pushes, seq, json_incref(push)));
+           (!allowed || put(s->digest->pushes, seq_text(s->record->seq).text, json_incref(push)));
 }
 
 /* A right that a subtask uses was also used by the tasks that handed it down. */
@@ -242,18 +264,25 @@ static bool on_use(struct step *s)
 
 static bool on_deny(struct step *s)
 {
+    if (deny_is_of_stranger(s->fields)) {
+        json_auto_t *attempt = pick(s->fields, KEYS("time", "task", "peer_uid", "count"));
+
+        return !s->in_period ||
+               (json_object_update_new(attempt, place_of(s)) == 0 && list(s, "strangers", attempt));
+    }
     count(s, "refusals", json_get_integer(s->fields, "count") ?: 1);
     return add_push(s, false);
 }
 
 static bool on_result(struct step *s)
 {
-    char seq[24];
+    const struct short_text seq = seq_text(json_get_integer(s->fields, "use"));
+    json_t *push = json_object_get(s->digest->pushes, seq.text);
+    bool ok =
+        !push || (json_object_update_new(push, pick(s->fields, KEYS("status", "error"))) == 0 &&
+                  push_take_verdicts(json_object_get(push, "refs"), s->fields));
 
-    (void)snprintf(seq, sizeof seq, "%" PRId64, json_get_integer(s->fields, "use"));
-    json_t *push = json_object_get(s->digest->pushes, seq);
-    bool ok = !push || json_object_update_new(push, pick(s->fields, KEYS("status", "error"))) == 0;
-    json_object_del(s->digest->pushes, seq);
+    json_object_del(s->digest->pushes, seq.text);
     return ok;
 }
 
@@ -264,7 +293,7 @@ static bool on_approval_request(struct step *s)
         json_get_string(s->fields, "scope") ?: json_get_string(grant_of(s), "scope");
     AUTO(buf) request = {0};
 
-    if (!id || s->after_period)
+    if (!id)
         return true;
     buf_add_request(&request, s->fields);
     json_auto_t *approval =
@@ -273,6 +302,7 @@ static bool on_approval_request(struct step *s)
                approval, json_pack("{s:s?, s:s, s:s}", "scope",
                                    scope ?: json_get_string(s->fields, "template"), "request",
                                    buf_text(&request), "answer", "pending")) == 0 &&
+           json_object_update_new(approval, place_of(s)) == 0 && note_time(s, approval) &&
            put(s->digest->approvals, id, json_incref(approval));
 }
 
@@ -289,7 +319,7 @@ static bool on_approval_answer(struct step *s)
     bool ok = put(approval, "answer", json_bytes(answer)) &&
               put_member(approval, "answered_at", s->fields, "time") &&
               (!by_person || put_member(approval, "approver", s->fields, "user")) &&
-              (!(s->in_period || s->after_period) || list(s, "approvals", approval));
+              note_time(s, approval) && list_if_shown(s->digest, "approvals", approval, true);
     json_object_del(s->digest->approvals, json_get_string(s->fields, "approval"));
     return ok;
 }
@@ -350,7 +380,8 @@ bool digest_add(struct digest *digest, struct record *record, struct err *err)
         step.task = member_of(digest->tasks, &step, "task");
         step.in_period = filter_matches(&digest->period, record);
         step.after_period = until && memcmp(record->time.at, until, RECORD_TIME_LEN) > 0;
-        return !step.fields || handlers[i].handle(&step) || err_no_memory(err);
+        return !step.fields || (note_time(&step, step.task) && handlers[i].handle(&step)) ||
+               err_no_memory(err);
     }
     return true;
 }
@@ -361,7 +392,9 @@ static bool list_all(struct digest *digest, const char *name, json_t *map)
     json_t *item;
 
     json_object_foreach (map, id, item)
-        if (json_array_append(json_object_get(digest->lists, name), item) != 0)
+        if (map == digest->usable
+                ? json_array_append(json_object_get(digest->lists, name), item) != 0
+                : !list_if_shown(digest, name, item, false))
             return false;
     return json_object_clear(map) == 0;
 }
@@ -389,7 +422,8 @@ bool digest_new(const struct filter *period, struct digest **out, struct err *er
     *digest = (struct digest){
         .period = {.since = period->since, .until = period->until},
         .now = time_format(clock_wall()),
-        .lists = json_pack("{s:[], s:[], s:[], s:[]}", "tasks", "pushes", "approvals", "usable"),
+        .lists = json_pack("{s:[], s:[], s:[], s:[], s:[]}", "tasks", "pushes", "approvals",
+                           "usable", "strangers"),
         .tasks = json_object(),
         .approvals = json_object(),
         .usable = json_object(),

@@ -15,5 +15,6 @@ MUST_USE bool digest_add(struct digest *digest, struct record *record, struct er
 /* Call after each chain, since ids are unique only within one. */
 MUST_USE bool digest_end_chain(struct digest *digest, struct err *err);
 
-/* {"tasks", "pushes", "approvals", "usable"}, all arrays; borrowed. */
+/* {"tasks", "pushes", "approvals", "usable", "strangers"}, all arrays; borrowed. The last has the
+ * refusals of users who may not use a task. */
 json_t *digest_lists(const struct digest *digest);

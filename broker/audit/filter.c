@@ -53,6 +53,10 @@ static const char *const events[] = {"issue",
                                      "broker.data_key",
                                      "broker.signing_key",
                                      "broker.outage",
+                                     "broker.crash",
+                                     "broker.settings",
+                                     "broker.roles",
+                                     "admin.deny",
                                      NULL};
 
 /* "task", "task.*" and "task.end" all take task.end. */
@@ -323,16 +327,35 @@ static bool matches_any_grant(const struct filter *filter, const json_t *fields)
     return matches_grant(filter, fields, "grant");
 }
 
-bool filter_matches_user(const struct filter *filter, const json_t *fields)
+static bool names_user(const json_t *fields, const char *user)
 {
-    const char *user = filter->user;
     const json_t *uid = json_object_get(fields, "uid");
     char number[24];
 
-    if (member_is(fields, "user", user) || member_is(fields, "approver", user))
+    if (member_is(fields, "user", user))
         return true;
     (void)snprintf(number, sizeof number, "%" PRId64, (int64_t)json_integer_value(uid));
     return uid && text_equal(number, user);
+}
+
+static bool lists_user(const json_t *fields, const char *key, const char *user)
+{
+    const json_t *holder;
+    size_t i;
+
+    json_array_foreach (json_object_get(fields, key), i, holder)
+        if (names_user(holder, user))
+            return true;
+    return false;
+}
+
+bool filter_matches_user(const struct filter *filter, const json_t *fields)
+{
+    const char *user = filter->user;
+
+    return names_user(fields, user) || member_is(fields, "approver", user) ||
+           lists_user(fields, json_object_get(fields, "added") ? "added" : "holders", user) ||
+           lists_user(fields, "removed", user);
 }
 
 static bool matches_commit(const char *commit, const json_t *fields)

@@ -31,5 +31,5 @@ MUST_USE bool filter_time(const char *text, bool end, struct short_text *out, st
 
 /* All terms but `broker`, `after` and `through`, which are a source's business. */
 bool filter_matches(const struct filter *filter, struct record *record);
-/* Only `user`: a name or a uid, of whoever acted or approved. */
+/* Only `user`: a name or a uid, of whoever acted, approved, or got or lost a role. */
 bool filter_matches_user(const struct filter *filter, const json_t *fields);

@@ -22,6 +22,9 @@ struct entry {
     bool ended;         /* and so have its credentials: no later record changes the row */
     bool covered;       /* its rules cover the filter's origin and repo */
     bool matched, has_user;
+    /* Whether one of its records is from up to the period's end, and one of its requests from the
+     * period's start on. A clock can be set back, so the first and the last do not tell. */
+    bool began, active;
 };
 
 struct pass {
@@ -109,11 +112,12 @@ static bool is_wanted(const struct pass *pass, const struct entry *entry)
 {
     const char *since = pass->filter->since;
     const json_t *row = entry->row;
-    bool dead = since &&
+    bool dead = since && !entry->active &&
                 (is_before(row, "ended_at", since) || is_before(row, "expires_at", since)) &&
                 (!json_object_get(row, "usable_until") || is_before(row, "usable_until", since));
 
-    return entry->matched && !dead && (entry->has_user || filter_matches_user(pass->filter, row));
+    return entry->matched && entry->began && !dead &&
+           (entry->has_user || filter_matches_user(pass->filter, row));
 }
 
 /* Hands out the rows at the front that have ended, or at the end of the log all of them. */
@@ -189,6 +193,14 @@ static bool matches_activity(const struct pass *pass, const struct entry *entry,
     return filter_matches(&wanted, record);
 }
 
+static void note_time(const struct pass *pass, struct entry *entry, struct record *record,
+                      bool is_activity)
+{
+    entry->began |= filter_matches(&(struct filter){.until = pass->filter->until}, record);
+    entry->active |=
+        is_activity && filter_matches(&(struct filter){.since = pass->filter->since}, record);
+}
+
 static bool is_direct(const json_t *grant)
 {
     return text_equal(json_get_string(json_object_get(grant, "bound") ?: grant, "delivery"),
@@ -214,6 +226,7 @@ static bool admit(struct pass *pass, struct record *record, const json_t *grant,
     entry->matched = (entry->covered && !f->event && !f->commit && !f->outcome) ||
                      (pass->kind == HISTORY_LEASES && matches_activity(pass, entry, record));
     entry->has_user = filter_matches_user(f, record->json);
+    note_time(pass, entry, record, true);
     struct entry *added = MOVE(entry);
     TAILQ_INSERT_TAIL(&pass->queue, added, link);
     pass->queued++;
@@ -224,10 +237,7 @@ static bool admit(struct pass *pass, struct record *record, const json_t *grant,
 /* Whether the rows that this record begins belong to this pass. */
 static bool takes_rows(struct pass *pass, const struct record *record)
 {
-    const char *until = pass->filter->until;
-
-    if (record->seq <= pass->cursor ||
-        (until && memcmp(record->time.at, until, RECORD_TIME_LEN) > 0))
+    if (record->seq <= pass->cursor)
         return false;
     pass->full |= !pass->room || pass->queued >= QUEUE_MAX;
     if (!pass->full)
@@ -403,10 +413,12 @@ static bool update(struct pass *pass, struct record *record)
             ? NULL
             : find_subject(pass, record);
 
-    if (!entry)
+    if (!entry || deny_is_of_stranger(record->json))
         return true;
     const json_t *fields = record->json;
     json_t *row = entry->row;
+    note_time(pass, entry, record,
+              record_is(record, "use") || record_is(record, "issue") || record_is(record, "deny"));
     entry->matched = entry->matched || matches_activity(pass, entry, record);
     entry->has_user = entry->has_user || filter_matches_user(pass->filter, fields);
     count(row, "uses", record_is(record, "use"));

@@ -1,6 +1,10 @@
 #include "broker/audit/record.h"
 
+#include "broker/audit/push.h"
+
+#include <inttypes.h>
 #include <sodium.h>
+#include <stdio.h>
 #include <string.h>
 
 /* Far above any real log, and low enough for sums and for JavaScript's numbers. */
@@ -59,6 +63,19 @@ struct hash_text record_hash(const struct record *record)
     return out;
 }
 
+struct short_text seq_text(int64_t seq)
+{
+    struct short_text out;
+
+    (void)snprintf(out.text, sizeof out.text, "%" PRId64, seq);
+    return out;
+}
+
+bool deny_is_of_stranger(const json_t *fields)
+{
+    return json_object_get(fields, "peer_uid") != NULL;
+}
+
 int64_t lease_number(const char *id)
 {
     struct reader in = reader_of_text(id);
@@ -74,13 +91,9 @@ const char *record_outcome(struct record *record)
     static const struct {
         const char *event, *outcome;
     } outcomes[] = {
-        {"use", "allowed"},
-        {"issue", "allowed"},
-        {"approval.allow", "allowed"},
-        {"deny", "refused"},
-        {"approval.expire", "refused"},
-        {"approval.deny", "refused"},
-        {"credential.fail", "failed"},
+        {"use", "allowed"},           {"issue", "allowed"},          {"approval.allow", "allowed"},
+        {"deny", "refused"},          {"admin.deny", "refused"},     {"approval.expire", "refused"},
+        {"approval.deny", "refused"}, {"credential.fail", "failed"},
     };
 
     for (size_t i = 0; i < COUNT(outcomes); i++)
@@ -90,5 +103,7 @@ const char *record_outcome(struct record *record)
         return NULL;
     const json_t *fields = record_json(record);
     int64_t status = json_get_integer(fields, "status");
-    return status == 0 || status >= 400 || json_get_string(fields, "error") ? "failed" : NULL;
+    bool failed = status == 0 || status >= 400 || json_get_string(fields, "error") ||
+                  push_was_declined(fields);
+    return failed ? "failed" : NULL;
 }

@@ -7,6 +7,7 @@
 #include "broker/audit/digest.h"
 #include "broker/audit/escape.h"
 #include "broker/audit/family.h"
+#include "broker/audit/push.h"
 
 #include <string.h>
 
@@ -27,7 +28,7 @@ struct report {
     const struct report_request *request;
     struct digest *digest;
     json_t *family; /* NULL for a report on all tasks */
-    json_t *chains;
+    json_t *chains, *open_pushes;
     const char *broker; /* of the chain that is being read */
     int64_t records;
     bool found_task;
@@ -40,6 +41,7 @@ static void report_drop(struct report *report)
     digest_drop(&report->digest);
     json_decref(report->family);
     json_decref(report->chains);
+    json_decref(report->open_pushes);
     buf_drop(&report->out);
     buf_drop(&report->scratch);
 }
@@ -71,10 +73,11 @@ static bool list_record(struct report *report, struct record *record, struct err
 
     record_describe(record, &detail);
     add_data(report, report->records > 1 ? ",\n" : "\n",
-             json_pack("[I, o, s, o, s, s, o]", (json_int_t)record->seq, json_bytes(record->time),
-                       json_get_string(fields, "task") ?: "", json_bytes(record->event),
-                       record_outcome(record) ?: "", json_get_string(fields, "lease") ?: "",
-                       json_string_nocheck(buf_text(&detail))));
+             json_pack("[I, o, s, o, s, s, o, s]", (json_int_t)record->seq,
+                       json_bytes(record->time), json_get_string(fields, "task") ?: "",
+                       json_bytes(record->event), record_outcome(record) ?: "",
+                       json_get_string(fields, "lease") ?: "",
+                       json_string_nocheck(buf_text(&detail)), record->broker ?: ""));
     return buf_check(&detail, err) && (report->out.len < WRITE_STEP || flush(report, err));
 }
 
@@ -89,7 +92,8 @@ static bool take_record(void *context, struct record *record, struct err *err)
     if (!record->readable || record_is(record, "checkpoint") ||
         (report->broker && !text_equal(record->broker, report->broker)))
         return true;
-    if (report->family && !family_follow(report->family, record, &inside, err))
+    if (!push_follow(report->open_pushes, record, err) ||
+        (report->family && !family_follow(report->family, record, &inside, err)))
         return false;
     if ((inside || record_is(record, "broker.restore")) && !digest_add(report->digest, record, err))
         return false;
@@ -133,7 +137,7 @@ static bool write_data(struct report *report, struct err *err)
     size_t i;
 
     buf_add_text(&report->out, "{\"columns\":[\"seq\",\"time\",\"task\",\"event\",\"outcome\","
-                               "\"lease\",\"detail\"],\"records\":[");
+                               "\"lease\",\"detail\",\"broker\"],\"records\":[");
     if (!read_chains(report, err))
         return false;
     json_object_foreach (digest_lists(report->digest), name, items) {
@@ -228,7 +232,7 @@ static bool write_page(struct report *report, struct err *err)
 bool report_write(const struct report_request *request, struct err *err)
 {
     const char *task = request->filter->task;
-    AUTO(report) report = {request, .chains = json_array()};
+    AUTO(report) report = {request, .chains = json_array(), .open_pushes = json_object()};
 
     if (task && !(report.family = json_pack("{s:b}", task, true)))
         return err_no_memory(err);

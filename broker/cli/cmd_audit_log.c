@@ -5,6 +5,7 @@
 #include "broker/audit/escape.h"
 #include "broker/audit/family.h"
 #include "broker/audit/history.h"
+#include "broker/audit/push.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -228,12 +229,14 @@ struct log {
     struct listing listing;
     json_t *family;     /* NULL unless subtasks count too */
     struct filter rest; /* the terms that apply within the family */
+    json_t *open_pushes;
 };
 
 static void log_drop(struct log *log)
 {
     listing_drop(&log->listing);
     json_decref(log->family);
+    json_decref(log->open_pushes);
 }
 
 static bool visit_record(void *context, struct record *record, struct err *err)
@@ -241,7 +244,8 @@ static bool visit_record(void *context, struct record *record, struct err *err)
     struct log *log = context;
     bool inside = true;
 
-    if (log->family && !family_follow(log->family, record, &inside, err))
+    if (!push_follow(log->open_pushes, record, err) ||
+        (log->family && !family_follow(log->family, record, &inside, err)))
         return false;
     if (log->family && !(inside && filter_matches(&log->rest, record)))
         return true;
@@ -356,7 +360,7 @@ static bool follow(struct source *source, const struct filter *filter, struct lo
 static bool read_log(const struct args *args, struct source *source, struct filter filter,
                      struct start *start, struct err *err)
 {
-    AUTO(log) log = {.listing.fields = record_fields};
+    AUTO(log) log = {.listing.fields = record_fields, .open_pushes = json_object()};
 
     if ((args_has(args, "subtasks") || args_has(args, "last")) &&
         !widen_to_family(&log, source, &filter, start, err))

@@ -2,11 +2,18 @@
 #pragma once
 
 #include "base/json.h"
+#include "base/text.h"
 #include "broker/settings/settings.h"
 
 enum role { ROLE_ADMIN = 1, ROLE_LAUNCHER = 2, ROLE_AUDITOR = 4, ROLE_ANY = 7 };
 
 struct keeper;
+
+/* Why the caller may not do what it asked. If the call then fails, that is recorded. */
+struct refusal_cause {
+    const char *reason; /* static; NULL while there is none */
+    char task[ID_SIZE], template[NAME_MAX_LEN + 1];
+};
 
 struct call {
     struct keeper *keeper;
@@ -18,6 +25,7 @@ struct call {
     const char *arg;    /* the path segment that stands for the route's "*" */
     json_t *query;      /* decoded, as an object of strings */
     json_t *body;       /* an object; empty if none was sent */
+    struct refusal_cause *refused;
 };
 
 struct route {

@@ -62,7 +62,7 @@ static bool list_leases(struct call *call, struct err *err)
     const char *id = json_get_string(call->query, "task");
     const struct task *only = task_find(call->keeper, id);
 
-    if (id && (!only || !call_sees(call, only)))
+    if (id && (!only || !call_may_touch(call, only->id, only->creator.uid)))
         return err_set(err, ERR_NOT_FOUND, "see `chit task list`", "there is no live task '%.64s'",
                        id);
     struct listing *listing = calloc(1, sizeof *listing);
@@ -81,7 +81,8 @@ static bool revoke_lease(struct call *call, struct err *err)
 
     journal_settle(call->keeper);
     struct lease *lease = lease_by_id(call->keeper, call->arg);
-    if (!lease || !call_sees(call, lease->grant->task))
+    const struct task *task = lease ? lease->grant->task : NULL;
+    if (!task || !call_may_touch(call, task->id, task->creator.uid))
         return err_set(err, ERR_NOT_FOUND,
                        "see `chit lease list`; `chit grant revoke` stops a grant that has no lease",
                        "there is no live lease '%.64s'", call->arg);

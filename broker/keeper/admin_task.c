@@ -15,7 +15,10 @@ static struct task *find_task(const struct call *call, struct err *err)
 {
     struct task *task = task_find(call->keeper, call->arg);
 
-    return (task && call_sees(call, task)) || no_task(call, err) ? task : NULL;
+    if (task && call_may_touch(call, task->id, task->creator.uid))
+        return task;
+    no_task(call, err);
+    return NULL;
 }
 
 /* What no sandbox may mount, as this broker was started. */
@@ -87,7 +90,7 @@ static bool end_task(struct call *call, struct err *err)
             end_and_view(call, task, by_owner ? "its command finished" : "it was ended by hand"));
     }
     json_t *ended = json_object_get(call->keeper->ended, call->arg);
-    return ended && call_sees_uid(call, json_get_integer(ended, "uid")) &&
+    return ended && call_may_touch(call, call->arg, json_get_integer(ended, "uid")) &&
            call_reply_ended(call, json_copy(ended));
 }
 
@@ -158,7 +161,7 @@ static struct grant *find_grant(const struct call *call, struct err *err)
 {
     LIST_EACH (task, &call->keeper->tasks, task, node) {
         struct grant *grant = grant_by_id(task, call->arg);
-        if (grant && call_sees(call, task))
+        if (grant && call_may_touch(call, task->id, task->creator.uid))
             return grant;
     }
     err_set(err, ERR_NOT_FOUND, "`chit task show TASK` lists the ids of a task's grants",

@@ -171,11 +171,13 @@ static bool keeper_open(struct keeper *keeper, json_t *start, struct err *err)
     if (!loop_open(err) || !watch_signals(keeper, err) || !jobs_open(err) ||
         !configure(keeper, json_object_get(start, "config"), err) ||
         !open_log(keeper, start, err) || !unseal(keeper, start, err) ||
-        !journal_open(keeper, err) || !catalog_load(keeper, err) || !runtime_open(keeper, err))
+        !journal_open(keeper, err) || !catalog_load(keeper, err) || !runtime_open(keeper, err) ||
+        !roles_load(keeper->settings.config, &keeper->roles, err) || !unfinished_load(keeper, err))
         return false;
     journal_keep(keeper, json_join(broker_record("broker.start", NULL),
                                    json_pack("{s:s}", "version", CHIT_VERSION)));
-    if (!tasks_recover(keeper, err))
+    if (!unfinished_close(keeper, err) || !changes_record(keeper, err) ||
+        !tasks_recover(keeper, err))
         return false;
     /* It starts even if this fails, so that access can be ended on a full disk. */
     journal_commit(keeper);

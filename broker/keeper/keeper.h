@@ -5,9 +5,11 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "broker/keeper/admin.h"
+#include "broker/keeper/changes.h"
 #include "broker/keeper/descriptors.h"
 #include "broker/keeper/index.h"
 #include "broker/keeper/journal.h"
+#include "broker/keeper/unfinished.h"
 
 enum counter {
     COUNT_LEASES,
@@ -29,6 +31,9 @@ struct keeper {
     struct settings settings;
     struct store *store;
     struct journal journal;
+    struct unfinished unfinished;
+    struct changes changes;
+    json_t *roles; /* from roles_load */
     struct upstream *upstream;
     json_t *upstream_settings;
     char *gateway_program;
@@ -79,6 +84,8 @@ MUST_USE bool request_text(const json_t *body, const char *key, size_t max, cons
                            struct err *err);
 /* Checks an optional array of strings in a request. */
 MUST_USE bool request_texts(const json_t *body, const char *key, size_t max_count, struct err *err);
+/* In ASCII order, so that later ids sort later; without letters that read as digits. */
+#define ID_DIGITS "0123456789abcdefghjkmnpqrstvwxyz"
 /* Fills an id: the letter, a dash, then `stamp` digits of the time and `random` random ones. */
 void id_make(char id[ID_SIZE], char letter, int stamp, int random);
 

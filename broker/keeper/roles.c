@@ -3,13 +3,14 @@
 #include <errno.h>
 #include <grp.h>
 #include <pwd.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { ENTRY_MAX = 16 << 10, NAMES_CACHED = 1024, ACCOUNTS_KEPT_MS = MINUTE_MS };
+enum { ENTRY_MAX = 16 << 10, NAMES_CACHED = 1024 };
 
 /* What the system said of users and groups. A look-up may go over the network, so it is kept, but
  * not for ever: a deleted user's uid is given to the next new one. */
@@ -18,6 +19,7 @@ static struct {
     json_t *names; /* a uid to its name */
     struct stat files[2];
     int64_t until;
+    unsigned epoch;
 } accounts;
 
 static void forget_changed_accounts(void)
@@ -40,6 +42,13 @@ static void forget_changed_accounts(void)
     accounts.ids = json_object();
     accounts.names = json_object();
     accounts.until = clock_boot() + ACCOUNTS_KEPT_MS;
+    accounts.epoch++;
+}
+
+unsigned accounts_epoch(void)
+{
+    forget_changed_accounts();
+    return accounts.epoch;
 }
 
 static json_t *look_up(const char *name, bool group)
@@ -132,6 +141,78 @@ char *user_name(uid_t uid)
     return name ? strdup(name) : NULL;
 }
 
+/* Takes `who`. */
+static bool add_holder(json_t *holders, const json_t *entry, json_t *who)
+{
+    const int64_t role = json_get_integer(entry, "role");
+    const char *name = role == ROLE_ADMIN ? "admin" : role == ROLE_AUDITOR ? "auditor" : "launcher";
+    json_auto_t *holder =
+        json_join(json_join(json_pack("{s:s}", "role", name), who),
+                  json_pack("{s:O*}", "templates", json_object_get(entry, "templates")));
+    AUTO(buf) key = {0};
+
+    buf_add_json(&key, holder);
+    return !key.failed && json_object_set(holders, key.data, holder) == 0;
+}
+
+static bool add_user(json_t *holders, const json_t *entry, int64_t uid, json_t *group)
+{
+    AUTO_FREE char *name = uid < 0 ? NULL : user_name((uid_t)uid);
+    json_t *who = name ? json_pack("{s:s, s:I}", "user", name, "uid", (json_int_t)uid) : NULL;
+
+    return uid < 0 || add_holder(holders, entry, group ? json_join(who, json_incref(group)) : who);
+}
+
+/* Adds the names of the group's members. Those who have it as their primary group are found only in
+ * /etc/passwd, since a directory may have too many users to list. */
+static bool list_members(gid_t gid, const struct group *group, json_t *names)
+{
+    FILE *file = fopen("/etc/passwd", "re");
+    int faults = 0;
+
+    for (size_t i = 0; group && group->gr_mem[i]; i++)
+        faults += json_array_append_new(names, json_text(group->gr_mem[i]));
+    for (const struct passwd *user; file && (user = fgetpwent(file));)
+        if (user->pw_gid == gid)
+            faults += json_array_append_new(names, json_text(user->pw_name));
+    if (file)
+        (void)fclose(file);
+    return !faults;
+}
+
+static bool add_group(json_t *holders, const json_t *entry, int64_t gid)
+{
+    if (gid < 0)
+        return true;
+    const struct group *found = getgrgid((gid_t)gid);
+    json_auto_t *group = json_pack("{s:o*, s:I}", "group", found ? json_text(found->gr_name) : NULL,
+                                   "gid", (json_int_t)gid);
+    json_auto_t *names = json_array();
+    bool ok =
+        list_members((gid_t)gid, found, names) && add_holder(holders, entry, json_incref(group));
+
+    for (size_t i = 0; ok && i < json_array_size(names); i++)
+        ok = add_user(holders, entry, member_id(json_array_get(names, i), false), group);
+    return ok;
+}
+
+json_t *roles_holders(const json_t *roles)
+{
+    json_auto_t *holders = json_object();
+    const json_t *entry, *member;
+    size_t i, j;
+
+    json_array_foreach (roles, i, entry) {
+        json_array_foreach (json_object_get(entry, "users"), j, member)
+            if (!add_user(holders, entry, member_id(member, false), NULL))
+                return NULL;
+        json_array_foreach (json_object_get(entry, "groups"), j, member)
+            if (!add_group(holders, entry, member_id(member, true)))
+                return NULL;
+    }
+    return MOVE(holders);
+}
+
 static bool has_id(const json_t *members, bool group, int64_t id)
 {
     for (size_t i = 0; i < json_array_size(members); i++)
@@ -196,14 +277,37 @@ struct actor call_actor(const struct call *call)
     return (struct actor){call->uid, call->user};
 }
 
-bool call_sees_uid(const struct call *call, int64_t uid)
+static bool sees_uid(const struct call *call, int64_t uid)
 {
     return (call->roles & ROLE_ADMIN) || call->uid == uid;
 }
 
 bool call_sees(const struct call *call, const struct task *task)
 {
-    return call_sees_uid(call, task->creator.uid);
+    return sees_uid(call, task->creator.uid);
+}
+
+bool call_check_role(const struct call *call, unsigned roles, struct err *err)
+{
+    const char *other = roles & ROLE_LAUNCHER ? " or launcher" : "";
+
+    if (call->roles & (roles | ROLE_ADMIN))
+        return true;
+    call->refused->reason =
+        call->roles ? "the caller's role does not allow this" : "the caller has no role";
+    return err_set(err, ERR_FORBIDDEN,
+                   "ask the broker's admin to add you to `roles` in config.json",
+                   "this needs the role admin%s%s, which %s does not have", other,
+                   roles & ROLE_AUDITOR ? " or auditor" : "", call->user);
+}
+
+bool call_may_touch(const struct call *call, const char *task, int64_t creator)
+{
+    if (sees_uid(call, creator))
+        return true;
+    call->refused->reason = "the task is another user's";
+    (void)snprintf(call->refused->task, sizeof call->refused->task, "%s", task);
+    return false;
 }
 
 bool call_may_launch(const void *context, const char *template, struct err *err)
@@ -215,6 +319,8 @@ bool call_may_launch(const void *context, const char *template, struct err *err)
     for (size_t i = 0; i < json_array_size(call->launchable); i++)
         if (pattern_matches(json_string_value(json_array_get(call->launchable, i)), template))
             return true;
+    call->refused->reason = "the template is not open to the caller";
+    (void)snprintf(call->refused->template, sizeof call->refused->template, "%s", template);
     return err_set(err, ERR_FORBIDDEN,
                    "see `chit template list`, or ask an admin to open it to you",
                    "the template '%.64s' is not open to %s", template, call->user);

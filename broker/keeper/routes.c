@@ -23,20 +23,7 @@ static bool path_matches(const char *pattern, const char *path, struct reader *a
     return have.left == 0;
 }
 
-static bool check_role(const struct call *call, unsigned roles, struct err *err)
-{
-    const char *other = roles & ROLE_LAUNCHER ? " or launcher" : "";
-
-    if (call->roles & (roles | ROLE_ADMIN))
-        return true;
-    return err_set(err, ERR_FORBIDDEN,
-                   "ask the broker's admin to add you to `roles` in config.json",
-                   "this needs the role admin%s%s, which %s does not have", other,
-                   roles & ROLE_AUDITOR ? " or auditor" : "", call->user);
-}
-
-const struct route *route_find(const struct call *call, const char *method, const char *path,
-                               char **arg, struct err *err)
+const struct route *route_find(const char *method, const char *path, char **arg, struct err *err)
 {
     err_set(err, ERR_NOT_FOUND, "see schemas/admin.openapi.yaml", "there is no route %.200s", path);
     for (size_t i = 0; i < COUNT(groups); i++) {
@@ -49,8 +36,6 @@ const struct route *route_find(const struct call *call, const char *method, cons
                 err_set(err, ERR_METHOD, err->hint, "%.200s does not take %.16s", path, method);
                 continue;
             }
-            if (!check_role(call, route->roles, err))
-                return NULL;
             *arg = strndup((const char *)segment.at, segment.left);
             return *arg || err_no_memory(err) ? route : NULL;
         }

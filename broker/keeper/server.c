@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "broker/keeper/credential.h"
+#include "broker/keeper/refused.h"
 
 #include <errno.h>
 #include <microhttpd.h>
@@ -39,6 +40,7 @@ struct exchange {
     struct MHD_Connection *connection;
     struct buf upload;
     char *arg;
+    struct refusal_cause refused;
     bool started, oversized, suspended, answered;
     unsigned status;
     struct MHD_Response *response;
@@ -58,7 +60,6 @@ struct exchange {
 static struct {
     struct keeper *keeper;
     struct MHD_Daemon *daemon;
-    json_t *roles;
     struct watch listener, events;
     struct timer run, resume_accepting;
     struct list connections;
@@ -263,10 +264,18 @@ static bool dispatch(struct exchange *exchange, const char *method, const char *
                      struct err *err)
 {
     struct call *call = &exchange->call;
-    const struct route *route = route_find(call, method, path, &exchange->arg, err);
+    const struct route *route = route_find(method, path, &exchange->arg, err);
 
     call->arg = exchange->arg;
-    return route && read_request(exchange, err) && route->handle(call, err);
+    if (!route)
+        return false;
+    if (call_check_role(call, route->roles, err) && read_request(exchange, err) &&
+        route->handle(call, err))
+        return true;
+    if (exchange->refused.reason)
+        refused_record(call->keeper, &(struct refusal){call_actor(call), route, call->arg,
+                                                       err->code, exchange->refused});
+    return false;
 }
 
 static struct exchange *exchange_new(struct MHD_Connection *connection)
@@ -283,7 +292,8 @@ static struct exchange *exchange_new(struct MHD_Connection *connection)
                                    .pid = from->peer.pid,
                                    .user = from->peer.user,
                                    .roles = from->peer.roles,
-                                   .launchable = from->peer.launchable};
+                                   .launchable = from->peer.launchable,
+                                   .refused = &exchange->refused};
     server.exchanges++;
     return exchange;
 }
@@ -385,8 +395,16 @@ static void admit(int fd)
     AUTO(connection) *connection = calloc(1, sizeof *connection);
     struct err err;
 
-    if (!connection || !peer_identify(server.roles, fd, &connection->peer, &err) ||
-        !has_room(&connection->peer)) {
+    if (!connection || !peer_identify(server.keeper->roles, fd, &connection->peer, &err)) {
+        (void)close(fd);
+        return;
+    }
+    changes_check_roles(server.keeper);
+    if (!has_room(&connection->peer)) {
+        refused_record(server.keeper,
+                       &(struct refusal){.by = {connection->peer.uid, connection->peer.user},
+                                         .code = ERR_LIMIT,
+                                         .cause.reason = "too many connections are open"});
         (void)close(fd);
         return;
     }
@@ -437,8 +455,6 @@ bool server_open(struct keeper *keeper, struct err *err)
     int listener;
 
     server.keeper = keeper;
-    if (!roles_load(keeper->settings.config, &server.roles, err))
-        return false;
     /* The daemon's own limit is never reached: at it, version 0.9.75 can hang. */
     server.daemon = MHD_start_daemon(
         MHD_USE_EPOLL | MHD_USE_NO_LISTEN_SOCKET | MHD_ALLOW_SUSPEND_RESUME, 0, NULL, NULL, handle,

@@ -14,6 +14,5 @@ bool server_is_busy(void);
  * It first gives revocations a moment, so that the reply can say that nothing is. */
 bool call_reply_ended(struct call *call, json_t *body);
 
-/* routes.c: the route that the caller may use, with the segment for its "*" from malloc. */
-const struct route *route_find(const struct call *call, const char *method, const char *path,
-                               char **arg, struct err *err);
+/* routes.c: the route, with the segment for its "*" from malloc. */
+const struct route *route_find(const char *method, const char *path, char **arg, struct err *err);

@@ -2,6 +2,7 @@
 
 #include "broker/keeper/approval.h"
 #include "broker/keeper/job.h"
+#include "broker/keeper/refused.h"
 #include "broker/keeper/server.h"
 
 #include <poll.h>
@@ -74,6 +75,7 @@ bool keeper_close(struct keeper *keeper, struct err *err)
         if (task->save_counters.fire)
             task_save_counters(task);
     }
+    refused_flush();
     journal_keep(keeper, MOVE(keeper->stop_record));
     keeper->journal.retry_at = 0;
     bool ok = journal_checkpoint(keeper, &checkpoint, err);

@@ -3,7 +3,7 @@
 // document at a time, so its size does not depend on the log's.
 
 const data = JSON.parse(document.getElementById("data").textContent);
-const [SEQ, TIME, TASK, EVENT, OUTCOME, LEASE, DETAIL] = data.columns.keys();
+const [SEQ, TIME, TASK, EVENT, OUTCOME, LEASE, DETAIL, BROKER] = data.columns.keys();
 const CHART_STEPS = 160;
 const search = document.getElementById("search");
 const outcome = document.getElementById("outcome");
@@ -44,8 +44,20 @@ const code = (text) => element("code", "", text);
 const line = (...children) => element("div", "", ...children);
 const soft = (...children) => element("div", "soft", ...children);
 const badge = (kind, text) => element("span", `badge ${kind}`, text);
-const byTime = (a, b) => (a.time > b.time) - (a.time < b.time);
 const KINDS = { allowed: "good", refused: "bad", failed: "warn" };
+
+// Each broker's rows stay in the order of its chain, even where its clock was set back. Brokers are
+// merged by the latest time that each has shown so far.
+function inOrder(rows, placeOf = (row) => row) {
+  const latest = new Map();
+  const keyed = rows.map((row) => ({ row, place: placeOf(row) }));
+  for (const item of keyed.sort((a, b) => a.place.seq - b.place.seq)) {
+    const { broker, time } = item.place;
+    item.key = Math.max(latest.get(broker) ?? 0, Date.parse(time) || 0);
+    latest.set(broker, item.key);
+  }
+  return keyed.sort((a, b) => a.key - b.key).map((item) => item.row);
+}
 
 function setFilter(text, wanted) {
   search.value = text;
@@ -66,11 +78,19 @@ function commit(id) {
 const recordsByTask = new Map(data.tasks.map((task) => [task.task, []]));
 for (const record of data.records) recordsByTask.get(record[TASK])?.push(record);
 
-// The part of a task's life that lies within the report.
+const earlier = (a, b) => (b < a ? b : a);
+const later = (a, b) => (b > a ? b : a);
+const lives = new Map();
+
+// The part of a task's life that lies within the report. It takes in all of the task's records,
+// which under a clock that was set back can look older than its start.
 function lifeOf(task) {
+  if (lives.has(task)) return lives.get(task);
+  const times = recordsByTask.get(task.task).map((record) => record[TIME]);
   const ends = [task.ended_at ?? task.expires_at, data.about.until, data.about.written_at];
-  const start = Math.max(...[task.time, data.about.since].filter(Boolean).map(Date.parse));
-  return [start, Math.max(start, Math.min(...ends.filter(Boolean).map(Date.parse)))];
+  const start = times.reduce(earlier, later(task.time, data.about.since ?? ""));
+  const end = times.reduce(later, later(start, ends.filter(Boolean).reduce(earlier)));
+  return lives.set(task, [start, end].map(Date.parse)).get(task);
 }
 
 function spanOf(tasks) {
@@ -84,6 +104,11 @@ function axis(tasks) {
   return element("div", "axis", label(from), label(to));
 }
 
+// Another user's attempt on a task is no act of the task's.
+const strangers = new Set(data.strangers.map(({ broker, seq }) => `${broker ?? ""} ${seq}`));
+const isOwn = (record) =>
+  record[EVENT] !== "admin.deny" && !strangers.has(`${record[BROKER]} ${record[SEQ]}`);
+
 // Which steps of the chart have a live lease, a use and a refusal.
 function marksOf(task, stepOf, lastStep) {
   const marks = {};
@@ -92,7 +117,7 @@ function marksOf(task, stepOf, lastStep) {
   for (const record of recordsByTask.get(task.task)) {
     const step = stepOf(Date.parse(record[TIME]));
     if (record[EVENT] === "use") marks.use[step] = 1;
-    if (record[OUTCOME] === "refused") marks.refusal[step] = 1;
+    if (record[OUTCOME] === "refused" && isOwn(record)) marks.refusal[step] = 1;
     if (record[EVENT] === "issue") open.set(record[LEASE], step);
     if (record[EVENT] === "revoke" || record[EVENT] === "expire") {
       marks.lease.fill(1, open.get(record[LEASE]) ?? stepOf(lifeOf(task)[0]), step + 1);
@@ -133,12 +158,23 @@ function chart(task, tasks) {
 
 function pushOutcome(push) {
   if (!push.allowed) return "refused";
+  if (push.verdict !== "unknown") return push.verdict === "accepted" ? "allowed" : "failed";
   return push.error || push.status === 0 || push.status >= 400 ? "failed" : "allowed";
 }
 
+// Only the server's own word shows that a ref has moved.
+const VERDICTS = { accepted: ["good", "accepted"], declined: ["bad", "declined"] };
+
 function pushResult(push) {
-  const detail = push.code ?? push.error ?? (push.status ? `HTTP ${push.status}` : "no reply");
-  return [badge(KINDS[pushOutcome(push)], pushOutcome(push)), " ", element("span", "soft", detail)];
+  const verdict = VERDICTS[push.verdict] ?? ["warn", "not confirmed"];
+  const reply = push.error ?? (push.status ? `HTTP ${push.status}` : "no reply");
+  const detail = element("span", "soft", push.code ?? push.reason ?? reply);
+  return [push.allowed ? badge(...verdict) : badge("bad", "refused"), " ", detail];
+}
+
+function commits(push) {
+  const claim = push.old_claimed ? element("span", "soft", " (claimed)") : "";
+  return [commit(push.old), claim, " \u2192 ", commit(push.new)];
 }
 
 function ruleText(rule) {
@@ -158,8 +194,11 @@ const ANSWERS = {
 };
 const answerOf = (approval) => ANSWERS[approval.answer] ?? ["", approval.answer];
 
-const pushes = data.pushes.flatMap(({ refs, ...push }) => refs.map((ref) => ({ ...push, ...ref })));
-const unused = data.tasks.flatMap(({ task, user, time, grants }) =>
+const tasks = inOrder(data.tasks);
+const pushes = inOrder(data.pushes).flatMap(({ refs, ...push }) =>
+  refs.map((ref) => ({ ...push, ...ref }))
+);
+const unused = tasks.flatMap(({ task, user, time, grants }) =>
   Object.values(grants).flatMap(({ scope, unused, uses_recorded }) =>
     Object.values(unused).map((rule) => ({ task, user, time, scope, rule, uses_recorded }))
   )
@@ -173,11 +212,11 @@ const SECTIONS = [
     id: "tasks",
     title: "Tasks",
     about: [key("lease"), key("use"), key("refusal")],
-    rows: data.tasks.sort(byTime),
+    rows: tasks,
     none: "No task ran.",
     pageSize: 15,
     text: (t) => [t.task, t.name, t.user, t.parent, t.broker, ...scopesOf(t)].join(" "),
-    has: (t, wanted) => recordsByTask.get(t.task).some((record) => record[OUTCOME] === wanted),
+    has: (t, wanted) => recordsByTask.get(t.task).some((r) => r[OUTCOME] === wanted && isOwn(r)),
     columns: [
       ["Task", (t) => [line(taskLink(t.task)), soft(t.name, t.parent ? " (subtask)" : "")]],
       ["For", (t) => [line(t.user), soft(t.broker)]],
@@ -190,24 +229,24 @@ const SECTIONS = [
   },
   {
     id: "pushes",
-    title: "Pushed refs",
-    about: "Allowed means forwarded; the forge may still decline a ref.",
-    rows: pushes.sort(byTime),
-    none: "Nothing was pushed.",
+    title: "Pushes",
+    about: "What was asked for, and what the server said of each ref.",
+    rows: pushes,
+    none: "No push was tried.",
     has: (p, wanted) => pushOutcome(p) === wanted,
     columns: [
       ["Time", (p) => time(p.time)],
       ["Task", (p) => taskLink(p.task)],
       ["Repository", (p) => [p.repo, soft(p.origin)], "text"],
       ["Ref", (p) => code(p.ref), "text"],
-      ["Commits", (p) => [commit(p.old), " \u2192 ", commit(p.new)]],
+      ["Commits", commits],
       ["Outcome", (p) => [line(pushResult(p)), p.approver && soft("approved by ", p.approver)]],
     ],
   },
   {
     id: "approvals",
     title: "Approvals",
-    rows: data.approvals.sort(byTime),
+    rows: inOrder(data.approvals),
     none: "No approval was asked for.",
     has: (a, wanted) => answerOf(a)[0] === wanted,
     columns: [
@@ -223,7 +262,7 @@ const SECTIONS = [
     id: "unused",
     title: "Rights granted but never used",
     about: "Rules that allowed no request in the whole life of their task.",
-    rows: unused.sort(byTime),
+    rows: unused,
     none: "Every rule was used.",
     columns: [
       ["Task", (u) => taskLink(u.task)],
@@ -257,7 +296,7 @@ const SECTIONS = [
         : "All but checkpoints.",
     rows:
       data.about.chains.length > 1
-        ? data.records.sort((a, b) => (a[TIME] > b[TIME]) - (a[TIME] < b[TIME]))
+        ? inOrder(data.records, (r) => ({ broker: r[BROKER], seq: r[SEQ], time: r[TIME] }))
         : data.records,
     none: "No record.",
     pageSize: 100,
@@ -335,12 +374,13 @@ function showAll() {
 
 function showTotals() {
   const sum = (name) => data.tasks.reduce((total, task) => total + task[name], 0);
+  const refs = (verdict) => pushes.filter((push) => push.verdict === verdict).length;
   const totals = [
     ["Tasks", data.tasks.length, "tasks"],
     ["Leases", sum("leases"), "tasks"],
     ["Uses", sum("uses"), "records"],
     ["Refusals", sum("refusals"), "records", "alert"],
-    ["Refs pushed", pushes.filter((push) => pushOutcome(push) === "allowed").length, "pushes"],
+    [refs("unknown") ? "Refs pushed, at least" : "Refs pushed", refs("accepted"), "pushes"],
     ["Approvals", data.approvals.length, "approvals"],
     ["Unused rights", unused.length, "unused"],
     ["Still usable", data.usable.length, "usable", "alert"],
@@ -354,7 +394,9 @@ function showTotals() {
 
 function showSubject() {
   const { task, since, until, written_at } = data.about;
-  const [from, to] = [since ?? data.records[0]?.[TIME], until ?? data.records.at(-1)?.[TIME]];
+  const times = data.records.map((record) => record[TIME]);
+  const from = since ?? times.reduce(earlier, times[0]);
+  const to = until ?? times.reduce(later, times[0]);
   const period = from && to ? `, ${clock(from)} to ${clock(to)} UTC` : "";
   const subject = printable(`${task ? `Task ${task}` : "All tasks"}${period}`);
   document.getElementById("subject").textContent = subject;

@@ -1,0 +1,40 @@
+#include "broker/keeper/task_id.h"
+
+#include "store/last_task.h"
+
+#include <string.h>
+
+enum { STAMP_DIGITS = 9, RANDOM_DIGITS = 5, PREFIX_LEN = 2, STAMP_END = PREFIX_LEN + STAMP_DIGITS };
+
+/* Unless it has a later stamp than `other`, gives it the stamp that follows that one. */
+static void move_past(char id[ID_SIZE], const char *other)
+{
+    static const char digits[] = ID_DIGITS;
+
+    if (strncmp(id, other, STAMP_END) > 0 || !text_starts(other, "t-") ||
+        strspn(other + PREFIX_LEN, digits) < STAMP_DIGITS)
+        return;
+    memcpy(id, other, STAMP_END);
+    for (size_t i = STAMP_END; i-- > PREFIX_LEN;) {
+        const char next = strchr(digits, id[i])[1];
+
+        id[i] = next;
+        if (next)
+            return;
+        id[i] = digits[0];
+    }
+}
+
+bool task_id_make(const struct keeper *keeper, char id[ID_SIZE], struct err *err)
+{
+    AUTO(buf) greatest = {0};
+
+    if (!audit_greatest_task(keeper->store, &greatest, err))
+        return false;
+    id_make(id, 't', STAMP_DIGITS, RANDOM_DIGITS);
+    move_past(id, buf_text(&greatest));
+    /* All the records of a live task may have been archived. */
+    LIST_EACH (task, &keeper->tasks, task, node)
+        move_past(id, task->id);
+    return true;
+}
