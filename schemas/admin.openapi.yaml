@@ -4,8 +4,8 @@ info:
   version: "1"
   description: >-
     Served on admin.sock in CHIT_RUNTIME_DIR. The peer's uid and groups give it its roles: admin,
-    launcher (its own tasks) or auditor (the log). No route reads a secret back. Later versions may
-    add fields to replies.
+    launcher (its own tasks) or auditor (the log). A call that the roles refuse is recorded as
+    admin.deny. No route reads a secret back. Later versions may add fields to replies.
 servers:
   - url: http://localhost
     description: "With curl: --unix-socket $CHIT_RUNTIME_DIR/admin.sock"

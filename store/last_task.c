@@ -4,7 +4,7 @@
 
 #include "store/internal.h"
 
-enum { SEARCHED_MAX = 20000 };
+enum { SEARCHED_MAX = 4096 };
 
 json_t *audit_last_task(struct store *store)
 {

@@ -76,6 +76,7 @@ static void add_git(struct buf *out, const json_t *action)
         buf_add_text(out, " (LFS)");
     else if (!refs && text_equal(json_get_string(action, "method"), "GET"))
         buf_add_text(out, " (list refs)");
+    add_word(out, action, "operation");
     for (size_t i = 0; i < json_array_size(refs) && i < REFS_SHOWN; i++) {
         const json_t *ref = json_array_get(refs, i);
         const char *old = json_get_string(ref, "old"), *new = json_get_string(ref, "new");
@@ -124,6 +125,8 @@ static void describe_use(struct buf *out, const json_t *fields)
 {
     add_word(out, fields, "lease");
     buf_add_request(out, fields);
+    if (json_array_size(json_object_get(json_object_get(fields, "action"), "refs")))
+        buf_add_text(out, " (asked for; its result has the verdict)");
     add_member(out, "continues record ", fields, "continues", "");
     add_member(out, "approved by ", fields, "approver", "");
 }

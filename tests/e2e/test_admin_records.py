@@ -45,7 +45,9 @@ def test_settings_are_recorded_when_they_change_and_without_secrets(broker, tmp_
     assert "changed" not in first and first["settings"]["connect_to"]
 
     hook = ["curl", f"https://api.test/{SECRET}"]
-    record = configure(broker, proxy=f"http://{SECRET}:a/b@{SECRET}@127.0.0.1:9", notify_command=hook)
+    record = configure(
+        broker, proxy=f"http://{SECRET}:a/b@{SECRET}@127.0.0.1:9", notify_command=hook
+    )
     assert sorted(record["changed"]) == ["notify_command", "proxy"]
     assert record["settings"]["proxy"] == "http://[not recorded]@127.0.0.1:9"
     assert record["settings"]["notify_command"] == ["curl", "[not recorded]"]
