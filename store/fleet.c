@@ -140,11 +140,12 @@ bool fleet_read(struct fleet *fleet, const struct fleet_query *query, fleet_visi
 {
     static const char one[] = "SELECT broker, record FROM chit_audit WHERE broker = $5"
                               " AND seq > $6 AND seq <= $7" TERMS " ORDER BY seq";
+    /* By the latest time so far, so that a clock that was set back reorders no broker's records. */
     static const char several[] =
         "SELECT a.broker, record FROM chit_audit AS a,"
         " json_to_recordset($5) AS r(broker text, after bigint, through bigint)"
         " WHERE a.broker = r.broker AND seq > r.after AND seq <= r.through" TERMS
-        " ORDER BY time, a.broker, seq";
+        " ORDER BY max(time) OVER (PARTITION BY a.broker ORDER BY seq), a.broker, seq";
     const json_t *first = json_array_get(query->ranges, 0);
     const struct decimal after = decimal(json_get_integer(first, "after"));
     const struct decimal through = decimal(json_get_integer(first, "through"));

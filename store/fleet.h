@@ -31,7 +31,7 @@ struct fleet_query {
 
 typedef bool fleet_visit(void *context, const char *broker, struct reader record, bool *stop,
                          struct err *err);
-/* One range comes in the order of seq, several in the order of time. */
+/* Each range comes in the order of seq, and several are merged by time. */
 MUST_USE bool fleet_read(struct fleet *fleet, const struct fleet_query *query, fleet_visit *visit,
                          void *context, struct err *err);
 

@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "store/internal.h"
+#include "store/last_task.h"
 
 enum { PAGE_BYTES = 256 << 10 };
 
@@ -45,25 +46,6 @@ bool audit_page(struct store *store, struct audit_range *range, struct buf *line
     return !rows.failed && buf_check(lines, err);
 }
 
-/* NULL also if the index is damaged, which must not keep a verification from starting. */
-static json_t *last_task(struct store *store)
-{
-    /* Task ids ascend in time. Each step back takes two seeks, however long the task's log is. */
-    static const char sql[] =
-        "WITH RECURSIVE newest(id) AS ("
-        " SELECT max(task) FROM audit INDEXED BY audit_task WHERE task IS NOT NULL UNION ALL"
-        " SELECT (SELECT max(task) FROM audit INDEXED BY audit_task WHERE task < id)"
-        " FROM newest WHERE id IS NOT NULL)"
-        " SELECT id FROM newest WHERE id IS NOT NULL AND (SELECT json_extract(record, '$.parent')"
-        " FROM audit INDEXED BY audit_task WHERE task = id ORDER BY seq LIMIT 1) IS NULL LIMIT 1";
-    AUTO(query) row = {0};
-    struct err ignored;
-
-    if (!db_query(store, sql, NULL, &row, &ignored) || !db_next(&row, &ignored))
-        return NULL;
-    return json_text(db_column_text(&row, 0));
-}
-
 bool audit_head(struct store *store, json_t **out, struct err *err)
 {
     static const char sql[] = "SELECT (SELECT value FROM facts WHERE name = 'broker'),"
@@ -74,7 +56,7 @@ bool audit_head(struct store *store, json_t **out, struct err *err)
         return false;
     *out = json_pack("{s:o, s:I, s:I, s:o?}", "broker", json_text(db_column_text(&row, 0)), "first",
                      (json_int_t)db_column_integer(&row, 1), "last",
-                     (json_int_t)db_column_integer(&row, 2), "last_task", last_task(store));
+                     (json_int_t)db_column_integer(&row, 2), "last_task", audit_last_task(store));
     return *out || err_no_memory(err);
 }
 

@@ -48,7 +48,14 @@ void store_rollback(struct store *store);
 
 /* The vault: JSON values, each encrypted and bound to its kind and name. An edited or swapped row
  * is ERR_DAMAGED, and the message names it. A restore drops tasks, counters and leases. */
-enum vault_kind { VAULT_SECRET, VAULT_TEMPLATE, VAULT_TASK, VAULT_COUNTERS, VAULT_CREDENTIAL };
+enum vault_kind {
+    VAULT_SECRET,
+    VAULT_TEMPLATE,
+    VAULT_TASK,
+    VAULT_COUNTERS,
+    VAULT_CREDENTIAL,
+    VAULT_BROKER
+};
 
 MUST_USE bool vault_put(struct store *store, enum vault_kind kind, const char *name,
                         const json_t *value, struct err *err);

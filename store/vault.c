@@ -10,7 +10,7 @@ enum {
 
 static const char *const kind_names[] = {
     [VAULT_SECRET] = "secret",     [VAULT_TEMPLATE] = "template",     [VAULT_TASK] = "task",
-    [VAULT_COUNTERS] = "counters", [VAULT_CREDENTIAL] = "credential",
+    [VAULT_COUNTERS] = "counters", [VAULT_CREDENTIAL] = "credential", [VAULT_BROKER] = "broker",
 };
 
 /* The columns that open_row reads. */

@@ -12,23 +12,34 @@
 
 enum { WRITE_STEP = 256 << 10 };
 
+struct end {
+    struct filter period;
+    int64_t seq;
+};
+
+/* It stops at the first that is too new: later ones look older only if the clock was set back. */
 static bool note_seq(void *context, struct record *record, struct err *err)
 {
+    struct end *end = context;
+
     (void)err;
-    *(int64_t *)context = record->seq;
+    record->stop = !filter_matches(&end->period, record);
+    if (!record->stop)
+        end->seq = record->seq;
     return true;
 }
 
 bool archive_find_end(struct source *live, const struct filter *limit, int64_t *seq,
                       struct err *err)
 {
-    const struct filter checkpoints = {
-        .event = "checkpoint", .until = limit->until, .through = limit->through};
+    const struct filter checkpoints = {.event = "checkpoint", .through = limit->through};
+    struct end end = {.period.until = limit->until};
 
-    *seq = 0;
-    return source_read(live, &checkpoints, note_seq, seq, err) &&
-           (*seq || err_set(err, ERR_NOT_FOUND, "give a later limit",
-                            "nothing to archive: the live log has no checkpoint that old"));
+    if (!source_read(live, &checkpoints, note_seq, &end, err))
+        return false;
+    *seq = end.seq;
+    return *seq || err_set(err, ERR_NOT_FOUND, "give a later limit",
+                           "nothing to archive: the live log has no checkpoint that old");
 }
 
 struct writer {

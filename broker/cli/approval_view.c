@@ -45,7 +45,9 @@ static void show_refs(const json_t *refs)
         const char *from = json_get_string(update, "old"), *to = json_get_string(update, "new");
 
         show_field("ref", json_get_string(update, "ref"));
-        show_field("  from", is_zero_id(from) ? "nothing: it is new" : from);
+        /* A server need not check the old id of a ref that it deletes. */
+        show_field(is_zero_id(to) ? "  claimed" : "  from",
+                   is_zero_id(from) && !is_zero_id(to) ? "nothing: it is new" : from);
         show_field("  to", is_zero_id(to) ? "nothing: it is DELETED" : to);
     }
 }

@@ -194,7 +194,8 @@ const struct command audit_commands[] = {
      .details = "Reads the running broker, or else its database; no vault key is needed. A record "
                 "must match every filter. With --json, one record is printed on each line.\n\n"
                 "The events are issue, use, result, deny, revoke, expire, checkpoint, task.*, "
-                "grant.*, approval.*, credential.*, secret.*, template.* and broker.*.\n\n"
+                "admin.deny, grant.*, approval.*, credential.*, secret.*, template.* and "
+                "broker.*.\n\n"
                 " chit audit log --last\n"
                 " chit audit log --repo acme/app --event use --since 2h",
      .flags = log_flags,

@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "broker/audit/history.h"
+#include "broker/keeper/unfinished.h"
 #include "store/query.h"
 #include "store/reserve.h"
 
@@ -301,7 +302,7 @@ static bool post_archive(struct call *call, struct err *err)
     static const char *const members[] = {"file", "sha256", "first", "through", "last_hash"};
     json_auto_t *fields = store_public_key(keeper_store(call->keeper));
 
-    if (!check_archive(call, err))
+    if (!check_archive(call, err) || !unfinished_save(call->keeper, err))
         return false;
     for (size_t i = 0; i < COUNT(members); i++)
         if (json_object_set(fields, members[i], json_object_get(call->body, members[i])) != 0)

@@ -53,8 +53,7 @@ bool request_texts(const json_t *body, const char *key, size_t max_count, struct
 
 void id_make(char id[ID_SIZE], char letter, int stamp, int random)
 {
-    /* In ASCII order, so that later ids sort later; without letters that read as digits. */
-    static const char digits[] = "0123456789abcdefghjkmnpqrstvwxyz";
+    static const char digits[] = ID_DIGITS;
     uint64_t now = (uint64_t)clock_wall();
 
     *id++ = letter;

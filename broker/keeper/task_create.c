@@ -5,6 +5,7 @@
 #include "base/file.h"
 #include "broker/channel/ca.h"
 #include "broker/keeper/process.h"
+#include "broker/keeper/task_id.h"
 
 #include <sys/param.h>
 
@@ -198,9 +199,8 @@ bool task_create(struct keeper *keeper, const struct task_order *order, struct t
     json_auto_t *facts = NULL;
     char id[ID_SIZE];
 
-    id_make(id, 't', 9, 5);
-    if (!check_body(order, err) || !check_room(keeper, order, err) ||
-        !make_facts(keeper, order, id, &facts, err) ||
+    if (!task_id_make(keeper, id, err) || !check_body(order, err) ||
+        !check_room(keeper, order, err) || !make_facts(keeper, order, id, &facts, err) ||
         !task_new(keeper, id, facts, order->parent, &task, err) || !add_grants(task, order, err) ||
         !establish(task, err))
         return false;

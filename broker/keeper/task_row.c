@@ -147,8 +147,9 @@ static void count_record(struct task *task, const json_t *record, const json_t *
     const char *event = json_get_string(record, "event");
     struct grant *grant = grant_by_id(task, json_get_string(record, "grant"));
 
-    /* Refusals over the rate were counted before their summary was written. */
-    if (json_object_get(record, "count"))
+    /* Refusals over the rate were counted before their summary was written, and those of another
+     * user are not the task's. */
+    if (json_object_get(record, "count") || json_object_get(record, "peer_uid"))
         return;
     for (; task; task = task->parent, grant = grant ? grant->parent : NULL) {
         if (json_get_integer(record, "seq") <= saved_seq(saved, task))
