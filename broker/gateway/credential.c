@@ -144,11 +144,11 @@ bool attach_token(struct request *request, const json_t *credential, const char 
         buf_add_text(&value, scheme);
         buf_add_char(&value, ' ');
     }
-    add_basic(&basic, json_get_string(credential, "username"), token);
-    buf_add_text(&value, scheme && strcasecmp(scheme, "Basic") == 0 ? buf_text(&basic) : token);
+    if (scheme && strcasecmp(scheme, "Basic") == 0)
+        add_basic(&basic, json_get_string(credential, "username"), token);
+    buf_add_text(&value, basic.len ? basic.data : token);
     headers_set(&request->headers, header, buf_text(&value));
-    /* Both forms, since a reply may show what another request sent. An echo may drop the padding.
-     */
+    /* An echo may drop the padding. */
     buf_truncate(&basic, strcspn(buf_text(&basic), "="));
     mask_add(mask, basic.data);
     mask_add(mask, token);

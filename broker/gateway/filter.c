@@ -5,7 +5,7 @@
 #include <sys/param.h>
 #include <zlib.h>
 
-enum { INFLATE_STEP = 32 << 10, ZLIB_OR_GZIP = MAX_WBITS + 32 };
+enum { INFLATE_STEP = 32 << 10, ZLIB_OR_GZIP = MAX_WBITS + 32, AT_END_OF_BLOCK = 128 };
 
 void filter_drop(struct filter *filter)
 {
@@ -14,13 +14,15 @@ void filter_drop(struct filter *filter)
     free(filter->zlib);
     buf_drop(&filter->coded);
     buf_drop(&filter->text);
-    buf_drop(&filter->frames.held);
+    buf_drop(&filter->step);
+    mask_stream_drop(&filter->stream);
+    frames_drop(&filter->frames);
     *filter = (struct filter){0};
 }
 
 bool filter_is_full(const struct filter *filter)
 {
-    return filter->released >= WINDOW || filter->coded.len >= WINDOW;
+    return filter->text.len >= WINDOW || filter->coded.len >= WINDOW;
 }
 
 void filter_cut(struct filter *filter, uint64_t skip, uint64_t keep)
@@ -30,40 +32,42 @@ void filter_cut(struct filter *filter, uint64_t skip, uint64_t keep)
     filter->keep = keep;
 }
 
-/* Releases the next `len` bytes of the text, less those that are cut. */
-static void let_go(struct filter *filter, size_t len)
+/* Takes out what is cut of the text from `start` on. */
+static void trim(struct filter *filter, size_t start)
 {
-    if (!filter->cuts || len == 0) {
-        filter->released += len;
-        return;
-    }
-    char *next = filter->text.data + filter->released;
-    size_t held = filter->text.len - filter->released - len;
-    size_t skip = MIN(len, filter->skip), keep = MIN(len - skip, filter->keep);
+    size_t len = filter->text.len - start;
 
-    memmove(next, next + skip, keep);
-    memmove(next + keep, next + len, held);
+    if (!filter->cuts || len == 0)
+        return;
+    size_t skip = MIN(len, filter->skip), keep = MIN(len - skip, filter->keep);
+    memmove(filter->text.data + start, filter->text.data + start + skip, keep);
+    buf_truncate(&filter->text, start + keep);
     filter->skip -= skip;
     filter->keep -= keep;
-    filter->released += keep;
-    buf_truncate(&filter->text, filter->released + held);
 }
 
-/* Masks the new text, and releases all of it but a partial match at its end. */
-static void release(struct filter *filter)
+static void release(struct filter *filter, struct reader bytes)
 {
-    char *fresh = filter->text.data + filter->released;
-    size_t len = filter->text.len - filter->released;
-    mask_apply(filter->mask, fresh, len);
-    let_go(filter, len - mask_partial(filter->mask, reader_of(fresh, len)));
+    size_t start = filter->text.len;
+
+    mask_stream_feed(&filter->stream, filter->mask, bytes, &filter->text);
+    trim(filter, start);
+}
+
+static void release_rest(struct filter *filter)
+{
+    size_t start = filter->text.len;
+
+    mask_stream_end(&filter->stream, &filter->text);
+    trim(filter, start);
 }
 
 void filter_feed(struct filter *filter, struct reader bytes)
 {
-    buf_add(filter->coding == CODING_IDENTITY ? &filter->text : &filter->coded, bytes.at,
-            bytes.left);
-    if (filter->coding == CODING_IDENTITY && !filter->text.failed)
-        release(filter);
+    if (filter->coding == CODING_IDENTITY)
+        release(filter, bytes);
+    else
+        buf_add(&filter->coded, bytes.at, bytes.left);
 }
 
 void filter_end(struct filter *filter)
@@ -88,9 +92,16 @@ static bool start_stream(struct filter *filter)
     return true;
 }
 
-static bool inflate_step(struct filter *filter, struct err *err)
+static bool has_input(const struct filter *filter)
 {
-    char *room = buf_reserve(&filter->text, INFLATE_STEP);
+    return filter->coded_at < filter->coded.len || filter->more_output;
+}
+
+/* Inflates up to the end of the input, of a block or of the step. */
+static bool inflate_some(struct filter *filter, struct err *err)
+{
+    size_t space = INFLATE_STEP - filter->step.len;
+    char *room = buf_reserve(&filter->step, space);
 
     if (!room || (!filter->mid_stream && !start_stream(filter)))
         return err_no_memory(err);
@@ -98,34 +109,47 @@ static bool inflate_step(struct filter *filter, struct err *err)
     zlib->next_in = (Bytef *)filter->coded.data + filter->coded_at;
     zlib->avail_in = (uInt)(filter->coded.len - filter->coded_at);
     zlib->next_out = (Bytef *)room;
-    zlib->avail_out = INFLATE_STEP;
-    int status = inflate(zlib, Z_SYNC_FLUSH);
+    zlib->avail_out = (uInt)space;
+    int status = inflate(zlib, Z_BLOCK);
     if (status != Z_OK && status != Z_STREAM_END && status != Z_BUF_ERROR)
         return status == Z_MEM_ERROR ? err_no_memory(err) : damaged(err);
+    bool block_ended = zlib->data_type & AT_END_OF_BLOCK;
     filter->mid_stream = status != Z_STREAM_END;
-    filter->more_output = filter->mid_stream && zlib->avail_out == 0;
+    filter->mid_block = !block_ended && (filter->mid_block || zlib->avail_out < space);
+    filter->more_output = filter->mid_stream && (zlib->avail_out == 0 || block_ended);
     filter->coded_at = filter->coded.len - zlib->avail_in;
-    buf_grew(&filter->text, INFLATE_STEP - zlib->avail_out);
-    release(filter);
+    buf_grew(&filter->step, space - zlib->avail_out);
     return true;
 }
 
-static bool has_input(const struct filter *filter)
+/* How much text a packet inflates to would tell how well a credential in it compresses together
+ * with the client's own text. So text leaves in whole steps, and where the server has flushed. */
+static bool step_is_ready(const struct filter *filter)
 {
-    return filter->coded_at < filter->coded.len || filter->more_output;
+    return filter->step.len == INFLATE_STEP ||
+           (!has_input(filter) && (!filter->mid_block || filter->input_ended));
 }
 
 static bool decode_zlib(struct filter *filter, struct err *err)
 {
-    while (has_input(filter) && filter->released < INFLATE_STEP)
-        if (!inflate_step(filter, err))
+    while (filter->text.len == 0 && !filter->text.failed) {
+        if (has_input(filter) && !inflate_some(filter, err))
             return false;
+        if (step_is_ready(filter)) {
+            release(filter, reader_of(filter->step.data, filter->step.len));
+            buf_truncate(&filter->step, 0);
+        }
+        if (!has_input(filter))
+            break;
+    }
+    if (!buf_check(&filter->text, err))
+        return false;
     if (has_input(filter))
         return true;
     buf_truncate(&filter->coded, 0);
     filter->coded_at = 0;
     /* What came before the cut is delivered first. */
-    return !filter->input_ended || !filter->mid_stream || filter->released > 0 || damaged(err);
+    return !filter->input_ended || !filter->mid_stream || filter->text.len > 0 || damaged(err);
 }
 
 static bool decode_frames(struct filter *filter, struct err *err)
@@ -135,7 +159,6 @@ static bool decode_frames(struct filter *filter, struct err *err)
     if (!frames_mask(&filter->frames, filter->mask, &in, &filter->text, err))
         return false;
     buf_consume(&filter->coded, filter->coded.len - in.left);
-    filter->released = filter->text.len;
     return true;
 }
 
@@ -149,18 +172,18 @@ bool filter_read(struct filter *filter, struct reader *ready, struct err *err)
         return false;
     if (filter->input_ended && !filter->mid_stream &&
         (filter->coding != CODING_ZLIB || !has_input(filter))) {
-        let_go(filter, filter->text.len - filter->released);
+        release_rest(filter);
         filter->complete = true;
     }
-    *ready = reader_of(buf_text(&filter->text) + filter->taken, filter->released - filter->taken);
-    return true;
+    *ready = reader_of(buf_text(&filter->text) + filter->taken, filter->text.len - filter->taken);
+    return buf_check(&filter->text, err);
 }
 
 void filter_consume(struct filter *filter, size_t len)
 {
     filter->taken += len;
-    if (filter->taken < filter->released)
+    if (filter->taken < filter->text.len)
         return;
-    buf_consume(&filter->text, filter->taken);
-    filter->taken = filter->released = 0;
+    buf_truncate(&filter->text, 0);
+    filter->taken = 0;
 }

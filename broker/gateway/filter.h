@@ -13,9 +13,12 @@ struct filter {
     enum coding coding;
     struct buf coded; /* input, from `coded_at` on */
     size_t coded_at;
-    struct buf text; /* output: taken up to `taken`, ready up to `released`, then held back */
-    size_t taken, released;
+    struct mask_stream stream;
+    struct buf text; /* masked output, of which the first `taken` bytes have gone to the client */
+    size_t taken;
     struct z_stream_s *zlib;
+    struct buf step;  /* inflated, but not yet masked */
+    bool mid_block;   /* text has come since the end of the last compressed block */
     bool mid_stream;  /* a compressed stream has begun and not ended */
     bool more_output; /* zlib may have some without more input */
     struct frames frames;

@@ -1,116 +1,113 @@
 #include "broker/gateway/mask.h"
 
-#include "base/text.h"
+#include "broker/gateway/mask_search.h"
 
+#include <sodium.h>
 #include <string.h>
 #include <sys/param.h>
 
+static const struct fingerprint *prints_of(const struct mask *mask)
+{
+    return (const struct fingerprint *)(const void *)mask->prints.data;
+}
+
+static size_t count_of(const struct mask *mask)
+{
+    return mask->prints.len / sizeof(struct fingerprint);
+}
+
 void mask_drop(struct mask *mask)
 {
-    for (size_t i = 0; i < mask->count; i++)
-        buf_drop(&mask->strings[i]);
+    buf_drop(&mask->prints);
     *mask = (struct mask){0};
 }
 
-static void keep(struct mask *mask, const char *text)
+void mask_add_other(struct mask *mask, const struct fingerprint *print)
 {
-    if (mask->count == MASK_STRINGS_MAX) {
-        mask->failed = true;
-        return;
-    }
-    struct buf *string = &mask->strings[mask->count++];
-    buf_add_text(string, text);
-    mask->failed |= string->failed;
+    for (size_t i = 0; i < mask->own; i++)
+        if (sodium_memcmp(&prints_of(mask)[i], print, sizeof *print) == 0)
+            return;
+    if (print->len)
+        buf_add(&mask->prints, print, sizeof *print);
+    mask->failed |= mask->prints.failed;
 }
 
 void mask_add(struct mask *mask, const char *secret)
 {
-    AUTO(buf) encoded = {0};
+    struct fingerprint print = fingerprint_of(secret ? secret : "");
 
-    if (!secret || !secret[0])
+    mask_add_other(mask, &print);
+    mask->own = count_of(mask);
+}
+
+void mask_forget_others(struct mask *mask)
+{
+    buf_truncate(&mask->prints, mask->own * sizeof(struct fingerprint));
+}
+
+size_t mask_reach(const struct mask *mask)
+{
+    size_t longest = 0;
+
+    for (size_t i = 0; i < count_of(mask); i++)
+        longest = MAX(longest, prints_of(mask)[i].len);
+    return longest * MASK_SPELLING_MAX;
+}
+
+static bool search(const struct mask *mask, struct reader text, char *out)
+{
+    return !mask->failed && mask_search(prints_of(mask), count_of(mask), text, out);
+}
+
+bool mask_apply(const struct mask *mask, char *bytes, size_t len)
+{
+    AUTO(buf) received = {0};
+
+    buf_add(&received, bytes, len);
+    if (!received.failed && search(mask, reader_of(received.data, len), bytes))
+        return true;
+    memset(bytes, '*', len);
+    return false;
+}
+
+void mask_stream_drop(struct mask_stream *stream)
+{
+    buf_drop(&stream->received);
+    buf_drop(&stream->masked);
+}
+
+/* The search and the choice of what to hold both go by the text as it came. Stars in it would hide
+ * a match that overlaps another. */
+void mask_stream_feed(struct mask_stream *stream, const struct mask *mask, struct reader piece,
+                      struct buf *out)
+{
+    struct buf *received = &stream->received, *masked = &stream->masked;
+    size_t start = out->len;
+
+    if (piece.left == 0)
         return;
-    keep(mask, secret);
-    buf_add_percent(&encoded, reader_of_text(secret), "");
-    if (encoded.failed)
-        mask->failed = true;
-    else if (encoded.len != strlen(secret))
-        keep(mask, encoded.data);
-}
-
-size_t mask_longest(const struct mask *mask)
-{
-    size_t longest = 0;
-
-    for (size_t i = 0; i < mask->count; i++)
-        longest = MAX(longest, mask->strings[i].len);
-    return longest;
-}
-
-enum { LANES = 16, STRIDE = 4 * LANES };
-typedef char lanes __attribute__((vector_size(LANES), aligned(1), may_alias));
-
-/* Whether a match could start in the next STRIDE bytes, by its first and its last byte. */
-static bool may_start(const char *bytes, const struct buf *string)
-{
-    const lanes *firsts = (const lanes *)bytes, *lasts = (const lanes *)(bytes + string->len - 1);
-    char first = string->data[0], last = string->data[string->len - 1];
-    lanes hits =
-        ((firsts[0] == first) & (lasts[0] == last)) | ((firsts[1] == first) & (lasts[1] == last)) |
-        ((firsts[2] == first) & (lasts[2] == last)) | ((firsts[3] == first) & (lasts[3] == last));
-    uint64_t halves[2];
-
-    memcpy(halves, &hits, sizeof halves);
-    return halves[0] | halves[1];
-}
-
-/* As memmem. Every byte of every reply passes here, so most are ruled out many at a time. */
-static char *find(char *bytes, size_t len, const struct buf *string)
-{
-    size_t span = STRIDE + string->len - 1;
-
-    for (; len >= span; bytes += STRIDE, len -= STRIDE) {
-        if (!may_start(bytes, string))
-            continue;
-        for (size_t i = 0; i < STRIDE; i++)
-            if (bytes[i] == string->data[0] && memcmp(bytes + i, string->data, string->len) == 0)
-                return bytes + i;
+    buf_add(out, masked->data, masked->len);
+    buf_add(out, piece.at, piece.left);
+    buf_add(received, piece.at, piece.left);
+    struct reader text = reader_of(received->data, received->len);
+    if (out->failed || received->failed || masked->failed ||
+        !search(mask, text, out->data + start)) {
+        buf_truncate(out, start);
+        out->failed = true;
+        return;
     }
-    return memmem(bytes, len, string->data, string->len);
+    size_t held = printable_tail(text, mask_reach(mask));
+    buf_consume(received, received->len - held);
+    buf_truncate(masked, 0);
+    buf_add(masked, out->data + out->len - held, held);
+    buf_truncate(out, out->len - held);
+    out->failed = masked->failed;
 }
 
-void mask_apply(const struct mask *mask, char *bytes, size_t len)
+void mask_stream_end(struct mask_stream *stream, struct buf *out)
 {
-    for (size_t i = 0; i < mask->count; i++) {
-        const struct buf *string = &mask->strings[i];
-
-        for (size_t at = 0; string->len && len - at >= string->len;) {
-            char *found = find(bytes + at, len - at, string);
-            if (!found)
-                break;
-            memset(found, '*', string->len);
-            at = (size_t)(found - bytes) + string->len;
-        }
-    }
-}
-
-/* The longest end of `bytes` that is a proper start of `string`. */
-static size_t overlap(const struct buf *string, struct reader bytes)
-{
-    for (size_t len = MIN(bytes.left, string->len - 1); len > 0; len--) {
-        const uint8_t *tail = bytes.at + bytes.left - len;
-        if (tail[0] == (uint8_t)string->data[0] && memcmp(tail, string->data, len) == 0)
-            return len;
-    }
-    return 0;
-}
-
-size_t mask_partial(const struct mask *mask, struct reader bytes)
-{
-    size_t longest = 0;
-
-    for (size_t i = 0; i < mask->count; i++) {
-        size_t len = mask->strings[i].len ? overlap(&mask->strings[i], bytes) : 0;
-        longest = MAX(longest, len);
-    }
-    return longest;
+    if (stream->masked.len)
+        buf_add(out, stream->masked.data, stream->masked.len);
+    buf_truncate(&stream->received, 0);
+    buf_truncate(&stream->masked, 0);
 }

@@ -53,9 +53,9 @@ bool reply_add_line(struct reply *reply, struct reader line, const struct mask *
     if (reply->headers.failed)
         return err_no_memory(err);
     const struct header *added = &reply->headers.at[reply->headers.count - 1];
-    mask_apply(mask, added->name, name.left);
-    mask_apply(mask, added->value, strlen(added->value));
-    return true;
+    return (mask_apply(mask, added->name, name.left) &&
+            mask_apply(mask, added->value, strlen(added->value))) ||
+           err_no_memory(err);
 }
 
 /* "" for none. Several fields are a stack of codings, which is not read. */
@@ -84,8 +84,14 @@ static bool settle_coding(struct reply *reply, bool stored, struct err *err)
 {
     struct reader coding = coding_of(&reply->headers, "Content-Encoding");
 
-    if (stored || reply->bodiless || coding.left == 0 || reader_is_nocase(coding, "identity"))
+    if (stored || coding.left == 0 || reader_is_nocase(coding, "identity"))
         return true;
+    /* A compressed length would tell how much a credential has in common with the text near it. */
+    reply->length = LENGTH_UNKNOWN;
+    if (reply->bodiless) {
+        headers_remove(&reply->headers, "Content-Encoding");
+        return true;
+    }
     if (!reader_is_nocase(coding, "gzip") && !reader_is_nocase(coding, "x-gzip") &&
         !reader_is_nocase(coding, "deflate"))
         return err_set(err, ERR_UPSTREAM, TELL_OPERATOR,
@@ -93,7 +99,6 @@ static bool settle_coding(struct reply *reply, bool stored, struct err *err)
                        "cannot search for credentials",
                        (const char *)coding.at);
     reply->coding = CODING_ZLIB;
-    reply->length = LENGTH_UNKNOWN;
     headers_remove(&reply->headers, "Content-Encoding");
     return true;
 }

@@ -49,25 +49,30 @@ static void add_frame(struct buf *out, uint8_t first, const void *payload, size_
     buf_add(out, payload, len);
 }
 
+void frames_drop(struct frames *frames)
+{
+    mask_stream_drop(&frames->stream);
+    buf_drop(&frames->payload);
+}
+
 static void pass_payload(struct frames *frames, const struct mask *mask, struct reader *in,
                          struct buf *out)
 {
-    struct buf *held = &frames->held;
+    struct buf *payload = &frames->payload;
     struct reader piece;
 
     if (!reader_take(in, MIN(in->left, frames->left), &piece))
         return;
     frames->left -= piece.left;
-    buf_add(held, piece.at, piece.left);
-    mask_apply(mask, held->data, held->len);
-
-    bool final = frames->last && frames->left == 0;
-    size_t len = held->len - (final ? 0 : mask_partial(mask, reader_of(held->data, held->len)));
-    if (len == 0 && !final)
+    frames->in_message = !frames->last || frames->left > 0;
+    mask_stream_feed(&frames->stream, mask, piece, payload);
+    if (!frames->in_message)
+        mask_stream_end(&frames->stream, payload);
+    if (payload->failed || (payload->len == 0 && frames->in_message))
         return;
-    add_frame(out, frames->opcode | (final ? FINAL : 0), held->data, len);
+    add_frame(out, frames->opcode | (frames->in_message ? 0 : FINAL), payload->data, payload->len);
     frames->opcode = CONTINUATION;
-    buf_consume(held, len);
+    buf_truncate(payload, 0);
 }
 
 /* False while the frame is incomplete. */
@@ -79,8 +84,8 @@ static bool pass_control(const struct frame_head *head, const struct mask *mask,
     if (!reader_take(in, head->length, &payload))
         return false;
     add_frame(out, head->first, payload.at, payload.left);
-    if (!out->failed)
-        mask_apply(mask, out->data + out->len - payload.left, payload.left);
+    if (!out->failed && !mask_apply(mask, out->data + out->len - payload.left, payload.left))
+        out->failed = true;
     return true;
 }
 
@@ -90,13 +95,13 @@ static bool is_readable(const struct frames *frames, const struct frame_head *he
         return false;
     if (head->first & CONTROL)
         return head->length <= SHORT_MAX;
-    return (head->first & OPCODE) == CONTINUATION || frames->held.len == 0;
+    return (head->first & OPCODE) == CONTINUATION || !frames->in_message;
 }
 
 bool frames_mask(struct frames *frames, const struct mask *mask, struct reader *in, struct buf *out,
                  struct err *err)
 {
-    while (in->left && !frames->held.failed) {
+    while (in->left && !frames->payload.failed) {
         struct reader rest = *in;
         struct frame_head head;
 
@@ -121,5 +126,5 @@ bool frames_mask(struct frames *frames, const struct mask *mask, struct reader *
         }
         *in = rest;
     }
-    return buf_check(&frames->held, err) && buf_check(out, err);
+    return buf_check(&frames->payload, err) && buf_check(out, err);
 }

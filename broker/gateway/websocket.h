@@ -8,8 +8,12 @@ struct frames {
     uint64_t left;   /* of the payload of the data frame under way */
     bool last;       /* that frame ends its message */
     uint8_t opcode;  /* for the next fragment that is written */
-    struct buf held; /* payload that may be the start of a match */
+    bool in_message; /* a message has begun and not ended */
+    struct mask_stream stream;
+    struct buf payload; /* masked, and about to be written */
 };
+
+void frames_drop(struct frames *frames);
 
 /* Consumes what it can of `in` and writes frames to `out`. A frame that comes in pieces leaves as
  * fragments, which RFC 6455 lets an intermediary do. */

@@ -1,6 +1,8 @@
 /* Minting, and a credential's row. */
 #include "broker/keeper/credential.h"
 
+#include "broker/keeper/mask_list.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -46,9 +48,10 @@ static json_t *row_of(const struct credential *credential)
 {
     static const char *const states[] = {"minting", "live", "revoking", "lingering", "sweeping"};
 
-    return json_pack("{s:O, s:s, s:O*, s:I, s:I}", "facts", credential->facts, "state",
-                     states[credential->state], "minted", credential->minted, "made_at",
-                     credential->made_at, "good_until", credential->good_until);
+    return json_pack("{s:O, s:s, s:O*, s:O*, s:I, s:I}", "facts", credential->facts, "state",
+                     states[credential->state], "minted", credential->minted, "prints",
+                     credential->prints, "made_at", credential->made_at, "good_until",
+                     credential->good_until);
 }
 
 void credential_save(const struct credential *credential)
@@ -71,6 +74,7 @@ static void free_credential(struct credential *credential)
     timer_stop(&credential->timer);
     json_decref(credential->facts);
     json_decref(credential->minted);
+    json_decref(credential->prints);
     free(credential->error);
     free(credential);
 }
@@ -78,6 +82,7 @@ static void free_credential(struct credential *credential)
 void credential_forget(struct credential *credential)
 {
     journal_keep_row(credential->keeper, VAULT_CREDENTIAL, name_of(credential), NULL);
+    mask_list_remove(credential);
     free_credential(credential);
 }
 
@@ -218,6 +223,7 @@ static void mint_succeeded(struct credential *credential)
         revocation_begin(credential);
         return;
     }
+    mask_list_add(credential);
     credential->state = CREDENTIAL_LIVE;
     credential->made_at = clock_boot();
     credential->good_until = until ? credential->made_at + until - clock_wall() : INT64_MAX;
@@ -459,6 +465,9 @@ static bool recover(struct keeper *keeper, const json_t *row, struct err *err)
     if (!credential)
         return err_no_memory(err);
     credential->minted = json_incref(json_object_get(row, "minted"));
+    credential->prints = json_incref(json_object_get(row, "prints"));
+    if (!credential->prints && credential->minted)
+        mask_list_add(credential);
     credential->made_at = json_get_integer(row, "made_at");
     credential->good_until = json_get_integer(row, "good_until");
 

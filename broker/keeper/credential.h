@@ -27,6 +27,7 @@ struct credential {
      * that it falls under), bound, direct, deadline and created_at. */
     json_t *facts;
     json_t *minted;  /* NULL before the mint, or if its outcome was lost */
+    json_t *prints;  /* of what was minted, for as long as it may work; see mask_list.h */
     int64_t made_at; /* clock_boot, like good_until */
     int64_t good_until;
     int64_t life; /* the longest that its kind lives */

@@ -31,6 +31,7 @@ ROWS = {
     "token": rows_leases.token,
     "requests": rows_proxy.requests,
     "transfer": rows_proxy.transfer,
+    "masking": rows_proxy.masking,
     "events": rows_proxy.events,
     "git": rows_proxy.repository,
     "sandbox": rows_sandbox.start,

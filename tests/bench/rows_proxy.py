@@ -1,13 +1,14 @@
 """The proxy: small requests, large bodies, events and git."""
 
 import dataclasses
+import json
 import shutil
 import statistics
 import time
 
 import peers
 from harness import Forge, Origin, git, run, scratch, spawn
-from measure import Target, duration, in_turn, load, memory
+from measure import LOAD, Target, duration, in_turn, load, memory
 from report import number
 from subject import Chit
 
@@ -87,8 +88,24 @@ def transfer(bench, stack):
         ours, theirs = in_turn(sides, bench.repeats, direction)
         measure = f"{size // MB} MB {direction.__name__}, MB/s"
         bench.report.compare(measure, ours, "nginx", theirs, at_least=0.85)
+
+    record = b'{"id":1296269,"url":"https://forge.test/acme/app","body":"It fails when empty."},'
+    with large.open("wb") as file:
+        file.writelines([(record * (MB // len(record))).ljust(MB)] * (size // MB))
+    ours, theirs = in_turn(sides, bench.repeats, down)
+    measure = f"{size // MB} MB of JSON down, MB/s"
+    bench.report.compare(measure, ours, "nginx", theirs, at_least=0.85)
     peak = memory(chit.broker.gateways()[0], "VmHWM")
     bench.report.compare("Gateway's peak MiB in those transfers", peak, "the bound", 32, at_most=1)
+
+
+def masking(bench, stack):
+    """The mask alone, on kinds of text; a near miss of the secret beside unrelated text"""
+    rates = json.loads(run(LOAD.with_name("masking"), bench.size(8, 1)).stdout)
+    for kind, rate in rates.items():
+        bench.report.note(f"{kind}: {number(rate)} MB/s")
+    sides = "Masking near misses, MB/s", rates["near miss"], "unrelated text", rates["unrelated"]
+    bench.report.compare(*sides, at_least=0.95)
 
 
 def events(bench, stack):

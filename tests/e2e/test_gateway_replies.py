@@ -150,11 +150,11 @@ def test_ranges_do_not_show_the_secret_in_pieces(task, origin):
         for odd in ("bytes=0-209,210-299", "Bytes=201-", "bytes=201 -", "bytes=9-1"):
             assert get(odd).body == masked
 
-        serve_ranges(origin, data, most=230)
+        serve_ranges(origin, data, most=800)
         reply = get("bytes=0-")
         assert reply.body and masked.startswith(reply.body)
         serve_ranges(origin, data, most=20)
-        assert get("bytes=260-").error == "upstream_failed"
+        assert get("bytes=2600-").error == "upstream_failed"
 
 
 @pytest.mark.parametrize(
@@ -187,10 +187,10 @@ def test_events_arrive_as_they_are_sent(task, origin, compressed):
     with feed.open(task) as response:
         for sent, expected in [
             ("data: one\n\n", "data: one\n\n"),
-            (f"data: {SECRET[:12]}", "data: "),
-            (f"{SECRET[12:]}\n\n", f"{STARS}\n\n"),
-            ("data: sk-", "data: "),
-            ("ip\n\n", "sk-ip\n\n"),
+            (f"id: 2\ndata: {SECRET[:12]}", "id: 2\n"),
+            (f"{SECRET[12:]}\n\n", f"data: {STARS}\n\n"),
+            ('{"line": 1}\n{"line"', '{"line": 1}\n'),
+            (": 2}\nCounting: 10%\r", '{"line": 2}\nCounting: 10%\r'),
         ]:
             data = sent.encode()
             feed.pieces.put(
@@ -260,8 +260,8 @@ def test_an_upload_waits_for_approval_and_a_hang_up_withdraws_it(gate, origin):
 def test_revocation_cuts_a_stream_visibly(gate, task, origin, ending, headers):
     feed, lease = Feed(origin, headers), task.lease()
     with feed.open(task, {"Authorization": f"Bearer {lease['token']}"}) as response:
-        feed.pieces.put(b"begun")
-        assert response.read(5) == b"begun"
+        feed.pieces.put(b"begun\n")
+        assert response.read(6) == b"begun\n"
         if ending == "task":
             task.end()
         else:
@@ -285,14 +285,14 @@ def test_a_stream_that_the_upstream_cuts_does_not_look_complete(task, origin):
 
     def cut(request):
         request.handler.wfile.write(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n")
-        request.handler.wfile.write(b"10\r\nbegun %b\r\n" % SECRET[:10].encode())
+        request.handler.wfile.write(b"10\r\nbegun\n%b\r\n" % SECRET[:10].encode())
         begun.wait(DEADLINE)
 
     origin.route("/cut", cut)
     with task.connect("api.test") as connection:
         connection.request("GET", "/cut")
         response = connection.getresponse()
-        assert response.read(6) == b"begun "
+        assert response.read(6) == b"begun\n"
         begun.set()
         with pytest.raises(http.client.IncompleteRead) as cut_short:
             response.read()
@@ -426,8 +426,8 @@ def test_a_busy_gateway_follows_resolver_files_that_are_replaced(make_broker, or
         assert task.get(f"{urls['hosts']}/x").text == "ok"
         replace("resolv.conf", "nameserver 127.0.0.77")
         assert task.get(f"{urls['dns']}/x").text == "ok"
-        feed.pieces.put(b"goes on")
-        assert stream.read(7) == b"goes on" and broker.gateways() == gateways
+        feed.pieces.put(b"goes on\n")
+        assert stream.read(8) == b"goes on\n" and broker.gateways() == gateways
         server.shutdown()
 
 

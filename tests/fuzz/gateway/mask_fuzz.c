@@ -8,6 +8,12 @@
 enum { OUTPUT_MAX = 1 << 20 };
 
 static const char *const secrets[] = {"abaabac", "sk-live/0123456789"};
+static const char *const spellings[] = {"abaabac",
+                                        "sk-live/0123456789",
+                                        "sk-live\\/0123456789",
+                                        "sk-live%2f0123456789",
+                                        "sk-live&#x2F;0123456789",
+                                        "c2stbGl2ZS8wMTIzNDU2Nzg5"};
 
 static bool drain(struct filter *filter, struct buf *out)
 {
@@ -25,8 +31,8 @@ static bool drain(struct filter *filter, struct buf *out)
 
 static void check_text(struct reader text)
 {
-    for (size_t i = 0; i < COUNT(secrets); i++)
-        if (memmem(text.at, text.left, secrets[i], strlen(secrets[i])))
+    for (size_t i = 0; i < COUNT(spellings); i++)
+        if (memmem(text.at, text.left, spellings[i], strlen(spellings[i])))
             abort();
 }
 

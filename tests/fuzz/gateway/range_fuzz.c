@@ -68,7 +68,7 @@ static void serve(const struct range *range, const struct mask *mask, const char
                   struct reader body, bool as_asked)
 {
     AUTO(filter) filter = {.mask = mask};
-    struct reply reply = {.status = 206};
+    struct reply reply = {.status = 206, .length = LENGTH_UNKNOWN};
     struct span span;
     struct err err;
 
@@ -87,19 +87,19 @@ static void serve(const struct range *range, const struct mask *mask, const char
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     struct reader in = reader_of(data, size), asked, served;
-    AUTO(headers) request = {0};
+    AUTO(request) request = {.method = "GET"};
     AUTO(mask) mask = {0};
     struct range range = {0};
 
     if (!reader_until(&in, "\n", &asked) || !reader_until(&in, "\n", &served) || in.left == 0)
         return 0;
-    mask_add(&mask, "sk-0123456789");
-    headers_add(&request, reader_of_text("Range"), asked);
-    range_widen(&range, &request, &mask);
-    if (range.margin == 0)
+    mask_add(&mask, "sk-0"); /* short, so that small bodies have margins */
+    headers_add(&request.headers, reader_of_text("Range"), asked);
+    range_widen(&range, &request, &protocol_http, &mask);
+    if (!range.widened)
         return 0;
     AUTO_FREE char *field = served.left ? strndup((const char *)served.at, served.left)
-                                        : answer(headers_get(&request, "Range"), in.left);
+                                        : answer(headers_get(&request.headers, "Range"), in.left);
     if (field)
         serve(&range, &mask, field, in, served.left == 0);
     return 0;

@@ -74,23 +74,6 @@ static void a_secret_is_found_at_every_offset_of_a_long_text(void **state)
     }
 }
 
-static void only_a_real_partial_match_is_held_back(void **state)
-{
-    static const struct {
-        const char *text;
-        size_t held;
-    } rows[] = {{"", 0}, {"data\n\n", 0}, {"xa", 1}, {"abaaba", 6}, {"abaabab", 2}, {"abb", 0}};
-    AUTO(mask) mask = {0};
-
-    (void)state;
-    mask_add(&mask, secret);
-    for (size_t i = 0; i < COUNT(rows); i++)
-        assert_int_equal(mask_partial(&mask, reader_of_text(rows[i].text)), rows[i].held);
-    while (!mask.failed)
-        mask_add(&mask, secret);
-    assert_int_equal(mask.count, MASK_STRINGS_MAX);
-}
-
 static void a_compressed_body_that_is_cut_never_completes(void **state)
 {
     AUTO(buf) packed = {0};
@@ -135,7 +118,7 @@ static bool mask_frames(void *context)
     filter_feed(&filter, reader_of_text("\1\4xaba\x89\7abaabac\x80\5abaca"));
     if (!filter_read(&filter, &ready, err))
         return false;
-    assert_true(reader_is(ready, "\1\1x\x89\7*******\x80\10*******a"));
+    assert_true(reader_is(ready, "\x89\7*******\x81\11x*******a"));
     return true;
 }
 
@@ -184,7 +167,6 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(masking_does_not_depend_on_the_pieces),
         cmocka_unit_test(a_secret_is_found_at_every_offset_of_a_long_text),
-        cmocka_unit_test(only_a_real_partial_match_is_held_back),
         cmocka_unit_test(a_compressed_body_that_is_cut_never_completes),
         cmocka_unit_test(frames_that_could_hide_a_secret_are_refused),
         cmocka_unit_test(no_failed_allocation_lets_a_secret_through),
