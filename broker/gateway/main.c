@@ -4,6 +4,7 @@
 #include "broker/gateway/confine.h"
 #include "broker/gateway/exchange.h"
 #include "broker/gateway/loop.h"
+#include "broker/gateway/mask_known.h"
 #include "broker/gateway/resolver.h"
 #include "broker/gateway/routes.h"
 #include "broker/gateway/server.h"
@@ -28,6 +29,7 @@ static void on_push(const json_t *message)
     const char *op = json_get_string(message, "op");
     const char *key = json_object_get(message, "lease") ? "lease" : "grant";
 
+    mask_known_update(json_object_get(message, "mask"));
     if (text_equal(op, "routes"))
         routes_set(json_object_get(message, "routes"));
     else if (text_equal(op, "cut"))
@@ -61,6 +63,7 @@ static bool start(struct err *err)
     if (!resolver_open(err) || !link_open(CHANNEL_FD, &hello, err))
         return false;
     routes_set(json_object_get(hello, "routes"));
+    mask_known_update(json_object_get(hello, "mask"));
     follow_restore(json_object_get(hello, "followed"));
     leaves_open(json_object_get(hello, "ca"));
     return loop_open(err) && pool_open(json_object_get(hello, "upstream"), err) && confine(err) &&

@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "broker/gateway/link.h"
 #include "broker/gateway/loop.h"
+#include "broker/gateway/mask_known.h"
 
 #include <fcntl.h>
 #include <string.h>
@@ -349,9 +350,8 @@ static bool start(struct transfer *transfer, struct err *err)
     outgoing_set_own_headers(transfer->request, transfer->protocol);
     if (!attach(transfer, err))
         return false;
-    /* S3's checksums hold only for the exact range, and its credential is always a minted one. */
-    if (transfer->protocol != &protocol_s3 && transfer->protocol != &protocol_aws)
-        range_widen(&transfer->range, &transfer->request->headers, &transfer->mask);
+    mask_known_apply(&transfer->mask, json_get_string(transfer->use, "grant"));
+    range_widen(&transfer->range, transfer->request, transfer->protocol, &transfer->mask);
     if (transfer->mask.failed)
         return err_no_memory(err);
     return launch(transfer, false, err);

@@ -4,6 +4,7 @@
 #include "base/document.h"
 #include "broker/keeper/credential.h"
 #include "broker/keeper/link.h"
+#include "broker/keeper/mask_list.h"
 
 #include <stdlib.h>
 
@@ -102,11 +103,12 @@ static bool add_secret(struct call *call, struct err *err)
 
     json_auto_t *secret = json_pack("{s:s, s:s, s:[], s:{}, s:I}", "name", name, "kind", kind,
                                     "origins", "settings", "created_at", clock_wall());
-    return (secret || err_no_memory(err)) &&
-           read_origins(call->body, json_object_get(secret, "origins"), err) &&
-           read_material(call->body, secret, err) &&
-           store_secret(call, secret, "secret.add", err) &&
-           call_reply(call, 201, secret_view(secret));
+    if (!(secret || err_no_memory(err)) ||
+        !read_origins(call->body, json_object_get(secret, "origins"), err) ||
+        !read_material(call->body, secret, err) || !store_secret(call, secret, "secret.add", err))
+        return false;
+    links_send_routes(call->keeper, NULL);
+    return call_reply(call, 201, secret_view(secret));
 }
 
 static bool rotate_secret(struct call *call, struct err *err)
@@ -121,6 +123,7 @@ static bool rotate_secret(struct call *call, struct err *err)
     if (!(secret || err_no_memory(err)) || !read_material(call->body, secret, err) ||
         !provider_check_rotation(secret_provider(secret, err), json_object_get(old, "settings"),
                                  json_object_get(secret, "settings"), err) ||
+        !mask_list_keep_former(call->keeper, old, secret, err) ||
         !store_secret(call, secret, "secret.rotate", err))
         return false;
     journal_scrub(call->keeper);

@@ -2,6 +2,7 @@
 
 #include "broker/channel/channel.h"
 #include "broker/keeper/logger.h"
+#include "broker/keeper/mask_list.h"
 #include "broker/keeper/process.h"
 #include "broker/keeper/result.h"
 
@@ -252,8 +253,8 @@ void links_send_routes(const struct keeper *keeper, const struct task *task)
 {
     LIST_EACH (link, &keeper->links, link, node)
         if (!task || task_within(link->task, task))
-            link_send(link,
-                      json_pack("{s:s, s:o}", "op", "routes", "routes", routes_of(link->task)));
+            link_send(link, json_pack("{s:s, s:o, s:o}", "op", "routes", "routes",
+                                      routes_of(link->task), "mask", mask_list(link->task)));
 }
 
 /* Without its name the socket gets no new connection, and the shim holds those for the next broker.
@@ -284,10 +285,10 @@ static json_t *hello(struct task *task)
     json_t *uids = json_pack("[i, I]", 0, (json_int_t)task->creator.uid);
 
     json_array_extend(uids, json_object_get(task->facts, "uids"));
-    return json_pack("{s:s, s:s, s:o, s:O, s:O, s:o, s:O*}", "op", "hello", "task", task->id,
+    return json_pack("{s:s, s:s, s:o, s:O, s:O, s:o, s:O*, s:o}", "op", "hello", "task", task->id,
                      "uids", uids, "ca", json_object_get(task->facts, "ca"), "upstream",
                      task->keeper->upstream_settings, "routes", routes_of(task), "followed",
-                     task->followed);
+                     task->followed, "mask", mask_list(task));
 }
 
 /* The broker's environment may hold its owner's keys, and none of them is a gateway's business. */
