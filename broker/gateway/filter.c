@@ -22,7 +22,10 @@ void filter_drop(struct filter *filter)
 
 bool filter_is_full(const struct filter *filter)
 {
-    return filter->text.len >= WINDOW || filter->coded.len >= WINDOW;
+    /* What follows a range takes no room, and the client's last byte waits for its end. */
+    bool only_drops = filter->cuts && filter->keep == 0;
+
+    return (filter->text.len >= WINDOW && !only_drops) || filter->coded.len >= WINDOW;
 }
 
 void filter_cut(struct filter *filter, uint64_t skip, uint64_t keep)

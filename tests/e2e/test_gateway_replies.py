@@ -120,6 +120,18 @@ def serve_ranges(origin, data, most=None):
     origin.route("/file", answer)
 
 
+def test_a_range_ends_although_its_margin_comes_when_the_buffer_is_full(broker, origin):
+    broker.add_secret("api", os.urandom(750).hex(), API)  # as long as AWS's session tokens
+    broker.apply(template("api"))
+    data = os.urandom(1 << 20)
+    serve_ranges(origin, data)
+    with broker.task("api").connect("api.test") as connection:
+        for size in range(128 << 10, 800 << 10, 12301):
+            connection.request("GET", "/file", headers={"Range": f"bytes=0-{size - 1}"})
+            time.sleep(0.01)
+            assert connection.getresponse().read() == data[:size]
+
+
 def test_ranges_do_not_show_the_secret_in_pieces(task, origin):
     data = os.urandom(200) + SECRET.encode() + os.urandom(300000) + SECRET.encode()
     masked, size = data.replace(SECRET.encode(), STARS.encode()), len(data)

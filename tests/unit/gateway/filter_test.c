@@ -162,12 +162,28 @@ static void no_failed_allocation_lets_a_secret_through(void **state)
     assert_true(fail_each_allocation(mask_reply, &(struct err){0}) > 1);
 }
 
+/* The client gets its last byte only once the upstream has ended, so that must not wait for it. */
+static void the_margin_after_a_range_is_taken_however_full_the_filter_is(void **state)
+{
+    static const char body[WINDOW];
+    const struct mask mask = {0};
+    AUTO(filter) filter = {.mask = &mask};
+
+    (void)state;
+    filter_cut(&filter, 0, WINDOW + 1);
+    filter_feed(&filter, reader_of(body, WINDOW));
+    assert_true(filter_is_full(&filter));
+    filter_feed(&filter, reader_of(body, 2));
+    assert_false(filter_is_full(&filter));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(masking_does_not_depend_on_the_pieces),
         cmocka_unit_test(a_secret_is_found_at_every_offset_of_a_long_text),
         cmocka_unit_test(a_compressed_body_that_is_cut_never_completes),
+        cmocka_unit_test(the_margin_after_a_range_is_taken_however_full_the_filter_is),
         cmocka_unit_test(frames_that_could_hide_a_secret_are_refused),
         cmocka_unit_test(no_failed_allocation_lets_a_secret_through),
     };
