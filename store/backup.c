@@ -49,7 +49,7 @@ bool store_backup_check(const char *path, const char *file, bool replace, struct
         return err_set(err, ERR_CONFLICT, "name a new file", "%s is not a regular file", file);
     if (is_same_file(path, "", &info) || is_same_file(path, "-wal", &info) ||
         is_same_file(path, "-shm", &info) || is_same_file(path, ".lock", &info) ||
-        is_same_file(path, RESERVE_ENDING, &info))
+        is_same_file(path, RESERVE_ENDING, &info) || is_same_file(path, NEWEST_ENDING, &info))
         return err_set(err, ERR_CONFLICT, "name a new file", "%s is part of the store", file);
     return replace || err_set(err, ERR_CONFLICT, "name a new file, or give --force to replace it",
                               "%s already exists", file);
@@ -81,10 +81,10 @@ static bool begin_new_broker(struct store *store, json_t **out, struct err *err)
                                     (json_int_t)getuid(), "previous_broker", store->state.broker);
 
     if (!store_begin(store, err) || !audit_checkpoint(store, NULL, err) ||
-        !vault_forget_tasks(store, err) || !leases_forget(store, err))
+        !rows_forget_tasks(store, err))
         return false;
     identity_new_broker(store);
-    if (json_object_update_new(record, store_public_key(store)) != 0)
+    if (json_object_update_new(record, store_identity(store)) != 0)
         return err_no_memory(err);
     if (!identity_save(store, err) || !audit_append(store, record, err) ||
         !audit_checkpoint(store, NULL, err) || !store_commit(store, err) ||

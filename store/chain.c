@@ -163,42 +163,6 @@ bool audit_checkpoint(struct store *store, struct buf *record, struct err *err)
     return buf_check(record, err);
 }
 
-/* The fact `head`: the newest seq, and a MAC of that record's hash. Without it, the next checkpoint
- * would sign whatever was written into the table while the broker was stopped. */
-static void add_head_fact(struct buf *out, const struct store *store)
-{
-    uint8_t mac[MAC_SIZE];
-
-    keys_mac(store->keys, "head", reader_of(store->state.hash, sizeof store->state.hash), mac);
-    buf_printf(out, "%lld:", (long long)store->state.seq);
-    buf_add_hex(out, mac, sizeof mac);
-}
-
-bool chain_save_head(struct store *store, struct err *err)
-{
-    AUTO(buf) fact = {0};
-
-    add_head_fact(&fact, store);
-    return buf_check(&fact, err) && fact_put(store, "head", fact.data, err);
-}
-
-static bool check_head(struct store *store, struct err *err)
-{
-    AUTO(buf) expected = {0};
-    AUTO(buf) found = {0};
-
-    add_head_fact(&expected, store);
-    if (!buf_check(&expected, err) || !fact_get(store, "head", &found, err))
-        return false;
-    if (found.len == expected.len && sodium_memcmp(found.data, expected.data, found.len) == 0)
-        return true;
-    return err_set(err, ERR_DAMAGED,
-                   "keep the file as evidence and run `chit audit verify`; then " DAMAGED_HINT,
-                   "the audit chain in %s was changed: it ends with a record %lld that is not the "
-                   "last one this broker wrote",
-                   store->path, (long long)store->state.seq);
-}
-
 bool chain_load_head(struct store *store, struct err *err)
 {
     struct state *head = &store->state;
@@ -210,5 +174,5 @@ bool chain_load_head(struct store *store, struct err *err)
     (void)crypto_hash_sha256(head->hash, (const uint8_t *)buf_text(&line), line.len);
     json_auto_t *record = json_load(reader_of(buf_text(&line), line.len), &fault);
     head->is_signed = text_equal(json_get_string(record, "event"), "checkpoint");
-    return !store->keys || check_head(store, err);
+    return true;
 }

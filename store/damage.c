@@ -42,7 +42,7 @@ bool store_open_unchecked(const char *path, int flags, struct store **out, struc
 
     if (!store)
         return err_no_memory(err);
-    *store = (struct store){.lock = -1, .path = strdup(path)};
+    *store = (struct store){.lock = -1, .newest = -1, .path = strdup(path)};
     if (!store->path)
         return err_no_memory(err);
     if (sqlite3_open_v2(path, &store->db, flags, NULL) != SQLITE_OK)

@@ -130,6 +130,16 @@ int64_t db_column_integer(const struct query *query, int column)
     return sqlite3_column_int64(query->row, column);
 }
 
+struct value db_column_value(const struct query *query, int column)
+{
+    int type = sqlite3_column_type(query->row, column);
+
+    if (type == SQLITE_INTEGER)
+        return db_integer(db_column_integer(query, column));
+    struct reader bytes = db_column(query, column);
+    return (struct value){.type = type, .bytes = bytes.at, .len = bytes.left};
+}
+
 bool db_number(struct store *store, const char *sql, const struct value *values, int64_t *out,
                struct err *err)
 {

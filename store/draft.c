@@ -11,8 +11,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* A database and the files that SQLite keeps beside it. */
-static const char *const endings[] = {"", "-wal", "-shm", "-journal"};
+/* A database and the files beside it that are about its contents. */
+static const char *const endings[] = {"", "-wal", "-shm", "-journal", NEWEST_ENDING};
 
 bool draft_start(const char *target, struct draft *out, struct err *err)
 {

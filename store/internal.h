@@ -7,12 +7,23 @@
 #include <sodium.h>
 #include <sqlite3.h>
 
-enum { KEY_SIZE = 32, MAC_SIZE = 32, KEY_ID_SIZE = 17, STORED_ID_SIZE = 40, STATEMENTS_MAX = 64 };
+enum { KEY_SIZE = 32, MAC_SIZE = 32, KEY_ID_SIZE = 17, STORED_ID_SIZE = 40, STATEMENTS_MAX = 96 };
+enum { DIGEST_SIZE = 32, ROW_SUM_LANES = 1024 };
 
 struct keys {
     uint8_t data[KEY_SIZE];
     uint8_t vault[KEY_SIZE], mac[KEY_SIZE]; /* derived from `data` */
     uint8_t signing[crypto_sign_SECRETKEYBYTES];
+};
+
+/* A restore or a salvage drops the second group, and can still vouch for the first. */
+enum row_group { ROWS_LASTING, ROWS_OF_TASKS, ROW_GROUPS };
+
+/* The sum of a group's rows; see rows.c. A zeroed one is that of no rows. */
+struct row_sum {
+    uint16_t lanes[ROW_SUM_LANES]; /* little-endian */
+    bool has_digest;
+    char digest[2 * DIGEST_SIZE + 1];
 };
 
 /* What a handle remembers of the file, and so must forget when a transaction is rolled back. */
@@ -23,6 +34,7 @@ struct state {
     uint8_t hash[crypto_hash_sha256_BYTES];
     bool is_signed;
     int64_t slot_id; /* the slot that opened the store, or the one that replaced it */
+    struct row_sum rows[ROW_GROUPS];
 };
 
 struct reserve {
@@ -34,7 +46,8 @@ struct reserve {
 struct store {
     sqlite3 *db;
     char *path;
-    int lock; /* -1 for a reader */
+    int lock;   /* -1 for a reader */
+    int newest; /* the file of newest.c, or -1 */
     struct {
         const char *sql;
         sqlite3_stmt *statement;
@@ -45,11 +58,14 @@ struct store {
 
     struct reserve reserve;
 
+    bool binds_rows;   /* since rows_bind */
+    bool rows_changed; /* in this transaction */
     bool write_failed; /* in this transaction, which therefore cannot commit */
     bool must_scrub;   /* this transaction replaces a secret or a key */
 };
 
 #define RESERVE_ENDING ".reserve"
+#define NEWEST_ENDING ".newest"
 /* Lets the file be shortened a few pages at a time. It must come before the first table. */
 #define SHRINKABLE "PRAGMA auto_vacuum = INCREMENTAL;"
 #define DAMAGED_HINT "`chit doctor` says how to save the rest; or use `chit restore FILE --force`"
@@ -84,6 +100,8 @@ void query_drop(struct query *query);
 struct reader db_column(const struct query *query, int column);
 const char *db_column_text(const struct query *query, int column);
 int64_t db_column_integer(const struct query *query, int column);
+/* A column with its type. A real number reads as its text. */
+struct value db_column_value(const struct query *query, int column);
 
 /* The first column of the first row; 0 if there is none. */
 MUST_USE bool db_number(struct store *store, const char *sql, const struct value *values,
@@ -104,6 +122,7 @@ MUST_USE bool fact_put(struct store *store, const char *name, const char *value,
 
 /* Refuses a file that is not a store, or whose format is newer than this program's. */
 MUST_USE bool schema_check(struct store *store, struct err *err);
+MUST_USE bool schema_format(struct store *store, int64_t *out, struct err *err);
 /* Brings an empty or older store to the current format, in the open transaction. */
 MUST_USE bool schema_migrate(struct store *store, struct err *err);
 
@@ -138,7 +157,7 @@ MUST_USE bool draft_publish(struct draft *draft, const char *target, bool replac
 void give_to_directory_owner(const char *path);
 /* Removes what is left of it. */
 void draft_drop(struct draft *draft);
-/* Renames a database, if there is one, with the files that SQLite keeps beside it. */
+/* Renames a database, if there is one, with the files beside it that belong to it. */
 MUST_USE bool database_rename(const char *from, const char *to, struct err *err);
 
 /* keys.c */
@@ -182,16 +201,63 @@ MUST_USE bool vault_reseal(struct store *store, const struct keys *old, struct e
 MUST_USE bool vault_rewrite(struct store *store, struct err *err);
 /* Decrypts every row. */
 MUST_USE bool vault_check(struct store *store, struct err *err);
-MUST_USE bool vault_forget_tasks(struct store *store, struct err *err);
 
 /* leases.c */
 
 /* Authenticates every row, which is under `old`, under the current keys. */
 MUST_USE bool leases_reseal(struct store *store, const struct keys *old, struct err *err);
-MUST_USE bool leases_forget(struct store *store, struct err *err);
+MUST_USE bool leases_check(struct store *store, struct err *err);
 
 /* chain.c */
 
-/* Finds the head of the chain. With keys, it must be the one that chain_save_head last wrote. */
+/* Finds the newest record. */
 MUST_USE bool chain_load_head(struct store *store, struct err *err);
-MUST_USE bool chain_save_head(struct store *store, struct err *err);
+
+/* rows.c: the sums of the vault's and the leases' rows. */
+
+enum row_table { TABLE_VAULT, TABLE_LEASES };
+
+/* The columns that rows_require expects. */
+#define SELECT_VAULT "SELECT kind, name, sealed, rowid FROM vault "
+#define SELECT_LEASES                                                                              \
+    "SELECT number, task, grant_id, token_hash, issued_at, expires_at, deadline, flags, mac"       \
+    " FROM leases ORDER BY number"
+/* Stands for the leases where a kind of vault row is asked for. */
+#define LEASE_KIND "lease"
+
+/* Sets the sums from the file. */
+MUST_USE bool rows_add_up(struct store *store, struct err *err);
+/* The same for a writer, in a transaction. The next four do nothing before this. */
+MUST_USE bool rows_bind(struct store *store, struct err *err);
+/* After a row was written with these columns, or deleted by those of its primary key. */
+MUST_USE bool rows_put(struct store *store, enum row_table table, const struct value *columns,
+                       struct err *err);
+MUST_USE bool rows_delete(struct store *store, enum row_table table, const struct value *key,
+                          struct err *err);
+/* ERR_DAMAGED unless the current row is in the sum, or the sum has this many of the kind. */
+MUST_USE bool rows_require(const struct query *query, enum row_table table, struct err *err);
+MUST_USE bool rows_require_count(struct store *store, const char *kind, size_t count,
+                                 struct err *err);
+/* Deletes all tasks, counters and leases. */
+MUST_USE bool rows_forget_tasks(struct store *store, struct err *err);
+/* In hex; borrowed from the sum. */
+const char *rows_digest(struct row_sum *sum);
+
+/* head.c. `fact` is the value of the fact `head`. */
+
+MUST_USE bool head_save(struct store *store, struct err *err);
+/* Whether a holder of the data key wrote it, in this format, after the handle's newest record. */
+MUST_USE bool head_check_chain(const struct store *store, const struct buf *fact, int64_t format,
+                               struct err *err);
+/* Whether it names the handle's sum of one group, or of both. */
+bool head_names_rows(struct store *store, const struct buf *fact, enum row_group group);
+MUST_USE bool head_check_rows(struct store *store, const struct buf *fact, struct err *err);
+/* {"rows", "signature", "public_key"}; NULL if it has no signature. */
+json_t *head_to_json(struct reader fact, const char *public_key);
+
+/* newest.c */
+
+/* After a commit. It cannot fail its caller. */
+void newest_note(struct store *store);
+/* Before a new store takes the place of one that has gone. */
+void newest_forget(const char *path);

@@ -48,7 +48,7 @@ bool data_key_rotate(struct store *store, struct err *err)
     keys_derive(store->keys);
     store->must_scrub = true;
     return vault_reseal(store, old, err) && leases_reseal(store, old, err) &&
-           slots_rewrap(store, err) && chain_save_head(store, err);
+           slots_rewrap(store, err);
 }
 
 json_t *key_to_json(const uint8_t *key, size_t len)
@@ -84,6 +84,15 @@ json_t *store_public_key(const struct store *store)
     (void)sodium_bin2hex(id, sizeof id, hash, (sizeof id - 1) / 2);
     return json_pack("{s:s, s:s, s:o}", "broker", store->state.broker, "key_id", id, "public_key",
                      key_to_json(key, crypto_sign_PUBLICKEYBYTES));
+}
+
+json_t *store_identity(const struct store *store)
+{
+    json_t *identity = store_public_key(store);
+
+    if (json_object_set_new(identity, "format", json_integer(STORE_FORMAT)) != 0)
+        json_decref(MOVE(identity));
+    return identity;
 }
 
 json_t *keys_sign(const struct keys *keys, const struct buf *message)

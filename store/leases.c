@@ -21,22 +21,33 @@ static void row_mac(const struct keys *keys, const struct lease_row *row, uint8_
     keys_mac(keys, "lease", reader_of(&message, sizeof message), out);
 }
 
-bool lease_row_put(struct store *store, const struct lease_row *row, struct err *err)
+/* `sql` is given all columns. */
+static bool write_row(struct store *store, const char *sql, const struct lease_row *row,
+                      struct err *err)
 {
     uint8_t mac[MAC_SIZE];
 
     row_mac(store->keys, row, mac);
-    return db_write(store, "INSERT OR REPLACE INTO leases VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
-                    VALUES(db_integer(row->number), db_text(row->task), db_text(row->grant),
-                           db_blob(row->token_hash, TOKEN_HASH_SIZE), db_integer(row->issued_at),
-                           db_integer(row->expires_at), db_integer(row->deadline),
-                           db_integer(row->flags), db_blob(mac, sizeof mac)),
-                    err);
+    const struct value *columns =
+        VALUES(db_integer(row->number), db_text(row->task), db_text(row->grant),
+               db_blob(row->token_hash, TOKEN_HASH_SIZE), db_integer(row->issued_at),
+               db_integer(row->expires_at), db_integer(row->deadline), db_integer(row->flags),
+               db_blob(mac, sizeof mac));
+    return db_write(store, sql, columns, err) && rows_put(store, TABLE_LEASES, columns, err);
+}
+
+bool lease_row_put(struct store *store, const struct lease_row *row, struct err *err)
+{
+    return write_row(store, "INSERT OR REPLACE INTO leases VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", row,
+                     err);
 }
 
 bool lease_row_delete(struct store *store, int64_t number, struct err *err)
 {
-    return db_write(store, "DELETE FROM leases WHERE number = ?", VALUES(db_integer(number)), err);
+    const struct value *key = VALUES(db_integer(number));
+
+    return db_write(store, "DELETE FROM leases WHERE number = ?", key, err) &&
+           rows_delete(store, TABLE_LEASES, key, err);
 }
 
 static bool copy_column(const struct query *query, int column, void *out, size_t max)
@@ -67,7 +78,7 @@ static bool read_row(const struct query *query, const struct keys *keys, struct 
     if (!fits || sodium_memcmp(expected, found, MAC_SIZE) != 0)
         return err_set(err, ERR_DAMAGED, DAMAGED_HINT, "the row of lease l-%lld in %s was edited",
                        (long long)row->number, query->store->path);
-    return true;
+    return rows_require(query, TABLE_LEASES, err);
 }
 
 static bool each_row(struct store *store, const struct keys *keys, lease_row_visit *visit,
@@ -75,16 +86,14 @@ static bool each_row(struct store *store, const struct keys *keys, lease_row_vis
 {
     AUTO(query) rows = {0};
     struct lease_row row;
+    size_t count = 0;
 
-    if (!db_query(store,
-                  "SELECT number, task, grant_id, token_hash, issued_at, expires_at, deadline,"
-                  " flags, mac FROM leases ORDER BY number",
-                  NULL, &rows, err))
+    if (!db_query(store, SELECT_LEASES, NULL, &rows, err))
         return false;
-    while (db_next(&rows, err))
-        if (!read_row(&rows, keys, &row, err) || !visit(context, &row, err))
+    for (; db_next(&rows, err); count++)
+        if (!read_row(&rows, keys, &row, err) || (visit && !visit(context, &row, err)))
             return false;
-    return !rows.failed;
+    return !rows.failed && rows_require_count(store, LEASE_KIND, count, err);
 }
 
 bool lease_row_each(struct store *store, lease_row_visit *visit, void *context, struct err *err)
@@ -95,12 +104,7 @@ bool lease_row_each(struct store *store, lease_row_visit *visit, void *context, 
 /* SQLite lets a scan change the row that it stands on. */
 static bool reseal_row(void *context, const struct lease_row *row, struct err *err)
 {
-    struct store *store = context;
-    uint8_t mac[MAC_SIZE];
-
-    row_mac(store->keys, row, mac);
-    return db_write(store, "UPDATE leases SET mac = ? WHERE number = ?",
-                    VALUES(db_blob(mac, sizeof mac), db_integer(row->number)), err);
+    return write_row(context, "UPDATE leases SET mac = ?9 WHERE number = ?1", row, err);
 }
 
 bool leases_reseal(struct store *store, const struct keys *old, struct err *err)
@@ -108,7 +112,7 @@ bool leases_reseal(struct store *store, const struct keys *old, struct err *err)
     return each_row(store, old, reseal_row, store, err);
 }
 
-bool leases_forget(struct store *store, struct err *err)
+bool leases_check(struct store *store, struct err *err)
 {
-    return db_write(store, "DELETE FROM leases", NULL, err);
+    return each_row(store, store->keys, NULL, NULL, err);
 }

@@ -49,15 +49,44 @@ bool audit_page(struct store *store, struct audit_range *range, struct buf *line
 bool audit_head(struct store *store, json_t **out, struct err *err)
 {
     static const char sql[] = "SELECT (SELECT value FROM facts WHERE name = 'broker'),"
-                              " (SELECT min(seq) FROM audit), (SELECT max(seq) FROM audit)";
+                              " (SELECT min(seq) FROM audit), (SELECT max(seq) FROM audit),"
+                              " (SELECT value FROM facts WHERE name = 'head'),"
+                              " (SELECT value FROM facts WHERE name = 'public_key')";
     AUTO(query) row = {0};
 
     if (!db_query(store, sql, NULL, &row, err) || !db_next(&row, err))
         return false;
-    *out = json_pack("{s:o, s:I, s:I, s:o?}", "broker", json_text(db_column_text(&row, 0)), "first",
-                     (json_int_t)db_column_integer(&row, 1), "last",
-                     (json_int_t)db_column_integer(&row, 2), "last_task", audit_last_task(store));
+    *out = json_pack("{s:o, s:I, s:I, s:o?, s:o?}", "broker", json_text(db_column_text(&row, 0)),
+                     "first", (json_int_t)db_column_integer(&row, 1), "last",
+                     (json_int_t)db_column_integer(&row, 2), "last_task", audit_last_task(store),
+                     "signed", head_to_json(db_column(&row, 3), db_column_text(&row, 4)));
     return *out || err_no_memory(err);
+}
+
+bool audit_archives(struct store *store, json_t **out, struct err *err)
+{
+    json_auto_t *records = json_array();
+    AUTO(query) rows = {0};
+    int64_t format = 0;
+
+    if (!records)
+        return err_no_memory(err);
+    if (!schema_format(store, &format, err) ||
+        (format > 1 &&
+         !db_query(store, "SELECT record FROM archives ORDER BY seq", NULL, &rows, err)))
+        return false;
+    while (format > 1 && db_next(&rows, err)) {
+        json_t *record = NULL;
+        struct err ignored;
+
+        if (json_parse(db_column(&rows, 0), &record, &ignored) &&
+            json_array_append_new(records, record) != 0)
+            return err_no_memory(err);
+    }
+    if (rows.failed)
+        return false;
+    *out = MOVE(records);
+    return true;
 }
 
 static bool check_columns(struct store *store, int64_t *seq, struct err *err)
@@ -124,8 +153,14 @@ bool audit_check_derived(struct store *store, int64_t *seq, struct err *err)
 
 bool audit_remove_through(struct store *store, int64_t seq, struct err *err)
 {
+    /* A record's event stands in its first 192 bytes. */
+    static const char keep_archives[] =
+        "INSERT OR REPLACE INTO archives SELECT seq, record FROM audit NOT INDEXED WHERE seq <= ?"
+        " AND task IS NULL AND instr(substr(record, 1, 192), '\"event\":\"broker.archive\"')";
     struct err ignored;
 
+    if (!db_write(store, keep_archives, VALUES(db_integer(seq)), err))
+        return false;
     /* Records hold no secret, and zeroing their pages would need as much room again in the WAL. */
     bool ok = db_script(store, "PRAGMA secure_delete = FAST", err) &&
               db_write(store, "DELETE FROM audit WHERE seq <= ?", VALUES(db_integer(seq)), err);

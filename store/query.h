@@ -16,9 +16,13 @@ struct audit_range {
 MUST_USE bool audit_page(struct store *store, struct audit_range *range, struct buf *lines,
                          bool *more, struct err *err);
 
-/* {"broker", "first", "last", "last_task"}: the table's ends, and the newest task that has no
- * parent, or null. */
+/* {"broker", "first", "last", "last_task", "signed"}: the table's ends; the newest task that has no
+ * parent, or null; and {"rows", "signature", "public_key"} of the last commit, or null. */
 MUST_USE bool audit_head(struct store *store, json_t **out, struct err *err);
+
+/* The `broker.archive` records that have left the table, oldest first. They say where an archive is
+ * even if the one that holds its record has gone. Nothing authenticates these copies. */
+MUST_USE bool audit_archives(struct store *store, json_t **out, struct err *err);
 
 /* ERR_DAMAGED if a derived column or an index disagrees with the records. *seq is then the first
  * row concerned, or 0 if no single row is to blame. */

@@ -20,6 +20,10 @@ struct salvage {
     char previous_broker[STORED_ID_SIZE];
     json_t *lost;
     bool lost_unnamed;
+    struct buf head;   /* the damaged store's fact */
+    int64_t format;    /* and its format */
+    bool is_behind;    /* it has lost its newest records */
+    bool is_confirmed; /* the rows that were saved are those of its last commit */
     int64_t record_count;
 };
 
@@ -31,19 +35,15 @@ static void salvage_drop(struct salvage *salvage)
     draft_drop(&salvage->records);
     fd_drop(&salvage->lock);
     json_decref(salvage->lost);
+    buf_drop(&salvage->head);
 }
 
 /* A column as it is, whatever damage has made of its type. */
 static struct value column_value(const struct query *row, int column)
 {
-    int type = sqlite3_column_type(row->row, column);
+    struct value value = db_column_value(row, column);
 
-    if (type == SQLITE_NULL)
-        return (struct value){.type = SQLITE_NULL};
-    if (type == SQLITE_INTEGER || type == SQLITE_FLOAT)
-        return db_integer(db_column_integer(row, column));
-    struct reader bytes = db_column(row, column);
-    return (struct value){.type = type, .bytes = bytes.at, .len = bytes.left};
+    return value.type == SQLITE_FLOAT ? db_integer(db_column_integer(row, column)) : value;
 }
 
 struct copy {
@@ -112,7 +112,7 @@ static bool copy_vault(struct salvage *salvage, struct err *err)
             salvage->damaged,
             "SELECT rowid, kind, name, sealed FROM vault WHERE rowid >= ? ORDER BY 1",
             copy_vault_row, salvage, &whole, err) ||
-        !vault_forget_tasks(salvage->fresh, err))
+        !rows_forget_tasks(salvage->fresh, err))
         return false;
     /* The table's index lies in other pages, and still knows what the unreadable rows were. */
     if (!db_query(salvage->damaged, "SELECT kind, name FROM vault ORDER BY kind, name", NULL,
@@ -170,20 +170,31 @@ static bool copy_identity(struct salvage *salvage, struct err *err)
     return identity_save(fresh, err);
 }
 
-/* With the fact that authenticates its newest record. Whether it is whole is for later to say. */
+/* Before anything changes the rows. Whether the fact is authentic is for later to say. */
+static bool compare_rows(struct salvage *salvage, struct err *err)
+{
+    struct err ignored;
+
+    if (!rows_bind(salvage->fresh, err))
+        return false;
+    salvage->is_confirmed = fact_get(salvage->damaged, "head", &salvage->head, &ignored) &&
+                            head_names_rows(salvage->fresh, &salvage->head, ROWS_LASTING);
+    return true;
+}
+
+/* Whether it is whole is for later to say. */
 static bool copy_chain(struct salvage *salvage, struct err *err)
 {
-    AUTO(buf) head = {0};
-    struct err ignored;
     bool whole = true;
 
     return copy_table(salvage,
                       "SELECT seq, record, task, lease FROM audit WHERE seq >= ? ORDER BY 1",
                       "INSERT OR IGNORE INTO audit VALUES (?, ?, ?, ?)", &whole, err) &&
+           (salvage->format == 1 ||
+            copy_table(salvage, "SELECT seq, record FROM archives WHERE seq >= ? ORDER BY 1",
+                       "INSERT OR IGNORE INTO archives VALUES (?, ?)", &whole, err)) &&
            db_number(salvage->fresh, "SELECT count(*) FROM audit", NULL, &salvage->record_count,
-                     err) &&
-           (!fact_get(salvage->damaged, "head", &head, &ignored) ||
-            fact_put(salvage->fresh, "head", buf_text(&head), err));
+                     err);
 }
 
 static bool copy_all(struct salvage *salvage, const struct unseal *unseal, struct err *err)
@@ -201,8 +212,9 @@ static bool copy_all(struct salvage *salvage, const struct unseal *unseal, struc
                       "SELECT id, kind, name, created_at, salt, passes, memory, wrapped FROM slots"
                       " WHERE id >= ? ORDER BY 1",
                       "INSERT OR IGNORE INTO slots VALUES (?, ?, ?, ?, ?, ?, ?, ?)", &whole, err) &&
-           copy_vault(salvage, err) && mend_slot(salvage, unseal, err) &&
-           copy_identity(salvage, err) && copy_chain(salvage, err) && store_commit(fresh, err);
+           copy_vault(salvage, err) && compare_rows(salvage, err) &&
+           mend_slot(salvage, unseal, err) && copy_identity(salvage, err) &&
+           copy_chain(salvage, err) && store_commit(fresh, err);
 }
 
 /* One on each line, as in an export. What damage has left unreadable as JSON stays behind. */
@@ -237,24 +249,32 @@ static bool write_records(struct salvage *salvage, struct err *err)
     return true;
 }
 
+static json_t *reason_of(const struct salvage *salvage, bool chain_is_whole)
+{
+    return json_sprintf("a damaged store was salvaged%s%s%s",
+                        chain_is_whole ? "" : ", and its chain was not whole",
+                        salvage->is_behind ? "; it had gone back in time" : "",
+                        salvage->is_confirmed ? "" : "; its vault was not shown to be the newest");
+}
+
 static bool record_salvage(struct salvage *salvage, bool chain_is_whole, struct err *err)
 {
     struct store *fresh = salvage->fresh;
-    json_auto_t *record = json_pack(
-        "{s:s, s:I, s:s*, s:s}", "event", chain_is_whole ? "broker.restore" : "broker.init", "uid",
-        (json_int_t)getuid(), "previous_broker",
-        salvage->previous_broker[0] ? salvage->previous_broker : NULL, "reason",
-        chain_is_whole ? "a damaged store was salvaged"
-                       : "a damaged store was salvaged, and its chain was not whole");
+    json_auto_t *record =
+        json_pack("{s:s, s:I, s:s*, s:o}", "event",
+                  chain_is_whole ? "broker.restore" : "broker.init", "uid", (json_int_t)getuid(),
+                  "previous_broker", salvage->previous_broker[0] ? salvage->previous_broker : NULL,
+                  "reason", reason_of(salvage, chain_is_whole));
 
-    if (json_object_update_new(record, store_public_key(fresh)) != 0)
+    if (json_object_update_new(record, store_identity(fresh)) != 0)
         return err_no_memory(err);
     if (!chain_is_whole) {
         fresh->state.seq = 0;
         memset(fresh->state.hash, 0, sizeof fresh->state.hash);
     }
     return store_begin(fresh, err) &&
-           (chain_is_whole || db_write(fresh, "DELETE FROM audit", NULL, err)) &&
+           (chain_is_whole || (db_write(fresh, "DELETE FROM audit", NULL, err) &&
+                               db_write(fresh, "DELETE FROM archives", NULL, err))) &&
            audit_append(fresh, record, err) && audit_checkpoint(fresh, NULL, err) &&
            store_commit(fresh, err);
 }
@@ -263,8 +283,11 @@ static bool record_salvage(struct salvage *salvage, bool chain_is_whole, struct 
  * before, up to the newest that the damaged store's own broker wrote. */
 static bool continue_chain(struct salvage *salvage, chain_check *verify, struct err *err)
 {
-    if (salvage->previous_broker[0] && chain_load_head(salvage->fresh, err) &&
-        verify(salvage->draft.path, err))
+    const bool has_head = salvage->previous_broker[0] && chain_load_head(salvage->fresh, err) &&
+                          head_check_chain(salvage->fresh, &salvage->head, salvage->format, err);
+
+    salvage->is_confirmed &= has_head && !salvage->is_behind;
+    if (has_head && verify(salvage->draft.path, err))
         return record_salvage(salvage, true, err);
     return (!salvage->previous_broker[0] || err->code == ERR_DAMAGED) &&
            draft_start(salvage->damaged->path, &salvage->records, err) &&
@@ -276,12 +299,12 @@ static bool publish(struct salvage *salvage, const char *path, json_t **out, str
     const bool has_records = salvage->records.path != NULL;
     AUTO_FREE char *aside = text_format("%s.damaged-%s", path, time_format(clock_wall()).text);
     AUTO_FREE char *records = aside ? text_format("%s.jsonl", aside) : NULL;
-    json_auto_t *summary =
-        json_pack("{s:s, s:s?, s:o, s:I, s:o?, s:O, s:b}", "broker", salvage->fresh->state.broker,
-                  "previous_broker", salvage->previous_broker[0] ? salvage->previous_broker : NULL,
-                  "replaced", json_text(aside), "records", (json_int_t)salvage->record_count,
-                  "records_file", has_records ? json_text(records) : NULL, "lost", salvage->lost,
-                  "lost_unnamed", salvage->lost_unnamed);
+    json_auto_t *summary = json_pack(
+        "{s:s, s:s?, s:o, s:I, s:o?, s:O, s:b, s:b}", "broker", salvage->fresh->state.broker,
+        "previous_broker", salvage->previous_broker[0] ? salvage->previous_broker : NULL,
+        "replaced", json_text(aside), "records", (json_int_t)salvage->record_count, "records_file",
+        has_records ? json_text(records) : NULL, "lost", salvage->lost, "lost_unnamed",
+        salvage->lost_unnamed, "confirmed", salvage->is_confirmed);
 
     if (!records || !summary)
         return err_no_memory(err);
@@ -299,14 +322,16 @@ static bool publish(struct salvage *salvage, const char *path, json_t **out, str
     return true;
 }
 
-bool store_salvage(const char *path, const struct unseal *unseal, chain_check *verify, json_t **out,
-                   struct err *err)
+bool store_salvage(const char *path, const struct unseal *unseal, chain_check *verify,
+                   bool is_behind, json_t **out, struct err *err)
 {
-    AUTO(salvage) salvage = {.lock = -1, .lost = json_array()};
+    AUTO(salvage) salvage = {.lock = -1, .lost = json_array(), .is_behind = is_behind};
 
     return (salvage.lost || err_no_memory(err)) && store_lock(path, &salvage.lock, err) &&
            store_open_unchecked(path, SQLITE_OPEN_READONLY, &salvage.damaged, err) &&
-           schema_check(salvage.damaged, err) && draft_start(path, &salvage.draft, err) &&
+           schema_check(salvage.damaged, err) &&
+           schema_format(salvage.damaged, &salvage.format, err) &&
+           draft_start(path, &salvage.draft, err) &&
            store_open_unchecked(salvage.draft.path, SQLITE_OPEN_READWRITE, &salvage.fresh, err) &&
            copy_all(&salvage, unseal, err) && continue_chain(&salvage, verify, err) &&
            publish(&salvage, path, out, err);

@@ -23,11 +23,14 @@ static const char *const migrations[] = {
     "CREATE TABLE audit (seq INTEGER PRIMARY KEY, record TEXT NOT NULL, task TEXT, lease INTEGER);"
     "CREATE INDEX audit_task ON audit (task) WHERE task IS NOT NULL;"
     "CREATE INDEX audit_lease ON audit (lease) WHERE lease IS NOT NULL;",
+
+    /* With this format the fact `head` is signed, and names the rows; see head.c. */
+    "CREATE TABLE archives (seq INTEGER PRIMARY KEY, record TEXT NOT NULL);",
 };
 
 _Static_assert(COUNT(migrations) == STORE_FORMAT, "each format needs one migration");
 
-static bool read_format(struct store *store, int64_t *out, struct err *err)
+bool schema_format(struct store *store, int64_t *out, struct err *err)
 {
     return db_number(store, "PRAGMA user_version", NULL, out, err);
 }
@@ -37,7 +40,7 @@ bool schema_check(struct store *store, struct err *err)
     int64_t application = 0, format = 0;
 
     if (!db_number(store, "PRAGMA application_id", NULL, &application, err) ||
-        !read_format(store, &format, err))
+        !schema_format(store, &format, err))
         return false;
     if (application != APPLICATION_ID || format < 1)
         return err_set(err, ERR_DAMAGED, "check the path; a store is made by `chit init`",
@@ -54,7 +57,7 @@ bool schema_migrate(struct store *store, struct err *err)
     AUTO(buf) stamp = {0};
     int64_t format = 0;
 
-    if (!read_format(store, &format, err))
+    if (!schema_format(store, &format, err))
         return false;
     if (format == STORE_FORMAT)
         return true;

@@ -3,6 +3,7 @@
  * Only SQLite ever opens the database: closing any other descriptor of that file would drop all of
  * this process's POSIX locks on it. So the writer's lock is a file of its own. */
 #include "base/text.h"
+#include "store/head.h"
 #include "store/internal.h"
 #include "store/keys.h"
 #include "store/reserve.h"
@@ -30,6 +31,7 @@ static void disconnect(struct store *store)
         (void)sqlite3_finalize(store->prepared[i].statement);
     memset(store->prepared, 0, sizeof store->prepared);
     (void)sqlite3_close_v2(MOVE(store->db));
+    store->binds_rows = false;
 }
 
 void store_drop(struct store **slot)
@@ -42,6 +44,7 @@ void store_drop(struct store **slot)
     if (store->reserve.is_released)
         reserve_reclaim(store);
     sodium_free(store->keys);
+    fd_drop(&store->newest);
     fd_drop(&store->lock);
     free(store->path);
     free(store);
@@ -68,7 +71,7 @@ static struct store *store_new(const char *path, struct err *err)
         err_no_memory(err);
         return NULL;
     }
-    store->lock = -1;
+    store->lock = store->newest = -1;
     return store;
 }
 
@@ -146,6 +149,49 @@ bool store_lock(const char *path, int *out, struct err *err)
                    "a broker is already running on %s", path);
 }
 
+/* The rows of format 1 are taken as they are, since nothing says what they were. */
+static bool check_head(struct store *store, int64_t format, struct err *err)
+{
+    AUTO(buf) fact = {0};
+    struct err edited;
+
+    if (!fact_get(store, "head", &fact, err) || !head_check_chain(store, &fact, format, err) ||
+        !rows_bind(store, err))
+        return false;
+    if (format == 1 || head_check_rows(store, &fact, err))
+        return true;
+    /* A row that was edited can be named, unlike one that was put back. */
+    if (!vault_check(store, &edited) || !leases_check(store, &edited))
+        *err = edited;
+    return false;
+}
+
+static bool record_identity(struct store *store, const char *event, struct err *err)
+{
+    json_auto_t *record = json_pack("{s:s, s:I}", "event", event, "uid", (json_int_t)getuid());
+
+    if (json_object_update_new(record, store_identity(store)) != 0)
+        return err_no_memory(err);
+    return audit_append(store, record, err) && audit_checkpoint(store, NULL, err);
+}
+
+/* In the transaction that opens the store. */
+static bool check_and_migrate(struct store *store, struct err *err)
+{
+    const bool is_copy = store->lock < 0;
+    int64_t format = 0;
+
+    if (!schema_format(store, &format, err) || !identity_load(store, err) ||
+        !chain_load_head(store, err) || !check_head(store, format, err) ||
+        (!is_copy && !store_check_newest(store, err)))
+        return false;
+    store->durable_state = store->state;
+    store->rows_changed = format < STORE_FORMAT;
+    /* A copy is being restored, and that record names the format. */
+    return format == STORE_FORMAT || (schema_migrate(store, err) &&
+                                      (is_copy || record_identity(store, "broker.upgrade", err)));
+}
+
 static bool open_for_writing(struct store *store, const char *path, const struct unseal *unseal,
                              struct err *err)
 {
@@ -161,10 +207,7 @@ static bool open_for_writing(struct store *store, const char *path, const struct
     (void)sqlite3_db_config(store->db, keep_wal, 0, NULL);
     *store->durable_keys = *store->keys;
     if (!db_script(store, writer_settings, err) || !store_begin(store, err) ||
-        !schema_migrate(store, err) || !identity_load(store, err) || !chain_load_head(store, err))
-        return false;
-    store->durable_state = store->state;
-    if (!store_commit(store, err))
+        !check_and_migrate(store, err) || !store_commit(store, err))
         return false;
     (void)sqlite3_busy_timeout(store->db, WRITER_WAIT_MS);
     /* A kill may have come between a commit and its scrub. */
@@ -213,16 +256,6 @@ bool store_unseals(const char *path, const struct unseal *unseal, struct err *er
            slots_unseal(store, unseal, err);
 }
 
-static bool record_init(struct store *store, struct err *err)
-{
-    json_auto_t *record =
-        json_pack("{s:s, s:I}", "event", "broker.init", "uid", (json_int_t)getuid());
-
-    if (json_object_update_new(record, store_public_key(store)) != 0)
-        return err_no_memory(err);
-    return audit_append(store, record, err) && audit_checkpoint(store, NULL, err);
-}
-
 static bool fill_new_store(const char *path, const struct new_slot *slot, struct err *err)
 {
     AUTO(store) *store = store_new(path, err);
@@ -235,9 +268,10 @@ static bool fill_new_store(const char *path, const struct new_slot *slot, struct
     identity_new_broker(store);
     identity_new_signing_key(store);
     return db_script(store, SHRINKABLE, err) && db_script(store, writer_settings, err) &&
-           store_begin(store, err) && schema_migrate(store, err) &&
+           store_begin(store, err) && schema_migrate(store, err) && rows_bind(store, err) &&
            slot_add(store, slot, NULL, &added, err) && identity_save(store, err) &&
-           record_init(store, err) && store_commit(store, err) && store_truncate_wal(store, err);
+           record_identity(store, "broker.init", err) && store_commit(store, err) &&
+           store_truncate_wal(store, err);
 }
 
 bool store_create(const char *path, const struct unseal *unseal, struct err *err)
@@ -256,6 +290,7 @@ bool store_create(const char *path, const struct unseal *unseal, struct err *err
         !fill_new_store(draft.path, slot, err))
         return false;
     give_to_directory_owner(draft.path);
+    newest_forget(path);
     if (!draft_publish(&draft, path, false, err))
         return false;
     reserve_create(path);

@@ -8,7 +8,7 @@
 #define STORE_FILE "chit.db"
 
 /* The newest format that this program reads, and the one that it writes. */
-enum { STORE_FORMAT = 1 };
+enum { STORE_FORMAT = 2 };
 
 struct store;
 
@@ -25,7 +25,8 @@ struct unseal {
 MUST_USE bool store_create(const char *path, const struct unseal *unseal, struct err *err);
 
 /* Opens for writing, and migrates. It takes a lock first, so a second writer gets ERR_CONFLICT.
- * ERR_NOT_FOUND: no store; ERR_WRONG_KEY: no slot opens; ERR_UNSUPPORTED: a newer format. */
+ * ERR_NOT_FOUND: no store; ERR_WRONG_KEY: no slot opens; ERR_UNSUPPORTED: a newer format;
+ * ERR_DAMAGED: its newest record or its rows are not those of the last commit. */
 MUST_USE bool store_open(const char *path, const struct unseal *unseal, struct store **out,
                          struct err *err);
 /* Opens the audit table and the public facts for reading, with no key. Safe beside a writer. */
@@ -35,6 +36,9 @@ void store_drop(struct store **slot);
 const char *store_broker_id(const struct store *store);
 /* {"broker", "key_id", "public_key"} of the current signing key. */
 json_t *store_public_key(const struct store *store);
+/* The same with "format", for the records that a log can begin with. By that, a verifier knows that
+ * the store must have a signed head, whatever format its file claims. */
+json_t *store_identity(const struct store *store);
 /* [{"id", "kind", "name", "created_at"}]; needs no key. A writer adds "in_use": whether that slot
  * opened it. */
 MUST_USE bool store_slots(struct store *store, json_t **out, struct err *err);

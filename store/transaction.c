@@ -19,13 +19,15 @@ bool store_commit(struct store *store, struct err *err)
 {
     if (store->must_scrub && !vault_rewrite(store, err))
         return false;
-    if (store->state.seq != store->durable_state.seq && !chain_save_head(store, err))
+    if ((store->state.seq != store->durable_state.seq || store->rows_changed) &&
+        !head_save(store, err))
         return false;
     if (!db_write(store, "COMMIT", NULL, err))
         return false;
     store->durable_state = store->state;
     *store->durable_keys = *store->keys;
-    store->must_scrub = false;
+    store->must_scrub = store->rows_changed = false;
+    newest_note(store);
     reserve_top_up(store);
     return true;
 }
@@ -37,7 +39,7 @@ void store_rollback(struct store *store)
     store->state = store->durable_state;
     if (store->keys)
         *store->keys = *store->durable_keys;
-    store->write_failed = store->must_scrub = false;
+    store->write_failed = store->must_scrub = store->rows_changed = false;
 }
 
 bool store_truncate_wal(struct store *store, struct err *err)

@@ -3,6 +3,8 @@
 #include "base/json_load.h"
 #include "store/internal.h"
 
+#include <string.h>
+
 enum {
     NONCE_SIZE = crypto_aead_xchacha20poly1305_ietf_NPUBBYTES,
     TAG_SIZE = crypto_aead_xchacha20poly1305_ietf_ABYTES,
@@ -12,9 +14,6 @@ static const char *const kind_names[] = {
     [VAULT_SECRET] = "secret",     [VAULT_TEMPLATE] = "template",     [VAULT_TASK] = "task",
     [VAULT_COUNTERS] = "counters", [VAULT_CREDENTIAL] = "credential", [VAULT_BROKER] = "broker",
 };
-
-/* The columns that open_row reads. */
-#define SELECT_ROWS "SELECT kind, name, sealed, rowid FROM vault "
 
 static void add_identity(struct buf *out, struct reader kind, struct reader name)
 {
@@ -57,7 +56,7 @@ static bool open_row(const struct keys *keys, const struct query *row, struct bu
                        "the vault row of %.20s \"%.80s\" in %s was edited or swapped",
                        db_column_text(row, 0), db_column_text(row, 1), row->store->path);
     buf_grew(plain, (size_t)len);
-    return true;
+    return rows_require(row, TABLE_VAULT, err);
 }
 
 static bool read_row(const struct query *row, json_t **out, struct err *err)
@@ -76,6 +75,18 @@ static bool read_row(const struct query *row, json_t **out, struct err *err)
     return *out || err_no_memory(err);
 }
 
+static bool write_row(struct store *store, const char *kind, const char *name,
+                      const struct buf *sealed, struct err *err)
+{
+    const struct value *columns =
+        VALUES(db_text(kind), db_text(name), db_blob(sealed->data, sealed->len));
+
+    return db_write(store,
+                    "INSERT INTO vault VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET sealed = ?3",
+                    columns, err) &&
+           rows_put(store, TABLE_VAULT, columns, err);
+}
+
 bool sealed_put(struct store *store, const char *kind, const char *name, const json_t *value,
                 struct err *err)
 {
@@ -86,9 +97,7 @@ bool sealed_put(struct store *store, const char *kind, const char *name, const j
     add_identity(&identity, reader_of_text(kind), reader_of_text(name));
     buf_add_json(&plain, value);
     return seal(store->keys, &identity, &plain, &sealed, err) &&
-           db_write(store,
-                    "INSERT INTO vault VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET sealed = ?3",
-                    VALUES(db_text(kind), db_text(name), db_blob(sealed.data, sealed.len)), err);
+           write_row(store, kind, name, &sealed, err);
 }
 
 bool sealed_get(struct store *store, const char *kind, const char *name, json_t **out,
@@ -96,7 +105,7 @@ bool sealed_get(struct store *store, const char *kind, const char *name, json_t 
 {
     AUTO(query) row = {0};
 
-    if (!db_query(store, SELECT_ROWS "WHERE kind = ? AND name = ?",
+    if (!db_query(store, SELECT_VAULT "WHERE kind = ? AND name = ?",
                   VALUES(db_text(kind), db_text(name)), &row, err))
         return false;
     if (db_next(&row, err))
@@ -108,8 +117,10 @@ bool sealed_get(struct store *store, const char *kind, const char *name, json_t 
 
 bool sealed_delete(struct store *store, const char *kind, const char *name, struct err *err)
 {
-    return db_write(store, "DELETE FROM vault WHERE kind = ? AND name = ?",
-                    VALUES(db_text(kind), db_text(name)), err);
+    const struct value *key = VALUES(db_text(kind), db_text(name));
+
+    return db_write(store, "DELETE FROM vault WHERE kind = ? AND name = ?", key, err) &&
+           rows_delete(store, TABLE_VAULT, key, err);
 }
 
 bool vault_put(struct store *store, enum vault_kind kind, const char *name, const json_t *value,
@@ -132,7 +143,7 @@ bool vault_load(struct store *store, enum vault_kind kind, json_t **out, struct 
 
     if (!all)
         return err_no_memory(err);
-    if (!db_query(store, SELECT_ROWS "WHERE kind = ? ORDER BY name",
+    if (!db_query(store, SELECT_VAULT "WHERE kind = ? ORDER BY name",
                   VALUES(db_text(kind_names[kind])), &rows, err))
         return false;
     while (db_next(&rows, err)) {
@@ -142,7 +153,7 @@ bool vault_load(struct store *store, enum vault_kind kind, json_t **out, struct 
         if (json_object_set_new(all, db_column_text(&rows, 1), value) != 0)
             return err_no_memory(err);
     }
-    if (rows.failed)
+    if (rows.failed || !rows_require_count(store, kind_names[kind], json_object_size(all), err))
         return false;
     *out = MOVE(all);
     return true;
@@ -152,7 +163,7 @@ bool vault_check(struct store *store, struct err *err)
 {
     AUTO(query) rows = {0};
 
-    if (!db_query(store, SELECT_ROWS, NULL, &rows, err))
+    if (!db_query(store, SELECT_VAULT, NULL, &rows, err))
         return false;
     while (db_next(&rows, err)) {
         json_auto_t *value = NULL;
@@ -171,17 +182,21 @@ static bool reseal_next(struct store *store, const struct keys *old, int64_t *ro
     AUTO(buf) plain = {0};
     AUTO(buf) sealed = {0};
 
-    if (!db_query(store, SELECT_ROWS "WHERE rowid > ? ORDER BY rowid LIMIT 1",
+    if (!db_query(store, SELECT_VAULT "WHERE rowid > ? ORDER BY rowid LIMIT 1",
                   VALUES(db_integer(*rowid)), &row, err))
         return false;
     *done = !db_next(&row, err);
     if (*done)
         return !row.failed;
     *rowid = db_column_integer(&row, 3);
+    /* Copies, since the write changes the row that the query stands on. */
+    AUTO_FREE char *kind = strdup(db_column_text(&row, 0));
+    AUTO_FREE char *name = strdup(db_column_text(&row, 1));
+    if (!kind || !name)
+        return err_no_memory(err);
     return open_row(old, &row, &identity, &plain, err) &&
            seal(store->keys, &identity, &plain, &sealed, err) &&
-           db_write(store, "UPDATE vault SET sealed = ? WHERE rowid = ?",
-                    VALUES(db_blob(sealed.data, sealed.len), db_integer(*rowid)), err);
+           write_row(store, kind, name, &sealed, err);
 }
 
 bool vault_reseal(struct store *store, const struct keys *old, struct err *err)
@@ -220,11 +235,4 @@ bool vault_rewrite(struct store *store, struct err *err)
 bool vault_scrub(struct store *store, struct err *err)
 {
     return store_truncate_wal(store, err);
-}
-
-bool vault_forget_tasks(struct store *store, struct err *err)
-{
-    return db_write(store, "DELETE FROM vault WHERE kind IN (?, ?)",
-                    VALUES(db_text(kind_names[VAULT_TASK]), db_text(kind_names[VAULT_COUNTERS])),
-                    err);
 }

@@ -21,7 +21,6 @@ struct shipper {
     struct source *table; /* the records that are not archived */
     struct source *local; /* those, after the archives there were when it began at `table_first` */
     int64_t table_first;
-    int64_t find_since; /* archives of records before this one are named by the order; 0 at first */
     struct fleet *fleet;
     struct trust no_trust;
     struct verifier *verifier;
@@ -116,10 +115,8 @@ static bool open_chain(struct shipper *shipper, struct err *err)
 
     if (!source_first(shipper->table, &shipper->table_first, err))
         return false;
-    if (!shipper->find_since)
-        shipper->find_since = order->archives ? shipper->table_first : 1;
     if (!source_open_local(order->socket, order->database, &chain, err) ||
-        !source_add_archives_since(&chain, order->archives, shipper->find_since, err))
+        !source_add_archives(&chain, order->archives, true, err))
         return false;
     shipper->local = MOVE(chain);
     forget_progress(shipper);
@@ -138,7 +135,11 @@ static bool look(struct shipper *shipper, struct err *err)
         forget_progress(shipper);
     json_decref(shipper->head);
     shipper->head = json_incref(head);
-    return shipper->verifier || verifier_new(&shipper->no_trust, &shipper->verifier, err);
+    if (!shipper->verifier && !verifier_new(&shipper->no_trust, &shipper->verifier, err))
+        return false;
+    verifier_expect_gaps(shipper->verifier, shipper->local->gaps);
+    verifier_expect_head(shipper->verifier, shipper->head);
+    return true;
 }
 
 static bool check_local(struct shipper *shipper, struct err *err)
@@ -151,8 +152,7 @@ static bool check_local(struct shipper *shipper, struct err *err)
                        "it was rolled back to record", last);
     if (last > shipper->checked && !source_read(shipper->local, &range, check_record, shipper, err))
         return false;
-    /* The first round also checks that the start is whole, or accounted for by an archive. */
-    if (!shipper->damaged && range.after)
+    if (!shipper->damaged && last && last == range.after)
         return true;
     struct finding finding = verifier_finish(shipper->verifier, false);
     return finding_check(&finding, err) ||
@@ -179,6 +179,13 @@ static bool not_shipped(struct shipper *shipper, int64_t first, int64_t last, st
                    first, last);
 }
 
+static bool not_shipped_first(struct shipper *shipper, int64_t first, int64_t last, struct err *err)
+{
+    return not_shipped(shipper, first, last, err) ||
+           err_hint(err, "name the archive with --archive, or leave them out of the fleet's log "
+                         "for good with --skip-archived");
+}
+
 /* The first record read is the newest central one, or the one after it if that was archived. */
 static bool join(struct share *share, const struct record *record, struct err *err)
 {
@@ -187,9 +194,7 @@ static bool join(struct share *share, const struct record *record, struct err *e
 
     if (!share->central_seq)
         return record->seq == share->first || share->shipper->order.skip_archived ||
-               not_shipped(share->shipper, share->first, record->seq - 1, err) ||
-               err_hint(err, "name the archive with --archive, or leave them out of the fleet's "
-                             "log for good with --skip-archived");
+               not_shipped_first(share->shipper, share->first, record->seq - 1, err);
     if (record->seq > share->central_seq + 1)
         return not_shipped(share->shipper, share->central_seq + 1, record->seq - 1, err);
     bool same = record->seq == share->central_seq ? reader_is(record->bytes, share->central.data)
@@ -230,6 +235,26 @@ static bool explain_lead(const struct share *share, struct err *err)
                    "another shipper is ahead of this one");
 }
 
+/* The fleet's log can have no hole, so a first shipment starts after the share's last gap. */
+static bool pass_gaps(const struct share *share, int64_t *after, struct err *err)
+{
+    struct shipper *shipper = share->shipper;
+    json_t *gap;
+    size_t i;
+
+    json_array_foreach (shipper->local->gaps, i, gap) {
+        const int64_t first = json_get_integer(gap, "first");
+        const int64_t through = json_get_integer(gap, "through");
+
+        if (json_get_bool(gap, "damaged") || first <= share->first || through >= share->last)
+            continue;
+        if (!shipper->order.skip_archived)
+            return not_shipped_first(shipper, first, through, err);
+        *after = through;
+    }
+    return true;
+}
+
 /* A broker whose backup was restored may have shipped more than the backup holds. */
 static bool ship_share(struct share *share, bool is_current, struct err *err)
 {
@@ -242,8 +267,10 @@ static bool ship_share(struct share *share, bool is_current, struct err *err)
         return false;
     if (share->central_seq > share->last)
         return explain_lead(share, err);
-    const struct filter rest = {
+    struct filter rest = {
         .after = (share->central_seq ?: share->first) - 1, .through = share->last, .raw = true};
+    if (!share->central_seq && !pass_gaps(share, &rest.after, err))
+        return false;
     if (!source_read(shipper->local, &rest, ship_record, share, err) || !flush(share, err))
         return false;
     const int64_t reached = share->reached ?: share->central_seq;
@@ -291,13 +318,28 @@ static bool is_closed(const char *path)
     return path && access(path, R_OK) < 0 && errno == EACCES;
 }
 
+/* The newest file of the gap that holds this record, or NULL. */
+static const char *absent_file(const json_t *gaps, int64_t seq)
+{
+    json_t *gap;
+    size_t i;
+
+    json_array_foreach (gaps, i, gap) {
+        const json_t *files = json_object_get(gap, "files");
+
+        if (json_get_integer(gap, "first") <= seq && seq <= json_get_integer(gap, "through"))
+            return json_string_value(json_array_get(files, json_array_size(files) - 1));
+    }
+    return NULL;
+}
+
 /* An archive is private to the admin who made it. That is no loss, so it can be waited out. */
 static bool explain_missing(struct shipper *shipper, struct err *err)
 {
-    AUTO_FREE char *path = NULL;
-    struct err ignored;
+    const char *file = absent_file(shipper->local->gaps, shipper->missing);
+    AUTO_FREE char *path = is_closed(file) ? strdup(file) : NULL;
 
-    if (!source_name_archive(shipper->local, shipper->missing, &path, &ignored) || !is_closed(path))
+    if (!path)
         return false;
     err_set(err, ERR_UNAVAILABLE, "let this user read it", "%s, and this user may not read %s",
             err->message, path);

@@ -48,7 +48,7 @@ bool reading_deliver(struct reading *reading, struct record *record, struct err 
     if (!reading->filter->raw && !filter_matches(reading->filter, record))
         return true;
     bool ok = reading->visit(reading->context, record, err);
-    reading->done = record->stop;
+    reading->done = reading->stopped = record->stop;
     return ok;
 }
 
@@ -112,6 +112,19 @@ bool source_brokers(struct source *source, const char *only, json_t **out, struc
 bool source_check_derived(struct source *source, const char *broker, int64_t *seq, struct err *err)
 {
     return !source->ops->check_derived || source->ops->check_derived(source, broker, seq, err);
+}
+
+bool source_archives(struct source *source, json_t **out, struct err *err)
+{
+    if (source->ops->archives)
+        return source->ops->archives(source, out, err);
+    *out = json_array();
+    return *out || err_no_memory(err);
+}
+
+bool source_check_store(struct source *source, enum store_check check, struct err *err)
+{
+    return !source->ops->check_store || source->ops->check_store(source, check, err);
 }
 
 static bool note_task(void *context, struct record *record, struct err *err)

@@ -17,14 +17,10 @@ MUST_USE bool source_open_export(const char *path, struct source **out, struct e
 MUST_USE bool source_open_fleet(const char *url, struct source **out, struct err *err);
 /* A PostgreSQL URL, a database file or an export, whichever `place` is. */
 MUST_USE bool source_open(const char *place, struct source **out, struct err *err);
-/* Makes *source begin with its archives: the files named, or without any, those that its records
- * name, as far as they are still there. */
-MUST_USE bool source_add_archives(struct source **source, const json_t *paths, struct err *err);
-/* Both kinds: the files named, and those that its records name for the records from `since` on. */
-MUST_USE bool source_add_archives_since(struct source **source, const json_t *paths, int64_t since,
-                                        struct err *err);
-/* The file that the records name as the archive of `seq`, from malloc; NULL if they name none. */
-MUST_USE bool source_name_archive(struct source *source, int64_t seq, char **out, struct err *err);
+/* Makes *source begin with its archives: the files named, and with `follows_records` all others
+ * that are where its records say. Its `gaps` then say what is lacking. */
+MUST_USE bool source_add_archives(struct source **source, const json_t *paths, bool follows_records,
+                                  struct err *err);
 void source_drop(struct source **slot);
 
 /* Visits the records that match, oldest first. Unless the filter is raw, lines that are not
@@ -35,8 +31,8 @@ MUST_USE bool source_read(struct source *source, const struct filter *filter, re
 MUST_USE bool source_read_new(struct source *source, const struct filter *filter,
                               record_visit *visit, void *context, struct err *err);
 
-/* One {"broker", "first", "last"} for each chain; only the fleet's log has several. An export
- * knows only `first`. */
+/* One {"broker", "first", "last"} for each chain; only the fleet's log has several. A store's is
+ * as audit_head gives it. An export names no broker, and its `last` is 0 after a long record. */
 MUST_USE bool source_heads(struct source *source, json_t **out, struct err *err);
 /* The `first` of a source that has one chain. */
 MUST_USE bool source_first(struct source *source, int64_t *out, struct err *err);
@@ -50,6 +46,13 @@ MUST_USE bool source_last_task(struct source *source, const char *broker, char *
 /* As audit_check_derived. A source with no indexes passes. */
 MUST_USE bool source_check_derived(struct source *source, const char *broker, int64_t *seq,
                                    struct err *err);
+/* As audit_archives. Other sources than a store have none. */
+MUST_USE bool source_archives(struct source *source, json_t **out, struct err *err);
+/* As store_check_newest and store_check_rows. Other sources than a store pass. */
+enum store_check { CHECK_NEWEST, CHECK_ROWS };
+MUST_USE bool source_check_store(struct source *source, enum store_check check, struct err *err);
+/* ERR_CONFLICT if records have left the table since its archives were looked for. */
+MUST_USE bool source_check_unmoved(struct source *source, struct err *err);
 /* Where an archive and the table both hold a record, only the table's is read. This fails with
  * ERR_DAMAGED if the archive's differ; *seq is then the first that both hold. */
 MUST_USE bool source_check_overlap(struct source *source, int64_t *seq, struct err *err);
@@ -61,7 +64,8 @@ struct reading {
     record_visit *visit;
     void *context;
     bool only_new;
-    bool done; /* deliver no more */
+    bool done;    /* deliver no more */
+    bool stopped; /* since the visitor said so */
     int64_t unreadable;
 };
 
@@ -72,6 +76,9 @@ struct source_ops {
     /* NULL for a source with no indexes. */
     bool (*check_derived)(struct source *source, const char *broker, int64_t *seq, struct err *err);
     void (*close)(struct source *source);
+    /* These two are NULL for a source that is not a store. */
+    bool (*archives)(struct source *source, json_t **out, struct err *err);
+    bool (*check_store)(struct source *source, enum store_check check, struct err *err);
 };
 
 /* The first member of each kind's own struct. */
@@ -80,6 +87,10 @@ struct source {
     bool is_export;    /* it is complete, so it must end in a checkpoint */
     bool is_fleet;     /* it holds several chains */
     bool from_windows; /* a BOM or a CR was removed */
+    /* The records that its archives lack, oldest first: [{"first", "through", "files", "reason"}].
+     * One with "damaged" is about a file that is read, but is not whole. May be NULL. */
+    const json_t *gaps;
+    bool lacks_only_gaps; /* all else since record 1 should be there */
 };
 
 MUST_USE bool reading_deliver(struct reading *reading, struct record *record, struct err *err);

@@ -9,10 +9,11 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { CHUNK = 256 << 10 };
+enum { CHUNK = 256 << 10, CHECKPOINT_MAX = 1024 };
 
 struct export_file {
     struct source source;
@@ -92,13 +93,31 @@ static bool note_first(void *context, struct record *record, struct err *err)
     return true;
 }
 
+/* An export ends in a checkpoint, so its last bytes are enough. */
+static int64_t last_seq(const struct export_file *file)
+{
+    char bytes[CHECKPOINT_MAX];
+    struct reader line;
+    struct stat info;
+    int64_t seq = 0;
+
+    if (fstat(file->fd, &info) < 0)
+        return 0;
+    ssize_t got = pread(file->fd, bytes, sizeof bytes, MAX(info.st_size - CHECKPOINT_MAX, 0));
+    struct reader in = reader_trim(reader_of(bytes, (size_t)MAX(got, 0)));
+    while (reader_field(&in, '\n', &line))
+        seq = record_of(line).seq;
+    return seq;
+}
+
 static bool export_heads(struct source *source, json_t **out, struct err *err)
 {
     int64_t first = 0;
 
     if (!source_read(source, &(struct filter){.raw = true}, note_first, &first, err))
         return false;
-    *out = json_pack("[{s:I}]", "first", (json_int_t)first);
+    *out = json_pack("[{s:I, s:I}]", "first", (json_int_t)first, "last",
+                     (json_int_t)last_seq((struct export_file *)source));
     return *out || err_no_memory(err);
 }
 

@@ -4,6 +4,7 @@
 
 #include "base/api.h"
 #include "base/text.h"
+#include "store/head.h"
 #include "store/query.h"
 
 #include <errno.h>
@@ -177,6 +178,45 @@ static bool local_check_derived(struct source *source, const char *broker, int64
            err_set(err, ERR_DAMAGED, "", "%s", json_get_string(found, "detail") ?: "");
 }
 
+/* A broker of an older version may be running, which lacks the route and has nothing to tell. */
+static bool is_unknown_route(enum answer answer, const struct api_reply *reply)
+{
+    return answer == FAILED && reply->status == err_status(ERR_NOT_FOUND);
+}
+
+static bool local_archives(struct source *source, json_t **out, struct err *err)
+{
+    struct local *local = (struct local *)source;
+    AUTO(api_reply) reply = {0};
+    enum answer answer = ask(local, "/v1/audit/archives", &reply, err);
+
+    if (answer == USE_DATABASE)
+        return audit_archives(local->store, out, err);
+    if (!is_unknown_route(answer, &reply))
+        return answer == ANSWERED && parse_reply(&reply, out, err);
+    *out = json_array();
+    return *out || err_no_memory(err);
+}
+
+static bool local_check_store(struct source *source, enum store_check check, struct err *err)
+{
+    struct local *local = (struct local *)source;
+    AUTO(api_reply) reply = {0};
+    json_auto_t *found = NULL;
+
+    /* A broker that answers has checked that itself. */
+    if (check == CHECK_NEWEST && local->socket)
+        return true;
+    enum answer answer = ask(local, "/v1/audit/rows", &reply, err);
+    if (answer == USE_DATABASE)
+        return check == CHECK_ROWS ? store_check_rows(local->store, err)
+                                   : store_check_newest(local->store, err);
+    if (answer == FAILED || !parse_reply(&reply, &found, err))
+        return false;
+    return json_get_bool(found, "ok") ||
+           err_set(err, ERR_DAMAGED, "", "%s", json_get_string(found, "detail") ?: "");
+}
+
 static void local_close(struct source *source)
 {
     struct local *local = (struct local *)source;
@@ -189,8 +229,8 @@ static void local_close(struct source *source)
 bool source_open_local(const char *socket, const char *database, struct source **out,
                        struct err *err)
 {
-    static const struct source_ops ops = {local_read, local_heads, local_check_derived,
-                                          local_close};
+    static const struct source_ops ops = {local_read,  local_heads,    local_check_derived,
+                                          local_close, local_archives, local_check_store};
     struct local *local = calloc(1, sizeof *local);
 
     if (!local)

@@ -4,6 +4,7 @@
 #include "broker/audit/verify.h"
 
 #include "base/text.h"
+#include "broker/audit/tail.h"
 
 #include <inttypes.h>
 #include <stdarg.h>
@@ -18,7 +19,7 @@ enum { BROKERS_MAX = 256 };
 /* A signature costs as much as hashing 40 records, and a quiet broker signs every few. */
 enum { SIGNATURES_ALWAYS = 1000, DEFER_RECORDS = 100 };
 
-enum fault { FAULT_NONE, FAULT_UNREADABLE, FAULT_SEQ, FAULT_LINK, FAULT_CONTENT };
+enum fault { FAULT_NONE, FAULT_UNREADABLE, FAULT_SEQ, FAULT_LINK, FAULT_CONTENT, FAULT_HOLE };
 
 /* The line at which checking stopped, and what came after it. */
 struct suspect {
@@ -35,10 +36,18 @@ struct suspect {
     bool first_later; /* the seq of the first line came again */
 };
 
+/* Records that were passed over, since their archive is absent. */
+struct hole {
+    int64_t first, through;
+    struct hash_text before, last; /* the hashes of the record before it, and of its own last */
+    int64_t archived_at;           /* the record that accounts for it */
+};
+
 struct verifier {
     struct trust *trust;
     struct finding found;
-    struct hash_text hash, first_prev; /* of the last good record; of what precedes the first */
+    struct hash_text hash; /* of the last good record */
+    int64_t checkpoint_at; /* the newest, be it unchecked */
     struct suspect suspect;
 
     struct signing_key key;
@@ -46,7 +55,12 @@ struct verifier {
     bool trusted;            /* the key is pinned, or a trusted key announced it */
     int64_t first_untrusted; /* the first checkpoint since the last trusted one */
     char untrusted_key[KEY_ID_LEN + 1];
-    int64_t archived_at; /* the record that accounts for all before the first */
+
+    struct buf holes; /* of struct hole */
+
+    const json_t *head; /* NULL unless the chain is a store's */
+    bool needs_head;    /* a record says that its store signs each commit */
+    struct tail tail;
 
     bool may_defer;
     int64_t signatures;
@@ -74,14 +88,33 @@ bool verifier_new(struct trust *trust, struct verifier **out, struct err *err)
 
 void verifier_drop(struct verifier **slot)
 {
-    if (*slot)
-        buf_drop(&(*slot)->deferred);
+    if (!*slot)
+        return;
+    buf_drop(&(*slot)->deferred);
+    buf_drop(&(*slot)->holes);
     free(MOVE(*slot));
 }
 
 void verifier_hurry(struct verifier *verifier)
 {
     verifier->may_defer = true;
+}
+
+void verifier_expect_gaps(struct verifier *verifier, const json_t *gaps)
+{
+    verifier->found.gaps = gaps;
+}
+
+void verifier_expect_head(struct verifier *verifier, const json_t *head)
+{
+    verifier->head = head;
+}
+
+static struct hole *hole_at(const struct verifier *v, size_t index)
+{
+    struct hole *all = (struct hole *)v->holes.data;
+
+    return index < v->holes.len / sizeof *all ? &all[index] : NULL;
 }
 
 PRINTF(4, 5)
@@ -129,12 +162,26 @@ static bool note_broker(struct verifier *v, const char *broker)
 
 static void use_key(struct verifier *v, const struct signing_key *key, bool vouched)
 {
-    bool same = v->has_key && memcmp(v->key.bytes, key->bytes, sizeof key->bytes) == 0;
+    bool same = memcmp(v->key.bytes, key->bytes, sizeof key->bytes) == 0;
 
     v->trusted = trust_pins(v->trust, key) || (v->trusted && (vouched || same));
     v->key = *key;
     v->has_key = true;
-    memcpy(v->found.key_id, key->id, sizeof key->id);
+    if (!v->found.signed_through)
+        memcpy(v->found.key_id, key->id, sizeof key->id);
+}
+
+/* After a hole, no record has named the key yet. It may be the one from before, or a pinned one. */
+static void recall_key(struct verifier *v, const char *id)
+{
+    const struct signing_key *pinned = trust_find_key(v->trust, id);
+
+    if (v->has_key)
+        return;
+    if (pinned)
+        use_key(v, pinned, false);
+    else
+        v->has_key = v->key.id[0] && text_equal(id, v->key.id);
 }
 
 /* Takes over the broker and the key that a record names. */
@@ -181,12 +228,13 @@ static bool check_rotation(struct verifier *v, struct record *record)
 {
     const char *old = json_get_string(record_json(record), "old_key_id");
 
+    recall_key(v, old);
     if (v->has_key && !text_equal(old, v->key.id))
         return damaged(v, DAMAGE_FOREIGN_KEY, record->seq,
                        "a new signing key is announced by another key than %s", v->key.id);
     if (v->has_key && !is_signed(v, record, "chit-key-v1", "public_key"))
         return recomputed(v, record);
-    return adopt(v, record, true);
+    return adopt(v, record, v->has_key);
 }
 
 /* No later hash covers the newest checkpoint, so it may hold nothing that is not signed. */
@@ -216,6 +264,7 @@ static bool check_signature(struct verifier *v, struct record *record)
         return damaged(v, DAMAGE_FOREIGN_KEY, record->seq, "it is not signed as broker %s",
                        v->found.broker);
     v->found.signed_through = record->seq;
+    memcpy(v->found.key_id, v->key.id, sizeof v->key.id);
     if (v->trusted) {
         v->first_untrusted = 0;
     } else if (!v->first_untrusted) {
@@ -228,14 +277,13 @@ static bool check_signature(struct verifier *v, struct record *record)
 static bool check_checkpoint(struct verifier *v, struct record *record)
 {
     const char *id = json_get_string(record_json(record), "key_id");
-    const struct signing_key *pinned = trust_find_key(v->trust, id);
 
     if (!has_checkpoint_form(record))
         return damaged(v, DAMAGE_EDITED, record->seq, "it does not have the form of a checkpoint");
     if (!v->has_key && !note_broker(v, json_get_string(record->json, "broker")))
         return damaged(v, DAMAGE_EDITED, record->seq, "it does not name a valid broker");
-    if (!v->has_key && pinned)
-        use_key(v, pinned, false);
+    v->checkpoint_at = record->seq;
+    recall_key(v, id);
     if (!v->has_key)
         return true; /* a later checkpoint must cover this one */
     if (!text_equal(id, v->key.id))
@@ -262,12 +310,21 @@ static bool settle(struct verifier *v)
 static bool check_archive(struct verifier *v, struct record *record)
 {
     const json_t *fields = record_json(record);
-    int64_t through = json_get_integer(fields, "through"), missing = v->found.first - 1;
-    bool joins = text_equal(json_get_string(fields, "last_hash"), v->first_prev.text);
+    const char *last_hash = json_get_string(fields, "last_hash");
+    const int64_t through = json_get_integer(fields, "through");
+    struct hole *hole;
 
-    /* More may be archived than is missing, when the removal was interrupted. */
-    if (!v->archived_at && (through > missing || (through == missing && joins)))
-        v->archived_at = record->seq;
+    for (size_t i = 0; (hole = hole_at(v, i)); i++) {
+        /* More may be archived than is missing: a removal was interrupted, or this is a later one.
+         */
+        if (!hole->archived_at &&
+            (through > hole->through ||
+             (through == hole->through && text_equal(last_hash, hole->last.text))))
+            hole->archived_at = record->seq;
+        if (through > 0 && through == hole->first - 1 && !text_equal(last_hash, hole->before.text))
+            return damaged(v, DAMAGE_EDITED, through,
+                           "it is not the record that %" PRId64 " says was archived", record->seq);
+    }
     return v->has_key || adopt(v, record, false);
 }
 
@@ -296,8 +353,16 @@ static bool check_kept(struct verifier *v, const struct record *record)
     return true;
 }
 
+static bool names_format(const struct record *record)
+{
+    return record_is(record, "broker.init") || record_is(record, "broker.upgrade") ||
+           record_is(record, "broker.restore") || record_is(record, "broker.archive");
+}
+
 static bool check_content(struct verifier *v, struct record *record)
 {
+    v->needs_head |= names_format(record) && json_get_integer(record_json(record), "format") > 1;
+    tail_add(&v->tail, record);
     if (record->seq == 1 && !record_is(record, "broker.init"))
         return damaged(v, DAMAGE_EDITED, 1, "a chain must start with broker.init");
     if (record->seq == 1 || record_is(record, "broker.restore"))
@@ -309,15 +374,70 @@ static bool check_content(struct verifier *v, struct record *record)
     return !record_is(record, "broker.archive") || check_archive(v, record);
 }
 
+static bool check_trusted(struct verifier *v)
+{
+    return !v->found.pinned || !v->first_untrusted ||
+           damaged(v, DAMAGE_FOREIGN_KEY, v->first_untrusted,
+                   "it is signed by key %s, which is not pinned and which no pinned key "
+                   "announced in the records that were read",
+                   v->untrusted_key);
+}
+
+/* No later hash covers what comes before a hole, so that must be signed by itself. */
+static bool check_before_hole(struct verifier *v)
+{
+    const struct finding *found = &v->found;
+
+    if (v->checkpoint_at != found->last)
+        return damaged(v, DAMAGE_UNSIGNED_TAIL, MAX(v->checkpoint_at + 1, found->first),
+                       "the archive that ends at record %" PRId64 " does not end in a checkpoint",
+                       found->last);
+    if (!settle(v))
+        return false;
+    if (!found->pinned || (found->signed_through == found->last && !v->first_untrusted))
+        return true;
+    return damaged(v, DAMAGE_FOREIGN_KEY, found->last,
+                   "its key is not pinned, and the archive after it, which would tie it to later "
+                   "records, is absent");
+}
+
+static bool follows_gap(struct verifier *v, const struct record *record)
+{
+    const json_t *gap;
+
+    if (!v->found.gaps)
+        return !v->found.first && record->seq > 1 && !links_to(record, &no_hash);
+    while (json_get_bool(gap = json_array_get(v->found.gaps, v->found.gaps_passed), "damaged"))
+        v->found.gaps_passed++;
+    return json_get_integer(gap, "first") == v->found.last + 1 &&
+           json_get_integer(gap, "through") == record->seq - 1;
+}
+
+/* Goes on at `record`, as if the records before it had been read. */
+static bool cross_hole(struct verifier *v, const struct record *record)
+{
+    struct hole hole = {v->found.last + 1, record->seq - 1, v->hash};
+
+    if (v->found.first && !check_before_hole(v))
+        return false;
+    memcpy(hole.last.text, record->prev.at, HASH_HEX_LEN);
+    buf_add(&v->holes, &hole, sizeof hole);
+    if (v->holes.failed)
+        return damaged(v, DAMAGE_REMOVED, hole.first, "there is no memory to account for it");
+    v->found.skipped += v->found.first ? hole.through - v->found.last : 0;
+    v->found.last = hole.through;
+    v->hash = hole.last;
+    v->has_key = false;
+    v->found.gaps_passed++;
+    return true;
+}
+
 static enum fault check(struct verifier *v, struct record *record)
 {
     if (!record->readable)
         return FAULT_UNREADABLE;
-    if (!v->found.first && record->seq > 1 && !links_to(record, &no_hash)) {
-        v->found.last = record->seq - 1;
-        memcpy(v->hash.text, record->prev.at, HASH_HEX_LEN);
-        v->first_prev = v->hash;
-    }
+    if (follows_gap(v, record) && !cross_hole(v, record))
+        return FAULT_HOLE;
     v->found.first = v->found.first ?: v->found.last + 1;
     if (record->seq != v->found.last + 1)
         return FAULT_SEQ;
@@ -398,6 +518,8 @@ static bool explain_fault(struct verifier *v)
     const struct suspect *s = &v->suspect;
     int64_t expected = v->found.last + 1;
 
+    if (s->fault == FAULT_HOLE)
+        return false;
     if (s->fault == FAULT_SEQ)
         return explain_seq(v);
     if (s->expected_later)
@@ -414,16 +536,56 @@ static bool explain_fault(struct verifier *v)
     return edited(v, expected - 1);
 }
 
-static bool check_start(struct verifier *v)
+static bool check_holes(struct verifier *v)
 {
+    const struct hole *hole;
+
     if (!v->found.first)
         return damaged(v, DAMAGE_REMOVED, 1, "the log is empty");
-    if (v->found.first > 1 && (!v->archived_at || v->archived_at > v->found.signed_through))
-        return damaged(v, DAMAGE_REMOVED, 1,
-                       "the log starts at record %" PRId64
-                       ", and no signed record says that those before were archived",
-                       v->found.first);
+    for (size_t i = 0; (hole = hole_at(v, i)); i++)
+        if (!hole->archived_at || hole->archived_at > v->found.signed_through)
+            return damaged(v, DAMAGE_REMOVED, hole->first,
+                           "the log %s at record %" PRId64
+                           ", and no signed record says that those before were archived",
+                           hole->first == 1 ? "starts" : "goes on", hole->through + 1);
     return true;
+}
+
+static bool is_in_hole(const struct verifier *v, int64_t seq)
+{
+    const struct hole *hole;
+
+    for (size_t i = 0; (hole = hole_at(v, i)); i++)
+        if (hole->first <= seq && seq <= hole->through)
+            return true;
+    return false;
+}
+
+static bool check_store_end(struct verifier *v)
+{
+    struct finding *found = &v->found;
+
+    /* A record in the tail may name another key, which must not then vouch for that tail. */
+    found->has_signed_head = v->needs_head && text_equal(v->key.id, found->key_id) &&
+                             head_is_signed(v->head, &v->key, found->broker, found->last, &v->hash);
+    if (found->has_signed_head)
+        return true;
+    if (!v->needs_head)
+        return !v->tail.impossible ||
+               damaged(v, DAMAGE_FORGED_TAIL, found->signed_through + 1,
+                       "no checkpoint signs records %" PRId64 " to %" PRId64
+                       ", and at record %" PRId64 " %s",
+                       found->signed_through + 1, found->last, v->tail.impossible, v->tail.why);
+    if (found->signed_through < found->last)
+        return damaged(v, DAMAGE_FORGED_TAIL, found->signed_through + 1,
+                       "no checkpoint signs records %" PRId64 " to %" PRId64
+                       ", and the store's signed head is not theirs, so no broker left them so",
+                       found->signed_through + 1, found->last);
+    return damaged(
+        v, DAMAGE_CUT, found->last + 1,
+        "the audit chain ends at record %" PRId64
+        ", but the store's signed head does not: its tail was cut, or the head was changed",
+        found->last);
 }
 
 static bool check_end(struct verifier *v, bool complete)
@@ -431,13 +593,10 @@ static bool check_end(struct verifier *v, bool complete)
     const struct finding *found = &v->found;
     const struct kept_checkpoint *kept;
 
-    if (found->pinned && v->first_untrusted)
-        return damaged(v, DAMAGE_FOREIGN_KEY, v->first_untrusted,
-                       "it is signed by key %s, which is not pinned and which no pinned key "
-                       "announced in the records that were read",
-                       v->untrusted_key);
+    if (!check_trusted(v))
+        return false;
     for (size_t i = 0; (kept = trust_checkpoint(v->trust, i)); i++) {
-        if (!concerns(v, kept) || kept->seq < found->first)
+        if (!concerns(v, kept) || (!kept->held && is_in_hole(v, kept->seq)))
             continue;
         if (kept->seq > found->last)
             return damaged(v, DAMAGE_CUT, found->last + 1,
@@ -451,7 +610,7 @@ static bool check_end(struct verifier *v, bool complete)
         return damaged(v, DAMAGE_UNSIGNED_TAIL, found->signed_through + 1,
                        "no checkpoint signs records %" PRId64 " to %" PRId64,
                        found->signed_through + 1, found->last);
-    return true;
+    return !v->head || check_store_end(v);
 }
 
 /* A kept checkpoint among records that were not read proves nothing, and must not seem to. */
@@ -477,7 +636,7 @@ struct finding verifier_finish(struct verifier *v, bool complete)
 {
     if (v->suspect.fault)
         explain_fault(v);
-    else if (settle(v) && check_start(v))
+    else if (settle(v) && check_holes(v))
         check_end(v, complete);
     check_kept_were_read(v);
     return v->found;

@@ -13,9 +13,11 @@ enum damage {
     DAMAGE_RECOMPUTED,
     DAMAGE_FOREIGN_KEY,
     DAMAGE_UNSIGNED_TAIL,
+    DAMAGE_FORGED_TAIL,
     DAMAGE_CUT,
     DAMAGE_ROLLED_BACK,
     DAMAGE_INDEX,
+    DAMAGE_ROWS,
 };
 
 struct finding {
@@ -25,12 +27,18 @@ struct finding {
     int64_t first, last;    /* the records that were read and found in order */
     int64_t signed_through; /* the newest good checkpoint */
     int64_t kept;           /* kept checkpoints that the chain holds */
+    int64_t skipped;        /* records between `first` and `last` that are in gaps */
+    const json_t *gaps;     /* borrowed from the source; may be NULL */
+    size_t gaps_passed;     /* how many of them the reading has come past */
     bool pinned;
-    char broker[BROKER_ID_SIZE], key_id[KEY_ID_LEN + 1];
+    bool has_signed_head; /* the store's last commit signs all that was read, and its rows */
+    char broker[BROKER_ID_SIZE], key_id[KEY_ID_LEN + 1]; /* that signed the newest checkpoint */
 };
 
 /* The fields of `verify --json`, with `summary` and `notes` for people. */
 json_t *finding_to_json(const struct finding *finding);
+/* Whether it found no damage, but some records are absent or signed by nothing. */
+bool finding_is_partial(const struct finding *finding);
 /* True for no damage; otherwise ERR_DAMAGED. */
 MUST_USE bool finding_check(const struct finding *finding, struct err *err);
 
@@ -41,6 +49,8 @@ MUST_USE bool audit_verify(struct source *source, const char *broker, struct tru
                            struct err *err);
 /* The same for a database, with no pinned key; damage is ERR_DAMAGED. */
 MUST_USE bool audit_verify_database(const char *path, struct err *err);
+/* Only its records: not its signed head, nor its rows. */
+MUST_USE bool audit_verify_records(const char *path, struct err *err);
 
 /* The verifier itself, fed line by line. It borrows `trust`. */
 struct verifier;
@@ -51,7 +61,11 @@ void verifier_drop(struct verifier **slot);
  * chain passes stays the same, unless the key's own holder damaged it; the record named may be
  * later. */
 void verifier_hurry(struct verifier *verifier);
+/* The chain starts at record 1 and lacks nothing but these gaps of a source, which it borrows. */
+void verifier_expect_gaps(struct verifier *verifier, const json_t *gaps);
+/* The chain is a store's, and is fed up to this head of audit_head, which it borrows. */
+void verifier_expect_head(struct verifier *verifier, const json_t *head);
 /* False once there is a fault. Lines after it still help to tell its kind. */
 bool verifier_add(struct verifier *verifier, struct record *record);
-/* `complete`: the chain must end in a checkpoint. */
+/* `complete`: the chain must end in a checkpoint. More lines may be added after a pass. */
 struct finding verifier_finish(struct verifier *verifier, bool complete);

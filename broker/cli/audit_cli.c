@@ -1,9 +1,13 @@
 #include "broker/cli/audit_cli.h"
 
 #include "base/text.h"
+#include "broker/audit/own_log.h"
 #include "broker/cli/which_broker.h"
+#include "broker/settings/starter.h"
+#include "store/head.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -33,6 +37,20 @@ static bool check_broker_flag(const struct args *args, const struct source *sour
                    "--broker picks a broker in the fleet's log");
 }
 
+static void say_gaps(const struct source *source)
+{
+    static bool is_said; /* a follower opens its source more than once */
+    json_t *gap;
+    size_t i;
+
+    json_array_foreach (is_said ? NULL : source->gaps, i, gap)
+        print_message("Warning: archived records %" PRId64 " to %" PRId64 " %s left out: %s.",
+                      json_get_integer(gap, "first"), json_get_integer(gap, "through"),
+                      json_get_bool(gap, "damaged") ? "may be" : "are",
+                      json_get_string(gap, "reason"));
+    is_said = true;
+}
+
 bool cli_audit_source(const struct args *args, struct source **out, struct err *err)
 {
     const char *from = args_value(args, "from");
@@ -41,9 +59,10 @@ bool cli_audit_source(const struct args *args, struct source **out, struct err *
     if (!(from ? source_open(from, &source, err) : open_local(false, &source, err)) ||
         !check_broker_flag(args, source, err))
         return false;
-    if ((args_has(args, "archived") || args_has(args, "archive")) &&
-        !source_add_archives(&source, args_values(args, "archive"), err))
+    if (!source_add_archives(&source, args_values(args, "archive"), args_has(args, "archived"),
+                             err))
         return false;
+    say_gaps(source);
     *out = MOVE(source);
     return true;
 }
@@ -63,7 +82,7 @@ bool cli_audit_evidence(const struct args *args, struct source **out, struct err
     if (args_has(args, "archive") && json_array_extend(archives, args_values(args, "archive")) != 0)
         return err_no_memory(err);
     if (!(from ? source_open(from, &source, err) : open_local(true, &source, err)) ||
-        !check_broker_flag(args, source, err) || !source_add_archives(&source, archives, err))
+        !check_broker_flag(args, source, err) || !source_add_archives(&source, archives, true, err))
         return false;
     *out = MOVE(source);
     return true;
@@ -102,6 +121,15 @@ bool cli_audit_trust(const struct args *args, struct trust *out, struct err *err
         if (!trust_add_checkpoints(out, json_string_value(value), err))
             return false;
     return true;
+}
+
+bool cli_check_not_behind(const struct settings *settings, struct err *err)
+{
+    AUTO_FREE char *log = text_format("%s/" BROKER_LOG, settings->state_dir);
+    AUTO(store) *store = NULL;
+
+    return (log || err_no_memory(err)) && store_open_reader(settings->database, &store, err) &&
+           store_check_newest(store, err) && own_log_check(store, log, err);
 }
 
 int64_t cli_audit_sign(void)

@@ -5,7 +5,8 @@
 #include "broker/audit/verify.h"
 #include "broker/cli/cli.h"
 
-/* What --from names, or else this host's log. Honours --archived and --archive. */
+/* What --from names, or else this host's log. Honours --archived and --archive, and warns of
+ * each archive that is absent. */
 MUST_USE bool cli_audit_source(const struct args *args, struct source **out, struct err *err);
 /* For a verification: the files in the operands or --from, or else this host's database itself,
  * where it can be read; always with the archives. */
@@ -15,6 +16,8 @@ MUST_USE bool cli_audit_filter(const struct args *args, struct source *source, s
                                struct err *err);
 /* --key and --checkpoint. */
 MUST_USE bool cli_audit_trust(const struct args *args, struct trust *out, struct err *err);
+/* ERR_DAMAGED if the files beside the store show that it has gone back in time. */
+MUST_USE bool cli_check_not_behind(const struct settings *settings, struct err *err);
 /* Has the broker sign its log, if it runs. Returns the checkpoint's seq, or 0. */
 int64_t cli_audit_sign(void);
 

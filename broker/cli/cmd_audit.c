@@ -59,7 +59,11 @@ static bool run_export(struct args *args, struct err *err)
     if (!ends_signed)
         print_message("The newest records are not signed, so this export will not verify.\n"
                       "Run `chit audit checkpoint` on the broker's host, then export again.");
-    return true;
+    return source_check_unmoved(source, err) &&
+           (!json_array_size(source->gaps) || args_has(args, "partial") ||
+            err_set(err, ERR_NOT_FOUND,
+                    "put them back, name them with --archive FILE, or accept that with --partial",
+                    "the export is only a part of the log, since archives are absent"));
 }
 
 /* Reads the public key from the database when no broker runs, which takes no passphrase. */
@@ -168,8 +172,16 @@ static const struct flag history_flags[] = {
     {"grants", NULL, "one row for each grant, used or not"},
     FILTER_FLAGS, FROM_FLAGS, ARCHIVED_FLAG, {0},
 };
-static const struct flag export_flags[] = {FROM_FLAGS, ARCHIVED_FLAG, {0}};
-static const struct flag verify_flags[] = {TRUST_FLAGS, FROM_FLAGS, {0}};
+static const struct flag export_flags[] = {
+    FROM_FLAGS, ARCHIVED_FLAG,
+    {"partial", NULL, "do not fail if an archive is absent"},
+    {0},
+};
+static const struct flag verify_flags[] = {
+    TRUST_FLAGS, FROM_FLAGS,
+    {"whole", NULL, "fail if only a part of the log could be verified"},
+    {0},
+};
 static const struct flag report_flags[] = {
     {"output", "FILE", "write the page here, not to standard output", false, 'o'},
     SCOPE_FLAGS, TRUST_FLAGS, FROM_FLAGS, {0},
@@ -232,8 +244,10 @@ const struct command audit_commands[] = {
      .max_operands = OPERANDS_ANY,
      .summary = "Check the chain, and name the first bad record",
      .details =
-         "With no file it checks the broker's database, its indexes and its archives. Several "
-         "files are one chain: name the archives first, then the export or database.\n\n"
+         "With no file it checks the broker's database, its rows, its indexes and its archives. "
+         "Several "
+         "files are one chain: name the archives first, then the export or database. The verdict "
+         "is PARTIAL if an archive is absent, or nothing signs the newest records.\n\n"
          " chit audit verify audit.jsonl --key broker.pub --checkpoint kept.json",
      .flags = verify_flags,
      .prints_data = true,

@@ -35,7 +35,8 @@ static bool show_finding(const struct args *args, const char *broker, const stru
     if (args_has(args, "json"))
         return print_json(shown, err);
     if (!finding->damage)
-        print_line("OK: %s", json_get_string(shown, "summary"));
+        print_line("%s: %s", finding_is_partial(finding) ? "PARTIAL" : "OK",
+                   json_get_string(shown, "summary"));
     else if (broker)
         print_line("FAILED: broker %s: %s", broker, json_get_string(shown, "summary"));
     json_array_foreach (json_object_get(shown, "notes"), i, note)
@@ -50,6 +51,7 @@ bool run_audit_verify(struct args *args, struct err *err)
     json_auto_t *brokers = NULL;
     AUTO(source) *source = NULL;
     AUTO(trust) trust = {0};
+    bool is_partial = false;
 
     if (!cli_audit_trust(args, &trust, err) || !cli_audit_evidence(args, &source, err) ||
         !source_brokers(source, args_value(args, "broker"), &brokers, err))
@@ -71,6 +73,12 @@ bool run_audit_verify(struct args *args, struct err *err)
             return false;
         if (!first_bad.damage)
             first_bad = finding;
+        is_partial |= finding_is_partial(&finding);
     }
-    return finding_check(&first_bad, err) && trust_check_reached(&trust, err);
+    return finding_check(&first_bad, err) && trust_check_reached(&trust, err) &&
+           (!is_partial || !args_has(args, "whole") ||
+            err_set(err, ERR_NOT_FOUND,
+                    "name absent archives with --archive; for unsigned records, run `chit audit "
+                    "checkpoint`",
+                    "only a part of the log was verified"));
 }

@@ -3,7 +3,7 @@
 
 #include "base/json.h"
 #include "base/text.h"
-#include "broker/audit/verify.h"
+#include "broker/cli/audit_cli.h"
 #include "broker/cli/service_key.h"
 #include "broker/sandbox/bwrap.h"
 #include "broker/sandbox/cgroup.h"
@@ -177,9 +177,10 @@ static enum result check_store(const struct settings *settings, struct err *find
     if (access(path, F_OK) < 0 && errno == ENOENT)
         return FOUND(RESULT_WARNING, finding, "chit init", "there is none to check");
     /* Damage inside a record leaves its page in good form, so only the chain shows it. */
-    if (store_check(path, finding) && audit_verify_database(path, finding))
-        return FOUND(RESULT_OK, finding, "", "every page of %s is sound, and its chain verifies",
-                     path);
+    if (store_check(path, finding) && audit_verify_database(path, finding) &&
+        cli_check_not_behind(settings, finding))
+        return FOUND(RESULT_OK, finding, "",
+                     "every page of %s is sound, and the records in it verify", path);
     if (finding->code != ERR_DAMAGED)
         return RESULT_FAILED;
     if (store_can_salvage(path))

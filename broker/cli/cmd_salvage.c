@@ -1,11 +1,12 @@
 /* chit salvage: the way out that `chit doctor` names for a damaged store. */
 #include "base/json.h"
 #include "base/text.h"
-#include "broker/audit/verify.h"
+#include "broker/cli/audit_cli.h"
 #include "broker/cli/service_key.h"
 #include "broker/cli/which_broker.h"
 #include "store/backup.h"
 #include "store/damage.h"
+#include "store/head.h"
 #include "store/salvage.h"
 
 #include <inttypes.h>
@@ -66,6 +67,9 @@ static void explain(const json_t *summary)
                      json_get_string(json_array_get(lost, i), "name"));
     if (json_get_bool(summary, "lost_unnamed"))
         print_message("More may be lost: check `chit secret list` and `chit template list`.");
+    if (!json_get_bool(summary, "confirmed"))
+        print_message("Nothing shows that the secrets and templates are all there, and the newest. "
+                      "Check `chit secret list` and `chit template list` before you start a task.");
     if (records)
         print_message("The audit chain could not be shown to be whole, so a new one begins. Read "
                       "the %" PRId64 " records that were saved with: chit audit log --from %s",
@@ -74,8 +78,20 @@ static void explain(const json_t *summary)
 
 static bool is_all_saved(const json_t *summary)
 {
-    return !json_array_size(json_object_get(summary, "lost")) &&
+    return json_get_bool(summary, "confirmed") &&
+           !json_array_size(json_object_get(summary, "lost")) &&
            !json_get_bool(summary, "lost_unnamed") && !json_get_string(summary, "records_file");
+}
+
+static bool say_if_behind(const struct settings *settings)
+{
+    struct err err;
+
+    if (cli_check_not_behind(settings, &err) || !text_equal(err.hint, BEHIND_HINT))
+        return false;
+    print_message("Warning: %s. What was changed, revoked or minted since then is not known here.",
+                  err.message);
+    return true;
 }
 
 bool run_salvage(struct args *args, struct err *err)
@@ -92,7 +108,8 @@ bool run_salvage(struct args *args, struct err *err)
     if (!store_restore_check(settings->database, true, err) || !read_key(args, settings, &key, err))
         return false;
     const struct unseal unseal = {key.kind, reader_of(buf_text(&key.bytes), key.bytes.len)};
-    if (!store_salvage(settings->database, &unseal, audit_verify_database, &summary, err))
+    const bool is_behind = say_if_behind(settings);
+    if (!store_salvage(settings->database, &unseal, audit_verify_records, is_behind, &summary, err))
         return err->code == ERR_DAMAGED && !store_can_salvage(settings->database) &&
                err_hint(err, BEYOND_SALVAGE_HINT);
     explain(summary);

@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "broker/audit/history.h"
 #include "broker/keeper/unfinished.h"
+#include "store/head.h"
 #include "store/query.h"
 #include "store/reserve.h"
 
@@ -234,6 +235,44 @@ static bool get_indexes(struct call *call, struct err *err)
     return start(call, 0, check_indexes, err);
 }
 
+static bool check_rows(const struct call *call, void *context, struct err *err)
+{
+    struct job *job = context;
+    AUTO(store) *store = NULL;
+
+    if (!store_open_reader(database(call), &store, err))
+        return false;
+    bool ok = store_check_rows(store, err);
+    if (!ok && err->code != ERR_DAMAGED)
+        return false;
+    json_auto_t *found =
+        json_pack("{s:b, s:o*}", "ok", ok, "detail", ok ? NULL : json_text(err->message));
+    buf_add_json(&job->reply, found);
+    return true;
+}
+
+static bool get_rows(struct call *call, struct err *err)
+{
+    return start(call, 0, check_rows, err);
+}
+
+static bool find_archives(const struct call *call, void *context, struct err *err)
+{
+    struct job *job = context;
+    AUTO(store) *store = NULL;
+    json_auto_t *records = NULL;
+
+    if (!store_open_reader(database(call), &store, err) || !audit_archives(store, &records, err))
+        return false;
+    buf_add_json(&job->reply, records);
+    return true;
+}
+
+static bool get_archives(struct call *call, struct err *err)
+{
+    return start(call, 0, find_archives, err);
+}
+
 static bool get_key(struct call *call, struct err *err)
 {
     (void)err;
@@ -296,11 +335,12 @@ static bool append_archive(struct store *store, void *context, struct err *err)
             err_no_memory(err));
 }
 
-/* The record names the signing key, since the one that announced it may be leaving the table. */
+/* The record names the signing key and the format, since those that announced them may be leaving.
+ */
 static bool post_archive(struct call *call, struct err *err)
 {
     static const char *const members[] = {"file", "sha256", "first", "through", "last_hash"};
-    json_auto_t *fields = store_public_key(keeper_store(call->keeper));
+    json_auto_t *fields = store_identity(keeper_store(call->keeper));
 
     if (!check_archive(call, err) || !unfinished_save(call->keeper, err))
         return false;
@@ -374,6 +414,8 @@ const struct route audit_routes[] = {
     {"GET", "/v1/audit/grants", ROLE_AUDITOR, get_grants},
     {"GET", "/v1/audit/head", ROLE_AUDITOR, get_head},
     {"GET", "/v1/audit/indexes", ROLE_AUDITOR, get_indexes},
+    {"GET", "/v1/audit/rows", ROLE_AUDITOR, get_rows},
+    {"GET", "/v1/audit/archives", ROLE_AUDITOR, get_archives},
     {"GET", "/v1/audit/key", ROLE_AUDITOR, get_key},
     {"POST", "/v1/audit/checkpoint", ROLE_AUDITOR, post_checkpoint},
     {"POST", "/v1/audit/archive", ROLE_ADMIN, post_archive},

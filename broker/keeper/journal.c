@@ -1,5 +1,7 @@
 #include "broker/keeper/keeper.h"
 
+#include "broker/audit/own_log.h"
+#include "broker/settings/starter.h"
 #include "store/reserve.h"
 
 #include <string.h>
@@ -14,13 +16,26 @@ enum {
     CHEAP_RETRY_RECORDS = 64,
 };
 
+/* The log is standard error or a file of its own, depending on who started the broker each time. */
+static bool check_own_logs(const struct keeper *keeper, struct err *err)
+{
+    AUTO_FREE char *path = text_format("%s/" BROKER_LOG, keeper->settings.home);
+
+    if (!path)
+        return err_no_memory(err);
+    return own_log_check(keeper->store, path, err) &&
+           own_log_check(keeper->store, "/proc/self/fd/2", err);
+}
+
 bool journal_open(struct keeper *keeper, struct err *err)
 {
     struct journal *journal = &keeper->journal;
 
     journal->records = json_array();
     journal->rows = json_object();
-    return (journal->records && journal->rows) || err_no_memory(err);
+    journal->durable_seq = audit_last_seq(keeper->store);
+    return ((journal->records && journal->rows) || err_no_memory(err)) &&
+           check_own_logs(keeper, err);
 }
 
 static void commit_due(struct timer *timer)
@@ -234,9 +249,11 @@ static bool sync_store(struct keeper *keeper, struct err *err)
 static bool conclude(struct keeper *keeper, bool ok, struct buf *checkpoint, struct err *err)
 {
     struct journal *journal = &keeper->journal;
-    bool fresh = ok && audit_unsigned(keeper->store);
+    /* A change may bring its own checkpoint, as that of the signing key does. */
+    bool signs = journal->checkpoint_due || (!audit_unsigned(keeper->store) &&
+                                             audit_last_seq(keeper->store) != journal->durable_seq);
 
-    ok = ok && (!journal->checkpoint_due || audit_checkpoint(keeper->store, checkpoint, err)) &&
+    ok = ok && (!signs || audit_checkpoint(keeper->store, checkpoint, err)) &&
          sync_store(keeper, err);
     if (!ok)
         journal_spoil(keeper, err);
@@ -246,7 +263,7 @@ static bool conclude(struct keeper *keeper, bool ok, struct buf *checkpoint, str
         failed(keeper);
         return false;
     }
-    if (fresh)
+    if (audit_last_seq(keeper->store) != journal->durable_seq)
         log_checkpoint(checkpoint);
     committed(keeper);
     return true;

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "broker/audit/own_log.h"
 #include "broker/keeper/loop.h"
 
 #include <errno.h>
@@ -170,8 +171,10 @@ static void read_gateways(struct watch *watch)
     if (logger.partial.len > INLET_STEP && bytes[got - 1] != '\n')
         buf_add_char(&logger.partial, '\n');
     struct reader in = reader_of(logger.partial.data, logger.partial.len), line;
+    /* A checkpoint that a gateway made up would keep the next broker from starting. */
     while (reader_until(&in, "\n", &line))
-        take_line(reader_of(line.at, line.left + 1));
+        if (!memmem(line.at, line.left, LOGGED_CHECKPOINT, strlen(LOGGED_CHECKPOINT)))
+            take_line(reader_of(line.at, line.left + 1));
     buf_consume(&logger.partial, logger.partial.len - in.left);
 }
 

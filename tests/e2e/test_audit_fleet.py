@@ -25,6 +25,7 @@ from harness import (
     spawn,
     wait_for,
 )
+from harness.archives import archive_daily
 from harness.follower import Follower
 from harness.process import DEADLINE
 
@@ -235,6 +236,8 @@ def test_the_central_copy_is_a_witness(postgres, make_host, tmp_path):
     assert "record 3: edited" in refusal()
     shutil.copy(tmp_path / "earlier", host.database)
     assert "cut or rolled back" in refusal("--follow")
+    for witness in host.log_file, host.home / "chit.db.newest":
+        witness.unlink()
     work(host.start(), 20)
     assert "differs from what was shipped" in refusal("--follow")
 
@@ -380,3 +383,45 @@ def test_set_up_mistakes_are_explained_without_the_password(postgres, make_host)
         assert words in message and PASSWORD not in message
     host.chit("audit", "ship", "--to", owner)
     assert "GRANT SELECT" in host.chit("audit", "log", "--from", url, check=1).stderr
+
+
+def test_daily_archives_are_all_shipped_and_one_that_is_gone_is_named(
+    postgres, make_host, tmp_path
+):
+    (owner, url), (_, other) = postgres.database(), postgres.database()
+    host = make_host()
+    archives = archive_daily(host, tmp_path, lambda: work(host))
+    gone = archives[3]
+    os.rename(gone["file"], tmp_path / "moved")
+    refusal = host.chit("audit", "ship", "--to", url, check=1).stderr
+    assert f"records {gone['first']} to {gone['through']} were archived" in refusal
+    host.chit("audit", "ship", "--to", other, "--skip-archived")
+    assert [(f["verdict"], f["first"]) for f in central(other, "verify")] == [
+        ("partial", gone["through"] + 1)
+    ]
+    os.rename(tmp_path / "moved", gone["file"])
+    host.chit("audit", "ship", "--to", url)
+    shipped = postgres.sql(owner, "SELECT record FROM chit_audit ORDER BY seq")
+    assert shipped == host.chit("audit", "export", "--archived").stdout
+
+
+def test_a_rewritten_tail_is_not_shipped(postgres, make_host):
+    owner, url = postgres.database()
+    host = make_host()
+    host.verify_at_close = False
+    host.task("read").lease("read", reason="as it was")
+    host.stop()
+    chain.rewrite_tail(host.database, b"as it was", b"otherwise")
+    assert "unsigned tail" in host.chit("audit", "ship", "--to", url, check=1).stderr
+    assert postgres.sql(owner, "SELECT count(*) FROM chit_audit") == "0\n"
+
+
+def test_an_unsigned_record_in_the_fleets_log_makes_no_key_trusted(postgres):
+    owner, url = postgres.database()
+    log, stranger = chain.Chain(), chain.Key("stranger")
+    log.add("broker.restore", previous_broker=log.broker, **log.identity(stranger))
+    for line in log.lines:
+        values = f"'{log.broker}', '{line.decode()}'"
+        postgres.sql(owner, f"INSERT INTO chit_audit (broker, record) VALUES ({values})")
+    (finding,) = central(url, "verify", "--key", log.key.public)
+    assert (finding["verdict"], finding["key_id"]) == ("partial", log.key.id)

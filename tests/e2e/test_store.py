@@ -193,7 +193,7 @@ def test_other_file_in_place_of_the_store_is_left_alone(new, content):
 def test_newer_format_is_refused_and_untouched(broker):
     broker.verify_at_close = False
     wal = broker.home / "chit.db-wal"
-    sql(broker.database, "PRAGMA user_version = 2")
+    sql(broker.database, "PRAGMA user_version = 3")
     broker.kill()  # which leaves that change in the WAL
     before = broker.database.read_bytes(), wal.read_bytes()
     for command in (
@@ -203,7 +203,7 @@ def test_newer_format_is_refused_and_untouched(broker):
         ["restore", broker.database, "--force"],
     ):
         said = broker.chit(*command, check=1).stderr
-        assert "has format 2" in said and "up to format 1" in said and "upgrade" in said
+        assert "has format 3" in said and "up to format 2" in said and "upgrade" in said
     assert (broker.database.read_bytes(), wal.read_bytes()) == before
 
 
@@ -216,8 +216,9 @@ def test_reader_needs_no_key_and_no_right_to_write(new):
     assert [path.name for path in copy.iterdir()] == ["chit.db"]
 
 
-def test_format_1_still_opens(new, origin):
-    fixture = ROOT / "tests/fixtures/format-1"
+@pytest.mark.parametrize("number, word", [(1, "one"), (2, "two")])
+def test_each_format_still_opens(new, origin, number, word):
+    fixture = ROOT / f"tests/fixtures/format-{number}"
     new.home.mkdir()
     shutil.copyfile(fixture / "chit.db", new.database)
     shutil.copyfile(fixture / "test.key", new.key_file)
@@ -226,6 +227,6 @@ def test_format_1_still_opens(new, origin):
     assert_serves(new.task("api"), origin)
     new.chit("audit", "verify", "--key", (fixture / "audit.pub").read_text().strip())
     new.stop()
-    (new.dir / "passphrase").write_text("format one\n")
+    (new.dir / "passphrase").write_text(f"format {word}\n")
     (new.home / "config.json").write_text('{"passphrase_file": "../passphrase"}')
     assert [secret["name"] for secret in new.json("secret", "list")] == ["api"]

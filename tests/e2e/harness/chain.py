@@ -49,10 +49,10 @@ class Chain:
         self.write = write or self.lines.append
         self.broker, self.key = broker, Key(broker)
         self.seq, self.prev, self.ms, self.tasks = 0, "0" * 64, START_MS, 0
-        self.add("broker.init", uid=0, **self._identity(self.key))
+        self.add("broker.init", uid=0, **self.identity(self.key))
         self.checkpoint()
 
-    def _identity(self, key):
+    def identity(self, key):
         return {"broker": self.broker, "key_id": key.id, "public_key": key.public}
 
     def add(self, event, signed=None, **fields):
@@ -72,14 +72,14 @@ class Chain:
 
     def rotate(self):
         new = Key(f"{self.broker} {self.seq}")
-        fields = {**self._identity(new), "old_key_id": self.key.id}
+        fields = {**self.identity(new), "old_key_id": self.key.id}
         self.add("broker.signing_key", ("chit-key-v1", "public_key"), **fields)
         self.key = new
         self.checkpoint()
 
     def restore(self):
         previous, self.broker = self.broker, f"b-{self.seq:016x}"
-        self.add("broker.restore", uid=0, previous_broker=previous, **self._identity(self.key))
+        self.add("broker.restore", uid=0, previous_broker=previous, **self.identity(self.key))
         self.checkpoint()
 
     def task(self, leases=4, uses=5, live=False):
@@ -143,6 +143,20 @@ def load(database, lines):
         db.execute("PRAGMA synchronous = OFF")
         db.execute("DELETE FROM audit")
         db.executemany(insert, ((line.decode().rstrip(),) for line in lines))
+
+
+def read(database):
+    with contextlib.closing(sqlite3.connect(database)) as db:
+        return [row[0].encode() for row in db.execute("SELECT record FROM audit ORDER BY seq")]
+
+
+def rewrite_tail(database, old, new):
+    """Changes a record, and drops all after it that is signed or that comes with a checkpoint."""
+    lines = read(database)
+    at = next(index for index, line in enumerate(lines) if old in line)
+    telling = (b'"signature"', b'"broker.stop"', b'"task.end"')
+    tail = [line.replace(old, new) for line in lines[at:] if not any(map(line.count, telling))]
+    load(database, relink(lines[:at] + tail))
 
 
 def execute(database, script):

@@ -2,6 +2,7 @@
 #include "base/file.h"
 #include "broker/audit/verify.h"
 #include "store/backup.h"
+#include "store/internal.h"
 #include "store/keys.h"
 #include "tests/unit/store/fault_vfs.h"
 #include "tests/unit/store/scratch.h"
@@ -169,6 +170,13 @@ static bool crash(struct scratch *scratch, struct fault_plan faults, unsigned pe
     bool struck = plan.struck;
     fault_vfs_lose_power(percent_kept, (unsigned)faults.countdown);
     plan = (struct fault_plan){0};
+    if (faults.lying) {
+        struct err err;
+
+        FAILS(store_open(scratch->path, scratch_key(0), &scratch->store, &err), ERR_DAMAGED,
+              "gone back in time");
+        newest_forget(scratch->path);
+    }
     scratch_reopen(scratch);
     return struck;
 }
@@ -259,6 +267,7 @@ static void new_file_appears_whole_or_not_at_all(void **state)
                    audit_verify_database(scratch->other, &err));
             store_drop(&made);
             assert_int_equal(unlink(scratch->other) == 0, ok);
+            newest_forget(scratch->other);
             assert_true(ok || struck);
             fault_vfs_forget();
         }

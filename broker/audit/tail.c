@@ -1,0 +1,53 @@
+/* A store of format 2 has a signed head, which settles the question. For one of format 1 there is
+ * only what its broker is known to do, which a careful forger can imitate. */
+#include "broker/audit/tail.h"
+
+#include "base/text.h"
+#include "store/head.h"
+
+#include <string.h>
+
+/* A broker signs within a second. After a freeze, an outage or a step of the clock it signs at
+ * once, so each of those counts as one more second, however long it was. */
+enum { SECONDS_MAX = 10, SECOND_LEN = sizeof "2030-01-01T00:00:00" - 1 };
+
+void tail_add(struct tail *tail, const struct record *record)
+{
+    /* These share a transaction with a checkpoint, also on a full disk. */
+    static const char *const always_signed[] = {"broker.init", "broker.restore", "broker.stop",
+                                                "broker.signing_key", "task.end"};
+
+    if (record_is(record, "checkpoint")) {
+        *tail = (struct tail){0};
+        return;
+    }
+    if (tail->impossible)
+        return;
+    /* A broker may be killed again and again before it has signed anything. */
+    if (record_is(record, "broker.start"))
+        tail->seconds = 0;
+    tail->seconds += memcmp(tail->second, record->time.at, SECOND_LEN) != 0;
+    memcpy(tail->second, record->time.at, SECOND_LEN);
+    if (tail->seconds > SECONDS_MAX)
+        tail->why = "a broker would have signed them long before";
+    for (size_t i = 0; i < COUNT(always_signed); i++)
+        if (record_is(record, always_signed[i]))
+            tail->why = "a broker writes such a record only together with a checkpoint";
+    if (tail->why)
+        tail->impossible = record->seq;
+}
+
+bool head_is_signed(const json_t *head, const struct signing_key *key, const char *broker,
+                    int64_t seq, const struct hash_text *hash)
+{
+    const json_t *fields = json_object_get(head, "signed");
+    struct signing_key named;
+    AUTO(buf) message = {0};
+
+    head_add_message(&message, broker, seq, hash->text, json_get_string(fields, "rows") ?: "");
+    /* `chit audit key` prints what the store names, so that must be the chain's. */
+    return text_equal(json_get_string(head, "broker"), broker) &&
+           signing_key_parse(reader_of_text(json_get_string(fields, "public_key")), &named) &&
+           memcmp(named.bytes, key->bytes, sizeof key->bytes) == 0 &&
+           signing_key_signed(key, &message, json_get_string(fields, "signature"));
+}
