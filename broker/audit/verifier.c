@@ -108,6 +108,7 @@ void verifier_expect_gaps(struct verifier *verifier, const json_t *gaps)
 void verifier_expect_head(struct verifier *verifier, const json_t *head)
 {
     verifier->head = head;
+    verifier->found.is_store = head != NULL;
 }
 
 static struct hole *hole_at(const struct verifier *v, size_t index)
@@ -567,6 +568,7 @@ static bool check_store_end(struct verifier *v)
 
     /* A record in the tail may name another key, which must not then vouch for that tail. */
     found->has_signed_head = v->needs_head && text_equal(v->key.id, found->key_id) &&
+                             (v->trusted || !found->pinned) &&
                              head_is_signed(v->head, &v->key, found->broker, found->last, &v->hash);
     if (found->has_signed_head)
         return true;

@@ -89,6 +89,10 @@ static json_t *notes(const struct finding *f, const json_t *ranges)
         json_array_append_new(list,
                               json_string("no key was pinned, so the log was checked against "
                                           "the key that it names itself; pin one with --key"));
+    if (f->is_store && !f->has_signed_head)
+        json_array_append_new(
+            list, json_string("the vault and the leases were not checked, since the chain is that "
+                              "of a store of format 1; the broker's next start upgrades it"));
     json_array_foreach (ranges, i, range)
         if (json_get_integer(range, "through") < f->last)
             json_array_append_new(

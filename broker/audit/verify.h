@@ -31,6 +31,7 @@ struct finding {
     const json_t *gaps;     /* borrowed from the source; may be NULL */
     size_t gaps_passed;     /* how many of them the reading has come past */
     bool pinned;
+    bool is_store;
     bool has_signed_head; /* the store's last commit signs all that was read, and its rows */
     char broker[BROKER_ID_SIZE], key_id[KEY_ID_LEN + 1]; /* that signed the newest checkpoint */
 };

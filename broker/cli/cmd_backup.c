@@ -113,7 +113,8 @@ static bool restore(const struct args *args, const struct target *target, struct
 
     if (access(file, R_OK) != 0)
         return err_errno(err, "cannot read %s", file);
-    if (!store_restore_check(database, force, err) || !audit_verify_database(file, err) ||
+    /* The head and the rows are checked with the key, which can name a row that was edited. */
+    if (!store_restore_check(database, force, err) || !audit_verify_records(file, err) ||
         !read_unseal(target, file, key, err) || !settings_make_home(&target->settings, err))
         return false;
     const struct unseal unseal = {key->kind, reader_of(buf_text(&key->bytes), key->bytes.len)};

@@ -1,4 +1,4 @@
-"""Every archive that is in its place is read, and one that is not is never passed over in silence."""
+"""Every archive that is in its place is read, and none that is absent is left out in silence."""
 
 import gzip
 import json
@@ -176,6 +176,21 @@ def test_a_store_that_keeps_no_list_of_its_archives(daily, tmp_path):
     shutil.move(daily.files[holder], tmp_path / "moved")
     assert unchecked(daily.verify(copy)) == [daily.span(1), daily.span(holder)]
     assert daily.verify(tmp_path / "moved", copy)["verdict"] == "ok"
+
+
+def test_a_new_signing_key_across_a_gap(broker, tmp_path):
+    old, files = broker.chit("audit", "key").stdout.strip(), [tmp_path / name for name in "abc"]
+    broker.chit("audit", "archive", files[0])
+    broker.chit("audit", "archive", files[1])
+    new = broker.json("key", "rotate", "signing")["public_key"]
+    broker.chit("audit", "archive", files[2])
+    files[1].unlink()
+    assert broker.json("audit", "verify", "--key", old)["verdict"] == "partial"
+    # The new key covers nothing before the gap, and the old one nothing after its announcement.
+    assert broker.json("audit", "verify", "--key", new, check=1)["damage"] == "foreign_key"
+    files[2].unlink()
+    assert broker.json("audit", "verify", "--key", old, check=1)["damage"] == "foreign_key"
+    assert broker.json("audit", "verify", "--key", old, "--key", new)["verdict"] == "partial"
 
 
 def test_archives_that_had_one_name_or_were_joined(broker, tmp_path):

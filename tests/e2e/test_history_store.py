@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -184,6 +185,17 @@ def test_what_a_killed_broker_leaves_is_verified_whole(store):
     assert finding["verdict"] == "ok" and finding["signed_through"] < finding["last"]
 
 
+def test_a_busy_broker_raises_no_alarm(store):
+    broker = store.broker.start()
+    task = broker.task("api", rate=100000)
+    with ThreadPoolExecutor(1) as pool, task.connect() as connection:
+        verdicts = pool.submit(lambda: {verify(broker)["verdict"] for _ in range(10)})
+        while not verdicts.done():
+            assert connection.call("POST", "/v1/leases", {"ttl": "10ms"}).status == 201
+            assert broker.api("POST", "/v1/keys/rotate", {"key": "data"}).status == 200
+    assert verdicts.result() == {"ok"}
+
+
 def test_an_auditor_gets_the_same_checks_through_the_broker(make_broker):
     need_root()
     broker = stock(make_broker(config={"roles": {"auditor": {"users": [NOBODY]}}}))
@@ -266,7 +278,8 @@ def released(make_broker):
 def test_format_1_becomes_format_2_whole_and_bound(released, origin, tmp_path, command):
     broker, pin = released, ["--key", FORMAT_1 / "audit.pub"]
     before = chain.read(broker.database)
-    assert verify(broker, *pin)["verdict"] == "ok"
+    finding = verify(broker, *pin)
+    assert finding["verdict"] == "ok" and "leases were not checked" in finding["notes"][0]
     if command == "restore":
         broker.chit("restore", shutil.move(broker.database, tmp_path / "backup"))
     elif command == "salvage":

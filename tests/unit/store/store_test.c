@@ -100,6 +100,10 @@ static void each_edit_is_named(void **state)
         {"UPDATE facts SET value = printf('%.43c=', 'A') WHERE name = 'public_key'", "public key"},
         {"DELETE FROM facts WHERE name = 'public_key'", "public key"},
         {"DELETE FROM facts WHERE name = 'head'", "audit chain"},
+        {"UPDATE audit SET seq = 9 WHERE seq = 4", "audit chain"},
+        {"PRAGMA user_version = 1", "audit chain"},
+        {"DELETE FROM vault WHERE kind = 'template'", "rows of secrets, templates"},
+        {"DELETE FROM leases WHERE number = 3", "rows of tasks or leases"},
         {"DELETE FROM audit WHERE seq > 2", "audit chain"},
         {"DELETE FROM audit", "audit chain"},
         {"UPDATE audit SET record = replace(record, 't-1', 't-2') WHERE seq = 4", "audit chain"},
@@ -123,6 +127,34 @@ static void each_edit_is_named(void **state)
         OK(file_create(scratch->path, 0600, sound.data, sound.len, &err));
     }
     OK(load_everything(scratch, &err));
+}
+
+/* As when the file is changed between the check at opening and the keeper's loading. */
+static void row_that_changes_after_opening_is_not_loaded(void **state)
+{
+    static const char *const edits[] = {
+        "DELETE FROM vault WHERE kind = 'secret' AND name = 'b'",
+        "UPDATE vault SET sealed = (SELECT sealed FROM old WHERE kind = 'secret' AND name = 'a')"
+        " WHERE kind = 'secret' AND name = 'a'",
+        "DELETE FROM leases WHERE number = 3",
+    };
+    const struct scratch *scratch = *state;
+    struct store *store = scratch->store;
+    struct err err;
+
+    fill(store);
+    OK(store_begin(store, &err) &&
+       db_script(store, "CREATE TEMP TABLE old AS SELECT * FROM vault", &err) &&
+       put_text(store, VAULT_SECRET, "a", "newer", &err) && store_commit(store, &err));
+    for (size_t i = 0; i < COUNT(edits); i++) {
+        json_auto_t *secrets = NULL;
+
+        OK(store_begin(store, &err) && db_script(store, edits[i], &err));
+        FAILS(vault_load(store, VAULT_SECRET, &secrets, &err) &&
+                  lease_row_each(store, accept_row, NULL, &err),
+              ERR_DAMAGED, "put back or deleted");
+        store_rollback(store);
+    }
 }
 
 static void planted_trigger_cannot_swallow_records(void **state)
@@ -203,6 +235,7 @@ int main(void)
         SCRATCH_TEST(commit_lasts_and_rollback_does_not),
         SCRATCH_TEST(write_outside_a_transaction_is_refused),
         SCRATCH_TEST(each_edit_is_named),
+        SCRATCH_TEST(row_that_changes_after_opening_is_not_loaded),
         SCRATCH_TEST(planted_trigger_cannot_swallow_records),
         SCRATCH_TEST(one_writer_and_any_readers),
         SCRATCH_TEST(records_are_ascii_and_lose_nothing),
