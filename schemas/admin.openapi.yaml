@@ -451,6 +451,28 @@ paths:
             application/json:
               schema: { $ref: "#/components/schemas/IndexCheck" }
         default: { $ref: "common.openapi.yaml#/components/responses/Problem" }
+  /v1/audit/rows:
+    get:
+      operationId: checkRows
+      summary: Checks the vault and the leases against the store's signed head.
+      responses:
+        "200":
+          description: The finding.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/IndexCheck" }
+        default: { $ref: "common.openapi.yaml#/components/responses/Problem" }
+  /v1/audit/archives:
+    get:
+      operationId: listArchivedArchives
+      summary: The broker.archive records that have themselves been archived.
+      responses:
+        "200":
+          description: The records, oldest first.
+          content:
+            application/json:
+              schema: { type: array, items: { $ref: "record.schema.json" } }
+        default: { $ref: "common.openapi.yaml#/components/responses/Problem" }
   /v1/audit/key:
     get:
       operationId: getAuditKey
@@ -811,6 +833,14 @@ components:
         first: { $ref: "common.openapi.yaml#/components/schemas/Count" }
         last: { $ref: "common.openapi.yaml#/components/schemas/Count" }
         last_task: { type: [string, "null"] }
+        signed:
+          description: What the last commit signed, besides the newest record; see docs/store.md.
+          type: [object, "null"]
+          required: [rows, signature, public_key]
+          properties:
+            rows: { type: string }
+            signature: { type: string, contentEncoding: base64 }
+            public_key: { type: string, contentEncoding: base64 }
     IndexCheck:
       type: object
       required: [ok]

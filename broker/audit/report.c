@@ -32,6 +32,7 @@ struct report {
     const char *broker; /* of the chain that is being read */
     int64_t records;
     bool found_task;
+    bool is_partial;    /* some records could not be verified */
     struct err failure; /* why the verification failed; no message if it passed */
     struct buf out, scratch;
 };
@@ -120,6 +121,7 @@ static bool read_chains(struct report *report, struct err *err)
             return false;
         if (json_array_append_new(report->chains, finding_to_json(&finding)) != 0)
             return err_no_memory(err);
+        report->is_partial |= finding_is_partial(&finding);
         if (!finding_check(&finding, &later) && !report->failure.message[0])
             report->failure = later;
     }
@@ -149,10 +151,11 @@ static bool write_data(struct report *report, struct err *err)
         }
     }
     add_data(report, "],\n\"about\":",
-             json_pack("{s:b, s:O, s:s?, s:s?, s:s?, s:I, s:o}", "verified",
-                       !report->failure.message[0], "chains", report->chains, "task", filter->task,
-                       "since", filter->since, "until", filter->until, "records",
-                       (json_int_t)report->records, "written_at", json_time(clock_wall())));
+             json_pack("{s:b, s:b, s:O, s:s?, s:s?, s:s?, s:I, s:o}", "verified",
+                       !report->failure.message[0], "partial", report->is_partial, "chains",
+                       report->chains, "task", filter->task, "since", filter->since, "until",
+                       filter->until, "records", (json_int_t)report->records, "written_at",
+                       json_time(clock_wall())));
     buf_add_text(&report->out, "}\n");
     return true;
 }
@@ -174,12 +177,13 @@ static void add_verdict(struct report *report)
     size_t i, j;
 
     buf_printf(out, "<section id=\"verdict\" class=\"%s\">\n<h2>%s</h2>\n",
-               failed   ? "bad"
-               : pinned ? "good"
-                        : "warn",
-               failed   ? "Verification failed: do not trust what follows"
-               : pinned ? "Verified"
-                        : "Verified, but against the log's own key");
+               failed                          ? "bad"
+               : pinned && !report->is_partial ? "good"
+                                               : "warn",
+               failed               ? "Verification failed: do not trust what follows"
+               : report->is_partial ? "Only a part of the log is verified"
+               : pinned             ? "Verified"
+                                    : "Verified, but against the log's own key");
     json_array_foreach (report->chains, i, chain) {
         explained |= !json_get_bool(chain, "ok");
         add_paragraph(out, "chain", json_get_string(chain, "summary"));

@@ -369,7 +369,8 @@ static bool read_log(const struct args *args, struct source *source, struct filt
         return false;
     if (args_has(args, "follow"))
         return follow(source, &filter, &log, err);
-    if (!source_read(source, &filter, visit_record, &log, err))
+    if (!source_read(source, &filter, visit_record, &log, err) ||
+        !source_check_unmoved(source, err))
         return false;
     if (!log.listing.rows && log.listing.format == FORMAT_TABLE)
         print_message("No record matches.");
@@ -401,7 +402,8 @@ bool run_audit_history(struct args *args, struct err *err)
     if (!cli_audit_source(args, &source, err) || !cli_audit_filter(args, source, &filter, err) ||
         !note_archived(args, source, err) || !listing_start(&listing, args, source, err) ||
         !audit_history(source, of_grants ? HISTORY_GRANTS : HISTORY_LEASES, filter, NULL, print_row,
-                       &listing, err))
+                       &listing, err) ||
+        !source_check_unmoved(source, err))
         return false;
     if (!listing.rows && listing.format == FORMAT_TABLE)
         print_message("No %s matches.", of_grants ? "grant" : "lease");
