@@ -245,9 +245,8 @@ const struct command audit_commands[] = {
      .summary = "Check the chain, and name the first bad record",
      .details =
          "With no file it checks the broker's database, its rows, its indexes and its archives. "
-         "Several "
-         "files are one chain: name the archives first, then the export or database. The verdict "
-         "is PARTIAL if an archive is absent, or nothing signs the newest records.\n\n"
+         "Several files are one chain: name the archives first, then the export or database. The "
+         "verdict is PARTIAL if an archive is absent, or nothing signs the newest records.\n\n"
          " chit audit verify audit.jsonl --key broker.pub --checkpoint kept.json",
      .flags = verify_flags,
      .prints_data = true,

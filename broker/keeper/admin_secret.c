@@ -123,7 +123,7 @@ static bool rotate_secret(struct call *call, struct err *err)
     if (!(secret || err_no_memory(err)) || !read_material(call->body, secret, err) ||
         !provider_check_rotation(secret_provider(secret, err), json_object_get(old, "settings"),
                                  json_object_get(secret, "settings"), err) ||
-        !mask_list_keep_former(call->keeper, old, secret, err) ||
+        !mask_list_keep_former(old, secret, err) ||
         !store_secret(call, secret, "secret.rotate", err))
         return false;
     journal_scrub(call->keeper);

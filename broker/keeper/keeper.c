@@ -4,6 +4,7 @@
 #include "base/file.h"
 #include "broker/keeper/job.h"
 #include "broker/keeper/logger.h"
+#include "broker/keeper/mask_list.h"
 #include "broker/keeper/stop.h"
 #include "broker/keeper/task.h"
 #include "broker/settings/starter.h"
@@ -177,7 +178,7 @@ static bool keeper_open(struct keeper *keeper, json_t *start, struct err *err)
     journal_keep(keeper, json_join(broker_record("broker.start", NULL),
                                    json_pack("{s:s}", "version", CHIT_VERSION)));
     if (!unfinished_close(keeper, err) || !changes_record(keeper, err) ||
-        !tasks_recover(keeper, err))
+        !mask_list_open(keeper, err) || !tasks_recover(keeper, err))
         return false;
     /* It starts even if this fails, so that access can be ended on a full disk. */
     journal_commit(keeper);

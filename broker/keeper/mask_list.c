@@ -4,36 +4,49 @@
 #include "broker/keeper/link.h"
 
 #include <sodium.h>
-#include <string.h>
+#include <stdio.h>
 
 enum {
     /* A fingerprint lets its holder test guesses, and a short secret may be an everyday word. */
     FOREIGN_LEN_MIN = 20,
     FORMER_VALUES_MAX = 4,
+    KEY_SIZE = 32,
 };
 
-/* The key lasts as long as the store. Fingerprints in the vault thus stay good, and a gateway
- * learns no more of a credential's rolling hash by asking again after a restart. */
-static const char *use_key(const struct keeper *keeper)
-{
-    static char key[2 * crypto_hash_sha256_BYTES + 1];
-    const char *broker = store_broker_id(keeper->store);
-    uint8_t hash[crypto_hash_sha256_BYTES];
+#define KEY_ROW "mask"
 
-    if (key[0])
-        return key;
-    (void)crypto_hash_sha256(hash, (const uint8_t *)broker, strlen(broker));
-    fingerprint_set_key(sodium_bin2hex(key, sizeof key, hash, sizeof hash));
-    return key;
+static char key[2 * KEY_SIZE + 1];
+
+/* The key lasts as long as the vault, a restore included. Fingerprints in it thus stay good, and a
+ * gateway learns no more of a credential's rolling hash by asking again after a restart. */
+bool mask_list_open(struct keeper *keeper, struct err *err)
+{
+    json_auto_t *rows = NULL;
+    uint8_t bytes[KEY_SIZE];
+
+    if (!vault_load(keeper->store, VAULT_BROKER, &rows, err))
+        return false;
+    const char *stored = json_get_string(json_object_get(rows, KEY_ROW), "key");
+    if (stored) {
+        (void)snprintf(key, sizeof key, "%s", stored);
+    } else {
+        randombytes_buf(bytes, sizeof bytes);
+        json_t *row =
+            json_pack("{s:s}", "key", sodium_bin2hex(key, sizeof key, bytes, sizeof bytes));
+        if (!row)
+            return err_no_memory(err);
+        journal_keep_row(keeper, VAULT_BROKER, KEY_ROW, row);
+    }
+    fingerprint_set_key(key);
+    return true;
 }
 
 /* Of the secret parts of a credential as provider.h has it. */
-static json_t *prints_of(const struct keeper *keeper, const json_t *credential)
+static json_t *prints_of(const json_t *credential)
 {
     static const char *const parts[] = {"token", "secret_access_key", "session_token"};
     json_auto_t *prints = json_array();
 
-    (void)use_key(keeper);
     for (size_t i = 0; i < COUNT(parts); i++) {
         struct fingerprint print = fingerprint_of(json_get_string(credential, parts[i]) ?: "");
 
@@ -52,22 +65,21 @@ static bool is_static(const json_t *secret)
 }
 
 /* Of its present value first, then of the former ones. */
-static json_t *prints_of_static(const struct keeper *keeper, const json_t *secret)
+static json_t *prints_of_static(const json_t *secret)
 {
     struct err ignored;
     json_auto_t *credential = secret_provider(secret, &ignored)->credential(secret);
-    json_auto_t *prints = credential ? prints_of(keeper, credential) : NULL;
+    json_auto_t *prints = credential ? prints_of(credential) : NULL;
     json_t *former = json_object_get(secret, "former");
 
     return !former || json_array_extend(prints, former) == 0 ? MOVE(prints) : NULL;
 }
 
-bool mask_list_keep_former(const struct keeper *keeper, const json_t *old, json_t *secret,
-                           struct err *err)
+bool mask_list_keep_former(const json_t *old, json_t *secret, struct err *err)
 {
     if (!is_static(old))
         return true;
-    json_t *former = prints_of_static(keeper, old);
+    json_t *former = prints_of_static(old);
     (void)json_array_remove(former, FORMER_VALUES_MAX);
     return json_object_set_new(secret, "former", former) == 0 || err_no_memory(err);
 }
@@ -125,7 +137,7 @@ static bool add_static(json_t *entries, struct task *task, const char *name, con
 
     if (grants && (json_array_size(grants) == 0 || !is_static(secret)))
         return true;
-    json_auto_t *prints = grants ? prints_of_static(task->keeper, secret) : NULL;
+    json_auto_t *prints = grants ? prints_of_static(secret) : NULL;
     for (size_t i = json_array_size(prints); !task_uses_secret(task_root(task), name) && i-- > 0;)
         if (!fingerprint_read(json_array_get(prints, i), &print) || print.len < FOREIGN_LEN_MIN)
             (void)json_array_remove(prints, i);
@@ -163,7 +175,7 @@ json_t *mask_list(struct task *task)
     LIST_EACH (member, members, member, node)
         if (!add_minted(entries, task, member->credential))
             return NULL;
-    return json_pack("{s:s, s:O}", "key", use_key(keeper), "credentials", entries);
+    return json_pack("{s:s, s:O}", "key", key, "credentials", entries);
 }
 
 /* A message that cannot be built ends the gateway, and the next one gets the whole list. */
@@ -185,8 +197,7 @@ static void tell_gateways(const struct credential *credential, bool dead)
 
 void mask_list_add(struct credential *credential)
 {
-    credential->prints =
-        prints_of(credential->keeper, json_object_get(credential->minted, "credential"));
+    credential->prints = prints_of(json_object_get(credential->minted, "credential"));
     tell_gateways(credential, false);
 }
 

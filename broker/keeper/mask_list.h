@@ -14,6 +14,8 @@
 
 #include "broker/keeper/credential.h"
 
+/* At the start, before any fingerprint is made. */
+MUST_USE bool mask_list_open(struct keeper *keeper, struct err *err);
 /* The whole list for the task's gateway. */
 json_t *mask_list(struct task *task);
 
@@ -22,5 +24,4 @@ void mask_list_add(struct credential *credential);
 /* For one that is dead. */
 void mask_list_remove(const struct credential *credential);
 /* Has a rotated secret remember the fingerprints of its last few values, which may still work. */
-MUST_USE bool mask_list_keep_former(const struct keeper *keeper, const json_t *old, json_t *secret,
-                                    struct err *err);
+MUST_USE bool mask_list_keep_former(const json_t *old, json_t *secret, struct err *err);

@@ -304,6 +304,10 @@ def test_secrets_that_come_and_change_are_masked(broker, origin):
     assert stranger.get(f"{API}/shown").text == f"{long_ones} {word}"
     broker.restart()
     assert broker.task("public", "word").get(f"{API}/shown").text == f"{long_ones} *******"
+    broker.chit("backup", broker.dir / "backup")
+    broker.stop()
+    broker.chit("restore", broker.dir / "backup", "--force")
+    assert broker.start().task("public").get(f"{API}/shown").text == f"{long_ones} {word}"
 
 
 def test_minted_credentials_are_masked_for_as_long_as_they_work(broker, origin):
