@@ -107,7 +107,9 @@ json_t *push_report_finish(struct push_report *report, unsigned status)
                                                   : NULL;
         bool declined = json_is_string(answer);
 
-        buf_add_char(&verdicts, declined ? REF_DECLINED : answer ? REF_ACCEPTED : REF_UNKNOWN);
+        buf_add_char(&verdicts, (char)(declined ? REF_DECLINED
+                                       : answer ? REF_ACCEPTED
+                                                : REF_UNKNOWN));
         if (declined && json_array_size(reasons) < PUSH_REASONS_MAX)
             (void)json_array_append(reasons, answer);
     }

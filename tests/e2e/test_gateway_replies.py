@@ -1,9 +1,7 @@
 """What comes back: masking, streams, cuts, redirects and WebSockets."""
 
-import base64
 import contextlib
 import gzip
-import hashlib
 import http.client
 import os
 import queue
@@ -18,6 +16,7 @@ import pytest
 
 from harness import Authority, Origin, free_port, need_root, run, wait_for
 from harness.process import DEADLINE
+from harness.frames import UPGRADE, consent, frame, read_message
 from harness.proxy import SECRET, STARS, is_closed, prepare, splice, template, tunnel
 
 API = "https://api.test"
@@ -470,43 +469,12 @@ def test_a_company_proxy_carries_the_requests(make_broker, ca, origin, scheme):
     assert origin.requests[0].headers["Authorization"] == f"Bearer {SECRET}"
 
 
-def frame(first, payload, flags=0):
-    """With flags 0x80, as a client sends it; its key is all zeros."""
-    length = bytes([flags | 127]) + len(payload).to_bytes(8, "big")
-    return bytes([first]) + length + (bytes(4) if flags else b"") + payload
-
-
-def read_message(stream):
-    message = b""
-    while True:
-        first, second = stream.read(2)
-        extra = {126: 2, 127: 8}.get(second & 127)
-        length = int.from_bytes(stream.read(extra), "big") if extra else second & 127
-        stream.read(4 if second & 128 else 0)
-        message += stream.read(length)
-        if first & 128:
-            return message
-
-
 def serve_websocket(request):
-    key = request.headers["Sec-WebSocket-Key"] + "258EAFA5-E914-47DA-95CA-C5AB0DC85B11"
-    accept = base64.b64encode(hashlib.sha1(key.encode()).digest())
     sent, send = request.headers["Authorization"].encode(), request.handler.wfile.write
-    send(
-        b"HTTP/1.1 101 Switching Protocols\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n"
-        b"Sec-WebSocket-Accept: %b\r\n\r\n" % accept + frame(0x01, sent[:20])
-    )
+    send(consent(request) + frame(0x01, sent[:20]))
     send(frame(0x80, sent[20:]))
     while request.handler.rfile.peek(1) and (message := read_message(request.handler.rfile)):
         send(frame(0x82, message))
-
-
-UPGRADE = {
-    "Upgrade": "websocket",
-    "Connection": "Upgrade",
-    "Sec-WebSocket-Key": "AAAAAAAAAAAAAAAAAAAAAA==",
-    "Sec-WebSocket-Extensions": "permessage-deflate",
-}
 
 
 @pytest.mark.parametrize("ending", ["client", "server", "lease", "task"])

@@ -1,7 +1,5 @@
 """Uses that outlast their lease or their task, and callers who are not the task."""
 
-import base64
-import hashlib
 import os
 import signal
 import time
@@ -11,8 +9,8 @@ import pytest
 import websocket
 
 from harness import NOBODY, need_root, run, wait_for
+from harness.frames import consent, frame
 from harness.proxy import gateway_of, prepare, template, tunnel
-from test_gateway_replies import frame
 
 SOCKET = {"http": "GET", "path": "/ws", "websocket": True}
 CLOSE = websocket.ABNF.OPCODE_CLOSE
@@ -35,13 +33,8 @@ def heard(origin):
     messages = []
 
     def serve(request):
-        key = request.headers["Sec-WebSocket-Key"] + "258EAFA5-E914-47DA-95CA-C5AB0DC85B11"
-        accept = base64.b64encode(hashlib.sha1(key.encode()).digest())
         source, send = request.handler.rfile, request.handler.wfile.write
-        send(
-            b"HTTP/1.1 101 Switching Protocols\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n"
-            b"Sec-WebSocket-Accept: %b\r\n\r\n" % accept
-        )
+        send(consent(request))
         frames = websocket.frame_buffer(source.read, True)
         while source.peek(1):
             messages.append(frames.recv_frame().data)

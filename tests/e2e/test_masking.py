@@ -15,11 +15,12 @@ import pytest
 from harness import Task, free_port, need, scratch, wait_for
 from harness.aws import Minio
 from harness.client import connect_unix
+from harness.frames import UPGRADE, consent, frame, read_message
 from harness.issuer import Issuer, minting_template
 from harness.proxy import template
 from harness.scopes import API_KEY
 from harness.service import Service, call
-from test_gateway_replies import UPGRADE, Feed, frame, read_message
+from test_gateway_replies import Feed
 from test_keeper_channel import keeper  # noqa: F401
 from test_subtask_rights import subtask
 
@@ -153,7 +154,7 @@ def test_escaped_secrets_are_masked_in_headers_and_bodies(gate, origin):
 def test_escaped_secrets_are_masked_in_websocket_messages(gate, origin):
     def serve(request):
         send = request.handler.wfile.write
-        send(b"HTTP/1.1 101 Switching\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n\r\n")
+        send(consent(request))
         for spelling in SPELLINGS:
             parts = b"".join(frame(0, bytes([byte])) for byte in spelling.encode())
             send(frame(1, b"") + parts + frame(0x80, b""))

@@ -6,9 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import Task, wait_for
+from harness import wait_for
 from harness.aws import Minio
 from harness.proxy import prepare, template
+from test_subtask_rights import subtask
 
 API = "https://api.test"
 PUSH = {"git": "push", "repo": "acme/app", "refs": ["refs/heads/**"]}
@@ -70,11 +71,6 @@ def answer(broker, verb="allow"):
     (approval,) = wait_for(lambda: broker.api("GET", "/v1/approvals").json, "an approval")
     broker.chit("approval", verb, approval["id"])
     return approval
-
-
-def subtask(task, *grants):
-    made = task.api("POST", "/v1/subtasks", {"grants": grants}).json
-    return Task(task.broker, {"id": made["id"], "dir": task.dir / made["dir"]})
 
 
 @pytest.mark.parametrize("grants", itertools.permutations(["free", "guarded"]))
