@@ -35,6 +35,14 @@ bool schema_format(struct store *store, int64_t *out, struct err *err)
     return db_number(store, "PRAGMA user_version", NULL, out, err);
 }
 
+bool store_is_older(struct store *store)
+{
+    int64_t format = 0;
+    struct err ignored;
+
+    return schema_format(store, &format, &ignored) && format < STORE_FORMAT;
+}
+
 bool schema_check(struct store *store, struct err *err)
 {
     int64_t application = 0, format = 0;

@@ -33,6 +33,8 @@ MUST_USE bool store_open(const char *path, const struct unseal *unseal, struct s
 MUST_USE bool store_open_reader(const char *path, struct store **out, struct err *err);
 void store_drop(struct store **slot);
 
+/* Whether store_open would migrate it. */
+bool store_is_older(struct store *store);
 const char *store_broker_id(const struct store *store);
 /* {"broker", "key_id", "public_key"} of the current signing key. */
 json_t *store_public_key(const struct store *store);

@@ -233,7 +233,7 @@ static bool write_page(struct report *report, struct err *err)
     return true;
 }
 
-bool report_write(const struct report_request *request, struct err *err)
+bool report_write(const struct report_request *request, bool *is_partial, struct err *err)
 {
     const char *task = request->filter->task;
     AUTO(report) report = {request, .chains = json_array(), .open_pushes = json_object()};
@@ -244,6 +244,7 @@ bool report_write(const struct report_request *request, struct err *err)
         !(request->as_json ? write_data(&report, err) : write_page(&report, err)) ||
         !flush(&report, err))
         return false;
+    *is_partial = report.is_partial;
     if (report.failure.message[0]) {
         *err = report.failure;
         return err_prefix(err, "the report was written, but its log is damaged");

@@ -13,4 +13,4 @@ struct report_request {
 
 /* The page shows the very bytes that were verified, since both happen in one reading. A damaged
  * log still gets its page, which says so; the call then fails with ERR_DAMAGED. */
-MUST_USE bool report_write(const struct report_request *request, struct err *err);
+MUST_USE bool report_write(const struct report_request *request, bool *is_partial, struct err *err);

@@ -152,7 +152,10 @@ bool source_last_task(struct source *source, const char *broker, char **out, str
     if (!newest.len && !source_read(source, &creations, note_task, &newest, err))
         return false;
     if (!newest.len)
-        return err_set(err, ERR_NOT_FOUND, "start one with `chit run`, or leave out --last",
+        return err_set(err, ERR_NOT_FOUND,
+                       json_get_integer(json_array_get(heads, 0), "first") > 1
+                           ? "its older records are archived; add --archived"
+                           : "start one with `chit run`, or leave out --last",
                        "the log has no task");
     *out = buf_take(&newest);
     return *out || err_no_memory(err);

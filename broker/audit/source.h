@@ -53,6 +53,8 @@ enum store_check { CHECK_NEWEST, CHECK_ROWS };
 MUST_USE bool source_check_store(struct source *source, enum store_check check, struct err *err);
 /* ERR_CONFLICT if records have left the table since its archives were looked for. */
 MUST_USE bool source_check_unmoved(struct source *source, struct err *err);
+/* The archive that record `seq` is read from, or NULL. */
+const char *source_archive_of(const struct source *source, int64_t seq);
 /* Where an archive and the table both hold a record, only the table's is read. This fails with
  * ERR_DAMAGED if the archive's differ; *seq is then the first that both hold. */
 MUST_USE bool source_check_overlap(struct source *source, int64_t *seq, struct err *err);

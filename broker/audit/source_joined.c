@@ -92,6 +92,19 @@ static void joined_close(struct source *source)
     source_drop(&joined->newest);
 }
 
+const char *source_archive_of(const struct source *source, int64_t seq)
+{
+    const struct joined *joined = (const struct joined *)source;
+    const struct part *part;
+
+    if (source->ops->read != joined_read || seq >= joined->newest_first)
+        return NULL;
+    for (size_t i = 0; (part = archives_part(&joined->archives, i)); i++)
+        if (part->first <= seq && seq <= part->last)
+            return part->path;
+    return NULL;
+}
+
 bool source_check_unmoved(struct source *source, struct err *err)
 {
     struct joined *joined = (struct joined *)source;

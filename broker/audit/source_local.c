@@ -4,6 +4,8 @@
 
 #include "base/api.h"
 #include "base/text.h"
+#include "broker/audit/own_log.h"
+#include "broker/settings/starter.h"
 #include "store/head.h"
 #include "store/query.h"
 
@@ -198,6 +200,19 @@ static bool local_archives(struct source *source, json_t **out, struct err *err)
     return *out || err_no_memory(err);
 }
 
+/* The log is the witness of the store beside it, but not of a backup there. */
+static bool check_newest(const struct local *local, struct err *err)
+{
+    struct reader home = reader_of_text(local->database);
+
+    if (!store_check_newest(local->store, err))
+        return false;
+    if (!reader_chop(&home, "/" STORE_FILE))
+        return true;
+    AUTO_FREE char *log = text_format("%.*s/" BROKER_LOG, (int)home.left, home.at);
+    return (log || err_no_memory(err)) && own_log_check(local->store, log, err);
+}
+
 static bool local_check_store(struct source *source, enum store_check check, struct err *err)
 {
     struct local *local = (struct local *)source;
@@ -209,8 +224,7 @@ static bool local_check_store(struct source *source, enum store_check check, str
         return true;
     enum answer answer = ask(local, "/v1/audit/rows", &reply, err);
     if (answer == USE_DATABASE)
-        return check == CHECK_ROWS ? store_check_rows(local->store, err)
-                                   : store_check_newest(local->store, err);
+        return check == CHECK_ROWS ? store_check_rows(local->store, err) : check_newest(local, err);
     if (answer == FAILED || !parse_reply(&reply, &found, err))
         return false;
     return json_get_bool(found, "ok") ||

@@ -214,6 +214,27 @@ static bool run_pass(struct source *source, struct trust *trust, struct pass pas
     return true;
 }
 
+/* What the verifier cannot know of the damage that it found. */
+static void add_circumstances(const struct source *source, struct finding *finding)
+{
+    const char *archive = finding->damage ? source_archive_of(source, finding->seq) : NULL;
+    const json_t *gap = json_array_get(source->gaps, 0);
+    AUTO(buf) more = {0};
+
+    if (finding->damage == DAMAGE_FOREIGN_KEY && gap)
+        buf_printf(&more,
+                   "; if the key was rotated, name the absent archive (%s) with --archive, "
+                   "or pin each key",
+                   json_get_string(gap, "reason"));
+    else if (archive)
+        buf_printf(&more, "; it was read from %s", archive);
+    if (finding->damage == DAMAGE_EDITED && source->from_windows)
+        buf_add_text(&more, " (the file has a BOM or CRLF, which alone do no harm; a Windows "
+                            "program may have changed more)");
+    size_t len = strlen(finding->detail);
+    (void)snprintf(finding->detail + len, sizeof finding->detail - len, "%s", buf_text(&more));
+}
+
 bool audit_verify(struct source *source, const char *broker, struct trust *trust,
                   record_visit *visit, void *context, struct finding *out, struct err *err)
 {
@@ -233,11 +254,7 @@ bool audit_verify(struct source *source, const char *broker, struct trust *trust
         return false;
     if (exact.damage)
         finding = exact;
-    size_t len = strlen(finding.detail);
-    if (finding.damage == DAMAGE_EDITED && source->from_windows)
-        (void)snprintf(finding.detail + len, sizeof finding.detail - len, "%s",
-                       " (the file has a BOM or CRLF, which alone do no harm; a Windows program "
-                       "may have changed more)");
+    add_circumstances(source, &finding);
     if (!finding.damage && broker && !text_equal(broker, finding.broker)) {
         (void)snprintf(finding.detail, sizeof finding.detail,
                        "these are the records of broker %s, filed under %.64s", finding.broker,

@@ -288,16 +288,28 @@ static bool widen_to_family(struct log *log, struct source *source, struct filte
     return true;
 }
 
-/* An answer that may lack archived records must say so. */
-static bool note_archived(const struct args *args, struct source *source, struct err *err)
+static bool note_creation(void *found, struct record *record, struct err *err)
 {
+    (void)err;
+    *(bool *)found = record_is(record, "task.create");
+    record->stop = true;
+    return true;
+}
+
+/* An answer that may lack archived records must say so. `task` is the one that it is about. */
+static bool note_archived(const struct args *args, struct source *source, const char *task,
+                          struct err *err)
+{
+    bool has_all_of_task = false;
     int64_t first = 0;
 
-    if (source->is_fleet || args_has(args, "last"))
+    if (source->is_fleet)
         return true;
-    if (!source_first(source, &first, err))
+    if (!source_first(source, &first, err) || (first > 1 && task &&
+                                               !source_read(source, &(struct filter){.task = task},
+                                                            note_creation, &has_all_of_task, err)))
         return false;
-    if (first > 1)
+    if (first > 1 && !has_all_of_task)
         print_message(
             "Records before %" PRId64 " are not included. If they were archived, add %s.", first,
             source->is_export || args_has(args, "archived") ? "--archive FILE" : "--archived");
@@ -361,11 +373,12 @@ static bool read_log(const struct args *args, struct source *source, struct filt
                      struct start *start, struct err *err)
 {
     AUTO(log) log = {.listing.fields = record_fields, .open_pushes = json_object()};
+    const char *task = filter.task;
 
     if ((args_has(args, "subtasks") || args_has(args, "last")) &&
         !widen_to_family(&log, source, &filter, start, err))
         return false;
-    if (!note_archived(args, source, err) || !listing_start(&log.listing, args, source, err))
+    if (!note_archived(args, source, task, err) || !listing_start(&log.listing, args, source, err))
         return false;
     if (args_has(args, "follow"))
         return follow(source, &filter, &log, err);
@@ -400,7 +413,8 @@ bool run_audit_history(struct args *args, struct err *err)
     AUTO(filter) *filter = NULL;
 
     if (!cli_audit_source(args, &source, err) || !cli_audit_filter(args, source, &filter, err) ||
-        !note_archived(args, source, err) || !listing_start(&listing, args, source, err) ||
+        !note_archived(args, source, filter->task, err) ||
+        !listing_start(&listing, args, source, err) ||
         !audit_history(source, of_grants ? HISTORY_GRANTS : HISTORY_LEASES, filter, NULL, print_row,
                        &listing, err) ||
         !source_check_unmoved(source, err))

@@ -48,8 +48,11 @@ bool run_audit_report(struct args *args, struct err *err)
         return false;
     const struct report_request request = {source, filter, &trust, as_json,
                                            path ? file : STDOUT_FILENO};
-    if (!report_write(&request, err))
+    bool is_partial = false;
+    if (!report_write(&request, &is_partial, err))
         return false;
+    if (is_partial)
+        print_message("Warning: only a part of the log is verified. The report says which.");
     if (path)
         print_message("Wrote %s.", path);
     return true;

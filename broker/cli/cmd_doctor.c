@@ -8,6 +8,7 @@
 #include "broker/sandbox/bwrap.h"
 #include "broker/sandbox/cgroup.h"
 #include "store/damage.h"
+#include "store/head.h"
 
 #include <errno.h>
 #include <linux/landlock.h>
@@ -177,13 +178,15 @@ static enum result check_store(const struct settings *settings, struct err *find
     if (access(path, F_OK) < 0 && errno == ENOENT)
         return FOUND(RESULT_WARNING, finding, "chit init", "there is none to check");
     /* Damage inside a record leaves its page in good form, so only the chain shows it. */
-    if (store_check(path, finding) && audit_verify_database(path, finding) &&
-        cli_check_not_behind(settings, finding))
+    if (store_check(path, finding) && audit_verify_database(path, finding))
         return FOUND(RESULT_OK, finding, "",
                      "every page of %s is sound, and the records in it verify", path);
     if (finding->code != ERR_DAMAGED)
         return RESULT_FAILED;
-    if (store_can_salvage(path))
+    struct err behind;
+    if (!cli_check_not_behind(settings, &behind) && text_equal(behind.hint, BEHIND_HINT))
+        *finding = behind;
+    else if (store_can_salvage(path))
         err_hint(finding,
                  "run `chit stop`, then `chit salvage`: it saves all that can be read, says "
                  "what is lost, and keeps the damaged file");

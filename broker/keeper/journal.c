@@ -1,7 +1,5 @@
 #include "broker/keeper/keeper.h"
 
-#include "broker/audit/own_log.h"
-#include "broker/settings/starter.h"
 #include "store/reserve.h"
 
 #include <string.h>
@@ -16,17 +14,6 @@ enum {
     CHEAP_RETRY_RECORDS = 64,
 };
 
-/* The log is standard error or a file of its own, depending on who started the broker each time. */
-static bool check_own_logs(const struct keeper *keeper, struct err *err)
-{
-    AUTO_FREE char *path = text_format("%s/" BROKER_LOG, keeper->settings.home);
-
-    if (!path)
-        return err_no_memory(err);
-    return own_log_check(keeper->store, path, err) &&
-           own_log_check(keeper->store, "/proc/self/fd/2", err);
-}
-
 bool journal_open(struct keeper *keeper, struct err *err)
 {
     struct journal *journal = &keeper->journal;
@@ -34,8 +21,7 @@ bool journal_open(struct keeper *keeper, struct err *err)
     journal->records = json_array();
     journal->rows = json_object();
     journal->durable_seq = audit_last_seq(keeper->store);
-    return ((journal->records && journal->rows) || err_no_memory(err)) &&
-           check_own_logs(keeper, err);
+    return (journal->records && journal->rows) || err_no_memory(err);
 }
 
 static void commit_due(struct timer *timer)

@@ -27,7 +27,6 @@ struct journal {
     struct buf leases; /* kept: the numbers of the lease rows to delete */
 };
 
-/* It refuses a store that lacks the newest checkpoint in the broker's own log. */
 MUST_USE bool journal_open(struct keeper *keeper, struct err *err);
 
 /* Opens the transaction, and gives the seq that the next record will have. */

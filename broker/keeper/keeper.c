@@ -2,6 +2,7 @@
 #include "broker/keeper/server.h"
 
 #include "base/file.h"
+#include "broker/audit/own_log.h"
 #include "broker/keeper/job.h"
 #include "broker/keeper/logger.h"
 #include "broker/keeper/mask_list.h"
@@ -142,6 +143,29 @@ static void await_runtime_dir(const struct keeper *keeper)
         continue;
 }
 
+/* The log is standard error or a file of its own, depending on who started the broker each time. */
+static bool check_own_logs(const struct keeper *keeper, struct store *store, struct err *err)
+{
+    AUTO_FREE char *path = text_format("%s/" BROKER_LOG, keeper->settings.home);
+
+    return (path || err_no_memory(err)) && own_log_check(store, path, err) &&
+           own_log_check(store, "/proc/self/fd/2", err);
+}
+
+/* A store that has gone back in time is refused before a migration writes to it, so that a lost WAL
+ * can still be put back. */
+static bool open_store(struct keeper *keeper, const struct unseal *key, struct err *err)
+{
+    AUTO(store) *reader = NULL;
+
+    if (store_open_reader(keeper->settings.database, &reader, err) && store_is_older(reader) &&
+        !check_own_logs(keeper, reader, err))
+        return false;
+    store_drop(&reader);
+    return store_open(keeper->settings.database, key, &keeper->store, err) &&
+           check_own_logs(keeper, keeper->store, err);
+}
+
 /* Forgets what unsealed the vault, since the data key is all that the keeper needs. */
 static bool unseal(struct keeper *keeper, json_t *start, struct err *err)
 {
@@ -158,7 +182,7 @@ static bool unseal(struct keeper *keeper, json_t *start, struct err *err)
     const int64_t deadline =
         clock_boot() +
         (starter_of(start) == STARTER_COMMAND ? LOCK_WAIT_ON_DEMAND_MS : LOCK_WAIT_MS);
-    while (!store_open(keeper->settings.database, &key, &keeper->store, err))
+    while (!open_store(keeper, &key, err))
         if (err->code != ERR_CONFLICT || !wait_for_lock(keeper, deadline))
             return false;
     await_runtime_dir(keeper);

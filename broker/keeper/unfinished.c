@@ -236,15 +236,27 @@ static bool note_time(void *crash, struct record *last)
     return json_object_set_new(crash, "last_time", json_bytes(last->time)) == 0;
 }
 
+static bool note_upgrade(void *last, struct record *record)
+{
+    if (record_is(record, "broker.upgrade"))
+        *(int64_t *)last = record->seq - 1;
+    return true;
+}
+
 static bool record_crash(struct keeper *keeper, struct err *err)
 {
     const struct unfinished *state = &keeper->unfinished;
+    int64_t last = state->seq;
+
+    /* Opening an older store has just added that record and its checkpoint. */
+    if (!read_records(keeper->store, last - 2, last - 1, note_upgrade, &last, err))
+        return false;
     json_auto_t *crash =
         json_pack("{s:s, s:s, s:I, s:I}", "event", "broker.crash", "reason",
-                  "the broker ended without recording a stop", "last_seq", (json_int_t)state->seq,
+                  "the broker ended without recording a stop", "last_seq", (json_int_t)last,
                   "open_uses", (json_int_t)json_object_size(state->uses));
 
-    if (!read_records(keeper->store, state->seq - 1, state->seq, note_time, crash, err))
+    if (!read_records(keeper->store, last - 1, last, note_time, crash, err))
         return false;
     json_t *line = json_copy(crash);
     json_object_del(line, "event");

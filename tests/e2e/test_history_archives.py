@@ -74,7 +74,8 @@ def test_all_commands_read_all_archives(daily):
 def test_an_edit_in_any_archive_fails(daily):
     for file, content in zip(daily.files, daily.contents):
         file.write_bytes(content.replace(b'"path":"/"', b'"path":"/x"'))
-        assert daily.verify(check=1)["damage"] == "edited", file
+        finding = daily.verify(check=1)
+        assert finding["damage"] == "edited" and str(file) in finding["summary"]
         daily.mend()
 
 
@@ -106,7 +107,8 @@ def test_no_command_is_silent_about_a_moved_archive(daily, tmp_path):
         assert str(daily.files[3]) in broker.chit("audit", *command, "--archived").stderr
     assert "only a part" in broker.chit("audit", "export", "--archived", check=1).stderr
     assert broker.json("audit", "report")["about"]["partial"]
-    assert "<h2>Only a part" in broker.chit("audit", "report", "--key", daily.key).stdout
+    page = broker.chit("audit", "report", "--key", daily.key)
+    assert "<h2>Only a part" in page.stdout and "only a part" in page.stderr
 
     # Naming that one file is enough, also through a pipe.
     assert daily.verify("--archive", moved)["verdict"] == "ok"
@@ -189,7 +191,8 @@ def test_a_new_signing_key_across_a_gap(broker, tmp_path):
     # The new key covers nothing before the gap, and the old one nothing after its announcement.
     assert broker.json("audit", "verify", "--key", new, check=1)["damage"] == "foreign_key"
     files[2].unlink()
-    assert broker.json("audit", "verify", "--key", old, check=1)["damage"] == "foreign_key"
+    finding = broker.json("audit", "verify", "--key", old, check=1)
+    assert finding["damage"] == "foreign_key" and "or pin each key" in finding["summary"]
     assert broker.json("audit", "verify", "--key", old, "--key", new)["verdict"] == "partial"
 
 
@@ -202,3 +205,16 @@ def test_archives_that_had_one_name_or_were_joined(broker, tmp_path):
     file.write_bytes(older.read_bytes() + file.read_bytes())
     assert json.loads(file.read_text().partition("\n")[0])["seq"] == 1
     assert broker.json("audit", "verify")["verdict"] == "ok"
+
+
+def test_the_last_task_says_when_some_of_it_is_archived(broker, tmp_path):
+    def said(command):
+        return broker.chit("audit", command, "--last", check=False).stderr
+
+    task = stock(broker).task("api")
+    broker.chit("audit", "archive", tmp_path / "first")
+    assert "add --archived" in said("log")
+    task.lease()
+    assert "add --archived" in said("log") and "add --archived" in said("history")
+    broker.task("api").lease()
+    assert said("log") == said("history") == ""

@@ -340,3 +340,23 @@ def test_the_tail_of_format_1_is_at_best_unchecked(released, events, ms, is_poss
         assert finding["verdict"] == "partial" and finding["unchecked"][0]["first"] == 3
     else:
         assert (finding["damage"], finding["seq"]) == ("unsigned_tail", 3)
+
+
+def test_an_older_store_is_refused_before_it_is_migrated(released):
+    newer = json.loads(chain.read(released.database)[-1])
+    line = {"event": "checkpoint", "checkpoint": {**newer, "seq": newer["seq"] + 5}}
+    (released.home / "broker.log").write_bytes(chain.encode(line) + b"\n")
+    released.verify_at_close = False
+    assert verify(released, check=1)["damage"] == "rolled_back"
+    assert "gone back in time" in refusal(released)
+    assert sql(released.database, "PRAGMA user_version") == [(1,)]
+    assert "put the right files back" in released.chit("doctor", check=False).stdout
+
+
+def test_a_crash_before_an_upgrade_names_the_older_brokers_last_record(released):
+    # Only the vault's key can make a store of format 1 that crashed, so the stop is disguised
+    # from the reading at the start, which checks no hash but the newest record's.
+    released.verify_at_close, last = False, json.loads(chain.read(released.database)[-1])
+    sql(released.database, "UPDATE audit SET record = replace(record, 'broker.stop', 'deny')")
+    (crash,) = released.start().records("broker.crash")
+    assert (crash["last_seq"], crash["last_time"]) == (last["seq"], last["time"])

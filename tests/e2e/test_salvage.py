@@ -49,6 +49,7 @@ class Sound:
     def put(self, content):
         for path in self.broker.home.glob("chit.db*"):
             path.unlink()
+        (self.broker.home / "broker.log").unlink(missing_ok=True)  # it has later checkpoints
         self.broker.database.write_bytes(content)
 
     def damage(self, *pages):
