@@ -33,11 +33,12 @@ static bool examine(const char *path, struct err *err)
     AUTO(source) *source = NULL;
     AUTO(trust) trust = {0};
     struct hash_text prev = {""};
+    bool is_partial;
 
     if (!source_open_export(path, &source, err))
         return false;
     bool ok = trust_add_checkpoints(&trust, path, err);
-    if (report_write(&(struct report_request){source, &all, &trust, true, sink}, err))
+    if (report_write(&(struct report_request){source, &all, &trust, true, sink}, &is_partial, err))
         ok &= source_read(source, &(struct filter){.raw = true}, check_links, &prev, err);
     ok &= audit_history(source, HISTORY_LEASES, &place, NULL, ignore_row, NULL, err);
     return audit_history(source, HISTORY_GRANTS, &all, NULL, ignore_row, NULL, err) && ok;
