@@ -142,6 +142,11 @@ def test_boto3_by_proxy(with_boto3, broker, minio):
             s3.put_object(Bucket="data", Key=key, Body=b"x" * 70000, Metadata=metadata)
             assert sent[-1].headers["Content-Encoding"] == b"aws-chunked"
             assert s3.get_object(Bucket="data", Key=key, Range="bytes=1-2")["Body"].read() == b"xx"
+            try:
+                assert not s3.get_object(Bucket="data", Key=key, Range="bytes=70000-")
+            except s3.exceptions.ClientError as error:
+                said = error.response["Error"]
+                assert (said["Code"], said["ActualObjectSize"]) == ("InvalidRange", "70000")
             assert s3.head_object(Bucket="data", Key=key)["ContentLength"] == 70000
             listed = s3.list_objects_v2(Bucket="data", Prefix=key)["Contents"]
             assert [entry["Key"] for entry in listed] == [key]
