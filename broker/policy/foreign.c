@@ -8,6 +8,7 @@
 struct cursor {
     struct reader in;
     bool starts_text, starts_segment;
+    bool in_regex; /* the text has an anchor or a backslash */
     enum foreign_field field;
     const json_t *specs;
 };
@@ -60,6 +61,17 @@ static bool is_braced_id(struct reader inside)
            (reader_skip(&inside, "${") && reader_chop(&inside, "}") && is_word(inside, WORD_BYTES));
 }
 
+/* {path...}, {proxy+}, {*path} and {path:.*}, but not {id:[0-9]+} */
+static bool spans_segments(struct reader inside)
+{
+    struct reader name;
+
+    if (reader_until(&inside, ":", &name))
+        return reader_is(inside, ".*") || reader_is(inside, ".+") || reader_is(inside, "*") ||
+               reader_is(inside, "path");
+    return has(inside, '*') || has(inside, '+') || reader_chop(&inside, "...");
+}
+
 /* {id}, {{id}}, {path...} and {a,b} */
 static bool take_braces(struct cursor *at, struct foreign *out)
 {
@@ -73,8 +85,7 @@ static bool take_braces(struct cursor *at, struct foreign *out)
         return false;
     if (has(inside, ',') && !has(inside, ':'))
         out->choices = inside;
-    else if (!note_param(at, inside, out) &&
-             (has(inside, '*') || has(inside, '+') || reader_chop(&inside, "...")))
+    else if (!note_param(at, inside, out) && spans_segments(inside))
         out->own = "**";
     return true;
 }
@@ -178,11 +189,12 @@ static bool take_regex_atom(struct cursor *at, struct foreign *out)
         return true;
     }
     /* Elsewhere .* is chit's own, for a name that starts with a dot. */
-    if (!reader_skip(&at->in, ".+") &&
-        !(at->starts_text && (at->field & (IN_MATCH | IN_VALUE)) && reader_skip(&at->in, ".*")))
+    bool is_regex = at->in_regex || (at->starts_text && (at->field & (IN_MATCH | IN_VALUE)));
+    if (!reader_skip(&at->in, ".+") && !(is_regex && reader_skip(&at->in, ".*")))
         return false;
-    out->own = at->in.left || at->field == IN_VALUE ? "*" : "**";
-    return ends_segment(at->in) || reader_is(at->in, "$");
+    bool ends_text = at->in.left == 0 || reader_is(at->in, "$");
+    out->own = ends_text && at->field != IN_VALUE ? "**" : "*";
+    return ends_text || ends_segment(at->in);
 }
 
 static bool take_anchor(struct cursor *at, struct foreign *out)
@@ -260,10 +272,15 @@ bool foreign_find(const char *text, size_t from, enum foreign_field field, const
                   struct foreign *out)
 {
     size_t len = strlen(text);
+    bool in_regex = text[0] == '^' || (len && text[len - 1] == '$') || strchr(text, '\\');
 
     for (size_t i = from; i < len; i++) {
-        const struct cursor at = {reader_of(text + i, len - i), i == 0,
-                                  i == 0 || text[i - 1] == '/', field, specs};
+        const struct cursor at = {reader_of(text + i, len - i),
+                                  i == 0,
+                                  i == 0 || text[i - 1] == '/',
+                                  in_regex,
+                                  field,
+                                  specs};
 
         if (text_starts(text + i, "${")) {
             i += strcspn(text + i, "}");

@@ -17,6 +17,12 @@ static void a_slip_is_refused_with_chits_spelling(void **state)
     } rows[] = {
         {PATH("/u/{id}/k/{key}"), "write \"/u/*/k/*\""},
         {PATH("/u/{id:[0-9]{1,3}}/k"), "\"/u/*/k\""},
+        {PATH("/u/{id:[0-9]+}"), "\"/u/*\""},
+        {PATH("/u/{rest:.*}"), "\"/u/**\""},
+        {PATH("/u/{rest:path}"), "\"/u/**\""},
+        {PATH("^/u/.*$"), "\"/u/**\""},
+        {PATH("^/u/.+$"), "\"/u/**\""},
+        {PATH("/u/\\\\d+/.*"), "\"/u/*/**\""},
         {PATH("/u/{rest...}"), "\"/u/**\""},
         {PATH("/u/{proxy+}"), "\"/u/**\""},
         {PATH("/u/:id/k"), "\"/u/*/k\""},
