@@ -132,16 +132,16 @@ static enum reading read_push(struct request *request, json_t *action, struct er
 static enum reading read_locks(const struct request *request, const char *rest, json_t *action,
                                struct err *err)
 {
-    const char *operation = NULL;
+    const char *operation = "lock";
 
     if (text_equal(rest, "/locks/verify") && text_equal(request->method, "POST")) {
         operation = "verify-locks";
     } else if (!text_equal(rest, "/locks")) {
         if (!request->body_complete)
             return READ_MORE;
-        operation = lfs_is_plain_unlock(request) ? NULL : "force-unlock";
+        operation = lfs_is_plain_unlock(request) ? "unlock" : "force-unlock";
     }
-    if (operation && !action_set(action, "operation", json_string(operation), err))
+    if (!action_set(action, "operation", json_string(operation), err))
         return READ_FAILED;
     return set_op(action, true, err);
 }

@@ -24,9 +24,12 @@ bool use_connect(struct ask *ask, struct err *err)
             scope_follows(task->scopes[i], buf_text(&origin)))
             return ask_answer(ask, json_object());
     json_object_set_new(ask->message, "method", json_string("CONNECT"));
-    return err_set(err, ERR_OUT_OF_SCOPE,
-                   "`chit-shim grants` says what is allowed; ask the task's owner for more",
-                   "no grant of this task names %s", buf_text(&origin));
+    const char *hint =
+        json_array_size(json_object_get(task->facts, "ask"))
+            ? "`chit-shim grants` says what is allowed, and what `chit-shim token` can ask for"
+            : "`chit-shim grants` says what is allowed; ask the task's owner for more";
+    return err_set(err, ERR_OUT_OF_SCOPE, hint, "no grant of this task names %s",
+                   buf_text(&origin));
 }
 
 /* A suspended grant still denies, but gives way to a later one that allows. */

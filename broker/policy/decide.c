@@ -191,6 +191,14 @@ static struct verdict refuse_by_deny(const struct question *q, struct finding de
     return verdict;
 }
 
+static const char *next_step(const struct action *action, struct finding near)
+{
+    const struct rule_type *type = action->type;
+
+    return (type->step_for ? type->step_for(action, near.part) : NULL)
+               ?: near.rule->type->next_step;
+}
+
 static struct verdict refuse_by_nearest(const struct question *q, ptrdiff_t only)
 {
     struct finding near = find_nearest(q, only);
@@ -217,7 +225,7 @@ static struct verdict refuse_by_nearest(const struct question *q, ptrdiff_t only
                  q->scopes[other]->terms.text);
     else if (!elsewhere)
         err_hint(&verdict.refusal, "%s, or ask for a wider grant; " GRANTS_HINT,
-                 near.rule->type->next_step);
+                 next_step(q->action, near));
     return verdict;
 }
 

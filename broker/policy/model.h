@@ -103,6 +103,8 @@ struct rule_type {
     const char *name;
     const char *const *keys;
     const char *next_step; /* for a request that came near a rule of this type */
+    /* May be NULL, or return it. A better step for this part. */
+    const char *(*step_for)(const struct action *action, const struct part *part);
 
     /* Adds the type's fields to rule->normal, and sets `subject` and the owned strings. */
     bool (*parse)(const struct binding *binding, const json_t *written, struct rule *rule,

@@ -75,7 +75,7 @@ bool scope_follows(const struct scope *scope, const char *origin);
  *   http     `upgrade`: true for a WebSocket; `destination`: the path that a COPY or MOVE writes
  *   git      `op`: fetch or push; `repo`; `lfs`: true for LFS; `refs`: [{"ref", "old", "new"}] on
  *            the request that updates refs, and absent on discovery, the probe and LFS;
- *            `operation`: verify-locks or force-unlock, for those LFS requests
+ *            `operation`: lock, unlock, force-unlock or verify-locks, for those LFS requests
  *   graphql  `operations`: [{"op": query, mutation or subscription, "fields": [names]}]
  *   s3       `operation`: its API name; `objects`: [{"op": read, list, write or delete, "bucket",
  *            "key"}] with decoded keys; for list the key is the prefix. One grant must allow all

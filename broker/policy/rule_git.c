@@ -12,10 +12,15 @@ static bool is_push(const char *op)
     return text_equal(op, "push");
 }
 
+static bool is_operation(const struct action *action, const char *name)
+{
+    return action->lfs && text_equal(action_text(action->value, "operation"), name);
+}
+
 /* A lock holds for every branch, so removing another user's is like a push to all of them. */
 static bool forces_unlock(const struct action *action)
 {
-    return action->lfs && text_equal(action_text(action->value, "operation"), "force-unlock");
+    return is_operation(action, "force-unlock");
 }
 
 static bool has_all_refs(const json_t *refs)
@@ -244,7 +249,9 @@ static void describe_parts(const struct action *action, const struct part *parts
 
     if (!parts->name) {
         if (forces_unlock(action))
-            buf_printf(out, "force an LFS lock off, for every branch of %s", repo);
+            buf_printf(out, "force an LFS lock off in %s", repo);
+        else if (is_operation(action, "lock") || is_operation(action, "unlock"))
+            buf_printf(out, "%s an LFS file of %s", action_text(action->value, "operation"), repo);
         else if (is_push(parts->op))
             buf_printf(out, "push %sto %s", action->lfs ? "LFS objects " : "", repo);
         else
@@ -260,11 +267,20 @@ static void describe_parts(const struct action *action, const struct part *parts
     buf_printf(out, " %s %s", parts[count - 1].deletes ? "in" : "to", repo);
 }
 
+static const char *step_for(const struct action *action, const struct part *part)
+{
+    if (forces_unlock(action))
+        return "that takes a push rule for refs/heads/**, since a lock holds for every branch: "
+               "have its owner unlock it";
+    return part->deletes ? "that takes a rule with \"delete\": true for the ref: leave it" : NULL;
+}
+
 const struct rule_type git_rules = {
     .parts_max = 100000, /* a mirror pushes all its refs at once */
     .name = "git",
     .keys = (const char *const[]){"git", "repo", "refs", "delete", "origin", "approval", NULL},
     .next_step = "use a repository and ref that it names",
+    .step_for = step_for,
     .parse = parse,
     .read = read_action,
     .allows = allows,
