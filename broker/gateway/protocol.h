@@ -76,6 +76,8 @@ struct protocol {
                  struct err *err);
     /* Writes the refusal in the form that this protocol's clients show. NULL: refusal_json. */
     void (*refuse)(const struct request *request, const struct err *err, struct refusal *refusal);
+    /* May be NULL. Writes the body of a 416 for an object of this size, and returns its type. */
+    const char *(*range_error)(uint64_t size, struct buf *body);
 };
 
 extern const struct protocol protocol_s3, protocol_aws, protocol_git, protocol_graphql,

@@ -73,9 +73,9 @@ void range_widen(struct range *range, struct request *request, const struct prot
     char wider[FIELD_MAX];
 
     *range = (struct range){
+        .protocol = protocol,
         .margin = mask_reach(mask),
         .only_reads = text_equal(request->method, "GET") || text_equal(request->method, "HEAD"),
-        .s3 = protocol == &protocol_s3,
         .stored_part = asks_for_stored_part(request, protocol),
     };
     /* With other methods a range says where to write. */
@@ -160,17 +160,14 @@ static void remove_checksums(struct headers *headers)
 }
 
 /* The margin made a range past the end a valid one, so the server has sent no error to pass on. */
-static bool write_s3_error(uint64_t size, struct reply *reply, struct filter *filter,
-                           struct err *err)
+static bool write_range_error(const struct protocol *protocol, uint64_t size, struct reply *reply,
+                              struct filter *filter, struct err *err)
 {
-    buf_printf(&filter->text,
-               "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<Error><Code>InvalidRange</Code>"
-               "<Message>The requested range is not satisfiable</Message>"
-               "<ActualObjectSize>%" PRIu64 "</ActualObjectSize></Error>",
-               size);
-    reply->length = (int64_t)filter->text.len;
-    headers_set(&reply->headers, "Content-Type", "application/xml");
+    if (!protocol->range_error || reply->bodiless)
+        return true;
+    headers_set(&reply->headers, "Content-Type", protocol->range_error(size, &filter->text));
     headers_remove(&reply->headers, "Content-Encoding");
+    reply->length = (int64_t)filter->text.len;
     return buf_check(&filter->text, err);
 }
 
@@ -200,8 +197,7 @@ static bool cut_margins(const struct range *range, const struct served *served, 
     remove_checksums(&reply->headers);
     reply->length = (int64_t)(end - start);
     filter_cut(filter, start - served->start, end - start);
-    if (start == end && range->s3 && !reply->bodiless &&
-        !write_s3_error(served->end, reply, filter, err))
+    if (start == end && !write_range_error(range->protocol, served->end, reply, filter, err))
         return false;
     return !reply->headers.failed || err_no_memory(err);
 }

@@ -7,13 +7,13 @@
 #include "broker/gateway/reply.h"
 
 struct range {
+    const struct protocol *protocol;
     uint64_t margin;      /* 0 if there is nothing to mask */
     bool asked;           /* the request goes upstream with a range, of whatever unit */
     bool widened;         /* that range was, and the next three are set */
     uint64_t first, last; /* what the client asked for */
     uint64_t suffix;      /* or, if not 0, this many of the last bytes */
     bool only_reads;      /* the method is GET or HEAD */
-    bool s3;              /* its clients know an error by the code in its body */
     bool stored_part;     /* it asks for one part of an S3 object, cut as it was uploaded */
 };
 

@@ -5,6 +5,7 @@
 #include "broker/upstream/sigv4.h"
 #include "broker/upstream/xml.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 #define COPY_HEADER "X-Amz-Copy-Source"
@@ -268,6 +269,17 @@ static void s3_refuse(const struct request *request, const struct err *err, stru
     aws_refuse_xml(err, "", "", refusal);
 }
 
+/* Its clients know an error by the code in the body. */
+static const char *s3_range_error(uint64_t size, struct buf *body)
+{
+    buf_printf(body,
+               "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<Error><Code>InvalidRange</Code>"
+               "<Message>The requested range is not satisfiable</Message>"
+               "<ActualObjectSize>%" PRIu64 "</ActualObjectSize></Error>",
+               size);
+    return "application/xml";
+}
+
 const struct protocol protocol_s3 = {
     .name = "s3",
     .body_max = S3_BATCH_BODY_MAX,
@@ -278,4 +290,5 @@ const struct protocol protocol_s3 = {
     .read = s3_read,
     .attach = s3_attach,
     .refuse = s3_refuse,
+    .range_error = s3_range_error,
 };
