@@ -63,6 +63,11 @@ struct hash_text record_hash(const struct record *record)
     return out;
 }
 
+bool record_links_to(const struct record *record, const struct hash_text *hash)
+{
+    return record->readable && memcmp(record->prev.at, hash->text, HASH_HEX_LEN) == 0;
+}
+
 struct short_text seq_text(int64_t seq)
 {
     struct short_text out;

@@ -33,6 +33,7 @@ struct hash_text {
 
 /* What the next record's `prev` must be. */
 struct hash_text record_hash(const struct record *record);
+bool record_links_to(const struct record *record, const struct hash_text *hash);
 /* In decimal, as a key for an object. */
 struct short_text seq_text(int64_t seq);
 /* N for "l-N", otherwise 0. */

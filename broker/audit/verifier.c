@@ -1,13 +1,12 @@
 /* The chain is checked in one pass and constant memory. At the first fault the checking stops, and
- * the lines after it are only watched: they tell a removal from a swap, and which of two records
- * that do not link is the changed one. */
+ * the lines after it go to the suspect. */
 #include "broker/audit/verify.h"
 
 #include "base/text.h"
+#include "broker/audit/suspect.h"
 #include "broker/audit/tail.h"
 
 #include <inttypes.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -18,23 +17,6 @@ enum { BROKERS_MAX = 256 };
 
 /* A signature costs as much as hashing 40 records, and a quiet broker signs every few. */
 enum { SIGNATURES_ALWAYS = 1000, DEFER_RECORDS = 100 };
-
-enum fault { FAULT_NONE, FAULT_UNREADABLE, FAULT_SEQ, FAULT_LINK, FAULT_CONTENT, FAULT_HOLE };
-
-/* The line at which checking stopped, and what came after it. */
-struct suspect {
-    enum fault fault;
-    int64_t seq;
-    struct hash_text hash;
-    bool links; /* its `prev` was right */
-    bool is_checkpoint, is_signed;
-    int64_t followers;
-    bool next_links;     /* the line after it holds its hash */
-    bool expected_later; /* the record that belonged in its place came later */
-    bool repeated_later; /* its seq came again */
-    int64_t highest_later;
-    bool first_later; /* the seq of the first line came again */
-};
 
 /* Records that were passed over, since their archive is absent. */
 struct hole {
@@ -118,24 +100,6 @@ static struct hole *hole_at(const struct verifier *v, size_t index)
     return index < v->holes.len / sizeof *all ? &all[index] : NULL;
 }
 
-PRINTF(4, 5)
-static bool damaged(struct verifier *v, enum damage damage, int64_t seq, const char *fmt, ...)
-{
-    va_list args;
-
-    v->found.damage = damage;
-    v->found.seq = seq;
-    va_start(args, fmt);
-    (void)vsnprintf(v->found.detail, sizeof v->found.detail, fmt, args);
-    va_end(args);
-    return false;
-}
-
-static bool links_to(const struct record *record, const struct hash_text *hash)
-{
-    return record->readable && memcmp(record->prev.at, hash->text, HASH_HEX_LEN) == 0;
-}
-
 static bool knows_broker(const struct verifier *v, const char *broker)
 {
     for (size_t i = 0; i < v->broker_count; i++)
@@ -194,7 +158,8 @@ static bool adopt(struct verifier *v, struct record *record, bool vouched)
     if (!signing_key_parse(reader_of_text(json_get_string(fields, "public_key")), &key) ||
         !text_equal(key.id, json_get_string(fields, "key_id")) ||
         !note_broker(v, json_get_string(fields, "broker")))
-        return damaged(v, DAMAGE_EDITED, record->seq, "it does not name a valid broker and key");
+        return finding_fail(&v->found, DAMAGE_EDITED, record->seq,
+                            "it does not name a valid broker and key");
     use_key(v, &key, vouched);
     return true;
 }
@@ -219,10 +184,10 @@ static bool checkpoint_is_signed(const struct verifier *v, struct record *record
 
 static bool recomputed(struct verifier *v, const struct record *record)
 {
-    return damaged(v, DAMAGE_RECOMPUTED, record->seq,
-                   "the hashes link but its signature is wrong, so one of records %" PRId64
-                   " to %" PRId64 " was changed and the chain recomputed",
-                   MAX(v->found.signed_through + 1, v->found.first), record->seq);
+    return finding_fail(&v->found, DAMAGE_RECOMPUTED, record->seq,
+                        "the hashes link but its signature is wrong, so one of records %" PRId64
+                        " to %" PRId64 " was changed and the chain recomputed",
+                        MAX(v->found.signed_through + 1, v->found.first), record->seq);
 }
 
 static bool check_rotation(struct verifier *v, struct record *record)
@@ -231,8 +196,8 @@ static bool check_rotation(struct verifier *v, struct record *record)
 
     recall_key(v, old);
     if (v->has_key && !text_equal(old, v->key.id))
-        return damaged(v, DAMAGE_FOREIGN_KEY, record->seq,
-                       "a new signing key is announced by another key than %s", v->key.id);
+        return finding_fail(&v->found, DAMAGE_FOREIGN_KEY, record->seq,
+                            "a new signing key is announced by another key than %s", v->key.id);
     if (v->has_key && !is_signed(v, record, "chit-key-v1", "public_key"))
         return recomputed(v, record);
     return adopt(v, record, v->has_key);
@@ -262,8 +227,8 @@ static bool check_signature(struct verifier *v, struct record *record)
     if (!checkpoint_is_signed(v, record))
         return recomputed(v, record);
     if (!text_equal(json_get_string(record->json, "broker"), v->found.broker))
-        return damaged(v, DAMAGE_FOREIGN_KEY, record->seq, "it is not signed as broker %s",
-                       v->found.broker);
+        return finding_fail(&v->found, DAMAGE_FOREIGN_KEY, record->seq,
+                            "it is not signed as broker %s", v->found.broker);
     v->found.signed_through = record->seq;
     memcpy(v->found.key_id, v->key.id, sizeof v->key.id);
     if (v->trusted) {
@@ -280,16 +245,18 @@ static bool check_checkpoint(struct verifier *v, struct record *record)
     const char *id = json_get_string(record_json(record), "key_id");
 
     if (!has_checkpoint_form(record))
-        return damaged(v, DAMAGE_EDITED, record->seq, "it does not have the form of a checkpoint");
+        return finding_fail(&v->found, DAMAGE_EDITED, record->seq,
+                            "it does not have the form of a checkpoint");
     if (!v->has_key && !note_broker(v, json_get_string(record->json, "broker")))
-        return damaged(v, DAMAGE_EDITED, record->seq, "it does not name a valid broker");
+        return finding_fail(&v->found, DAMAGE_EDITED, record->seq,
+                            "it does not name a valid broker");
     v->checkpoint_at = record->seq;
     recall_key(v, id);
     if (!v->has_key)
         return true; /* a later checkpoint must cover this one */
     if (!text_equal(id, v->key.id))
-        return damaged(v, DAMAGE_FOREIGN_KEY, record->seq,
-                       "it is signed by key %.16s, but the broker's key is %s", id, v->key.id);
+        return finding_fail(&v->found, DAMAGE_FOREIGN_KEY, record->seq,
+                            "it is signed by key %.16s, but the broker's key is %s", id, v->key.id);
     buf_truncate(&v->deferred, 0);
     if (!v->may_defer || v->signatures < SIGNATURES_ALWAYS ||
         record->seq - v->found.signed_through >= DEFER_RECORDS)
@@ -323,17 +290,18 @@ static bool check_archive(struct verifier *v, struct record *record)
              (through == hole->through && text_equal(last_hash, hole->last.text))))
             hole->archived_at = record->seq;
         if (through > 0 && through == hole->first - 1 && !text_equal(last_hash, hole->before.text))
-            return damaged(v, DAMAGE_EDITED, through,
-                           "it is not the record that %" PRId64 " says was archived", record->seq);
+            return finding_fail(&v->found, DAMAGE_EDITED, through,
+                                "it is not the record that %" PRId64 " says was archived",
+                                record->seq);
     }
     return v->has_key || adopt(v, record, false);
 }
 
 static bool rolled_back(struct verifier *v, int64_t seq)
 {
-    return damaged(v, DAMAGE_ROLLED_BACK, seq,
-                   "it is not the checkpoint that was kept, so the log was rolled back to an "
-                   "earlier record and written anew");
+    return finding_fail(&v->found, DAMAGE_ROLLED_BACK, seq,
+                        "it is not the checkpoint that was kept, so the log was rolled back to an "
+                        "earlier record and written anew");
 }
 
 static bool check_kept(struct verifier *v, const struct record *record)
@@ -344,7 +312,7 @@ static bool check_kept(struct verifier *v, const struct record *record)
         v->next_kept++;
         if (kept->seq < record->seq)
             continue;
-        kept->held = record_is(record, "checkpoint") && links_to(record, &kept->prev);
+        kept->held = record_is(record, "checkpoint") && record_links_to(record, &kept->prev);
         if (!concerns(v, kept))
             continue; /* check_end judges it, if a later record names its broker */
         if (!kept->held)
@@ -365,7 +333,7 @@ static bool check_content(struct verifier *v, struct record *record)
     v->needs_head |= names_format(record) && json_get_integer(record_json(record), "format") > 1;
     tail_add(&v->tail, record);
     if (record->seq == 1 && !record_is(record, "broker.init"))
-        return damaged(v, DAMAGE_EDITED, 1, "a chain must start with broker.init");
+        return finding_fail(&v->found, DAMAGE_EDITED, 1, "a chain must start with broker.init");
     if (record->seq == 1 || record_is(record, "broker.restore"))
         return settle(v) && adopt(v, record, false);
     if (record_is(record, "checkpoint"))
@@ -378,10 +346,10 @@ static bool check_content(struct verifier *v, struct record *record)
 static bool check_trusted(struct verifier *v)
 {
     return !v->found.pinned || !v->first_untrusted ||
-           damaged(v, DAMAGE_FOREIGN_KEY, v->first_untrusted,
-                   "it is signed by key %s, which is not pinned and which no pinned key "
-                   "announced in the records that were read",
-                   v->untrusted_key);
+           finding_fail(&v->found, DAMAGE_FOREIGN_KEY, v->first_untrusted,
+                        "it is signed by key %s, which is not pinned and which no pinned key "
+                        "announced in the records that were read",
+                        v->untrusted_key);
 }
 
 /* No later hash covers what comes before a hole, so that must be signed by itself. */
@@ -390,16 +358,18 @@ static bool check_before_hole(struct verifier *v)
     const struct finding *found = &v->found;
 
     if (v->checkpoint_at != found->last)
-        return damaged(v, DAMAGE_UNSIGNED_TAIL, MAX(v->checkpoint_at + 1, found->first),
-                       "the archive that ends at record %" PRId64 " does not end in a checkpoint",
-                       found->last);
+        return finding_fail(
+            &v->found, DAMAGE_UNSIGNED_TAIL, MAX(v->checkpoint_at + 1, found->first),
+            "the archive that ends at record %" PRId64 " does not end in a checkpoint",
+            found->last);
     if (!settle(v))
         return false;
     if (!found->pinned || (found->signed_through == found->last && !v->first_untrusted))
         return true;
-    return damaged(v, DAMAGE_FOREIGN_KEY, found->last,
-                   "its key is not pinned, and the archive after it, which would tie it to later "
-                   "records, is absent");
+    return finding_fail(
+        &v->found, DAMAGE_FOREIGN_KEY, found->last,
+        "its key is not pinned, and the archive after it, which would tie it to later "
+        "records, is absent");
 }
 
 static bool follows_gap(struct verifier *v, const struct record *record)
@@ -407,7 +377,7 @@ static bool follows_gap(struct verifier *v, const struct record *record)
     const json_t *gap;
 
     if (!v->found.gaps)
-        return !v->found.first && record->seq > 1 && !links_to(record, &no_hash);
+        return !v->found.first && record->seq > 1 && !record_links_to(record, &no_hash);
     while (json_get_bool(gap = json_array_get(v->found.gaps, v->found.gaps_passed), "damaged"))
         v->found.gaps_passed++;
     return json_get_integer(gap, "first") == v->found.last + 1 &&
@@ -424,7 +394,8 @@ static bool cross_hole(struct verifier *v, const struct record *record)
     memcpy(hole.last.text, record->prev.at, HASH_HEX_LEN);
     buf_add(&v->holes, &hole, sizeof hole);
     if (v->holes.failed)
-        return damaged(v, DAMAGE_REMOVED, hole.first, "there is no memory to account for it");
+        return finding_fail(&v->found, DAMAGE_REMOVED, hole.first,
+                            "there is no memory to account for it");
     v->found.skipped += v->found.first ? hole.through - v->found.last : 0;
     v->found.last = hole.through;
     v->hash = hole.last;
@@ -442,27 +413,15 @@ static enum fault check(struct verifier *v, struct record *record)
     v->found.first = v->found.first ?: v->found.last + 1;
     if (record->seq != v->found.last + 1)
         return FAULT_SEQ;
-    if (!links_to(record, &v->hash))
+    if (!record_links_to(record, &v->hash))
         return FAULT_LINK;
     return check_content(v, record) && check_kept(v, record) ? FAULT_NONE : FAULT_CONTENT;
-}
-
-static void watch(struct verifier *v, const struct record *record)
-{
-    struct suspect *s = &v->suspect;
-
-    if (s->followers++ == 0)
-        s->next_links = links_to(record, &s->hash);
-    s->expected_later |= record->seq == v->found.last + 1 && links_to(record, &v->hash);
-    s->repeated_later |= record->seq == s->seq;
-    s->first_later |= record->seq == v->found.first;
-    s->highest_later = MAX(s->highest_later, record->seq);
 }
 
 bool verifier_add(struct verifier *v, struct record *record)
 {
     if (v->suspect.fault) {
-        watch(v, record);
+        suspect_watch(&v->suspect, record);
         return false;
     }
     enum fault fault = check(v, record);
@@ -471,70 +430,9 @@ bool verifier_add(struct verifier *v, struct record *record)
         v->hash = record_hash(record);
         return true;
     }
-    v->suspect = (struct suspect){fault, record->seq, record_hash(record),
-                                  links_to(record, &v->hash), record_is(record, "checkpoint")};
+    v->suspect = suspect_of(fault, record, &v->found, &v->hash);
     v->suspect.is_signed = v->suspect.is_checkpoint && checkpoint_is_signed(v, record);
     return false;
-}
-
-static bool inserted(struct verifier *v, int64_t seq)
-{
-    return damaged(v, DAMAGE_INSERTED, seq, "a line that is not of the chain stands at this place");
-}
-
-static bool edited(struct verifier *v, int64_t seq)
-{
-    return damaged(v, DAMAGE_EDITED, seq, "its bytes are not those that record %" PRId64 " follows",
-                   seq + 1);
-}
-
-static bool explain_seq(struct verifier *v)
-{
-    const struct suspect *s = &v->suspect;
-    int64_t expected = v->found.last + 1;
-
-    if (s->links && !s->expected_later)
-        return damaged(v, DAMAGE_EDITED, expected, "its seq was changed to %" PRId64, s->seq);
-    if (s->seq < v->found.first && s->first_later)
-        return inserted(v, s->seq);
-    if (s->seq < v->found.first)
-        return damaged(v, DAMAGE_REORDERED, s->seq, "it stands after record %" PRId64,
-                       expected - 1);
-    if (s->seq < expected)
-        return damaged(v, DAMAGE_INSERTED, s->seq == expected - 1 ? s->seq : expected,
-                       "a second record %" PRId64 " follows record %" PRId64, s->seq, expected - 1);
-    if (!s->expected_later && s->seq == expected + 1)
-        return damaged(v, DAMAGE_REMOVED, expected, "it is missing");
-    if (!s->expected_later)
-        return damaged(v, DAMAGE_REMOVED, expected,
-                       "records %" PRId64 " to %" PRId64 " are missing", expected, s->seq - 1);
-    if (s->repeated_later || s->seq > s->highest_later + 1)
-        return inserted(v, expected);
-    return damaged(v, DAMAGE_REORDERED, expected,
-                   "record %" PRId64 " stands in its place, and it comes later", s->seq);
-}
-
-static bool explain_fault(struct verifier *v)
-{
-    const struct suspect *s = &v->suspect;
-    int64_t expected = v->found.last + 1;
-
-    if (s->fault == FAULT_HOLE)
-        return false;
-    if (s->fault == FAULT_SEQ)
-        return explain_seq(v);
-    if (s->expected_later)
-        return inserted(v, expected);
-    if (s->fault == FAULT_UNREADABLE)
-        return damaged(v, DAMAGE_EDITED, expected, "the line in its place is not a record");
-    if (s->fault == FAULT_CONTENT)
-        return s->followers && !s->next_links && edited(v, expected);
-    /* The link is broken: either this record's `prev` changed, or the record before did. */
-    if (s->next_links || s->is_signed)
-        return edited(v, MAX(expected - 1, 1));
-    if (s->followers || s->is_checkpoint || expected == 1)
-        return damaged(v, DAMAGE_EDITED, expected, "its prev is not the hash of the record before");
-    return edited(v, expected - 1);
 }
 
 static bool check_holes(struct verifier *v)
@@ -542,13 +440,13 @@ static bool check_holes(struct verifier *v)
     const struct hole *hole;
 
     if (!v->found.first)
-        return damaged(v, DAMAGE_REMOVED, 1, "the log is empty");
+        return finding_fail(&v->found, DAMAGE_REMOVED, 1, "the log is empty");
     for (size_t i = 0; (hole = hole_at(v, i)); i++)
         if (!hole->archived_at || hole->archived_at > v->found.signed_through)
-            return damaged(v, DAMAGE_REMOVED, hole->first,
-                           "the log %s at record %" PRId64
-                           ", and no signed record says that those before were archived",
-                           hole->first == 1 ? "starts" : "goes on", hole->through + 1);
+            return finding_fail(&v->found, DAMAGE_REMOVED, hole->first,
+                                "the log %s at record %" PRId64
+                                ", and no signed record says that those before were archived",
+                                hole->first == 1 ? "starts" : "goes on", hole->through + 1);
     return true;
 }
 
@@ -574,17 +472,19 @@ static bool check_store_end(struct verifier *v)
         return true;
     if (!v->needs_head)
         return !v->tail.impossible ||
-               damaged(v, DAMAGE_FORGED_TAIL, found->signed_through + 1,
-                       "no checkpoint signs records %" PRId64 " to %" PRId64
-                       ", and at record %" PRId64 " %s",
-                       found->signed_through + 1, found->last, v->tail.impossible, v->tail.why);
+               finding_fail(&v->found, DAMAGE_FORGED_TAIL, found->signed_through + 1,
+                            "no checkpoint signs records %" PRId64 " to %" PRId64
+                            ", and at record %" PRId64 " %s",
+                            found->signed_through + 1, found->last, v->tail.impossible,
+                            v->tail.why);
     if (found->signed_through < found->last)
-        return damaged(v, DAMAGE_FORGED_TAIL, found->signed_through + 1,
-                       "no checkpoint signs records %" PRId64 " to %" PRId64
-                       ", and the store's signed head is not theirs, so no broker left them so",
-                       found->signed_through + 1, found->last);
-    return damaged(
-        v, DAMAGE_CUT, found->last + 1,
+        return finding_fail(
+            &v->found, DAMAGE_FORGED_TAIL, found->signed_through + 1,
+            "no checkpoint signs records %" PRId64 " to %" PRId64
+            ", and the store's signed head is not theirs, so no broker left them so",
+            found->signed_through + 1, found->last);
+    return finding_fail(
+        &v->found, DAMAGE_CUT, found->last + 1,
         "the audit chain ends at record %" PRId64
         ", but the store's signed head does not: its tail was cut, or the head was changed",
         found->last);
@@ -601,17 +501,17 @@ static bool check_end(struct verifier *v, bool complete)
         if (!concerns(v, kept) || (!kept->held && is_in_hole(v, kept->seq)))
             continue;
         if (kept->seq > found->last)
-            return damaged(v, DAMAGE_CUT, found->last + 1,
-                           "the log ends at record %" PRId64 ", but checkpoint %" PRId64
-                           " was kept: its tail was cut, or it was rolled back",
-                           found->last, kept->seq);
+            return finding_fail(&v->found, DAMAGE_CUT, found->last + 1,
+                                "the log ends at record %" PRId64 ", but checkpoint %" PRId64
+                                " was kept: its tail was cut, or it was rolled back",
+                                found->last, kept->seq);
         if (!kept->held)
             return rolled_back(v, kept->seq);
     }
     if (!found->signed_through || (complete && found->signed_through < found->last))
-        return damaged(v, DAMAGE_UNSIGNED_TAIL, found->signed_through + 1,
-                       "no checkpoint signs records %" PRId64 " to %" PRId64,
-                       found->signed_through + 1, found->last);
+        return finding_fail(&v->found, DAMAGE_UNSIGNED_TAIL, found->signed_through + 1,
+                            "no checkpoint signs records %" PRId64 " to %" PRId64,
+                            found->signed_through + 1, found->last);
     return !v->head || check_store_end(v);
 }
 
@@ -628,16 +528,16 @@ static void check_kept_were_read(struct verifier *v)
         }
     }
     if (newest && !v->found.damage && !v->found.kept)
-        damaged(v, DAMAGE_REMOVED, newest,
-                "the kept checkpoint is not among the records that were read, which start at "
-                "%" PRId64,
-                v->found.first);
+        finding_fail(&v->found, DAMAGE_REMOVED, newest,
+                     "the kept checkpoint is not among the records that were read, which start at "
+                     "%" PRId64,
+                     v->found.first);
 }
 
 struct finding verifier_finish(struct verifier *v, bool complete)
 {
     if (v->suspect.fault)
-        explain_fault(v);
+        suspect_explain(&v->suspect, &v->found);
     else if (settle(v) && check_holes(v))
         check_end(v, complete);
     check_kept_were_read(v);

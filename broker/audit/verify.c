@@ -4,6 +4,7 @@
 #include "base/text.h"
 
 #include <inttypes.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -46,6 +47,18 @@ bool finding_check(const struct finding *finding, struct err *err)
 static bool has_open_tail(const struct finding *f)
 {
     return f->signed_through < f->last && !f->has_signed_head;
+}
+
+bool finding_fail(struct finding *finding, enum damage damage, int64_t seq, const char *fmt, ...)
+{
+    va_list args;
+
+    finding->damage = damage;
+    finding->seq = seq;
+    va_start(args, fmt);
+    (void)vsnprintf(finding->detail, sizeof finding->detail, fmt, args);
+    va_end(args);
+    return false;
 }
 
 bool finding_is_partial(const struct finding *f)

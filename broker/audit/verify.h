@@ -36,6 +36,9 @@ struct finding {
     char broker[BROKER_ID_SIZE], key_id[KEY_ID_LEN + 1]; /* that signed the newest checkpoint */
 };
 
+/* Sets the damage, and returns false. */
+PRINTF(4, 5)
+bool finding_fail(struct finding *finding, enum damage damage, int64_t seq, const char *fmt, ...);
 /* The fields of `verify --json`, with `summary` and `notes` for people. */
 json_t *finding_to_json(const struct finding *finding);
 /* Whether it found no damage, but some records are absent or signed by nothing. */
