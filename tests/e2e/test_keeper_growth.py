@@ -44,6 +44,11 @@ def test_work_on_all_tasks_is_linear(counted):
     broker.add_secret("other", "another-secret-0123", API)
     broker.apply(api_template("other", secret="other"))
 
+    def end(*flags):
+        broker.chit("task", "end", *flags)
+        # The keeper frees the tasks after its reply, but before it gives the next one.
+        assert broker.api("GET", "/v1/tasks/none").status == 404
+
     def costs(count):
         create_tasks(broker, count, "other")  # these stay, and stand before those that end
         create_tasks(broker, count, "all")
@@ -51,8 +56,8 @@ def test_work_on_all_tasks_is_linear(counted):
         return {
             "restart": counted.cost(counted.start) - empty_start,
             "list": counted.cost(lambda: broker.chit("task", "list")),
-            "end --secret": counted.cost(lambda: broker.chit("task", "end", "--secret", "api")),
-            "end --all": counted.cost(lambda: broker.chit("task", "end", "--all")),
+            "end --secret": counted.cost(lambda: end("--secret", "api")),
+            "end --all": counted.cost(lambda: end("--all")),
         }
 
     broker.stop()
