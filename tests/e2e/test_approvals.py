@@ -150,6 +150,15 @@ def test_an_agent_asks_for_a_grant_mid_task(broker, pool):
     assert len(task.api("GET", "/v1/grants").json["grants"]) == 1
 
 
+def test_an_unknown_host_points_to_the_templates_that_may_be_asked_for(broker, pool):
+    for ask in [], ["item"]:
+        task = broker.task("open", ask=ask)
+        said = task.exec("git", "ls-remote", "https://nowhere.test/a/b.git", check=False)
+        hint = task.shim("why").stdout
+        assert said.returncode != 0 and "no grant of this task names" in hint
+        assert ("`chit-shim token`" in hint) == bool(ask)
+
+
 def test_a_yes_that_cannot_add_its_grant_is_not_recorded(broker, pool):
     task = broker.task(ask=["item"])
     approval = task.api("POST", "/v1/leases", ITEM).json["approval"]

@@ -4,7 +4,7 @@ import hashlib
 
 import pytest
 
-from harness import git, need, program
+from harness import git, need
 from harness.gitea import Gitea
 from harness.proxy import SECRET, STARS, prepare, template
 
@@ -162,6 +162,9 @@ def test_only_a_grant_for_every_branch_forces_a_lock_off(broker, gitea, tmp_path
     assert locks() == [lock]
     operations = [use["action"].get("operation") for use in branch.records("use")]
     assert [name for name in operations if name] == ["lock", "unlock"]
+    broker.apply(template("reader", FETCH, secret="gitea", origin=gitea.url))
+    said = broker.task("reader").exec("git", "lfs", "lock", "mine", cwd=work, check=False).stderr
+    assert "lock an LFS file of acme/locks is not allowed" in said
     broker.task("any").exec(*force, cwd=work)
     assert locks() == []
 
@@ -172,12 +175,3 @@ def test_a_refused_delete_names_what_the_rule_lacks(broker, gitea, tmp_path):
     task.exec("git", "push", "origin", "HEAD:agent/a", cwd=work)
     said = task.exec("git", "push", "origin", ":agent/a", cwd=work, check=False).stderr
     assert 'takes a rule with "delete": true' in said
-
-
-def test_an_unknown_host_points_to_the_templates_that_may_be_asked_for(broker):
-    for ask in [], ["any"]:
-        task = broker.task("fake", ask=ask)
-        said = task.exec("git", "ls-remote", "https://nowhere.test/a/b.git", check=False)
-        hint = task.exec(program("chit-shim"), "why").stdout
-        assert said.returncode != 0 and "no grant of this task names" in hint
-        assert ("`chit-shim token`" in hint) == bool(ask)
