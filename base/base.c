@@ -1,16 +1,12 @@
 #include "base/base.h"
 
-#include "base/json_load.h"
-
 #include <errno.h>
 #include <fcntl.h>
 #include <jansson.h>
-#include <malloc.h>
 #include <signal.h>
 #include <sodium.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -32,7 +28,7 @@ void base_init(void)
         exit(1);
     }
     /* Credentials pass through JSON values, and jansson copies strings freely. */
-    json_set_alloc_funcs(json_allocate, wipe_free);
+    json_set_alloc_funcs(xmalloc, wipe_free);
     json_object_seed(randombytes_random() | 1);
     (void)signal(SIGPIPE, SIG_IGN);
 }
@@ -40,14 +36,6 @@ void base_init(void)
 bool base_forbid_dumps(void)
 {
     return setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0}) == 0 && prctl(PR_SET_DUMPABLE, 0) == 0;
-}
-
-void wipe_free(void *memory)
-{
-    if (!memory)
-        return;
-    explicit_bzero(memory, malloc_usable_size(memory));
-    free(memory);
 }
 
 void free_drop(void *slot)

@@ -1,6 +1,8 @@
 /* Attributes and cleanup helpers that every file uses. */
 #pragma once
 
+#include "base/memory.h"
+
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -8,6 +10,10 @@
 #define MUST_USE __attribute__((warn_unused_result))
 #define PRINTF(format_at, args_at) __attribute__((format(printf, format_at, args_at)))
 #define COUNT(array) (sizeof(array) / sizeof(__typeof__((array)[0])))
+
+/* The struct of which `pointer` is the address of `member`. */
+#define OWNER(pointer, type, member)                                                               \
+    ((struct type *)(void *)((char *)(pointer)-offsetof(struct type, member)))
 
 /* `AUTO(thing) *t = NULL;` and `AUTO(buf) b = {0};` call thing_drop(&t) at the end of the scope. */
 #define AUTO(type) __attribute__((cleanup(type##_drop))) struct type
@@ -34,9 +40,6 @@
 void base_init(void);
 /* For a process that holds secrets: no core file, no ptrace or /proc access by the same user. */
 MUST_USE bool base_forbid_dumps(void);
-
-/* Wipes and frees memory from malloc. Accepts NULL. */
-void wipe_free(void *memory);
 
 void free_drop(void *slot);
 void wipe_drop(void *slot);

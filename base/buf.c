@@ -2,7 +2,6 @@
 
 #include <stdarg.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 void buf_drop(struct buf *buf)
@@ -14,9 +13,7 @@ void buf_drop(struct buf *buf)
 char *buf_reserve(struct buf *buf, size_t len)
 {
     if (len > SIZE_MAX / 4 - buf->len)
-        buf->failed = true;
-    if (buf->failed)
-        return NULL;
+        out_of_memory();
     if (buf->len + len < buf->capacity)
         return buf->data + buf->len;
 
@@ -24,11 +21,7 @@ char *buf_reserve(struct buf *buf, size_t len)
     if (capacity <= buf->len + len)
         capacity = buf->len + len + 1;
     /* Not realloc, which would leave the old bytes behind. */
-    char *data = malloc(capacity);
-    if (!data) {
-        buf->failed = true;
-        return NULL;
-    }
+    char *data = xmalloc(capacity);
     if (buf->data)
         memcpy(data, buf->data, buf->len);
     data[buf->len] = '\0';
@@ -48,7 +41,7 @@ void buf_add(struct buf *buf, const void *bytes, size_t len)
 {
     char *room = buf_reserve(buf, len);
 
-    if (!room || len == 0)
+    if (len == 0)
         return;
     memcpy(room, bytes, len);
     buf_grew(buf, len);
@@ -79,7 +72,7 @@ void buf_add_integer(struct buf *buf, int64_t number)
 
 void buf_printf(struct buf *buf, const char *fmt, ...)
 {
-    size_t spare = buf->failed ? 0 : buf->capacity - buf->len;
+    size_t spare = buf->capacity - buf->len;
     va_list args;
 
     /* Usually it fits, and is formatted once. */
@@ -93,8 +86,6 @@ void buf_printf(struct buf *buf, const char *fmt, ...)
     if (spare)
         buf_grew(buf, 0);
     char *room = buf_reserve(buf, len < 0 ? SIZE_MAX : (size_t)len);
-    if (!room)
-        return;
     va_start(args, fmt);
     (void)vsnprintf(room, (size_t)len + 1, fmt, args);
     va_end(args);
@@ -130,8 +121,8 @@ const char *buf_text(const struct buf *buf)
 
 char *buf_take(struct buf *buf)
 {
-    char *text = buf_reserve(buf, 0) ? MOVE(buf->data) : NULL;
+    char *text = buf->data ? buf->data : xcalloc(1, 1);
 
-    buf_drop(buf);
+    *buf = (struct buf){0};
     return text;
 }

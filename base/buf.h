@@ -1,5 +1,5 @@
 /* A growing byte buffer that always ends in NUL, and is wiped whenever it moves or is dropped.
- * A failed allocation sticks: add freely, then check once with buf_check. */
+ */
 #pragma once
 
 #include "base/err.h"
@@ -17,7 +17,7 @@ void buf_add_char(struct buf *buf, char c);
 void buf_add_integer(struct buf *buf, int64_t number);
 PRINTF(2, 3) void buf_printf(struct buf *buf, const char *fmt, ...);
 
-/* Room for `len` more bytes, or NULL. Write there, then say how many with buf_grew. */
+/* Room for `len` more bytes. Write there, then say how many with buf_grew. */
 char *buf_reserve(struct buf *buf, size_t len);
 void buf_grew(struct buf *buf, size_t len);
 /* Removes the first `len` bytes. */
@@ -28,5 +28,5 @@ void buf_truncate(struct buf *buf, size_t len);
 MUST_USE bool buf_check(const struct buf *buf, struct err *err);
 /* The contents as a string; never NULL. */
 const char *buf_text(const struct buf *buf);
-/* Hands the string over and empties the buffer. NULL if an allocation failed. */
-char *buf_take(struct buf *buf);
+/* Hands the string over and empties the buffer. */
+NEVER_NULL char *buf_take(struct buf *buf);

@@ -1,7 +1,6 @@
 #include "base/document.h"
 
 #include "base/file.h"
-#include "base/json_load.h"
 #include "base/text.h"
 
 #include <string.h>
@@ -200,9 +199,7 @@ bool document_parse(struct reader in, json_t **out, struct err *err)
     if (reader_trim(in).left == 0)
         return err_set(err, ERR_MALFORMED, "write one JSON object", "the file is empty");
 
-    json_auto_t *value = json_load(in, &fault);
-    if (!value && json_error_code(&fault) == json_error_out_of_memory)
-        return err_no_memory(err);
+    json_auto_t *value = json_loadb((const char *)in.at, in.left, JSON_REJECT_DUPLICATES, &fault);
     if (!value)
         return explain_fault(in, &fault, err);
     if (!json_is_object(value))

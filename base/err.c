@@ -138,6 +138,6 @@ int err_report(const struct err *err)
         buf_add_text(&out, "\n  hint: ");
         buf_add_printable(&out, err->hint);
     }
-    (void)fprintf(stderr, "%s\n", out.failed ? "chit: out of memory" : buf_text(&out));
+    (void)fprintf(stderr, "%s\n", buf_text(&out));
     return err->code == ERR_USAGE ? 2 : 1;
 }

@@ -1,7 +1,6 @@
 #include "base/json.h"
 
 #include "base/clock.h"
-#include "base/json_load.h"
 #include "base/text.h"
 
 #include <string.h>
@@ -43,20 +42,8 @@ json_t *json_bytes(struct reader in)
 
     if (is_plain_ascii(in))
         return json_stringn_nocheck(in.left ? (const char *)in.at : "", in.left);
-    while (in.left) {
-        struct reader rest = in;
-        uint32_t character;
-        uint8_t byte;
-
-        /* A real character from the raw range is itself written byte by byte. */
-        if (utf8_take(&rest, &character) && character && !utf8_is_raw_byte(character)) {
-            buf_add_utf8(&out, character);
-            in = rest;
-        } else if (reader_byte(&in, &byte)) {
-            buf_add_utf8(&out, RAW_BYTE_BASE + byte);
-        }
-    }
-    return out.failed ? NULL : json_stringn_nocheck(buf_text(&out), out.len);
+    buf_add_lossless(&out, in);
+    return json_stringn_nocheck(buf_text(&out), out.len);
 }
 
 json_t *json_text(const char *text)
@@ -66,15 +53,7 @@ json_t *json_text(const char *text)
 
 void buf_add_json_bytes(struct buf *buf, const json_t *string)
 {
-    struct reader in = reader_of(json_string_value(string), json_string_length(string));
-    uint32_t character;
-
-    while (utf8_take(&in, &character)) {
-        if (utf8_is_raw_byte(character))
-            buf_add_char(buf, (char)(character - RAW_BYTE_BASE));
-        else
-            buf_add_utf8(buf, character);
-    }
+    buf_add_original(buf, json_string_value(string));
 }
 
 json_t *json_time(int64_t unix_ms)
@@ -86,9 +65,7 @@ bool json_parse(struct reader in, json_t **out, struct err *err)
 {
     json_error_t fault = {0};
 
-    json_t *value = json_load(in, &fault);
-    if (!value && json_error_code(&fault) == json_error_out_of_memory)
-        return err_no_memory(err);
+    json_t *value = json_loadb((const char *)in.at, in.left, JSON_REJECT_DUPLICATES, &fault);
     if (!value) {
         bool repeated = json_error_code(&fault) == json_error_duplicate_key;
         explicit_bzero(fault.text, sizeof fault.text);

@@ -26,7 +26,7 @@ char *text_format(const char *fmt, ...)
     va_start(args, fmt);
     int len = vasprintf(&text, fmt, args);
     va_end(args);
-    return len < 0 ? NULL : text;
+    return allocated(len < 0 ? NULL : text);
 }
 
 bool text_is_name(const char *text)
@@ -110,6 +110,36 @@ bool utf8_is_raw_byte(uint32_t character)
     return (character & ~0xFFU) == RAW_BYTE_BASE;
 }
 
+void buf_add_lossless(struct buf *buf, struct reader in)
+{
+    while (in.left) {
+        struct reader rest = in;
+        uint32_t character;
+        uint8_t byte;
+
+        /* A real character from the raw range is itself written byte by byte. */
+        if (utf8_take(&rest, &character) && character && !utf8_is_raw_byte(character)) {
+            buf_add_utf8(buf, character);
+            in = rest;
+        } else if (reader_byte(&in, &byte)) {
+            buf_add_utf8(buf, RAW_BYTE_BASE + byte);
+        }
+    }
+}
+
+void buf_add_original(struct buf *buf, const char *lossless)
+{
+    struct reader in = reader_of_text(lossless);
+    uint32_t character;
+
+    while (utf8_take(&in, &character)) {
+        if (utf8_is_raw_byte(character))
+            buf_add_char(buf, (char)(character - RAW_BYTE_BASE));
+        else
+            buf_add_utf8(buf, character);
+    }
+}
+
 /* Characters that move the cursor, reorder a line or hide in it. */
 static bool is_invisible(uint32_t c)
 {
@@ -140,8 +170,6 @@ void buf_add_hex(struct buf *buf, const void *bytes, size_t len)
 {
     char *room = buf_reserve(buf, len * 2);
 
-    if (!room)
-        return;
     sodium_bin2hex(room, len * 2 + 1, bytes, len);
     buf_grew(buf, len * 2);
 }
@@ -157,8 +185,7 @@ void buf_add_base64(struct buf *buf, const void *bytes, size_t len, enum base64_
     size_t size = sodium_base64_encoded_len(len, sodium_variant(form));
     char *room = buf_reserve(buf, size);
 
-    if (room)
-        buf_grew(buf, strlen(sodium_bin2base64(room, size, bytes, len, sodium_variant(form))));
+    buf_grew(buf, strlen(sodium_bin2base64(room, size, bytes, len, sodium_variant(form))));
 }
 
 bool buf_add_unbase64(struct buf *buf, struct reader in, enum base64_form form)
@@ -166,8 +193,6 @@ bool buf_add_unbase64(struct buf *buf, struct reader in, enum base64_form form)
     char *room = buf_reserve(buf, in.left);
     size_t len = 0;
 
-    if (!room)
-        return false;
     bool ok = sodium_base642bin((uint8_t *)room, in.left, (const char *)in.at, in.left, NULL, &len,
                                 NULL, sodium_variant(form)) == 0;
     buf_grew(buf, ok ? len : 0);
@@ -199,5 +224,5 @@ bool buf_add_unpercent(struct buf *buf, struct reader in)
             return false;
         buf_add_char(buf, (char)value);
     }
-    return !buf->failed;
+    return true;
 }

@@ -9,8 +9,8 @@ enum { NAME_MAX_LEN = 64 };
 /* False if either is NULL. */
 bool text_equal(const char *a, const char *b);
 bool text_starts(const char *text, const char *prefix);
-/* A new string from malloc, or NULL. */
-PRINTF(1, 2) char *text_format(const char *fmt, ...);
+/* A new string from malloc. */
+PRINTF(1, 2) NEVER_NULL char *text_format(const char *fmt, ...);
 /* The name of a secret, template, profile or task: 1 to 64 of A-Za-z0-9._- and no leading mark. */
 bool text_is_name(const char *text);
 #define NAME_HINT "use 1 to 64 letters, digits, '.', '_' or '-', starting with a letter or digit"
@@ -25,6 +25,9 @@ void buf_add_utf8(struct buf *buf, uint32_t character);
 /* JSON strings carry a byte that is not UTF-8, or NUL, as the character U+F700 plus the byte. */
 enum { RAW_BYTE_BASE = 0xF700 };
 bool utf8_is_raw_byte(uint32_t character);
+/* Any bytes as such a string, and back. */
+void buf_add_lossless(struct buf *buf, struct reader in);
+void buf_add_original(struct buf *buf, const char *lossless);
 
 /* One line that is safe for a terminal: controls, direction marks and raw bytes become \xNN or
  * \uNNNN. */

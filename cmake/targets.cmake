@@ -1,6 +1,7 @@
-# chit_library(NAME DEPENDENCY...): the folder's C files, but for main.c, as one library.
+# chit_library(NAME DEPENDENCY...): the C files in and below the folder, but for main.c,
+# as one library.
 function(chit_library name)
-  file(GLOB sources CONFIGURE_DEPENDS *.c)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
   list(FILTER sources EXCLUDE REGEX "/main\\.c$")
   add_library(${name} STATIC ${sources})
   target_link_libraries(${name} PUBLIC ${ARGN})

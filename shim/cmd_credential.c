@@ -5,7 +5,7 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "shim/commands.h"
-#include "shim/task.h"
+#include "shim/own_task.h"
 #include "shim/words.h"
 
 #include <inttypes.h>

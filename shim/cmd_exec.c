@@ -5,7 +5,7 @@
 #include "shim/exec.h"
 #include "shim/forward.h"
 #include "shim/handover.h"
-#include "shim/task.h"
+#include "shim/own_task.h"
 #include "shim/tools.h"
 
 #include <errno.h>

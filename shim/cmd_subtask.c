@@ -7,7 +7,7 @@
 #include "shim/commands.h"
 #include "shim/exec.h"
 #include "shim/isolate.h"
-#include "shim/task.h"
+#include "shim/own_task.h"
 
 #include <poll.h>
 #include <stdlib.h>

@@ -5,7 +5,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/json.h"
-#include "shim/task.h"
+#include "shim/own_task.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -2,7 +2,7 @@
 
 #include "base/file.h"
 #include "base/text.h"
-#include "shim/task.h"
+#include "shim/own_task.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -2,7 +2,7 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "shim/mcp.h"
-#include "shim/task.h"
+#include "shim/own_task.h"
 #include "shim/words.h"
 
 enum { ARGUMENTS_MAX = 3 };

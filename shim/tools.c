@@ -3,7 +3,7 @@
 #include "base/file.h"
 #include "base/json.h"
 #include "base/text.h"
-#include "shim/task.h"
+#include "shim/own_task.h"
 
 #include <stdlib.h>
 #include <string.h>

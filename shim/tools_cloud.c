@@ -1,7 +1,7 @@
 /* Set-up for the AWS tools and kubectl. */
 #include "base/json.h"
 #include "base/text.h"
-#include "shim/task.h"
+#include "shim/own_task.h"
 #include "shim/tools.h"
 
 #include <stdlib.h>

@@ -1,6 +1,6 @@
 /* Git's settings go in GIT_CONFIG_KEY_n and GIT_CONFIG_VALUE_n, which outrank every file. */
 #include "base/text.h"
-#include "shim/task.h"
+#include "shim/own_task.h"
 #include "shim/tools.h"
 
 #include <stdio.h>

@@ -1,6 +1,5 @@
 /* Writing the audit chain. */
 #include "base/clock.h"
-#include "base/json_load.h"
 #include "base/text.h"
 #include "store/internal.h"
 
@@ -167,12 +166,11 @@ bool chain_load_head(struct store *store, struct err *err)
 {
     struct state *head = &store->state;
     AUTO(buf) line = {0};
-    json_error_t fault;
 
     if (!read_newest(store, &head->seq, &line, err))
         return false;
     (void)crypto_hash_sha256(head->hash, (const uint8_t *)buf_text(&line), line.len);
-    json_auto_t *record = json_load(reader_of(buf_text(&line), line.len), &fault);
+    json_auto_t *record = json_loadb(buf_text(&line), line.len, JSON_REJECT_DUPLICATES, NULL);
     head->is_signed = text_equal(json_get_string(record, "event"), "checkpoint");
     return true;
 }

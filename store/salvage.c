@@ -6,7 +6,7 @@
 #include "store/damage.h"
 #include "store/internal.h"
 #include "store/keys.h"
-#include "store/query.h"
+#include "store/record_search.h"
 
 #include <fcntl.h>
 #include <stdio.h>

@@ -1,6 +1,5 @@
 /* The vault. A row holds a nonce, then its JSON under XChaCha20-Poly1305 with the row's kind and
  * name as associated data. */
-#include "base/json_load.h"
 #include "store/internal.h"
 
 #include <string.h>
@@ -63,15 +62,10 @@ static bool read_row(const struct query *row, json_t **out, struct err *err)
 {
     AUTO(buf) identity = {0};
     AUTO(buf) plain = {0};
-    json_error_t fault = {0};
 
     if (!open_row(row->store->keys, row, &identity, &plain, err))
         return false;
-    /* We wrote this text, so only memory can be lacking. json_load does not misread it then; what
-     * that refuses otherwise is a bare value or a NUL, which no row of a keeper's has. */
-    *out = json_load(reader_of(plain.data, plain.len), &fault);
-    if (!*out && json_error_code(&fault) != json_error_out_of_memory)
-        *out = json_loadb(plain.data, plain.len, JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL);
+    *out = json_loadb(plain.data, plain.len, JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL);
     return *out || err_no_memory(err);
 }
 

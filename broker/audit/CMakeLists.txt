@@ -1,4 +1,4 @@
-chit_library(audit base store policy)
+chit_library(audit base store record policy)
 
 # The report's page is compiled in, as the bytes of its three files.
 foreach(part report.html report.css report.js)

@@ -13,7 +13,7 @@
 enum { WRITE_STEP = 256 << 10 };
 
 struct end {
-    struct filter period;
+    struct audit_query period;
     int64_t seq;
 };
 
@@ -23,16 +23,16 @@ static bool note_seq(void *context, struct record *record, struct err *err)
     struct end *end = context;
 
     (void)err;
-    record->stop = !filter_matches(&end->period, record);
+    record->stop = !audit_query_matches(&end->period, record);
     if (!record->stop)
         end->seq = record->seq;
     return true;
 }
 
-bool archive_find_end(struct source *live, const struct filter *limit, int64_t *seq,
+bool archive_find_end(struct source *live, const struct audit_query *limit, int64_t *seq,
                       struct err *err)
 {
-    const struct filter checkpoints = {.event = "checkpoint", .through = limit->through};
+    const struct audit_query checkpoints = {.event = "checkpoint", .through = limit->through};
     struct end end = {.period.until = limit->until};
 
     if (!source_read(live, &checkpoints, note_seq, &end, err))
@@ -102,7 +102,7 @@ static bool read_file(const char *path, struct contents *contents, struct err *e
 
     crypto_hash_sha256_init(&contents->state);
     if (!source_open_export(path, &file, err) ||
-        !source_read(file, &(struct filter){.raw = true}, read_back, contents, err))
+        !source_read(file, &(struct audit_query){.raw = true}, read_back, contents, err))
         return false;
     crypto_hash_sha256_final(&contents->state, hash);
     sodium_bin2hex(contents->sha256.text, sizeof contents->sha256.text, hash, sizeof hash);
@@ -126,8 +126,8 @@ static bool verify_file(struct source *live, int64_t through, const char *path,
         return false;
     contents->verifier = verifier;
     if (!read_file(path, contents, err) ||
-        !source_read(live, &(struct filter){.after = through, .raw = true}, verify_rest, verifier,
-                     err))
+        !source_read(live, &(struct audit_query){.after = through, .raw = true}, verify_rest,
+                     verifier, err))
         return false;
     struct finding finding = verifier_finish(verifier, false);
     if (!finding_check(&finding, err))
@@ -138,8 +138,8 @@ static bool verify_file(struct source *live, int64_t through, const char *path,
 
 static bool fill(struct source *live, int64_t through, struct writer *writer, struct err *err)
 {
-    if (!source_read(live, &(struct filter){.through = through, .raw = true}, write_record, writer,
-                     err) ||
+    if (!source_read(live, &(struct audit_query){.through = through, .raw = true}, write_record,
+                     writer, err) ||
         !flush(writer, err))
         return false;
     if (fsync(writer->fd) < 0)
@@ -206,7 +206,8 @@ bool archive_find_unfinished(struct source *live, int64_t *seq, struct err *err)
     struct err unreadable;
 
     if (!source_heads(live, &heads, err) ||
-        !source_read(live, &(struct filter){.event = "broker.archive"}, note_newest, &newest, err))
+        !source_read(live, &(struct audit_query){.event = "broker.archive"}, note_newest, &newest,
+                     err))
         return false;
     const char *path = json_get_string(newest, "file");
     bool unfinished = path &&

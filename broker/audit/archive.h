@@ -4,7 +4,7 @@
 #include "broker/audit/source.h"
 
 /* The newest checkpoint within the filter's `until` and `through`; ERR_NOT_FOUND if none. */
-MUST_USE bool archive_find_end(struct source *live, const struct filter *limit, int64_t *seq,
+MUST_USE bool archive_find_end(struct source *live, const struct audit_query *limit, int64_t *seq,
                                struct err *err);
 
 /* Writes the records up to `through` into a new file, syncs it, reads it back, and verifies it as

@@ -11,7 +11,7 @@
 enum { ANCESTORS_MAX = 64 };
 
 struct digest {
-    struct filter period;
+    struct audit_query period;
     struct short_text now;
     json_t *lists;
     /* What later records of this chain may still change, by id. */
@@ -378,7 +378,7 @@ bool digest_add(struct digest *digest, struct record *record, struct err *err)
             continue;
         struct step step = {digest, record, record_json(record)};
         step.task = member_of(digest->tasks, &step, "task");
-        step.in_period = filter_matches(&digest->period, record);
+        step.in_period = audit_query_matches(&digest->period, record);
         step.after_period = until && memcmp(record->time.at, until, RECORD_TIME_LEN) > 0;
         return !step.fields || (note_time(&step, step.task) && handlers[i].handle(&step)) ||
                err_no_memory(err);
@@ -413,7 +413,7 @@ json_t *digest_lists(const struct digest *digest)
     return digest->lists;
 }
 
-bool digest_new(const struct filter *period, struct digest **out, struct err *err)
+bool digest_new(const struct audit_query *period, struct digest **out, struct err *err)
 {
     AUTO(digest) *digest = malloc(sizeof *digest);
 

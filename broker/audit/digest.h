@@ -1,12 +1,12 @@
 /* What a report says about its records: tasks, pushes, approvals and what is still usable. */
 #pragma once
 
-#include "broker/audit/filter.h"
+#include "broker/audit/query.h"
 
 struct digest;
 
 /* Borrows `period`, of which only `since` and `until` count. */
-MUST_USE bool digest_new(const struct filter *period, struct digest **out, struct err *err);
+MUST_USE bool digest_new(const struct audit_query *period, struct digest **out, struct err *err);
 void digest_drop(struct digest **slot);
 
 /* Give it the records outside the period too: a task may begin before it, and a right may be used

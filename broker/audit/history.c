@@ -30,8 +30,8 @@ struct entry {
 struct pass {
     enum history_kind kind;
     const char *key; /* "lease" or "grant" */
-    const struct filter *filter;
-    struct filter activity; /* the terms that one of a row's records must match */
+    const struct audit_query *filter;
+    struct audit_query activity; /* the terms that one of a row's records must match */
     history_visit *visit;
     void *context;
     struct short_text now;
@@ -117,7 +117,7 @@ static bool is_wanted(const struct pass *pass, const struct entry *entry)
                 (!json_object_get(row, "usable_until") || is_before(row, "usable_until", since));
 
     return entry->matched && entry->began && !dead &&
-           (entry->has_user || filter_matches_user(pass->filter, row));
+           (entry->has_user || audit_query_matches_user(pass->filter, row));
 }
 
 /* Hands out the rows at the front that have ended, or at the end of the log all of them. */
@@ -177,7 +177,7 @@ static json_t *new_row(const struct pass *pass, struct record *record, const jso
     return ok && !scope.failed ? MOVE(row) : NULL;
 }
 
-static bool asks_about_place(const struct filter *filter)
+static bool asks_about_place(const struct audit_query *filter)
 {
     return filter->origin || filter->repo;
 }
@@ -185,20 +185,22 @@ static bool asks_about_place(const struct filter *filter)
 static bool matches_activity(const struct pass *pass, const struct entry *entry,
                              struct record *record)
 {
-    struct filter wanted = pass->activity;
+    struct audit_query wanted = pass->activity;
 
     /* A record that names no place, such as a result, is about the place of its grant. */
     if (entry->covered && !json_object_get(record->json, "origin"))
         wanted.origin = wanted.repo = NULL;
-    return filter_matches(&wanted, record);
+    return audit_query_matches(&wanted, record);
 }
 
 static void note_time(const struct pass *pass, struct entry *entry, struct record *record,
                       bool is_activity)
 {
-    entry->began |= filter_matches(&(struct filter){.until = pass->filter->until}, record);
+    entry->began |=
+        audit_query_matches(&(struct audit_query){.until = pass->filter->until}, record);
     entry->active |=
-        is_activity && filter_matches(&(struct filter){.since = pass->filter->since}, record);
+        is_activity &&
+        audit_query_matches(&(struct audit_query){.since = pass->filter->since}, record);
 }
 
 static bool is_direct(const json_t *grant)
@@ -210,7 +212,7 @@ static bool is_direct(const json_t *grant)
 static bool admit(struct pass *pass, struct record *record, const json_t *grant, const char *id,
                   struct err *err)
 {
-    const struct filter *f = pass->filter;
+    const struct audit_query *f = pass->filter;
     const char *grant_id = pass->kind == HISTORY_GRANTS ? id : json_get_string(grant, "grant");
 
     if (!id || (f->grant && !text_equal(f->grant, grant_id)) ||
@@ -225,7 +227,7 @@ static bool admit(struct pass *pass, struct record *record, const json_t *grant,
     entry->covered = !asks_about_place(f) || json_object_get(pass->covering, grant_id);
     entry->matched = (entry->covered && !f->event && !f->commit && !f->outcome) ||
                      (pass->kind == HISTORY_LEASES && matches_activity(pass, entry, record));
-    entry->has_user = filter_matches_user(f, record->json);
+    entry->has_user = audit_query_matches_user(f, record->json);
     note_time(pass, entry, record, true);
     struct entry *added = MOVE(entry);
     TAILQ_INSERT_TAIL(&pass->queue, added, link);
@@ -275,7 +277,7 @@ static bool note_grant(struct pass *pass, struct record *record, const json_t *g
 }
 
 /* Whether rows depend on the first record of their task, which may lie before the cursor. */
-static bool needs_tasks(enum history_kind kind, const struct filter *filter)
+static bool needs_tasks(enum history_kind kind, const struct audit_query *filter)
 {
     return kind == HISTORY_GRANTS || asks_about_place(filter);
 }
@@ -420,7 +422,7 @@ static bool update(struct pass *pass, struct record *record)
     note_time(pass, entry, record,
               record_is(record, "use") || record_is(record, "issue") || record_is(record, "deny"));
     entry->matched = entry->matched || matches_activity(pass, entry, record);
-    entry->has_user = entry->has_user || filter_matches_user(pass->filter, fields);
+    entry->has_user = entry->has_user || audit_query_matches_user(pass->filter, fields);
     count(row, "uses", record_is(record, "use"));
     count(row, "leases", record_is(record, "issue"));
     count(row, "refusals", record_is(record, "deny") ? json_get_integer(fields, "count") ?: 1 : 0);
@@ -464,7 +466,7 @@ static bool take_record(void *context, struct record *record, struct err *err)
 struct question {
     struct source *source;
     enum history_kind kind;
-    const struct filter *filter;
+    const struct audit_query *filter;
     history_visit *visit;
     void *context;
 };
@@ -472,12 +474,12 @@ struct question {
 static bool run_pass(const struct question *q, const char *broker, struct history_page *page,
                      struct err *err)
 {
-    const struct filter *f = q->filter;
-    const struct filter wanted = {.task = f->task,
-                                  .lease = f->lease,
-                                  .broker = broker,
-                                  .through = f->through,
-                                  .after = needs_tasks(q->kind, f) ? 0 : page->next};
+    const struct audit_query *f = q->filter;
+    const struct audit_query wanted = {.task = f->task,
+                                       .lease = f->lease,
+                                       .broker = broker,
+                                       .through = f->through,
+                                       .after = needs_tasks(q->kind, f) ? 0 : page->next};
     AUTO(pass) pass = {.kind = q->kind,
                        .key = q->kind == HISTORY_LEASES ? "lease" : "grant",
                        .filter = f,
@@ -503,7 +505,7 @@ static bool run_pass(const struct question *q, const char *broker, struct histor
     return true;
 }
 
-bool audit_history(struct source *source, enum history_kind kind, const struct filter *filter,
+bool audit_history(struct source *source, enum history_kind kind, const struct audit_query *filter,
                    struct history_page *page, history_visit *visit, void *context, struct err *err)
 {
     const struct question question = {source, kind, filter, visit, context};

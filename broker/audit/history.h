@@ -17,5 +17,5 @@ struct history_page {
 /* Rows come oldest first, broker by broker. Time terms take what was alive in the period; terms
  * about requests take what has such a record. `page` is NULL to read all. */
 MUST_USE bool audit_history(struct source *source, enum history_kind kind,
-                            const struct filter *filter, struct history_page *page,
+                            const struct audit_query *filter, struct history_page *page,
                             history_visit *visit, void *context, struct err *err);

@@ -1,7 +1,7 @@
 #include "broker/audit/place.h"
 
 #include "base/text.h"
-#include "broker/policy/letters.h"
+#include "broker/policy/core/letters.h"
 #include "broker/policy/policy.h"
 
 #include <ctype.h>
@@ -121,7 +121,7 @@ static bool terms_name(const json_t *grant, const char *repo)
            repo_is(json_get_string(json_object_get(grant, "params"), "repo"), repo);
 }
 
-bool place_matches_grant(const struct filter *filter, const json_t *grant)
+bool place_matches_grant(const struct audit_query *filter, const json_t *grant)
 {
     bool at_origin = !filter->origin;
     json_t *rule;
@@ -139,7 +139,7 @@ bool place_matches_grant(const struct filter *filter, const json_t *grant)
     return at_origin && (!filter->repo || terms_name(grant, filter->repo));
 }
 
-bool place_matches_record(const struct filter *filter, const json_t *fields)
+bool place_matches_record(const struct audit_query *filter, const json_t *fields)
 {
     const json_t *action = json_object_get(fields, "action") ?: json_object_get(fields, "request");
 

@@ -1,11 +1,11 @@
 /* Whether a request or a grant is about a filter's `origin` and `repo`. */
 #pragma once
 
-#include "broker/audit/filter.h"
+#include "broker/audit/query.h"
 
 /* Repositories are compared in folded letters and without ".git". `out` starts empty. */
 void buf_add_repo(struct buf *out, struct reader repo);
 
 /* `grant` is as `task.create` and `grant.add` record it. */
-bool place_matches_grant(const struct filter *filter, const json_t *grant);
-bool place_matches_record(const struct filter *filter, const json_t *fields);
+bool place_matches_grant(const struct audit_query *filter, const json_t *grant);
+bool place_matches_record(const struct audit_query *filter, const json_t *fields);

@@ -85,8 +85,8 @@ static bool list_record(struct report *report, struct record *record, struct err
 static bool take_record(void *context, struct record *record, struct err *err)
 {
     struct report *report = context;
-    const struct filter *filter = report->request->filter;
-    const struct filter period = {.since = filter->since, .until = filter->until};
+    const struct audit_query *filter = report->request->filter;
+    const struct audit_query period = {.since = filter->since, .until = filter->until};
     bool inside = true;
 
     /* A restored broker's chain begins with records that another chain has already given. */
@@ -99,7 +99,7 @@ static bool take_record(void *context, struct record *record, struct err *err)
     if ((inside || record_is(record, "broker.restore")) && !digest_add(report->digest, record, err))
         return false;
     report->found_task |= inside;
-    return !inside || !filter_matches(&period, record) || ++report->records > LISTED_MAX ||
+    return !inside || !audit_query_matches(&period, record) || ++report->records > LISTED_MAX ||
            list_record(report, record, err);
 }
 
@@ -133,7 +133,7 @@ static bool read_chains(struct report *report, struct err *err)
 
 static bool write_data(struct report *report, struct err *err)
 {
-    const struct filter *filter = report->request->filter;
+    const struct audit_query *filter = report->request->filter;
     const char *name;
     json_t *items, *item;
     size_t i;

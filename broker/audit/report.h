@@ -5,7 +5,7 @@
 
 struct report_request {
     struct source *source;
-    const struct filter *filter; /* `task` with its subtasks, `since`, `until` and `broker` */
+    const struct audit_query *filter; /* `task` with its subtasks, `since`, `until` and `broker` */
     struct trust *trust;
     bool as_json; /* only the page's data */
     int fd;

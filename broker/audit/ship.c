@@ -145,7 +145,7 @@ static bool look(struct shipper *shipper, struct err *err)
 static bool check_local(struct shipper *shipper, struct err *err)
 {
     int64_t last = json_get_integer(shipper->head, "last");
-    const struct filter range = {.after = shipper->checked, .through = last, .raw = true};
+    const struct audit_query range = {.after = shipper->checked, .through = last, .raw = true};
 
     if (last < shipper->checked)
         return differs(err, json_get_string(shipper->head, "broker"),
@@ -267,7 +267,7 @@ static bool ship_share(struct share *share, bool is_current, struct err *err)
         return false;
     if (share->central_seq > share->last)
         return explain_lead(share, err);
-    struct filter rest = {
+    struct audit_query rest = {
         .after = (share->central_seq ?: share->first) - 1, .through = share->last, .raw = true};
     if (!share->central_seq && !pass_gaps(share, &rest.after, err))
         return false;

@@ -45,7 +45,7 @@ bool reading_deliver(struct reading *reading, struct record *record, struct err 
         reading->unreadable++;
         return true;
     }
-    if (!reading->filter->raw && !filter_matches(reading->filter, record))
+    if (!reading->filter->raw && !audit_query_matches(reading->filter, record))
         return true;
     bool ok = reading->visit(reading->context, record, err);
     reading->done = reading->stopped = record->stop;
@@ -63,13 +63,13 @@ static bool run_reading(struct source *source, struct reading reading, struct er
     return true;
 }
 
-bool source_read(struct source *source, const struct filter *filter, record_visit *visit,
+bool source_read(struct source *source, const struct audit_query *filter, record_visit *visit,
                  void *context, struct err *err)
 {
     return run_reading(source, (struct reading){filter, visit, context}, err);
 }
 
-bool source_read_new(struct source *source, const struct filter *filter, record_visit *visit,
+bool source_read_new(struct source *source, const struct audit_query *filter, record_visit *visit,
                      void *context, struct err *err)
 {
     return run_reading(source, (struct reading){filter, visit, context, .only_new = true}, err);
@@ -142,7 +142,7 @@ static bool note_task(void *context, struct record *record, struct err *err)
 
 bool source_last_task(struct source *source, const char *broker, char **out, struct err *err)
 {
-    const struct filter creations = {.event = "task.create", .broker = broker};
+    const struct audit_query creations = {.event = "task.create", .broker = broker};
     json_auto_t *heads = NULL;
     AUTO(buf) newest = {0};
 

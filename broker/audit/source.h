@@ -2,7 +2,7 @@
  * Every reading streams, in constant memory. */
 #pragma once
 
-#include "broker/audit/filter.h"
+#include "broker/audit/query.h"
 
 struct source;
 
@@ -25,10 +25,10 @@ void source_drop(struct source **slot);
 
 /* Visits the records that match, oldest first. Unless the filter is raw, lines that are not
  * records are left out, and make it fail with ERR_DAMAGED once the rest was visited. */
-MUST_USE bool source_read(struct source *source, const struct filter *filter, record_visit *visit,
-                          void *context, struct err *err);
+MUST_USE bool source_read(struct source *source, const struct audit_query *filter,
+                          record_visit *visit, void *context, struct err *err);
 /* The same, but only what no earlier call of this function has read. */
-MUST_USE bool source_read_new(struct source *source, const struct filter *filter,
+MUST_USE bool source_read_new(struct source *source, const struct audit_query *filter,
                               record_visit *visit, void *context, struct err *err);
 
 /* One {"broker", "first", "last"} for each chain; only the fleet's log has several. A store's is
@@ -62,7 +62,7 @@ MUST_USE bool source_check_overlap(struct source *source, int64_t *seq, struct e
 /* The rest is for the kinds of source. */
 
 struct reading {
-    const struct filter *filter;
+    const struct audit_query *filter;
     record_visit *visit;
     void *context;
     bool only_new;

@@ -90,7 +90,7 @@ static bool add_named(struct search *search, const char *path, struct err *err)
     AUTO(part) part = {.path = strdup(path), .is_named = true, .is_searched = true};
 
     if (!source_open_export(path, &part.pipe, err) ||
-        !source_read(part.pipe, &(struct filter){.raw = true}, note_named,
+        !source_read(part.pipe, &(struct audit_query){.raw = true}, note_named,
                      &(struct naming){&part, search->records}, err))
         return false;
     if (!text_equal(path, "-") && is_regular(path))
@@ -193,7 +193,7 @@ static bool search_one_more(struct search *search)
             continue;
         part->is_searched = true;
         (void)!(source_open_export(part->path, &file, &ignored) &&
-                source_read(file, &(struct filter){.raw = true}, note_archive, search->records,
+                source_read(file, &(struct audit_query){.raw = true}, note_archive, search->records,
                             &ignored));
         return true;
     }
@@ -293,7 +293,7 @@ static bool read_known_records(struct source *live, json_t *records, struct err 
 
     return source_archives(live, &kept, err) &&
            (json_array_extend(records, kept) == 0 || err_no_memory(err)) &&
-           source_read(live, &(struct filter){.raw = true}, note_archive, records, err);
+           source_read(live, &(struct audit_query){.raw = true}, note_archive, records, err);
 }
 
 bool archives_find(struct source *live, int64_t first, const json_t *paths, bool follows_records,

@@ -44,7 +44,7 @@ static bool read_chunk(const struct export_file *file, off_t offset, struct buf 
 static bool deliver_line(struct source *source, struct reading *reading, struct reader line,
                          struct err *err)
 {
-    const struct filter *filter = reading->filter;
+    const struct audit_query *filter = reading->filter;
 
     /* JSON escapes every CR and a record is never empty, so neither step can hide a change. */
     while (reader_chop(&line, "\r"))
@@ -114,7 +114,7 @@ static bool export_heads(struct source *source, json_t **out, struct err *err)
 {
     int64_t first = 0;
 
-    if (!source_read(source, &(struct filter){.raw = true}, note_first, &first, err))
+    if (!source_read(source, &(struct audit_query){.raw = true}, note_first, &first, err))
         return false;
     *out = json_pack("[{s:I, s:I}]", "first", (json_int_t)first, "last",
                      (json_int_t)last_seq((struct export_file *)source));

@@ -43,7 +43,7 @@ static json_t *range_of(const char *broker, int64_t after, int64_t through)
 static bool read_ranges(struct central *central, const json_t *ranges, struct reading *reading,
                         struct err *err)
 {
-    const struct filter *f = reading->filter;
+    const struct audit_query *f = reading->filter;
     const struct fleet_query query = {ranges, f->task, f->lease, f->since, f->until};
     struct delivery to = {reading, reading->only_new ? central->positions : NULL};
 
@@ -105,7 +105,7 @@ static bool read_lineage(struct central *central, const json_t *heads, struct re
 static bool central_read(struct source *source, struct reading *reading, struct err *err)
 {
     struct central *central = (struct central *)source;
-    const struct filter *filter = reading->filter;
+    const struct audit_query *filter = reading->filter;
     json_auto_t *heads = NULL, *ranges = json_array(), *reached = json_object();
     json_t *head;
     size_t i;

@@ -23,7 +23,7 @@ static int64_t earlier(int64_t a, int64_t b)
 static bool read_archive(struct joined *joined, const struct part *part, int64_t live_first,
                          struct reading *reading, struct err *err)
 {
-    struct filter filter = *reading->filter;
+    struct audit_query filter = *reading->filter;
     struct reading inner = {&filter, reading->visit, reading->context};
     AUTO(source) *opened = NULL;
     struct source *archive;
@@ -143,7 +143,7 @@ static bool check_overlap(struct source *live, int64_t live_first, const struct 
 {
     struct overlap file = {.from = live_first}, table = {0};
     uint8_t hashes[2][crypto_hash_sha256_BYTES];
-    struct filter range = {.raw = true};
+    struct audit_query range = {.raw = true};
     AUTO(source) *opened = NULL;
     struct source *archive;
 

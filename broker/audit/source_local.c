@@ -7,7 +7,7 @@
 #include "broker/audit/own_log.h"
 #include "broker/settings/starter.h"
 #include "store/head.h"
-#include "store/query.h"
+#include "store/record_search.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -104,7 +104,7 @@ static bool split_reply(const struct api_reply *reply, struct page *page, struct
     return buf_check(&page->lines, err);
 }
 
-static bool fetch_page(struct local *local, const struct filter *filter, struct page *page,
+static bool fetch_page(struct local *local, const struct audit_query *filter, struct page *page,
                        struct err *err)
 {
     struct audit_range range = {page->next, filter->through, filter->task,
@@ -115,7 +115,7 @@ static bool fetch_page(struct local *local, const struct filter *filter, struct 
     buf_truncate(&page->lines, 0);
     buf_printf(&target, "/v1/audit/records?limit=10000&after=%" PRId64 "&through=%" PRId64,
                range.after, range.through);
-    filter_add_query(filter, &target);
+    audit_query_add_to_url(filter, &target);
     if (!buf_check(&target, err))
         return false;
     enum answer answer = ask(local, target.data, &reply, err);

@@ -170,7 +170,7 @@ bool trust_add_checkpoints(struct trust *trust, const char *path, struct err *er
     AUTO(source) *file = NULL;
 
     if (!source_open_export(path, &file, err) ||
-        !source_read(file, &(struct filter){.raw = true}, keep_checkpoint, trust, err))
+        !source_read(file, &(struct audit_query){.raw = true}, keep_checkpoint, trust, err))
         return false;
     if (trust->checkpoints.len == before && !keep_whole_file(trust, path, err))
         return false;

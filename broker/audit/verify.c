@@ -209,7 +209,7 @@ static bool check_beside(struct source *source, const char *broker, struct findi
 static bool run_pass(struct source *source, struct trust *trust, struct pass pass,
                      struct finding *out, struct err *err)
 {
-    const struct filter chain = {
+    const struct audit_query chain = {
         .broker = trust->only_broker, .through = json_get_integer(pass.head, "last"), .raw = true};
     AUTO(verifier) *verifier = NULL;
 

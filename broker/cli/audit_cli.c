@@ -88,7 +88,7 @@ bool cli_audit_evidence(const struct args *args, struct source **out, struct err
     return true;
 }
 
-bool cli_audit_filter(const struct args *args, struct source *source, struct filter **out,
+bool cli_audit_filter(const struct args *args, struct source *source, struct audit_query **out,
                       struct err *err)
 {
     json_auto_t *terms = json_object();
@@ -97,16 +97,16 @@ bool cli_audit_filter(const struct args *args, struct source *source, struct fil
     json_t *value;
 
     json_object_foreach (args->flags, name, value)
-        if (filter_has_term(name) &&
+        if (audit_query_has_term(name) &&
             json_object_set_new(terms, name, json_text(json_string_value(value))) != 0)
             return err_no_memory(err);
     if (!args_has(args, "last"))
-        return filter_parse(terms, out, err);
+        return audit_query_parse(terms, out, err);
     if (args_has(args, "task"))
         return err_set(err, ERR_USAGE, "give one of them", "--last and --task both pick a task");
     return source_last_task(source, args_value(args, "broker"), &last, err) &&
            (json_object_set_new(terms, "task", json_text(last)) == 0 || err_no_memory(err)) &&
-           filter_parse(terms, out, err);
+           audit_query_parse(terms, out, err);
 }
 
 bool cli_audit_trust(const struct args *args, struct trust *out, struct err *err)

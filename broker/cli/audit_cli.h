@@ -12,8 +12,8 @@ MUST_USE bool cli_audit_source(const struct args *args, struct source **out, str
  * where it can be read; always with the archives. */
 MUST_USE bool cli_audit_evidence(const struct args *args, struct source **out, struct err *err);
 /* The filter flags, with --last turned into a task. */
-MUST_USE bool cli_audit_filter(const struct args *args, struct source *source, struct filter **out,
-                               struct err *err);
+MUST_USE bool cli_audit_filter(const struct args *args, struct source *source,
+                               struct audit_query **out, struct err *err);
 /* --key and --checkpoint. */
 MUST_USE bool cli_audit_trust(const struct args *args, struct trust *out, struct err *err);
 /* ERR_DAMAGED if the files beside the store show that it has gone back in time. */

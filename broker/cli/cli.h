@@ -3,7 +3,7 @@
 
 #include "base/api.h"
 #include "base/clock.h"
-#include "base/command.h"
+#include "base/command/command.h"
 #include "broker/settings/settings.h"
 
 /* One list for each cmd_*.c. */

@@ -27,7 +27,7 @@ static bool export_record(void *context, struct record *record, struct err *err)
     return print_bytes(&exporter->line, err);
 }
 
-static bool export_chain(struct source *source, const struct filter *chain, bool *ends_signed,
+static bool export_chain(struct source *source, const struct audit_query *chain, bool *ends_signed,
                          struct err *err)
 {
     struct exporter exporter = {.on_terminal = isatty(STDOUT_FILENO)};
@@ -51,9 +51,9 @@ static bool run_export(struct args *args, struct err *err)
         return err_set(err, ERR_USAGE, "add --broker ID; `chit audit verify --from URL` lists them",
                        "an export is one broker's chain, and the fleet's log has %zu",
                        json_array_size(brokers));
-    const struct filter chain = {.broker = json_string_value(json_array_get(brokers, 0)),
-                                 .through = args_has(args, "from") ? 0 : cli_audit_sign(),
-                                 .raw = true};
+    const struct audit_query chain = {.broker = json_string_value(json_array_get(brokers, 0)),
+                                      .through = args_has(args, "from") ? 0 : cli_audit_sign(),
+                                      .raw = true};
     if (!export_chain(source, &chain, &ends_signed, err))
         return false;
     if (!ends_signed)
@@ -107,7 +107,7 @@ static bool read_final_checkpoint(const struct args *args, struct buf *out, stru
     if (!cli_audit_source(args, &source, err) || !source_heads(source, &heads, err))
         return false;
     int64_t last = json_get_integer(json_array_get(heads, 0), "last");
-    return source_read(source, &(struct filter){.after = last - 1, .through = last},
+    return source_read(source, &(struct audit_query){.after = last - 1, .through = last},
                        keep_if_checkpoint, out, err);
 }
 

@@ -227,8 +227,8 @@ static bool print_record(struct listing *listing, struct record *record, struct 
 
 struct log {
     struct listing listing;
-    json_t *family;     /* NULL unless subtasks count too */
-    struct filter rest; /* the terms that apply within the family */
+    json_t *family;          /* NULL unless subtasks count too */
+    struct audit_query rest; /* the terms that apply within the family */
     json_t *open_pushes;
 };
 
@@ -247,7 +247,7 @@ static bool visit_record(void *context, struct record *record, struct err *err)
     if (!push_follow(log->open_pushes, record, err) ||
         (log->family && !family_follow(log->family, record, &inside, err)))
         return false;
-    if (log->family && !(inside && filter_matches(&log->rest, record)))
+    if (log->family && !(inside && audit_query_matches(&log->rest, record)))
         return true;
     return print_record(&log->listing, record, err);
 }
@@ -268,10 +268,10 @@ static bool note_start(void *context, struct record *record, struct err *err)
 }
 
 /* Subtasks are known only by their own first records, so all from the task's start is read. */
-static bool widen_to_family(struct log *log, struct source *source, struct filter *filter,
+static bool widen_to_family(struct log *log, struct source *source, struct audit_query *filter,
                             struct start *start, struct err *err)
 {
-    const struct filter own = {.task = filter->task, .broker = filter->broker};
+    const struct audit_query own = {.task = filter->task, .broker = filter->broker};
 
     if (!filter->task)
         return err_set(err, ERR_USAGE, "add --task ID", "--subtasks needs a task");
@@ -282,9 +282,10 @@ static bool widen_to_family(struct log *log, struct source *source, struct filte
         return false;
     log->rest = *filter;
     log->rest.task = NULL;
-    *filter = (struct filter){.broker = start->broker.len ? start->broker.data : filter->broker,
-                              .after = filter->after >= start->seq ? filter->after : start->seq - 1,
-                              .through = filter->through};
+    *filter =
+        (struct audit_query){.broker = start->broker.len ? start->broker.data : filter->broker,
+                             .after = filter->after >= start->seq ? filter->after : start->seq - 1,
+                             .through = filter->through};
     return true;
 }
 
@@ -305,9 +306,10 @@ static bool note_archived(const struct args *args, struct source *source, const 
 
     if (source->is_fleet)
         return true;
-    if (!source_first(source, &first, err) || (first > 1 && task &&
-                                               !source_read(source, &(struct filter){.task = task},
-                                                            note_creation, &has_all_of_task, err)))
+    if (!source_first(source, &first, err) ||
+        (first > 1 && task &&
+         !source_read(source, &(struct audit_query){.task = task}, note_creation, &has_all_of_task,
+                      err)))
         return false;
     if (first > 1 && !has_all_of_task)
         print_message(
@@ -334,7 +336,7 @@ static bool await_broker(const struct args *args, struct err *err)
 
 /* An archive may take records away before a follower has come to them. `seen` is the newest
  * record at the start of the last whole round, or 0. */
-static bool read_round(struct source *source, const struct filter *filter, struct log *log,
+static bool read_round(struct source *source, const struct audit_query *filter, struct log *log,
                        int64_t *seen, struct err *err)
 {
     json_auto_t *heads = NULL;
@@ -354,7 +356,7 @@ static bool read_round(struct source *source, const struct filter *filter, struc
     return true;
 }
 
-static bool follow(struct source *source, const struct filter *filter, struct log *log,
+static bool follow(struct source *source, const struct audit_query *filter, struct log *log,
                    struct err *err)
 {
     struct follower follower = {0};
@@ -369,7 +371,7 @@ static bool follow(struct source *source, const struct filter *filter, struct lo
     }
 }
 
-static bool read_log(const struct args *args, struct source *source, struct filter filter,
+static bool read_log(const struct args *args, struct source *source, struct audit_query filter,
                      struct start *start, struct err *err)
 {
     AUTO(log) log = {.listing.fields = record_fields, .open_pushes = json_object()};
@@ -393,13 +395,13 @@ static bool read_log(const struct args *args, struct source *source, struct filt
 bool run_audit_log(struct args *args, struct err *err)
 {
     AUTO(source) *source = NULL;
-    AUTO(filter) *filter = NULL;
+    AUTO(audit_query) *filter = NULL;
     struct start start = {0};
     const bool follows_broker = args_has(args, "follow") && !args_has(args, "from");
     bool ok = (!follows_broker || await_broker(args, err)) &&
               cli_audit_source(args, &source, err) &&
-              cli_audit_filter(args, source, &filter, err) && filter_fits_records(filter, err) &&
-              read_log(args, source, *filter, &start, err);
+              cli_audit_filter(args, source, &filter, err) &&
+              audit_query_fits_records(filter, err) && read_log(args, source, *filter, &start, err);
 
     buf_drop(&start.broker);
     return ok;
@@ -410,7 +412,7 @@ bool run_audit_history(struct args *args, struct err *err)
     bool of_grants = args_has(args, "grants");
     AUTO(listing) listing = {.fields = of_grants ? grant_fields : lease_fields};
     AUTO(source) *source = NULL;
-    AUTO(filter) *filter = NULL;
+    AUTO(audit_query) *filter = NULL;
 
     if (!cli_audit_source(args, &source, err) || !cli_audit_filter(args, source, &filter, err) ||
         !note_archived(args, source, filter->task, err) ||

@@ -37,11 +37,11 @@ bool run_audit_archive(struct args *args, struct err *err)
     const char *before = args_value(args, "before");
     json_auto_t *archive = NULL, *reply = NULL;
     AUTO(source) *live = NULL;
-    AUTO(filter) *limit = NULL;
+    AUTO(audit_query) *limit = NULL;
     struct short_text until;
     int64_t through = 0;
 
-    if ((before && !filter_time(before, false, &until, err)) ||
+    if ((before && !audit_query_time(before, false, &until, err)) ||
         !cli_audit_source(args, &live, err) || !cli_audit_filter(args, live, &limit, err))
         return false;
     limit->until = before ? until.text : NULL;

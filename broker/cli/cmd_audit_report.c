@@ -35,7 +35,7 @@ bool run_audit_report(struct args *args, struct err *err)
     const char *path = args_value(args, "output");
     bool as_json = args_has(args, "json");
     AUTO(source) *source = NULL;
-    AUTO(filter) *filter = NULL;
+    AUTO(audit_query) *filter = NULL;
     AUTO(trust) trust = {0};
     AUTO_CLOSE int file = -1;
 

@@ -65,7 +65,7 @@ static json_t *rule_words(const struct scope *scope, const char *rule)
 }
 
 static json_t *explanation(const struct scope *scope, const struct action *action,
-                           const struct verdict *verdict)
+                           const struct decision *verdict)
 {
     static const char *const approvals[] = {"none", "grant", "use"};
     AUTO(buf) request = {0};
@@ -80,7 +80,7 @@ static json_t *explanation(const struct scope *scope, const struct action *actio
                      json_text(verdict->allowed ? NULL : verdict->refusal.hint));
 }
 
-static void print_explanation(const json_t *told, const struct verdict *verdict)
+static void print_explanation(const json_t *told, const struct decision *verdict)
 {
     bool decides = verdict->allowed || text_starts(verdict->rule, "deny");
 
@@ -117,7 +117,7 @@ bool run_template_explain(struct args *args, struct err *err)
     if (!buf_check(&words, err) || !request_parse(words.data, scopes, grants.count, &action, err))
         return false;
 
-    struct verdict verdict = policy_decide(scopes, grants.count, ANY_SCOPE, action);
+    struct decision verdict = policy_decide(scopes, grants.count, ANY_SCOPE, action);
     json_auto_t *told = explanation(scopes[verdict.scope], action, &verdict);
     if (!told)
         return err_no_memory(err);

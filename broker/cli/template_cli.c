@@ -20,9 +20,9 @@ static bool read_log(const struct args *args, json_t *terms, record_visit *visit
                      struct err *err)
 {
     AUTO(source) *source = NULL;
-    AUTO(filter) *filter = NULL;
+    AUTO(audit_query) *filter = NULL;
 
-    return (terms || err_no_memory(err)) && filter_parse(terms, &filter, err) &&
+    return (terms || err_no_memory(err)) && audit_query_parse(terms, &filter, err) &&
            cli_audit_source(args, &source, err) && source_read(source, filter, visit, context, err);
 }
 

@@ -1,3 +1,3 @@
-chit_library(gateway base channel policy upstream PkgConfig::libmicrohttpd PkgConfig::gnutls
+chit_library(gateway base wire policy upstream PkgConfig::libmicrohttpd PkgConfig::gnutls
              PkgConfig::libseccomp PkgConfig::zlib)
 chit_program(chit-gateway ${CMAKE_INSTALL_LIBEXECDIR}/chit gateway)

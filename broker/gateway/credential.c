@@ -1,8 +1,8 @@
 #include "broker/gateway/credential.h"
 
 #include "base/text.h"
-#include "broker/channel/channel.h"
 #include "broker/policy/policy.h"
+#include "broker/wire/channel.h"
 
 #include <string.h>
 #include <strings.h>

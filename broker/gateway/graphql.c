@@ -1,5 +1,5 @@
 /* GraphQL over HTTP. One path serves every operation, so the body is what is judged. */
-#include "broker/policy/graphql.h"
+#include "broker/policy/rules/graphql_document.h"
 
 #include "base/text.h"
 #include "broker/gateway/protocol.h"

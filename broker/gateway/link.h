@@ -1,7 +1,7 @@
 /* The gateway's end of the channel to the keeper. Messages are queued, and go out together. */
 #pragma once
 
-#include "broker/channel/channel.h"
+#include "broker/wire/channel.h"
 
 /* Asks that the keeper has not answered, those of clients that hung up included. */
 enum { ASKS_MAX = 1024 };

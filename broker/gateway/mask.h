@@ -3,7 +3,7 @@
  * than its length: not the work, and not what a stream holds back. */
 #pragma once
 
-#include "broker/channel/fingerprint.h"
+#include "broker/wire/fingerprint.h"
 
 /* The most bytes that a spelling may take for each character, on average, and still be found
  * across two pieces of a stream or at the edge of a range. `%26%23x2B%3B` takes 12. */

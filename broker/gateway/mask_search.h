@@ -3,7 +3,7 @@
  * step before a whole match depends on the text and on the credentials' lengths alone. */
 #pragma once
 
-#include "broker/channel/fingerprint.h"
+#include "broker/wire/fingerprint.h"
 
 /* Writes stars over each match in `out`, which is as long as `text` and does not overlap it. False
  * without memory. */

@@ -1,7 +1,7 @@
 #include "broker/gateway/push_report.h"
 
-#include "broker/channel/channel.h"
 #include "broker/gateway/pktline.h"
+#include "broker/wire/channel.h"
 
 #include <sys/param.h>
 

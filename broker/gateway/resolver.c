@@ -1,7 +1,7 @@
 #include "broker/gateway/resolver.h"
 
-#include "broker/channel/channel.h"
 #include "broker/gateway/confine.h"
+#include "broker/wire/channel.h"
 
 #include <dlfcn.h>
 #include <errno.h>

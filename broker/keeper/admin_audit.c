@@ -6,7 +6,7 @@
 #include "broker/audit/history.h"
 #include "broker/keeper/unfinished.h"
 #include "store/head.h"
-#include "store/query.h"
+#include "store/record_search.h"
 #include "store/reserve.h"
 
 #include <inttypes.h>
@@ -25,7 +25,7 @@ enum {
 };
 
 struct job {
-    struct filter *filter;
+    struct audit_query *filter;
     size_t limit, count, scanned;
     int64_t next;
     bool more;
@@ -36,7 +36,7 @@ static void job_drop(struct job **slot)
 {
     if (!*slot)
         return;
-    filter_drop(&(*slot)->filter);
+    audit_query_drop(&(*slot)->filter);
     buf_drop(&(*slot)->items);
     buf_drop(&(*slot)->reply);
     free(MOVE(*slot));
@@ -65,7 +65,7 @@ static bool read_query(const struct call *call, uint64_t limit_max, struct job *
         !query_number(call, "limit", limit_max, &limit, err))
         return false;
     job->limit = limit;
-    return filter_parse(terms, &job->filter, err);
+    return audit_query_parse(terms, &job->filter, err);
 }
 
 static bool finish(struct call *call, void *context, bool ok, struct err *err)
@@ -114,7 +114,7 @@ static void add_matches(struct job *job, const struct buf *lines)
         AUTO(record) record = record_of(line);
 
         job->scanned++;
-        if (record.readable && !filter_matches(job->filter, &record))
+        if (record.readable && !audit_query_matches(job->filter, &record))
             continue;
         buf_add_text(&job->items, job->count++ ? ",\n" : "");
         buf_add(&job->items, line.at, line.left);
@@ -124,13 +124,13 @@ static void add_matches(struct job *job, const struct buf *lines)
 static bool find_records(const struct call *call, void *context, struct err *err)
 {
     struct job *job = context;
-    const struct filter *filter = job->filter;
+    const struct audit_query *filter = job->filter;
     struct audit_range range = {filter->after, filter->through, filter->task,
                                 lease_number(filter->lease)};
     AUTO(store) *store = NULL;
     AUTO(buf) lines = {0};
 
-    if (!filter_fits_records(filter, err) || !store_open_reader(database(call), &store, err))
+    if (!audit_query_fits_records(filter, err) || !store_open_reader(database(call), &store, err))
         return false;
     job->more = true;
     while (job->more && job->scanned < SCAN_MAX && job->count < job->limit &&

@@ -1,10 +1,10 @@
 /* A gateway's questions: waiting, answering, and recording refusals. */
 #include "broker/keeper/link.h"
 
-#include "broker/channel/channel.h"
 #include "broker/keeper/approval.h"
 #include "broker/keeper/result.h"
 #include "broker/keeper/roles.h"
+#include "broker/wire/channel.h"
 
 #include <malloc.h>
 #include <stdlib.h>

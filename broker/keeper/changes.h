@@ -1,7 +1,7 @@
 /* Records the settings and who has a role, whenever they differ from what was last recorded. */
 #pragma once
 
-#include "broker/keeper/loop.h"
+#include "base/loop.h"
 
 struct keeper;
 

@@ -21,7 +21,8 @@ static struct group *group_new(struct index *index, const char *name, struct err
     }
     group->index = index;
     memcpy(group->name, name, size);
-    return index_add(index, group->name, err) ? MOVE(group) : NULL;
+    index_add(index, group->name);
+    return MOVE(group);
 }
 
 bool group_join(struct index *index, const char *name, struct member *member,

@@ -2,8 +2,8 @@
  * that ending many of them takes time in proportion to their number. */
 #pragma once
 
-#include "broker/keeper/index.h"
-#include "broker/keeper/list.h"
+#include "base/index.h"
+#include "base/list.h"
 
 struct credential;
 

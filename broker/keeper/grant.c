@@ -4,7 +4,7 @@
 #include "broker/keeper/approval.h"
 #include "broker/keeper/lease.h"
 #include "broker/keeper/link.h"
-#include "broker/policy/approval.h"
+#include "broker/policy/core/demand.h"
 #include "broker/providers/provider.h"
 
 #include <inttypes.h>

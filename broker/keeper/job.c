@@ -1,6 +1,6 @@
 #include "broker/keeper/job.h"
 
-#include "broker/keeper/loop.h"
+#include "base/loop.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -2,7 +2,7 @@
  * bound how many they start. */
 #pragma once
 
-#include "broker/keeper/list.h"
+#include "base/list.h"
 
 #include <pthread.h>
 

@@ -5,7 +5,8 @@
  * a commit succeeds. */
 #pragma once
 
-#include "broker/keeper/loop.h"
+#include "base/list.h"
+#include "base/loop.h"
 #include "store/store.h"
 
 struct keeper;

@@ -2,12 +2,12 @@
 #pragma once
 
 #include "base/clock.h"
+#include "base/index.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "broker/keeper/admin.h"
 #include "broker/keeper/changes.h"
 #include "broker/keeper/descriptors.h"
-#include "broker/keeper/index.h"
 #include "broker/keeper/journal.h"
 #include "broker/keeper/unfinished.h"
 

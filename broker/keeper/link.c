@@ -1,10 +1,10 @@
 #include "broker/keeper/link.h"
 
-#include "broker/channel/channel.h"
 #include "broker/keeper/logger.h"
 #include "broker/keeper/mask_list.h"
 #include "broker/keeper/process.h"
 #include "broker/keeper/result.h"
+#include "broker/wire/channel.h"
 
 #include <errno.h>
 #include <stdlib.h>

@@ -35,7 +35,7 @@ struct ask {
     struct waiter waiter;
     struct action *action;
     struct grant *grant; /* that it was judged by, or that came nearest */
-    char rule[sizeof((struct verdict *)0)->rule];
+    char rule[sizeof((struct decision *)0)->rule];
     int64_t lease;             /* its number, or 0 */
     bool owns_lease;           /* issued for this ask alone, and of no use if it fails */
     struct approval *approval; /* that it waits for */

@@ -2,9 +2,9 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/loop.h"
 #include "base/text.h"
 #include "broker/audit/own_log.h"
-#include "broker/keeper/loop.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,7 +1,7 @@
 #include "broker/keeper/mask_list.h"
 
-#include "broker/channel/fingerprint.h"
 #include "broker/keeper/link.h"
+#include "broker/wire/fingerprint.h"
 
 #include <sodium.h>
 #include <stdio.h>

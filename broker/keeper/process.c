@@ -3,8 +3,8 @@
 #include "base/file.h"
 #include "base/json.h"
 #include "base/log.h"
+#include "base/loop.h"
 #include "base/text.h"
-#include "broker/keeper/loop.h"
 
 #include <errno.h>
 #include <fcntl.h>

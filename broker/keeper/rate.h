@@ -1,8 +1,9 @@
 /* What a task's rate keeps between requests. link.h has the functions of rate.c. */
 #pragma once
 
+#include "base/list.h"
+#include "base/loop.h"
 #include "broker/keeper/bucket.h"
-#include "broker/keeper/loop.h"
 
 /* Asks that wait for a bucket to refill, oldest first. Zeroed, it is empty and the bucket full. */
 struct queue {

@@ -1,6 +1,6 @@
 #include "broker/keeper/result.h"
 
-#include "broker/channel/channel.h"
+#include "broker/wire/channel.h"
 
 #include <malloc.h>
 #include <stdlib.h>

@@ -39,8 +39,7 @@ bool task_new(struct keeper *keeper, const char *id, json_t *facts, struct task 
         return err_no_memory(err);
     if (index_find(&keeper->tasks_by_id, task->id))
         return err_set(err, ERR_CONFLICT, "try again", "there is a task %s already", task->id);
-    if (!index_add(&keeper->tasks_by_id, task->id, err))
-        return false;
+    index_add(&keeper->tasks_by_id, task->id);
     *out = MOVE(task);
     return true;
 }

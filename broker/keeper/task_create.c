@@ -3,9 +3,9 @@
 
 #include "base/document.h"
 #include "base/file.h"
-#include "broker/channel/ca.h"
 #include "broker/keeper/process.h"
 #include "broker/keeper/task_id.h"
+#include "broker/wire/ca.h"
 
 #include <sys/param.h>
 

@@ -4,7 +4,7 @@
 #include "base/log.h"
 #include "broker/keeper/credential.h"
 #include "broker/keeper/lease.h"
-#include "store/query.h"
+#include "store/record_search.h"
 
 #include <stdio.h>
 #include <sys/param.h>

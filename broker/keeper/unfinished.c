@@ -2,7 +2,7 @@
 
 #include "broker/audit/record.h"
 #include "broker/keeper/keeper.h"
-#include "store/query.h"
+#include "store/record_search.h"
 
 #include <stdlib.h>
 #include <sys/param.h>

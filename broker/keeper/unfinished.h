@@ -9,7 +9,7 @@
  *                 the row: {"seq": 1024, "phase": running, "uses": {"7": ...}} */
 #pragma once
 
-#include "broker/keeper/list.h"
+#include "base/list.h"
 
 struct keeper;
 

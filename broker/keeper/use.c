@@ -3,7 +3,7 @@
 
 #include "broker/keeper/approval.h"
 #include "broker/keeper/result.h"
-#include "broker/policy/approval.h"
+#include "broker/policy/core/demand.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -33,18 +33,18 @@ bool use_connect(struct ask *ask, struct err *err)
 }
 
 /* A suspended grant still denies, but gives way to a later one that allows. */
-static struct verdict decide(const struct task *task, const struct grant *only,
-                             const struct action *action)
+static struct decision decide(const struct task *task, const struct grant *only,
+                              const struct action *action)
 {
-    struct verdict first = policy_decide(task->scopes, task->grant_count,
-                                         only ? grant_index(only) : ANY_SCOPE, action);
+    struct decision first = policy_decide(task->scopes, task->grant_count,
+                                          only ? grant_index(only) : ANY_SCOPE, action);
 
     if (only || !first.allowed || !grant_is_suspended(task->grants[first.scope]))
         return first;
     for (size_t i = first.scope + 1; i < task->grant_count; i++) {
         if (grant_is_suspended(task->grants[i]))
             continue;
-        struct verdict next = policy_decide(task->scopes, task->grant_count, (ptrdiff_t)i, action);
+        struct decision next = policy_decide(task->scopes, task->grant_count, (ptrdiff_t)i, action);
         if (next.allowed)
             return next;
     }
@@ -53,8 +53,8 @@ static struct verdict decide(const struct task *task, const struct grant *only,
 
 /* The task at the top has the last word, so that leaving a grant out of a subtask drops neither its
  * deny rules nor its approvals. */
-static struct verdict decide_at_root(struct grant *grant, bool followed,
-                                     const struct action *action)
+static struct decision decide_at_root(struct grant *grant, bool followed,
+                                      const struct action *action)
 {
     const struct grant *root = grant_root(grant);
     const struct task *task = root->task;
@@ -64,7 +64,7 @@ static struct verdict decide_at_root(struct grant *grant, bool followed,
                     : policy_decide(task->scopes, task->grant_count, grant_index(root), action);
 }
 
-static bool judge(struct ask *ask, const struct grant *only, struct verdict *verdict,
+static bool judge(struct ask *ask, const struct grant *only, struct decision *verdict,
                   struct err *err)
 {
     const struct task *task = ask->task;
@@ -221,7 +221,7 @@ static int64_t fresh_for(const struct lease *lease)
 }
 
 /* Takes `credential`. */
-static bool allow(struct ask *ask, struct lease *lease, const struct verdict *verdict,
+static bool allow(struct ask *ask, struct lease *lease, const struct decision *verdict,
                   json_t *credential, struct err *err)
 {
     struct keeper *keeper = ask->task->keeper;
@@ -250,7 +250,7 @@ static bool allow(struct ask *ask, struct lease *lease, const struct verdict *ve
 
 bool use_request(struct ask *ask, struct err *err)
 {
-    struct verdict verdict = {0};
+    struct decision verdict = {0};
     struct lease *lease = NULL;
     struct list *waiters = NULL;
     json_t *credential = NULL;

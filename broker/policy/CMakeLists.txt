@@ -1,6 +1,6 @@
 # libunistring has no pkg-config file. GnuTLS loads it too.
 find_library(UNISTRING_LIBRARY unistring REQUIRED)
-chit_library(policy base ${UNISTRING_LIBRARY})
+chit_library(policy base record ${UNISTRING_LIBRARY})
 
 # The built-in templates are compiled in, as the bytes of one JSON array.
 file(GLOB templates CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/schemas/templates/*.json)

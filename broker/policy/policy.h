@@ -93,7 +93,7 @@ json_t *action_record(const struct action *action);
 void action_describe(const struct action *action, struct buf *out);
 
 /* A zeroed verdict refuses. */
-struct verdict {
+struct decision {
     bool allowed;
     size_t scope;  /* index of the scope that allowed, that denied, or that came nearest */
     char rule[32]; /* such as allow[1] or deny[0] in that scope; empty if none is near */
@@ -107,11 +107,11 @@ enum { ANY_SCOPE = -1 };
 
 /* A matching deny in any scope refuses; otherwise the first scope that allows decides. With `only`,
  * the scope of the request's token, no other may allow. */
-struct verdict policy_decide(const struct scope *const *scopes, size_t count, ptrdiff_t only,
-                             const struct action *action);
+struct decision policy_decide(const struct scope *const *scopes, size_t count, ptrdiff_t only,
+                              const struct action *action);
 /* For a URL that a reply under scopes[from] named: `follow` allows it, unless a deny matches. */
-struct verdict policy_decide_followed(const struct scope *const *scopes, size_t count, size_t from,
-                                      const struct action *action);
+struct decision policy_decide_followed(const struct scope *const *scopes, size_t count, size_t from,
+                                       const struct action *action);
 
 /* Normal form: lower-case scheme://host, with :port unless it is the default. With `wildcard` the
  * host may start with "*.", which stands for one label. */

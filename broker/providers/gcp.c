@@ -2,7 +2,7 @@
 #include "broker/providers/gcp_boundary.h"
 #include "broker/providers/input.h"
 #include "broker/providers/jwt.h"
-#include "broker/providers/narrow.h"
+#include "broker/providers/narrowing.h"
 #include "broker/providers/rest.h"
 
 #include "base/clock.h"

@@ -1,7 +1,7 @@
 #include "broker/providers/gcp_boundary.h"
 
 #include "base/text.h"
-#include "broker/providers/narrow.h"
+#include "broker/providers/narrowing.h"
 
 #include <string.h>
 

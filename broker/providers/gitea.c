@@ -1,6 +1,6 @@
 /* `gitea`: a scoped token of a bot user. It never expires and is not bound to a repository. */
 #include "broker/providers/input.h"
-#include "broker/providers/narrow.h"
+#include "broker/providers/narrowing.h"
 #include "broker/providers/rest.h"
 
 #include "base/text.h"

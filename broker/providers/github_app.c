@@ -1,7 +1,7 @@
 /* `github-app`: an installation token for the grant's repositories and permissions. */
 #include "broker/providers/input.h"
 #include "broker/providers/jwt.h"
-#include "broker/providers/narrow.h"
+#include "broker/providers/narrowing.h"
 #include "broker/providers/rest.h"
 
 #include "base/clock.h"

@@ -1,6 +1,6 @@
 /* `gitlab`: a project access token with the least role and scopes, made with a personal token. */
 #include "broker/providers/input.h"
-#include "broker/providers/narrow.h"
+#include "broker/providers/narrowing.h"
 #include "broker/providers/rest.h"
 
 #include "base/clock.h"

@@ -1,7 +1,7 @@
 /* `kubernetes`: a service account's token, bound to an empty Secret. Deleting that revokes it. */
 #include "broker/providers/input.h"
 #include "broker/providers/jwt.h"
-#include "broker/providers/narrow.h"
+#include "broker/providers/narrowing.h"
 #include "broker/providers/rest.h"
 
 #include "base/clock.h"

@@ -1,7 +1,7 @@
 /* `oauth2`: the client credentials grant (RFC 6749), revoked by RFC 7009 where the server can. */
 #include "broker/providers/input.h"
 #include "broker/providers/jwt.h"
-#include "broker/providers/narrow.h"
+#include "broker/providers/narrowing.h"
 #include "broker/providers/rest.h"
 
 #include "base/clock.h"

@@ -121,7 +121,7 @@ static bool take_setting(struct parser *parser)
                              : in->left == 0 || reader_peek(in) == '\n';
 }
 
-static bool out_of_memory(const struct parser *parser)
+static bool lacks_memory(const struct parser *parser)
 {
     return parser->section.failed || parser->subsection.failed || parser->name.failed ||
            parser->value.failed;
@@ -131,7 +131,7 @@ static bool bad_line(struct reader whole, const struct parser *parser, struct er
 {
     size_t line = 1;
 
-    if (out_of_memory(parser))
+    if (lacks_memory(parser))
         return err_no_memory(err);
     for (uint8_t c; whole.left > parser->in.left && reader_byte(&whole, &c);)
         line += c == '\n';
@@ -151,7 +151,7 @@ bool gitconfig_parse(struct reader in, git_visit *visit, void *context, struct e
             continue;
         }
         bool header = reader_skip(&parser.in, "[");
-        if (!(header ? take_header(&parser) : take_setting(&parser)) || out_of_memory(&parser))
+        if (!(header ? take_header(&parser) : take_setting(&parser)) || lacks_memory(&parser))
             return bad_line(in, &parser, err);
         const struct git_setting setting = {
             .section = buf_text(&parser.section),

@@ -3,9 +3,9 @@
 #include "base/json.h"
 #include "broker/sandbox/cgroup.h"
 #include "broker/sandbox/environment.h"
-#include "broker/sandbox/filter.h"
 #include "broker/sandbox/layer.h"
 #include "broker/sandbox/repository.h"
+#include "broker/sandbox/seccomp.h"
 #include "broker/sandbox/supervise.h"
 #include "broker/settings/settings.h"
 

@@ -28,7 +28,8 @@ static bool check_links(void *context, struct record *record, struct err *err)
 
 static bool examine(const char *path, struct err *err)
 {
-    const struct filter all = {0}, place = {.repo = "acme/app1", .origin = "https://forge.test"};
+    const struct audit_query all = {0},
+                             place = {.repo = "acme/app1", .origin = "https://forge.test"};
     AUTO_CLOSE int sink = open("/dev/null", O_WRONLY | O_CLOEXEC);
     AUTO(source) *source = NULL;
     AUTO(trust) trust = {0};
@@ -39,7 +40,7 @@ static bool examine(const char *path, struct err *err)
         return false;
     bool ok = trust_add_checkpoints(&trust, path, err);
     if (report_write(&(struct report_request){source, &all, &trust, true, sink}, &is_partial, err))
-        ok &= source_read(source, &(struct filter){.raw = true}, check_links, &prev, err);
+        ok &= source_read(source, &(struct audit_query){.raw = true}, check_links, &prev, err);
     ok &= audit_history(source, HISTORY_LEASES, &place, NULL, ignore_row, NULL, err);
     return audit_history(source, HISTORY_GRANTS, &all, NULL, ignore_row, NULL, err) && ok;
 }

@@ -1,7 +1,7 @@
 /* An action as JSON, or a request in words, under a scope with every type of rule. */
 #include "base/json.h"
 #include "base/text.h"
-#include "broker/policy/review.h"
+#include "broker/policy/review/review.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -65,7 +65,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
               ? action_parse(value, &action, &err)
               : request_parse(words, &scope, 1, &action, &err)))
         return 0;
-    struct verdict verdict = policy_decide(&scope, 1, ANY_SCOPE, action);
+    struct decision verdict = policy_decide(&scope, 1, ANY_SCOPE, action);
     json_auto_t *record = action_record(action);
 
     action_describe(action, &text);

@@ -1,5 +1,5 @@
 /* A GraphQL document, bare or in a JSON body. */
-#include "broker/policy/graphql.h"
+#include "broker/policy/rules/graphql_document.h"
 
 #include "base/buf.h"
 

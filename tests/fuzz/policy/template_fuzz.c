@@ -1,6 +1,6 @@
 /* A template's file, through all that `template check` and a grant do with it. */
 #include "base/document.h"
-#include "broker/policy/review.h"
+#include "broker/policy/review/review.h"
 
 #include <stdlib.h>
 

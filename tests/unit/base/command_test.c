@@ -1,4 +1,4 @@
-#include "base/command.h"
+#include "base/command/command.h"
 
 #include "base/json.h"
 

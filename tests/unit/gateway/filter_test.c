@@ -105,63 +105,6 @@ static void frames_that_could_hide_a_secret_are_refused(void **state)
     }
 }
 
-static bool mask_frames(void *context)
-{
-    struct err *err = context;
-    AUTO(mask) mask = {0};
-    AUTO(filter) filter = {.mask = &mask, .coding = CODING_WEBSOCKET};
-    struct reader ready;
-
-    mask_add(&mask, secret);
-    if (mask.failed)
-        return err_no_memory(err);
-    filter_feed(&filter, reader_of_text("\1\4xaba\x89\7abaabac\x80\5abaca"));
-    if (!filter_read(&filter, &ready, err))
-        return false;
-    assert_true(reader_is(ready, "\x89\7*******\x81\11x*******a"));
-    return true;
-}
-
-static bool mask_reply(void *context)
-{
-    struct err *err = context;
-    static const char *const lines[] = {"HTTP/1.1 103 Hints\r\n",
-                                        "Link: x\r\n",
-                                        "\r\n",
-                                        "HTTP/1.1 200 OK\r\n",
-                                        "X-Echo: abaabac\r\n",
-                                        "Content-Encoding: deflate\r\n",
-                                        "\r\n",
-                                        "X-Trailer: 1\r\n"};
-    AUTO(mask) mask = {0};
-    AUTO(buf) packed = {0};
-    AUTO(buf) out = {0};
-    struct reply reply = {0};
-    bool ok = true;
-
-    mask_add(&mask, secret);
-    add_compressed(&packed, reader_of_text("<abaabac>"));
-    if (mask.failed || packed.failed)
-        return err_no_memory(err);
-    for (size_t i = 0; i < COUNT(lines) && ok; i++)
-        ok = reply_add_line(&reply, reader_of_text(lines[i]), &mask, err);
-    ok = ok && reply_settle(&reply, &(struct request){.method = "GET"}, &protocol_http, err);
-    AUTO(headers) headers = reply.headers;
-    if (!ok || !filtered(reply.coding, &mask, reader_of(packed.data, packed.len), 1, &out, err))
-        return false;
-    assert_int_equal(headers.count, 1);
-    assert_string_equal(headers_get(&headers, "X-Echo"), "*******");
-    assert_string_equal(out.data, "<*******>");
-    return true;
-}
-
-static void no_failed_allocation_lets_a_secret_through(void **state)
-{
-    (void)state;
-    assert_true(fail_each_allocation(mask_frames, &(struct err){0}) > 1);
-    assert_true(fail_each_allocation(mask_reply, &(struct err){0}) > 1);
-}
-
 /* The client gets its last byte only once the upstream has ended, so that must not wait for it. */
 static void the_margin_after_a_range_is_taken_however_full_the_filter_is(void **state)
 {
@@ -185,7 +128,6 @@ int main(void)
         cmocka_unit_test(a_compressed_body_that_is_cut_never_completes),
         cmocka_unit_test(the_margin_after_a_range_is_taken_however_full_the_filter_is),
         cmocka_unit_test(frames_that_could_hide_a_secret_are_refused),
-        cmocka_unit_test(no_failed_allocation_lets_a_secret_through),
     };
 
     base_init();

@@ -82,90 +82,12 @@ static void a_websocket_has_no_body(void **state)
     assert_int_equal(err.code, ERR_MALFORMED);
 }
 
-static bool prepare_request(void *context)
-{
-    struct err *err = context;
-    AUTO(request) request = {0};
-    AUTO(buf) token = {0};
-    AUTO(mask) mask = {0};
-    json_auto_t *credential = json_pack("{s:s, s:s}", "type", "token", "token", "s3/cret");
-
-    if (!gated("PUT", "/%61?access_token=own&b", "Authorization: Basic dTpjaGl0X3Yx\nX-A: 1",
-               &request, err) ||
-        !gate_settle_path(&request.path, err))
-        return false;
-    credential_find_token(&request, &protocol_http, &token);
-    credential_remove_headers(&request);
-    credential_remove_from_query(&request.query);
-    if (!attach_token(&request, credential, "Basic", &mask, err))
-        return false;
-    if (token.failed || request.query.failed || request.headers.failed || mask.failed)
-        return err_no_memory(err);
-    assert_string_equal(request.path.data, "/a");
-    assert_string_equal(request.query.data, "b");
-    assert_string_equal(token.data, "chit_v1");
-    assert_int_equal(request.headers.count, 2);
-    assert_string_equal(headers_get(&request.headers, "authorization"),
-                        "Basic eC1hY2Nlc3MtdG9rZW46czMvY3JldA==");
-    char echo[] = "eC1hY2Nlc3MtdG9rZW46czMvY3JldA s3/cret s3%2Fcret";
-    mask_apply(&mask, echo, strlen(echo));
-    assert_int_equal(strspn(echo, "* "), strlen(echo));
-    return true;
-}
-
-static bool refuse_request(void *context)
-{
-    struct err *err = context;
-    AUTO(request) request = {0};
-
-    assert_false(gated("POST", "/a%20?%5fmethod=PUT", "X-A: 1", &request, err));
-    return err->code == ERR_UNSUPPORTED;
-}
-
-static bool read_connect(void *context)
-{
-    struct err *err = context;
-    AUTO(connect_head) head = {0};
-
-    if (!gate_check_connect(reader_of_text("CONNECT A.test:80 HTTP/1.1\r\nuser-agent: git/2"),
-                            &head, err))
-        return false;
-    assert_string_equal(head.secure.data, "https://a.test:80");
-    assert_string_equal(head.plain.data, "http://a.test");
-    assert_true(head.from_git);
-    return true;
-}
-
-static bool read_api_call(void *context)
-{
-    struct err *err = context;
-    AUTO(request) request = {.method = "DELETE"};
-    json_auto_t *message = NULL;
-
-    buf_add_text(&request.path, "/v1/leases/l-7");
-    if (!buf_check(&request.path, err) || !agent_api_message(&request, 1, &message, err))
-        return false;
-    assert_string_equal(json_get_string(message, "call"), "lease.return");
-    assert_true(text_equal(json_get_string(message, "arg"), "l-7"));
-    return true;
-}
-
-static void no_failed_allocation_changes_a_request(void **state)
-{
-    (void)state;
-    assert_true(fail_each_allocation(prepare_request, &(struct err){0}) > 1);
-    assert_true(fail_each_allocation(refuse_request, &(struct err){0}) > 1);
-    assert_true(fail_each_allocation(read_connect, &(struct err){0}) > 1);
-    assert_true(fail_each_allocation(read_api_call, &(struct err){0}) > 1);
-}
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(paths_get_one_spelling_or_are_refused),
         cmocka_unit_test(one_origin_may_have_several_spellings),
         cmocka_unit_test(a_websocket_has_no_body),
-        cmocka_unit_test(no_failed_allocation_changes_a_request),
     };
 
     base_init();

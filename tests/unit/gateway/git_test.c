@@ -144,41 +144,12 @@ static void bad_commands_are_refused(void **state)
     }
 }
 
-static bool edit_batch(void *context)
-{
-    struct err *err = context;
-    AUTO(request) request = {0};
-    AUTO(buf) body = {0};
-    json_auto_t *action = NULL, *origins = json_pack("[s]", "https://*.test");
-    struct follower follower = {"g-1", "l-1", origins, "https://forge.test/a", 0};
-
-    if (!gated("POST", "/a/info/lfs/objects/batch", "Content-Length: 22", &request, err) ||
-        !read_action(&request, reader_of_text("{\"operation\":\"upload\"}"), &action, err))
-        return false;
-    assert_string_equal(json_get_string(action, "op"), "push");
-    buf_add_text(&body, "{\"objects\":[{\"_links\":{\"upload\":{\"href\":\"https://cdn.test/o\","
-                        "\"header\":{\"Authorization\":\"hidden\"}}}}]}");
-    bool ok = buf_check(&body, err) && protocol_git.edit(&request, &body, &follower, err);
-    if (ok && (!strstr(body.data, "cdn.test/o") || strstr(body.data, "hidden")))
-        fail_msg("the reply became %s", body.data);
-    assert_false(follow_expire(FOLLOW_LIFE));
-    return ok;
-}
-
-static void no_failed_allocation_hides_a_ref_or_shows_a_header(void **state)
-{
-    (void)state;
-    assert_true(fail_each_allocation(read_and_refuse_push, &(struct err){0}) > 1);
-    assert_true(fail_each_allocation(edit_batch, &(struct err){0}) > 1);
-}
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(endpoints_are_told_apart),
         cmocka_unit_test(a_push_reads_the_same_however_it_is_cut),
         cmocka_unit_test(bad_commands_are_refused),
-        cmocka_unit_test(no_failed_allocation_hides_a_ref_or_shows_a_header),
     };
 
     base_init();

@@ -377,24 +377,6 @@ static void long_secrets_are_found_across_blocks(void **state)
     }
 }
 
-static bool mask_escaped(void *context)
-{
-    AUTO(mask) mask = {0};
-    char text[] = "ab%252B\\/cd= YWIrL2NkPQ";
-
-    (void)context;
-    mask_add(&mask, "ab+/cd=");
-    bool ok = mask_apply(&mask, text, strlen(text));
-    assert_string_equal(text, ok ? "************ **********" : "***********************");
-    return ok;
-}
-
-static void without_memory_all_is_overwritten(void **state)
-{
-    (void)state;
-    assert_true(fail_each_allocation(mask_escaped, NULL) > 1);
-}
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -405,7 +387,6 @@ int main(void)
         cmocka_unit_test(framing_does_not_show_how_well_a_reply_compresses),
         cmocka_unit_test(a_line_passes_when_it_ends_and_no_more_than_the_reach_is_held),
         cmocka_unit_test(long_secrets_are_found_across_blocks),
-        cmocka_unit_test(without_memory_all_is_overwritten),
     };
 
     base_init();

@@ -3,7 +3,6 @@
 
 #include "broker/gateway/filter.h"
 #include "broker/gateway/gate.h"
-#include "tests/support/failing_alloc.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

@@ -177,8 +177,8 @@ static void aws_rules_judge_each_object(void **state)
         WORDS("aws sqs:DeleteQueue", "aws iam:GetUser", "aws sqs:GetSecret", HTTP("GET", "/")));
 }
 
-static struct verdict decide_among(struct scope **scopes, size_t count, ptrdiff_t only,
-                                   const char *words)
+static struct decision decide_among(struct scope **scopes, size_t count, ptrdiff_t only,
+                                    const char *words)
 {
     AUTO(action) *action = NULL;
     struct err err;
@@ -200,7 +200,7 @@ static void grants_combine_in_order(void **state)
         "no'},{'aws':'sqs','origin':'https://q.test','actions':'Purge','resources':'arn:x'}]",
         "");
     struct scope *both[] = {first, second};
-    struct verdict verdict = decide_among(both, 2, ANY_SCOPE, "GET /a/x");
+    struct decision verdict = decide_among(both, 2, ANY_SCOPE, "GET /a/x");
 
     (void)state;
     assert_true(verdict.allowed && verdict.scope == 0 && !verdict.guard_address);
@@ -256,7 +256,7 @@ static void refusals_name_the_nearest_rule(void **state)
                  "{'git':'push','repo':'a/b','refs':'refs/heads/agent/**'},{'http':'GET','path':'/"
                  "things/*'}]",
                  "");
-    struct verdict verdict = decide(scope, "push a/b agent/x main");
+    struct decision verdict = decide(scope, "push a/b agent/x main");
 
     (void)state;
     assert_int_equal(verdict.refusal.code, ERR_OUT_OF_SCOPE);
@@ -296,7 +296,7 @@ static void followed_urls_need_a_host_and_no_deny(void **state)
         AUTO(action) *action = NULL;
 
         assert_true(request_parse(rows[i].request, &scope, 1, &action, &err));
-        struct verdict verdict = policy_decide_followed(&scope, 1, 0, action);
+        struct decision verdict = policy_decide_followed(&scope, 1, 0, action);
         assert_int_equal(verdict.allowed, rows[i].allowed);
         assert_int_equal(verdict.guard_address, rows[i].allowed);
         assert_false(policy_decide(&scope, 1, ANY_SCOPE, action).allowed);

@@ -1,6 +1,6 @@
 #include "tests/unit/policy/support.h"
 
-#include "broker/policy/graphql.h"
+#include "broker/policy/rules/graphql_document.h"
 
 /* "query a b; mutation c", or the error. */
 static void summarise(const char *text, bool is_body, struct buf *out)

@@ -9,12 +9,12 @@ static size_t rounds(size_t usual)
     return getenv("CHIT_TEST_LONG") ? 100 * usual : usual;
 }
 
-static bool try_decide(const struct scope *scope, const char *words, struct verdict *out)
+static bool try_decide(const struct scope *scope, const char *words, struct decision *out)
 {
     AUTO(action) *action = NULL;
     struct err err;
 
-    *out = (struct verdict){0};
+    *out = (struct decision){0};
     if (request_parse(words, &scope, 1, &action, &err))
         *out = policy_decide(&scope, 1, ANY_SCOPE, action);
     return out->allowed;
@@ -71,7 +71,7 @@ static void no_value_widens_a_rule(void **state)
         for (int attempt = 0; attempt < 20; attempt++) {
             AUTO(buf) other = {0};
             AUTO(buf) words = {0};
-            struct verdict verdict;
+            struct decision verdict;
 
             if (attempt < 4)
                 buf_add_text(&other, value.data);
@@ -210,7 +210,7 @@ static void check_uses(const struct template *original, const struct template *n
         const char *words = json_string_value(json_array_get(json_array_get(uses, i), 1));
         AUTO(scope) *scope =
             bind_at_random(narrow, json_array_get(json_array_get(uses, i), 0), TASK);
-        struct verdict verdict;
+        struct decision verdict;
 
         if (!try_decide(scope, words, &verdict))
             fail_with("loses", words, original, narrow);
@@ -228,7 +228,7 @@ static size_t check_no_gain(const struct template *original, const struct templa
 
     for (int i = 0; i < 80; i++) {
         AUTO_FREE char *words = random_request();
-        struct verdict old, new;
+        struct decision old, new;
 
         lost += try_decide(before, words, &old) > try_decide(after, words, &new);
         if (new.allowed && (!old.allowed || new.approval < old.approval))

@@ -143,7 +143,7 @@ static bool is_denied(const char *pattern, const char *path)
         text_format("'allow':[{'http':'*','path':'/**'}]," PATH("%s"), pattern);
     AUTO_FREE char *request = text_format("GET %s", path);
     AUTO(scope) *scope = scope_of(members, "");
-    struct verdict verdict = decide(scope, request);
+    struct decision verdict = decide(scope, request);
 
     assert_true(verdict.allowed || text_equal(verdict.rule, "deny[0]"));
     return !verdict.allowed;

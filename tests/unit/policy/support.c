@@ -49,7 +49,7 @@ struct scope *scope_of(const char *members, const char *params)
     return scope;
 }
 
-struct verdict decide(const struct scope *scope, const char *request)
+struct decision decide(const struct scope *scope, const char *request)
 {
     AUTO(action) *action = NULL;
     json_auto_t *value = *request == '{' ? json_of("%s", request) : NULL;

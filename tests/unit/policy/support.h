@@ -3,7 +3,7 @@
 
 #include "base/json.h"
 #include "base/text.h"
-#include "broker/policy/review.h"
+#include "broker/policy/review/review.h"
 
 #include <setjmp.h>
 #include <stdarg.h>
@@ -20,7 +20,7 @@ json_t *document_of(const char *members);
 struct template *template_of(const char *members);
 /* `params` as in a grant: key=value,key=value. */
 struct scope *scope_of(const char *members, const char *params);
-struct verdict decide(const struct scope *scope, const char *request);
+struct decision decide(const struct scope *scope, const char *request);
 /* The record of a request, as the keeper writes it, under grant g of template t in TASK. */
 json_t *record_of(const char *event, const struct action *action);
 

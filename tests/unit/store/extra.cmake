@@ -5,7 +5,3 @@ if(NOT TARGET fault_preload)
   add_preload(fault_preload store/preload/fault_preload.c store/fault_vfs.c)
   target_link_libraries(fault_preload PRIVATE PkgConfig::sqlite3)
 endif()
-
-if(test STREQUAL "store_memory_test")
-  include(${PROJECT_SOURCE_DIR}/tests/support/failing_alloc.cmake)
-endif()

@@ -1,0 +1,375 @@
+/* Finds the command that argv names, parses its flags and runs it. */
+#include "base/command/help.h"
+
+#include "base/json.h"
+#include "base/text.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { CANDIDATES_MAX = 128 };
+
+static bool print_text(const struct buf *text, struct err *err)
+{
+    if (!buf_check(text, err))
+        return false;
+    return fputs(buf_text(text), stdout) >= 0 || err_errno(err, "cannot write the output");
+}
+
+static bool run_manual(struct args *args, struct err *err)
+{
+    AUTO(buf) text = {0};
+
+    help_manual(args->program, &text);
+    return print_text(&text, err);
+}
+
+static bool run_completion(struct args *args, struct err *err)
+{
+    AUTO(buf) text = {0};
+
+    return help_completion(args->program, args->operands[0], &text, err) && print_text(&text, err);
+}
+
+static const struct command builtin_commands[] = {
+    {.name = "completion",
+     .operands = "SHELL",
+     .min_operands = 1,
+     .max_operands = 1,
+     .summary = "Print the completion script for bash, zsh or fish",
+     .run = run_completion},
+    {.name = "manual",
+     .summary = "Print the manual page, for 'man -l -' to show",
+     .run = run_manual},
+    {0},
+};
+
+const struct command *command_next(struct command_walk *walk)
+{
+    const struct program *program = walk->program;
+
+    for (; walk->group <= program->group_count; walk->group++, walk->index = 0) {
+        const struct command *list =
+            walk->group < program->group_count ? program->groups[walk->group] : builtin_commands;
+        if (list[walk->index].name)
+            return &list[walk->index++];
+    }
+    return NULL;
+}
+
+const struct flag *command_flag(const struct command *command, size_t index)
+{
+    static const struct flag common[] = {{"json", NULL, "print JSON"},
+                                         {"help", NULL, "show this help", false, 'h'}};
+    size_t own = 0;
+
+    while (command->flags && command->flags[own].name)
+        own++;
+    if (index < own)
+        return &command->flags[index];
+    index = index - own + !command->prints_data;
+    return index < COUNT(common) ? &common[index] : NULL;
+}
+
+const char *command_in_group(const struct command *command, const char *group)
+{
+    size_t len = strlen(group);
+
+    return text_starts(command->name, group) && command->name[len] == ' ' ? command->name + len + 1
+                                                                          : NULL;
+}
+
+/* Adds a command under its first word, which for a group lists the second words. */
+static int add_first_word(json_t *words, const struct command *command)
+{
+    const char *name = command->name;
+    size_t len = strcspn(name, " ");
+
+    if (!name[len])
+        return json_object_set_new(words, name, json_string(command->summary));
+    const char *before = json_string_value(json_object_getn(words, name, len));
+    return json_object_setn_new(
+        words, name, len,
+        json_sprintf("%s%s%s", before ? before : "", before ? ", " : "", name + len + 1));
+}
+
+json_t *command_words(const struct program *program, const char *group)
+{
+    json_auto_t *words = json_object();
+    struct command_walk walk = {program};
+
+    for (const struct command *command; (command = command_next(&walk));) {
+        const char *word = group ? command_in_group(command, group) : NULL;
+        if (!group && add_first_word(words, command) != 0)
+            return NULL;
+        if (word && json_object_set_new(words, word, json_string(command->summary)) != 0)
+            return NULL;
+    }
+    return MOVE(words);
+}
+
+/* The command that the words start with, and how many words its name takes. */
+static const struct command *find_command(const struct program *program, char **words, int *used)
+{
+    struct command_walk walk = {program};
+    const struct command *found = NULL;
+
+    for (const struct command *command; (command = command_next(&walk));) {
+        if (text_equal(command_in_group(command, words[0]), words[1])) {
+            *used = 2;
+            return command;
+        }
+        if (text_equal(command->name, words[0]))
+            found = command;
+    }
+    *used = 1;
+    return found;
+}
+
+static bool is_group(const struct program *program, const char *word)
+{
+    struct command_walk walk = {program};
+
+    for (const struct command *command; (command = command_next(&walk));)
+        if (command_in_group(command, word))
+            return true;
+    return false;
+}
+
+static bool unknown_command(const struct program *program, const char *group, const char *word,
+                            struct err *err)
+{
+    json_auto_t *words = command_words(program, group);
+    const char *candidates[CANDIDATES_MAX + 1] = {0}, *candidate;
+    const char *space = group ? " " : "", *prefix = group ? group : "";
+    const json_t *summary;
+    size_t count = 0;
+
+    json_object_foreach (words, candidate, summary)
+        if (count < CANDIDATES_MAX)
+            candidates[count++] = candidate;
+    const char *nearest = text_nearest(word, candidates);
+    if (word[0] == '-')
+        err_set(err, ERR_USAGE, "", "the command must come before '%.*s'", (int)strcspn(word, "="),
+                word);
+    else
+        err_set(err, ERR_USAGE, "", "unknown command '%s%s%.64s'", prefix, space, word);
+    if (nearest)
+        return err_hint(err, "did you mean '%s %s%s%s'?", program->name, prefix, space, nearest);
+    return err_hint(err, "see '%s%s%s --help'", program->name, space, prefix);
+}
+
+static bool hint_usage(const struct args *args, struct err *err)
+{
+    AUTO(buf) usage = {0};
+
+    help_usage(args->program, args->command, &usage);
+    return err_hint(err, "usage: %s; see '%s %s --help'", buf_text(&usage), args->program->name,
+                    args->command->name);
+}
+
+/* A flag as it was typed. A value is never repeated in an error: it may be a secret. */
+struct typed_flag {
+    char name[72]; /* with its dashes */
+    const char *value;
+};
+
+static struct typed_flag split_flag(const char *word)
+{
+    struct typed_flag typed = {""};
+    size_t len = word[1] == '-' ? strcspn(word, "=") : 2;
+
+    (void)snprintf(typed.name, sizeof typed.name, "%.*s", (int)len, word);
+    if (word[len])
+        typed.value = word + len + (word[len] == '=');
+    return typed;
+}
+
+static const struct flag *find_flag(const struct command *command, const char *typed)
+{
+    const struct flag *flag;
+
+    for (size_t i = 0; (flag = command_flag(command, i)); i++)
+        if (typed[1] == '-' ? text_equal(flag->name, typed + 2) : flag->letter == typed[1])
+            return flag;
+    return NULL;
+}
+
+static bool unknown_flag(const struct args *args, const char *word, struct err *err)
+{
+    const char *candidates[CANDIDATES_MAX + 1] = {0};
+    struct typed_flag typed = {""};
+    const struct flag *flag;
+
+    for (size_t i = 0; i < CANDIDATES_MAX && (flag = command_flag(args->command, i)); i++)
+        candidates[i] = flag->name;
+    (void)snprintf(typed.name, sizeof typed.name, "%.*s", (int)strcspn(word, "="), word);
+    const char *name = typed.name + strspn(typed.name, "-");
+    const char *nearest = strlen(name) > 1 ? text_nearest(name, candidates) : NULL;
+    err_set(err, ERR_USAGE, "", "'%s' has no flag %s", args->command->name, typed.name);
+    return nearest ? err_hint(err, "did you mean --%s?", nearest) : hint_usage(args, err);
+}
+
+static bool store_flag(struct args *args, const struct flag *flag, const char *value,
+                       struct err *err)
+{
+    json_t *known = json_object_get(args->flags, flag->name);
+
+    if (known && flag->value && !flag->repeats)
+        return err_set(err, ERR_USAGE, "give it once", "--%s is given twice", flag->name);
+    /* Unchecked, because a path need not be UTF-8. */
+    json_t *item = flag->value ? json_string_nocheck(value) : json_true();
+    if (known && flag->repeats)
+        return json_array_append_new(known, item) == 0 || err_no_memory(err);
+    if (flag->repeats)
+        item = json_pack("[o]", item);
+    return json_object_set_new(args->flags, flag->name, item) == 0 || err_no_memory(err);
+}
+
+/* Takes the flag at **cursor, and its value if that is the next word. */
+static bool take_flag(struct args *args, char ***cursor, struct err *err)
+{
+    const char *word = **cursor, *next = (*cursor)[1];
+    struct typed_flag typed = split_flag(word);
+    const struct flag *flag = find_flag(args->command, typed.name);
+
+    /* "-grant" is a slip for "--grant", not -g with the value "rant". */
+    if (!flag || (word[1] != '-' && word[2] && word[2] != '='))
+        return unknown_flag(args, word, err);
+    if (!flag->value && typed.value)
+        return err_set(err, ERR_USAGE, "leave the value out", "--%s takes no value", flag->name);
+    if (flag->value && !typed.value) {
+        if (!next || text_starts(next, "--")) {
+            err_set(err, ERR_USAGE, "", "--%s needs a value", flag->name);
+            return err_hint(err, "write --%s %s, or --%s=%s if it starts with dashes", flag->name,
+                            flag->value, flag->name, flag->value);
+        }
+        typed.value = *++*cursor;
+    }
+    return store_flag(args, flag, typed.value, err);
+}
+
+/* Stops at --help, so that it works whatever follows. */
+static bool parse_words(struct args *args, char **words, struct err *err)
+{
+    bool flags_ended = false;
+
+    for (; *words && !args_has(args, "help"); words++) {
+        if (!flags_ended && text_equal(*words, "--")) {
+            flags_ended = true;
+        } else if (flags_ended || (*words)[0] != '-' || !(*words)[1]) {
+            args->operands[args->operand_count++] = *words;
+            flags_ended |= args->command->runs_command;
+        } else if (!take_flag(args, &words, err)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static bool check_operands(const struct args *args, struct err *err)
+{
+    const struct command *command = args->command;
+    int most = command->max_operands;
+
+    if (args->operand_count < command->min_operands)
+        err_set(err, ERR_USAGE, "", "'%s' needs %s", command->name, command->operands);
+    else if (most == 0 && args->operand_count > 0)
+        err_set(err, ERR_USAGE, "", "'%s' takes no operand", command->name);
+    else if (most != OPERANDS_ANY && args->operand_count > most)
+        err_set(err, ERR_USAGE, "", "'%s' takes at most %d operand%s, not %d", command->name, most,
+                most == 1 ? "" : "s", args->operand_count);
+    else
+        return true;
+    return hint_usage(args, err);
+}
+
+static bool run_command(struct args *args, char **words, bool help, struct err *err)
+{
+    size_t count = 0;
+
+    while (words[count])
+        count++;
+    AUTO_FREE char **operands = calloc(count + 1, sizeof *operands);
+    json_auto_t *flags = json_object();
+    AUTO(buf) text = {0};
+
+    if (!operands || !flags)
+        return err_no_memory(err);
+    args->operands = operands;
+    args->flags = flags;
+    if (!help && !parse_words(args, words, err))
+        return false;
+    if (!help && !args_has(args, "help"))
+        return check_operands(args, err) && args->command->run(args, err);
+    help_command(args->program, args->command, &text);
+    return print_text(&text, err);
+}
+
+static bool is_help(const char *word)
+{
+    return text_equal(word, "--help") || text_equal(word, "-h") || text_equal(word, "help");
+}
+
+/* Help that was asked for is data. Help in place of a missing command is a usage error. */
+static bool show_overview(struct args *args, const char *group, bool asked, struct err *err)
+{
+    AUTO(buf) text = {0};
+
+    help_overview(args->program, group, &text);
+    if (asked)
+        return print_text(&text, err);
+    (void)fputs(buf_text(&text), stderr);
+    args->status = 2;
+    return true;
+}
+
+static bool dispatch(struct args *args, char **words, struct err *err)
+{
+    const struct program *program = args->program;
+    bool help = is_help(words[0]);
+    int used = 0;
+
+    if (text_equal(words[0], "--version") || text_equal(words[0], "version"))
+        return printf("%s %s\n", program->name, CHIT_VERSION) > 0 ||
+               err_errno(err, "cannot write the output");
+    words += help;
+    if (!words[0] || is_help(words[0]))
+        return show_overview(args, NULL, help, err);
+    args->command = find_command(program, words, &used);
+    if (args->command)
+        return run_command(args, words + used, help, err);
+    if (!is_group(program, words[0]))
+        return unknown_command(program, NULL, words[0], err);
+    if (!words[1] || is_help(words[1]))
+        return show_overview(args, words[0], help || words[1], err);
+    return unknown_command(program, words[0], words[1], err);
+}
+
+int program_main(const struct program *program, int argc, char **argv)
+{
+    struct args args = {.program = program};
+    struct err err = {0};
+    bool done = dispatch(&args, argv + (argc > 0), &err);
+
+    /* Output that was lost, say to a full disk, must not look like success. */
+    if ((fflush(stdout) != 0 || ferror(stdout)) && done)
+        done = err_errno(&err, "cannot write the output");
+    return done ? args.status : err_report(&err);
+}
+
+const char *args_value(const struct args *args, const char *name)
+{
+    return json_get_string(args->flags, name);
+}
+
+json_t *args_values(const struct args *args, const char *name)
+{
+    return json_object_get(args->flags, name);
+}
+
+bool args_has(const struct args *args, const char *name)
+{
+    return json_object_get(args->flags, name) != NULL;
+}

@@ -1,0 +1,442 @@
+#include "broker/audit/query.h"
+
+#include "base/text.h"
+#include "broker/audit/place.h"
+#include "broker/policy/policy.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { TERM_MAX = 1024, COMMIT_MIN = 4, DATE_LEN = 10 };
+
+static const char *const events[] = {"issue",
+                                     "use",
+                                     "result",
+                                     "deny",
+                                     "revoke",
+                                     "expire",
+                                     "checkpoint",
+                                     "task.create",
+                                     "task.end",
+                                     "grant.add",
+                                     "grant.revoke",
+                                     "grant.resume",
+                                     "credential.intent",
+                                     "credential.mint",
+                                     "credential.fail",
+                                     "credential.revoke",
+                                     "credential.expire",
+                                     "credential.linger",
+                                     "approval.request",
+                                     "approval.allow",
+                                     "approval.deny",
+                                     "approval.expire",
+                                     "approval.cancel",
+                                     "secret.add",
+                                     "secret.rotate",
+                                     "secret.test",
+                                     "secret.test_intent",
+                                     "secret.remove",
+                                     "template.apply",
+                                     "template.remove",
+                                     "broker.init",
+                                     "broker.start",
+                                     "broker.stop",
+                                     "broker.restore",
+                                     "broker.upgrade",
+                                     "broker.backup",
+                                     "broker.archive",
+                                     "broker.slot_add",
+                                     "broker.slot_remove",
+                                     "broker.data_key",
+                                     "broker.signing_key",
+                                     "broker.outage",
+                                     "broker.crash",
+                                     "broker.settings",
+                                     "broker.roles",
+                                     "admin.deny",
+                                     NULL};
+
+/* "task", "task.*" and "task.end" all take task.end. */
+static bool event_matches(struct reader wanted, struct reader event)
+{
+    struct reader start;
+
+    reader_chop(&wanted, ".*");
+    return reader_take(&event, wanted.left, &start) && wanted.left &&
+           memcmp(start.at, wanted.at, wanted.left) == 0 &&
+           (!event.left || reader_peek(&event) == '.');
+}
+
+/* Each of these checks a term and writes its normal form. */
+
+static bool read_text(const char *text, struct buf *out, struct err *err)
+{
+    (void)err;
+    buf_add_text(out, text);
+    return true;
+}
+
+static bool read_lease(const char *text, struct buf *out, struct err *err)
+{
+    /* The text is not quoted, since it may be a token given by mistake. */
+    if (!lease_number(text))
+        return err_set(err, ERR_USAGE, "give an id such as l-12; `chit audit history` lists them",
+                       "not the id of a lease");
+    return read_text(text, out, err);
+}
+
+static bool read_origin(const char *text, struct buf *out, struct err *err)
+{
+    AUTO_FREE char *url = text_format("%s%s", strstr(text, "://") ? "" : "https://", text);
+
+    return url ? origin_normalise(url, false, out, err) : err_no_memory(err);
+}
+
+static bool read_repo(const char *text, struct buf *out, struct err *err)
+{
+    struct reader name = reader_of_text(text);
+
+    reader_skip(&name, "/");
+    reader_chop(&name, "/");
+    if (!name.left || strpbrk(text, ":*"))
+        return err_set(err, ERR_USAGE, "write it like acme/app, and give the host as the origin",
+                       "give the name of one repository, not a URL or a pattern");
+    buf_add_repo(out, name);
+    return true;
+}
+
+static bool read_event(const char *text, struct buf *out, struct err *err)
+{
+    struct reader list = reader_of_text(text), name;
+
+    while (reader_field(&list, ',', &name)) {
+        const char *const *known = events;
+        char word[32];
+
+        while (*known && !event_matches(name, reader_of_text(*known)))
+            known++;
+        if (*known)
+            continue;
+        (void)snprintf(word, sizeof word, "%.*s", (int)name.left, name.at);
+        const char *nearest = text_nearest(word, events);
+        err_set(err, ERR_USAGE, "`chit audit log --help` lists the events", "no event '%s'", word);
+        return nearest ? err_hint(err, "did you mean '%s'?", nearest) : false;
+    }
+    return read_text(text, out, err);
+}
+
+static bool read_commit(const char *text, struct buf *out, struct err *err)
+{
+    size_t len = strspn(text, "0123456789abcdefABCDEF");
+
+    if (text[len] || len < COMMIT_MIN || len > HASH_HEX_LEN)
+        return err_set(err, ERR_USAGE, "give 4 to 64 hex digits of its id",
+                       "'%.70s' is not a commit id", text);
+    for (; *text; text++)
+        buf_add_char(out, (char)tolower((unsigned char)*text));
+    return true;
+}
+
+static bool read_outcome(const char *text, struct buf *out, struct err *err)
+{
+    if (text_equal(text, "denied"))
+        text = "refused";
+    if (!text_equal(text, "allowed") && !text_equal(text, "refused") && !text_equal(text, "failed"))
+        return err_set(err, ERR_USAGE, "use allowed, refused or failed", "no outcome '%.32s'",
+                       text);
+    return read_text(text, out, err);
+}
+
+bool audit_query_time(const char *text, bool end, struct short_text *out, struct err *err)
+{
+    struct short_text day;
+    int64_t ms = 0;
+
+    (void)snprintf(day.text, sizeof day.text, "%.10sT%sZ", text, end ? "23:59:59.999" : "00:00:00");
+    if (duration_parse(text, &ms, err))
+        ms = clock_wall() - ms;
+    else if (!time_parse(strlen(text) == DATE_LEN ? day.text : text, &ms, err))
+        return err_set(err, ERR_USAGE, "write it like 2h, 2030-01-01 or 2030-01-01T10:00:00Z",
+                       "'%.64s' is not a duration, a date or an RFC 3339 time", text);
+    /* Times are compared as text, which holds only for years of four digits. */
+    const int64_t latest = 253402300799999;
+    *out = time_format(ms < 0 ? 0 : ms > latest ? latest : ms);
+    return true;
+}
+
+static bool read_since(const char *text, struct buf *out, struct err *err)
+{
+    struct short_text time;
+
+    return audit_query_time(text, false, &time, err) && read_text(time.text, out, err);
+}
+
+static bool read_until(const char *text, struct buf *out, struct err *err)
+{
+    struct short_text time;
+
+    return audit_query_time(text, true, &time, err) && read_text(time.text, out, err);
+}
+
+static bool read_seq(const char *text, struct buf *out, struct err *err)
+{
+    struct reader in = reader_of_text(text);
+    uint64_t seq;
+
+    if (!reader_number(&in, 10, INT64_MAX / 2, &seq) || in.left)
+        return err_set(err, ERR_USAGE, "give the seq of a record", "'%.32s' is not a number", text);
+    return read_text(text, out, err);
+}
+
+#define TEXT_TERM(name, read)                                                                      \
+    {                                                                                              \
+#name, read, offsetof(struct audit_query, name), false                                     \
+    }
+static const struct term {
+    const char *name;
+    bool (*read)(const char *text, struct buf *out, struct err *err);
+    size_t offset;
+    bool is_seq;
+} terms[] = {
+    TEXT_TERM(task, read_text),
+    TEXT_TERM(lease, read_lease),
+    TEXT_TERM(grant, read_text),
+    TEXT_TERM(template, read_text),
+    TEXT_TERM(secret, read_text),
+    TEXT_TERM(user, read_text),
+    TEXT_TERM(origin, read_origin),
+    TEXT_TERM(repo, read_repo),
+    TEXT_TERM(event, read_event),
+    TEXT_TERM(commit, read_commit),
+    TEXT_TERM(outcome, read_outcome),
+    TEXT_TERM(since, read_since),
+    TEXT_TERM(until, read_until),
+    TEXT_TERM(broker, read_text),
+    {"after", read_seq, offsetof(struct audit_query, after), true},
+    {"through", read_seq, offsetof(struct audit_query, through), true},
+};
+
+static const struct term *find_term(const char *name)
+{
+    for (size_t i = 0; i < COUNT(terms); i++)
+        if (text_equal(terms[i].name, name))
+            return &terms[i];
+    return NULL;
+}
+
+bool audit_query_has_term(const char *name)
+{
+    return find_term(name) != NULL;
+}
+
+static bool set_term(struct audit_query *filter, const char *name, const char *text,
+                     struct err *err)
+{
+    const struct term *term = find_term(name);
+    AUTO(buf) normal = {0};
+
+    if (!term)
+        return err_set(err, ERR_USAGE, "`chit audit log --help` lists the filters",
+                       "no such filter");
+    if (!text || !*text || strlen(text) > TERM_MAX)
+        return err_set(err, ERR_USAGE, "give a value, or leave the filter out",
+                       "the value must have 1 to %d bytes", TERM_MAX);
+    if (!term->read(text, &normal, err) || !buf_check(&normal, err))
+        return false;
+    if (json_object_set_new(filter->terms, name, json_string_nocheck(buf_text(&normal))) != 0)
+        return err_no_memory(err);
+    void *member = (char *)filter + term->offset;
+    if (term->is_seq)
+        *(int64_t *)member = strtoll(buf_text(&normal), NULL, 10);
+    else
+        *(const char **)member = json_get_string(filter->terms, name);
+    return true;
+}
+
+bool audit_query_parse(const json_t *given, struct audit_query **out, struct err *err)
+{
+    AUTO(audit_query) *filter = calloc(1, sizeof *filter);
+    const char *name;
+    json_t *value;
+
+    if (!filter || !(filter->terms = json_object()))
+        return err_no_memory(err);
+    json_object_foreach ((json_t *)given, name, value)
+        if (!set_term(filter, name, json_string_value(value), err))
+            return err_prefix(err, "%.32s", name);
+    if (filter->since && filter->until && strcmp(filter->since, filter->until) > 0)
+        return err_set(err, ERR_USAGE, "swap them; a duration counts back from now",
+                       "since (%s) is later than until (%s)", filter->since, filter->until);
+    *out = MOVE(filter);
+    return true;
+}
+
+bool audit_query_fits_records(const struct audit_query *filter, struct err *err)
+{
+    if (text_equal(filter->outcome, "failed") && (filter->origin || filter->repo || filter->commit))
+        return err_set(err, ERR_USAGE,
+                       "`chit audit history` finds leases that failed at an origin or a "
+                       "repository; then filter by lease",
+                       "the record of a failure names its lease, but no origin, repository or "
+                       "commit");
+    return true;
+}
+
+void audit_query_drop(struct audit_query **slot)
+{
+    if (*slot)
+        json_decref((*slot)->terms);
+    free(MOVE(*slot));
+}
+
+void audit_query_add_to_url(const struct audit_query *filter, struct buf *target)
+{
+    for (size_t i = 0; i < COUNT(terms); i++) {
+        const void *member = (const char *)filter + terms[i].offset;
+
+        if (terms[i].is_seq || !*(const char *const *)member)
+            continue;
+        buf_printf(target, "&%s=", terms[i].name);
+        buf_add_percent(target, reader_of_text(*(const char *const *)member), "");
+    }
+}
+
+static bool member_is(const json_t *fields, const char *key, const char *wanted)
+{
+    return !wanted || text_equal(json_get_string(fields, key), wanted);
+}
+
+static bool matches_grant(const struct audit_query *filter, const json_t *fields,
+                          const char *id_key)
+{
+    return member_is(fields, id_key, filter->grant) &&
+           member_is(fields, "template", filter->template) &&
+           member_is(fields, "secret", filter->secret) && place_matches_record(filter, fields);
+}
+
+/* A task's first record matches if one of its grants does. */
+static bool matches_any_grant(const struct audit_query *filter, const json_t *fields)
+{
+    json_t *grant;
+    size_t i;
+
+    json_array_foreach (json_object_get(fields, "grants"), i, grant)
+        if (matches_grant(filter, grant, "id"))
+            return true;
+    return matches_grant(filter, fields, "grant");
+}
+
+static bool names_user(const json_t *fields, const char *user)
+{
+    const json_t *uid = json_object_get(fields, "uid");
+    char number[24];
+
+    if (member_is(fields, "user", user))
+        return true;
+    (void)snprintf(number, sizeof number, "%" PRId64, (int64_t)json_integer_value(uid));
+    return uid && text_equal(number, user);
+}
+
+static bool lists_user(const json_t *fields, const char *key, const char *user)
+{
+    const json_t *holder;
+    size_t i;
+
+    json_array_foreach (json_object_get(fields, key), i, holder)
+        if (names_user(holder, user))
+            return true;
+    return false;
+}
+
+bool audit_query_matches_user(const struct audit_query *filter, const json_t *fields)
+{
+    const char *user = filter->user;
+
+    return names_user(fields, user) || member_is(fields, "approver", user) ||
+           lists_user(fields, json_object_get(fields, "added") ? "added" : "holders", user) ||
+           lists_user(fields, "removed", user);
+}
+
+static bool matches_commit(const char *commit, const json_t *fields)
+{
+    json_t *ref;
+    size_t i;
+
+    if (!commit)
+        return true;
+    json_array_foreach (json_object_get(json_object_get(fields, "action"), "refs"), i, ref)
+        if (text_starts(json_get_string(ref, "new"), commit) ||
+            text_starts(json_get_string(ref, "old"), commit))
+            return true;
+    return false;
+}
+
+static bool matches_header(const struct audit_query *filter, const struct record *record)
+{
+    struct reader list = reader_of_text(filter->event), name;
+
+    if ((filter->since && memcmp(record->time.at, filter->since, RECORD_TIME_LEN) < 0) ||
+        (filter->until && memcmp(record->time.at, filter->until, RECORD_TIME_LEN) > 0))
+        return false;
+    while (reader_field(&list, ',', &name))
+        if (event_matches(name, record->event))
+            return true;
+    return !filter->event;
+}
+
+/* Whether JSON writes the text just as it is. */
+static bool is_verbatim(const char *text)
+{
+    for (; *text; text++)
+        if (*text < ' ' || *text > '~' || *text == '"' || *text == '\\')
+            return false;
+    return true;
+}
+
+static bool mentions_nocase(struct reader in, const char *lower)
+{
+    size_t len = strlen(lower);
+
+    for (size_t i = 0; i + len <= in.left; i++)
+        if ((in.at[i] | 0x20) == (*lower | 0x20) &&
+            strncasecmp((const char *)in.at + i, lower, len) == 0)
+            return true;
+    return false;
+}
+
+/* Without parsing. Rules may hold patterns, and a path may be percent-encoded. */
+static bool may_match_place(const struct audit_query *filter, const struct record *record)
+{
+    if (record_is(record, "task.create") || record_is(record, "grant.add"))
+        return true;
+    return (!filter->origin || record_mentions(record, filter->origin)) &&
+           (!filter->repo || !is_verbatim(filter->repo) || record_mentions(record, "%") ||
+            mentions_nocase(record->bytes, filter->repo));
+}
+
+bool audit_query_matches(const struct audit_query *filter, struct record *record)
+{
+    const char *const words[] = {filter->task,   filter->lease, filter->grant, filter->template,
+                                 filter->secret, filter->user,  filter->commit};
+    bool needs_fields = filter->origin || filter->repo;
+
+    if (!matches_header(filter, record) || (needs_fields && !may_match_place(filter, record)))
+        return false;
+    for (size_t i = 0; i < COUNT(words); i++) {
+        if (words[i] && is_verbatim(words[i]) && !record_mentions(record, words[i]))
+            return false;
+        needs_fields |= words[i] != NULL;
+    }
+    if (filter->outcome && !text_equal(record_outcome(record), filter->outcome))
+        return false;
+    if (!needs_fields)
+        return true;
+    const json_t *fields = record_json(record);
+    return member_is(fields, "task", filter->task) && member_is(fields, "lease", filter->lease) &&
+           audit_query_matches_user(filter, fields) && matches_commit(filter->commit, fields) &&
+           matches_any_grant(filter, fields);
+}

@@ -1,0 +1,35 @@
+/* Which records a question is about. The command line and the admin API use the same terms. */
+#pragma once
+
+#include "base/clock.h"
+#include "broker/audit/record.h"
+
+/* A zeroed filter takes every readable record. */
+struct audit_query {
+    const char *task, *lease, *grant, *template, *secret, *user;
+    const char *origin, *repo;
+    const char *event, *commit, *outcome;
+    const char *since, *until; /* as records write times; both ends count */
+    const char *broker;
+    int64_t after, through; /* by seq; `through` 0: no end */
+    bool raw;               /* the chain as it is stored, with any lines that are not records */
+    json_t *terms;          /* owns the strings of a parsed filter */
+};
+
+/* `terms` is an object of strings, named as the members above. Unknown names are errors. */
+MUST_USE bool audit_query_parse(const json_t *terms, struct audit_query **out, struct err *err);
+void audit_query_drop(struct audit_query **slot);
+/* Refuses terms that no one record has together, which would look like "nothing happened". */
+MUST_USE bool audit_query_fits_records(const struct audit_query *filter, struct err *err);
+/* Whether filter_parse knows this name. */
+bool audit_query_has_term(const char *name);
+/* Appends "&name=value" for each term that is about a record's contents. */
+void audit_query_add_to_url(const struct audit_query *filter, struct buf *target);
+
+/* A duration before now, a date or RFC 3339. A date means its start, or with `end` its end. */
+MUST_USE bool audit_query_time(const char *text, bool end, struct short_text *out, struct err *err);
+
+/* All terms but `broker`, `after` and `through`, which are a source's business. */
+bool audit_query_matches(const struct audit_query *filter, struct record *record);
+/* Only `user`: a name or a uid, of whoever acted, approved, or got or lost a role. */
+bool audit_query_matches_user(const struct audit_query *filter, const json_t *fields);

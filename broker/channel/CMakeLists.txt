@@ -1,1 +1,0 @@
-chit_library(channel base PkgConfig::gnutls)

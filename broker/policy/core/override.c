@@ -1,0 +1,103 @@
+/* The names of query parameters as web frameworks read them, and the parameters that make a server
+ * act on another method or user than the one that was judged. */
+#include "broker/policy/core/letters.h"
+#include "broker/policy/policy.h"
+
+#include "base/text.h"
+
+#include <string.h>
+
+enum { COMPARED_MAX = 128 }; /* bytes at the start of a name */
+
+/* PHP writes each of these as an underscore. */
+static bool same_mark(char a, char b)
+{
+    return a == b || (a && b && strchr("_ .[", a) && strchr("_ .[", b));
+}
+
+/* In `name[]` and `name[key]` the brackets only give the value a shape. */
+static bool starts_with_name(const char *key, const char *name)
+{
+    for (; *name; key++, name++)
+        if (!same_mark(*key, *name))
+            return false;
+    return !*key || *key == '[' || *key == ']';
+}
+
+bool query_key_reads_as(const char *key, const char *name)
+{
+    char folded_key[COMPARED_MAX], folded_name[COMPARED_MAX];
+    struct reader in = reader_of_text(key);
+
+    /* PHP drops the spaces before a name, and Rack the brackets. */
+    reader_span(&in, " ");
+    letters_fold(reader_of_text(name), folded_name, sizeof folded_name);
+    letters_fold(in, folded_key, sizeof folded_key);
+    if (starts_with_name(folded_key, folded_name))
+        return true;
+    if (reader_span(&in, "[]").left == 0)
+        return text_equal(key, name);
+    letters_fold(in, folded_key, sizeof folded_key);
+    return starts_with_name(folded_key, folded_name);
+}
+
+bool query_add_decoded(struct buf *out, struct reader in)
+{
+    size_t start = out->len;
+    bool clear = true;
+    uint8_t byte;
+
+    while (reader_byte(&in, &byte)) {
+        struct reader rest = in, digits;
+        uint64_t value = byte == '+' ? ' ' : byte, escaped;
+
+        if (byte == '%' && reader_take(&rest, 2, &digits) &&
+            reader_number(&digits, 16, UINT8_MAX, &escaped) && digits.left == 0) {
+            in = rest;
+            value = escaped;
+        } else if (byte == '%') {
+            clear = false;
+        }
+        buf_add_char(out, (char)value);
+    }
+    size_t end = start + strlen(buf_text(out) + start);
+    clear &= end == out->len;
+    buf_truncate(out, end);
+    return clear;
+}
+
+static const char *override_named(const char *key)
+{
+    static const char *const names[] = {
+        "_method",      "x-http-method-override", "_HttpMethod", /* Salesforce */
+        "$httpMethod",                                           /* Google */
+        "$httpHeaders",                                          /* Google */
+        "sudo",                                                  /* GitLab, Gitea */
+        "doAs",                                                  /* Hadoop */
+        "_switch_user",                                          /* Symfony */
+    };
+
+    for (size_t i = 0; i < COUNT(names); i++)
+        if (query_key_reads_as(key, names[i]))
+            return names[i];
+    return NULL;
+}
+
+bool query_find_override(struct reader query, const char **out, struct err *err)
+{
+    struct reader pair, part, name;
+    AUTO(buf) key = {0};
+
+    *out = NULL;
+    while (!*out && reader_field(&query, '&', &pair)) {
+        /* Some servers also part the pairs at a semicolon. */
+        while (!*out && reader_field(&pair, ';', &part)) {
+            if (!reader_field(&part, '=', &name))
+                continue;
+            buf_truncate(&key, 0);
+            (void)query_add_decoded(&key, name);
+            *out = override_named(buf_text(&key));
+        }
+    }
+    return buf_check(&key, err);
+}

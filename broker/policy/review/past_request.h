@@ -1,0 +1,46 @@
+/* Follows the log for one template: which tasks hold it, and with what parameters. */
+#pragma once
+
+#include "broker/policy/core/model.h"
+
+enum { HELD_MAX = 256 /* grants of one template in a task */, TALLY_MAX = 1000 };
+
+struct history {
+    const struct template *template;
+    json_t *tasks; /* id -> {"as": the id that ${task} stands for, "grants": {id: params}} */
+    /* The grants of the latest request's task, bound to `template`; those that no longer bind are
+     * left out. */
+    const json_t *bound_task;
+    struct scope *scopes[HELD_MAX];
+    const char *grants[HELD_MAX];
+    size_t count;
+};
+
+/* A `use`, or a refusal for scope, in a task that holds the template. */
+struct past_request {
+    struct action *action; /* NULL for any other record */
+    bool allowed, followed;
+    bool own;     /* recorded under this template */
+    size_t scope; /* the index of its grant, or history.count */
+};
+
+MUST_USE bool history_open(struct history *history, const struct template *template,
+                           struct err *err);
+void history_drop(struct history *history);
+MUST_USE bool history_read(struct history *history, const json_t *record, struct past_request *out,
+                           struct err *err);
+void past_request_drop(struct past_request *request);
+/* What the template's grants alone say to it today. */
+struct decision history_decide(const struct history *history, const struct past_request *request);
+
+/* Counts requests by their words. Past TALLY_MAX different ones it only counts. */
+struct tally {
+    json_t *rows;
+    json_int_t unlisted;
+};
+
+/* `now` may be NULL. */
+MUST_USE bool tally_add(struct tally *tally, const struct action *action, const json_t *record,
+                        const char *now, struct err *err);
+json_t *tally_rows(const struct tally *tally);
+void tally_drop(struct tally *tally);

@@ -1,0 +1,148 @@
+#include "broker/providers/narrowing.h"
+
+#include "base/document.h"
+#include "base/text.h"
+#include "broker/providers/input.h"
+
+#include <string.h>
+
+static const char *const access_names[] = {"none", "read", "write", "admin"};
+
+enum access access_named(const char *word)
+{
+    for (size_t i = 0; i < COUNT(access_names); i++)
+        if (text_equal(access_names[i], word))
+            return (enum access)i;
+    return ACCESS_NONE;
+}
+
+const char *access_name(enum access access)
+{
+    return access_names[access];
+}
+
+bool rights_raise(json_t *rights, const char *area, enum access access, struct err *err)
+{
+    return access <= access_named(json_get_string(rights, area)) ||
+           json_object_set_new(rights, area, json_string(access_name(access))) == 0 ||
+           err_no_memory(err);
+}
+
+enum access rule_access(const json_t *rule)
+{
+    const json_t *methods = json_object_get(rule, "http");
+
+    for (size_t i = 0; i < json_array_size(methods); i++) {
+        const char *method = json_string_value(json_array_get(methods, i));
+
+        if (!text_equal(method, "GET") && !text_equal(method, "HEAD") &&
+            !text_equal(method, "OPTIONS"))
+            return ACCESS_WRITE;
+    }
+    return text_equal(json_get_string(rule, "git"), "push") ||
+                   text_equal(json_get_string(rule, "graphql"), "mutation")
+               ? ACCESS_WRITE
+               : ACCESS_READ;
+}
+
+bool rule_api_path(const json_t *rule, const char *api_url, const char *prefix, struct reader *rest)
+{
+    struct reader path = reader_of_text(json_get_string(rule, "path"));
+    const char *base = strchr(api_url + strlen("https://"), '/');
+
+    if (base)
+        reader_skip(&path, base);
+    if (!json_object_get(rule, "http") || !reader_skip(&path, prefix))
+        return false;
+    *rest = path;
+    return true;
+}
+
+bool has_wildcard(struct reader pattern)
+{
+    struct reader before;
+
+    return reader_until(&pattern, "*", &before);
+}
+
+bool is_plain_name(struct reader text, const char *marks)
+{
+    if (text.left == 0 || reader_is(text, ".") || reader_is(text, ".."))
+        return false;
+    for (uint8_t c; reader_byte(&text, &c);)
+        if (!((c | 0x20) >= 'a' && (c | 0x20) <= 'z') && !(c >= '0' && c <= '9') &&
+            !(c && strchr(marks, c)))
+            return false;
+    return true;
+}
+
+bool bound_is_direct(const json_t *bound)
+{
+    return text_equal(json_get_string(bound, "delivery"), "direct");
+}
+
+bool bound_must_enforce(const json_t *bound, const char *word)
+{
+    return bound_is_direct(bound) && !json_has_string(json_object_get(bound, "unenforced"), word);
+}
+
+bool mint_only(const json_t *bound, const char *const *keys, struct err *err)
+{
+    const json_t *mint = json_object_get(bound, "mint");
+
+    return !mint || document_check_keys(mint, "mint", keys, err);
+}
+
+bool mint_word(const json_t *bound, const char *key, const char **out, struct err *err)
+{
+    const json_t *value = json_object_get(json_object_get(bound, "mint"), key);
+
+    if (value && !is_visible_ascii(json_string_value(value)))
+        return err_set(err, ERR_MALFORMED, "write it in quotes, with no spaces",
+                       "mint.%s must be one word", key);
+    *out = json_string_value(value);
+    return true;
+}
+
+bool mint_words(const json_t *bound, const char *key, json_t **out, struct err *err)
+{
+    const char *hint = "write it like [\"one\", \"two\"], with no spaces in an entry";
+    json_t *list = json_object_get(json_object_get(bound, "mint"), key);
+
+    if (list && (!json_is_array(list) || json_array_size(list) > MINT_LIST_MAX))
+        return err_set(err, ERR_MALFORMED, hint, "mint.%s must be a list of at most %d words", key,
+                       MINT_LIST_MAX);
+    for (size_t i = 0; i < json_array_size(list); i++)
+        if (!is_visible_ascii(json_string_value(json_array_get(list, i))))
+            return err_set(err, ERR_MALFORMED, hint, "mint.%s[%zu] must be one word", key, i);
+    *out = list;
+    return true;
+}
+
+const char *first_extra(const json_t *granted, const json_t *asked)
+{
+    for (size_t i = 0; i < json_array_size(granted); i++) {
+        const char *word = json_string_value(json_array_get(granted, i));
+
+        if (!json_has_string(asked, word))
+            return word ? word : "an unreadable entry";
+    }
+    return NULL;
+}
+
+void words_join(struct buf *out, const json_t *words)
+{
+    for (size_t i = 0; i < json_array_size(words); i++)
+        buf_printf(out, "%s%s", i ? " " : "", json_string_value(json_array_get(words, i)));
+}
+
+json_t *words_split(const char *text)
+{
+    json_auto_t *words = json_array();
+    struct reader in = reader_of_text(text), word;
+
+    while (reader_field(&in, ' ', &word))
+        if (word.left && json_array_append_new(words, json_bytes(word)) != 0)
+            return NULL;
+    return MOVE(words);
+}

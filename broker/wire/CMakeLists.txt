@@ -1,0 +1,1 @@
+chit_library(wire base PkgConfig::gnutls)

@@ -1,0 +1,168 @@
+#include "store/record_search.h"
+
+#include "base/text.h"
+#include "store/internal.h"
+#include "store/last_task.h"
+
+enum { PAGE_BYTES = 256 << 10 };
+
+/* Each query names its index, so audit_check_derived checks the very ones that are used. */
+static const char by_seq[] = "SELECT seq, record FROM audit NOT INDEXED"
+                             " WHERE seq > ?1 AND seq <= ?2 AND ?3 IS NULL ORDER BY seq";
+static const char by_task[] = "SELECT seq, record FROM audit INDEXED BY audit_task"
+                              " WHERE task = ?3 AND seq > ?1 AND seq <= ?2 ORDER BY seq";
+/* A lease's number is the seq of its `issue` record, which is therefore not in the index. */
+static const char by_lease[] = "SELECT seq, record FROM audit NOT INDEXED"
+                               " WHERE seq = ?3 AND seq > ?1 AND seq <= ?2 UNION ALL"
+                               " SELECT seq, record FROM audit INDEXED BY audit_lease"
+                               " WHERE lease = ?3 AND seq > ?1 AND seq <= ?2 ORDER BY seq";
+
+static bool start_page(struct store *store, const struct audit_range *range, struct query *rows,
+                       struct err *err)
+{
+    const char *sql = range->lease ? by_lease : range->task ? by_task : by_seq;
+
+    return db_query(store, sql,
+                    VALUES(db_integer(range->after), db_integer(range->through ?: INT64_MAX),
+                           range->lease ? db_integer(range->lease) : db_text(range->task)),
+                    rows, err);
+}
+
+bool audit_page(struct store *store, struct audit_range *range, struct buf *lines, bool *more,
+                struct err *err)
+{
+    AUTO(query) rows = {0};
+
+    if (!start_page(store, range, &rows, err))
+        return false;
+    for (size_t left = range->rows ?: SIZE_MAX;
+         (*more = db_next(&rows, err)) && left && lines->len < PAGE_BYTES; left--) {
+        struct reader record = db_column(&rows, 1);
+
+        buf_add(lines, record.at, record.left);
+        buf_add_char(lines, '\n');
+        range->after = db_column_integer(&rows, 0);
+    }
+    return !rows.failed && buf_check(lines, err);
+}
+
+bool audit_head(struct store *store, json_t **out, struct err *err)
+{
+    static const char sql[] = "SELECT (SELECT value FROM facts WHERE name = 'broker'),"
+                              " (SELECT min(seq) FROM audit), (SELECT max(seq) FROM audit),"
+                              " (SELECT value FROM facts WHERE name = 'head'),"
+                              " (SELECT value FROM facts WHERE name = 'public_key')";
+    AUTO(query) row = {0};
+
+    if (!db_query(store, sql, NULL, &row, err) || !db_next(&row, err))
+        return false;
+    *out = json_pack("{s:o, s:I, s:I, s:o?, s:o?}", "broker", json_text(db_column_text(&row, 0)),
+                     "first", (json_int_t)db_column_integer(&row, 1), "last",
+                     (json_int_t)db_column_integer(&row, 2), "last_task", audit_last_task(store),
+                     "signed", head_to_json(db_column(&row, 3), db_column_text(&row, 4)));
+    return *out || err_no_memory(err);
+}
+
+bool audit_archives(struct store *store, json_t **out, struct err *err)
+{
+    json_auto_t *records = json_array();
+    AUTO(query) rows = {0};
+    int64_t format = 0;
+
+    if (!records)
+        return err_no_memory(err);
+    if (!schema_format(store, &format, err) ||
+        (format > 1 &&
+         !db_query(store, "SELECT record FROM archives ORDER BY seq", NULL, &rows, err)))
+        return false;
+    while (format > 1 && db_next(&rows, err)) {
+        json_t *record = NULL;
+        struct err ignored;
+
+        if (json_parse(db_column(&rows, 0), &record, &ignored) &&
+            json_array_append_new(records, record) != 0)
+            return err_no_memory(err);
+    }
+    if (rows.failed)
+        return false;
+    *out = MOVE(records);
+    return true;
+}
+
+static bool check_columns(struct store *store, int64_t *seq, struct err *err)
+{
+    static const char sql[] =
+        "SELECT seq, name FROM (SELECT seq, CASE"
+        " WHEN typeof(record) <> 'text' OR NOT json_valid(record) THEN 'record'"
+        " WHEN seq IS NOT json_extract(record, '$.seq') THEN 'seq'"
+        " WHEN task IS NOT json_extract(record, '$.task') THEN 'task'"
+        " WHEN lease IS NOT nullif(CAST(substr(json_extract(record, '$.lease'), 3) AS INTEGER), "
+        "seq)"
+        " THEN 'lease' END AS name FROM audit NOT INDEXED) WHERE name IS NOT NULL LIMIT 1";
+    AUTO(query) row = {0};
+
+    if (!db_query(store, sql, NULL, &row, err))
+        return false;
+    if (!db_next(&row, err))
+        return !row.failed;
+    *seq = db_column_integer(&row, 0);
+    return err_set(err, ERR_DAMAGED, DAMAGED_HINT,
+                   "its column `%s` differs from the record, which can hide it from queries",
+                   db_column_text(&row, 1));
+}
+
+/* An index that was dropped or narrowed no longer serves the query that names it. */
+static bool check_index_definitions(struct store *store, struct err *err)
+{
+    AUTO(query) task = {0};
+    AUTO(query) lease = {0};
+
+    return (start_page(store, &(struct audit_range){.task = ""}, &task, err) &&
+            start_page(store, &(struct audit_range){.lease = 1}, &lease, err)) ||
+           err_prefix(err, "an index was dropped or redefined");
+}
+
+static bool check_index_entries(struct store *store, int64_t *seq, struct err *err)
+{
+    static const char first_hidden[] =
+        "SELECT seq FROM audit AS row NOT INDEXED WHERE"
+        " (task IS NOT NULL AND NOT EXISTS (SELECT 1 FROM audit INDEXED BY audit_task"
+        "   WHERE task = row.task AND seq = row.seq)) OR"
+        " (lease IS NOT NULL AND NOT EXISTS (SELECT 1 FROM audit INDEXED BY audit_lease"
+        "   WHERE lease = row.lease AND seq = row.seq)) LIMIT 1";
+    AUTO(query) row = {0};
+
+    if (!db_number(store, first_hidden, NULL, seq, err))
+        return false;
+    if (*seq)
+        return err_set(err, ERR_DAMAGED, DAMAGED_HINT,
+                       "an index lacks it, which hides it from queries by task or lease");
+    /* Every entry can be found; this shows that they are in order, too. */
+    if (!db_query(store, "PRAGMA integrity_check(audit)", NULL, &row, err) || !db_next(&row, err))
+        return false;
+    return text_equal(db_column_text(&row, 0), "ok") ||
+           err_set(err, ERR_DAMAGED, DAMAGED_HINT, "%s", db_column_text(&row, 0));
+}
+
+bool audit_check_derived(struct store *store, int64_t *seq, struct err *err)
+{
+    *seq = 0;
+    return check_columns(store, seq, err) && check_index_definitions(store, err) &&
+           check_index_entries(store, seq, err);
+}
+
+bool audit_remove_through(struct store *store, int64_t seq, struct err *err)
+{
+    /* A record's event stands in its first 192 bytes. */
+    static const char keep_archives[] =
+        "INSERT OR REPLACE INTO archives SELECT seq, record FROM audit NOT INDEXED WHERE seq <= ?"
+        " AND task IS NULL AND instr(substr(record, 1, 192), '\"event\":\"broker.archive\"')";
+    struct err ignored;
+
+    if (!db_write(store, keep_archives, VALUES(db_integer(seq)), err))
+        return false;
+    /* Records hold no secret, and zeroing their pages would need as much room again in the WAL. */
+    bool ok = db_script(store, "PRAGMA secure_delete = FAST", err) &&
+              db_write(store, "DELETE FROM audit WHERE seq <= ?", VALUES(db_integer(seq)), err);
+    return db_script(store, "PRAGMA secure_delete = ON", ok ? err : &ignored) && ok;
+}

@@ -1,1 +1,0 @@
-include(${PROJECT_SOURCE_DIR}/tests/support/failing_alloc.cmake)
