@@ -1,13 +1,13 @@
 /* chit-gateway: serves one task's socket. The keeper starts it; see docs/gateway.md. */
 #include "base/log.h"
 #include "base/text.h"
-#include "broker/gateway/confine.h"
-#include "broker/gateway/exchange.h"
-#include "broker/gateway/loop.h"
-#include "broker/gateway/mask_known.h"
-#include "broker/gateway/resolver.h"
-#include "broker/gateway/routes.h"
-#include "broker/gateway/server.h"
+#include "broker/gateway/body/mask_known.h"
+#include "broker/gateway/http/http1_server.h"
+#include "broker/gateway/http/http_stream.h"
+#include "broker/gateway/keeper_link/route_table.h"
+#include "broker/gateway/net/confine.h"
+#include "broker/gateway/net/gateway_loop.h"
+#include "broker/gateway/net/resolver.h"
 
 #include <malloc.h>
 #include <poll.h>

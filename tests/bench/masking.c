@@ -1,7 +1,7 @@
 /* Measures the mask alone, on replies that come in pieces as TLS hands them over.
  * Usage: masking MEGABYTES. Prints a JSON object of MB/s, by kind of text. */
 #include "base/text.h"
-#include "broker/gateway/filter.h"
+#include "broker/gateway/body/body.h"
 
 #include <sodium.h>
 #include <stdio.h>

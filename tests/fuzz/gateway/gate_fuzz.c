@@ -1,7 +1,7 @@
 /* The input is a CONNECT head, or lines: method, target, headers, an empty one, then the body. */
 #include "base/text.h"
-#include "broker/gateway/credential.h"
-#include "broker/gateway/gate.h"
+#include "broker/gateway/http/client_token.h"
+#include "broker/gateway/http/gate.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -24,7 +24,7 @@ static void check_settled(struct buf *path)
         abort();
 }
 
-static void read_request(struct request *request, struct reader body)
+static void read_request(struct client_request *request, struct reader body)
 {
     const struct protocol *protocol = protocol_for(request);
     json_auto_t *action = request_action(request, protocol);
@@ -45,7 +45,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     struct reader in = reader_of(data, size), method, target, line, name;
     AUTO(connect_head) head = {0};
-    AUTO(request) request = {0};
+    AUTO(client_request) request = {0};
     struct err err;
 
     if (gate_check_connect(in, &head, &err) || !reader_field(&in, '\n', &method) ||

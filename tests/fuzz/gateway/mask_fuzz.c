@@ -1,5 +1,5 @@
 /* The input is a digit for the coding, a digit for the size of the pieces, and a body. */
-#include "broker/gateway/filter.h"
+#include "broker/gateway/body/body.h"
 
 #include <stdlib.h>
 #include <string.h>

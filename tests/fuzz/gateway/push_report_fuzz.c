@@ -1,5 +1,5 @@
 /* The server's report on a push must read the same whole and byte by byte. */
-#include "broker/gateway/push_report.h"
+#include "broker/gateway/protocols/push_report.h"
 
 #include <stdlib.h>
 

@@ -1,6 +1,6 @@
 /* The input is a client's Range, a server's Content-Range and the whole body, with a newline after
  * the first two. An empty Content-Range stands for the range that the gateway asked for. */
-#include "broker/gateway/range.h"
+#include "broker/gateway/http/range.h"
 
 #include "base/text.h"
 
@@ -87,7 +87,7 @@ static void serve(const struct range *range, const struct mask *mask, const char
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     struct reader in = reader_of(data, size), asked, served;
-    AUTO(request) request = {.method = "GET"};
+    AUTO(client_request) request = {.method = "GET"};
     AUTO(mask) mask = {0};
     struct range range = {0};
 

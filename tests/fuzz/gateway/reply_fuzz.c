@@ -1,7 +1,7 @@
 /* The input is the head of a reply, and then the body of an LFS batch. */
-#include "broker/gateway/follow.h"
-#include "broker/gateway/lfs.h"
-#include "broker/gateway/reply.h"
+#include "broker/gateway/http/follow.h"
+#include "broker/gateway/http/reply.h"
+#include "broker/gateway/protocols/lfs.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -18,9 +18,9 @@ static void check_head(const struct headers *headers)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    const struct request request = {.method = "GET", .host = "a.test"};
+    const struct client_request request = {.method = "GET", .host = "a.test"};
     json_auto_t *origins = json_pack("[s]", "https://*.test");
-    struct follower follower = {"g-1", "l-1", origins, "https://a.test/", 0};
+    struct follow_source follower = {"g-1", "l-1", origins, "https://a.test/", 0};
     struct reader in = reader_of(data, size), line;
     AUTO(mask) mask = {0};
     AUTO(buf) body = {0};

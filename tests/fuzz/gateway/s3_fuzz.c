@@ -1,5 +1,5 @@
 /* The protocols s3 and aws. The input is "METHOD TARGET", header lines, a blank line and a body. */
-#include "broker/gateway/aws_signing.h"
+#include "broker/gateway/protocols/aws_signing.h"
 
 #include "base/text.h"
 #include "broker/upstream/xml.h"
@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-static bool fill(struct request *request, struct reader *in)
+static bool fill(struct client_request *request, struct reader *in)
 {
     struct reader line, method, path, name;
 
@@ -30,7 +30,7 @@ static bool fill(struct request *request, struct reader *in)
     return true;
 }
 
-static void check_refusal(const struct protocol *protocol, const struct request *request,
+static void check_refusal(const struct protocol *protocol, const struct client_request *request,
                           const struct err *err)
 {
     struct refusal refusal = {0};
@@ -47,7 +47,7 @@ static void check_refusal(const struct protocol *protocol, const struct request 
 }
 
 /* What is forwarded must read as the same action again, and must be fit to sign. */
-static void check_accepted(const struct protocol *protocol, struct request *request,
+static void check_accepted(const struct protocol *protocol, struct client_request *request,
                            const json_t *action)
 {
     json_auto_t *again = json_object();
@@ -66,7 +66,7 @@ static void check_accepted(const struct protocol *protocol, struct request *requ
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     struct reader in = reader_of(data, size);
-    AUTO(request) request = {0};
+    AUTO(client_request) request = {0};
     AUTO(buf) token = {0};
     json_auto_t *action = json_object();
     struct err err;
@@ -75,7 +75,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         return 0;
     const struct protocol *protocol = protocol_s3.claims(&request) ? &protocol_s3 : &protocol_aws;
     protocol->find_token(&request, &token);
-    enum reading reading = protocol->read(&request, action, &err);
+    enum parse_state reading = protocol->read(&request, action, &err);
     if (reading == READ_MORE) {
         buf_add(&request.body, in.at, in.left);
         request.body_complete = true;

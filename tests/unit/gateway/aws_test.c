@@ -1,5 +1,5 @@
 /* How the protocols s3 and aws read a request. */
-#include "broker/gateway/aws_signing.h"
+#include "broker/gateway/protocols/aws_signing.h"
 
 #include "base/text.h"
 
@@ -33,7 +33,7 @@ static json_t *routes_for(const char *host)
                      "data", "virtual", virtual, "rule", "aws", "service", "cloudwatch");
 }
 
-static void fill(struct request *request, const struct row *row)
+static void fill(struct client_request *request, const struct row *row)
 {
     struct reader line = reader_of_text(row->line), method, host, path, field, name;
     struct reader headers = reader_of_text(row->headers);
@@ -68,14 +68,15 @@ static void summarise(const json_t *action, struct buf *out)
                    json_get_string(object, "bucket"), json_get_string(object, "key"));
 }
 
-static void check(const struct protocol *protocol, const struct row *row, struct request *request)
+static void check(const struct protocol *protocol, const struct row *row,
+                  struct client_request *request)
 {
     json_auto_t *action = json_object();
     AUTO(buf) outcome = {0};
     struct err err = {0};
 
     fill(request, row);
-    enum reading reading = protocol->read(request, action, &err);
+    enum parse_state reading = protocol->read(request, action, &err);
     if (reading == READ_MORE) {
         buf_add_text(&request->body, row->body);
         request->body_complete = true;
@@ -91,7 +92,7 @@ static void check(const struct protocol *protocol, const struct row *row, struct
 static void check_all(const struct protocol *protocol, const struct row *rows, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
-        AUTO(request) request = {0};
+        AUTO(client_request) request = {0};
         check(protocol, &rows[i], &request);
     }
 }
@@ -179,7 +180,7 @@ static void s3_forwards_what_it_judged(void **state)
     static const struct row row = {"PUT s3.test/data/a+b;%7e?uploadId=x+y;&&partNumber=1",
                                    "UploadPartCopy write:data/a+b;~ read:data/c+d#",
                                    "x-amz-copy-source: /data/c+d#\n"};
-    AUTO(request) request = {0};
+    AUTO(client_request) request = {0};
 
     (void)state;
     check(&protocol_s3, &row, &request);

@@ -1,4 +1,4 @@
-#include "broker/gateway/burst.h"
+#include "broker/gateway/net/burst.h"
 
 #include <errno.h>
 #include <setjmp.h>

@@ -2,8 +2,8 @@
 #include "tests/unit/gateway/support.h"
 
 #include "base/file.h"
-#include "broker/gateway/confine.h"
-#include "broker/gateway/resolver.h"
+#include "broker/gateway/net/confine.h"
+#include "broker/gateway/net/resolver.h"
 
 #include <fcntl.h>
 #include <linux/landlock.h>

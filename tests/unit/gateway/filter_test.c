@@ -1,6 +1,6 @@
 #include "tests/unit/gateway/support.h"
 
-#include "broker/gateway/reply.h"
+#include "broker/gateway/http/reply.h"
 
 #include <zlib.h>
 

@@ -1,7 +1,7 @@
 #include "tests/unit/gateway/support.h"
 
-#include "broker/gateway/address.h"
-#include "broker/gateway/follow.h"
+#include "broker/gateway/http/follow.h"
+#include "broker/gateway/net/address.h"
 
 #include <arpa/inet.h>
 #include <stdio.h>
@@ -63,13 +63,14 @@ static bool name(const char *url, const char *lease, int64_t now)
 {
     json_auto_t *origins = json_pack("[s]", "https://forge.test");
 
-    return follow_url(&(struct follower){"g-1", lease, origins, "https://forge.test/a/b?q", now},
-                      "GET", url);
+    return follow_url(
+        &(struct follow_source){"g-1", lease, origins, "https://forge.test/a/b?q", now}, "GET",
+        url);
 }
 
 static const json_t *find(const char *method, const char *target, int64_t now)
 {
-    AUTO(request) request = {0};
+    AUTO(client_request) request = {0};
     struct err err;
 
     assert_true(gated(method, target, "", &request, &err));

@@ -1,8 +1,8 @@
 #include "tests/unit/gateway/support.h"
 
 #include "base/text.h"
-#include "broker/gateway/agent_api.h"
-#include "broker/gateway/credential.h"
+#include "broker/gateway/http/api_call.h"
+#include "broker/gateway/http/client_token.h"
 
 static void paths_get_one_spelling_or_are_refused(void **state)
 {
@@ -58,7 +58,7 @@ static void paths_get_one_spelling_or_are_refused(void **state)
 
 static void one_origin_may_have_several_spellings(void **state)
 {
-    AUTO(request) request = {0};
+    AUTO(client_request) request = {0};
     struct err err;
 
     (void)state;
@@ -74,7 +74,7 @@ static void one_origin_may_have_several_spellings(void **state)
 
 static void a_websocket_has_no_body(void **state)
 {
-    AUTO(request) request = {0};
+    AUTO(client_request) request = {0};
     struct err err;
 
     (void)state;

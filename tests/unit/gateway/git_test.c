@@ -1,8 +1,8 @@
 #include "tests/unit/gateway/support.h"
 
 #include "base/text.h"
-#include "broker/gateway/follow.h"
-#include "broker/gateway/pktline.h"
+#include "broker/gateway/http/follow.h"
+#include "broker/gateway/protocols/pktline.h"
 
 #define ID "0123456789012345678901234567890123456789"
 
@@ -12,10 +12,11 @@ static const char push[] = "0035shallow " ID "\n"
                            "0000PACK";
 
 /* Feeds the body as it might arrive, until the protocol has seen enough. */
-static bool read_action(struct request *request, struct reader body, json_t **out, struct err *err)
+static bool read_action(struct client_request *request, struct reader body, json_t **out,
+                        struct err *err)
 {
     json_auto_t *action = request_action(request, &protocol_git);
-    enum reading reading;
+    enum parse_state reading;
     struct reader piece = {0};
 
     if (!action)
@@ -57,7 +58,7 @@ static void endpoints_are_told_apart(void **state)
 
     (void)state;
     for (size_t i = 0; i < COUNT(rows); i++) {
-        AUTO(request) request = {0};
+        AUTO(client_request) request = {0};
         json_auto_t *action = NULL;
         struct err err;
 
@@ -80,7 +81,7 @@ static bool read_and_refuse_push(void *context)
                                  "0050\1"
                                  "000eunpack ok\n001dng refs/heads/a chit: no\n"
                                  "001cng refs/tags/\xff chit: no\n00000000";
-    AUTO(request) request = {0};
+    AUTO(client_request) request = {0};
     json_auto_t *action = NULL;
     struct refusal refusal = {0};
 

@@ -2,8 +2,8 @@
 
 #include <sys/param.h>
 
-bool gated(const char *method, const char *target, const char *headers, struct request *request,
-           struct err *err)
+bool gated(const char *method, const char *target, const char *headers,
+           struct client_request *request, struct err *err)
 {
     struct reader lines = reader_of_text(headers), line, name;
 

@@ -1,8 +1,8 @@
 /* What the gateway's unit tests share. */
 #pragma once
 
-#include "broker/gateway/filter.h"
-#include "broker/gateway/gate.h"
+#include "broker/gateway/body/body.h"
+#include "broker/gateway/http/gate.h"
 
 #include <setjmp.h>
 #include <stdarg.h>
@@ -13,7 +13,7 @@
 
 /* Puts a request for https://forge.test through the gate. `headers` is "Name: value" lines. */
 MUST_USE bool gated(const char *method, const char *target, const char *headers,
-                    struct request *request, struct err *err);
+                    struct client_request *request, struct err *err);
 
 /* Feeds `wire` to a filter in pieces of 1 to `piece_max` bytes, and gathers what comes out. */
 MUST_USE bool filtered(enum coding coding, const struct mask *mask, struct reader wire,

@@ -1,0 +1,130 @@
+#include "broker/gateway/body/frame_filter.h"
+
+#include <sys/param.h>
+
+enum {
+    FINAL = 0x80,
+    RESERVED = 0x70,
+    OPCODE = 0x0F,
+    CONTROL = 0x08,
+    CONTINUATION = 0,
+    SCRAMBLED = 0x80,
+    SHORT_MAX = 125,
+    LENGTH_16 = 126,
+    LENGTH_64 = 127,
+};
+
+struct frame_head {
+    uint8_t first;
+    bool scrambled;
+    uint64_t length;
+};
+
+static bool take_head(struct reader *in, struct frame_head *head)
+{
+    uint8_t byte;
+
+    if (!reader_byte(in, &head->first) || !reader_byte(in, &byte))
+        return false;
+    head->scrambled = byte & SCRAMBLED;
+    byte &= ~SCRAMBLED;
+    unsigned more = byte == LENGTH_64 ? 8 : byte == LENGTH_16 ? 2 : 0;
+    head->length = more ? 0 : byte;
+    for (; more; more--) {
+        if (!reader_byte(in, &byte))
+            return false;
+        head->length = head->length << 8 | byte;
+    }
+    return true;
+}
+
+static void add_frame(struct buf *out, uint8_t first, const void *payload, size_t len)
+{
+    unsigned more = len > UINT16_MAX ? 8 : len > SHORT_MAX ? 2 : 0;
+
+    buf_add_char(out, (char)first);
+    buf_add_char(out, (char)(more == 8 ? LENGTH_64 : more == 2 ? LENGTH_16 : len));
+    while (more--)
+        buf_add_char(out, (char)((uint64_t)len >> (8 * more)));
+    buf_add(out, payload, len);
+}
+
+void frames_drop(struct frames *frames)
+{
+    mask_stream_drop(&frames->stream);
+    buf_drop(&frames->payload);
+}
+
+static void pass_payload(struct frames *frames, const struct mask *mask, struct reader *in,
+                         struct buf *out)
+{
+    struct buf *payload = &frames->payload;
+    struct reader piece;
+
+    if (!reader_take(in, MIN(in->left, frames->left), &piece))
+        return;
+    frames->left -= piece.left;
+    frames->in_message = !frames->last || frames->left > 0;
+    mask_stream_feed(&frames->stream, mask, piece, payload);
+    if (!frames->in_message)
+        mask_stream_end(&frames->stream, payload);
+    if (payload->failed || (payload->len == 0 && frames->in_message))
+        return;
+    add_frame(out, frames->opcode | (frames->in_message ? 0 : FINAL), payload->data, payload->len);
+    frames->opcode = CONTINUATION;
+    buf_truncate(payload, 0);
+}
+
+/* False while the frame is incomplete. */
+static bool pass_control(const struct frame_head *head, const struct mask *mask, struct reader *in,
+                         struct buf *out)
+{
+    struct reader payload;
+
+    if (!reader_take(in, head->length, &payload))
+        return false;
+    add_frame(out, head->first, payload.at, payload.left);
+    if (!out->failed && !mask_apply(mask, out->data + out->len - payload.left, payload.left))
+        out->failed = true;
+    return true;
+}
+
+static bool is_readable(const struct frames *frames, const struct frame_head *head)
+{
+    if (head->scrambled || (head->first & RESERVED))
+        return false;
+    if (head->first & CONTROL)
+        return head->length <= SHORT_MAX;
+    return (head->first & OPCODE) == CONTINUATION || !frames->in_message;
+}
+
+bool frames_mask(struct frames *frames, const struct mask *mask, struct reader *in, struct buf *out,
+                 struct err *err)
+{
+    while (in->left && !frames->payload.failed) {
+        struct reader rest = *in;
+        struct frame_head head;
+
+        if (frames->left) {
+            pass_payload(frames, mask, in, out);
+            continue;
+        }
+        if (!take_head(&rest, &head))
+            break;
+        if (!is_readable(frames, &head))
+            return err_set(err, ERR_UPSTREAM, "report this to the server's operator",
+                           "the server sent a WebSocket frame that cannot be checked");
+        if (head.first & CONTROL) {
+            if (!pass_control(&head, mask, &rest, out))
+                break;
+        } else {
+            frames->left = head.length;
+            frames->last = head.first & FINAL;
+            if ((head.first & OPCODE) != CONTINUATION)
+                frames->opcode = head.first & OPCODE;
+            pass_payload(frames, mask, &rest, out);
+        }
+        *in = rest;
+    }
+    return buf_check(&frames->payload, err) && buf_check(out, err);
+}

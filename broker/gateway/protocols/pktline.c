@@ -1,0 +1,131 @@
+#include "broker/gateway/protocols/pktline.h"
+
+#include <sys/param.h>
+
+enum { LENGTH_DIGITS = 4, SHA1_DIGITS = 40, SHA256_DIGITS = 64, CAPABILITIES_MAX = 64 };
+
+#define USE_GIT "push with git, or as gitprotocol-pack(5) writes it"
+
+void pktline_add(struct buf *out, struct reader payload)
+{
+    buf_printf(out, "%04zx", payload.left + LENGTH_DIGITS);
+    buf_add(out, payload.at, payload.left);
+}
+
+void pktline_add_band(struct buf *out, char band, struct reader payload)
+{
+    struct reader piece;
+
+    while (payload.left &&
+           reader_take(&payload, MIN(payload.left, PKTLINE_MAX - LENGTH_DIGITS - 1), &piece)) {
+        buf_printf(out, "%04zx%c", piece.left + LENGTH_DIGITS + 1, band);
+        buf_add(out, piece.at, piece.left);
+    }
+}
+
+enum parse_state pktline_take(struct reader *in, struct reader *payload, struct err *err)
+{
+    struct reader rest = *in, digits;
+    uint64_t length;
+
+    if (!reader_take(&rest, LENGTH_DIGITS, &digits))
+        return READ_MORE;
+    if (!reader_number(&digits, 16, PKTLINE_MAX, &length) || digits.left ||
+        (length != 0 && length <= LENGTH_DIGITS)) {
+        err_set(err, ERR_MALFORMED, USE_GIT, "the push has a packet with a bad length");
+        return READ_FAILED;
+    }
+    if (!reader_take(&rest, length ? length - LENGTH_DIGITS : 0, payload))
+        return READ_MORE;
+    *in = rest;
+    return READ_DONE;
+}
+
+static bool take_id(struct reader *line, struct reader *id)
+{
+    *id = reader_span(line, "0123456789abcdef");
+    return id->left == SHA1_DIGITS || id->left == SHA256_DIGITS;
+}
+
+static bool is_ref_name(struct reader name)
+{
+    for (size_t i = 0; i < name.left; i++)
+        if (name.at[i] <= ' ' || name.at[i] == 0x7F)
+            return false;
+    return name.left > 0 && name.left <= REF_NAME_MAX;
+}
+
+static bool read_capabilities(struct reader words, json_t *push, struct err *err)
+{
+    json_auto_t *list = json_array();
+    struct reader word, name;
+
+    while (reader_field(&words, ' ', &word)) {
+        /* The server also splits at other white space, and would see a word that is hidden here. */
+        if (json_array_size(list) == CAPABILITIES_MAX || (word.left && !is_ref_name(word)))
+            return err_set(err, ERR_MALFORMED, USE_GIT, "the push has a bad list of capabilities");
+        /* To the server, NAME=anything switches NAME on. */
+        if (reader_field(&word, '=', &name) && json_array_append_new(list, json_bytes(name)) != 0)
+            return err_no_memory(err);
+    }
+    return json_object_set(push, "capabilities", list) == 0 || err_no_memory(err);
+}
+
+static bool read_command(struct reader line, json_t *push, struct err *err)
+{
+    json_t *refs = json_object_get(push, "refs");
+    struct reader old_id, new_id, ref;
+
+    if (!take_id(&line, &old_id) || !reader_skip(&line, " ") || !take_id(&line, &new_id) ||
+        new_id.left != old_id.left || !reader_skip(&line, " ") || !reader_field(&line, '\0', &ref))
+        return err_set(err, ERR_MALFORMED, USE_GIT, "command %zu of the push is not OLD NEW REF",
+                       json_array_size(refs) + 1);
+    if (!is_ref_name(ref))
+        return err_set(err, ERR_MALFORMED, "rename the ref",
+                       "command %zu of the push has a ref name that is not valid or over %d bytes",
+                       json_array_size(refs) + 1, REF_NAME_MAX);
+    if (json_array_size(refs) > 0 && line.left)
+        return err_set(err, ERR_MALFORMED, USE_GIT, "only the first command may have capabilities");
+    if (json_array_size(refs) == 0 && !read_capabilities(line, push, err))
+        return false;
+    if (json_array_size(refs) == PUSH_REFS_MAX)
+        return err_set(err, ERR_TOO_LARGE, "push fewer refs at a time",
+                       "the push has more than %d refs", PUSH_REFS_MAX);
+    json_t *command = json_object();
+    return (json_array_append_new(refs, command) == 0 &&
+            json_object_set_new(command, "ref", json_bytes(ref)) == 0 &&
+            json_object_set_new(command, "old", json_bytes(old_id)) == 0 &&
+            json_object_set_new(command, "new", json_bytes(new_id)) == 0) ||
+           err_no_memory(err);
+}
+
+static bool read_line(struct reader line, json_t *push, struct err *err)
+{
+    struct reader id;
+
+    reader_chop(&line, "\n");
+    if (reader_skip(&line, "push-cert"))
+        return err_set(err, ERR_UNSUPPORTED, "push with --no-signed",
+                       "chit does not read signed pushes");
+    if (!reader_skip(&line, "shallow "))
+        return read_command(line, push, err);
+    return (take_id(&line, &id) && line.left == 0) ||
+           err_set(err, ERR_MALFORMED, USE_GIT, "the push has a bad shallow line");
+}
+
+enum parse_state push_read(struct reader *in, json_t *push, struct err *err)
+{
+    if (!json_object_get(push, "refs") && json_object_set_new(push, "refs", json_array()) != 0) {
+        err_no_memory(err);
+        return READ_FAILED;
+    }
+    for (;;) {
+        struct reader line;
+        enum parse_state reading = pktline_take(in, &line, err);
+
+        if (reading != READ_DONE || line.left == 0)
+            return reading;
+        if (!read_line(line, push, err))
+            return READ_FAILED;
+    }
+}

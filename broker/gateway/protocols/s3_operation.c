@@ -1,0 +1,159 @@
+#include "broker/gateway/protocols/s3_operation.h"
+
+#include "base/text.h"
+
+#include <string.h>
+#include <strings.h>
+
+#define READ_PARAMS                                                                                \
+    "versionId partNumber response-cache-control response-content-disposition "                    \
+    "response-content-encoding response-content-language response-content-type response-expires"
+#define LIST_PARAMS "prefix delimiter encoding-type "
+#define SCOPE_HINT "an s3 rule covers only reading, listing, writing and deleting objects"
+
+/* broker/providers/aws_policy.c grants the IAM actions that these need. */
+static const struct s3_operation operations[] = {
+    {"GetObject", "GET", true, "read", NULL, READ_PARAMS},
+    {"HeadObject", "HEAD", true, "read", NULL, READ_PARAMS},
+    {"GetObjectAttributes", "GET", true, "read", "attributes", "versionId"},
+    /* The aws CLI asks for the tags of every large object that it copies. */
+    {"GetObjectTagging", "GET", true, "read", "tagging", "versionId"},
+    {"PutObject", "PUT", true, "write", NULL, "", "CopyObject"},
+    {"CreateMultipartUpload", "POST", true, "write", "uploads", ""},
+    {"UploadPart", "PUT", true, "write", "uploadId", "partNumber", "UploadPartCopy"},
+    {"ListParts", "GET", true, "write", "uploadId", "max-parts part-number-marker"},
+    {"CompleteMultipartUpload", "POST", true, "write", "uploadId", ""},
+    {"AbortMultipartUpload", "DELETE", true, "write", "uploadId", ""},
+    /* Not with versionId, which would destroy what a versioned bucket is there to keep. */
+    {"DeleteObject", "DELETE", true, "delete", NULL, ""},
+    {"DeleteObjects", "POST", false, "delete", "delete", ""},
+    {"ListObjects", "GET", false, "list", NULL, LIST_PARAMS "marker max-keys"},
+    {"ListObjectsV2", "GET", false, "list", "list-type",
+     LIST_PARAMS "continuation-token fetch-owner start-after max-keys"},
+    {"ListObjectVersions", "GET", false, "list", "versions",
+     LIST_PARAMS "key-marker version-id-marker max-keys"},
+    {"ListMultipartUploads", "GET", false, "list", "uploads",
+     LIST_PARAMS "key-marker upload-id-marker max-uploads"},
+    {"HeadBucket", "HEAD", false, "list", NULL, ""},
+    {"GetBucketLocation", "GET", false, "list", "location", ""},
+};
+
+static bool takes_param(const struct s3_operation *operation, const char *name)
+{
+    struct reader list = reader_of_text(operation->may_have), word;
+
+    /* Some SDKs repeat the operation's name in x-id, which S3 ignores. */
+    if (text_equal(name, operation->needs) || text_equal(name, "x-id"))
+        return true;
+    while (reader_field(&list, ' ', &word))
+        if (reader_is(word, name))
+            return true;
+    return false;
+}
+
+static const char *first_foreign_param(const struct s3_operation *operation, json_t *params)
+{
+    const json_t *value;
+    const char *name;
+
+    json_object_foreach (params, name, value)
+        if (!takes_param(operation, name))
+            return name;
+    return NULL;
+}
+
+const struct s3_operation *s3_operation_find(const char *method, bool on_object, json_t *params,
+                                             struct err *err)
+{
+    const char *foreign = NULL;
+
+    for (size_t i = 0; i < COUNT(operations); i++) {
+        const struct s3_operation *operation = &operations[i];
+        if (!text_equal(operation->method, method) || operation->on_object != on_object ||
+            (operation->needs && !json_object_get(params, operation->needs)))
+            continue;
+        if (!(foreign = first_foreign_param(operation, params)))
+            return operation;
+    }
+    if (!foreign)
+        foreign = json_object_iter_key(json_object_iter(params));
+    if (!foreign && !on_object && text_equal(method, "POST"))
+        err_set(err, ERR_UNSUPPORTED, "upload with PUT",
+                "a POST form upload cannot be signed again");
+    else
+        err_set(err, ERR_OUT_OF_SCOPE, SCOPE_HINT, "no s3 rule allows %s on %s%s%.64s", method,
+                on_object ? "an object" : "a bucket", foreign ? " with ?" : "",
+                foreign ? foreign : "");
+    return NULL;
+}
+
+static bool starts_nocase(const char *text, const char *start)
+{
+    return strncasecmp(text, start, strlen(start)) == 0;
+}
+
+static bool starts_with_any(const char *name, const char *const *starts)
+{
+    for (; *starts; starts++)
+        if (starts_nocase(name, *starts))
+            return true;
+    return false;
+}
+
+static bool header_is_plain(const struct header *header)
+{
+    static const char *const plain[] = {
+        "x-amz-api-version",
+        "x-amz-checksum-",
+        "x-amz-content-sha256",
+        "x-amz-copy-source",
+        "x-amz-date",
+        "x-amz-decoded-content-length",
+        "x-amz-expected-bucket-owner",
+        "x-amz-if-match-",
+        "x-amz-max-parts",
+        "x-amz-meta-",
+        "x-amz-metadata-directive",
+        "x-amz-mp-object-size",
+        "x-amz-object-annotation-directive",
+        "x-amz-object-attributes",
+        "x-amz-optional-object-attributes",
+        "x-amz-part-number-marker",
+        "x-amz-request-payer",
+        "x-amz-sdk-",
+        "x-amz-security-token",
+        "x-amz-server-side-encryption",
+        "x-amz-source-expected-bucket-owner",
+        "x-amz-storage-class",
+        "x-amz-tagging-directive",
+        "x-amz-te",
+        "x-amz-user-agent",
+        "x-goog-api-client",
+        "x-goog-hash",
+        "x-goog-if-",
+        "x-goog-meta-",
+        NULL,
+    };
+    static const char *const vendors[] = {"x-amz-", "x-goog-", "x-minio-", "x-rgw-", NULL};
+
+    if (strcasecmp(header->name, "x-amz-trailer") == 0)
+        return starts_nocase(header->value, "x-amz-checksum-") && !strchr(header->value, ',');
+    if (starts_nocase(header->name, "x-amz-meta-snowball-")) /* MinIO unpacks it to other keys */
+        return false;
+    return !starts_with_any(header->name, vendors) || starts_with_any(header->name, plain);
+}
+
+bool s3_check_headers(struct headers *headers, struct err *err)
+{
+    /* Some clients always state the default, for which S3 would want the right to set ACLs. */
+    if (headers_count(headers, "x-amz-acl") == 1 &&
+        text_equal(headers_get(headers, "x-amz-acl"), "private"))
+        headers_remove(headers, "x-amz-acl");
+    if (headers_count(headers, "x-amz-copy-source") > 1)
+        return err_set(err, ERR_MALFORMED, "send it once", "X-Amz-Copy-Source is repeated");
+    for (size_t i = 0; i < headers->count; i++)
+        if (!header_is_plain(&headers->at[i]))
+            return err_set(err, ERR_OUT_OF_SCOPE, "leave the header out: " SCOPE_HINT,
+                           "no s3 rule allows the header %.64s", headers->at[i].name);
+    return true;
+}

@@ -1,0 +1,20 @@
+/* Which S3 requests an `s3` rule can stand for. All else is refused, so a sub-resource or a header
+ * that S3 gains later never passes as a plain read or write. */
+#pragma once
+
+#include "broker/gateway/protocols/protocol.h"
+
+struct s3_operation {
+    const char *name, *method;
+    bool on_object;
+    const char *op;       /* read, list, write or delete */
+    const char *needs;    /* the parameter that selects it, or NULL */
+    const char *may_have; /* its other parameters, separated by spaces */
+    const char *as_copy;  /* its name with X-Amz-Copy-Source, if it can have that */
+};
+
+/* `params` is the decoded query, as an object of strings. */
+const struct s3_operation *s3_operation_find(const char *method, bool on_object, json_t *params,
+                                             struct err *err);
+/* Refuses a header that does more than the operation, such as setting an ACL. */
+MUST_USE bool s3_check_headers(struct headers *headers, struct err *err);
