@@ -8,7 +8,7 @@
 
 #include <unistd.h>
 
-enum { INPUT_MAX = 64 << 10 };
+enum { SECRET_INPUT_MAX = 64 << 10 };
 
 static bool is_file_kind(const char *kind)
 {
@@ -18,13 +18,13 @@ static bool is_file_kind(const char *kind)
 static bool read_value(const char *name, const char *kind, struct buf *value, struct err *err)
 {
     if (!isatty(STDIN_FILENO))
-        return fd_read_all(STDIN_FILENO, INPUT_MAX, value, err) ||
+        return fd_read_all(STDIN_FILENO, SECRET_INPUT_MAX, value, err) ||
                err_prefix(err, "standard input");
     if (is_file_kind(kind))
         return err_set(err, ERR_USAGE, "end the command with `< FILE`",
                        "a secret of kind %s is a file, not a line to type", kind);
     AUTO_FREE char *prompt = text_format("Secret for %s (not shown): ", name);
-    return prompt ? prompt_hidden(STDIN_FILENO, prompt, value, err) : err_no_memory(err);
+    return prompt_hidden(STDIN_FILENO, prompt, value, err);
 }
 
 static bool add_value(json_t *request, const char *name, const char *kind, struct err *err)
@@ -35,10 +35,8 @@ static bool add_value(json_t *request, const char *name, const char *kind, struc
     if (!read_value(name, kind, &value, err))
         return false;
     buf_add_base64(&encoded, buf_text(&value), value.len, BASE64_PADDED);
-    if (!buf_check(&encoded, err))
-        return false;
-    return json_object_set_new(request, "value", json_string(buf_text(&encoded))) == 0 ||
-           err_no_memory(err);
+    json_object_set_new(request, "value", json_string(buf_text(&encoded)));
+    return true;
 }
 
 /* No error here quotes a value: it may be a secret that was put in the wrong place. */
@@ -58,11 +56,11 @@ static bool add_settings(json_t *request, const json_t *pairs, struct err *err)
                            "--set number %zu is not KEY=VALUE", i + 1);
         if (json_object_get(settings, name.data))
             return err_set(err, ERR_USAGE, "give it once", "the setting %s is repeated", name.data);
-        if (json_object_set_new(settings, name.data, json_bytes(value)) != 0)
-            return err_no_memory(err);
+        json_object_set_new(settings, name.data, json_bytes(value));
     }
-    return json_array_size(pairs) == 0 || json_object_set(request, "settings", settings) == 0 ||
-           err_no_memory(err);
+    if (json_array_size(pairs))
+        json_object_set(request, "settings", settings);
+    return true;
 }
 
 static bool run_add(struct args *args, struct err *err)
@@ -78,8 +76,6 @@ static bool run_add(struct args *args, struct err *err)
                        "a secret needs at least one --origin");
     json_auto_t *request = json_pack("{s:s, s:o*, s:O}", "name", name, "kind", json_text(kind),
                                      "origins", args_values(args, "origin"));
-    if (!request)
-        return err_no_memory(err);
     return add_settings(request, args_values(args, "set"), err) &&
            add_value(request, name, kind, err) &&
            broker_call("POST", request, &secret, err, "/v1/secrets") &&

@@ -1,5 +1,4 @@
-/* An access key, in each form that AWS and MinIO hand it out. No error quotes the input. */
-#include "broker/providers/aws.h"
+#include "broker/providers/aws_keys.h"
 
 #include "base/text.h"
 #include "broker/providers/input.h"
@@ -12,7 +11,7 @@
 
 #define SEPARATORS ",;\t"
 
-enum { FIELD_NAME_MAX = 32 };
+enum { AWS_FIELD_NAME_MAX = 32 };
 
 /* The member of the material for a field's name, however the form spells it; else NULL. */
 static const char *member_for(struct reader name)
@@ -22,10 +21,10 @@ static const char *member_for(struct reader name)
         {"secretaccesskey", "secret_access_key"}, {"secretkey", "secret_access_key"},
         {"sessiontoken", "session_token"},
     };
-    char letters[FIELD_NAME_MAX + 1] = "";
+    char letters[AWS_FIELD_NAME_MAX + 1] = "";
     size_t len = 0;
 
-    for (uint8_t byte; len < FIELD_NAME_MAX && reader_byte(&name, &byte);)
+    for (uint8_t byte; len < AWS_FIELD_NAME_MAX && reader_byte(&name, &byte);)
         if (isalpha(byte))
             letters[len++] = (char)tolower(byte);
     const char *bare = text_starts(letters, "aws") ? letters + strlen("aws") : letters;
@@ -48,7 +47,8 @@ static bool keep_field(json_t *keys, struct reader name, struct reader value, st
         return true;
     if (json_object_get(keys, member))
         return err_set(err, ERR_MALFORMED, "give one key only", "the input has %s twice", member);
-    return json_object_set_new(keys, member, json_bytes(value)) == 0 || err_no_memory(err);
+    json_object_set_new(keys, member, json_bytes(value));
+    return true;
 }
 
 static bool read_json(struct reader in, json_t *keys, struct err *err)
@@ -201,8 +201,6 @@ bool aws_keys_parse(struct reader input, const char *profile, json_t **material,
     json_auto_t *keys = json_object();
     AUTO(buf) text = {0};
 
-    if (!keys)
-        return err_no_memory(err);
     if (!input_text(input, &text, err) ||
         !read_any_form(reader_trim(reader_of(text.data, text.len)), profile, keys, err) ||
         !check_keys(keys, err))

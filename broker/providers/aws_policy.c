@@ -1,5 +1,4 @@
-/* The STS session policy that a scope's rules amount to. */
-#include "broker/providers/aws.h"
+#include "broker/providers/aws_policy.h"
 
 #include "base/clock.h"
 #include "base/document.h"
@@ -8,9 +7,12 @@
 #include <ctype.h>
 #include <string.h>
 
-enum { ACTIONS_PER_OP_MAX = 6 };
+enum {
+    AWS_POLICY_MAX = 2048, /* STS's own limit */
+    ACTIONS_PER_OP_MAX = 6,
+};
 
-/* broker/gateway/s3.c has the requests that each of these stands for. */
+/* The gateway's s3_operation.c lists the requests that each operation stands for. */
 static const struct {
     const char *op, *actions[ACTIONS_PER_OP_MAX];
 } object_actions[] = {
@@ -188,49 +190,47 @@ bool aws_policy_check(const json_t *bound, const char *region, struct err *err)
            check_rules(bound, "deny", err) && aws_policy_write(bound, region, 0, &policy, err);
 }
 
-struct policy {
+struct session_policy {
     json_t *statements;
     const char *partition;
-    bool failed;
 };
 
 /* Takes its values; `condition` may be NULL. Rules that differ only in origin give one statement.
  */
-static void add_statement(struct policy *policy, bool allow, json_t *actions, json_t *resources,
-                          json_t *condition)
+static void add_statement(struct session_policy *policy, bool allow, json_t *actions,
+                          json_t *resources, json_t *condition)
 {
+    /* A Deny that went missing would widen the policy, so that ends the process instead. */
     json_auto_t *statement =
-        json_pack("{s:s, s:o, s:o, s:o*}", "Effect", allow ? "Allow" : "Deny", "Action", actions,
-                  "Resource", resources, "Condition", condition);
+        allocated(json_pack("{s:s, s:o, s:o, s:o*}", "Effect", allow ? "Allow" : "Deny", "Action",
+                            actions, "Resource", resources, "Condition", condition));
 
-    policy->failed |= condition && !json_object_get(statement, "Condition");
     for (size_t i = 0; i < json_array_size(policy->statements); i++)
         if (json_equal(json_array_get(policy->statements, i), statement))
             return;
-    policy->failed |= json_array_append(policy->statements, statement) != 0;
+    json_array_append(policy->statements, statement);
 }
 
-/* Takes `value`. A condition that went missing would widen its statement, so that is a failure. */
-static json_t *condition(struct policy *policy, const char *test, const char *key, json_t *value)
+/* Takes `value`. A condition that went missing would widen its statement, so this never gives NULL.
+ */
+static json_t *condition(const char *test, const char *key, json_t *value)
 {
-    json_t *made = json_pack("{s:{s:o}}", test, key, value);
-
-    policy->failed |= !made;
-    return made;
+    return allocated(json_pack("{s:{s:o}}", test, key, value));
 }
 
 /* A listing of a shorter prefix shows the same keys, so a deny covers each of those too. */
-static json_t *listed_prefixes(struct policy *policy, bool allow, const char *prefix)
+static json_t *listed_prefixes(bool allow, const char *prefix)
 {
     json_t *list = json_pack("[s+]", prefix, "*");
 
     for (size_t len = 0; !allow && prefix[len] && len < AWS_POLICY_MAX; len++)
         if (((uint8_t)prefix[len] & 0xC0) != 0x80)
-            policy->failed |= json_array_append_new(list, json_stringn(prefix, len)) != 0;
+            json_array_append_new(list, json_stringn(prefix, len));
     return list;
 }
 
-static void add_listing(struct policy *policy, bool allow, const char *bucket, const char *prefix)
+static void add_listing(struct session_policy *policy, bool allow, const char *bucket,
+                        const char *prefix)
 {
     json_auto_t *resource = json_sprintf("arn:%s:s3:::%s", policy->partition, bucket);
     json_auto_t *listing = json_pack("[ss]", "s3:ListBucket", "s3:ListBucketVersions");
@@ -242,19 +242,18 @@ static void add_listing(struct policy *policy, bool allow, const char *bucket, c
                       json_incref(resource), NULL);
         return;
     }
-    add_statement(
-        policy, allow, json_incref(listing), json_incref(resource),
-        condition(policy, "StringLike", "s3:prefix", listed_prefixes(policy, allow, prefix)));
+    add_statement(policy, allow, json_incref(listing), json_incref(resource),
+                  condition("StringLike", "s3:prefix", listed_prefixes(allow, prefix)));
     if (allow)
         return;
     add_statement(policy, false, json_incref(listing), json_incref(resource),
-                  condition(policy, "Null", "s3:prefix", json_true()));
+                  condition("Null", "s3:prefix", json_true()));
     /* AWS has no condition on the prefix for this one. */
     add_statement(policy, false, json_string("s3:ListBucketMultipartUploads"),
                   json_incref(resource), NULL);
 }
 
-static void add_s3_rule(struct policy *policy, bool allow, const json_t *rule)
+static void add_s3_rule(struct session_policy *policy, bool allow, const json_t *rule)
 {
     const json_t *ops = json_object_get(rule, "s3");
     const char *bucket = json_get_string(rule, "bucket"), *prefix = json_get_string(rule, "prefix");
@@ -266,7 +265,7 @@ static void add_s3_rule(struct policy *policy, bool allow, const json_t *rule)
         if (!json_has_string(ops, object_actions[i].op))
             continue;
         for (size_t j = 0; j < ACTIONS_PER_OP_MAX && names[j]; j++)
-            policy->failed |= json_array_append_new(actions, json_string(names[j])) != 0;
+            json_array_append_new(actions, json_string(names[j]));
     }
     if (json_array_size(actions))
         add_statement(policy, allow, json_incref(actions),
@@ -275,7 +274,7 @@ static void add_s3_rule(struct policy *policy, bool allow, const json_t *rule)
         add_listing(policy, allow, bucket, prefix);
 }
 
-static void add_rules(struct policy *policy, bool allow, const json_t *rules)
+static void add_rules(struct session_policy *policy, bool allow, const json_t *rules)
 {
     const json_t *rule;
     size_t index;
@@ -305,7 +304,7 @@ static bool leaves_deletes_to_policy(const json_t *bound, const char *list)
 
 /* In DeleteObjects, MinIO holds the policy against each key as it is, and then deletes the cleaned
  * one. An empty segment cannot leave a prefix, so it matters only to a deny rule. */
-static void deny_unclean_deletes(struct policy *policy, const json_t *bound)
+static void deny_unclean_deletes(struct session_policy *policy, const json_t *bound)
 {
     static const char *const keys[] = {"*/../*", "*/./*", "*/..", "*/.", "*//*"};
     size_t count = COUNT(keys) - !leaves_deletes_to_policy(bound, "deny");
@@ -314,9 +313,8 @@ static void deny_unclean_deletes(struct policy *policy, const json_t *bound)
         return;
     json_t *resources = json_array();
     for (size_t i = 0; i < count; i++)
-        policy->failed |=
-            json_array_append_new(resources,
-                                  json_sprintf("arn:%s:s3:::%s", policy->partition, keys[i])) != 0;
+        json_array_append_new(resources,
+                              json_sprintf("arn:%s:s3:::%s", policy->partition, keys[i]));
     add_statement(policy, false, json_string("s3:DeleteObject"), resources, NULL);
 }
 
@@ -343,15 +341,14 @@ static json_t *policy_time(int64_t unix_ms)
 
 /* A Deny, because a resource's own policy could allow what a timed Allow no longer does. MinIO
  * refuses "*" as action or resource, so a scope that has only buckets names S3 instead. */
-static void add_deadline(struct policy *policy, const json_t *bound, int64_t deadline)
+static void add_deadline(struct session_policy *policy, const json_t *bound, int64_t deadline)
 {
     json_auto_t *any_bucket = json_sprintf("arn:%s:s3:::*", policy->partition);
-    bool s3 = any_bucket && allows_only_buckets(bound, json_string_value(any_bucket));
+    bool s3 = allows_only_buckets(bound, json_string_value(any_bucket));
 
-    add_statement(
-        policy, false, json_string(s3 ? "s3:*" : "*"),
-        s3 ? json_incref(any_bucket) : json_string("*"),
-        condition(policy, "DateGreaterThanEquals", "aws:CurrentTime", policy_time(deadline)));
+    add_statement(policy, false, json_string(s3 ? "s3:*" : "*"),
+                  s3 ? json_incref(any_bucket) : json_string("*"),
+                  condition("DateGreaterThanEquals", "aws:CurrentTime", policy_time(deadline)));
 }
 
 static int add_piece(const char *piece, size_t len, void *buf)
@@ -365,7 +362,7 @@ bool aws_policy_write(const json_t *bound, const char *region, int64_t deadline,
 {
     json_auto_t *document = json_pack("{s:s, s:[]}", "Version", "2012-10-17", "Statement");
     const json_t *kms_keys = json_object_get(json_object_get(bound, "mint"), "kms_keys");
-    struct policy policy = {
+    struct session_policy policy = {
         .statements = json_object_get(document, "Statement"),
         .partition = text_starts(region, "cn-")       ? "aws-cn"
                      : text_starts(region, "us-gov-") ? "aws-us-gov"
@@ -377,15 +374,12 @@ bool aws_policy_write(const json_t *bound, const char *region, int64_t deadline,
     if (kms_keys)
         add_statement(&policy, true, json_pack("[ss]", "kms:Decrypt", "kms:GenerateDataKey"),
                       json_deep_copy(kms_keys),
-                      condition(&policy, "StringLike", "kms:ViaService", json_string("s3.*")));
+                      condition("StringLike", "kms:ViaService", json_string("s3.*")));
     add_rules(&policy, false, json_object_get(bound, "deny"));
     deny_unclean_deletes(&policy, bound);
     add_deadline(&policy, bound, deadline);
     /* STS takes nothing above U+00FF, but reads JSON's escapes. */
-    if (policy.failed ||
-        json_dump_callback(document, add_piece, out, JSON_COMPACT | JSON_ENSURE_ASCII) != 0 ||
-        out->failed)
-        return err_no_memory(err);
+    json_dump_callback(document, add_piece, out, JSON_COMPACT | JSON_ENSURE_ASCII);
     if (out->len - start > AWS_POLICY_MAX)
         return err_set(err, ERR_TOO_LARGE, "use fewer or shorter rules, or split the template",
                        "the session policy for these rules has %zu characters, and STS takes %d",

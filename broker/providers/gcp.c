@@ -11,7 +11,7 @@
 #include <string.h>
 #include <sys/param.h>
 
-enum { SHORTEST_LIFE_S = 300, LONGEST_LIFE_S = 3600, LIFE_SLACK_MS = MINUTE_MS };
+enum { GCP_SHORTEST_LIFE_S = 300, GCP_LONGEST_LIFE_S = 3600, LIFE_SLACK_MS = MINUTE_MS };
 
 #define CLOUD_SCOPE "https://www.googleapis.com/auth/cloud-platform"
 #define ACCESS_TOKEN "urn:ietf:params:oauth:token-type:access_token"
@@ -62,31 +62,29 @@ static bool parse(struct reader input, const json_t *origins, json_t *settings, 
     if (!check_key_file(file, err))
         return false;
     const char *url = json_get_string(file, "token_uri");
-    json_auto_t *key = json_pack("{s:s, s:s*}", "private_key", json_get_string(file, "private_key"),
-                                 "private_key_id", json_get_string(file, "private_key_id"));
-    if (!key || json_object_set(settings, "account", json_object_get(file, "client_email")) != 0 ||
-        (!json_object_get(settings, "token_url") &&
-         json_object_set_new(settings, "token_url",
-                             json_string(url ? url : "https://oauth2.googleapis.com/token")) != 0))
-        return err_no_memory(err);
+    json_object_set(settings, "account", json_object_get(file, "client_email"));
+    if (!json_object_get(settings, "token_url"))
+        json_object_set_new(settings, "token_url",
+                            json_string(url ? url : "https://oauth2.googleapis.com/token"));
     if (!settings_url(settings, "token_url", origins, err))
         return false;
-    *material = MOVE(key);
+    *material = json_pack("{s:s, s:s*}", "private_key", json_get_string(file, "private_key"),
+                          "private_key_id", json_get_string(file, "private_key_id"));
     return true;
 }
 
-struct need {
+struct gcp_need {
     json_t *scopes;
     struct buf boundary; /* empty unless the rules are for Cloud Storage */
 };
 
-static void need_drop(struct need *need)
+static void gcp_need_drop(struct gcp_need *need)
 {
     json_decref(need->scopes);
     buf_drop(&need->boundary);
 }
 
-static bool find_need(const json_t *bound, struct need *need, struct err *err)
+static bool find_need(const json_t *bound, struct gcp_need *need, struct err *err)
 {
     static const char *const keys[] = {"scopes", NULL};
     json_t *scopes = NULL;
@@ -99,45 +97,46 @@ static bool find_need(const json_t *bound, struct need *need, struct err *err)
                        "add \"mint\": {\"scopes\": [\"https://www.googleapis.com/auth/...\"]}",
                        "outside Cloud Storage only OAuth scopes narrow a Google token");
     need->scopes = json_array_size(scopes) ? json_incref(scopes) : words_split(CLOUD_SCOPE);
-    return need->scopes || err_no_memory(err);
+    return true;
 }
 
 static bool check(const json_t *secret, const json_t *bound, struct err *err)
 {
-    AUTO(need) need = {0};
+    AUTO(gcp_need) need = {0};
 
     (void)secret;
     return find_need(bound, &need, err);
 }
 
 /* The token so far; each step trades it for a narrower one. */
-struct token {
+struct gcp_token {
     struct buf text;
     int64_t expires_at;
     bool broader; /* then *err says how, and no further step runs */
 };
 
-static void token_drop(struct token *token)
+static void gcp_token_drop(struct gcp_token *token)
 {
     buf_drop(&token->text);
 }
 
-static bool take_token(struct rest *rest, const char *key, int64_t expires_at, struct token *token,
-                       struct err *err)
+static bool take_token(struct rest *rest, const char *key, int64_t expires_at,
+                       struct gcp_token *token, struct err *err)
 {
-    const char *text = json_get_string(rest->reply, key);
+    const char *text;
 
-    if (!is_visible_ascii(text))
-        return rest_unreadable(rest, key, err);
+    if (!rest_token(rest, key, &text, err))
+        return false;
     buf_drop(&token->text);
     buf_add_text(&token->text, text);
     rest->also_secret = token->text.data;
     if (expires_at)
         token->expires_at = expires_at;
-    return buf_check(&token->text, err);
+    return true;
 }
 
-static bool sign_in(struct rest *rest, const json_t *scopes, struct token *token, struct err *err)
+static bool sign_in(struct rest *rest, const json_t *scopes, struct gcp_token *token,
+                    struct err *err)
 {
     const json_t *secret = rest->mint->secret;
     const char *url = secret_setting(secret, "token_url");
@@ -146,11 +145,10 @@ static bool sign_in(struct rest *rest, const json_t *scopes, struct token *token
     AUTO(buf) jwt = {0};
 
     words_join(&scope, scopes);
-    if (!buf_check(&scope, err) ||
-        !jwt_sign(secret_material(secret, "private_key"), secret_material(secret, "private_key_id"),
+    if (!jwt_sign(secret_material(secret, "private_key"), secret_material(secret, "private_key_id"),
                   json_pack("{s:s, s:s, s:s, s:I, s:I}", "iss", secret_setting(secret, "account"),
                             "aud", url, "scope", scope.data, "iat", now, "exp",
-                            now + LONGEST_LIFE_S),
+                            now + GCP_LONGEST_LIFE_S),
                   &jwt, err))
         return false;
     rest_add_field(rest, "grant_type", "urn:ietf:params:oauth:grant-type:jwt-bearer");
@@ -163,8 +161,6 @@ static bool sign_in(struct rest *rest, const json_t *scopes, struct token *token
         !take_token(rest, "access_token", rest_expiry(rest), token, err))
         return false;
     json_auto_t *granted = words_split(json_get_string(rest->reply, "scope"));
-    if (!granted)
-        return err_no_memory(err);
     const char *extra = first_extra(granted, scopes);
     token->broader = extra != NULL;
     if (extra)
@@ -173,11 +169,11 @@ static bool sign_in(struct rest *rest, const json_t *scopes, struct token *token
     return true;
 }
 
-static bool impersonate(struct rest *rest, const char *target, json_t *scopes, struct token *token,
-                        struct err *err)
+static bool impersonate(struct rest *rest, const char *target, json_t *scopes,
+                        struct gcp_token *token, struct err *err)
 {
     int64_t wanted = (rest->mint->deadline - clock_wall()) / SECOND_MS + 1;
-    int64_t seconds = MIN(LONGEST_LIFE_S, MAX(SHORTEST_LIFE_S, wanted));
+    int64_t seconds = MIN(GCP_LONGEST_LIFE_S, MAX(GCP_SHORTEST_LIFE_S, wanted));
 
     rest_use_token(rest, "Authorization: Bearer", token->text.data);
     rest_set_json(rest, json_pack("{s:O, s:o}", "scope", scopes, "lifetime",
@@ -199,7 +195,8 @@ static bool impersonate(struct rest *rest, const char *target, json_t *scopes, s
     return true;
 }
 
-static bool downscope(struct rest *rest, const char *boundary, struct token *token, struct err *err)
+static bool downscope(struct rest *rest, const char *boundary, struct gcp_token *token,
+                      struct err *err)
 {
     AUTO(buf) options = {0};
 
@@ -211,8 +208,7 @@ static bool downscope(struct rest *rest, const char *boundary, struct token *tok
     rest_add_field(rest, "subject_token_type", ACCESS_TOKEN);
     rest_add_field(rest, "requested_token_type", ACCESS_TOKEN);
     rest_add_field(rest, "options", options.data);
-    if (!buf_check(&options, err) ||
-        !rest_send(rest, "POST", err, "https://sts.googleapis.com/v1/token") ||
+    if (!rest_send(rest, "POST", err, "https://sts.googleapis.com/v1/token") ||
         !rest_succeeded(rest, "downscope the token", "check the buckets and prefixes", err))
         return false;
     token->broader = text_equal(json_get_string(rest->reply, "access_token"), token->text.data);
@@ -221,7 +217,7 @@ static bool downscope(struct rest *rest, const char *boundary, struct token *tok
     return take_token(rest, "access_token", rest_expiry(rest), token, err);
 }
 
-static bool create(const struct mint *mint, const struct need *need, json_t **minted,
+static bool create(const struct mint *mint, const struct gcp_need *need, json_t **minted,
                    struct setback *setback, struct err *err)
 {
     const char *target = secret_setting(mint->secret, "impersonate");
@@ -229,12 +225,10 @@ static bool create(const struct mint *mint, const struct need *need, json_t **mi
     AUTO_FREE char *reason = text_format("X-Goog-Request-Reason: %s", mint->name);
     const char *headers[] = {"Accept: application/json", reason, NULL};
     json_auto_t *cloud = words_split(CLOUD_SCOPE);
-    AUTO(token) token = {0};
+    AUTO(gcp_token) token = {0};
     /* Not `creates`: these calls leave no object behind, and Google documents them as retryable. */
     AUTO(rest) rest = {mint, setback, "Google", headers};
 
-    if (!reason || !cloud)
-        return err_no_memory(err);
     if (!sign_in(&rest, target ? cloud : need->scopes, &token, err) ||
         (target && !token.broader && !impersonate(&rest, target, need->scopes, &token, err)) ||
         (need->boundary.len && !token.broader &&
@@ -248,7 +242,7 @@ static bool create(const struct mint *mint, const struct need *need, json_t **mi
 static bool mint_token(const struct mint *mint, json_t **minted, struct setback *setback,
                        struct err *err)
 {
-    AUTO(need) need = {0};
+    AUTO(gcp_need) need = {0};
 
     return find_need(mint->bound, &need, err) && create(mint, &need, minted, setback, err);
 }
@@ -256,12 +250,10 @@ static bool mint_token(const struct mint *mint, json_t **minted, struct setback 
 static bool test(const struct mint *mint, struct buf *finding, struct err *err)
 {
     const char *target = secret_setting(mint->secret, "impersonate");
-    AUTO(need) need = {.scopes = words_split(CLOUD_SCOPE)};
+    AUTO(gcp_need) need = {.scopes = words_split(CLOUD_SCOPE)};
     json_auto_t *minted = NULL;
     struct setback setback = {0};
 
-    if (!need.scopes)
-        return err_no_memory(err);
     bool made = create(mint, &need, &minted, &setback, err);
     json_decref(setback.minted);
     if (made)

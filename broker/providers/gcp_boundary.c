@@ -10,7 +10,7 @@ enum { BOUNDARY_RULES_MAX = 10, BOUNDARY_MAX = 2048 };
 #define STORAGE_HOST "storage.googleapis.com"
 
 /* What one rule allows in one bucket. */
-struct reach {
+struct bucket_rights {
     struct reader bucket;
     const char *prefix;
     bool read, list, write, delete;
@@ -31,12 +31,12 @@ static bool is_storage_rule(const json_t *rule, struct reader *bucket)
     return true;
 }
 
-static struct reach reach_of_s3(const json_t *rule)
+static struct bucket_rights reach_of_s3(const json_t *rule)
 {
     const json_t *operations = json_object_get(rule, "s3");
     const char *prefix = json_get_string(rule, "prefix");
 
-    return (struct reach){
+    return (struct bucket_rights){
         reader_of_text(json_get_string(rule, "bucket")),
         prefix ? prefix : "",
         json_has_string(operations, "read"),
@@ -47,7 +47,7 @@ static struct reach reach_of_s3(const json_t *rule)
 }
 
 /* An http rule is narrowed to its bucket: the JSON API has object names in queries and bodies. */
-static struct reach reach_of_http(const json_t *rule, struct reader bucket)
+static struct bucket_rights reach_of_http(const json_t *rule, struct reader bucket)
 {
     const json_t *methods = json_object_get(rule, "http");
     struct reader path = reader_of_text(json_get_string(rule, "path"));
@@ -59,7 +59,7 @@ static struct reach reach_of_http(const json_t *rule, struct reader bucket)
          reader_skip(&path, "/download/storage/v1/b/") ||
          (!reader_skip(&path, "/storage/v1/") && reader_skip(&path, "/"))))
         (void)!reader_field(&path, '/', &bucket);
-    return (struct reach){
+    return (struct bucket_rights){
         bucket,
         "",
         read,
@@ -79,7 +79,7 @@ static void add_quoted(struct buf *out, const char *text)
     }
 }
 
-static void add_objects_test(struct buf *out, const struct reach *reach, const char *prefix)
+static void add_objects_test(struct buf *out, const struct bucket_rights *reach, const char *prefix)
 {
     buf_printf(out, "resource.name.startsWith('projects/_/buckets/%.*s/objects/",
                (int)reach->bucket.left, reach->bucket.at);
@@ -89,7 +89,8 @@ static void add_objects_test(struct buf *out, const struct reach *reach, const c
 
 /* A listing is checked against the bucket and shows its prefix in an attribute. Other requests
  * lack the attribute, and so would pass a test for the empty prefix. */
-static void add_condition(struct buf *out, const struct reach *reach, bool objects, bool listing)
+static void add_condition(struct buf *out, const struct bucket_rights *reach, bool objects,
+                          bool listing)
 {
     if (objects && listing && !reach->prefix[0])
         return;
@@ -107,8 +108,8 @@ static void add_condition(struct buf *out, const struct reach *reach, bool objec
     }
 }
 
-static bool add_rule(json_t *rules, const struct reach *reach, const char *role, bool objects,
-                     bool listing, struct err *err)
+static void add_rule(json_t *rules, const struct bucket_rights *reach, const char *role,
+                     bool objects, bool listing)
 {
     AUTO(buf) condition = {0};
 
@@ -117,20 +118,19 @@ static bool add_rule(json_t *rules, const struct reach *reach, const char *role,
         json_pack("{s:s+%, s:[s+]}", "availableResource", "//" STORAGE_HOST "/projects/_/buckets/",
                   reach->bucket.at, reach->bucket.left, "availablePermissions",
                   "inRole:roles/storage.", role);
-    if (!rule || condition.failed ||
-        (condition.len &&
-         json_object_set_new(rule, "availabilityCondition",
-                             json_pack("{s:s}", "expression", condition.data)) != 0))
-        return err_no_memory(err);
+    if (condition.len)
+        json_object_set_new(rule, "availabilityCondition",
+                            json_pack("{s:s}", "expression", condition.data));
     for (size_t i = 0; i < json_array_size(rules); i++)
         if (json_equal(json_array_get(rules, i), rule))
-            return true;
-    return json_array_append(rules, rule) == 0 || err_no_memory(err);
+            return;
+    json_array_append(rules, rule);
 }
 
 /* A boundary names roles, not permissions, and the least role that deletes also reads and writes.
  */
-static bool add_reach(json_t *rules, const struct reach *reach, bool direct, struct err *err)
+static bool add_reach(json_t *rules, const struct bucket_rights *reach, bool direct,
+                      struct err *err)
 {
     if (!is_plain_name(reach->bucket, "-_."))
         return err_set(err, ERR_MALFORMED, "name the bucket, or use a parameter for it",
@@ -139,11 +139,15 @@ static bool add_reach(json_t *rules, const struct reach *reach, bool direct, str
         return err_set(err, ERR_MALFORMED,
                        "allow read and write in this rule too, or use proxy delivery",
                        "Google has no role that deletes without reading and writing");
-    if (reach->delete)
-        return add_rule(rules, reach, "objectUser", true, reach->list, err);
-    return (!reach->write || add_rule(rules, reach, "objectCreator", true, false, err)) &&
-           (!(reach->read || reach->list) ||
-            add_rule(rules, reach, "objectViewer", reach->read, reach->list, err));
+    if (reach->delete) {
+        add_rule(rules, reach, "objectUser", true, reach->list);
+        return true;
+    }
+    if (reach->write)
+        add_rule(rules, reach, "objectCreator", true, false);
+    if (reach->read || reach->list)
+        add_rule(rules, reach, "objectViewer", reach->read, reach->list);
+    return true;
 }
 
 static bool check_boundary(const json_t *rules, size_t others, struct err *err)
@@ -172,7 +176,7 @@ bool gcp_boundary(const json_t *bound, struct buf *options, struct err *err)
             others++;
             continue;
         }
-        struct reach reach =
+        struct bucket_rights reach =
             json_object_get(rule, "s3") ? reach_of_s3(rule) : reach_of_http(rule, bucket);
         if (!add_reach(rules, &reach, bound_is_direct(bound), err))
             return err_prefix(err, "allow[%zu]", i);
@@ -187,5 +191,5 @@ bool gcp_boundary(const json_t *bound, struct buf *options, struct err *err)
         return err_set(err, ERR_TOO_LARGE, "use fewer or shorter prefixes in one template",
                        "the rules need %zu characters in Google's access boundary, which holds %d",
                        options->len, BOUNDARY_MAX);
-    return buf_check(options, err);
+    return true;
 }

@@ -33,26 +33,32 @@ static bool add_scope(json_t *rights, const char *scope, struct err *err)
     if ((!write && !reader_skip(&area, "read:")) || !is_plain_name(area, ""))
         return err_set(err, ERR_MALFORMED, "write scopes such as read:repository or write:issue",
                        "%s is not a narrow Gitea scope", scope ? scope : "an entry");
-    return rights_raise(rights, (const char *)area.at, write ? ACCESS_WRITE : ACCESS_READ, err);
+    rights_raise(rights, (const char *)area.at, write ? ACCESS_WRITE : ACCESS_READ);
+    return true;
 }
 
 /* `path` is what follows /repos/. Issues, and the comments of pull requests, have their own scope.
  */
-static bool need_for_repository(json_t *rights, struct reader path, enum access access,
-                                struct err *err)
+static void need_for_repository(json_t *rights, struct reader path, enum access access)
 {
     struct reader segment = {0};
 
-    for (int i = 0; i < 3 && !reader_is(segment, "**"); i++)
-        if (!reader_field(&path, '/', &segment))
-            return rights_raise(rights, "repository", access, err);
+    for (int i = 0; i < 3 && !reader_is(segment, "**"); i++) {
+        if (!reader_field(&path, '/', &segment)) {
+            rights_raise(rights, "repository", access);
+            return;
+        }
+    }
     bool issues = reader_is(segment, "issues") || reader_is(segment, "labels") ||
                   reader_is(segment, "milestones");
-    return (issues || rights_raise(rights, "repository", access, err)) &&
-           (!(issues || has_wildcard(segment)) || rights_raise(rights, "issue", access, err));
+    if (!issues)
+        rights_raise(rights, "repository", access);
+    if (issues || has_wildcard(segment))
+        rights_raise(rights, "issue", access);
 }
 
-static bool need_for_rule(json_t *rights, const json_t *rule, const char *api_url, struct err *err)
+/* The area of a rule that is not for /repos/, or NULL if the rule does not show it. */
+static const char *area_of(const json_t *rule, const char *api_url)
 {
     static const struct {
         const char *segment, *area;
@@ -61,20 +67,31 @@ static bool need_for_rule(json_t *rights, const json_t *rule, const char *api_ur
         {"teams", "organization"}, {"packages", "package"}, {"notifications", "notification"},
         {"version", "misc"},       {"markdown", "misc"},
     };
-    enum access access = rule_access(rule);
     struct reader path, segment;
 
     if (json_object_get(rule, "git"))
-        return rights_raise(rights, "repository", access, err);
-    if (rule_api_path(rule, api_url, "/repos/", &path))
-        return need_for_repository(rights, path, access, err);
+        return "repository";
     if (rule_api_path(rule, api_url, "/", &path) && reader_field(&path, '/', &segment))
         for (size_t i = 0; i < COUNT(areas); i++)
             if (reader_is(segment, areas[i].segment))
-                return rights_raise(rights, areas[i].area, access, err);
-    return err_set(err, ERR_MALFORMED,
-                   "name them, such as \"mint\": {\"scopes\": [\"read:package\"]}",
-                   "the rule does not show which Gitea scopes it needs");
+                return areas[i].area;
+    return NULL;
+}
+
+static bool need_for_rule(json_t *rights, const json_t *rule, const char *api_url, struct err *err)
+{
+    const char *area = area_of(rule, api_url);
+    struct reader path;
+
+    if (area)
+        rights_raise(rights, area, rule_access(rule));
+    else if (rule_api_path(rule, api_url, "/repos/", &path))
+        need_for_repository(rights, path, rule_access(rule));
+    else
+        return err_set(err, ERR_MALFORMED,
+                       "name them, such as \"mint\": {\"scopes\": [\"read:package\"]}",
+                       "the rule does not show which Gitea scopes it needs");
+    return true;
 }
 
 static bool find_rights(const json_t *secret, const json_t *bound, json_t *rights, struct err *err)
@@ -111,14 +128,13 @@ static bool check(const json_t *secret, const json_t *bound, struct err *err)
 }
 
 /* Signs in, and gives the URL of the bot's tokens. Only Basic may manage tokens. */
-static bool begin(struct rest *rest, struct buf *url, struct err *err)
+static void begin(struct rest *rest, struct buf *url)
 {
     const json_t *secret = rest->mint->secret;
     const char *username = secret_setting(secret, "username");
 
     rest_use_basic(rest, username, secret_material(secret, "token"));
     buf_printf(url, "%s/users/%s/tokens", secret_setting(secret, "api_url"), username);
-    return buf_check(url, err);
 }
 
 static bool is_narrow(const json_t *reply, const json_t *rights, struct err *err)
@@ -152,11 +168,10 @@ static bool create(const struct mint *mint, json_t *rights, json_t **minted,
     json_t *level = NULL;
 
     json_object_foreach (rights, area, level)
-        if (json_array_append_new(scopes, json_sprintf("%s:%s", json_string_value(level), area)) !=
-            0)
-            return err_no_memory(err);
+        json_array_append_new(scopes, json_sprintf("%s:%s", json_string_value(level), area));
     rest_set_json(&rest, json_pack("{s:s, s:O}", "name", mint->name, "scopes", scopes));
-    if (!begin(&rest, &url, err) || !rest_send(&rest, "POST", err, "%s", url.data) ||
+    begin(&rest, &url);
+    if (!rest_send(&rest, "POST", err, "%s", url.data) ||
         !rest_succeeded(&rest, "create a token", RIGHTS_HINT, err))
         return false;
     const char *token = json_get_string(rest.reply, "sha1");
@@ -194,7 +209,8 @@ static bool revoke_token(const struct mint *mint, const json_t *minted, struct s
     AUTO(buf) url = {0};
 
     (void)minted;
-    if (begin(&rest, &url, err) && delete_by_name(&rest, url.data, err))
+    begin(&rest, &url);
+    if (delete_by_name(&rest, url.data, err))
         return true;
     setback->retry = true; /* a refusal passes once an admin has rotated the secret */
     return false;
@@ -208,8 +224,6 @@ static bool test(const struct mint *mint, struct buf *finding, struct err *err)
     struct setback setback = {0}, again = {0};
     struct err cause;
 
-    if (!rights)
-        return err_no_memory(err);
     bool made = create(mint, rights, &minted, &setback, err);
     bool may_exist = made || setback.uncertain || setback.minted;
     json_decref(setback.minted);

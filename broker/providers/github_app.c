@@ -24,20 +24,18 @@ static const char *const headers[] = {"Accept: application/vnd.github+json",
                                       "X-GitHub-Api-Version: 2022-11-28", NULL};
 
 /* github.com and its ghe.com tenants have the API on a host of its own. */
-static bool default_api_url(json_t *settings, const json_t *origins, struct err *err)
+static void default_api_url(json_t *settings, const json_t *origins)
 {
     struct reader host = reader_of_text(json_string_value(json_array_get(origins, 0)));
 
     if (json_object_get(settings, "api_url") || !reader_skip(&host, "https://"))
-        return true;
+        return;
     if (!reader_skip(&host, "api.") && !reader_skip(&host, "uploads."))
         reader_skip(&host, "*.");
     struct reader tenant = host;
-    if (!reader_is(host, "github.com") && !reader_chop(&tenant, ".ghe.com"))
-        return true;
-    return json_object_set_new(settings, "api_url",
-                               json_sprintf("https://api.%.*s", (int)host.left, host.at)) == 0 ||
-           err_no_memory(err);
+    if (reader_is(host, "github.com") || reader_chop(&tenant, ".ghe.com"))
+        json_object_set_new(settings, "api_url",
+                            json_sprintf("https://api.%.*s", (int)host.left, host.at));
 }
 
 static bool parse(struct reader input, const json_t *origins, json_t *settings, json_t **material,
@@ -46,20 +44,17 @@ static bool parse(struct reader input, const json_t *origins, json_t *settings, 
     static const char *const keys[] = {"app_id", "api_url", NULL};
     AUTO(buf) pem = {0};
 
+    default_api_url(settings, origins);
     if (!settings_only(settings, keys, err) ||
         !settings_need(settings, "app_id", "the App ID or client ID from the app's page", err) ||
-        !default_api_url(settings, origins, err) ||
         !settings_api_url(settings, origins, "/api/v3", err) || !input_text(input, &pem, err) ||
         !jwt_check_key(pem.data, err))
         return false;
-    json_t *key = json_pack("{s:s}", "private_key", pem.data);
-    if (!key)
-        return err_no_memory(err);
-    *material = key;
+    *material = json_pack("{s:s}", "private_key", pem.data);
     return true;
 }
 
-struct need {
+struct github_need {
     struct buf owner;
     json_t *repositories; /* names in lower case, without the owner */
     bool all;             /* a rule covers every repository of the owner */
@@ -67,7 +62,7 @@ struct need {
     json_t *reach; /* by repository, or "*": the permissions that its own rules need */
 };
 
-static void need_drop(struct need *need)
+static void github_need_drop(struct github_need *need)
 {
     buf_drop(&need->owner);
     json_decref(need->repositories);
@@ -75,11 +70,11 @@ static void need_drop(struct need *need)
     json_decref(need->reach);
 }
 
-/* Takes OWNER/NAME from the start of `path`. */
-static bool need_repository(struct need *need, struct reader *path, struct err *err)
+/* Takes OWNER/NAME from the start of `path`, and appends NAME in lower case, or "*" for all. */
+static bool need_repository(struct github_need *need, struct reader *path, struct buf *lower,
+                            struct err *err)
 {
     struct reader owner = {0}, name = {0};
-    AUTO(buf) lower = {0};
     bool whole = reader_field(path, '/', &owner) && reader_field(path, '/', &name);
     bool all = reader_is(name, "*") || reader_is(name, "**");
 
@@ -93,13 +88,13 @@ static bool need_repository(struct need *need, struct reader *path, struct err *
     if (need->owner.len == 0)
         buf_add(&need->owner, owner.at, owner.left);
     need->all |= all;
+    if (all)
+        name = reader_of_text("*");
     for (uint8_t c; reader_byte(&name, &c);)
-        buf_add_char(&lower, (char)tolower(c));
-    if (!buf_check(&lower, err) || !buf_check(&need->owner, err))
-        return false;
-    return all || json_has_string(need->repositories, lower.data) ||
-           json_array_append_new(need->repositories, json_string(lower.data)) == 0 ||
-           err_no_memory(err);
+        buf_add_char(lower, (char)tolower(c));
+    if (!all && !json_has_string(need->repositories, lower->data))
+        json_array_append_new(need->repositories, json_string(lower->data));
+    return true;
 }
 
 /* The permission for what follows /repos/OWNER/NAME/, or NULL if that does not show it. */
@@ -126,54 +121,37 @@ static const char *permission_for(struct reader path, enum access access)
     return has_wildcard(segment) && access == ACCESS_READ ? "contents" : NULL;
 }
 
-/* `path` starts with OWNER/NAME, and need_repository has taken it. */
-static bool note_reach(struct need *need, struct reader path, const char *permission,
-                       enum access access, struct err *err)
+static bool need_for_rule(struct github_need *need, const json_t *rule, const char *api_url,
+                          bool infer, struct err *err)
 {
-    struct reader owner, name = {0};
-    AUTO(buf) key = {0};
-
-    (void)!(reader_field(&path, '/', &owner) && reader_field(&path, '/', &name));
-    for (uint8_t c; reader_byte(&name, &c) && !text_equal(key.data, "*");)
-        buf_add_char(&key, (char)tolower(c));
-    if (key.failed || (!json_object_get(need->reach, key.data) &&
-                       json_object_set_new(need->reach, key.data, json_object()) != 0))
-        return err_no_memory(err);
-    return !permission ||
-           rights_raise(json_object_get(need->reach, key.data), permission, access, err);
-}
-
-static bool need_for_rule(struct need *need, const json_t *rule, const char *api_url, bool infer,
-                          struct err *err)
-{
-    struct reader path = reader_of_text(json_get_string(rule, "repo")), rest = path;
+    struct reader path = reader_of_text(json_get_string(rule, "repo"));
     enum access access = rule_access(rule);
+    bool git = json_object_get(rule, "git") != NULL;
     const char *permission = NULL;
+    AUTO(buf) name = {0};
 
-    if (json_object_get(rule, "git"))
-        return need_repository(need, &rest, err) &&
-               note_reach(need, path, "contents", access, err) &&
-               rights_raise(need->permissions, "contents", access, err);
-    if (rule_api_path(rule, api_url, "/repos/", &path)) {
-        rest = path;
-        if (!need_repository(need, &rest, err))
+    if (git || rule_api_path(rule, api_url, "/repos/", &path)) {
+        if (!need_repository(need, &path, &name, err))
             return false;
-        permission = permission_for(rest, access);
-        if (!note_reach(need, path, permission, access, err))
-            return false;
+        permission = git ? "contents" : permission_for(path, access);
+        if (!json_object_get(need->reach, name.data))
+            json_object_set_new(need->reach, name.data, json_object());
+        if (permission)
+            rights_raise(json_object_get(need->reach, name.data), permission, access);
     } else if (json_object_get(rule, "http") && access == ACCESS_READ) {
         permission = "metadata";
     }
-    if (!infer)
+    if (!infer && !git)
         return true;
     if (!permission)
         return err_set(err, ERR_MALFORMED,
                        "name them, such as \"mint\": {\"permissions\": {\"issues\": \"write\"}}",
                        "the rule does not show which GitHub permissions it needs");
-    return rights_raise(need->permissions, permission, access, err);
+    rights_raise(need->permissions, permission, access);
+    return true;
 }
 
-static bool need_from_mint(struct need *need, const json_t *bound, json_t *permissions,
+static bool need_from_mint(struct github_need *need, const json_t *bound, json_t *permissions,
                            struct err *err)
 {
     static const char *const keys[] = {"permissions", "repositories", NULL};
@@ -191,28 +169,29 @@ static bool need_from_mint(struct need *need, const json_t *bound, json_t *permi
         if (!is_plain_name(reader_of_text(name), "_") || access == ACCESS_NONE)
             return err_set(err, ERR_MALFORMED, "write it like \"pull_requests\": \"write\"",
                            "mint.permissions.%s must be read, write or admin", name);
-        if (!rights_raise(need->permissions, name, access, err))
-            return false;
+        rights_raise(need->permissions, name, access);
     }
     for (size_t i = 0; i < json_array_size(repositories); i++) {
         struct reader path = reader_of_text(json_string_value(json_array_get(repositories, i)));
+        AUTO(buf) unused = {0};
 
-        if (!need_repository(need, &path, err))
+        if (!need_repository(need, &path, &unused, err))
             return err_prefix(err, "mint.repositories[%zu]", i);
     }
     return true;
 }
 
 /* GitHub reads a missing or empty field as everything, so neither may come out empty. */
-static bool find_need(const json_t *secret, const json_t *bound, struct need *need, struct err *err)
+static bool find_need(const json_t *secret, const json_t *bound, struct github_need *need,
+                      struct err *err)
 {
     json_t *given = json_object_get(json_object_get(bound, "mint"), "permissions");
     const json_t *rules = json_object_get(bound, "allow");
 
-    *need = (struct need){
+    *need = (struct github_need){
         .repositories = json_array(), .permissions = json_object(), .reach = json_object()};
-    if (!rights_raise(need->permissions, "metadata", ACCESS_READ, err) ||
-        !need_from_mint(need, bound, given, err))
+    rights_raise(need->permissions, "metadata", ACCESS_READ);
+    if (!need_from_mint(need, bound, given, err))
         return false;
     for (size_t i = 0; i < json_array_size(rules); i++)
         if (!need_for_rule(need, json_array_get(rules, i), secret_setting(secret, "api_url"),
@@ -227,14 +206,15 @@ static bool find_need(const json_t *secret, const json_t *bound, struct need *ne
     return true;
 }
 
-static bool may_write(const struct need *need, const char *repository, const char *permission)
+static bool may_write(const struct github_need *need, const char *repository,
+                      const char *permission)
 {
     return text_equal(json_get_string(json_object_get(need->reach, repository), permission),
                       "write");
 }
 
 /* A token has the same permissions on all its repositories. */
-static bool check_even(const struct need *need, struct err *err)
+static bool check_even(const struct github_need *need, struct err *err)
 {
     const char *writer, *other, *permission;
     json_t *rights, *ignored;
@@ -254,7 +234,7 @@ static bool check_even(const struct need *need, struct err *err)
 
 static bool check(const json_t *secret, const json_t *bound, struct err *err)
 {
-    AUTO(need) need = {0};
+    AUTO(github_need) need = {0};
 
     return find_need(secret, bound, &need, err) &&
            (!bound_must_enforce(bound, "repo") || check_even(&need, err));
@@ -317,7 +297,7 @@ static bool get_as_app(struct rest *rest, const char *path, struct err *err)
            rest_send(rest, "GET", err, "%s%s", api_url, path);
 }
 
-static bool find_installation(struct rest *rest, const struct need *need, int64_t *id,
+static bool find_installation(struct rest *rest, const struct github_need *need, int64_t *id,
                               struct err *err)
 {
     const char *name = json_string_value(json_array_get(need->repositories, 0));
@@ -327,8 +307,6 @@ static bool find_installation(struct rest *rest, const struct need *need, int64_
     AUTO_FREE char *act =
         text_format("find the app's installation for %s/%s", need->owner.data, name ? name : "*");
 
-    if (!path || !act)
-        return err_no_memory(err);
     if (!get_as_app(rest, path, err) ||
         !succeeded(rest, act, "check the repository's name, and install the app on it", err))
         return false;
@@ -336,7 +314,7 @@ static bool find_installation(struct rest *rest, const struct need *need, int64_
     return *id > 0 || rest_unreadable(rest, "installation id", err);
 }
 
-static bool is_asked_for(const struct need *need, const char *name)
+static bool is_asked_for(const struct github_need *need, const char *name)
 {
     for (size_t i = 0; name && i < json_array_size(need->repositories); i++)
         if (strcasecmp(name, json_string_value(json_array_get(need->repositories, i))) == 0)
@@ -344,7 +322,7 @@ static bool is_asked_for(const struct need *need, const char *name)
     return false;
 }
 
-static bool is_narrow(const json_t *reply, const struct need *need, struct err *err)
+static bool is_narrow(const json_t *reply, const struct github_need *need, struct err *err)
 {
     json_t *permissions = json_object_get(reply, "permissions"), *level = NULL;
     const json_t *repositories = json_object_get(reply, "repositories");
@@ -392,8 +370,9 @@ static bool mint_token(const struct mint *mint, json_t **minted, struct setback 
                        struct err *err)
 {
     AUTO(rest) rest = {mint, setback, "GitHub", headers};
-    AUTO(need) need = {0};
+    AUTO(github_need) need = {0};
     int64_t installation = 0;
+    const char *token;
 
     if (!find_need(mint->secret, mint->bound, &need, err) ||
         !find_installation(&rest, &need, &installation, err))
@@ -407,11 +386,9 @@ static bool mint_token(const struct mint *mint, json_t **minted, struct setback 
         !succeeded(&rest, "create an installation token",
                    "give the app the permissions and repositories that the template needs, and "
                    "have the owner accept them",
-                   err))
+                   err) ||
+        !rest_token(&rest, "token", &token, err))
         return false;
-    const char *token = json_get_string(rest.reply, "token");
-    if (!is_visible_ascii(token))
-        return rest_unreadable(&rest, "token", err);
     return rest_deliver(&rest, &provider_github_app, minted_from(&rest, token),
                         is_narrow(rest.reply, &need, err), minted, err);
 }

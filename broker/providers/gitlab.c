@@ -9,7 +9,13 @@
 #include <string.h>
 #include <sys/param.h>
 
-enum { REPORTER = 20, DEVELOPER = 30, DAY_MS = 24 * HOUR_MS, PAGE_SIZE = 100, LISTINGS_MAX = 50 };
+enum {
+    REPORTER = 20,
+    DEVELOPER = 30,
+    DAY_MS = 24 * HOUR_MS,
+    GITLAB_PAGE_SIZE = 100,
+    GITLAB_LISTINGS_MAX = 50
+};
 
 #define RIGHTS_HINT                                                                                \
     "check the project's path, that the token's user is its Maintainer, and that its plan has "    \
@@ -24,13 +30,13 @@ static bool parse(struct reader input, const json_t *origins, json_t *settings, 
            settings_api_url(settings, origins, "/api/v4", err) && input_token(input, material, err);
 }
 
-struct need {
+struct gitlab_need {
     struct buf project; /* its path or its number, not encoded */
     json_t *scopes;
     int level;
 };
 
-static void need_drop(struct need *need)
+static void gitlab_need_drop(struct gitlab_need *need)
 {
     buf_drop(&need->project);
     json_decref(need->scopes);
@@ -48,7 +54,7 @@ static bool is_project(struct reader text)
     return true;
 }
 
-static bool need_project(struct need *need, struct reader project, struct err *err)
+static bool need_project(struct gitlab_need *need, struct reader project, struct err *err)
 {
     if (!is_project(project))
         return err_set(err, ERR_MALFORMED, "use a parameter for the project, not a wildcard",
@@ -60,10 +66,10 @@ static bool need_project(struct need *need, struct reader project, struct err *e
                        need->project.data, (int)project.left, project.at);
     if (need->project.len == 0)
         buf_add(&need->project, project.at, project.left);
-    return buf_check(&need->project, err);
+    return true;
 }
 
-static bool project_of_rule(struct need *need, const json_t *rule, const char *api_url,
+static bool project_of_rule(struct gitlab_need *need, const json_t *rule, const char *api_url,
                             struct err *err)
 {
     AUTO(buf) decoded = {0};
@@ -78,7 +84,7 @@ static bool project_of_rule(struct need *need, const json_t *rule, const char *a
     return need_project(need, reader_of(decoded.data, decoded.len), err);
 }
 
-static bool find_project(struct need *need, const json_t *secret, const json_t *bound,
+static bool find_project(struct gitlab_need *need, const json_t *secret, const json_t *bound,
                          struct err *err)
 {
     const json_t *rules = json_object_get(bound, "allow");
@@ -97,7 +103,7 @@ static bool find_project(struct need *need, const json_t *secret, const json_t *
                    "no rule names a project to narrow the GitLab token to");
 }
 
-static bool rights_from_rules(struct need *need, const json_t *rules, struct err *err)
+static void rights_from_rules(struct gitlab_need *need, const json_t *rules)
 {
     static const char *const git_scopes[] = {NULL, "read_repository", "write_repository"};
     static const char *const api_scopes[] = {NULL, "read_api", "api"};
@@ -111,10 +117,9 @@ static bool rights_from_rules(struct need *need, const json_t *rules, struct err
     }
     need->level = MAX(git, api) == ACCESS_WRITE ? DEVELOPER : REPORTER;
     need->scopes = json_pack("[s*, s*]", git_scopes[git], api_scopes[api]);
-    return need->scopes || err_no_memory(err);
 }
 
-static bool rights_from_mint(struct need *need, const json_t *bound, struct err *err)
+static bool rights_from_mint(struct gitlab_need *need, const json_t *bound, struct err *err)
 {
     static const struct {
         const char *name;
@@ -148,24 +153,25 @@ static bool rights_from_mint(struct need *need, const json_t *bound, struct err 
                    "mint.role cannot be %s", role);
 }
 
-static bool find_need(const json_t *secret, const json_t *bound, struct need *need, struct err *err)
+static bool find_need(const json_t *secret, const json_t *bound, struct gitlab_need *need,
+                      struct err *err)
 {
     static const char *const keys[] = {"project", "role", "scopes", NULL};
 
+    rights_from_rules(need, json_object_get(bound, "allow"));
     return mint_only(bound, keys, err) && find_project(need, secret, bound, err) &&
-           rights_from_rules(need, json_object_get(bound, "allow"), err) &&
            rights_from_mint(need, bound, err);
 }
 
 static bool check(const json_t *secret, const json_t *bound, struct err *err)
 {
-    AUTO(need) need = {0};
+    AUTO(gitlab_need) need = {0};
 
     return find_need(secret, bound, &need, err);
 }
 
 /* Signs in, and gives the URL of the project's tokens. */
-static bool begin(struct rest *rest, struct need *need, struct buf *url, struct err *err)
+static bool begin(struct rest *rest, struct gitlab_need *need, struct buf *url, struct err *err)
 {
     const json_t *secret = rest->mint->secret;
 
@@ -175,7 +181,7 @@ static bool begin(struct rest *rest, struct need *need, struct buf *url, struct 
     buf_printf(url, "%s/projects/", secret_setting(secret, "api_url"));
     buf_add_percent(url, reader_of_text(need->project.data), "");
     buf_add_text(url, "/access_tokens");
-    return buf_check(url, err);
+    return true;
 }
 
 /* A token dies at the start of its date, in UTC. Gives 0 for no date. */
@@ -189,7 +195,7 @@ static int64_t reply_expiry(const json_t *reply)
     return text && time_parse(text, &time, &ignored) ? time : 0;
 }
 
-static bool is_narrow(const json_t *reply, const struct need *need, int64_t midnight,
+static bool is_narrow(const json_t *reply, const struct gitlab_need *need, int64_t midnight,
                       struct err *err)
 {
     const json_t *scopes = json_object_get(reply, "scopes");
@@ -212,9 +218,10 @@ static bool mint_token(const struct mint *mint, json_t **minted, struct setback 
                        struct err *err)
 {
     AUTO(rest) rest = {mint, setback, "GitLab", .creates = true};
-    AUTO(need) need = {0};
+    AUTO(gitlab_need) need = {0};
     AUTO(buf) url = {0};
     int64_t midnight = (MAX(mint->deadline, clock_wall()) / DAY_MS + 1) * DAY_MS;
+    const char *token;
 
     if (!begin(&rest, &need, &url, err))
         return false;
@@ -222,11 +229,9 @@ static bool mint_token(const struct mint *mint, json_t **minted, struct setback 
                                    need.scopes, "access_level", need.level, "expires_at",
                                    time_format(midnight).text, (int)strlen("2030-01-01")));
     if (!rest_send(&rest, "POST", err, "%s", url.data) ||
-        !rest_succeeded(&rest, "create a project access token", RIGHTS_HINT, err))
+        !rest_succeeded(&rest, "create a project access token", RIGHTS_HINT, err) ||
+        !rest_token(&rest, "token", &token, err))
         return false;
-    const char *token = json_get_string(rest.reply, "token");
-    if (!is_visible_ascii(token))
-        return rest_unreadable(&rest, "token", err);
     /* Whoever holds a token with `api` can rotate it into one that lives longer. */
     bool may_outlive = bound_is_direct(mint->bound) && json_has_string(need.scopes, "api");
     json_t *made = minted_token(token, may_outlive ? 0 : reply_expiry(rest.reply), true, NULL);
@@ -255,16 +260,16 @@ static bool revoke_by_name(struct rest *rest, const char *url, struct err *err)
 {
     int64_t deleted = 0;
 
-    for (int page = 1, listings = 0; listings < LISTINGS_MAX; listings++) {
+    for (int page = 1, listings = 0; listings < GITLAB_LISTINGS_MAX; listings++) {
         /* Older versions ignore `search` and `state`. */
         if (!rest_send(rest, "GET", err, "%s?search=%s&state=active&per_page=%d&page=%d", url,
-                       rest->mint->name, PAGE_SIZE, page) ||
+                       rest->mint->name, GITLAB_PAGE_SIZE, page) ||
             !rest_succeeded(rest, "list the project's tokens", RIGHTS_HINT, err))
             return false;
         if (!json_is_array(rest->reply))
             return rest_unreadable(rest, "list of tokens", err);
         int64_t id = find_live(rest->reply, rest->mint->name);
-        if (id == 0 && json_array_size(rest->reply) < PAGE_SIZE)
+        if (id == 0 && json_array_size(rest->reply) < GITLAB_PAGE_SIZE)
             return true;
         if (id == 0) {
             page++;
@@ -287,7 +292,7 @@ static bool revoke_token(const struct mint *mint, const json_t *minted, struct s
                          struct err *err)
 {
     AUTO(rest) rest = {mint, setback, "GitLab"};
-    AUTO(need) need = {0};
+    AUTO(gitlab_need) need = {0};
     AUTO(buf) url = {0};
 
     (void)minted;

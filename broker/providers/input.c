@@ -38,10 +38,7 @@ static bool line_material(struct reader line, bool ascii, json_t **material, str
                            line.left - rest.left,
                            byte > 0x7F ? "not ASCII" : "a control character");
     }
-    json_t *value = json_pack("{s:s%}", "token", line.at, line.left);
-    if (!value)
-        return err_no_memory(err);
-    *material = value;
+    *material = json_pack("{s:s%}", "token", line.at, line.left);
     return true;
 }
 
@@ -168,9 +165,8 @@ bool settings_api_url(json_t *settings, const json_t *origins, const char *path,
                        "the setting api_url has a query");
     while (reader_chop(&url, "/"))
         continue;
-    if (json_object_set_new(settings, "api_url",
-                            given ? json_bytes(url) : json_sprintf("%s%s", origin, path)) != 0)
-        return err_no_memory(err);
+    json_object_set_new(settings, "api_url",
+                        given ? json_bytes(url) : json_sprintf("%s%s", origin, path));
     return settings_url(settings, "api_url", origins, err);
 }
 

@@ -9,12 +9,12 @@ enum { RSA_BITS_MIN = 2048 };
 
 #define KEY_HINT "give the private key exactly as it was downloaded"
 
-struct signer {
+struct jwt_signer {
     gnutls_privkey_t key;
     gnutls_datum_t signature;
 };
 
-static void signer_drop(struct signer *signer)
+static void jwt_signer_drop(struct jwt_signer *signer)
 {
     gnutls_privkey_deinit(signer->key);
     if (signer->signature.data)
@@ -41,13 +41,13 @@ static bool explain_unreadable(const char *pem, struct err *err)
     return err_set(err, ERR_MALFORMED, KEY_HINT, "this is not a private key in PEM");
 }
 
-static bool load_key(struct signer *signer, const char *pem, struct err *err)
+static bool load_key(struct jwt_signer *signer, const char *pem, struct err *err)
 {
     gnutls_datum_t text = {(unsigned char *)pem, (unsigned)strlen(pem)};
     unsigned bits = 0;
 
     if (gnutls_privkey_init(&signer->key) < 0)
-        return err_no_memory(err);
+        out_of_memory();
     if (gnutls_privkey_import_x509_raw(signer->key, &text, GNUTLS_X509_FMT_PEM, NULL,
                                        GNUTLS_PKCS_PLAIN) < 0)
         return explain_unreadable(pem, err);
@@ -61,7 +61,7 @@ static bool load_key(struct signer *signer, const char *pem, struct err *err)
 
 bool jwt_check_key(const char *pem, struct err *err)
 {
-    AUTO(signer) signer = {0};
+    AUTO(jwt_signer) signer = {0};
 
     if (!load_key(&signer, pem, err))
         return false;
@@ -76,19 +76,18 @@ static void add_part(struct buf *out, json_t *value)
     buf_add_json(&text, value);
     json_decref(value);
     buf_add_base64(out, buf_text(&text), text.len, BASE64_URL);
-    out->failed |= text.failed;
 }
 
 bool jwt_sign(const char *pem, const char *key_id, json_t *claims, struct buf *out, struct err *err)
 {
-    AUTO(signer) signer = {0};
+    AUTO(jwt_signer) signer = {0};
     AUTO(buf) signed_part = {0};
 
     add_part(&signed_part,
              json_pack("{s:s, s:s, s:s*}", "alg", "RS256", "typ", "JWT", "kid", key_id));
     buf_add_char(&signed_part, '.');
     add_part(&signed_part, claims);
-    if (!buf_check(&signed_part, err) || !load_key(&signer, pem, err))
+    if (!load_key(&signer, pem, err))
         return false;
     gnutls_datum_t data = {(unsigned char *)signed_part.data, (unsigned)signed_part.len};
     int status =
@@ -98,7 +97,7 @@ bool jwt_sign(const char *pem, const char *key_id, json_t *claims, struct buf *o
                        "cannot sign with the key: %s", gnutls_strerror(status));
     buf_printf(out, "%s.", signed_part.data);
     buf_add_base64(out, signer.signature.data, signer.signature.size, BASE64_URL);
-    return buf_check(out, err);
+    return true;
 }
 
 json_t *jwt_claims(const char *token)

@@ -5,7 +5,7 @@
 
 /* Fails, saying what it is instead, unless `pem` is an unencrypted RSA key in PKCS#1 or PKCS#8. */
 MUST_USE bool jwt_check_key(const char *pem, struct err *err);
-/* Appends the token. `key_id` may be NULL. It takes `claims`; NULL is out of memory. */
+/* Appends the token. `key_id` may be NULL. It takes `claims`. */
 MUST_USE bool jwt_sign(const char *pem, const char *key_id, json_t *claims, struct buf *out,
                        struct err *err);
 /* The claims of a token, unverified; NULL if it is not a JWT. */

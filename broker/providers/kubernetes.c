@@ -5,14 +5,15 @@
 #include "broker/providers/rest.h"
 
 #include "base/clock.h"
+#include "base/document.h"
 #include "base/text.h"
 
 #include <string.h>
 #include <sys/param.h>
 
 enum {
-    SHORTEST_LIFE_S = 600,
-    OBJECT_NAME_MAX = 253,
+    KUBE_SHORTEST_LIFE_S = 600,
+    KUBE_OBJECT_NAME_MAX = 253,
     EXPIRY_LEEWAY_MS = MINUTE_MS,   /* the server accepts a token this long after its expiry */
     AUTH_CACHE_MS = 10 * SECOND_MS, /* and remembers a good one for this long */
 };
@@ -25,9 +26,9 @@ static bool parse(struct reader input, const json_t *origins, json_t *settings, 
                   struct err *err)
 {
     static const char *const keys[] = {"api_url", NULL};
-    struct reader rest = input, before;
+    AUTO(buf) text = {0};
 
-    if (reader_until(&rest, "apiVersion", &before))
+    if (document_decode(input, &text, err) && strstr(buf_text(&text), "apiVersion"))
         return err_set(err, ERR_MALFORMED,
                        "give the token alone, as `kubectl create token` prints it",
                        "this is a kubeconfig or a manifest, not a token");
@@ -35,7 +36,7 @@ static bool parse(struct reader input, const json_t *origins, json_t *settings, 
            input_token(input, material, err);
 }
 
-struct need {
+struct kubernetes_need {
     const char *namespace, *account; /* borrowed */
     json_t *audiences;
 };
@@ -46,7 +47,7 @@ static bool need_name(const json_t *bound, const char *key, const char **out, st
     if (!mint_word(bound, key, out, err))
         return false;
     size_t len = *out ? strlen(*out) : 0;
-    if (len == 0 || len > OBJECT_NAME_MAX || (*out)[0] == '.' ||
+    if (len == 0 || len > KUBE_OBJECT_NAME_MAX || (*out)[0] == '.' ||
         strspn(*out, "abcdefghijklmnopqrstuvwxyz0123456789-.") != len)
         return err_set(err, ERR_MALFORMED,
                        "write \"mint\": {\"namespace\": \"dev\", \"service_account\": \"agent\"}",
@@ -54,7 +55,7 @@ static bool need_name(const json_t *bound, const char *key, const char **out, st
     return true;
 }
 
-static bool find_need(const json_t *bound, struct need *need, struct err *err)
+static bool find_need(const json_t *bound, struct kubernetes_need *need, struct err *err)
 {
     static const char *const keys[] = {"namespace", "service_account", "audiences", NULL};
 
@@ -65,14 +66,14 @@ static bool find_need(const json_t *bound, struct need *need, struct err *err)
 
 static bool check(const json_t *secret, const json_t *bound, struct err *err)
 {
-    struct need need = {0};
+    struct kubernetes_need need = {0};
 
     (void)secret;
     return find_need(bound, &need, err);
 }
 
 /* Signs in, and gives the URL of the namespace. */
-static bool begin(struct rest *rest, struct need *need, struct buf *url, struct err *err)
+static bool begin(struct rest *rest, struct kubernetes_need *need, struct buf *url, struct err *err)
 {
     const json_t *secret = rest->mint->secret;
 
@@ -80,7 +81,7 @@ static bool begin(struct rest *rest, struct need *need, struct buf *url, struct 
         return false;
     rest_use_token(rest, "Authorization: Bearer", secret_material(secret, "token"));
     buf_printf(url, "%s/api/v1/namespaces/%s", secret_setting(secret, "api_url"), need->namespace);
-    return buf_check(url, err);
+    return true;
 }
 
 static bool revoke_token(const struct mint *mint, const json_t *minted, struct setback *setback,
@@ -88,7 +89,7 @@ static bool revoke_token(const struct mint *mint, const json_t *minted, struct s
 {
     AUTO(rest) rest = {mint, setback, "Kubernetes"};
     AUTO(buf) url = {0};
-    struct need need = {0};
+    struct kubernetes_need need = {0};
 
     (void)minted;
     /* A load balancer's 404 has no reason. */
@@ -116,8 +117,8 @@ static bool create_anchor(struct rest *rest, const char *url, json_t **uid, stru
     return json_is_string(*uid) || rest_unreadable(rest, "uid", err);
 }
 
-static bool request_token(struct rest *rest, const char *url, const struct need *need, json_t *uid,
-                          json_int_t seconds, struct err *err)
+static bool request_token(struct rest *rest, const char *url, const struct kubernetes_need *need,
+                          json_t *uid, json_int_t seconds, struct err *err)
 {
     rest_set_json(rest, json_pack("{s:s, s:s, s:{s:O*, s:I, s:{s:s, s:s, s:s, s:O}}}", "apiVersion",
                                   "authentication.k8s.io/v1", "kind", "TokenRequest", "spec",
@@ -131,7 +132,7 @@ static bool request_token(struct rest *rest, const char *url, const struct need 
 }
 
 /* It is the claims that the server will act on. */
-static bool is_narrow(const json_t *claims, const struct need *need, const json_t *uid,
+static bool is_narrow(const json_t *claims, const struct kubernetes_need *need, const json_t *uid,
                       json_int_t seconds, struct err *err)
 {
     const json_t *anchor = json_object_get(json_object_get(claims, "kubernetes.io"), "secret");
@@ -156,8 +157,8 @@ static bool mint_token(const struct mint *mint, json_t **minted, struct setback 
     AUTO(rest) rest = {mint, setback, "Kubernetes", .creates = true};
     AUTO(buf) url = {0};
     json_auto_t *uid = NULL;
-    struct need need = {0};
-    json_int_t seconds = MAX(SHORTEST_LIFE_S, (mint->deadline - clock_wall()) / SECOND_MS + 1);
+    struct kubernetes_need need = {0};
+    json_int_t seconds = MAX(KUBE_SHORTEST_LIFE_S, (mint->deadline - clock_wall()) / SECOND_MS + 1);
 
     if (!begin(&rest, &need, &url, err) || !create_anchor(&rest, url.data, &uid, err))
         return false;

@@ -21,11 +21,10 @@ const char *access_name(enum access access)
     return access_names[access];
 }
 
-bool rights_raise(json_t *rights, const char *area, enum access access, struct err *err)
+void rights_raise(json_t *rights, const char *area, enum access access)
 {
-    return access <= access_named(json_get_string(rights, area)) ||
-           json_object_set_new(rights, area, json_string(access_name(access))) == 0 ||
-           err_no_memory(err);
+    if (access > access_named(json_get_string(rights, area)))
+        json_object_set_new(rights, area, json_string(access_name(access)));
 }
 
 enum access rule_access(const json_t *rule)
@@ -138,11 +137,11 @@ void words_join(struct buf *out, const json_t *words)
 
 json_t *words_split(const char *text)
 {
-    json_auto_t *words = json_array();
+    json_t *words = json_array();
     struct reader in = reader_of_text(text), word;
 
     while (reader_field(&in, ' ', &word))
-        if (word.left && json_array_append_new(words, json_bytes(word)) != 0)
-            return NULL;
-    return MOVE(words);
+        if (word.left)
+            json_array_append_new(words, json_bytes(word));
+    return words;
 }

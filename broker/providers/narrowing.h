@@ -12,7 +12,7 @@ enum access { ACCESS_NONE, ACCESS_READ, ACCESS_WRITE, ACCESS_ADMIN };
 enum access access_named(const char *word);
 const char *access_name(enum access access);
 /* `rights` is an object from an area of an API to the name of an access. */
-MUST_USE bool rights_raise(json_t *rights, const char *area, enum access access, struct err *err);
+void rights_raise(json_t *rights, const char *area, enum access access);
 
 /* Whether an allow rule of type git, http or graphql can change anything. */
 enum access rule_access(const json_t *rule);
@@ -29,13 +29,13 @@ bool bound_is_direct(const json_t *bound);
 bool bound_must_enforce(const json_t *bound, const char *word);
 /* Fails if the template's `mint` has a key that is not in the NULL-ended list. */
 MUST_USE bool mint_only(const json_t *bound, const char *const *keys, struct err *err);
-/* These leave *out NULL if the key is missing, and borrow from `bound`. Every string must be a
- * non-empty run of visible ASCII. */
+/* mint_word and mint_words leave *out NULL if the key is missing, and borrow from `bound`. Every
+ * string must be a non-empty run of visible ASCII. */
 MUST_USE bool mint_word(const json_t *bound, const char *key, const char **out, struct err *err);
 MUST_USE bool mint_words(const json_t *bound, const char *key, json_t **out, struct err *err);
 
 /* The first of the `granted` strings that is not among the `asked`, or NULL. */
 const char *first_extra(const json_t *granted, const json_t *asked);
-/* OAuth writes a list as words with a space between. words_split gives NULL if out of memory. */
+/* OAuth writes a list as words with a space between. */
 void words_join(struct buf *out, const json_t *words);
 json_t *words_split(const char *text);

@@ -31,12 +31,13 @@ static bool parse(struct reader input, const json_t *origins, json_t *settings, 
     return input_password(input, material, err);
 }
 
-struct need {
-    json_t *scopes; /* borrowed, as are the others */
+/* What to ask the server for. All of it is borrowed. */
+struct oauth2_need {
+    json_t *scopes;
     const char *audience, *resource;
 };
 
-static bool find_need(const json_t *bound, struct need *need, struct err *err)
+static bool find_need(const json_t *bound, struct oauth2_need *need, struct err *err)
 {
     static const char *const keys[] = {"scopes", "audience", "resource", NULL};
 
@@ -53,13 +54,13 @@ static bool find_need(const json_t *bound, struct need *need, struct err *err)
 
 static bool check(const json_t *secret, const json_t *bound, struct err *err)
 {
-    struct need need = {0};
+    struct oauth2_need need = {0};
 
     (void)secret;
     return find_need(bound, &need, err);
 }
 
-static bool sign_in(struct rest *rest, struct err *err)
+static void sign_in(struct rest *rest)
 {
     const json_t *secret = rest->mint->secret;
     const char *id = secret_setting(secret, "client_id"),
@@ -70,12 +71,11 @@ static bool sign_in(struct rest *rest, struct err *err)
     if (text_equal(secret_setting(secret, "auth"), "post")) {
         rest_add_field(rest, "client_id", id);
         rest_add_field(rest, "client_secret", password);
-        return true;
+        return;
     }
     buf_add_percent(&user, reader_of_text(id), "");
     buf_add_percent(&encoded, reader_of_text(password), "");
     rest_use_basic(rest, buf_text(&user), buf_text(&encoded));
-    return buf_check(&user, err) && buf_check(&encoded, err);
 }
 
 /* Entra's RESOURCE/.default stands for whatever the client may do there. */
@@ -131,34 +131,33 @@ static bool deliver(struct rest *rest, const char *token, const json_t *scopes, 
     return rest_deliver(rest, &provider_oauth2, made, acceptable, minted, err);
 }
 
-static bool create(const struct mint *mint, const struct need *need, json_t **minted,
+static bool create(const struct mint *mint, const struct oauth2_need *need, json_t **minted,
                    struct setback *setback, struct err *err)
 {
     AUTO(rest) rest = {mint, setback, SERVICE, .creates = true};
     AUTO(buf) scope = {0};
+    const char *token;
 
     words_join(&scope, need->scopes);
     rest_add_field(&rest, "grant_type", "client_credentials");
     rest_add_field(&rest, "scope", scope.data);
     rest_add_field(&rest, "audience", need->audience);
     rest_add_field(&rest, "resource", need->resource);
-    if (!buf_check(&scope, err) || !sign_in(&rest, err) ||
-        !rest_send(&rest, "POST", err, "%s", secret_setting(mint->secret, "token_url")) ||
+    sign_in(&rest);
+    if (!rest_send(&rest, "POST", err, "%s", secret_setting(mint->secret, "token_url")) ||
         !rest_succeeded(&rest, "issue a token",
                         "check the scopes (mint.scopes, or the setting test_scope for a test), "
                         "client_id and token_url",
                         err))
         return false;
-    const char *token = json_get_string(rest.reply, "access_token");
-    if (!is_visible_ascii(token))
-        return rest_unreadable(&rest, "access_token", err);
-    return deliver(&rest, token, need->scopes, minted, err);
+    return rest_token(&rest, "access_token", &token, err) &&
+           deliver(&rest, token, need->scopes, minted, err);
 }
 
 static bool mint_token(const struct mint *mint, json_t **minted, struct setback *setback,
                        struct err *err)
 {
-    struct need need = {0};
+    struct oauth2_need need = {0};
 
     return find_need(mint->bound, &need, err) && create(mint, &need, minted, setback, err);
 }
@@ -176,7 +175,8 @@ static bool revoke_token(const struct mint *mint, const json_t *minted, struct s
         return err_set(err, ERR_UPSTREAM, "it expires by itself", "the secret has no revoke_url");
     rest_add_field(&rest, "token", minted_token_text(minted));
     rest_add_field(&rest, "token_type_hint", "access_token");
-    if (sign_in(&rest, err) && rest_send(&rest, "POST", err, "%s", url) &&
+    sign_in(&rest);
+    if (rest_send(&rest, "POST", err, "%s", url) &&
         rest_succeeded(&rest, "revoke the token", "check revoke_url", err))
         return true;
     setback->retry = !text_equal(json_get_string(rest.reply, "error"), "unsupported_token_type");
@@ -189,9 +189,7 @@ static bool test(const struct mint *mint, struct buf *finding, struct err *err)
     json_auto_t *minted = NULL;
     struct setback setback = {0};
 
-    if (!scopes)
-        return err_no_memory(err);
-    bool made = create(mint, &(struct need){.scopes = scopes}, &minted, &setback, err);
+    bool made = create(mint, &(struct oauth2_need){.scopes = scopes}, &minted, &setback, err);
     json_decref(MOVE(setback.minted));
     bool revocable = json_get_bool(minted, "revocable");
     if (!made || (revocable && !revoke_token(mint, minted, &setback, err)))

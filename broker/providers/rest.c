@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/json.h"
 #include "base/text.h"
+#include "broker/providers/input.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -13,10 +14,11 @@
 #define REDACTED "[redacted]"
 
 enum {
-    HEADERS_MAX = 8,
-    CAUSE_MAX = 300,
-    WORD_MAX = 36, /* a UUID, which vendors' support asks for; a longer word may be a token */
-    SKEW_NOISE_MS = 5 * SECOND_MS, /* Date has whole seconds, and replies take time */
+    REST_HEADERS_MAX = 8,
+    REST_CAUSE_MAX = 300,
+    QUOTED_WORD_MAX =
+        36, /* a UUID, which vendors' support asks for; a longer word may be a token */
+    REST_SKEW_NOISE_MS = 5 * SECOND_MS, /* Date has whole seconds, and replies take time */
 };
 
 void rest_drop(struct rest *rest)
@@ -40,12 +42,11 @@ void rest_use_basic(struct rest *rest, const char *user, const char *password)
     buf_printf(&pair, "%s:%s", user, password);
     rest_use_token(rest, "Authorization: Basic", "");
     buf_add_base64(&rest->authorization, buf_text(&pair), pair.len, BASE64_PADDED);
-    rest->authorization.failed |= pair.failed;
 }
 
 void rest_set_json(struct rest *rest, json_t *body)
 {
-    buf_add_json(&rest->body, body);
+    buf_add_json(&rest->body, allocated(body));
     rest->body_is_form = false;
     json_decref(body);
 }
@@ -75,15 +76,13 @@ static bool send_to(struct rest *rest, const char *method, const char *url, stru
 {
     AUTO(buf) body = rest->body;
     AUTO(buf) agent = {0};
-    const char *headers[HEADERS_MAX + 1] = {0};
+    const char *headers[REST_HEADERS_MAX + 1] = {0};
     size_t count = 0;
     struct err ignored;
 
     rest->body = (struct buf){0};
     /* Most services log this, so it joins the two logs even where a credential has no name. */
     buf_printf(&agent, "User-Agent: chit/" CHIT_VERSION " (%s)", rest->mint->name);
-    if (!buf_check(&body, err) || !buf_check(&agent, err) || !buf_check(&rest->authorization, err))
-        return false;
     headers[count++] = agent.data;
     if (rest->authorization.len)
         headers[count++] = rest->authorization.data;
@@ -92,7 +91,7 @@ static bool send_to(struct rest *rest, const char *method, const char *url, stru
                                               : "Content-Type: application/json";
     if (!rest->headers)
         headers[count++] = "Accept: application/json";
-    for (const char *const *line = rest->headers; line && *line && count < HEADERS_MAX; line++)
+    for (const char *const *line = rest->headers; line && *line && count < REST_HEADERS_MAX; line++)
         headers[count++] = *line;
 
     struct request request = {method, url, headers, reader_of(body.data, body.len)};
@@ -108,21 +107,21 @@ static bool send_to(struct rest *rest, const char *method, const char *url, stru
 
 bool rest_send(struct rest *rest, const char *method, struct err *err, const char *url_fmt, ...)
 {
-    char *text = NULL;
+    AUTO_FREE char *url = NULL;
     va_list args;
 
     json_decref(MOVE(rest->reply));
     va_start(args, url_fmt);
-    int len = vasprintf(&text, url_fmt, args);
+    if (vasprintf(&url, url_fmt, args) < 0)
+        out_of_memory();
     va_end(args);
-    AUTO_FREE char *url = len < 0 ? NULL : text;
-    return url ? send_to(rest, method, url, err) : err_no_memory(err);
+    return send_to(rest, method, url, err);
 }
 
 static void hide(struct buf *text, const char *secret)
 {
     struct reader rest = reader_of(text->data, text->len), before;
-    struct buf hidden = {.failed = text->failed};
+    struct buf hidden = {0};
 
     if (!secret || !*secret)
         return;
@@ -146,16 +145,14 @@ void rest_redact(struct buf *out, const char *text, const json_t *secret)
         AUTO(buf) encoded = {0};
 
         buf_add_percent(&encoded, reader_of_text(json_string_value(value)), "");
-        known.failed |= encoded.failed;
         hide(&known, json_string_value(value));
         hide(&known, encoded.data);
     }
-    out->failed |= known.failed;
     for (struct reader in = reader_of(known.data, known.len); in.left;) {
         struct reader word = reader_span(&in, TOKEN_BYTES);
         uint8_t byte;
 
-        if (word.left > WORD_MAX)
+        if (word.left > QUOTED_WORD_MAX)
             word = reader_of_text(REDACTED);
         buf_add(out, word.at, word.left);
         if (reader_byte(&in, &byte))
@@ -186,8 +183,7 @@ static void add_cause(struct buf *out, const struct rest *rest)
     }
     hide(&cause, sent ? sent + 1 : NULL);
     hide(&cause, rest->also_secret);
-    if (!cause.failed)
-        rest_redact(out, buf_text(&cause), rest->mint->secret);
+    rest_redact(out, buf_text(&cause), rest->mint->secret);
 }
 
 static const char *status_hint(const struct rest *rest, const char *hint)
@@ -218,7 +214,13 @@ bool rest_succeeded(struct rest *rest, const char *act, const char *hint, struct
                             text_equal(code, "internal_failure");
     add_cause(&cause, rest);
     return err_set(err, ERR_UPSTREAM, status_hint(rest, hint), "%s refused to %s (HTTP %u)%.*s",
-                   rest->service, act, status, CAUSE_MAX, cause.failed ? "" : buf_text(&cause));
+                   rest->service, act, status, REST_CAUSE_MAX, buf_text(&cause));
+}
+
+bool rest_token(struct rest *rest, const char *key, const char **token, struct err *err)
+{
+    *token = json_get_string(rest->reply, key);
+    return is_visible_ascii(*token) || rest_unreadable(rest, key, err);
 }
 
 bool rest_unreadable(struct rest *rest, const char *what, struct err *err)
@@ -235,7 +237,7 @@ int64_t rest_local_time(const struct rest *rest, const char *text)
 
     if (!text || !time_parse(text, &time, &ignored))
         return 0;
-    return llabs(skew) > SKEW_NOISE_MS ? time + skew : time;
+    return llabs(skew) > REST_SKEW_NOISE_MS ? time + skew : time;
 }
 
 int64_t rest_expiry(const struct rest *rest)
@@ -268,10 +270,6 @@ bool rest_deliver(struct rest *rest, const struct provider *provider, json_t *mi
     struct setback setback = {0};
     struct err ignored;
 
-    if (!minted) {
-        rest->setback->uncertain = true;
-        return err_no_memory(err);
-    }
     if (acceptable) {
         *out = minted;
         return true;

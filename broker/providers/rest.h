@@ -21,11 +21,11 @@ struct rest {
 
 void rest_drop(struct rest *rest);
 
-/* These replace the authorization. */
+/* Each replaces the authorization of later requests. */
 void rest_use_token(struct rest *rest, const char *header_start, const char *token);
 void rest_use_basic(struct rest *rest, const char *user, const char *password);
 
-/* Takes `body`; NULL is out of memory. */
+/* Takes `body`. */
 void rest_set_json(struct rest *rest, json_t *body);
 /* Adds a form field, unless `value` is NULL. */
 void rest_add_field(struct rest *rest, const char *name, const char *value);
@@ -37,6 +37,8 @@ MUST_USE bool rest_send(struct rest *rest, const char *method, struct err *err, 
 /* Fails unless the last reply was a success: "SERVICE refused to ACT", with the upstream's cause.
  * `hint` is for a refusal that waiting will not cure. */
 MUST_USE bool rest_succeeded(struct rest *rest, const char *act, const char *hint, struct err *err);
+/* Borrows the token that the last reply has under `key`, or fails as rest_unreadable does. */
+MUST_USE bool rest_token(struct rest *rest, const char *key, const char **token, struct err *err);
 /* Fails because a successful reply lacks `what`. */
 bool rest_unreadable(struct rest *rest, const char *what, struct err *err);
 
@@ -45,7 +47,7 @@ int64_t rest_local_time(const struct rest *rest, const char *text);
 /* When the `expires_in` of an OAuth reply ends, in Unix ms, or 0 if it has none. */
 int64_t rest_expiry(const struct rest *rest);
 
-/* What `mint` gives for a token; NULL if out of memory. It takes `handle`, which may be NULL. */
+/* What `mint` gives for a token. It takes `handle`, which may be NULL. */
 json_t *minted_token(const char *token, int64_t expires_at, bool revocable, json_t *handle);
 const char *minted_token_text(const json_t *minted);
 /* Ends a mint: hands `minted` (taken) over if `acceptable`. Otherwise *err says why not, and the

@@ -83,7 +83,6 @@ static void attach(struct rest *rest, const json_t *secret)
     }
     buf_printf(&pair, "%s:%s", user ? user : "x-access-token", token);
     buf_add_base64(&rest->authorization, buf_text(&pair), pair.len, BASE64_PADDED);
-    rest->authorization.failed |= pair.failed;
 }
 
 /* Many pages answer the same to anyone, so only a difference shows that the token counts. */

@@ -1,6 +1,7 @@
 /* What the kind `aws` parses: a reply of STS, and a key as `chit secret add` is given it. */
-#include "broker/providers/aws.h"
+#include "broker/providers/aws_sts.h"
 
+#include "broker/providers/aws_keys.h"
 #include "broker/providers/input.h"
 
 #include <stdlib.h>

@@ -1,6 +1,8 @@
-#include "broker/providers/aws.h"
+#include "broker/providers/aws_sts.h"
 
 #include "base/text.h"
+#include "broker/providers/aws_keys.h"
+#include "broker/providers/aws_policy.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

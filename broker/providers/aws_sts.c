@@ -1,7 +1,9 @@
 /* The kind `aws`: temporary credentials from STS, narrowed by a session policy. STS cannot revoke
  * one, and its shortest life is 900 s, so the policy itself carries the deadline. */
-#include "broker/providers/aws.h"
+#include "broker/providers/aws_sts.h"
 
+#include "broker/providers/aws_keys.h"
+#include "broker/providers/aws_policy.h"
 #include "broker/providers/input.h"
 #include "broker/providers/rest.h"
 #include "broker/upstream/sigv4.h"
@@ -17,8 +19,8 @@ enum {
     SESSION_MIN_S = 900,
     SESSION_USUAL_MAX_S = 3600, /* a role's default maximum, and the cap on chained roles */
     SESSION_MAX_S = 12 * 3600,
-    SKEW_NOISE_MS = 3 * SECOND_MS, /* Date has whole seconds */
-    MESSAGE_MAX = 300,
+    STS_SKEW_NOISE_MS = 3 * SECOND_MS, /* Date has whole seconds */
+    STS_MESSAGE_MAX = 300,
 };
 
 static const char *region_of(const json_t *secret)
@@ -28,12 +30,18 @@ static const char *region_of(const json_t *secret)
     return region ? region : "us-east-1";
 }
 
+/* `url` may be an origin with a wildcard, which counts as any one name. */
 static bool is_at_aws(const char *url)
 {
-    struct reader rest = reader_of_text(url), scheme, host;
+    AUTO_FREE char *example = xstrdup(url);
+    char *star = strchr(example, '*');
+    struct authority at;
+    struct reader labels;
 
-    return reader_until(&rest, "://", &scheme) && reader_field(&rest, '/', &host) &&
-           aws_owns_host(host, &host);
+    if (star)
+        *star = 'x';
+    return url_authority(example, &at) && (at.port == 443 || (!at.tls && at.port == 80)) &&
+           aws_owns_host(reader_of_text(at.host), &labels);
 }
 
 /* A server that is not AWS, such as MinIO, answers STS calls at its own origin. */
@@ -45,7 +53,8 @@ static bool default_sts_url(json_t *settings, const json_t *origins, struct err 
         return true;
     if (strchr(origin, '*'))
         return settings_need(settings, "sts_url", "the URL of the server's STS", err);
-    return json_object_set_new(settings, "sts_url", json_string(origin)) == 0 || err_no_memory(err);
+    json_object_set_new(settings, "sts_url", json_string(origin));
+    return true;
 }
 
 static bool aws_parse(struct reader input, const json_t *origins, json_t *settings,
@@ -97,16 +106,15 @@ json_t *aws_sts_fields(struct reader reply)
         struct reader text = reader_trim(reader_of(xml.text.data, xml.text.len));
         for (size_t i = 0; i < COUNT(endings) && text.left; i++) {
             struct reader path = reader_of(xml.path.data, xml.path.len);
-            if (reader_chop(&path, endings[i]) &&
-                json_object_set_new(fields, strrchr(endings[i], '/') + 1, json_bytes(text)) != 0)
-                return NULL;
+            if (reader_chop(&path, endings[i]))
+                json_object_set_new(fields, strrchr(endings[i], '/') + 1, json_bytes(text));
         }
     }
     return step == XML_DONE ? MOVE(fields) : json_object();
 }
 
 /* One mint, which may take more than one call. */
-struct session {
+struct sts_session {
     struct rest rest;
     struct buf url;
     const char *role;
@@ -117,14 +125,14 @@ struct session {
     json_t *fields; /* of the last reply */
 };
 
-static void session_drop(struct session *session)
+static void sts_session_drop(struct sts_session *session)
 {
     rest_drop(&session->rest);
     buf_drop(&session->url);
     json_decref(MOVE(session->fields));
 }
 
-static void session_start(struct session *session, int64_t deadline)
+static void session_start(struct sts_session *session, int64_t deadline)
 {
     const struct mint *mint = session->rest.mint;
     const char *url = secret_setting(mint->secret, "sts_url"), *region = region_of(mint->secret);
@@ -143,7 +151,7 @@ static void session_start(struct session *session, int64_t deadline)
     session->seconds = MIN(MAX(seconds, SESSION_MIN_S), SESSION_MAX_S);
 }
 
-static bool write_form(struct session *session, struct err *err)
+static bool write_form(struct sts_session *session, struct err *err)
 {
     struct rest *rest = &session->rest;
     const struct mint *mint = rest->mint;
@@ -160,10 +168,10 @@ static bool write_form(struct session *session, struct err *err)
         rest_add_field(rest, "ExternalId", secret_setting(mint->secret, "external_id"));
     rest_add_field(rest, "Policy", policy.data);
     buf_printf(&rest->body, "&DurationSeconds=%" PRId64, session->seconds);
-    return buf_check(&rest->body, err) && buf_check(&session->url, err);
+    return true;
 }
 
-static bool send_form(struct session *session, struct err *err)
+static bool send_form(struct sts_session *session, struct err *err)
 {
     struct rest *rest = &session->rest;
     const json_t *secret = rest->mint->secret;
@@ -171,15 +179,13 @@ static bool send_form(struct session *session, struct err *err)
     const char *authority = strstr(session->url.data, "://") + strlen("://");
     const char *path = strchrnul(authority, '/');
     struct short_text now = sigv4_time(clock_wall());
-    AUTO_FREE char *host = strndup(authority, (size_t)(path - authority));
-    AUTO_FREE char *host_line = host ? text_format("Host: %s", host) : NULL;
+    AUTO_FREE char *host = xstrndup(authority, (size_t)(path - authority));
+    AUTO_FREE char *host_line = text_format("Host: %s", host);
     AUTO_FREE char *date_line = text_format("X-Amz-Date: %s", now.text);
     AUTO_WIPE char *token_line = token ? text_format("X-Amz-Security-Token: %s", token) : NULL;
     AUTO(buf) hash = {0};
 
     sigv4_add_hash(&hash, reader_of(rest->body.data, rest->body.len));
-    if (!host_line || !date_line || (token && !token_line) || hash.failed)
-        return err_no_memory(err);
     const struct sigv4_header headers[] = {
         {"Host", host}, {"X-Amz-Date", now.text}, {"X-Amz-Security-Token", token}};
     const struct sigv4_request request = {
@@ -207,7 +213,7 @@ static bool send_form(struct session *session, struct err *err)
 
 /* True if STS answered. A credential in a lost reply is in nobody's hands, so any call may be
  * repeated, and none is `uncertain`. */
-static bool call_sts(struct session *session, struct err *err)
+static bool call_sts(struct sts_session *session, struct err *err)
 {
     const struct buf *body = &session->rest.response.body;
 
@@ -215,10 +221,10 @@ static bool call_sts(struct session *session, struct err *err)
     if (!write_form(session, err) || !send_form(session, err))
         return false;
     session->fields = aws_sts_fields(reader_of(body->data, body->len));
-    return session->fields || err_no_memory(err);
+    return true;
 }
 
-static bool explain_refusal(struct session *session, struct err *err)
+static bool explain_refusal(struct sts_session *session, struct err *err)
 {
     static const char key_hint[] =
         "an admin should check the key and the clock, and rotate the secret if needed";
@@ -257,17 +263,17 @@ static bool explain_refusal(struct session *session, struct err *err)
     rest_redact(&cause, message ? message : "", rest->mint->secret);
     return err_set(err, ERR_UPSTREAM, rest->setback->retry ? "try again later" : hint,
                    "STS refused to issue a credential (HTTP %u): %.*s", rest->response.status,
-                   MESSAGE_MAX, cause.failed ? "" : buf_text(&cause));
+                   STS_MESSAGE_MAX, buf_text(&cause));
 }
 
-static bool exceeds_role_maximum(const struct session *session)
+static bool exceeds_role_maximum(const struct sts_session *session)
 {
     const char *message = json_get_string(session->fields, "Message");
 
     return session->seconds > SESSION_USUAL_MAX_S && message && strstr(message, "DurationSeconds");
 }
 
-static bool obtain(struct session *session, struct err *err)
+static bool obtain(struct sts_session *session, struct err *err)
 {
     const struct response *response = &session->rest.response;
     int64_t before = clock_wall();
@@ -275,8 +281,8 @@ static bool obtain(struct session *session, struct err *err)
     if (!call_sts(session, err))
         return false;
     /* The deadline is judged by the upstream's clock. If that is off, ask again in its terms. */
-    if (response->date &&
-        (response->date < before - SKEW_NOISE_MS || response->date > clock_wall() + SKEW_NOISE_MS))
+    if (response->date && (response->date < before - STS_SKEW_NOISE_MS ||
+                           response->date > clock_wall() + STS_SKEW_NOISE_MS))
         session->skew = response->date - clock_wall();
     bool too_long = exceeds_role_maximum(session);
     if (too_long)
@@ -295,7 +301,7 @@ static bool obtain(struct session *session, struct err *err)
 static bool aws_mint(const struct mint *mint, json_t **minted, struct setback *setback,
                      struct err *err)
 {
-    AUTO(session) session = {.rest = {mint, setback}};
+    AUTO(sts_session) session = {.rest = {mint, setback}};
     int64_t expiration;
 
     /* A policy has whole seconds. */
@@ -306,15 +312,12 @@ static bool aws_mint(const struct mint *mint, json_t **minted, struct setback *s
     const char *key_id = json_get_string(fields, "AccessKeyId");
     if (!time_parse(json_get_string(fields, "Expiration"), &expiration, err))
         return rest_unreadable(&session.rest, "expiration", err);
-    json_t *made = json_pack(
-        "{s:{s:s, s:s, s:s, s:s, s:s}, s:I, s:b, s:s*}", "credential", "type", "aws",
-        "access_key_id", key_id, "secret_access_key", json_get_string(fields, "SecretAccessKey"),
-        "session_token", json_get_string(fields, "SessionToken"), "region", region_of(mint->secret),
-        "expires_at", (json_int_t)MIN(session.deadline, expiration - session.skew), "revocable",
-        false, "upstream_id", key_id);
-    if (!made)
-        return err_no_memory(err);
-    *minted = made;
+    *minted = json_pack("{s:{s:s, s:s, s:s, s:s, s:s}, s:I, s:b, s:s*}", "credential", "type",
+                        "aws", "access_key_id", key_id, "secret_access_key",
+                        json_get_string(fields, "SecretAccessKey"), "session_token",
+                        json_get_string(fields, "SessionToken"), "region", region_of(mint->secret),
+                        "expires_at", (json_int_t)MIN(session.deadline, expiration - session.skew),
+                        "revocable", false, "upstream_id", key_id);
     return true;
 }
 
@@ -323,7 +326,7 @@ static bool aws_mint(const struct mint *mint, json_t **minted, struct setback *s
 static bool aws_test(const struct mint *mint, struct buf *finding, struct err *err)
 {
     struct setback setback = {0};
-    AUTO(session) session = {.rest = {mint, &setback}};
+    AUTO(sts_session) session = {.rest = {mint, &setback}};
 
     session_start(&session, clock_wall() - HOUR_MS);
     if (!obtain(&session, err))
@@ -331,7 +334,7 @@ static bool aws_test(const struct mint *mint, struct buf *finding, struct err *e
     const char *arn = json_get_string(session.fields, "Arn");
     buf_printf(finding, "STS at %s accepts the key and issues temporary credentials%s%.200s.",
                session.url.data, arn ? ", as " : "", arn ? arn : "");
-    return buf_check(finding, err);
+    return true;
 }
 
 const struct provider provider_aws = {
