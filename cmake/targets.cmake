@@ -15,3 +15,24 @@ function(chit_program name destination)
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
   install(TARGETS ${name} DESTINATION ${destination})
 endfunction()
+
+# chit_embed(TARGET SYMBOL [JSON_ARRAY] FILE...): compiles the files' text into the target, as the
+# string `const char SYMBOL[]`. With JSON_ARRAY, each file is one element of a JSON array.
+function(chit_embed target symbol)
+  cmake_parse_arguments(PARSE_ARGV 2 embed JSON_ARRAY "" "")
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${embed_UNPARSED_ARGUMENTS})
+  set(parts "")
+  foreach(path ${embed_UNPARSED_ARGUMENTS})
+    file(READ ${path} part HEX)
+    list(APPEND parts ${part})
+  endforeach()
+  if(embed_JSON_ARRAY)
+    list(JOIN parts 2c hex) # a comma
+    set(hex 5b${hex}5d)     # square brackets
+  else()
+    list(JOIN parts "" hex)
+  endif()
+  string(REGEX REPLACE "(..)" "\\\\x\\1" escaped "${hex}")
+  file(CONFIGURE OUTPUT ${symbol}.c CONTENT "const char ${symbol}[] = \"@escaped@\";\n" @ONLY)
+  target_sources(${target} PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/${symbol}.c)
+endfunction()
