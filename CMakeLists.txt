@@ -30,6 +30,8 @@ foreach(wanted
   string(REGEX REPLACE ">=.*" "" library ${wanted})
   pkg_check_modules(${library} REQUIRED IMPORTED_TARGET ${wanted})
 endforeach()
+# libunistring has no pkg-config file.
+find_library(UNISTRING_LIBRARY unistring REQUIRED)
 include(CheckSymbolExists)
 set(CMAKE_REQUIRED_DEFINITIONS -D_GNU_SOURCE)
 check_symbol_exists(posix_spawn_file_actions_addclosefrom_np spawn.h CHIT_HAS_CLOSEFROM)

@@ -3,10 +3,15 @@
 #include "base/file.h"
 #include "base/text.h"
 
+#include <ctype.h>
+#include <endian.h>
 #include <string.h>
 #include <unistd.h>
+#include <unistr.h>
 
 #define SAVE_HINT "save the file as UTF-8"
+#define DIGITS "0123456789"
+#define LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
 
 enum encoding { UTF8, UTF16_LITTLE, UTF16_BIG };
 
@@ -42,64 +47,51 @@ static enum encoding take_encoding(struct reader *in)
     return first ? UTF16_LITTLE : UTF16_BIG;
 }
 
-static bool take_unit(struct reader *in, enum encoding encoding, uint32_t *out)
+/* Appends as much as is valid, and says whether that was all. This uses libunistring, because
+ * iconv loads UTF-16 from a module that a confined process or a minimal system cannot open. */
+static bool add_decoded(struct buf *out, struct reader in, enum encoding encoding)
 {
-    uint8_t first, second;
+    if (encoding == UTF8) {
+        const uint8_t *broken = u8_check(in.at, in.left);
 
-    if (!reader_byte(in, &first) || !reader_byte(in, &second))
-        return false;
-    *out = encoding == UTF16_BIG ? (uint32_t)first << 8 | second : (uint32_t)second << 8 | first;
-    return true;
-}
+        buf_add(out, in.at, broken ? (size_t)(broken - in.at) : in.left);
+        return !broken;
+    }
+    AUTO_WIPE uint16_t *units = xmalloc(in.left + 1);
 
-static bool take_character(struct reader *in, enum encoding encoding, uint32_t *out)
-{
-    uint32_t low;
+    if ((encoding == UTF16_BIG) == (BYTE_ORDER == BIG_ENDIAN))
+        memcpy(units, in.at, in.left);
+    else
+        swab(in.at, units, (ssize_t)in.left);
+    const uint16_t *broken = u16_check(units, in.left / 2);
+    size_t count = broken ? (size_t)(broken - units) : in.left / 2;
+    /* With room for the longest result, the library makes no copy that would escape wiping. */
+    size_t len = count * 3;
 
-    if (encoding == UTF8)
-        return utf8_take(in, out);
-    if (!take_unit(in, encoding, out))
-        return false;
-    if ((*out & 0xF800) != 0xD800)
-        return true;
-    if (*out >= 0xDC00 || !take_unit(in, encoding, &low) || (low & 0xFC00) != 0xDC00)
-        return false;
-    *out = 0x10000 + ((*out & 0x3FF) << 10 | (low & 0x3FF));
-    return true;
+    (void)u16_to_u8(units, count, (uint8_t *)buf_reserve(out, len), &len);
+    buf_grew(out, len);
+    return count * 2 == in.left;
 }
 
 bool document_decode(struct reader in, struct buf *out, struct err *err)
 {
     enum encoding encoding = take_encoding(&in);
-    AUTO(buf) text = {0};
+    AUTO(buf) decoded = {0};
+    bool valid = add_decoded(&decoded, in, encoding);
+    struct reader text = reader_of(decoded.data, decoded.len);
 
-    while (in.left) {
-        struct reader before = reader_of(text.data, text.len);
-        uint32_t character;
+    while (reader_skip_bom(&text))
+        continue;
+    struct reader before_nul = reader_of_text((const char *)text.at);
 
-        if (!take_character(&in, encoding, &character))
-            return fail_after(before, SAVE_HINT,
-                              encoding == UTF8 ? "the text is not UTF-8" : "broken UTF-16", err);
-        if (character == 0)
-            return fail_after(before, SAVE_HINT, "a NUL byte; this is not UTF-8 or UTF-16 text",
-                              err);
-        if (character != 0xFEFF || text.len)
-            buf_add_utf8(&text, character);
-    }
-    buf_add(out, text.data, text.len);
-    return buf_check(&text, err) && buf_check(out, err);
-}
-
-/* Takes the rest of a string whose opening quote is already consumed. */
-static struct reader take_string(struct reader *in)
-{
-    struct reader start = *in;
-    uint8_t byte;
-
-    while (reader_byte(in, &byte) && byte != '"')
-        if (byte == '\\' && !reader_take(in, 1, NULL))
-            break;
-    return reader_of(start.at, start.left > in->left ? start.left - in->left - 1 : 0);
+    if (before_nul.left < text.left)
+        return fail_after(before_nul, SAVE_HINT, "a NUL byte; this is not UTF-8 or UTF-16 text",
+                          err);
+    if (!valid)
+        return fail_after(text, SAVE_HINT,
+                          encoding == UTF8 ? "the text is not UTF-8" : "broken UTF-16", err);
+    buf_add(out, text.at, text.left);
+    return true;
 }
 
 struct slip {
@@ -134,54 +126,146 @@ static const struct slip *slip_at(struct reader in)
     return reader_peek(&in) == '}' || reader_peek(&in) == ']' ? &trailing_comma : NULL;
 }
 
-/* jansson's own text quotes the input, which may be a secret's file given by mistake. */
-static const char *fault_words(const json_error_t *fault)
+/* Takes a string, a word, a number or one other character, as jansson splits them. */
+static struct reader take_token(struct reader *in)
 {
-    static const char *const words[][2] = {
-        {"'}' expected", "expected ',' or '}'"},
-        {"']' expected", "expected ',' or ']'"},
-        {"':' expected", "expected ':'"},
-        {"string or '}' expected", "expected a key in double quotes"},
-        {"'[' or '{' expected", "expected a JSON object, starting with '{'"},
-        {"end of file expected", "more text follows the object"},
-        {"invalid token", "not a JSON value; put text in double quotes"},
-        {"invalid escape", "a bad escape in a string; write a backslash as \\\\"},
-        {"unexpected newline", "a string runs past the end of its line"},
-        {"control character", "a control character or line end inside a string"},
-        {"\\u0000", "a NUL character"},
-        {"NUL byte", "a NUL character"},
-        {"too big", "the number is too large"},
-        {"maximum parsing depth", "nested too deeply"},
-    };
+    struct reader start = *in;
+    uint32_t character;
+    int first = utf8_take(in, &character) && character < 0x80 ? (int)character : 0;
 
-    if (json_error_code(fault) == json_error_premature_end_of_input)
+    if (isalpha(first)) {
+        reader_span(in, LETTERS);
+    } else if (first == '"') {
+        for (uint8_t byte; reader_byte(in, &byte) && byte != '"';)
+            if (byte == '\\' && !reader_take(in, 1, NULL))
+                break;
+    } else if (first == '-' || isdigit(first)) {
+        reader_span(in, DIGITS);
+        if (reader_skip(in, "."))
+            reader_span(in, DIGITS);
+        if (reader_skip(in, "e") || reader_skip(in, "E")) {
+            (void)(reader_skip(in, "+") || reader_skip(in, "-"));
+            reader_span(in, DIGITS);
+        }
+    }
+    return reader_of(start.at, start.left - in->left);
+}
+
+/* The first thing in a string that JSON does not allow there, or NULL. */
+static const char *string_fault(struct reader in)
+{
+    for (uint8_t byte; reader_byte(&in, &byte);) {
+        if (byte == '\n')
+            return "a string runs past the end of its line";
+        if (byte < ' ')
+            return "a control character or line end inside a string";
+        if (byte == '\\' &&
+            !(reader_skip(&in, "u") ? reader_span(&in, DIGITS "abcdefABCDEF").left >= 4
+                                    : reader_byte(&in, &byte) && strchr("\"\\/bfnrt", byte)))
+            return "a bad escape in a string; write a backslash as \\\\";
+    }
+    return NULL;
+}
+
+enum expected { EXPECT_DOCUMENT, EXPECT_KEY, EXPECT_COLON, EXPECT_VALUE, EXPECT_COMMA };
+
+/* Where a walk through valid JSON stands. */
+struct syntax {
+    enum expected expected;
+    struct buf open; /* the brackets that are not closed yet */
+};
+
+static void syntax_drop(struct syntax *syntax)
+{
+    buf_drop(&syntax->open);
+}
+
+static bool in_object(const struct syntax *syntax)
+{
+    return syntax->open.len && syntax->open.data[syntax->open.len - 1] == '{';
+}
+
+/* Steps over a token that jansson accepted, given its first byte. */
+static void syntax_step(struct syntax *syntax, int first)
+{
+    if (first == '{' || first == '[')
+        buf_add_char(&syntax->open, (char)first);
+    else if ((first == '}' || first == ']') && syntax->open.len)
+        buf_truncate(&syntax->open, syntax->open.len - 1);
+
+    if (first == '{' || (first == ',' && in_object(syntax)))
+        syntax->expected = EXPECT_KEY;
+    else if (first == '[' || first == ',' || first == ':')
+        syntax->expected = EXPECT_VALUE;
+    else
+        syntax->expected =
+            first == '"' && syntax->expected == EXPECT_KEY ? EXPECT_COLON : EXPECT_COMMA;
+}
+
+/* Why `token` cannot stand where the walk is. */
+static const char *syntax_fault(const struct syntax *syntax, struct reader token)
+{
+    int first = reader_peek(&token);
+
+    if (first == '"' && string_fault(token))
+        return string_fault(token);
+    if (syntax->expected == EXPECT_DOCUMENT)
+        return "expected a JSON object, starting with '{'";
+    if (syntax->expected == EXPECT_COLON)
+        return "expected ':'";
+    if (syntax->expected == EXPECT_COMMA)
+        return in_object(syntax) ? "expected ',' or '}'" : "expected ',' or ']'";
+    if (syntax->expected == EXPECT_KEY && first != '"')
+        return "expected a key in double quotes";
+    return strchr("\"}],:", first) ? "invalid JSON" : "not a JSON value; put text in double quotes";
+}
+
+/* jansson's own text quotes the input, which may be a secret's file given by mistake. */
+static const char *fault_words(enum json_error_code code, const struct syntax *syntax,
+                               struct reader token)
+{
+    switch (code) {
+    case json_error_premature_end_of_input:
         return "the text ends too early; a bracket or a quote is not closed";
-    for (size_t i = 0; i < COUNT(words); i++)
-        if (text_starts(fault->text, words[i][0]))
-            return words[i][1];
-    return "invalid JSON";
+    case json_error_end_of_input_expected:
+        return "more text follows the object";
+    case json_error_null_character:
+    case json_error_null_byte_in_key:
+        return "a NUL character";
+    case json_error_numeric_overflow:
+        return "the number is too large";
+    case json_error_stack_overflow:
+        return "nested too deeply";
+    default:
+        return syntax_fault(syntax, token);
+    }
 }
 
 /* Walks up to the place where jansson stopped, to name the cause in a writer's terms. */
 static bool explain_fault(struct reader text, const json_error_t *fault, struct err *err)
 {
-    struct reader in = text, key = reader_of_text(""), before = key;
-    uint8_t byte;
+    const uint8_t *stop = text.at + fault->position;
+    struct reader in = text, token = reader_of(text.at, 0);
+    AUTO(syntax) syntax = {0};
 
-    while (text.left - in.left < (size_t)fault->position) {
+    for (reader_span(&in, " \t\r\n"); in.left && in.at < stop; reader_span(&in, " \t\r\n")) {
         const struct slip *slip = slip_at(in);
 
-        before = reader_of(text.at, text.left - in.left);
         if (slip)
-            return fail_after(before, slip->hint, slip->what, err);
-        if (!reader_byte(&in, &byte))
-            break;
-        if (byte == '"')
-            key = take_string(&in);
+            return fail_after(reader_of(text.at, text.left - in.left), slip->hint, slip->what, err);
+        if (token.left)
+            syntax_step(&syntax, reader_peek(&token));
+        token = take_token(&in);
     }
+    /* The place is the start of the string that jansson stopped in, or else its last byte. */
+    bool in_string = reader_peek(&token) == '"' && stop <= token.at + token.left;
+    struct reader before =
+        reader_of(text.at, (size_t)((in_string ? token.at : stop - 1) - text.at));
+
     if (json_error_code(fault) != json_error_duplicate_key)
-        return fail_after(before, "correct the JSON there", fault_words(fault), err);
-    err_set(err, ERR_MALFORMED, "", "the key \"%.*s\" is repeated", (int)key.left, key.at);
+        return fail_after(before, "correct the JSON there",
+                          fault_words(json_error_code(fault), &syntax, token), err);
+    err_set(err, ERR_MALFORMED, "", "the key %.*s is repeated", (int)token.left, token.at);
     return fail_after(before, "keep one of the two", err->message, err);
 }
 

@@ -102,6 +102,11 @@ bool reader_skip(struct reader *in, const char *prefix)
     return true;
 }
 
+bool reader_skip_bom(struct reader *in)
+{
+    return reader_skip(in, "\xEF\xBB\xBF");
+}
+
 bool reader_chop(struct reader *in, const char *suffix)
 {
     size_t len = strlen(suffix);

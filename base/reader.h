@@ -26,6 +26,8 @@ MUST_USE bool reader_field(struct reader *in, char separator, struct reader *out
 struct reader reader_span(struct reader *in, const char *set);
 /* Consumes `prefix` if the input starts with it. */
 bool reader_skip(struct reader *in, const char *prefix);
+/* Consumes a UTF-8 byte order mark if the input starts with one. */
+bool reader_skip_bom(struct reader *in);
 /* Removes `suffix` if the input ends with it. */
 bool reader_chop(struct reader *in, const char *suffix);
 /* Takes one or more digits of base 10 or 16. False if the value exceeds `max`. */

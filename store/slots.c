@@ -47,7 +47,7 @@ static bool stretch(const struct new_slot *slot, struct reader in, uint8_t out[K
 {
     if (slot->kind == SLOT_KEY_FILE) {
         /* Editors and secret managers add and drop line ends. */
-        (void)reader_skip(&in, "\xEF\xBB\xBF");
+        reader_skip_bom(&in);
         in = reader_trim(in);
         (void)crypto_generichash(out, KEY_SIZE, in.at, in.left, slot->salt, sizeof slot->salt);
         return true;

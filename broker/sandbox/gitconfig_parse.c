@@ -143,7 +143,7 @@ bool gitconfig_parse(struct reader in, git_visit *visit, void *context, struct e
 {
     AUTO(parser) parser = {.in = in};
 
-    reader_skip(&parser.in, "\xEF\xBB\xBF");
+    reader_skip_bom(&parser.in);
     for (reader_span(&parser.in, BLANKS "\n"); parser.in.left;
          reader_span(&parser.in, BLANKS "\n")) {
         if (reader_skip(&parser.in, "#") || reader_skip(&parser.in, ";")) {

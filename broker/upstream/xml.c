@@ -36,7 +36,7 @@ static bool take_attributes(struct reader *in)
 
 static bool take_prologue(struct reader *in)
 {
-    reader_skip(in, "\xEF\xBB\xBF");
+    reader_skip_bom(in);
     return !reader_skip(in, "<?xml") || (take_attributes(in) && reader_skip(in, "?>"));
 }
 
