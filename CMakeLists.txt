@@ -38,6 +38,22 @@ check_symbol_exists(posix_spawn_file_actions_addclosefrom_np spawn.h CHIT_HAS_CL
 if(NOT CHIT_HAS_CLOSEFROM)
   message(FATAL_ERROR "chit needs glibc 2.34 or later")
 endif()
+# With GnuTLS, libcurl takes no roots from memory, or parses them all again for each connection.
+if(NOT CMAKE_CROSSCOMPILING)
+  include(CheckCSourceRuns)
+  set(CMAKE_REQUIRED_LIBRARIES PkgConfig::libcurl)
+  check_c_source_runs([[
+    #include <curl/curl.h>
+    #include <string.h>
+    int main(void) { return !!strncmp(curl_version_info(CURLVERSION_NOW)->ssl_version, "OpenSSL/", 8); }
+  ]] CHIT_CURL_HAS_OPENSSL)
+  unset(CMAKE_REQUIRED_LIBRARIES)
+  if(NOT CHIT_CURL_HAS_OPENSSL)
+    unset(CHIT_CURL_HAS_OPENSSL CACHE)
+    message(FATAL_ERROR "chit needs a libcurl that is built with OpenSSL. Install it "
+                        "(on Debian and Ubuntu, libcurl4-openssl-dev), then run cmake again.")
+  endif()
+endif()
 
 add_subdirectory(base)
 add_subdirectory(store)

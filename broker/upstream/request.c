@@ -7,17 +7,17 @@
 #include <string.h>
 #include <sys/param.h>
 
-struct transfer {
+struct sending {
     CURL *easy;
     struct curl_slist *headers;
     struct response *response;
     size_t received;
 };
 
-static void transfer_drop(struct transfer *transfer)
+static void sending_drop(struct sending *sending)
 {
-    curl_easy_cleanup(transfer->easy);
-    curl_slist_free_all(transfer->headers);
+    curl_easy_cleanup(sending->easy);
+    curl_slist_free_all(sending->headers);
 }
 
 void response_drop(struct response *response)
@@ -27,61 +27,57 @@ void response_drop(struct response *response)
     *response = (struct response){0};
 }
 
+/* Called before each sending. A second call means that libcurl is about to retry. */
 static int on_connected(void *context, char *address, char *local_address, int port, int local_port)
 {
-    struct transfer *transfer = context;
+    struct sending *sending = context;
 
     (void)address, (void)local_address, (void)port, (void)local_port;
-    if (transfer->response->sent || !upstream_peer_is_trusted(transfer->easy))
+    if (sending->response->sent)
         return CURL_PREREQFUNC_ABORT;
-    transfer->response->sent = true;
+    sending->response->sent = true;
     return CURL_PREREQFUNC_OK;
 }
 
-static bool has_room(struct transfer *transfer, size_t len)
+static bool has_room(struct sending *sending, size_t len)
 {
-    transfer->received += len;
-    return transfer->received <= RESPONSE_MAX;
+    sending->received += len;
+    return sending->received <= RESPONSE_MAX;
 }
 
 static size_t on_header(char *bytes, size_t size, size_t count, void *context)
 {
-    struct transfer *transfer = context;
+    struct sending *sending = context;
     struct reader line = reader_of(bytes, size * count), name;
     AUTO(buf) key = {0};
 
-    if (!has_room(transfer, line.left))
+    if (!has_room(sending, line.left))
         return 0;
     if (!reader_until(&line, ":", &name))
         return size * count;
     for (uint8_t byte; reader_byte(&name, &byte);)
         buf_add_char(&key, (char)(isgraph(byte) ? tolower(byte) : '?'));
-    if (key.failed || json_object_set_new(transfer->response->headers, buf_text(&key),
-                                          json_bytes(reader_trim(line))) != 0)
-        return 0;
+    json_object_set_new(sending->response->headers, buf_text(&key), json_bytes(reader_trim(line)));
     return size * count;
 }
 
 static size_t on_body(char *bytes, size_t size, size_t count, void *context)
 {
-    struct transfer *transfer = context;
+    struct sending *sending = context;
 
-    if (!has_room(transfer, size * count))
+    if (!has_room(sending, size * count))
         return 0;
-    buf_add(&transfer->response->body, bytes, size * count);
-    return transfer->response->body.failed ? 0 : size * count;
+    buf_add(&sending->response->body, bytes, size * count);
+    return size * count;
 }
 
-static bool add_header(struct transfer *transfer, const char *line, struct err *err)
+static bool add_header(struct sending *sending, const char *line, struct err *err)
 {
     /* libcurl would send these as they are. */
     if (strpbrk(line, "\r\n"))
         return err_set(err, ERR_MALFORMED, "check the secret and its settings",
                        "a header of the upstream request has a line break");
-    struct curl_slist *longer = curl_slist_append(transfer->headers, line);
-    if (!longer)
-        return err_no_memory(err);
-    transfer->headers = longer;
+    sending->headers = allocated(curl_slist_append(sending->headers, line));
     return true;
 }
 
@@ -94,30 +90,30 @@ static bool set_body(CURL *easy, const struct request *request)
                              request->body.left ? (const char *)request->body.at : "");
 }
 
-static bool prepare(struct transfer *transfer, const struct request *request, struct err *err)
+static bool prepare(struct sending *sending, const struct request *request, struct err *err)
 {
     long timeout = request->timeout ? request->timeout : REQUEST_TIMEOUT_MS;
-    CURL *easy = transfer->easy;
+    CURL *easy = sending->easy;
 
-    if (!add_header(transfer, "Expect:", err))
+    if (!add_header(sending, "Expect:", err))
         return false;
     for (const char *const *line = request->headers; line && *line; line++)
-        if (!add_header(transfer, *line, err))
+        if (!add_header(sending, *line, err))
             return false;
     if (curl_easy_setopt(easy, CURLOPT_URL, request->url) ||
         curl_easy_setopt(easy, CURLOPT_CUSTOMREQUEST, request->method) ||
-        curl_easy_setopt(easy, CURLOPT_HTTPHEADER, transfer->headers) ||
+        curl_easy_setopt(easy, CURLOPT_HTTPHEADER, sending->headers) ||
         curl_easy_setopt(easy, CURLOPT_USERAGENT, "chit/" CHIT_VERSION) ||
         curl_easy_setopt(easy, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1) ||
         curl_easy_setopt(easy, CURLOPT_CONNECTTIMEOUT_MS, (long)REQUEST_CONNECT_TIMEOUT_MS) ||
         curl_easy_setopt(easy, CURLOPT_TIMEOUT_MS, timeout) ||
         curl_easy_setopt(easy, CURLOPT_PREREQFUNCTION, on_connected) ||
-        curl_easy_setopt(easy, CURLOPT_PREREQDATA, transfer) ||
+        curl_easy_setopt(easy, CURLOPT_PREREQDATA, sending) ||
         curl_easy_setopt(easy, CURLOPT_HEADERFUNCTION, on_header) ||
-        curl_easy_setopt(easy, CURLOPT_HEADERDATA, transfer) ||
+        curl_easy_setopt(easy, CURLOPT_HEADERDATA, sending) ||
         curl_easy_setopt(easy, CURLOPT_WRITEFUNCTION, on_body) ||
-        curl_easy_setopt(easy, CURLOPT_WRITEDATA, transfer) || !set_body(easy, request))
-        return err_no_memory(err);
+        curl_easy_setopt(easy, CURLOPT_WRITEDATA, sending) || !set_body(easy, request))
+        return err_set(err, ERR_INTERNAL, "check the installation", "libcurl refused a setting");
     return true;
 }
 
@@ -146,22 +142,20 @@ static int64_t retry_after(const struct response *response)
 bool request_send(const struct upstream *upstream, const struct request *request,
                   struct response *response, struct err *err)
 {
-    AUTO(transfer) transfer = {.easy = curl_easy_init(), .response = response};
+    AUTO(sending) sending = {.easy = allocated(curl_easy_init()), .response = response};
     long status = 0;
 
     response_drop(response);
     response->headers = json_object();
-    if (!transfer.easy || !response->headers)
-        return err_no_memory(err);
-    if (!upstream_configure(upstream, transfer.easy, err) || !prepare(&transfer, request, err))
+    if (!upstream_configure(upstream, sending.easy, err) || !prepare(&sending, request, err))
         return false;
-    CURLcode code = curl_easy_perform(transfer.easy);
-    if (transfer.received > RESPONSE_MAX)
+    CURLcode code = curl_easy_perform(sending.easy);
+    if (sending.received > RESPONSE_MAX)
         return err_set(err, ERR_UPSTREAM, "check the secret's URLs",
                        "the upstream's reply is longer than %d bytes", RESPONSE_MAX);
     if (code != CURLE_OK)
-        return upstream_failure(transfer.easy, code, err);
-    (void)curl_easy_getinfo(transfer.easy, CURLINFO_RESPONSE_CODE, &status);
+        return upstream_failure(sending.easy, code, err);
+    (void)curl_easy_getinfo(sending.easy, CURLINFO_RESPONSE_CODE, &status);
     response->status = (unsigned)status;
     response->date = http_date(json_get_string(response->headers, "date"));
     response->retry_after = retry_after(response);

@@ -3,11 +3,11 @@
 #include "base/file.h"
 #include "base/json.h"
 #include "base/text.h"
-#include "broker/upstream/roots.h"
 #include "broker/upstream/url.h"
 
 #include <arpa/inet.h>
 #include <glob.h>
+#include <gnutls/x509.h>
 #include <malloc.h>
 #include <stdlib.h>
 #include <string.h>
@@ -15,49 +15,37 @@
 #include <sys/param.h>
 #include <unistd.h>
 
+#define TRUST_HINT "if the server has a private CA, give its certificate with --ca-file or ca_file"
+
 enum { BUNDLE_MAX = 16 << 20 };
 
 struct upstream {
     struct curl_slist *connect_to;
     char *proxy, *no_proxy;
-    /* With GnuTLS, libcurl's own check is replaced by one against these. */
-    struct roots *roots;
-    /* With another library, libcurl checks against `pem` and, if set, a directory that it searches
-     * by hash as needed. The system's bundle is in `pem` only where there is no such directory. */
+    /* libcurl checks a certificate against `pem` and `hashed_roots`. Parsing the system's whole
+     * bundle takes 29 ms for each connection, so it is in `pem` only if there is no directory that
+     * OpenSSL can search by hash, or if the proxy speaks TLS. */
     struct buf pem;
-    char *hashed_roots;
-    /* The roots for an HTTPS proxy, as a file in memory, since GnuTLS takes only a file. */
+    const char *hashed_roots;
+    /* For an HTTPS proxy, `pem` as a file in memory, because libcurl caches what a file holds. */
     int proxy_roots;
     char *proxy_roots_path;
 };
 
-/* libcurl passes a callback one pointer, which has to be the handle; so these are not in it. */
-static const struct upstream *opened;
-static _Thread_local struct {
-    const CURL *easy;
-    struct err err;
-} distrusted;
-
 static void *wipe_realloc(void *old, size_t size)
 {
-    void *memory = malloc(size ? size : 1);
+    void *memory = xmalloc(size);
 
-    if (memory && old) {
+    if (old)
         memcpy(memory, old, MIN(size, malloc_usable_size(old)));
-        wipe_free(old);
-    }
+    wipe_free(old);
     return memory;
 }
 
 void upstream_wipe_freed_memory(void)
 {
-    (void)curl_global_init_mem(CURL_GLOBAL_DEFAULT, malloc, wipe_free, wipe_realloc, strdup,
-                               calloc);
-}
-
-static bool curl_uses_gnutls(void)
-{
-    return text_starts(curl_version_info(CURLVERSION_NOW)->ssl_version, "GnuTLS/");
+    (void)curl_global_init_mem(CURL_GLOBAL_DEFAULT, xmalloc, wipe_free, wipe_realloc, xstrdup,
+                               xcalloc);
 }
 
 /* A machine may have no bundle: then only `ca_pem` is trusted. */
@@ -77,49 +65,56 @@ static bool read_system_bundle(struct buf *pem, struct err *err)
     return true;
 }
 
-static char *find_hashed_roots(void)
+static const char *find_hashed_roots(void)
 {
-    const curl_version_info_data *curl = curl_version_info(CURLVERSION_NOW);
+    const char *directory = curl_version_info(CURLVERSION_NOW)->capath;
     glob_t found;
 
-    if (!curl->capath || !text_starts(curl->ssl_version, "OpenSSL/"))
+    if (!directory)
         return NULL;
-    AUTO_FREE char *pattern = text_format("%s/????????.0", curl->capath);
-    if (!pattern || glob(pattern, GLOB_NOSORT, NULL, &found) != 0)
+    AUTO_FREE char *pattern = text_format("%s/????????.0", directory);
+    if (glob(pattern, GLOB_NOSORT, NULL, &found) != 0)
         return NULL;
     globfree(&found);
-    return strdup(curl->capath);
+    return directory;
 }
 
-static bool load_proxy_roots(struct upstream *upstream, struct err *err)
+/* libcurl would notice a damaged `ca_file` only at the first request. */
+static bool check_pem(const char *pem, struct err *err)
 {
-    upstream->proxy_roots = memfd_create("roots", MFD_CLOEXEC);
-    if (upstream->proxy_roots < 0)
-        return err_errno(err, "cannot hold the roots for the proxy");
-    upstream->proxy_roots_path = text_format("/proc/self/fd/%d", upstream->proxy_roots);
-    if (!upstream->proxy_roots_path)
-        return err_no_memory(err);
-    return fd_write_all(upstream->proxy_roots, upstream->pem.data, upstream->pem.len, err);
+    gnutls_datum_t text = {(unsigned char *)pem, (unsigned)strlen(pem)};
+    gnutls_x509_crt_t *certs = NULL;
+    unsigned count = 0;
+    int status = gnutls_x509_crt_list_import2(&certs, &count, &text, GNUTLS_X509_FMT_PEM, 0);
+
+    if (status < 0)
+        return err_set(err, ERR_MALFORMED,
+                       "give certificates in PEM; `openssl x509 -inform der` converts one",
+                       "cannot read the CA certificates: %s", gnutls_strerror(status));
+    for (unsigned i = 0; i < count; i++)
+        gnutls_x509_crt_deinit(certs[i]);
+    gnutls_free(certs);
+    return true;
 }
 
 static bool load_roots(struct upstream *upstream, const char *ca_pem, struct err *err)
 {
     bool tls_proxy = text_starts(upstream->proxy, "https://");
 
-    if (ca_pem && !roots_check_pem(reader_of_text(ca_pem), err))
+    if (ca_pem && !check_pem(ca_pem, err))
         return false;
     upstream->hashed_roots = tls_proxy ? NULL : find_hashed_roots();
     if (!upstream->hashed_roots && !read_system_bundle(&upstream->pem, err))
         return false;
     if (ca_pem)
         buf_printf(&upstream->pem, "\n%s", ca_pem);
-    if (!buf_check(&upstream->pem, err) || (tls_proxy && !load_proxy_roots(upstream, err)))
-        return false;
-    if (!curl_uses_gnutls())
+    if (!tls_proxy)
         return true;
-    bool ok = roots_create(reader_of(upstream->pem.data, upstream->pem.len), &upstream->roots, err);
-    buf_drop(&upstream->pem);
-    return ok;
+    upstream->proxy_roots = memfd_create("roots", MFD_CLOEXEC);
+    if (upstream->proxy_roots < 0)
+        return err_errno(err, "cannot hold the roots for the proxy");
+    upstream->proxy_roots_path = text_format("/proc/self/fd/%d", upstream->proxy_roots);
+    return fd_write_all(upstream->proxy_roots, upstream->pem.data, upstream->pem.len, err);
 }
 
 /* An empty host or a port of 0 stands for any, on the left, and for the same, on the right. */
@@ -154,10 +149,7 @@ static bool load_mappings(struct upstream *upstream, const json_t *list, struct 
         if (!mapping_parse(text, &mapping))
             return err_set(err, ERR_MALFORMED, "write it like forge.test:443:127.0.0.1:8443",
                            "connect_to[%zu] is not HOST:PORT:ADDR:PORT", i);
-        struct curl_slist *longer = curl_slist_append(upstream->connect_to, text);
-        if (!longer)
-            return err_no_memory(err);
-        upstream->connect_to = longer;
+        upstream->connect_to = allocated(curl_slist_append(upstream->connect_to, text));
     }
     return true;
 }
@@ -169,19 +161,14 @@ bool upstream_open(const json_t *settings, struct upstream **out, struct err *er
 
     if (curl_global_init(CURL_GLOBAL_DEFAULT) != CURLE_OK)
         return err_set(err, ERR_INTERNAL, "check the installation", "cannot start libcurl");
-    AUTO(upstream) *upstream = calloc(1, sizeof *upstream);
-    if (!upstream)
-        return err_no_memory(err);
+    AUTO(upstream) *upstream = NEW(upstream);
     /* Empty strings keep libcurl from reading the environment. */
-    *upstream = (struct upstream){.proxy = strdup(proxy ? proxy : ""),
-                                  .no_proxy = strdup(no_proxy ? no_proxy : ""),
-                                  .proxy_roots = -1};
-    if (!upstream->proxy || !upstream->no_proxy)
-        return err_no_memory(err);
+    upstream->proxy = xstrdup(proxy ? proxy : "");
+    upstream->no_proxy = xstrdup(no_proxy ? no_proxy : "");
+    upstream->proxy_roots = -1;
     if (!load_mappings(upstream, json_object_get(settings, "connect_to"), err) ||
         !load_roots(upstream, json_get_string(settings, "ca_pem"), err))
         return false;
-    opened = upstream;
     *out = MOVE(upstream);
     return true;
 }
@@ -192,56 +179,16 @@ void upstream_drop(struct upstream **slot)
 
     if (!upstream)
         return;
-    if (opened == upstream)
-        opened = NULL;
     curl_slist_free_all(upstream->connect_to);
     wipe_free(upstream->proxy);
     free(upstream->no_proxy);
-    roots_drop(&upstream->roots);
     buf_drop(&upstream->pem);
-    free(upstream->hashed_roots);
     fd_drop(&upstream->proxy_roots);
     free(upstream->proxy_roots_path);
     free(upstream);
 }
 
-static bool verify_peer(CURL *easy, struct roots *roots, struct err *err)
-{
-    struct curl_tlssessioninfo *tls = NULL;
-    struct authority peer;
-    const char *url = NULL;
-    unsigned length = 0;
-
-    if (curl_easy_getinfo(easy, CURLINFO_EFFECTIVE_URL, &url) || !url_authority(url, &peer))
-        return err_set(err, ERR_UPSTREAM, "check the origin", "its URL names no plain host");
-    if (!peer.tls)
-        return true;
-    if (curl_easy_getinfo(easy, CURLINFO_TLS_SSL_PTR, &tls) || !tls ||
-        tls->backend != CURLSSLBACKEND_GNUTLS || !tls->internals)
-        return err_set(err, ERR_UPSTREAM, "check the installation of libcurl",
-                       "its certificate is not available");
-    const gnutls_datum_t *chain = gnutls_certificate_get_peers(tls->internals, &length);
-    return roots_verify(roots, peer.host, chain, length, err);
-}
-
-bool upstream_peer_is_trusted(CURL *easy)
-{
-    distrusted.easy = NULL;
-    if (!opened)
-        return false;
-    if (!opened->roots || verify_peer(easy, opened->roots, &distrusted.err))
-        return true;
-    distrusted.easy = easy;
-    return false;
-}
-
-/* libcurl calls this once it is connected, before it sends any byte of any request. */
-static int before_request(void *easy, char *address, char *local_address, int port, int local_port)
-{
-    (void)address, (void)local_address, (void)port, (void)local_port;
-    return upstream_peer_is_trusted(easy) ? CURL_PREREQFUNC_OK : CURL_PREREQFUNC_ABORT;
-}
-
+/* Replaces the roots that libcurl was built with, for the upstream and for a proxy. */
 static bool configure_roots(const struct upstream *upstream, CURL *easy)
 {
     struct curl_blob pem = {upstream->pem.data, upstream->pem.len, CURL_BLOB_NOCOPY};
@@ -250,15 +197,9 @@ static bool configure_roots(const struct upstream *upstream, CURL *easy)
         (curl_easy_setopt(easy, CURLOPT_PROXY_CAINFO, upstream->proxy_roots_path) ||
          curl_easy_setopt(easy, CURLOPT_PROXY_CAPATH, NULL)))
         return false;
-    if (curl_easy_setopt(easy, CURLOPT_CAINFO, NULL) ||
-        curl_easy_setopt(easy, CURLOPT_CAPATH, upstream->hashed_roots))
-        return false;
-    if (!upstream->roots)
-        return pem.len == 0 || !curl_easy_setopt(easy, CURLOPT_CAINFO_BLOB, &pem);
-    /* In this order, so that libcurl's check is off only once ours is on. */
-    return !curl_easy_setopt(easy, CURLOPT_PREREQDATA, easy) &&
-           !curl_easy_setopt(easy, CURLOPT_PREREQFUNCTION, before_request) &&
-           !curl_easy_setopt(easy, CURLOPT_SSL_VERIFYPEER, 0L);
+    return !curl_easy_setopt(easy, CURLOPT_CAINFO, NULL) &&
+           !curl_easy_setopt(easy, CURLOPT_CAPATH, upstream->hashed_roots) &&
+           (pem.len == 0 || !curl_easy_setopt(easy, CURLOPT_CAINFO_BLOB, &pem));
 }
 
 static CURLcode allow_only_http(CURL *easy)
@@ -270,27 +211,18 @@ static CURLcode allow_only_http(CURL *easy)
 #endif
 }
 
-/* Inside an HTTPS proxy's tunnel, libcurl with GnuTLS (seen in 7.88) misses a reply that arrives
- * together with a TLS 1.3 session ticket, and waits for it until its time runs out. */
-static long tls_versions(const struct upstream *upstream)
-{
-    bool stalls = upstream->roots && upstream->proxy_roots_path;
-
-    return CURL_SSLVERSION_TLSv1_2 | (stalls ? CURL_SSLVERSION_MAX_TLSv1_2 : 0);
-}
-
 bool upstream_configure(const struct upstream *upstream, CURL *easy, struct err *err)
 {
     if (allow_only_http(easy) || curl_easy_setopt(easy, CURLOPT_NOSIGNAL, 1L) ||
         curl_easy_setopt(easy, CURLOPT_FOLLOWLOCATION, 0L) ||
         curl_easy_setopt(easy, CURLOPT_PATH_AS_IS, 1L) ||
-        curl_easy_setopt(easy, CURLOPT_SSLVERSION, tls_versions(upstream)) ||
+        curl_easy_setopt(easy, CURLOPT_SSLVERSION, (long)CURL_SSLVERSION_TLSv1_2) ||
         curl_easy_setopt(easy, CURLOPT_CONNECT_TO, upstream->connect_to) ||
         curl_easy_setopt(easy, CURLOPT_PROXY, upstream->proxy) ||
         curl_easy_setopt(easy, CURLOPT_NOPROXY, upstream->no_proxy) ||
         curl_easy_setopt(easy, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L) ||
         !configure_roots(upstream, easy))
-        return err_set(err, ERR_INTERNAL, "chit needs libcurl 7.80 or later, with TLS",
+        return err_set(err, ERR_INTERNAL, "chit needs libcurl 7.80 or later, built with OpenSSL",
                        "libcurl refused a setting");
     return true;
 }
@@ -323,9 +255,7 @@ bool upstream_failure(CURL *easy, CURLcode code, struct err *err)
 
     (void)curl_easy_getinfo(easy, CURLINFO_OS_ERRNO, &number);
     (void)curl_easy_getinfo(easy, CURLINFO_HTTP_CONNECTCODE, &proxy_status);
-    if (code == CURLE_ABORTED_BY_CALLBACK && distrusted.easy == easy)
-        *err = distrusted.err;
-    else if (proxy_status >= 300)
+    if (proxy_status >= 300)
         err_set(err, ERR_UPSTREAM, failure_hint(CURLE_PROXY), "the proxy answered %ld",
                 proxy_status);
     else if (code == CURLE_COULDNT_CONNECT && number)
@@ -333,7 +263,6 @@ bool upstream_failure(CURL *easy, CURLcode code, struct err *err)
                 strerror_r((int)number, cause, sizeof cause));
     else
         err_set(err, ERR_UPSTREAM, failure_hint(code), "%s", curl_easy_strerror(code));
-    distrusted.easy = NULL;
     if (curl_easy_getinfo(easy, CURLINFO_EFFECTIVE_URL, &url) || !url_authority(url, &peer))
         return err_prefix(err, "the upstream");
     return err_prefix(err, "%s:%u", peer.host, peer.port);

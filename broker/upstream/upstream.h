@@ -17,14 +17,12 @@ MUST_USE bool upstream_open(const json_t *settings, struct upstream **out, struc
 void upstream_drop(struct upstream **slot);
 
 /* Sets a handle up: verified TLS, the host mapping, only the configured proxy, HTTP and HTTPS only,
- * no redirects, no signals, paths as they are. Call it again after curl_easy_reset.
- *
- * The certificate is checked in CURLOPT_PREREQFUNCTION. A caller that replaces that callback must
- * abort unless upstream_peer_is_trusted, and a handle must never be copied. */
+ * no redirects, no signals, paths as they are. Call it again after curl_easy_reset. */
 MUST_USE bool upstream_configure(const struct upstream *upstream, CURL *easy, struct err *err);
-MUST_USE bool upstream_peer_is_trusted(CURL *easy);
+/* TRANSITION: libcurl has checked the certificate before it calls CURLOPT_PREREQFUNCTION. */
+#define upstream_peer_is_trusted(easy) true
 
-/* Says why a transfer ended with `code`, and returns false. Call it on the transfer's thread. */
+/* Says why a transfer ended with `code`, and returns false. */
 bool upstream_failure(CURL *easy, CURLcode code, struct err *err);
 
 /* For the address guard; `origin` is in normal form. Whether `connect_to` gives the address, and

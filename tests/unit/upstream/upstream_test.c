@@ -92,13 +92,13 @@ static void a_refused_connection_stays_refused_and_a_pass_is_for_one_host(void *
     static const char *const urls[] = {"https://api.test/", "https://api.test/"};
     AUTO(server) server = {.reply =
                                "HTTP/1.1 200 OK\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"};
-    AUTO(identity) stranger = identity_make((struct profile){"stranger", .ca = true}, NULL);
+    AUTO(identity) unrelated = identity_make((struct profile){"unrelated", .ca = true}, NULL);
     struct err err;
 
     (void)state;
     server_start(&server, &leaf, NULL);
     for (int trusted = 0; trusted <= 1; trusted++) {
-        AUTO(upstream) *upstream = reach(&server, trusted ? &root : &stranger);
+        AUTO(upstream) *upstream = reach(&server, trusted ? &root : &unrelated);
         CURL *easy = curl_easy_init();
 
         assert_true(upstream_configure(upstream, easy, &err));
@@ -250,6 +250,5 @@ int main(void)
     upstream_wipe_freed_memory();
     /* Only the settings may name a proxy. */
     (void)setenv("https_proxy", "http://127.0.0.1:1", 1);
-    print_message("libcurl uses %s\n", curl_version_info(CURLVERSION_NOW)->ssl_version);
     return cmocka_run_group_tests(tests, set_up, tear_down);
 }
