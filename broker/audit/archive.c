@@ -88,7 +88,7 @@ static bool read_back(void *context, struct record *record, struct err *err)
     crypto_hash_sha256_update(&contents->state, (const uint8_t *)"\n", 1);
     contents->first = contents->first ?: record->seq;
     contents->last = record->seq;
-    if (record_is(record, "checkpoint"))
+    if (record->type == EVENT_CHECKPOINT)
         contents->last_hash = record_hash(record);
     if (contents->verifier)
         verifier_add(contents->verifier, record);

@@ -1,5 +1,4 @@
-/* A record in a few words, for the table, the CSV and the report. */
-#include "broker/audit/record.h"
+#include "broker/audit/describe.h"
 
 #include "base/text.h"
 #include "broker/audit/push.h"
@@ -32,6 +31,17 @@ static void add_value(struct buf *out, const json_t *value)
     }
 }
 
+/* Adds nothing for NULL. */
+static void add_text(struct buf *out, const char *before, const char *text, const char *after)
+{
+    if (!text)
+        return;
+    add_space(out);
+    buf_add_text(out, before);
+    buf_add_text(out, text);
+    buf_add_text(out, after);
+}
+
 /* Adds nothing if the member is missing. */
 static void add_member(struct buf *out, const char *before, const json_t *object, const char *key,
                        const char *after)
@@ -51,17 +61,11 @@ static void add_word(struct buf *out, const json_t *object, const char *key)
     add_member(out, "", object, key, "");
 }
 
-void buf_add_scope(struct buf *out, const json_t *fields)
+static void add_scope(struct buf *out, const struct fields *fields)
 {
-    const char *name, *separator = ":";
-    json_t *value;
-
-    add_word(out, fields, "template");
-    json_object_foreach (json_object_get(fields, "params"), name, value) {
-        buf_printf(out, "%s%s=", separator, name);
-        add_scalar(out, value);
-        separator = ",";
-    }
+    if (fields->template)
+        add_space(out);
+    buf_add_scope(out, fields);
 }
 
 enum { REFS_SHOWN = 1000 }; /* a mirror's push would otherwise make a line of megabytes */
@@ -91,9 +95,9 @@ static void add_git(struct buf *out, const json_t *action)
         buf_printf(out, " and %zu more (see --json)", json_array_size(refs) - REFS_SHOWN);
 }
 
-void buf_add_request(struct buf *out, const json_t *fields)
+void buf_add_request(struct buf *out, const struct fields *fields)
 {
-    const json_t *action = json_object_get(fields, "action") ?: json_object_get(fields, "request");
+    const json_t *action = fields->action;
     const char *type = json_get_string(action, "type");
     json_t *item;
     size_t i;
@@ -118,30 +122,30 @@ void buf_add_request(struct buf *out, const json_t *fields)
         add_member(out, "to ", action, "destination", "");
         add_member(out, "naming ", action, "claimed_operation", "");
     }
-    add_member(out, action ? "on " : "", fields, "origin", "");
+    add_text(out, action ? "on " : "", fields->origin, "");
 }
 
-static void describe_use(struct buf *out, const json_t *fields)
+static void describe_use(struct buf *out, const struct fields *fields)
 {
-    add_word(out, fields, "lease");
+    add_text(out, "", fields->lease, "");
     buf_add_request(out, fields);
-    if (json_array_size(json_object_get(json_object_get(fields, "action"), "refs")))
+    if (json_array_size(fields->refs))
         buf_add_text(out, " (asked for; its result has the verdict)");
-    add_member(out, "continues record ", fields, "continues", "");
-    add_member(out, "approved by ", fields, "approver", "");
+    add_member(out, "continues record ", fields->json, "continues", "");
+    add_text(out, "approved by ", fields->approver, "");
 }
 
-static void describe_deny(struct buf *out, const json_t *fields)
+static void describe_deny(struct buf *out, const struct fields *fields)
 {
-    add_member(out, "", fields, "count", " times");
-    add_member(out, "by another user, uid ", fields, "peer_uid", ":");
+    add_member(out, "", fields->json, "count", " times");
+    add_member(out, "by another user, uid ", fields->json, "peer_uid", ":");
     buf_add_request(out, fields);
-    add_member(out, "[", fields, "code", "]");
-    add_word(out, fields, "reason");
+    add_text(out, "[", fields->code, "]");
+    add_text(out, "", fields->reason, "");
 }
 
 /* Older logs have zeros in a result that the keeper wrote without a word from the gateway. */
-static bool has_false_zeros(const json_t *fields)
+static bool has_false_zeros(const struct fields *fields)
 {
     static const char *const errors[] = {"the task ended",
                                          "the broker stopped",
@@ -150,26 +154,27 @@ static bool has_false_zeros(const json_t *fields)
                                          "the gateway does not read its answers",
                                          "the gateway's channel cannot be watched"};
 
-    if (!json_object_get(fields, "status") || json_get_integer(fields, "status") ||
-        json_get_integer(fields, "bytes_up") || json_get_integer(fields, "bytes_down"))
+    if (!fields->status.is_set || fields->status.value ||
+        json_get_integer(fields->json, "bytes_up") || json_get_integer(fields->json, "bytes_down"))
         return false;
     for (size_t i = 0; i < COUNT(errors); i++)
-        if (text_equal(json_get_string(fields, "error"), errors[i]))
+        if (text_equal(fields->error, errors[i]))
             return true;
     return false;
 }
 
 /* A lower bound is rounded down, to a unit of which it has ten or more. */
-static void add_bytes(struct buf *out, const json_t *fields, const char *key, const char *direction)
+static void add_bytes(struct buf *out, const struct fields *fields, const char *key,
+                      const char *direction)
 {
     static const char *const units[] = {"B", "kB", "MB", "GB"};
-    int64_t least = json_get_integer(json_object_get(fields, "at_least"), key);
+    int64_t least = json_get_integer(json_object_get(fields->json, "at_least"), key);
     size_t unit = 0;
 
     for (; least >= 10000 && unit + 1 < COUNT(units); unit++)
         least /= 1000;
-    if (json_object_get(fields, key) && !has_false_zeros(fields))
-        buf_printf(out, ", %" PRId64 " B %s", json_get_integer(fields, key), direction);
+    if (json_object_get(fields->json, key) && !has_false_zeros(fields))
+        buf_printf(out, ", %" PRId64 " B %s", json_get_integer(fields->json, key), direction);
     else if (least)
         buf_printf(out, ", at least %" PRId64 " %s %s", least, units[unit], direction);
     else
@@ -198,52 +203,52 @@ static void add_verdicts(struct buf *out, const json_t *refs)
         buf_printf(out, " and %zu more (see --json)", json_array_size(refs) - shown);
 }
 
-static void describe_result(struct buf *out, const json_t *fields)
+static void describe_result(struct buf *out, const struct fields *fields)
 {
-    add_word(out, fields, "lease");
+    add_text(out, "", fields->lease, "");
     add_space(out);
-    if (json_get_integer(fields, "status"))
-        add_member(out, "status ", fields, "status", "");
-    else if (json_object_get(fields, "status") && !has_false_zeros(fields))
+    if (fields->status.value)
+        buf_printf(out, "status %" PRId64, fields->status.value);
+    else if (fields->status.is_set && !has_false_zeros(fields))
         buf_add_text(out, "no reply");
     else
         buf_add_text(out, "status unknown");
-    add_member(out, "for record ", fields, "use", "");
+    add_member(out, "for record ", fields->json, "use", "");
     add_bytes(out, fields, "bytes_up", "up");
     add_bytes(out, fields, "bytes_down", "down");
-    if (json_object_get(fields, "duration_ms"))
-        buf_printf(out, ", %" PRId64 " ms", json_get_integer(fields, "duration_ms"));
-    add_member(out, "(", fields, "error", ")");
-    add_verdicts(out, json_object_get(fields, "refs"));
+    if (json_object_get(fields->json, "duration_ms"))
+        buf_printf(out, ", %" PRId64 " ms", json_get_integer(fields->json, "duration_ms"));
+    add_text(out, "(", fields->error, ")");
+    add_verdicts(out, fields->verdicts);
 }
 
-static void describe_admin_deny(struct buf *out, const json_t *fields)
+static void describe_admin_deny(struct buf *out, const struct fields *fields)
 {
     const char *route;
     json_t *count;
 
-    add_member(out, "", fields, "count", " times");
-    add_member(out, "by ", fields, "user", ":");
+    add_member(out, "", fields->json, "count", " times");
+    add_text(out, "by ", fields->user, ":");
     buf_add_request(out, fields);
-    json_object_foreach (json_object_get(fields, "calls"), route, count)
+    json_object_foreach (json_object_get(fields->json, "calls"), route, count)
         buf_printf(out, " %s (%" PRId64 ")", route, (int64_t)json_integer_value(count));
-    add_word(out, fields, "template");
-    add_member(out, "[", fields, "code", "]");
-    add_word(out, fields, "reason");
+    add_text(out, "", fields->template, "");
+    add_text(out, "[", fields->code, "]");
+    add_text(out, "", fields->reason, "");
 }
 
-static void describe_crash(struct buf *out, const json_t *fields)
+static void describe_crash(struct buf *out, const struct fields *fields)
 {
-    add_member(out, "", fields, "reason", ":");
-    add_member(out, "its last record is ", fields, "last_seq", "");
-    add_member(out, "at ", fields, "last_time", ",");
-    add_member(out, "open uses ", fields, "open_uses", "");
+    add_text(out, "", fields->reason, ":");
+    add_member(out, "its last record is ", fields->json, "last_seq", "");
+    add_member(out, "at ", fields->json, "last_time", ",");
+    add_member(out, "open uses ", fields->json, "open_uses", "");
 }
 
-static void describe_settings(struct buf *out, const json_t *fields)
+static void describe_settings(struct buf *out, const struct fields *fields)
 {
-    const json_t *changed = json_object_get(fields, "changed"), *name;
-    json_t *settings = json_object_get(fields, "settings"), *value;
+    const json_t *changed = json_object_get(fields->json, "changed"), *name;
+    json_t *settings = json_object_get(fields->json, "settings"), *value;
     bool only_changes = json_array_size(changed) > 0;
     const char *key;
     size_t i;
@@ -276,62 +281,62 @@ static void add_holders(struct buf *out, const char *title, const json_t *holder
     }
 }
 
-static void describe_roles(struct buf *out, const json_t *fields)
+static void describe_roles(struct buf *out, const struct fields *fields)
 {
-    const json_t *added = json_object_get(fields, "added");
-    const json_t *removed = json_object_get(fields, "removed");
+    const json_t *added = json_object_get(fields->json, "added");
+    const json_t *removed = json_object_get(fields->json, "removed");
 
     add_holders(out, "added:", added);
     add_holders(out, "removed:", removed);
     if (!json_array_size(added) && !json_array_size(removed))
-        add_holders(out, "in effect:", json_object_get(fields, "holders"));
+        add_holders(out, "in effect:", json_object_get(fields->json, "holders"));
 }
 
-static void describe_issue(struct buf *out, const json_t *fields)
+static void describe_issue(struct buf *out, const struct fields *fields)
 {
-    add_word(out, fields, "lease");
-    buf_add_scope(out, fields);
-    add_member(out, "until ", fields, "expires_at", "");
-    if (text_equal(json_get_string(fields, "delivery"), "direct"))
+    add_text(out, "", fields->lease, "");
+    add_scope(out, fields);
+    add_text(out, "until ", fields->expires_at, "");
+    if (text_equal(fields->delivery, "direct"))
         buf_add_text(out, " (direct)");
-    add_member(out, "approved by ", fields, "approver", "");
-    add_member(out, "reason: ", fields, "reason", "");
+    add_text(out, "approved by ", fields->approver, "");
+    add_text(out, "reason: ", fields->reason, "");
 }
 
-static void describe_ending(struct buf *out, const json_t *fields)
+static void describe_ending(struct buf *out, const struct fields *fields)
 {
-    add_word(out, fields, "lease");
-    add_word(out, fields, "reason");
+    add_text(out, "", fields->lease, "");
+    add_text(out, "", fields->reason, "");
 }
 
-static void describe_task_create(struct buf *out, const json_t *fields)
+static void describe_task_create(struct buf *out, const struct fields *fields)
 {
     json_t *grant;
     size_t i;
 
-    add_word(out, fields, "name");
-    add_member(out, "by ", fields, "user", "");
-    add_member(out, "under ", fields, "parent", "");
-    json_array_foreach (json_object_get(fields, "grants"), i, grant)
+    add_word(out, fields->json, "name");
+    add_text(out, "by ", fields->user, "");
+    add_text(out, "under ", fields->parent, "");
+    json_array_foreach (fields->grants, i, grant)
         add_member(out, i ? "and " : "with ", grant, "grant", "");
-    add_member(out, "until ", fields, "expires_at", "");
+    add_text(out, "until ", fields->expires_at, "");
 }
 
-static void describe_task_end(struct buf *out, const json_t *fields)
+static void describe_task_end(struct buf *out, const struct fields *fields)
 {
-    add_member(out, "", fields, "reason", ":");
-    add_member(out, "leases ", fields, "leases", ",");
-    add_member(out, "uses ", fields, "uses", ",");
-    add_member(out, "refusals ", fields, "refusals", "");
+    add_text(out, "", fields->reason, ":");
+    add_member(out, "leases ", fields->json, "leases", ",");
+    add_member(out, "uses ", fields->json, "uses", ",");
+    add_member(out, "refusals ", fields->json, "refusals", "");
 }
 
-static void describe_approval(struct buf *out, const json_t *fields)
+static void describe_approval(struct buf *out, const struct fields *fields)
 {
-    add_word(out, fields, "approval");
-    buf_add_scope(out, fields);
+    add_text(out, "", fields->approval, "");
+    add_scope(out, fields);
     buf_add_request(out, fields);
-    add_member(out, "by ", fields, "user", "");
-    add_member(out, "reason: ", fields, "reason", "");
+    add_text(out, "by ", fields->user, "");
+    add_text(out, "reason: ", fields->reason, "");
 }
 
 /* Any other event, one from a later version included, shows its short members. */
@@ -345,7 +350,7 @@ static void describe_members(struct buf *out, json_t *fields)
     json_object_foreach (fields, key, value) {
         AUTO_FREE char *word = text_format(" %s ", key);
 
-        if (!word || strstr(left_out, word) || json_is_object(value) || json_is_null(value))
+        if (strstr(left_out, word) || json_is_object(value) || json_is_null(value))
             continue;
         add_space(out);
         buf_printf(out, "%s=", key);
@@ -355,39 +360,52 @@ static void describe_members(struct buf *out, json_t *fields)
 
 void record_describe(struct record *record, struct buf *out)
 {
-    static const struct {
-        const char *event;
-        void (*describe)(struct buf *out, const json_t *fields);
-    } rows[] = {
-        {"use", describe_use},
-        {"result", describe_result},
-        {"issue", describe_issue},
-        {"deny", describe_deny},
-        {"admin.deny", describe_admin_deny},
-        {"broker.crash", describe_crash},
-        {"broker.settings", describe_settings},
-        {"broker.roles", describe_roles},
-        {"revoke", describe_ending},
-        {"expire", describe_ending},
-        {"task.create", describe_task_create},
-        {"task.end", describe_task_end},
-        {"approval.request", describe_approval},
-        {"approval.allow", describe_approval},
-        {"approval.deny", describe_approval},
+    static void (*const describers[EVENT_COUNT])(struct buf *, const struct fields *) = {
+        [EVENT_USE] = describe_use,
+        [EVENT_RESULT] = describe_result,
+        [EVENT_ISSUE] = describe_issue,
+        [EVENT_DENY] = describe_deny,
+        [EVENT_ADMIN_DENY] = describe_admin_deny,
+        [EVENT_BROKER_CRASH] = describe_crash,
+        [EVENT_BROKER_SETTINGS] = describe_settings,
+        [EVENT_BROKER_ROLES] = describe_roles,
+        [EVENT_REVOKE] = describe_ending,
+        [EVENT_EXPIRE] = describe_ending,
+        [EVENT_TASK_CREATE] = describe_task_create,
+        [EVENT_TASK_END] = describe_task_end,
+        [EVENT_APPROVAL_REQUEST] = describe_approval,
+        [EVENT_APPROVAL_ALLOW] = describe_approval,
+        [EVENT_APPROVAL_DENY] = describe_approval,
     };
-    json_t *fields = record_json(record);
+    const struct fields *fields = record_fields(record);
 
-    if (!fields) {
+    if (!fields->json)
         buf_add_text(out, "(damaged: not JSON)");
-        return;
-    }
-    for (size_t i = 0; i < COUNT(rows); i++) {
-        if (record_is(record, rows[i].event)) {
-            rows[i].describe(out, fields);
-            if (record->ends_push && !json_object_get(fields, "refs"))
-                buf_add_text(out, "; the push is not confirmed");
-            return;
-        }
-    }
-    describe_members(out, fields);
+    else if (describers[record->type])
+        describers[record->type](out, fields);
+    else
+        describe_members(out, fields->json);
+    if (record->ends_push && !fields->verdicts)
+        buf_add_text(out, "; the push is not confirmed");
+}
+
+const char *record_outcome(struct record *record)
+{
+    static const char *const outcomes[EVENT_COUNT] = {
+        [EVENT_USE] = "allowed",
+        [EVENT_ISSUE] = "allowed",
+        [EVENT_APPROVAL_ALLOW] = "allowed",
+        [EVENT_DENY] = "refused",
+        [EVENT_ADMIN_DENY] = "refused",
+        [EVENT_APPROVAL_EXPIRE] = "refused",
+        [EVENT_APPROVAL_DENY] = "refused",
+        [EVENT_CREDENTIAL_FAIL] = "failed",
+    };
+
+    if (record->type != EVENT_RESULT)
+        return outcomes[record->type];
+    const struct fields *result = record_fields(record);
+    bool failed = result->status.value == 0 || result->status.value >= 400 || result->error ||
+                  push_was_declined(result);
+    return failed ? "failed" : NULL;
 }

@@ -1,6 +1,7 @@
 #include "broker/audit/digest.h"
 
 #include "base/text.h"
+#include "broker/audit/describe.h"
 #include "broker/audit/push.h"
 
 #include <stdio.h>
@@ -103,7 +104,8 @@ static json_t *scope_text(const json_t *grant)
 {
     AUTO(buf) scope = {0};
 
-    buf_add_scope(&scope, grant);
+    const struct fields terms = fields_of((json_t *)grant);
+    buf_add_scope(&scope, &terms);
     return scope.failed ? NULL : json_string_nocheck(buf_text(&scope));
 }
 
@@ -264,7 +266,7 @@ static bool on_use(struct step *s)
 
 static bool on_deny(struct step *s)
 {
-    if (deny_is_of_stranger(s->fields)) {
+    if (record_fields(s->record)->is_outsider) {
         json_auto_t *attempt = pick(s->fields, KEYS("time", "task", "peer_uid", "count"));
 
         return !s->in_period ||
@@ -295,7 +297,7 @@ static bool on_approval_request(struct step *s)
 
     if (!id)
         return true;
-    buf_add_request(&request, s->fields);
+    buf_add_request(&request, record_fields(s->record));
     json_auto_t *approval =
         pick(s->fields, KEYS("approval", "time", "task", "user", "kind", "reason"));
     return json_object_update_new(
@@ -310,7 +312,7 @@ static bool on_approval_answer(struct step *s)
 {
     json_t *approval = member_of(s->digest->approvals, s, "approval");
     bool by_person =
-        record_is(s->record, "approval.allow") || record_is(s->record, "approval.deny");
+        s->record->type == EVENT_APPROVAL_ALLOW || s->record->type == EVENT_APPROVAL_DENY;
     struct reader answer = s->record->event;
 
     if (!approval)
@@ -329,11 +331,11 @@ static bool on_credential(struct step *s)
     const char *name = json_get_string(s->fields, "credential"), *state = NULL;
     json_t *known = member_of(s->digest->usable, s, "credential");
 
-    if (record_is(s->record, "credential.intent") || json_get_bool(s->fields, "uncertain"))
+    if (s->record->type == EVENT_CREDENTIAL_INTENT || json_get_bool(s->fields, "uncertain"))
         state = "may exist";
-    else if (record_is(s->record, "credential.mint"))
+    else if (s->record->type == EVENT_CREDENTIAL_MINT)
         state = json_get_bool(s->fields, "revocable") ? "not revoked yet" : "cannot be revoked";
-    else if (record_is(s->record, "credential.linger"))
+    else if (s->record->type == EVENT_CREDENTIAL_LINGER)
         state = "cannot be revoked";
     else if (json_get_string(s->fields, "usable_until"))
         state = "revoked, but may still work";

@@ -3,7 +3,7 @@
 bool family_follow(json_t *members, struct record *record, bool *inside, struct err *err)
 {
     struct reader in = record->bytes, id;
-    bool named = record_is(record, "task.create");
+    bool named = record->type == EVENT_TASK_CREATE;
 
     while (!named && reader_until(&in, "\"task\":\"", &id) && reader_until(&in, "\"", &id))
         named = json_object_getn(members, (const char *)id.at, id.left) != NULL;

@@ -149,14 +149,15 @@ static json_t *new_row(const struct pass *pass, struct record *record, const jso
 {
     static const char *const shared[] = {"task", "reason", "approver"};
     static const char *const of_holder[] = {"user", "uid", "expires_at"};
-    const json_t *fields = record->json;
+    const json_t *fields = record_json(record);
     bool is_lease = pass->kind == HISTORY_LEASES;
     /* `grant.add` names whoever added the grant, not whom it is for. */
     const json_t *task = json_object_get(pass->by_task, json_get_string(fields, "task"));
     const json_t *holder = !is_lease && json_object_get(task, "user") ? task : fields;
     AUTO(buf) scope = {0};
 
-    buf_add_scope(&scope, grant);
+    const struct fields terms = fields_of((json_t *)grant);
+    buf_add_scope(&scope, &terms);
     json_auto_t *row = json_pack("{s:s, s:s*, s:s, s:s, s:n, s:n, s:i, s:i}", pass->key, id,
                                  "broker", record->broker, "scope", buf_text(&scope), "state",
                                  "live", "ended_at", "end_reason", "uses", 0, "refusals", 0);
@@ -188,7 +189,7 @@ static bool matches_activity(const struct pass *pass, const struct entry *entry,
     struct audit_query wanted = pass->activity;
 
     /* A record that names no place, such as a result, is about the place of its grant. */
-    if (entry->covered && !json_object_get(record->json, "origin"))
+    if (entry->covered && !json_object_get(record_json(record), "origin"))
         wanted.origin = wanted.repo = NULL;
     return audit_query_matches(&wanted, record);
 }
@@ -227,7 +228,7 @@ static bool admit(struct pass *pass, struct record *record, const json_t *grant,
     entry->covered = !asks_about_place(f) || json_object_get(pass->covering, grant_id);
     entry->matched = (entry->covered && !f->event && !f->commit && !f->outcome) ||
                      (pass->kind == HISTORY_LEASES && matches_activity(pass, entry, record));
-    entry->has_user = audit_query_matches_user(f, record->json);
+    entry->has_user = audit_query_matches_user(f, record_json(record));
     note_time(pass, entry, record, true);
     struct entry *added = MOVE(entry);
     TAILQ_INSERT_TAIL(&pass->queue, added, link);
@@ -252,7 +253,7 @@ static json_t *note_task(struct pass *pass, struct record *record, const char *i
 {
     if (json_object_get(pass->by_task, id))
         return json_object_get(pass->by_task, id);
-    const json_t *fields = record_is(record, "task.create") ? record->json : NULL;
+    const json_t *fields = record->type == EVENT_TASK_CREATE ? record_json(record) : NULL;
     json_t *task = json_pack("{s:O*, s:O*, s:O*, s:[]}", "user", json_object_get(fields, "user"),
                              "uid", json_object_get(fields, "uid"), "expires_at",
                              json_object_get(fields, "expires_at"), "grants");
@@ -262,7 +263,7 @@ static json_t *note_task(struct pass *pass, struct record *record, const char *i
 static bool note_grant(struct pass *pass, struct record *record, const json_t *grant,
                        const char *id, bool as_row, struct err *err)
 {
-    const char *task = json_get_string(record->json, "task");
+    const char *task = json_get_string(record_json(record), "task");
 
     if (!task)
         return true;
@@ -347,7 +348,7 @@ static bool end_task(struct pass *pass, struct record *record)
     json_array_foreach (json_object_get(json_object_get(pass->by_task, task), "grants"), i, grant)
         json_object_del(pass->covering, json_string_value(grant));
     json_object_del(pass->by_task, task);
-    return end_open(pass, task, record->json);
+    return end_open(pass, task, record_json(record));
 }
 
 /* No task and no lease survives a restore. */
@@ -374,20 +375,20 @@ static struct entry *find_subject(const struct pass *pass, struct record *record
 }
 
 /* A credential that was handed out can outlive its lease: by design, or as its revocation fails. */
-static bool follow_credential(struct pass *pass, struct entry *entry, const struct record *record)
+static bool follow_credential(struct pass *pass, struct entry *entry, struct record *record)
 {
-    const char *name = json_get_string(record->json, "credential");
-    json_t *until = json_object_get(record->json, "usable_until");
+    const char *name = json_get_string(record_json(record), "credential");
+    json_t *until = json_object_get(record_json(record), "usable_until");
     json_t *known = json_object_get(entry->handed_out, name);
 
-    if (record_is(record, "credential.mint"))
+    if (record->type == EVENT_CREDENTIAL_MINT)
         return json_object_set(entry->handed_out, name, until ?: json_null()) == 0;
-    if (!known || record_is(record, "credential.fail"))
+    if (!known || record->type == EVENT_CREDENTIAL_FAIL)
         return true;
     /* An expiry may be recorded long after it, if the broker was stopped. */
-    if (!until && record_is(record, "credential.expire") && json_is_string(known))
+    if (!until && record->type == EVENT_CREDENTIAL_EXPIRE && json_is_string(known))
         until = known;
-    if (!extend_use(entry->row, until ?: json_object_get(record->json, "time")))
+    if (!extend_use(entry->row, until ?: json_object_get(record_json(record), "time")))
         return false;
     json_object_del(entry->handed_out, name);
     close_if_ended(pass, entry);
@@ -411,34 +412,35 @@ static bool add_approver(json_t *row, const char *name)
 static bool update(struct pass *pass, struct record *record)
 {
     struct entry *entry =
-        record_is(record, "result") && !pass->filter->outcome && !pass->filter->event
+        record->type == EVENT_RESULT && !pass->filter->outcome && !pass->filter->event
             ? NULL
             : find_subject(pass, record);
 
-    if (!entry || deny_is_of_stranger(record->json))
+    if (!entry || record_fields(record)->is_outsider)
         return true;
-    const json_t *fields = record->json;
+    const json_t *fields = record_json(record);
     json_t *row = entry->row;
     note_time(pass, entry, record,
-              record_is(record, "use") || record_is(record, "issue") || record_is(record, "deny"));
+              record->type == EVENT_USE || record->type == EVENT_ISSUE ||
+                  record->type == EVENT_DENY);
     entry->matched = entry->matched || matches_activity(pass, entry, record);
     entry->has_user = entry->has_user || audit_query_matches_user(pass->filter, fields);
-    count(row, "uses", record_is(record, "use"));
-    count(row, "leases", record_is(record, "issue"));
-    count(row, "refusals", record_is(record, "deny") ? json_get_integer(fields, "count") ?: 1 : 0);
+    count(row, "uses", record->type == EVENT_USE);
+    count(row, "leases", record->type == EVENT_ISSUE);
+    count(row, "refusals", record->type == EVENT_DENY ? json_get_integer(fields, "count") ?: 1 : 0);
     if (json_get_string(fields, "approver"))
         return add_approver(row, json_get_string(fields, "approver"));
     if (entry->handed_out && json_get_string(fields, "credential"))
         return follow_credential(pass, entry, record);
     if (pass->kind == HISTORY_LEASES &&
-        (record_is(record, "revoke") || record_is(record, "expire")))
+        (record->type == EVENT_REVOKE || record->type == EVENT_EXPIRE))
         return end(pass, json_get_string(fields, "lease"),
-                   record_is(record, "revoke") ? "revoked" : "expired", fields);
-    if (record_is(record, "approval.allow"))
+                   record->type == EVENT_REVOKE ? "revoked" : "expired", fields);
+    if (record->type == EVENT_APPROVAL_ALLOW)
         return add_approver(row, json_get_string(fields, "user"));
-    if (pass->kind == HISTORY_GRANTS && record_is(record, "grant.revoke"))
+    if (pass->kind == HISTORY_GRANTS && record->type == EVENT_GRANT_REVOKE)
         return set_state(row, "suspended", fields);
-    return !record_is(record, "grant.resume") || set_state(row, "live", NULL);
+    return record->type != EVENT_GRANT_RESUME || set_state(row, "live", NULL);
 }
 
 static bool take_record(void *context, struct record *record, struct err *err)
@@ -446,14 +448,15 @@ static bool take_record(void *context, struct record *record, struct err *err)
     struct pass *pass = context;
     bool ok = true;
 
-    if (record_is(record, "task.create") || record_is(record, "grant.add"))
+    if (record->type == EVENT_TASK_CREATE || record->type == EVENT_GRANT_ADD)
         ok = note_grants(pass, record, err);
-    else if (pass->kind == HISTORY_LEASES && record_is(record, "issue"))
+    else if (pass->kind == HISTORY_LEASES && record->type == EVENT_ISSUE)
         ok = !takes_rows(pass, record) || !record_json(record) ||
-             admit(pass, record, record->json, json_get_string(record->json, "lease"), err);
-    else if (record_is(record, "task.end"))
+             admit(pass, record, record_json(record), json_get_string(record_json(record), "lease"),
+                   err);
+    else if (record->type == EVENT_TASK_END)
         ok = end_task(pass, record) || err_no_memory(err);
-    else if (record_is(record, "broker.restore"))
+    else if (record->type == EVENT_BROKER_RESTORE)
         ok = end_all(pass, record) || err_no_memory(err);
     else
         ok = update(pass, record) || err_no_memory(err);

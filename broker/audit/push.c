@@ -14,12 +14,12 @@ bool ref_is_delete(const json_t *ref)
     return id && *id && !id[strspn(id, "0")];
 }
 
-bool push_was_declined(const json_t *result)
+bool push_was_declined(const struct fields *result)
 {
     const json_t *ref;
     size_t i;
 
-    json_array_foreach (json_object_get(result, "refs"), i, ref)
+    json_array_foreach (result->verdicts, i, ref)
         if (text_equal(json_get_string(ref, "verdict"), "declined"))
             return true;
     return false;
@@ -57,9 +57,9 @@ bool push_take_verdicts(json_t *refs, const json_t *result)
 
 bool push_follow(json_t *open, struct record *record, struct err *err)
 {
-    bool is_result = json_object_size(open) && record_is(record, "result");
+    bool is_result = json_object_size(open) && record->type == EVENT_RESULT;
 
-    if (!is_result && !(record_is(record, "use") && record_mentions(record, "\"refs\":[{")))
+    if (!is_result && !(record->type == EVENT_USE && record_mentions(record, "\"refs\":[{")))
         return true;
     const int64_t use = is_result ? json_get_integer(record_json(record), "use") : record->seq;
     AUTO_FREE char *key = text_format("%s %s", seq_text(use).text, record->broker ?: "");

@@ -2,13 +2,13 @@
  * did with each ref. */
 #pragma once
 
-#include "broker/audit/record.h"
+#include "broker/record/record.h"
 
 /* Whether a ref of a `use` or a `deny` is to be deleted. Its old id is then only the client's
  * claim, which a server need not check. */
 bool ref_is_delete(const json_t *ref);
 /* Whether the server declined any ref of this `result`. */
-bool push_was_declined(const json_t *result);
+bool push_was_declined(const struct fields *result);
 
 /* Copies of the refs of a request, each with the `verdict` "unknown" if it was `forwarded`, and
  * with `old_claimed` if it is a delete. NULL when out of memory. */

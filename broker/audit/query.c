@@ -1,8 +1,10 @@
 #include "broker/audit/query.h"
 
 #include "base/text.h"
+#include "broker/audit/describe.h"
 #include "broker/audit/place.h"
 #include "broker/policy/policy.h"
+#include "broker/record/lease_id.h"
 
 #include <ctype.h>
 #include <inttypes.h>
@@ -83,7 +85,7 @@ static bool read_text(const char *text, struct buf *out, struct err *err)
 static bool read_lease(const char *text, struct buf *out, struct err *err)
 {
     /* The text is not quoted, since it may be a token given by mistake. */
-    if (!lease_number(text))
+    if (!lease_id_parse(text))
         return err_set(err, ERR_USAGE, "give an id such as l-12; `chit audit history` lists them",
                        "not the id of a lease");
     return read_text(text, out, err);
@@ -411,7 +413,7 @@ static bool mentions_nocase(struct reader in, const char *lower)
 /* Without parsing. Rules may hold patterns, and a path may be percent-encoded. */
 static bool may_match_place(const struct audit_query *filter, const struct record *record)
 {
-    if (record_is(record, "task.create") || record_is(record, "grant.add"))
+    if (record->type == EVENT_TASK_CREATE || record->type == EVENT_GRANT_ADD)
         return true;
     return (!filter->origin || record_mentions(record, filter->origin)) &&
            (!filter->repo || !is_verbatim(filter->repo) || record_mentions(record, "%") ||

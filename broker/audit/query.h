@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/clock.h"
-#include "broker/audit/record.h"
+#include "broker/record/record.h"
 
 /* A zeroed filter takes every readable record. */
 struct audit_query {

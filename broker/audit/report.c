@@ -4,6 +4,7 @@
 
 #include "base/file.h"
 #include "base/text.h"
+#include "broker/audit/describe.h"
 #include "broker/audit/digest.h"
 #include "broker/audit/escape.h"
 #include "broker/audit/family.h"
@@ -90,13 +91,14 @@ static bool take_record(void *context, struct record *record, struct err *err)
     bool inside = true;
 
     /* A restored broker's chain begins with records that another chain has already given. */
-    if (!record->readable || record_is(record, "checkpoint") ||
+    if (!record->readable || record->type == EVENT_CHECKPOINT ||
         (report->broker && !text_equal(record->broker, report->broker)))
         return true;
     if (!push_follow(report->open_pushes, record, err) ||
         (report->family && !family_follow(report->family, record, &inside, err)))
         return false;
-    if ((inside || record_is(record, "broker.restore")) && !digest_add(report->digest, record, err))
+    if ((inside || record->type == EVENT_BROKER_RESTORE) &&
+        !digest_add(report->digest, record, err))
         return false;
     report->found_task |= inside;
     return !inside || !audit_query_matches(&period, record) || ++report->records > LISTED_MAX ||

@@ -96,7 +96,7 @@ static bool check_record(void *context, struct record *record, struct err *err)
     if (shipper->damaged)
         return true;
     shipper->checked = record->seq;
-    return !record_is(record, "broker.restore") ||
+    return record->type != EVENT_BROKER_RESTORE ||
            json_array_append(shipper->restores, record_json(record)) == 0 || err_no_memory(err);
 }
 

@@ -60,8 +60,8 @@ static bool add_part(struct archives *found, struct part *part, struct err *err)
 
 static bool note_archive(void *context, struct record *record, struct err *err)
 {
-    return !record_is(record, "broker.archive") || !record_json(record) ||
-           json_array_append(context, record->json) == 0 || err_no_memory(err);
+    return record->type != EVENT_BROKER_ARCHIVE || !record_json(record) ||
+           json_array_append(context, record_json(record)) == 0 || err_no_memory(err);
 }
 
 struct naming {

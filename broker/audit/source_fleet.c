@@ -69,7 +69,7 @@ static bool find_parent(struct central *central, const json_t *heads, const json
                       json_get_integer(head, "first"), &seq, &bytes, err))
         return false;
     AUTO(record) first = record_of(reader_of(bytes.data, bytes.len));
-    *parent = record_is(&first, "broker.restore")
+    *parent = first.type == EVENT_BROKER_RESTORE
                   ? find_head(heads, json_get_string(record_json(&first), "previous_broker"))
                   : NULL;
     /* Each step goes to a lower seq, so forged rows cannot make a loop. */

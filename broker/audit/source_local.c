@@ -5,6 +5,7 @@
 #include "base/api.h"
 #include "base/text.h"
 #include "broker/audit/own_log.h"
+#include "broker/record/lease_id.h"
 #include "broker/settings/starter.h"
 #include "store/head.h"
 #include "store/record_search.h"
@@ -108,7 +109,7 @@ static bool fetch_page(struct local *local, const struct audit_query *filter, st
                        struct err *err)
 {
     struct audit_range range = {page->next, filter->through, filter->task,
-                                lease_number(filter->lease)};
+                                lease_id_parse(filter->lease)};
     AUTO(api_reply) reply = {0};
     AUTO(buf) target = {0};
 

@@ -14,7 +14,7 @@ struct suspect suspect_of(enum fault fault, const struct record *record,
         .seq = record->seq,
         .hash = record_hash(record),
         .links = record_links_to(record, before),
-        .is_checkpoint = record_is(record, "checkpoint"),
+        .is_checkpoint = record->type == EVENT_CHECKPOINT,
     };
 }
 

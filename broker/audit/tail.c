@@ -14,24 +14,25 @@ enum { SECONDS_MAX = 10, SECOND_LEN = sizeof "2030-01-01T00:00:00" - 1 };
 void tail_add(struct tail *tail, const struct record *record)
 {
     /* These share a transaction with a checkpoint, also on a full disk. */
-    static const char *const always_signed[] = {"broker.init", "broker.restore", "broker.stop",
-                                                "broker.signing_key", "task.end"};
+    static const enum event always_signed[] = {EVENT_BROKER_INIT, EVENT_BROKER_RESTORE,
+                                               EVENT_BROKER_STOP, EVENT_BROKER_SIGNING_KEY,
+                                               EVENT_TASK_END};
 
-    if (record_is(record, "checkpoint")) {
+    if (record->type == EVENT_CHECKPOINT) {
         *tail = (struct tail){0};
         return;
     }
     if (tail->impossible)
         return;
     /* A broker may be killed again and again before it has signed anything. */
-    if (record_is(record, "broker.start"))
+    if (record->type == EVENT_BROKER_START)
         tail->seconds = 0;
     tail->seconds += memcmp(tail->second, record->time.at, SECOND_LEN) != 0;
     memcpy(tail->second, record->time.at, SECOND_LEN);
     if (tail->seconds > SECONDS_MAX)
         tail->why = "a broker would have signed them long before";
     for (size_t i = 0; i < COUNT(always_signed); i++)
-        if (record_is(record, always_signed[i]))
+        if (record->type == always_signed[i])
             tail->why = "a broker writes such a record only together with a checkpoint";
     if (tail->why)
         tail->impossible = record->seq;

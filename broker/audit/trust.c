@@ -122,7 +122,7 @@ static bool keep_checkpoint(void *context, struct record *line, struct err *err)
     struct err ignored;
 
     if (!record_mentions(line, "\"signature\"") ||
-        (line->readable && !record_is(line, "checkpoint")))
+        (line->readable && line->type != EVENT_CHECKPOINT))
         return true;
     /* A system log puts its own time and name before the JSON. */
     while (in.left && reader_peek(&in) != '{' && reader_take(&in, 1, NULL))

@@ -1,7 +1,7 @@
 /* What an auditor brings to a verification: pinned keys, and checkpoints kept elsewhere. */
 #pragma once
 
-#include "broker/audit/record.h"
+#include "broker/record/record.h"
 
 #include <sodium.h>
 

@@ -226,7 +226,7 @@ static bool check_signature(struct verifier *v, struct record *record)
     v->signatures++;
     if (!checkpoint_is_signed(v, record))
         return recomputed(v, record);
-    if (!text_equal(json_get_string(record->json, "broker"), v->found.broker))
+    if (!text_equal(json_get_string(record_json(record), "broker"), v->found.broker))
         return finding_fail(&v->found, DAMAGE_FOREIGN_KEY, record->seq,
                             "it is not signed as broker %s", v->found.broker);
     v->found.signed_through = record->seq;
@@ -247,7 +247,7 @@ static bool check_checkpoint(struct verifier *v, struct record *record)
     if (!has_checkpoint_form(record))
         return finding_fail(&v->found, DAMAGE_EDITED, record->seq,
                             "it does not have the form of a checkpoint");
-    if (!v->has_key && !note_broker(v, json_get_string(record->json, "broker")))
+    if (!v->has_key && !note_broker(v, json_get_string(record_json(record), "broker")))
         return finding_fail(&v->found, DAMAGE_EDITED, record->seq,
                             "it does not name a valid broker");
     v->checkpoint_at = record->seq;
@@ -312,7 +312,7 @@ static bool check_kept(struct verifier *v, const struct record *record)
         v->next_kept++;
         if (kept->seq < record->seq)
             continue;
-        kept->held = record_is(record, "checkpoint") && record_links_to(record, &kept->prev);
+        kept->held = record->type == EVENT_CHECKPOINT && record_links_to(record, &kept->prev);
         if (!concerns(v, kept))
             continue; /* check_end judges it, if a later record names its broker */
         if (!kept->held)
@@ -324,23 +324,23 @@ static bool check_kept(struct verifier *v, const struct record *record)
 
 static bool names_format(const struct record *record)
 {
-    return record_is(record, "broker.init") || record_is(record, "broker.upgrade") ||
-           record_is(record, "broker.restore") || record_is(record, "broker.archive");
+    return record->type == EVENT_BROKER_INIT || record->type == EVENT_BROKER_UPGRADE ||
+           record->type == EVENT_BROKER_RESTORE || record->type == EVENT_BROKER_ARCHIVE;
 }
 
 static bool check_content(struct verifier *v, struct record *record)
 {
     v->needs_head |= names_format(record) && json_get_integer(record_json(record), "format") > 1;
     tail_add(&v->tail, record);
-    if (record->seq == 1 && !record_is(record, "broker.init"))
+    if (record->seq == 1 && record->type != EVENT_BROKER_INIT)
         return finding_fail(&v->found, DAMAGE_EDITED, 1, "a chain must start with broker.init");
-    if (record->seq == 1 || record_is(record, "broker.restore"))
+    if (record->seq == 1 || record->type == EVENT_BROKER_RESTORE)
         return settle(v) && adopt(v, record, false);
-    if (record_is(record, "checkpoint"))
+    if (record->type == EVENT_CHECKPOINT)
         return check_checkpoint(v, record);
-    if (record_is(record, "broker.signing_key"))
+    if (record->type == EVENT_BROKER_SIGNING_KEY)
         return settle(v) && check_rotation(v, record);
-    return !record_is(record, "broker.archive") || check_archive(v, record);
+    return record->type != EVENT_BROKER_ARCHIVE || check_archive(v, record);
 }
 
 static bool check_trusted(struct verifier *v)

@@ -23,7 +23,7 @@ static bool export_record(void *context, struct record *record, struct err *err)
     else
         buf_add(&exporter->line, record->bytes.at, record->bytes.left);
     buf_add_char(&exporter->line, '\n');
-    exporter->ends_signed = record_is(record, "checkpoint");
+    exporter->ends_signed = record->type == EVENT_CHECKPOINT;
     return print_bytes(&exporter->line, err);
 }
 
@@ -93,7 +93,7 @@ static bool run_key(struct args *args, struct err *err)
 
 static bool keep_if_checkpoint(void *context, struct record *record, struct err *err)
 {
-    if (record_is(record, "checkpoint"))
+    if (record->type == EVENT_CHECKPOINT)
         buf_add(context, record->bytes.at, record->bytes.left);
     return buf_check(context, err);
 }

@@ -2,6 +2,7 @@
 #include "broker/cli/audit_cli.h"
 
 #include "base/text.h"
+#include "broker/audit/describe.h"
 #include "broker/audit/escape.h"
 #include "broker/audit/family.h"
 #include "broker/audit/history.h"
@@ -19,7 +20,7 @@ struct field {
     size_t width;
 };
 
-static const struct field record_fields[] = {
+static const struct field log_fields[] = {
     {"broker", "BROKER", 16},
     {"seq", "SEQ", 6},
     {"time", "TIME (UTC)", 19},
@@ -209,7 +210,7 @@ static json_t *flatten(struct record *record)
                                  "commits", json_string_nocheck(buf_text(&commits)), "detail",
                                  json_string_nocheck(buf_text(&detail)));
     if (detail.failed || commits.failed ||
-        (record->json && json_object_update_missing(row, record->json) != 0))
+        (record_json(record) && json_object_update_missing(row, record_json(record)) != 0))
         return NULL;
     return MOVE(row);
 }
@@ -219,7 +220,7 @@ static bool print_record(struct listing *listing, struct record *record, struct 
     if (listing->format == FORMAT_JSON && !record->broker)
         return print_json_line(listing, record->bytes, err);
     bool as_is = listing->format == FORMAT_JSON && record_json(record);
-    json_auto_t *row = as_is ? json_incref(record->json) : flatten(record);
+    json_auto_t *row = as_is ? json_incref(record_json(record)) : flatten(record);
     if (!row || (as_is && json_object_set_new(row, "broker", json_text(record->broker)) != 0))
         return err_no_memory(err);
     return print_row(listing, row, err);
@@ -292,7 +293,7 @@ static bool widen_to_family(struct log *log, struct source *source, struct audit
 static bool note_creation(void *found, struct record *record, struct err *err)
 {
     (void)err;
-    *(bool *)found = record_is(record, "task.create");
+    *(bool *)found = record->type == EVENT_TASK_CREATE;
     record->stop = true;
     return true;
 }
@@ -374,7 +375,7 @@ static bool follow(struct source *source, const struct audit_query *filter, stru
 static bool read_log(const struct args *args, struct source *source, struct audit_query filter,
                      struct start *start, struct err *err)
 {
-    AUTO(log) log = {.listing.fields = record_fields, .open_pushes = json_object()};
+    AUTO(log) log = {.listing.fields = log_fields, .open_pushes = json_object()};
     const char *task = filter.task;
 
     if ((args_has(args, "subtasks") || args_has(args, "last")) &&

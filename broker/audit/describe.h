@@ -1,0 +1,11 @@
+/* A record in a few words, for the table, the CSV and the report. The words hold an agent's text:
+ * escape them for where they go. */
+#pragma once
+
+#include "broker/record/record.h"
+
+void record_describe(struct record *record, struct buf *out);
+/* The action of a record, and its origin. */
+void buf_add_request(struct buf *out, const struct fields *fields);
+/* "allowed", "refused", "failed", or NULL for a record that decides nothing. */
+const char *record_outcome(struct record *record);
