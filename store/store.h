@@ -95,8 +95,16 @@ MUST_USE bool lease_row_each(struct store *store, lease_row_visit *visit, void *
 
 enum { AUDIT_RECORD_MAX = 32 << 20 };
 
-/* Appends a record: v, seq, prev and time, then the members of `fields`, which start with `event`.
- */
+struct audit_entry {
+    struct reader members; /* as base/json_put.h writes them, from `event` on, without braces */
+    const char *task;      /* this and `lease` go into indexes; NULL and 0 for none */
+    int64_t lease;
+};
+
+/* Appends a record: v, seq, prev and time, then the entry's members. */
+MUST_USE bool audit_append_entry(struct store *store, const struct audit_entry *entry,
+                                 struct err *err);
+/* The same from an object, for a record that is about no lease. */
 MUST_USE bool audit_append(struct store *store, const json_t *fields, struct err *err);
 /* The seq of the newest record, counting the open transaction. */
 int64_t audit_last_seq(const struct store *store);

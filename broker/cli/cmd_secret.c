@@ -5,14 +5,19 @@
 #include "base/json.h"
 #include "base/prompt.h"
 #include "base/text.h"
+#include "broker/providers/kinds.h"
 
 #include <unistd.h>
 
 enum { SECRET_INPUT_MAX = 64 << 10 };
 
+#define KIND_IS_FILE(symbol, name, is_file, takes) || ((is_file) && text_equal(kind, name))
+#define KIND_NAME(symbol, name, is_file, takes) " " name
+#define KIND_HELP(symbol, name, is_file, takes) "\n\n" name " takes " takes
+
 static bool is_file_kind(const char *kind)
 {
-    return text_equal(kind, "aws") || text_equal(kind, "github-app") || text_equal(kind, "gcp");
+    return false SECRET_KINDS(KIND_IS_FILE);
 }
 
 static bool read_value(const char *name, const char *kind, struct buf *value, struct err *err)
@@ -159,7 +164,7 @@ static bool run_remove(struct args *args, struct err *err)
 }
 
 static const struct flag add_flags[] = {
-    {"kind", "KIND", "static (default), aws, github-app, gitlab, gitea, gcp, oauth2 or kubernetes"},
+    {"kind", "KIND", DEFAULT_SECRET_KIND " by default; one of:" SECRET_KINDS(KIND_NAME)},
     {"origin", "URL", "an origin that the secret's credentials may be sent to", true},
     {"set", "KEY=VALUE", "a setting of the kind", true},
     {0},
@@ -178,17 +183,9 @@ const struct command secret_commands[] = {
      .min_operands = 1,
      .max_operands = 1,
      .summary = "Seal a master secret, read from standard input",
-     .details = "On a terminal it asks, and shows nothing. No command reads a secret back.\n\n"
-                "static takes a token. Settings: header, scheme, username, test_path.\n\n"
-                "aws takes a credentials file, a CSV or JSON. Settings: region, role_arn, "
-                "sts_url.\n\n"
-                "github-app takes the app's PEM key. Settings: app_id, api_url.\n\n"
-                "gitlab takes a personal access token. Setting: api_url.\n\n"
-                "gitea takes a bot's token or password. Settings: username, api_url.\n\n"
-                "gcp takes a service account file. Setting: impersonate.\n\n"
-                "oauth2 takes a client secret. Settings: client_id, token_url, revoke_url, auth, "
-                "test_scope.\n\n"
-                "kubernetes takes a token. Setting: api_url.",
+     .details =
+         "On a terminal it asks, and shows nothing. No command reads a secret back." SECRET_KINDS(
+             KIND_HELP),
      .flags = add_flags,
      .prints_data = true,
      .run = run_add},

@@ -1,8 +1,8 @@
 /* chit-keeper. `chit serve` becomes it, and hands it the settings and the key on a descriptor. */
 #include "base/file.h"
-#include "broker/keeper/job.h"
-#include "broker/keeper/keeper.h"
-#include "broker/keeper/logger.h"
+#include "broker/keeper/run.h"
+#include "broker/keeper/system/job.h"
+#include "broker/keeper/system/logger.h"
 
 #include <errno.h>
 #include <unistd.h>

@@ -1,1 +1,1 @@
-chit_library(providers upstream)
+chit_library(providers upstream wire)

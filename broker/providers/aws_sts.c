@@ -23,7 +23,7 @@ enum {
     STS_MESSAGE_MAX = 300,
 };
 
-static const char *region_of(const json_t *secret)
+static const char *region_of(const struct secret *secret)
 {
     const char *region = secret_setting(secret, "region");
 
@@ -45,30 +45,25 @@ static bool is_at_aws(const char *url)
 }
 
 /* A server that is not AWS, such as MinIO, answers STS calls at its own origin. */
-static bool default_sts_url(json_t *settings, const json_t *origins, struct err *err)
+static bool default_sts_url(struct secret *secret, struct err *err)
 {
-    const char *origin = json_string_value(json_array_get(origins, 0));
+    const char *origin = first_origin(secret);
 
-    if (json_object_get(settings, "sts_url") || !origin || is_at_aws(origin))
+    if (secret_setting(secret, "sts_url") || !origin || is_at_aws(origin))
         return true;
     if (strchr(origin, '*'))
-        return settings_need(settings, "sts_url", "the URL of the server's STS", err);
-    json_object_set_new(settings, "sts_url", json_string(origin));
+        return settings_need(secret, "sts_url", "the URL of the server's STS", err);
+    json_object_set_new(secret->settings, "sts_url", json_string(origin));
     return true;
 }
 
-static bool aws_parse(struct reader input, const json_t *origins, json_t *settings,
-                      json_t **material, struct err *err)
+static bool aws_parse(struct secret *secret, struct reader input, struct err *err)
 {
-    static const char *const keys[] = {"region",  "role_arn", "external_id",
-                                       "sts_url", "profile",  NULL};
-
-    if (!settings_only(settings, keys, err) || !default_sts_url(settings, origins, err) ||
-        !settings_url(settings, "sts_url", origins, err))
+    if (!default_sts_url(secret, err) || !settings_url(secret, "sts_url", err))
         return false;
-    const char *region = json_get_string(settings, "region");
-    const char *role = json_get_string(settings, "role_arn");
-    const char *url = json_get_string(settings, "sts_url");
+    const char *region = secret_setting(secret, "region");
+    const char *role = secret_setting(secret, "role_arn");
+    const char *url = secret_setting(secret, "sts_url");
     if (region && !aws_is_scope_word(reader_of_text(region)))
         return err_set(err, ERR_MALFORMED, "write it like eu-west-1",
                        "the setting region is not a region's name");
@@ -78,10 +73,10 @@ static bool aws_parse(struct reader input, const json_t *origins, json_t *settin
     if (url && strchr(url, '?'))
         return err_set(err, ERR_MALFORMED, "give the endpoint alone",
                        "the setting sts_url has a query");
-    return aws_keys_parse(input, json_get_string(settings, "profile"), material, err);
+    return aws_keys_parse(input, secret_setting(secret, "profile"), &secret->material, err);
 }
 
-static bool aws_check(const json_t *secret, const json_t *bound, struct err *err)
+static bool aws_check(const struct secret *secret, const json_t *bound, struct err *err)
 {
     return aws_policy_check(bound, region_of(secret), err);
 }
@@ -134,7 +129,7 @@ static void sts_session_drop(struct sts_session *session)
 
 static void session_start(struct sts_session *session, int64_t deadline)
 {
-    const struct mint *mint = session->rest.mint;
+    struct mint *mint = session->rest.mint;
     const char *url = secret_setting(mint->secret, "sts_url"), *region = region_of(mint->secret);
     const char *role = json_get_string(json_object_get(mint->bound, "mint"), "role_arn");
     int64_t seconds = (deadline - clock_wall() + SECOND_MS - 1) / SECOND_MS;
@@ -154,7 +149,7 @@ static void session_start(struct sts_session *session, int64_t deadline)
 static bool write_form(struct sts_session *session, struct err *err)
 {
     struct rest *rest = &session->rest;
-    const struct mint *mint = rest->mint;
+    struct mint *mint = rest->mint;
     AUTO(buf) policy = {0};
 
     if (!aws_policy_write(mint->bound, region_of(mint->secret), session->deadline + session->skew,
@@ -174,7 +169,7 @@ static bool write_form(struct sts_session *session, struct err *err)
 static bool send_form(struct sts_session *session, struct err *err)
 {
     struct rest *rest = &session->rest;
-    const json_t *secret = rest->mint->secret;
+    const struct secret *secret = rest->mint->secret;
     const char *token = secret_material(secret, "session_token");
     const char *authority = strstr(session->url.data, "://") + strlen("://");
     const char *path = strchrnul(authority, '/');
@@ -251,17 +246,17 @@ static bool explain_refusal(struct sts_session *session, struct err *err)
     const char *hint = "an admin should check the secret's settings with `chit secret test`";
     AUTO(buf) cause = {0};
 
-    setback_from_response(rest->setback, &rest->response, false);
+    failure_from_response(&rest->mint->failure, &rest->response, false);
     for (size_t i = 0; i < COUNT(codes); i++) {
         if (text_equal(codes[i].code, code)) {
             hint = codes[i].hint;
-            rest->setback->retry = !hint;
+            rest->mint->failure.retry = !hint;
         }
     }
     rest_redact(&cause, code ? code : "no error code", rest->mint->secret);
     buf_add_text(&cause, message ? ": " : "");
     rest_redact(&cause, message ? message : "", rest->mint->secret);
-    return err_set(err, ERR_UPSTREAM, rest->setback->retry ? "try again later" : hint,
+    return err_set(err, ERR_UPSTREAM, rest->mint->failure.retry ? "try again later" : hint,
                    "STS refused to issue a credential (HTTP %u): %.*s", rest->response.status,
                    STS_MESSAGE_MAX, buf_text(&cause));
 }
@@ -298,10 +293,9 @@ static bool obtain(struct sts_session *session, struct err *err)
     return true;
 }
 
-static bool aws_mint(const struct mint *mint, json_t **minted, struct setback *setback,
-                     struct err *err)
+static bool aws_mint(struct mint *mint, struct err *err)
 {
-    AUTO(sts_session) session = {.rest = {mint, setback}};
+    AUTO(sts_session) session = {.rest = {mint}};
     int64_t expiration;
 
     /* A policy has whole seconds. */
@@ -312,21 +306,23 @@ static bool aws_mint(const struct mint *mint, json_t **minted, struct setback *s
     const char *key_id = json_get_string(fields, "AccessKeyId");
     if (!time_parse(json_get_string(fields, "Expiration"), &expiration, err))
         return rest_unreadable(&session.rest, "expiration", err);
-    *minted = json_pack("{s:{s:s, s:s, s:s, s:s, s:s}, s:I, s:b, s:s*}", "credential", "type",
-                        "aws", "access_key_id", key_id, "secret_access_key",
-                        json_get_string(fields, "SecretAccessKey"), "session_token",
-                        json_get_string(fields, "SessionToken"), "region", region_of(mint->secret),
-                        "expires_at", (json_int_t)MIN(session.deadline, expiration - session.skew),
-                        "revocable", false, "upstream_id", key_id);
+    mint->minted = minted_copy(&(struct minted){
+        .credential = {.type = CREDENTIAL_AWS,
+                       .access_key_id = key_id,
+                       .secret_access_key = json_get_string(fields, "SecretAccessKey"),
+                       .session_token = json_get_string(fields, "SessionToken"),
+                       .region = region_of(mint->secret)},
+        .expires_at = MIN(session.deadline, expiration - session.skew),
+        .upstream_id = key_id,
+    });
     return true;
 }
 
 /* MinIO lacks GetCallerIdentity, and that call would not try the role either. So this mints a
  * credential whose policy allows nothing and whose deadline has passed. */
-static bool aws_test(const struct mint *mint, struct buf *finding, struct err *err)
+static bool aws_test(struct mint *mint, struct buf *finding, struct err *err)
 {
-    struct setback setback = {0};
-    AUTO(sts_session) session = {.rest = {mint, &setback}};
+    AUTO(sts_session) session = {.rest = {mint}};
 
     session_start(&session, clock_wall() - HOUR_MS);
     if (!obtain(&session, err))
@@ -338,7 +334,8 @@ static bool aws_test(const struct mint *mint, struct buf *finding, struct err *e
 }
 
 const struct provider provider_aws = {
-    .kind = "aws",
+    .powers = {.minted = true, .signs_aws = true, .holds_s3 = true, .ends = true},
+    .settings = SETTING_NAMES("region", "role_arn", "external_id", "sts_url", "profile"),
     .longest_life = SESSION_MAX_S * (int64_t)SECOND_MS,
     .parse = aws_parse,
     .check = aws_check,

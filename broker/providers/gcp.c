@@ -43,15 +43,13 @@ static bool check_key_file(const json_t *file, struct err *err)
 }
 
 /* What the file tells goes into the settings, where `secret list --json` shows it. */
-static bool parse(struct reader input, const json_t *origins, json_t *settings, json_t **material,
-                  struct err *err)
+static bool parse(struct secret *secret, struct reader input, struct err *err)
 {
-    static const char *const keys[] = {"impersonate", "token_url", "account", NULL};
-    const char *target = json_get_string(settings, "impersonate");
+    const char *target = secret_setting(secret, "impersonate");
     json_auto_t *file = NULL;
     AUTO(buf) text = {0};
 
-    if (!settings_only(settings, keys, err) || !input_text(input, &text, err))
+    if (!input_text(input, &text, err))
         return false;
     if (target && !is_account(target))
         return err_set(err, ERR_MALFORMED, "write it like NAME@PROJECT.iam.gserviceaccount.com",
@@ -62,14 +60,14 @@ static bool parse(struct reader input, const json_t *origins, json_t *settings, 
     if (!check_key_file(file, err))
         return false;
     const char *url = json_get_string(file, "token_uri");
-    json_object_set(settings, "account", json_object_get(file, "client_email"));
-    if (!json_object_get(settings, "token_url"))
-        json_object_set_new(settings, "token_url",
+    json_object_set(secret->settings, "account", json_object_get(file, "client_email"));
+    if (!secret_setting(secret, "token_url"))
+        json_object_set_new(secret->settings, "token_url",
                             json_string(url ? url : "https://oauth2.googleapis.com/token"));
-    if (!settings_url(settings, "token_url", origins, err))
+    if (!settings_url(secret, "token_url", err))
         return false;
-    *material = json_pack("{s:s, s:s*}", "private_key", json_get_string(file, "private_key"),
-                          "private_key_id", json_get_string(file, "private_key_id"));
+    secret->material = json_pack("{s:s, s:s*}", "private_key", json_get_string(file, "private_key"),
+                                 "private_key_id", json_get_string(file, "private_key_id"));
     return true;
 }
 
@@ -100,7 +98,7 @@ static bool find_need(const json_t *bound, struct gcp_need *need, struct err *er
     return true;
 }
 
-static bool check(const json_t *secret, const json_t *bound, struct err *err)
+static bool check(const struct secret *secret, const json_t *bound, struct err *err)
 {
     AUTO(gcp_need) need = {0};
 
@@ -138,7 +136,7 @@ static bool take_token(struct rest *rest, const char *key, int64_t expires_at,
 static bool sign_in(struct rest *rest, const json_t *scopes, struct gcp_token *token,
                     struct err *err)
 {
-    const json_t *secret = rest->mint->secret;
+    const struct secret *secret = rest->mint->secret;
     const char *url = secret_setting(secret, "token_url");
     json_int_t now = clock_wall() / SECOND_MS;
     AUTO(buf) scope = {0};
@@ -217,8 +215,7 @@ static bool downscope(struct rest *rest, const char *boundary, struct gcp_token 
     return take_token(rest, "access_token", rest_expiry(rest), token, err);
 }
 
-static bool create(const struct mint *mint, const struct gcp_need *need, json_t **minted,
-                   struct setback *setback, struct err *err)
+static bool create(struct mint *mint, const struct gcp_need *need, struct err *err)
 {
     const char *target = secret_setting(mint->secret, "impersonate");
     /* Cloud Audit Logs show the reason. */
@@ -227,43 +224,40 @@ static bool create(const struct mint *mint, const struct gcp_need *need, json_t 
     json_auto_t *cloud = words_split(CLOUD_SCOPE);
     AUTO(gcp_token) token = {0};
     /* Not `creates`: these calls leave no object behind, and Google documents them as retryable. */
-    AUTO(rest) rest = {mint, setback, "Google", headers};
+    AUTO(rest) rest = {mint, "Google", headers};
 
     if (!sign_in(&rest, target ? cloud : need->scopes, &token, err) ||
         (target && !token.broader && !impersonate(&rest, target, need->scopes, &token, err)) ||
         (need->boundary.len && !token.broader &&
          !downscope(&rest, need->boundary.data, &token, err)))
         return false;
-    return rest_deliver(&rest, &provider_gcp,
-                        minted_token(token.text.data, token.expires_at, false, NULL),
-                        !token.broader, minted, err);
+    const struct minted made = {{CREDENTIAL_TOKEN, token.text.data},
+                                .expires_at = token.expires_at};
+    return rest_deliver(&rest, &made, !token.broader, err);
 }
 
-static bool mint_token(const struct mint *mint, json_t **minted, struct setback *setback,
-                       struct err *err)
+static bool mint_token(struct mint *mint, struct err *err)
 {
     AUTO(gcp_need) need = {0};
 
-    return find_need(mint->bound, &need, err) && create(mint, &need, minted, setback, err);
+    return find_need(mint->bound, &need, err) && create(mint, &need, err);
 }
 
-static bool test(const struct mint *mint, struct buf *finding, struct err *err)
+static bool test(struct mint *mint, struct buf *finding, struct err *err)
 {
     const char *target = secret_setting(mint->secret, "impersonate");
     AUTO(gcp_need) need = {.scopes = words_split(CLOUD_SCOPE)};
-    json_auto_t *minted = NULL;
-    struct setback setback = {0};
 
-    bool made = create(mint, &need, &minted, &setback, err);
-    json_decref(setback.minted);
-    if (made)
-        buf_printf(finding, "Google issued a token for %s",
-                   target ? target : secret_setting(mint->secret, "account"));
-    return made;
+    if (!create(mint, &need, err))
+        return false;
+    buf_printf(finding, "Google issued a token for %s",
+               target ? target : secret_setting(mint->secret, "account"));
+    return true;
 }
 
 const struct provider provider_gcp = {
-    .kind = "gcp",
+    .powers = {.minted = true, .holds_s3 = true},
+    .settings = SETTING_NAMES("impersonate", "token_url", "account"),
     .longest_life = HOUR_MS,
     .parse = parse,
     .check = check,

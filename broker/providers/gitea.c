@@ -9,19 +9,15 @@
     "check username and api_url; the secret must be that user's password, or a token of theirs "   \
     "with write:user"
 
-static bool parse(struct reader input, const json_t *origins, json_t *settings, json_t **material,
-                  struct err *err)
+static bool parse(struct secret *secret, struct reader input, struct err *err)
 {
-    static const char *const keys[] = {"username", "api_url", NULL};
-
-    if (!settings_only(settings, keys, err) ||
-        !settings_need(settings, "username", "the name of the bot's account", err))
+    if (!settings_need(secret, "username", "the name of the bot's account", err))
         return false;
-    if (!is_plain_name(reader_of_text(json_get_string(settings, "username")), "-_."))
+    if (!is_plain_name(reader_of_text(secret_setting(secret, "username")), "-_."))
         return err_set(err, ERR_MALFORMED, "give the account's name, not its e-mail address",
                        "the setting username is not a Gitea user name");
-    return settings_api_url(settings, origins, "/api/v1", err) &&
-           input_password(input, material, err);
+    return settings_api_url(secret, "/api/v1", err) &&
+           input_password(input, &secret->material, err);
 }
 
 /* Reads ACCESS:AREA. */
@@ -94,7 +90,8 @@ static bool need_for_rule(json_t *rights, const json_t *rule, const char *api_ur
     return true;
 }
 
-static bool find_rights(const json_t *secret, const json_t *bound, json_t *rights, struct err *err)
+static bool find_rights(const struct secret *secret, const json_t *bound, json_t *rights,
+                        struct err *err)
 {
     static const char *const keys[] = {"scopes", NULL};
     const json_t *rules = json_object_get(bound, "allow");
@@ -120,7 +117,7 @@ static bool find_rights(const json_t *secret, const json_t *bound, json_t *right
     return true;
 }
 
-static bool check(const json_t *secret, const json_t *bound, struct err *err)
+static bool check(const struct secret *secret, const json_t *bound, struct err *err)
 {
     json_auto_t *rights = json_object();
 
@@ -130,7 +127,7 @@ static bool check(const json_t *secret, const json_t *bound, struct err *err)
 /* Signs in, and gives the URL of the bot's tokens. Only Basic may manage tokens. */
 static void begin(struct rest *rest, struct buf *url)
 {
-    const json_t *secret = rest->mint->secret;
+    const struct secret *secret = rest->mint->secret;
     const char *username = secret_setting(secret, "username");
 
     rest_use_basic(rest, username, secret_material(secret, "token"));
@@ -158,10 +155,9 @@ static bool is_narrow(const json_t *reply, const json_t *rights, struct err *err
     return true;
 }
 
-static bool create(const struct mint *mint, json_t *rights, json_t **minted,
-                   struct setback *setback, struct err *err)
+static bool create(struct mint *mint, json_t *rights, struct err *err)
 {
-    AUTO(rest) rest = {mint, setback, "Gitea", .creates = true};
+    AUTO(rest) rest = {mint, "Gitea", .creates = true};
     AUTO(buf) url = {0};
     json_auto_t *scopes = json_array();
     const char *area = NULL;
@@ -177,17 +173,15 @@ static bool create(const struct mint *mint, json_t *rights, json_t **minted,
     const char *token = json_get_string(rest.reply, "sha1");
     if (!is_visible_ascii(token))
         return rest_unreadable(&rest, "token", err);
-    return rest_deliver(&rest, &provider_gitea, minted_token(token, 0, true, NULL),
-                        is_narrow(rest.reply, rights, err), minted, err);
+    const struct minted made = {{CREDENTIAL_TOKEN, token}, .revocable = true};
+    return rest_deliver(&rest, &made, is_narrow(rest.reply, rights, err), err);
 }
 
-static bool mint_token(const struct mint *mint, json_t **minted, struct setback *setback,
-                       struct err *err)
+static bool mint_token(struct mint *mint, struct err *err)
 {
     json_auto_t *rights = json_object();
 
-    return find_rights(mint->secret, mint->bound, rights, err) &&
-           create(mint, rights, minted, setback, err);
+    return find_rights(mint->secret, mint->bound, rights, err) && create(mint, rights, err);
 }
 
 static bool delete_by_name(struct rest *rest, const char *url, struct err *err)
@@ -202,32 +196,26 @@ static bool delete_by_name(struct rest *rest, const char *url, struct err *err)
            (json_is_array(rest->reply) || rest_unreadable(rest, "list of tokens", err));
 }
 
-static bool revoke_token(const struct mint *mint, const json_t *minted, struct setback *setback,
-                         struct err *err)
+static bool revoke_token(struct mint *mint, struct err *err)
 {
-    AUTO(rest) rest = {mint, setback, "Gitea"};
+    AUTO(rest) rest = {mint, "Gitea"};
     AUTO(buf) url = {0};
 
-    (void)minted;
     begin(&rest, &url);
     if (delete_by_name(&rest, url.data, err))
         return true;
-    setback->retry = true; /* a refusal passes once an admin has rotated the secret */
+    mint->failure.retry = true; /* a refusal passes once an admin has rotated the secret */
     return false;
 }
 
 /* Only creating a token shows that the secret may. Its value is never kept. */
-static bool test(const struct mint *mint, struct buf *finding, struct err *err)
+static bool test(struct mint *mint, struct buf *finding, struct err *err)
 {
     json_auto_t *rights = json_pack("{s:s}", "misc", "read");
-    json_auto_t *minted = NULL;
-    struct setback setback = {0}, again = {0};
     struct err cause;
+    bool made = create(mint, rights, err);
 
-    bool made = create(mint, rights, &minted, &setback, err);
-    bool may_exist = made || setback.uncertain || setback.minted;
-    json_decref(setback.minted);
-    if (may_exist && !revoke_token(mint, minted, &again, &cause))
+    if ((mint->minted || mint->failure.uncertain) && !revoke_token(mint, &cause))
         return err_set(err, ERR_UPSTREAM, "delete it in the bot's settings; nobody holds its value",
                        "the test token %s may be left in Gitea: %s", mint->name, cause.message);
     if (made)
@@ -237,8 +225,9 @@ static bool test(const struct mint *mint, struct buf *finding, struct err *err)
 }
 
 const struct provider provider_gitea = {
-    .kind = "gitea",
-    .fixed_settings = (const char *const[]){"api_url", "username", NULL},
+    .powers = {.minted = true, .ends = true},
+    .settings = SETTING_NAMES("username", "api_url"),
+    .fixed_settings = SETTING_NAMES("api_url", "username"),
     .parse = parse,
     .check = check,
     .mint = mint_token,

@@ -24,33 +24,30 @@ static const char *const headers[] = {"Accept: application/vnd.github+json",
                                       "X-GitHub-Api-Version: 2022-11-28", NULL};
 
 /* github.com and its ghe.com tenants have the API on a host of its own. */
-static void default_api_url(json_t *settings, const json_t *origins)
+static void default_api_url(struct secret *secret)
 {
-    struct reader host = reader_of_text(json_string_value(json_array_get(origins, 0)));
+    struct reader host = reader_of_text(first_origin(secret));
 
-    if (json_object_get(settings, "api_url") || !reader_skip(&host, "https://"))
+    if (secret_setting(secret, "api_url") || !reader_skip(&host, "https://"))
         return;
     if (!reader_skip(&host, "api.") && !reader_skip(&host, "uploads."))
         reader_skip(&host, "*.");
     struct reader tenant = host;
     if (reader_is(host, "github.com") || reader_chop(&tenant, ".ghe.com"))
-        json_object_set_new(settings, "api_url",
+        json_object_set_new(secret->settings, "api_url",
                             json_sprintf("https://api.%.*s", (int)host.left, host.at));
 }
 
-static bool parse(struct reader input, const json_t *origins, json_t *settings, json_t **material,
-                  struct err *err)
+static bool parse(struct secret *secret, struct reader input, struct err *err)
 {
-    static const char *const keys[] = {"app_id", "api_url", NULL};
     AUTO(buf) pem = {0};
 
-    default_api_url(settings, origins);
-    if (!settings_only(settings, keys, err) ||
-        !settings_need(settings, "app_id", "the App ID or client ID from the app's page", err) ||
-        !settings_api_url(settings, origins, "/api/v3", err) || !input_text(input, &pem, err) ||
+    default_api_url(secret);
+    if (!settings_need(secret, "app_id", "the App ID or client ID from the app's page", err) ||
+        !settings_api_url(secret, "/api/v3", err) || !input_text(input, &pem, err) ||
         !jwt_check_key(pem.data, err))
         return false;
-    *material = json_pack("{s:s}", "private_key", pem.data);
+    secret->material = json_pack("{s:s}", "private_key", pem.data);
     return true;
 }
 
@@ -182,7 +179,7 @@ static bool need_from_mint(struct github_need *need, const json_t *bound, json_t
 }
 
 /* GitHub reads a missing or empty field as everything, so neither may come out empty. */
-static bool find_need(const json_t *secret, const json_t *bound, struct github_need *need,
+static bool find_need(const struct secret *secret, const json_t *bound, struct github_need *need,
                       struct err *err)
 {
     json_t *given = json_object_get(json_object_get(bound, "mint"), "permissions");
@@ -232,7 +229,7 @@ static bool check_even(const struct github_need *need, struct err *err)
     return true;
 }
 
-static bool check(const json_t *secret, const json_t *bound, struct err *err)
+static bool check(const struct secret *secret, const json_t *bound, struct err *err)
 {
     AUTO(github_need) need = {0};
 
@@ -264,7 +261,7 @@ static bool succeeded(struct rest *rest, const char *act, const char *hint, stru
 
 static bool sign_in(struct rest *rest, int64_t now_ms, struct err *err)
 {
-    const json_t *secret = rest->mint->secret;
+    const struct secret *secret = rest->mint->secret;
     struct reader digits = reader_of_text(secret_setting(secret, "app_id"));
     json_int_t now = now_ms / SECOND_MS;
     AUTO(buf) jwt = {0};
@@ -352,24 +349,29 @@ static bool is_narrow(const json_t *reply, const struct github_need *need, struc
 }
 
 /* GitHub's audit log names a token by this hash, as `hashed_token`. */
-static json_t *minted_from(const struct rest *rest, const char *token)
+static bool deliver(struct rest *rest, const char *token, const struct github_need *need,
+                    struct err *err)
 {
+    json_auto_t *handle = json_pack("{s:I}", "minted_at", (json_int_t)clock_wall());
     int64_t expires_at = rest_local_time(rest, json_get_string(rest->reply, "expires_at"));
     uint8_t digest[crypto_hash_sha256_BYTES];
     AUTO(buf) hash = {0};
 
     crypto_hash_sha256(digest, (const uint8_t *)token, strlen(token));
     buf_add_base64(&hash, digest, sizeof digest, BASE64_PADDED);
-    json_t *minted = minted_token(token, expires_at ? expires_at : clock_wall() + HOUR_MS, true,
-                                  json_pack("{s:I}", "minted_at", (json_int_t)clock_wall()));
-    (void)json_object_set_new(minted, "upstream_id", json_string(hash.data));
-    return minted;
+    const struct minted made = {
+        .credential = {CREDENTIAL_TOKEN, token},
+        .expires_at = expires_at ?: clock_wall() + HOUR_MS,
+        .revocable = true,
+        .handle = handle,
+        .upstream_id = hash.data,
+    };
+    return rest_deliver(rest, &made, is_narrow(rest->reply, need, err), err);
 }
 
-static bool mint_token(const struct mint *mint, json_t **minted, struct setback *setback,
-                       struct err *err)
+static bool mint_token(struct mint *mint, struct err *err)
 {
-    AUTO(rest) rest = {mint, setback, "GitHub", headers};
+    AUTO(rest) rest = {mint, "GitHub", headers};
     AUTO(github_need) need = {0};
     int64_t installation = 0;
     const char *token;
@@ -389,35 +391,32 @@ static bool mint_token(const struct mint *mint, json_t **minted, struct setback 
                    err) ||
         !rest_token(&rest, "token", &token, err))
         return false;
-    return rest_deliver(&rest, &provider_github_app, minted_from(&rest, token),
-                        is_narrow(rest.reply, &need, err), minted, err);
+    return deliver(&rest, token, &need, err);
 }
 
-static bool revoke_token(const struct mint *mint, const json_t *minted, struct setback *setback,
-                         struct err *err)
+static bool revoke_token(struct mint *mint, struct err *err)
 {
-    int64_t minted_at = json_get_integer(json_object_get(minted, "handle"), "minted_at");
-    AUTO(rest) rest = {mint, setback, "GitHub", headers};
+    AUTO(rest) rest = {mint, "GitHub", headers};
 
-    if (!minted)
+    if (!mint->minted)
         return err_set(err, ERR_UPSTREAM, "nobody received it, and it expires within an hour",
                        "GitHub revokes a token only by its value, which was lost with the reply");
-    rest_use_token(&rest, "Authorization: Bearer", minted_token_text(minted));
+    rest_use_token(&rest, "Authorization: Bearer", mint->minted->credential.token);
     if (!rest_send(&rest, "DELETE", err, "%s/installation/token",
                    secret_setting(mint->secret, "api_url")))
         return false;
-    if (rest.response.status == 401 && clock_wall() - minted_at > REPLICATION_MS)
+    if (rest.response.status == 401 &&
+        clock_wall() - json_get_integer(mint->minted->handle, "minted_at") > REPLICATION_MS)
         return true;
     if (succeeded(&rest, "revoke the token", "it expires within an hour", err))
         return true;
-    setback->retry = true;
+    mint->failure.retry = true;
     return false;
 }
 
-static bool test(const struct mint *mint, struct buf *finding, struct err *err)
+static bool test(struct mint *mint, struct buf *finding, struct err *err)
 {
-    struct setback setback = {0};
-    AUTO(rest) rest = {mint, &setback, "GitHub", headers};
+    AUTO(rest) rest = {mint, "GitHub", headers};
 
     if (!get_as_app(&rest, "/app", err) ||
         !succeeded(&rest, "accept the key", "check app_id and api_url", err))
@@ -431,10 +430,11 @@ static bool test(const struct mint *mint, struct buf *finding, struct err *err)
 }
 
 const struct provider provider_github_app = {
-    .kind = "github-app",
+    .powers = {.minted = true, .holds_repo = true, .ends = true},
+    .settings = SETTING_NAMES("app_id", "api_url"),
     .longest_life = HOUR_MS,
     .mint_lag = REPLICATION_MS,
-    .fixed_settings = (const char *const[]){"api_url", NULL},
+    .fixed_settings = SETTING_NAMES("api_url"),
     .parse = parse,
     .check = check,
     .mint = mint_token,

@@ -21,13 +21,9 @@ enum {
     "check the project's path, that the token's user is its Maintainer, and that its plan has "    \
     "project access tokens"
 
-static bool parse(struct reader input, const json_t *origins, json_t *settings, json_t **material,
-                  struct err *err)
+static bool parse(struct secret *secret, struct reader input, struct err *err)
 {
-    static const char *const keys[] = {"api_url", NULL};
-
-    return settings_only(settings, keys, err) &&
-           settings_api_url(settings, origins, "/api/v4", err) && input_token(input, material, err);
+    return settings_api_url(secret, "/api/v4", err) && input_token(input, &secret->material, err);
 }
 
 struct gitlab_need {
@@ -84,7 +80,7 @@ static bool project_of_rule(struct gitlab_need *need, const json_t *rule, const 
     return need_project(need, reader_of(decoded.data, decoded.len), err);
 }
 
-static bool find_project(struct gitlab_need *need, const json_t *secret, const json_t *bound,
+static bool find_project(struct gitlab_need *need, const struct secret *secret, const json_t *bound,
                          struct err *err)
 {
     const json_t *rules = json_object_get(bound, "allow");
@@ -153,7 +149,7 @@ static bool rights_from_mint(struct gitlab_need *need, const json_t *bound, stru
                    "mint.role cannot be %s", role);
 }
 
-static bool find_need(const json_t *secret, const json_t *bound, struct gitlab_need *need,
+static bool find_need(const struct secret *secret, const json_t *bound, struct gitlab_need *need,
                       struct err *err)
 {
     static const char *const keys[] = {"project", "role", "scopes", NULL};
@@ -163,7 +159,7 @@ static bool find_need(const json_t *secret, const json_t *bound, struct gitlab_n
            rights_from_mint(need, bound, err);
 }
 
-static bool check(const json_t *secret, const json_t *bound, struct err *err)
+static bool check(const struct secret *secret, const json_t *bound, struct err *err)
 {
     AUTO(gitlab_need) need = {0};
 
@@ -173,7 +169,7 @@ static bool check(const json_t *secret, const json_t *bound, struct err *err)
 /* Signs in, and gives the URL of the project's tokens. */
 static bool begin(struct rest *rest, struct gitlab_need *need, struct buf *url, struct err *err)
 {
-    const json_t *secret = rest->mint->secret;
+    const struct secret *secret = rest->mint->secret;
 
     if (!find_need(secret, rest->mint->bound, need, err))
         return false;
@@ -214,10 +210,9 @@ static bool is_narrow(const json_t *reply, const struct gitlab_need *need, int64
     return true;
 }
 
-static bool mint_token(const struct mint *mint, json_t **minted, struct setback *setback,
-                       struct err *err)
+static bool mint_token(struct mint *mint, struct err *err)
 {
-    AUTO(rest) rest = {mint, setback, "GitLab", .creates = true};
+    AUTO(rest) rest = {mint, "GitLab", .creates = true};
     AUTO(gitlab_need) need = {0};
     AUTO(buf) url = {0};
     int64_t midnight = (MAX(mint->deadline, clock_wall()) / DAY_MS + 1) * DAY_MS;
@@ -234,11 +229,14 @@ static bool mint_token(const struct mint *mint, json_t **minted, struct setback 
         return false;
     /* Whoever holds a token with `api` can rotate it into one that lives longer. */
     bool may_outlive = bound_is_direct(mint->bound) && json_has_string(need.scopes, "api");
-    json_t *made = minted_token(token, may_outlive ? 0 : reply_expiry(rest.reply), true, NULL);
-    (void)json_object_set_new(made, "upstream_id",
-                              json_sprintf("%lld", (long long)json_get_integer(rest.reply, "id")));
-    return rest_deliver(&rest, &provider_gitlab, made, is_narrow(rest.reply, &need, midnight, err),
-                        minted, err);
+    AUTO_FREE char *id = text_format("%lld", (long long)json_get_integer(rest.reply, "id"));
+    const struct minted made = {
+        .credential = {CREDENTIAL_TOKEN, token},
+        .expires_at = may_outlive ? 0 : reply_expiry(rest.reply),
+        .revocable = true,
+        .upstream_id = id,
+    };
+    return rest_deliver(&rest, &made, is_narrow(rest.reply, &need, midnight, err), err);
 }
 
 /* The id of a live token of this name in a listing, or 0. */
@@ -288,24 +286,21 @@ static bool revoke_by_name(struct rest *rest, const char *url, struct err *err)
                    "GitLab may still have a live token named %s", rest->mint->name);
 }
 
-static bool revoke_token(const struct mint *mint, const json_t *minted, struct setback *setback,
-                         struct err *err)
+static bool revoke_token(struct mint *mint, struct err *err)
 {
-    AUTO(rest) rest = {mint, setback, "GitLab"};
+    AUTO(rest) rest = {mint, "GitLab"};
     AUTO(gitlab_need) need = {0};
     AUTO(buf) url = {0};
 
-    (void)minted;
     if (begin(&rest, &need, &url, err) && revoke_by_name(&rest, url.data, err))
         return true;
-    setback->retry = true; /* a refusal passes once an admin has rotated the secret */
+    mint->failure.retry = true; /* a refusal passes once an admin has rotated the secret */
     return false;
 }
 
-static bool test(const struct mint *mint, struct buf *finding, struct err *err)
+static bool test(struct mint *mint, struct buf *finding, struct err *err)
 {
-    struct setback setback = {0};
-    AUTO(rest) rest = {mint, &setback, "GitLab"};
+    AUTO(rest) rest = {mint, "GitLab"};
 
     rest_use_token(&rest, "PRIVATE-TOKEN:", secret_material(mint->secret, "token"));
     if (!rest_send(&rest, "GET", err, "%s/personal_access_tokens/self",
@@ -326,9 +321,10 @@ static bool test(const struct mint *mint, struct buf *finding, struct err *err)
 }
 
 const struct provider provider_gitlab = {
-    .kind = "gitlab",
+    .powers = {.minted = true, .holds_repo = true, .ends = true},
+    .settings = SETTING_NAMES("api_url"),
     .mint_lag = (int64_t)10 * SECOND_MS, /* a background job makes the token's user a member */
-    .fixed_settings = (const char *const[]){"api_url", NULL},
+    .fixed_settings = SETTING_NAMES("api_url"),
     .parse = parse,
     .check = check,
     .mint = mint_token,

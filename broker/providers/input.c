@@ -92,12 +92,12 @@ static bool is_short_line(const json_t *value)
     return true;
 }
 
-bool settings_only(const json_t *settings, const char *const *keys, struct err *err)
+bool settings_only(const struct secret *secret, const char *const *keys, struct err *err)
 {
-    if (!document_check_keys(settings, "settings", keys, err))
+    if (!document_check_keys(secret->settings, "settings", keys, err))
         return false;
     for (; *keys; keys++) {
-        const json_t *value = json_object_get(settings, *keys);
+        const json_t *value = json_object_get(secret->settings, *keys);
 
         if (value && !is_short_line(value))
             return err_set(err, ERR_MALFORMED, "give it a value with --set KEY=VALUE",
@@ -106,9 +106,9 @@ bool settings_only(const json_t *settings, const char *const *keys, struct err *
     return true;
 }
 
-bool settings_need(const json_t *settings, const char *key, const char *what, struct err *err)
+bool settings_need(const struct secret *secret, const char *key, const char *what, struct err *err)
 {
-    if (json_get_string(settings, key))
+    if (secret_setting(secret, key))
         return true;
     err_set(err, ERR_MALFORMED, "", "the setting %s is missing", key);
     return err_hint(err, "add --set %s=..., with %s", key, what);
@@ -123,21 +123,21 @@ static bool is_loopback(const char *host)
     return text_equal(host, "localhost") || text_equal(host, "::1");
 }
 
-static bool is_under_origin(const char *url, const json_t *origins)
+static bool is_under_origin(const char *url, const struct secret *secret)
 {
-    for (size_t i = 0; i < json_array_size(origins); i++) {
+    for (size_t i = 0; i < secret->origins.count; i++) {
         struct reader rest = reader_of_text(url);
-        const char *origin = json_string_value(json_array_get(origins, i));
 
-        if (origin && reader_skip(&rest, origin) && (rest.left == 0 || reader_peek(&rest) == '/'))
+        if (reader_skip(&rest, secret->origins.at[i]) &&
+            (rest.left == 0 || reader_peek(&rest) == '/'))
             return true;
     }
     return false;
 }
 
-bool settings_url(const json_t *settings, const char *key, const json_t *origins, struct err *err)
+bool settings_url(const struct secret *secret, const char *key, struct err *err)
 {
-    const char *url = json_get_string(settings, key);
+    const char *url = secret_setting(secret, key);
     struct authority authority;
 
     if (!url)
@@ -146,36 +146,31 @@ bool settings_url(const json_t *settings, const char *key, const json_t *origins
         return err_set(err, ERR_MALFORMED,
                        "write it as https://HOST/PATH, with no user or password",
                        "the setting %s is not a plain URL", key);
-    if (!authority.tls && !is_loopback(authority.host) && !is_under_origin(url, origins))
+    if (!authority.tls && !is_loopback(authority.host) && !is_under_origin(url, secret))
         return err_set(err, ERR_MALFORMED, "use https, or name that http origin with --origin too",
                        "the setting %s would send the secret unencrypted", key);
     return true;
 }
 
-bool settings_api_url(json_t *settings, const json_t *origins, const char *path, struct err *err)
+const char *first_origin(const struct secret *secret)
 {
-    const char *given = json_get_string(settings, "api_url");
-    const char *origin = json_string_value(json_array_get(origins, 0));
+    return secret->origins.count ? secret->origins.at[0] : NULL;
+}
+
+bool settings_api_url(struct secret *secret, const char *path, struct err *err)
+{
+    const char *given = secret_setting(secret, "api_url");
+    const char *origin = first_origin(secret);
     struct reader url = reader_of_text(given);
 
     if (!given && (!origin || strchr(origin, '*')))
-        return settings_need(settings, "api_url", "the base URL of the API", err);
+        return settings_need(secret, "api_url", "the base URL of the API", err);
     if (given && strchr(given, '?'))
         return err_set(err, ERR_MALFORMED, "give the base URL of the API",
                        "the setting api_url has a query");
     while (reader_chop(&url, "/"))
         continue;
-    json_object_set_new(settings, "api_url",
+    json_object_set_new(secret->settings, "api_url",
                         given ? json_bytes(url) : json_sprintf("%s%s", origin, path));
-    return settings_url(settings, "api_url", origins, err);
-}
-
-const char *secret_setting(const json_t *secret, const char *key)
-{
-    return json_get_string(json_object_get(secret, "settings"), key);
-}
-
-const char *secret_material(const json_t *secret, const char *key)
-{
-    return json_get_string(json_object_get(secret, "material"), key);
+    return settings_url(secret, "api_url", err);
 }

@@ -2,7 +2,7 @@
  * input. */
 #pragma once
 
-#include "base/json.h"
+#include "broker/providers/secret.h"
 
 enum { SECRET_LINE_MAX = 16 << 10, SETTING_MAX = 2048 };
 
@@ -16,18 +16,14 @@ MUST_USE bool input_password(struct reader input, json_t **material, struct err 
 bool is_visible_ascii(const char *text);
 
 /* Fails unless every setting is in the NULL-ended list and is one short, non-empty line. */
-MUST_USE bool settings_only(const json_t *settings, const char *const *keys, struct err *err);
+MUST_USE bool settings_only(const struct secret *secret, const char *const *keys, struct err *err);
 /* Fails if the setting is missing; `what` says what to put there. */
-MUST_USE bool settings_need(const json_t *settings, const char *key, const char *what,
+MUST_USE bool settings_need(const struct secret *secret, const char *key, const char *what,
                             struct err *err);
 /* Checks the setting, if it is there, as a URL that a master secret may go to: https, or http only
- * to loopback or to one of `origins`. */
-MUST_USE bool settings_url(const json_t *settings, const char *key, const json_t *origins,
-                           struct err *err);
+ * to loopback or to one of the secret's origins. */
+MUST_USE bool settings_url(const struct secret *secret, const char *key, struct err *err);
+/* The origin from which a URL's default is made, or NULL. */
+const char *first_origin(const struct secret *secret);
 /* Checks `api_url` and removes slashes from its end. It defaults to the first origin and `path`. */
-MUST_USE bool settings_api_url(json_t *settings, const json_t *origins, const char *path,
-                               struct err *err);
-
-/* A setting or a member of the material of a stored secret, or NULL. */
-const char *secret_setting(const json_t *secret, const char *key);
-const char *secret_material(const json_t *secret, const char *key);
+MUST_USE bool settings_api_url(struct secret *secret, const char *path, struct err *err);

@@ -22,18 +22,15 @@ enum {
     "check that the namespace and the service account exist, and that the secret may create and "  \
     "delete Secrets and create serviceaccounts/token there"
 
-static bool parse(struct reader input, const json_t *origins, json_t *settings, json_t **material,
-                  struct err *err)
+static bool parse(struct secret *secret, struct reader input, struct err *err)
 {
-    static const char *const keys[] = {"api_url", NULL};
     AUTO(buf) text = {0};
 
     if (document_decode(input, &text, err) && strstr(buf_text(&text), "apiVersion"))
         return err_set(err, ERR_MALFORMED,
                        "give the token alone, as `kubectl create token` prints it",
                        "this is a kubeconfig or a manifest, not a token");
-    return settings_only(settings, keys, err) && settings_api_url(settings, origins, "", err) &&
-           input_token(input, material, err);
+    return settings_api_url(secret, "", err) && input_token(input, &secret->material, err);
 }
 
 struct kubernetes_need {
@@ -64,7 +61,7 @@ static bool find_need(const json_t *bound, struct kubernetes_need *need, struct 
            mint_words(bound, "audiences", &need->audiences, err);
 }
 
-static bool check(const json_t *secret, const json_t *bound, struct err *err)
+static bool check(const struct secret *secret, const json_t *bound, struct err *err)
 {
     struct kubernetes_need need = {0};
 
@@ -75,7 +72,7 @@ static bool check(const json_t *secret, const json_t *bound, struct err *err)
 /* Signs in, and gives the URL of the namespace. */
 static bool begin(struct rest *rest, struct kubernetes_need *need, struct buf *url, struct err *err)
 {
-    const json_t *secret = rest->mint->secret;
+    const struct secret *secret = rest->mint->secret;
 
     if (!find_need(rest->mint->bound, need, err))
         return false;
@@ -84,27 +81,25 @@ static bool begin(struct rest *rest, struct kubernetes_need *need, struct buf *u
     return true;
 }
 
-static bool revoke_token(const struct mint *mint, const json_t *minted, struct setback *setback,
-                         struct err *err)
+static bool revoke_token(struct mint *mint, struct err *err)
 {
-    AUTO(rest) rest = {mint, setback, "Kubernetes"};
+    AUTO(rest) rest = {mint, "Kubernetes"};
     AUTO(buf) url = {0};
     struct kubernetes_need need = {0};
 
-    (void)minted;
     /* A load balancer's 404 has no reason. */
     if (begin(&rest, &need, &url, err) &&
         rest_send(&rest, "DELETE", err, "%s/secrets/%s", url.data, mint->name) &&
         (text_equal(json_get_string(rest.reply, "reason"), "NotFound") ||
          rest_succeeded(&rest, "delete the token's Secret", RIGHTS_HINT, err)))
         return true;
-    setback->retry = true; /* a refusal passes once an admin has rotated the secret */
+    mint->failure.retry = true; /* a refusal passes once an admin has rotated the secret */
     return false;
 }
 
 static bool create_anchor(struct rest *rest, const char *url, json_t **uid, struct err *err)
 {
-    const struct mint *mint = rest->mint;
+    struct mint *mint = rest->mint;
 
     rest_set_json(rest,
                   json_pack("{s:s, s:s, s:b, s:{s:s, s:{s:s, s:s}}}", "apiVersion", "v1", "kind",
@@ -151,10 +146,9 @@ static bool is_narrow(const json_t *claims, const struct kubernetes_need *need, 
                             "Kubernetes granted more than was asked for: %s", more);
 }
 
-static bool mint_token(const struct mint *mint, json_t **minted, struct setback *setback,
-                       struct err *err)
+static bool mint_token(struct mint *mint, struct err *err)
 {
-    AUTO(rest) rest = {mint, setback, "Kubernetes", .creates = true};
+    AUTO(rest) rest = {mint, "Kubernetes", .creates = true};
     AUTO(buf) url = {0};
     json_auto_t *uid = NULL;
     struct kubernetes_need need = {0};
@@ -163,7 +157,9 @@ static bool mint_token(const struct mint *mint, json_t **minted, struct setback 
     if (!begin(&rest, &need, &url, err) || !create_anchor(&rest, url.data, &uid, err))
         return false;
     if (!request_token(&rest, url.data, &need, uid, seconds, err)) {
-        setback->uncertain = !revoke_token(mint, NULL, &(struct setback){0}, &(struct err){0});
+        struct mint undo = *mint; /* which keeps this failure apart from that of the request */
+
+        mint->failure.uncertain = !revoke_token(&undo, &(struct err){0});
         return false;
     }
     const json_t *status = json_object_get(rest.reply, "status");
@@ -172,20 +168,21 @@ static bool mint_token(const struct mint *mint, json_t **minted, struct setback 
     json_auto_t *claims = jwt_claims(token);
     /* Deleting the Secret does nothing to a token that is not bound to it. */
     bool bound = json_object_get(json_object_get(claims, "kubernetes.io"), "secret") != NULL;
-    json_t *made = minted_token(token, expiry ? expiry + EXPIRY_LEEWAY_MS : 0, bound, NULL);
+    const struct minted made = {
+        .credential = {CREDENTIAL_TOKEN, token},
+        .expires_at = expiry ? expiry + EXPIRY_LEEWAY_MS : 0,
+        .revocable = bound,
+        .upstream_id = json_get_string(claims, "jti"),
+    };
 
-    if (json_get_string(claims, "jti"))
-        (void)json_object_set(made, "upstream_id", json_object_get(claims, "jti"));
     if (!bound)
-        (void)revoke_token(mint, NULL, &(struct setback){0}, &(struct err){0});
-    return rest_deliver(&rest, &provider_kubernetes, made,
-                        is_narrow(claims, &need, uid, seconds, err), minted, err);
+        (void)revoke_token(mint, &(struct err){0});
+    return rest_deliver(&rest, &made, is_narrow(claims, &need, uid, seconds, err), err);
 }
 
-static bool test(const struct mint *mint, struct buf *finding, struct err *err)
+static bool test(struct mint *mint, struct buf *finding, struct err *err)
 {
-    struct setback setback = {0};
-    AUTO(rest) rest = {mint, &setback, "Kubernetes"};
+    AUTO(rest) rest = {mint, "Kubernetes"};
 
     rest_use_token(&rest, "Authorization: Bearer", secret_material(mint->secret, "token"));
     rest_set_json(&rest, json_pack("{s:s, s:s}", "apiVersion", "authentication.k8s.io/v1", "kind",
@@ -204,9 +201,10 @@ static bool test(const struct mint *mint, struct buf *finding, struct err *err)
 }
 
 const struct provider provider_kubernetes = {
-    .kind = "kubernetes",
+    .powers = {.minted = true, .ends = true},
+    .settings = SETTING_NAMES("api_url"),
     .revoke_lag = AUTH_CACHE_MS,
-    .fixed_settings = (const char *const[]){"api_url", NULL},
+    .fixed_settings = SETTING_NAMES("api_url"),
     .parse = parse,
     .check = check,
     .mint = mint_token,

@@ -12,23 +12,18 @@
 
 #define SERVICE "the authorization server"
 
-static bool parse(struct reader input, const json_t *origins, json_t *settings, json_t **material,
-                  struct err *err)
+static bool parse(struct secret *secret, struct reader input, struct err *err)
 {
-    static const char *const keys[] = {"client_id", "token_url",  "revoke_url",
-                                       "auth",      "test_scope", NULL};
-    const char *auth = json_get_string(settings, "auth");
+    const char *auth = secret_setting(secret, "auth");
 
-    if (!settings_only(settings, keys, err) ||
-        !settings_need(settings, "client_id", "the client's id", err) ||
-        !settings_need(settings, "token_url", "the server's token endpoint", err) ||
-        !settings_url(settings, "token_url", origins, err) ||
-        !settings_url(settings, "revoke_url", origins, err))
+    if (!settings_need(secret, "client_id", "the client's id", err) ||
+        !settings_need(secret, "token_url", "the server's token endpoint", err) ||
+        !settings_url(secret, "token_url", err) || !settings_url(secret, "revoke_url", err))
         return false;
     if (auth && !text_equal(auth, "basic") && !text_equal(auth, "post"))
         return err_set(err, ERR_MALFORMED, "basic sends the secret in a header, post in the form",
                        "the setting auth must be basic or post");
-    return input_password(input, material, err);
+    return input_password(input, &secret->material, err);
 }
 
 /* What to ask the server for. All of it is borrowed. */
@@ -52,7 +47,7 @@ static bool find_need(const json_t *bound, struct oauth2_need *need, struct err 
                "mint.scopes is missing, and without it a token may get all the client's rights");
 }
 
-static bool check(const json_t *secret, const json_t *bound, struct err *err)
+static bool check(const struct secret *secret, const json_t *bound, struct err *err)
 {
     struct oauth2_need need = {0};
 
@@ -62,7 +57,7 @@ static bool check(const json_t *secret, const json_t *bound, struct err *err)
 
 static void sign_in(struct rest *rest)
 {
-    const json_t *secret = rest->mint->secret;
+    const struct secret *secret = rest->mint->secret;
     const char *id = secret_setting(secret, "client_id"),
                *password = secret_material(secret, "token");
     AUTO(buf) user = {0};
@@ -110,8 +105,7 @@ static bool is_as_asked(const json_t *reply, const json_t *asked, struct err *er
 }
 
 /* An API can check a JWT by itself, and then never hears of its revocation. */
-static bool deliver(struct rest *rest, const char *token, const json_t *scopes, json_t **minted,
-                    struct err *err)
+static bool deliver(struct rest *rest, const char *token, const json_t *scopes, struct err *err)
 {
     json_auto_t *claims = jwt_claims(token);
     int64_t expiry = rest_expiry(rest), claimed = json_get_integer(claims, "exp");
@@ -119,22 +113,23 @@ static bool deliver(struct rest *rest, const char *token, const json_t *scopes, 
 
     if (!expiry && claimed > 0 && claimed <= UINT32_MAX)
         expiry = claimed * SECOND_MS;
-    json_t *made =
-        minted_token(token, expiry, secret_setting(rest->mint->secret, "revoke_url") != NULL, NULL);
-    if (claims)
-        (void)json_object_set_new(made, "outlives_revoke", json_true());
+    const struct minted made = {
+        .credential = {CREDENTIAL_TOKEN, token},
+        .expires_at = expiry,
+        .revocable = secret_setting(rest->mint->secret, "revoke_url") != NULL,
+        .outlives_revoke = claims != NULL,
+    };
     if (acceptable && claims && bound_must_enforce(rest->mint->bound, "ttl"))
         acceptable = err_set(err, ERR_UPSTREAM,
                              "use proxy delivery or opaque tokens, or accept it by listing "
                              "\"ttl\" under \"unenforced\"",
                              SERVICE " gave a JWT, which an API may accept after its lease");
-    return rest_deliver(rest, &provider_oauth2, made, acceptable, minted, err);
+    return rest_deliver(rest, &made, acceptable, err);
 }
 
-static bool create(const struct mint *mint, const struct oauth2_need *need, json_t **minted,
-                   struct setback *setback, struct err *err)
+static bool create(struct mint *mint, const struct oauth2_need *need, struct err *err)
 {
-    AUTO(rest) rest = {mint, setback, SERVICE, .creates = true};
+    AUTO(rest) rest = {mint, SERVICE, .creates = true};
     AUTO(buf) scope = {0};
     const char *token;
 
@@ -151,48 +146,46 @@ static bool create(const struct mint *mint, const struct oauth2_need *need, json
                         err))
         return false;
     return rest_token(&rest, "access_token", &token, err) &&
-           deliver(&rest, token, need->scopes, minted, err);
+           deliver(&rest, token, need->scopes, err);
 }
 
-static bool mint_token(const struct mint *mint, json_t **minted, struct setback *setback,
-                       struct err *err)
+static bool mint_token(struct mint *mint, struct err *err)
 {
     struct oauth2_need need = {0};
 
-    return find_need(mint->bound, &need, err) && create(mint, &need, minted, setback, err);
+    return find_need(mint->bound, &need, err) && create(mint, &need, err);
 }
 
-static bool revoke_token(const struct mint *mint, const json_t *minted, struct setback *setback,
-                         struct err *err)
+static bool revoke_token(struct mint *mint, struct err *err)
 {
     const char *url = secret_setting(mint->secret, "revoke_url");
-    AUTO(rest) rest = {mint, setback, SERVICE, .also_secret = minted_token_text(minted)};
+    AUTO(rest) rest = {mint, SERVICE};
 
-    if (!minted)
+    if (!mint->minted)
         return err_set(err, ERR_UPSTREAM, "nobody received it, and it expires by itself",
                        "a token is revoked only by its value, which was lost with the reply");
     if (!url)
         return err_set(err, ERR_UPSTREAM, "it expires by itself", "the secret has no revoke_url");
-    rest_add_field(&rest, "token", minted_token_text(minted));
+    rest.also_secret = mint->minted->credential.token;
+    rest_add_field(&rest, "token", mint->minted->credential.token);
     rest_add_field(&rest, "token_type_hint", "access_token");
     sign_in(&rest);
     if (rest_send(&rest, "POST", err, "%s", url) &&
         rest_succeeded(&rest, "revoke the token", "check revoke_url", err))
         return true;
-    setback->retry = !text_equal(json_get_string(rest.reply, "error"), "unsupported_token_type");
+    mint->failure.retry =
+        !text_equal(json_get_string(rest.reply, "error"), "unsupported_token_type");
     return false;
 }
 
-static bool test(const struct mint *mint, struct buf *finding, struct err *err)
+static bool test(struct mint *mint, struct buf *finding, struct err *err)
 {
     json_auto_t *scopes = words_split(secret_setting(mint->secret, "test_scope"));
-    json_auto_t *minted = NULL;
-    struct setback setback = {0};
 
-    bool made = create(mint, &(struct oauth2_need){.scopes = scopes}, &minted, &setback, err);
-    json_decref(MOVE(setback.minted));
-    bool revocable = json_get_bool(minted, "revocable");
-    if (!made || (revocable && !revoke_token(mint, minted, &setback, err)))
+    if (!create(mint, &(struct oauth2_need){.scopes = scopes}, err))
+        return false;
+    bool revocable = mint->minted->revocable;
+    if (revocable && !revoke_token(mint, err))
         return false;
     buf_printf(finding, SERVICE " issued a token for %s%s",
                secret_setting(mint->secret, "client_id"),
@@ -201,8 +194,10 @@ static bool test(const struct mint *mint, struct buf *finding, struct err *err)
 }
 
 const struct provider provider_oauth2 = {
-    .kind = "oauth2",
-    .fixed_settings = (const char *const[]){"client_id", "token_url", NULL},
+    .powers = {.minted = true, .ends = true},
+    .ends_only_with = "revoke_url",
+    .settings = SETTING_NAMES("client_id", "token_url", "revoke_url", "auth", "test_scope"),
+    .fixed_settings = SETTING_NAMES("client_id", "token_url"),
     .parse = parse,
     .check = check,
     .mint = mint_token,

@@ -60,16 +60,17 @@ void rest_add_field(struct rest *rest, const char *name, const char *value)
     rest->body_is_form = true;
 }
 
-void setback_from_response(struct setback *setback, const struct response *response, bool creates)
+void failure_from_response(struct provider_failure *failure, const struct response *response,
+                           bool creates)
 {
     unsigned status = response->status;
     bool broke = status == 0 || (status >= 500 && status != 501);
     /* Any other failure of the server may have come after the work was done. */
     bool turned_away = status == 503 && response->retry_after;
 
-    setback->retry = broke || status == 408 || status == 429;
-    setback->retry_after = response->retry_after;
-    setback->uncertain |= creates && response->sent && broke && !turned_away;
+    failure->retry = broke || status == 408 || status == 429;
+    failure->retry_after = response->retry_after;
+    failure->uncertain |= creates && response->sent && broke && !turned_away;
 }
 
 static bool send_to(struct rest *rest, const char *method, const char *url, struct err *err)
@@ -96,7 +97,7 @@ static bool send_to(struct rest *rest, const char *method, const char *url, stru
 
     struct request request = {method, url, headers, reader_of(body.data, body.len)};
     if (!request_send(rest->mint->upstream, &request, &rest->response, err)) {
-        setback_from_response(rest->setback, &rest->response, rest->creates);
+        failure_from_response(&rest->mint->failure, &rest->response, rest->creates);
         return err_prefix(err, "no answer from %s", rest->service);
     }
     struct reader reply = reader_of(rest->response.body.data, rest->response.body.len);
@@ -134,14 +135,14 @@ static void hide(struct buf *text, const char *secret)
     *text = hidden;
 }
 
-void rest_redact(struct buf *out, const char *text, const json_t *secret)
+void rest_redact(struct buf *out, const char *text, const struct secret *secret)
 {
     AUTO(buf) known = {0};
     const char *key = NULL;
     json_t *value = NULL;
 
     buf_add_text(&known, text);
-    json_object_foreach (json_object_get(secret, "material"), key, value) {
+    json_object_foreach (secret->material, key, value) {
         AUTO(buf) encoded = {0};
 
         buf_add_percent(&encoded, reader_of_text(json_string_value(value)), "");
@@ -190,7 +191,7 @@ static const char *status_hint(const struct rest *rest, const char *hint)
 {
     unsigned status = rest->response.status;
 
-    if (rest->setback->retry)
+    if (rest->mint->failure.retry)
         return "try again later";
     if (status >= 300 && status < 400)
         return "a master secret follows no redirect; add the secret with the final URL";
@@ -208,10 +209,10 @@ bool rest_succeeded(struct rest *rest, const char *act, const char *hint, struct
     /* Some OAuth servers send an error with 200, and say only in its code that it will pass. */
     if (status >= 200 && status < 300 && !code)
         return true;
-    setback_from_response(rest->setback, &rest->response, rest->creates);
-    rest->setback->retry |= rest->response.retry_after > 0 || text_equal(code, "server_error") ||
-                            text_equal(code, "temporarily_unavailable") ||
-                            text_equal(code, "internal_failure");
+    failure_from_response(&rest->mint->failure, &rest->response, rest->creates);
+    rest->mint->failure.retry |=
+        rest->response.retry_after > 0 || text_equal(code, "server_error") ||
+        text_equal(code, "temporarily_unavailable") || text_equal(code, "internal_failure");
     add_cause(&cause, rest);
     return err_set(err, ERR_UPSTREAM, status_hint(rest, hint), "%s refused to %s (HTTP %u)%.*s",
                    rest->service, act, status, REST_CAUSE_MAX, buf_text(&cause));
@@ -225,7 +226,7 @@ bool rest_token(struct rest *rest, const char *key, const char **token, struct e
 
 bool rest_unreadable(struct rest *rest, const char *what, struct err *err)
 {
-    rest->setback->uncertain |= rest->creates;
+    rest->mint->failure.uncertain |= rest->creates;
     return err_set(err, ERR_UPSTREAM, "check that the secret's URLs name the service's API",
                    "the reply of %s has no valid %s", rest->service, what);
 }
@@ -252,33 +253,17 @@ int64_t rest_expiry(const struct rest *rest)
     return seconds ? clock_wall() + (int64_t)seconds * SECOND_MS : 0;
 }
 
-json_t *minted_token(const char *token, int64_t expires_at, bool revocable, json_t *handle)
+bool rest_deliver(struct rest *rest, const struct minted *made, bool acceptable, struct err *err)
 {
-    return json_pack("{s:{s:s, s:s}, s:I, s:b, s:o*}", "credential", "type", "token", "token",
-                     token, "expires_at", (json_int_t)expires_at, "revocable", revocable, "handle",
-                     handle);
-}
+    struct mint *mint = rest->mint;
 
-const char *minted_token_text(const json_t *minted)
-{
-    return json_get_string(json_object_get(minted, "credential"), "token");
-}
-
-bool rest_deliver(struct rest *rest, const struct provider *provider, json_t *minted,
-                  bool acceptable, json_t **out, struct err *err)
-{
-    struct setback setback = {0};
-    struct err ignored;
-
-    if (acceptable) {
-        *out = minted;
+    mint->minted = minted_copy(made);
+    if (acceptable)
         return true;
-    }
-    bool revoked = json_get_bool(minted, "revocable") &&
-                   provider->revoke(rest->mint, minted, &setback, &ignored);
+    bool revoked = made->revocable && mint->secret->provider->revoke(mint, &(struct err){0});
     if (revoked)
-        json_decref(MOVE(minted));
-    *rest->setback = (struct setback){.minted = minted};
+        minted_drop(&mint->minted);
+    mint->failure = (struct provider_failure){0};
     /* The reason quotes the reply. */
     AUTO(buf) reason = {0};
     rest_redact(&reason, err->message, rest->mint->secret);

@@ -6,8 +6,7 @@
 #include "broker/upstream/request.h"
 
 struct rest {
-    const struct mint *mint;
-    struct setback *setback;
+    struct mint *mint;
     const char *service;        /* such as "GitHub", for errors */
     const char *const *headers; /* for every request; NULL-ended, or NULL */
     bool creates;               /* a request whose outcome is lost may leave a credential */
@@ -47,17 +46,15 @@ int64_t rest_local_time(const struct rest *rest, const char *text);
 /* When the `expires_in` of an OAuth reply ends, in Unix ms, or 0 if it has none. */
 int64_t rest_expiry(const struct rest *rest);
 
-/* What `mint` gives for a token. It takes `handle`, which may be NULL. */
-json_t *minted_token(const char *token, int64_t expires_at, bool revocable, json_t *handle);
-const char *minted_token_text(const json_t *minted);
-/* Ends a mint: hands `minted` (taken) over if `acceptable`. Otherwise *err says why not, and the
- * credential is revoked, or left in the setback for the keeper if that does not work now. */
-MUST_USE bool rest_deliver(struct rest *rest, const struct provider *provider, json_t *minted,
-                           bool acceptable, json_t **out, struct err *err);
+/* Ends a mint: sets its `minted` to a copy of `made`. Unless that is `acceptable`, *err says why
+ * not, and the credential is revoked, or left for the keeper if that does not work now. */
+MUST_USE bool rest_deliver(struct rest *rest, const struct minted *made, bool acceptable,
+                           struct err *err);
 /* For the error of a reply that is broader than the request. */
 #define BROADER_HINT "check that the secret's URLs name the real service, in a current version"
 
 /* Fills in what a reply that is no success, or the lack of one, means for the next try. */
-void setback_from_response(struct setback *setback, const struct response *response, bool creates);
+void failure_from_response(struct provider_failure *failure, const struct response *response,
+                           bool creates);
 /* Appends an upstream's text without the secret's material or anything that looks like a token. */
-void rest_redact(struct buf *out, const char *text, const json_t *secret);
+void rest_redact(struct buf *out, const char *text, const struct secret *secret);

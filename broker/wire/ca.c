@@ -71,7 +71,8 @@ static bool make_cert(struct ca *ca, const char *task, int64_t expires_at)
            gnutls_x509_crt_sign2(ca->cert, ca->cert, ca->key, GNUTLS_DIG_SHA256, 0) == 0;
 }
 
-bool ca_create(const char *task, int64_t expires_at, json_t **out, struct err *err)
+bool ca_create(const char *task, int64_t expires_at, struct arena *arena, struct ca_pem *out,
+               struct err *err)
 {
     AUTO(ca) ca = {0};
 
@@ -80,10 +81,7 @@ bool ca_create(const char *task, int64_t expires_at, json_t **out, struct err *e
         gnutls_x509_privkey_export2(ca.key, GNUTLS_X509_FMT_PEM, &ca.key_pem) != 0)
         return err_set(err, ERR_INTERNAL, "check that GnuTLS allows P-256 and SHA-256 here",
                        "cannot make the task's certificate authority");
-    json_t *pair = json_pack("{s:s%, s:s%}", "cert", ca.cert_pem.data, (size_t)ca.cert_pem.size,
-                             "key", ca.key_pem.data, (size_t)ca.key_pem.size);
-    if (!pair)
-        return err_no_memory(err);
-    *out = pair;
+    out->cert = arena_copy(arena, reader_of(ca.cert_pem.data, ca.cert_pem.size));
+    out->key = arena_copy(arena, reader_of(ca.key_pem.data, ca.key_pem.size));
     return true;
 }

@@ -16,7 +16,7 @@ def operations(api):
 
 
 def test_the_admin_file_has_every_route_of_the_keeper():
-    source = "".join(path.read_text() for path in (ROOT / "broker/keeper").glob("admin_*.c"))
+    source = "".join(path.read_text() for path in (ROOT / "broker/keeper/admin").glob("admin_*.c"))
     assert set(operations("admin")) == set(re.findall(r'{"([A-Z]+)", "(/[^"]*)"', source))
 
 

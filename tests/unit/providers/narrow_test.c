@@ -84,7 +84,8 @@ static void a_scope_that_cannot_be_narrowed_is_refused(void **state)
         {"kubernetes", HTTP("GET", "/"), MINT(ACCOUNT "'..'"), "mint.service_account"},
         {"kubernetes", HTTP("GET", "/"), MINT(ACCOUNT "'a/proxy'"), "mint.service_account"},
     };
-    json_auto_t *secret = json_pack("{s:{s:s}}", "settings", "api_url", "https://x.test/api");
+    json_auto_t *settings = json_pack("{s:s}", "api_url", "https://x.test/api");
+    const struct secret secret = {.settings = settings};
 
     (void)state;
     for (size_t i = 0; i < COUNT(rows); i++) {
@@ -93,7 +94,7 @@ static void a_scope_that_cannot_be_narrowed_is_refused(void **state)
         struct err err = {0};
 
         assert_non_null(bound);
-        bool ok = provider_find(rows[i].kind, &err)->check(secret, bound, &err);
+        bool ok = provider_find(rows[i].kind, &err)->check(&secret, bound, &err);
         if (ok != !rows[i].cause || (!ok && !strstr(err.message, rows[i].cause)))
             fail_msg("%s %s: %s", rows[i].kind, text, ok ? "passed" : err.message);
     }
@@ -130,10 +131,10 @@ static void only_a_call_that_may_have_worked_is_uncertain(void **state)
 
     (void)state;
     for (size_t i = 0; i < COUNT(rows); i++) {
-        struct setback creating = {0}, reading = {0};
+        struct provider_failure creating = {0}, reading = {0};
 
-        setback_from_response(&creating, &rows[i].response, true);
-        setback_from_response(&reading, &rows[i].response, false);
+        failure_from_response(&creating, &rows[i].response, true);
+        failure_from_response(&reading, &rows[i].response, false);
         assert_int_equal(creating.retry, rows[i].retry);
         assert_int_equal(creating.uncertain, rows[i].uncertain);
         assert_false(reading.uncertain);
@@ -142,14 +143,14 @@ static void only_a_call_that_may_have_worked_is_uncertain(void **state)
 
 static void redaction_keeps_the_cause_and_its_ids(void **state)
 {
-    json_auto_t *secret = json_pack("{s:{s:s}}", "material", "token", "p w&d");
+    json_auto_t *material = json_pack("{s:s}", "token", "p w&d");
     AUTO(buf) out = {0};
 
     (void)state;
     rest_redact(&out,
                 "p w&d, p%20w%26d and 0123456789012345678901234567890123456789 are wrong\r\n"
                 "Trace ID: 255d1aef-8c98-452f-ac51-23d051240864",
-                secret);
+                &(struct secret){.material = material});
     assert_string_equal(out.data, "[redacted], [redacted] and [redacted] are wrong  "
                                   "Trace ID: 255d1aef-8c98-452f-ac51-23d051240864");
 }

@@ -1,0 +1,204 @@
+/* Routes for tasks and their grants. */
+#include "base/document.h"
+#include "broker/keeper/admin/server.h"
+#include "broker/keeper/model/request_body.h"
+#include "broker/keeper/model/task_create.h"
+#include "broker/keeper/model/view.h"
+
+/* A launcher is told of another's task what it is told of one that does not exist. */
+static bool no_task(const struct call *call, struct err *err)
+{
+    return err_set(err, ERR_NOT_FOUND,
+                   "see `chit task list`; `chit audit log` has those that ended",
+                   "there is no live task '%.64s'", call->arg);
+}
+
+static struct task *find_task(const struct call *call, struct err *err)
+{
+    struct task *task = task_find(call->keeper, call->arg);
+
+    if (task && call_may_touch(call, task->id, task->facts.creator.uid))
+        return task;
+    no_task(call, err);
+    return NULL;
+}
+
+/* What no sandbox may mount, as this broker was started. */
+static json_t *private_paths(const struct settings *settings)
+{
+    return json_pack("[o, o*, o*]", json_text(settings->home),
+                     json_text(json_get_string(settings->config, "key_file")),
+                     json_text(json_get_string(settings->config, "passphrase_file")));
+}
+
+static bool create_task(struct call *call, struct err *err)
+{
+    const json_t *attach = json_object_get(call->body, "attach");
+    const struct task_order order = {.body = call->body,
+                                     .creator = call_actor(call),
+                                     .owner = json_is_true(attach) ? call->peer->pid : 0,
+                                     .gate = call_may_launch,
+                                     .gate_context = call};
+    struct task *task = NULL;
+
+    if (attach && !json_is_boolean(attach))
+        return err_set(err, ERR_MALFORMED, "leave the quotes out",
+                       "'attach' must be true or false");
+    if (json_is_true(attach) && !call->peer->pid)
+        return err_set(err, ERR_UNSUPPORTED, "use `chit task create`, and end the task yourself",
+                       "the broker cannot see this process, which is in another pid namespace");
+    if (!task_create(call->keeper, &order, &task, err))
+        return false;
+    return call_reply(
+        call, 201,
+        json_join(task_view(task),
+                  json_pack("{s:o}", "private_paths", private_paths(&call->keeper->settings))));
+}
+
+static bool list_tasks(struct call *call, struct err *err)
+{
+    json_t *list = json_array();
+
+    (void)err;
+    LIST_EACH (task, &call->keeper->tasks, task, node)
+        if (call_sees(call, task))
+            json_array_append_new(list, task_view(task));
+    return call_reply(call, 200, list);
+}
+
+static bool show_task(struct call *call, struct err *err)
+{
+    const struct task *task = find_task(call, err);
+
+    return task && call_reply(call, 200, task_tree_view(task));
+}
+
+static json_t *end_and_view(const struct call *call, struct task *task, const char *reason)
+{
+    struct actor by = call_actor(call);
+
+    task_end(task, reason, &by);
+    return json_copy(json_object_get(call->keeper->ended, task->id));
+}
+
+static bool end_task(struct call *call, struct err *err)
+{
+    struct task *task = find_task(call, err);
+
+    if (task) {
+        bool by_owner = call->peer->pid && call->peer->pid == task->facts.owner_pid;
+        return call_reply_ended(
+            call,
+            end_and_view(call, task, by_owner ? "its command finished" : "it was ended by hand"));
+    }
+    json_t *ended = json_object_get(call->keeper->ended, call->arg);
+    return ended && call_may_touch(call, call->arg, json_get_integer(ended, "uid")) &&
+           call_reply_ended(call, json_copy(ended));
+}
+
+static bool may_reach(const struct task *task, const char *secret)
+{
+    const json_t *ask = task->facts.askable;
+    struct err err;
+
+    /* One that could still ask for the secret is ended too. */
+    for (size_t i = 0; i < json_array_size(ask); i++) {
+        const json_t *document =
+            catalog_template(task->keeper, json_string_value(json_array_get(ask, i)), &err);
+        if (text_equal(json_get_string(document, "secret"), secret))
+            return true;
+    }
+    return task_uses_secret(task, secret);
+}
+
+/* Ending a task takes its subtasks out of the list, wherever they are. They come after it, so the
+ * walk goes on from the last task that stays. */
+static json_t *end_matching(const struct call *call, const char *secret)
+{
+    const char *reason = secret ? "all tasks of its secret were ended" : "all tasks were ended";
+    const struct list *tasks = &call->keeper->tasks, *stays = tasks;
+    json_t *ended = json_array();
+
+    for (struct list *next; (next = list_next(tasks, stays));) {
+        struct task *task = OWNER(next, task, node);
+
+        if (call_sees(call, task) && (!secret || may_reach(task, secret)))
+            json_array_append_new(ended, end_and_view(call, task, reason));
+        else
+            stays = next;
+    }
+    return ended;
+}
+
+static bool end_tasks(struct call *call, struct err *err)
+{
+    const char *secret = json_get_string(call->query, "secret");
+    bool all = text_equal(json_get_string(call->query, "all"), "true");
+
+    if (all == (secret != NULL))
+        return err_set(err, ERR_MALFORMED, "add either ?all=true or ?secret=NAME",
+                       "the request does not say which tasks to end");
+    /* In an incident, a misspelt name must not look like success. */
+    if (secret && (call->peer->roles & ROLE_ADMIN) && !catalog_secret(call->keeper, secret, err))
+        return false;
+    return call_reply_ended(call, end_matching(call, secret));
+}
+
+static bool add_grant(struct call *call, struct err *err)
+{
+    static const char *const keys[] = {"grant", NULL};
+    struct task *task = find_task(call, err);
+    struct actor by = call_actor(call);
+    AUTO(grant) *grant = NULL;
+    const char *text = "";
+
+    return task && document_check_keys(call->body, "", keys, err) &&
+           request_text(call->body, "grant", GRANT_MEMBER_MAX, &text, err) &&
+           grant_from_text(task, text, &grant, err) && grant_add(&grant, &by, NULL, NULL, err) &&
+           call_reply(call, 201, grant_view(task->grants[task->grant_count - 1], false));
+}
+
+static struct grant *find_grant(const struct call *call, struct err *err)
+{
+    LIST_EACH (task, &call->keeper->tasks, task, node) {
+        struct grant *grant = grant_by_id(task, call->arg);
+        if (grant && call_may_touch(call, task->id, task->facts.creator.uid))
+            return grant;
+    }
+    err_set(err, ERR_NOT_FOUND, "`chit task show TASK` lists the ids of a task's grants",
+            "no live task has a grant '%.64s'", call->arg);
+    return NULL;
+}
+
+static bool revoke_grant(struct call *call, struct err *err)
+{
+    struct grant *grant = find_grant(call, err);
+    struct actor by = call_actor(call);
+
+    if (!grant)
+        return false;
+    grant_suspend(grant, "its grant was revoked", &by);
+    return call_reply_ended(call, grant_view(grant, false));
+}
+
+static bool resume_grant(struct call *call, struct err *err)
+{
+    struct grant *grant = find_grant(call, err);
+    struct actor by = call_actor(call);
+
+    return grant && grant_resume(grant, &by, err) &&
+           call_reply(call, 200, grant_view(grant, false));
+}
+
+/* Adding and resuming are for admins: with either, a launcher could undo a suspension. */
+const struct route task_routes[] = {
+    {"POST", "/v1/tasks", ROLE_LAUNCHER, create_task},
+    {"GET", "/v1/tasks", ROLE_LAUNCHER, list_tasks},
+    {"DELETE", "/v1/tasks", ROLE_LAUNCHER, end_tasks},
+    {"GET", "/v1/tasks/*", ROLE_LAUNCHER, show_task},
+    {"DELETE", "/v1/tasks/*", ROLE_LAUNCHER, end_task},
+    {"POST", "/v1/tasks/*/grants", ROLE_ADMIN, add_grant},
+    {"DELETE", "/v1/grants/*", ROLE_LAUNCHER, revoke_grant},
+    {"POST", "/v1/grants/*/resume", ROLE_ADMIN, resume_grant},
+    {0},
+};

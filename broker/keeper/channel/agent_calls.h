@@ -1,0 +1,9 @@
+/* The agent API, as gateways relay it. */
+#pragma once
+
+#include "broker/keeper/channel/ask.h"
+
+/* NULL for an unknown call. */
+ask_fn *agent_call_find(const char *name);
+/* Whether it would end a live lease or subtask, which must work even over the rate. */
+bool agent_call_ends_access(const struct ask *ask);

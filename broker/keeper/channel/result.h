@@ -1,0 +1,31 @@
+/* Requests that were allowed and have no result yet, and how their results are recorded. */
+#pragma once
+
+#include "broker/keeper/channel/ask.h"
+#include "broker/keeper/model/revocation.h"
+
+struct use {
+    struct list node;
+    struct link *link;
+    struct grant *grant;
+    int64_t seq, lease, started;
+    struct hold hold;
+    json_t *refs;   /* of a push: the action's */
+    bool websocket; /* it is judged again when its lease ends */
+    bool renewable; /* that lease is an automatic one */
+    /* The gateway's last word on it, for when it can give no result. 0 if there was none. */
+    int64_t status, bytes_up, bytes_down;
+};
+
+/* For an ask whose `use` record has just been written. Takes `use`, which is zeroed. */
+void use_open(struct use *use, const struct ask *ask, const struct lease *lease);
+/* NULL unless the gateway has been told of it. */
+struct use *use_find(const struct link *link, int64_t seq);
+/* Undoes a use whose record was not committed. */
+void use_undo(struct use *use);
+
+/* These two are false if the gateway broke the protocol. */
+MUST_USE bool use_progress(struct link *link, const json_t *message, struct err *err);
+MUST_USE bool use_result(struct link *link, const json_t *message, struct err *err);
+/* Records a result for every use that has none. */
+void uses_close(struct link *link, const char *reason);

@@ -1,0 +1,288 @@
+#include "broker/keeper/model/approval.h"
+
+#include "broker/keeper/model/ids.h"
+#include "broker/keeper/model/notify.h"
+#include "broker/keeper/model/task_row.h"
+
+#include <stdlib.h>
+
+enum { ANSWER_KEPT_MS = MINUTE_MS };
+
+static const char *level_name(const struct approval *approval)
+{
+    return approval->level == APPROVAL_USE ? "use" : "grant";
+}
+
+static struct record_draft approval_record(const struct approval *approval, enum event event,
+                                           const struct actor *by, const char *reason)
+{
+    struct record_draft record = grant_record(approval->grant, 0, event, by);
+
+    json_put_string(&record.out, "approval", approval->id);
+    json_put_string(&record.out, "reason", reason);
+    return record;
+}
+
+json_t *approval_view(const struct approval *approval)
+{
+    const struct task *task = approval->task;
+    const struct grant *grant = approval->grant;
+    json_auto_t *rules = scope_describe(grant->scope);
+    json_t *view = json_pack(
+        "{s:s, s:s, s:s?, s:s, s:s, s:s, s:s, s:s, s:O, s:n, s:o, s:o}", "id", approval->id, "task",
+        task->id, "task_name", task->facts.name, "user", task->facts.creator.user, "grant",
+        grant->id, "template", grant->terms->template, "scope", grant->terms->text, "kind",
+        level_name(approval), "allow", json_object_get(rules, "allow"), "reason", "created_at",
+        json_time(approval->created_at), "expires_at", json_time(approval->expires_at));
+
+    return json_join(view, json_incref(approval->details));
+}
+
+void approval_free(struct approval *approval)
+{
+    list_remove(&approval->node);
+    list_remove(&approval->of_task);
+    timer_stop(&approval->timer);
+    grant_drop(&approval->proposed);
+    json_decref(approval->details);
+    consent_drop(&approval->consent);
+    free(approval);
+}
+
+static void answer_forgotten(struct timer *timer)
+{
+    approval_free(OWNER(timer, approval, timer));
+}
+
+/* `refusal` is NULL if it was allowed. */
+static void conclude(struct approval *approval, const struct err *refusal)
+{
+    bool for_the_grant = !refusal && approval->level == APPROVAL_GRANT;
+
+    approval->answered = true;
+    if (refusal)
+        approval->refusal = *refusal;
+    log_event(LOG_LEVEL_INFO, "approval.answer",
+              json_pack("{s:s, s:b}", "approval", approval->id, "allowed", refusal == NULL));
+    waiters_wake(&approval->waiters, refusal);
+    timer_stop(&approval->timer);
+    if (approval->polled && !for_the_grant)
+        timer_after(&approval->timer, ANSWER_KEPT_MS, answer_forgotten);
+    else
+        approval_free(approval);
+}
+
+/* Ends the question with a record other than `approval.allow`. */
+static void dismiss(struct approval *approval, enum event event, const struct actor *by,
+                    const char *reason, const struct err *refusal)
+{
+    struct record_draft record = approval_record(approval, event, by, reason);
+
+    journal_keep(&record);
+    conclude(approval, refusal);
+}
+
+static void timed_out(struct timer *timer)
+{
+    struct approval *approval = OWNER(timer, approval, timer);
+    struct err why;
+
+    err_set(&why, ERR_APPROVAL_TIMEOUT,
+            "try again when the task's owner is there to answer with `chit approval watch`",
+            "nobody answered the approval %s within %s", approval->id,
+            duration_format(approval->task->keeper->approval_timeout).text);
+    dismiss(approval, EVENT_APPROVAL_EXPIRE, NULL, "nobody answered", &why);
+}
+
+void approval_deny(struct approval *approval, const struct actor *by, const char *reason)
+{
+    struct err why;
+
+    err_set(&why, ERR_APPROVAL_DENIED, "do without it, or talk to the task's owner",
+            "%s denied the approval %s%s%s", by->user, approval->id, reason ? ": " : "",
+            reason ? reason : "");
+    dismiss(approval, EVENT_APPROVAL_DENY, by, reason, &why);
+}
+
+static void cancel(struct approval *approval, enum err_code code, const char *reason)
+{
+    struct err why;
+
+    approval->polled = false;
+    err_set(&why, code, "see `chit-shim grants`, then ask again",
+            "the approval %s was withdrawn: %s", approval->id, reason);
+    dismiss(approval, EVENT_APPROVAL_CANCEL, NULL, reason, &why);
+}
+
+void approvals_cancel(struct task *task, const struct grant *grant, enum err_code code,
+                      const char *reason)
+{
+    LIST_EACH (approval, &task->approvals, approval, of_task) {
+        if (grant && approval->grant != grant)
+            continue;
+        if (approval->answered)
+            approval_free(approval);
+        else
+            cancel(approval, code, reason);
+    }
+}
+
+void approval_abandon(struct approval *approval)
+{
+    if (approval && !approval->answered && !approval->polled && !list_linked(&approval->waiters))
+        cancel(approval, ERR_APPROVAL_TIMEOUT, "its request went away");
+}
+
+/* Makes a yes for the whole grant durable. */
+static bool approve_grant(struct approval *approval, const struct actor *by,
+                          struct record_draft *record, struct err *err)
+{
+    struct grant *root = grant_root(approval->grant);
+    const char *reason = json_get_string(approval->details, "reason");
+
+    consent_drop(&root->consent);
+    root->consent = consent_of(approval->id, by->user);
+    if (approval->proposed ? grant_add(&approval->proposed, by, reason, record, err)
+                           : journal_transact(task_put, root->task, record, err))
+        return true;
+    consent_drop(&root->consent);
+    return false;
+}
+
+/* A task and its subtasks may each have asked about one grant, and one yes answers them all. */
+static void release_others(struct grant *root)
+{
+    LIST_EACH (other, &root->task->keeper->approvals, approval, node) {
+        if (other->level != APPROVAL_GRANT || grant_root(other->grant) != root)
+            continue;
+        if (other->answered)
+            approval_free(other);
+        else
+            dismiss(other, EVENT_APPROVAL_CANCEL, NULL, "its grant was approved", NULL);
+    }
+}
+
+bool approval_allow(struct approval *approval, const struct actor *by, const char *reason,
+                    struct err *err)
+{
+    AUTO(record_draft) record = approval_record(approval, EVENT_APPROVAL_ALLOW, by, reason);
+    struct grant *root = approval->level == APPROVAL_GRANT ? grant_root(approval->grant) : NULL;
+
+    if (root ? !approve_grant(approval, by, &record, err)
+             : !journal_transact(NULL, NULL, &record, err))
+        return false;
+    approval->consent = consent_of(approval->id, by->user);
+    conclude(approval, NULL);
+    if (root)
+        release_others(root);
+    return true;
+}
+
+/* Adds what is asked, as both the record and the view have it. */
+static void put_question(struct buf *out, const struct approval_question *question)
+{
+    if (question->action) {
+        json_auto_t *action = action_record(question->action);
+
+        json_put_string(out, "origin", action_origin(question->action));
+        json_put_value(out, "action", action);
+    }
+    json_put_string(out, "reason", question->reason);
+}
+
+static void summarise(const struct approval_question *question, struct buf *summary)
+{
+    if (question->level == APPROVAL_GRANT || !question->action)
+        buf_printf(summary, "use %s%s%s", question->grant->terms->text,
+                   question->level == APPROVAL_GRANT ? " for the rest of the task"
+                                                     : " for one lease",
+                   question->action ? ", first to " : "");
+    if (question->action)
+        action_describe(question->action, summary);
+    if (question->query && *question->query) {
+        buf_add_text(summary, ", with the query ");
+        buf_add_original(summary, question->query);
+    }
+}
+
+static json_t *details_of(const struct approval_question *question)
+{
+    AUTO(buf) summary = {0};
+    AUTO(buf) text = {0};
+
+    summarise(question, &summary);
+    json_put_open(&text, NULL, '{');
+    json_put_text(&text, "summary", buf_text(&summary));
+    put_question(&text, question);
+    json_put_close(&text, '}');
+    json_t *details = json_loadb(text.data, text.len, 0, NULL);
+    if (question->query)
+        json_object_set_new(json_object_get(details, "action"), "query",
+                            json_string(question->query));
+    return details;
+}
+
+static bool check_room(struct task *task, struct err *err)
+{
+    const struct task *root = task_root(task);
+    size_t pending = 0;
+
+    if (task->keeper->stopping)
+        return err_set(err, ERR_UNAVAILABLE, "try again in a moment", "the broker is stopping");
+    for (const struct task *at = root; at; at = task_next_within(at, root))
+        LIST_EACH (approval, &at->approvals, approval, of_task)
+            pending += !approval->answered;
+    if (pending >= APPROVALS_MAX)
+        return err_set(err, ERR_LIMIT, "wait until the task's owner has answered some",
+                       "the task already has %d approvals pending", APPROVALS_MAX);
+    return limiter_charge_sync(task, err);
+}
+
+static bool record_request(const struct approval *approval,
+                           const struct approval_question *question, struct err *err)
+{
+    struct record_draft record = approval_record(approval, EVENT_APPROVAL_REQUEST, NULL, NULL);
+
+    json_put_string(&record.out, "kind", level_name(approval));
+    json_put_string(&record.out, "scope", approval->grant->terms->text);
+    json_put_time(&record.out, "expires_at", approval->expires_at);
+    put_question(&record.out, question);
+    return journal_transact(NULL, NULL, &record, err);
+}
+
+struct approval *approval_open(const struct approval_question *question, struct err *err)
+{
+    struct task *task = question->grant->task;
+    struct keeper *keeper = task->keeper;
+
+    if (!check_room(question->asker, err))
+        return NULL;
+    struct approval *approval = NEW(approval);
+    approval->task = task;
+    approval->grant = question->grant;
+    approval->level = question->level;
+    approval->created_at = clock_wall();
+    approval->expires_at = approval->created_at + keeper->approval_timeout;
+    id_make(approval->id, 'a', 0, 8);
+    if (!record_request(approval, question, err)) {
+        approval_free(approval);
+        return NULL;
+    }
+    approval->details = details_of(question);
+    list_append(&keeper->approvals, &approval->node);
+    list_append(&task->approvals, &approval->of_task);
+    timer_after(&approval->timer, keeper->approval_timeout, timed_out);
+    log_event(LOG_LEVEL_INFO, "approval.request",
+              json_pack("{s:s, s:s}", "approval", approval->id, "task", task->id));
+    json_auto_t *view = approval_view(approval);
+    notify(question->asker, view);
+    return approval;
+}
+
+struct approval *approval_pending_for(const struct grant *grant)
+{
+    LIST_EACH (approval, &grant->task->approvals, approval, of_task)
+        if (approval->grant == grant && approval->level == APPROVAL_GRANT && !approval->answered)
+            return approval;
+    return NULL;
+}

@@ -1,0 +1,16 @@
+/* Minting a lease's upstream credential: the intent is recorded first, then the provider is called
+ * on a worker thread, and those who asked wait for it. */
+#pragma once
+
+#include "broker/keeper/model/tracked_credential.h"
+
+/* Gives the credential to attach or hand out for the lease, borrowed: none if the grant has no
+ * secret. If one must be minted first, sets *waiters to the list to wait on; then ask again. */
+MUST_USE bool mint_obtain(struct lease *lease, struct credential *out, struct list **waiters,
+                          struct err *err);
+/* Its lease has no more use for it. Those who wait for it are woken with `why`. Accepts NULL. */
+void mint_retire(struct tracked_credential *tracked, const struct err *why);
+/* An upstream call has ended, so mints that waited for descriptors may go on. */
+void mints_resume(struct keeper *keeper);
+/* At the start, after the leases: gives each its credential back, and revokes the others. */
+MUST_USE bool mints_recover(struct keeper *keeper, struct err *err);

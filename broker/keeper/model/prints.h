@@ -1,0 +1,28 @@
+/* The fingerprints by which gateways find a credential in a reply; see wire/fingerprint.h. */
+#pragma once
+
+#include "broker/providers/secret.h"
+#include "broker/wire/fingerprint.h"
+#include "store/store.h"
+
+/* Enough for the parts of an AWS credential, or for a static secret and its former values. */
+enum { FORMER_VALUES_MAX = 4, PRINTS_MAX = 1 + FORMER_VALUES_MAX };
+
+struct prints {
+    struct fingerprint at[PRINTS_MAX];
+    size_t count;
+};
+
+/* At the start, before any fingerprint is made: loads their key, or makes one. */
+MUST_USE bool prints_open(struct store *store, struct err *err);
+const char *prints_key(void);
+
+struct prints prints_of_credential(const struct credential *credential);
+/* Of its present value first, then of the former ones. None for a kind that mints. */
+struct prints prints_of_secret(const struct secret *secret);
+/* Has a rotated secret remember its last few values, which may still work. */
+void prints_keep_former(const struct secret *old, struct secret *rotated);
+
+/* Their form in a vault row. */
+json_t *prints_write(const struct prints *prints);
+void prints_add_stored(struct prints *prints, const json_t *stored);

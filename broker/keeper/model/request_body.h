@@ -1,0 +1,13 @@
+/* Reads the members of a request to either API. Each is optional, and leaves its output as it is
+ * when it is missing. */
+#pragma once
+
+#include "base/err.h"
+
+enum { REASON_MAX = 1000, GRANT_MEMBER_MAX = 4096 };
+
+MUST_USE bool request_duration(const json_t *body, const char *key, int64_t *ms, struct err *err);
+MUST_USE bool request_text(const json_t *body, const char *key, size_t max, const char **out,
+                           struct err *err);
+/* Only checks that it is an array of strings. */
+MUST_USE bool request_texts(const json_t *body, const char *key, size_t max_count, struct err *err);

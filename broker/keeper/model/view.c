@@ -1,0 +1,145 @@
+#include "broker/keeper/model/view.h"
+
+#include "broker/keeper/model/approval.h"
+
+#include <string.h>
+
+static const char *state_of(const struct grant *grant, bool pending)
+{
+    if (grant_is_suspended(grant))
+        return "suspended";
+    return pending ? "pending" : "active";
+}
+
+json_t *grant_view(const struct grant *grant, bool pending)
+{
+    static const char *const approvals[] = {"none", "grant", "use"};
+    const struct scope_terms *terms = grant->terms;
+    const struct secret *secret = grant_secret(grant);
+    const struct grant *counted = grant;
+    json_t *env = json_object_get(terms->bound, "env");
+
+    /* Against a limit, what counts is the uses of all that share it. */
+    while (terms->max_uses && counted->parent)
+        counted = counted->parent;
+    json_t *view = json_pack(
+        "{s:s, s:s, s:s, s:s, s:s, s:O, s:s?, s:s?, s:s, s:s, s:s, s:s, s:s, s:o, s:I, s:s}", "id",
+        grant->id, "task", grant->task->id, "template", terms->template, "grant", terms->text,
+        "description", terms->description ? terms->description : "", "params", terms->params,
+        "secret", terms->secret, "secret_kind", secret ? secret->kind : NULL, "delivery",
+        terms->direct ? "direct" : "proxy", "approval", approvals[terms->approval], "state",
+        state_of(grant, pending), "ttl", duration_format(terms->ttl).text, "max_ttl",
+        duration_format(terms->max_ttl).text, "max_uses",
+        terms->max_uses ? json_integer(terms->max_uses) : json_null(), "uses", counted->uses,
+        "digest", terms->digest);
+    return json_join(json_join(view, scope_describe(grant->scope)),
+                     json_pack("{s:o, s:o, s:o*}", "routes", scope_routes(grant->scope), "env",
+                               env ? json_incref(env) : json_array(), "warning",
+                               template_syntax_warning(grant->document)));
+}
+
+json_t *task_grants_view(const struct task *task)
+{
+    json_t *grants = json_array();
+
+    for (size_t i = 0; i < task->grant_count; i++)
+        json_array_append_new(grants,
+                              grant_view(task->grants[i], approval_pending_for(task->grants[i])));
+    LIST_EACH (approval, &task->approvals, approval, of_task)
+        if (approval->proposed && !approval->answered)
+            json_array_append_new(grants, grant_view(approval->proposed, true));
+    return grants;
+}
+
+json_t *task_view(const struct task *task)
+{
+    const struct task_facts *facts = &task->facts;
+
+    return json_pack("{s:s, s:s?, s:s?, s:o, s:I, s:s, s:o, s:o, s:I, s:O, s:o, s:I, s:I, s:I}",
+                     "id", task->id, "name", facts->name, "parent", facts->parent_id, "dir",
+                     json_text(task->dir), "uid", (json_int_t)task->facts.creator.uid, "user",
+                     task->facts.creator.user, "created_at", json_time(facts->created_at),
+                     "expires_at", json_time(task->facts.expires_at), "rate", task->facts.rate,
+                     "ask", facts->askable, "grants", task_grants_view(task), "leases",
+                     task->counters[COUNT_LEASES], "uses", task->counters[COUNT_USES], "refusals",
+                     task->counters[COUNT_REFUSALS]);
+}
+
+json_t *task_tree_view(const struct task *top)
+{
+    json_auto_t *views = json_object();
+
+    for (const struct task *task = top; task; task = task_next_within(task, top)) {
+        json_t *view = json_join(task_view(task), json_pack("{s:[]}", "subtasks"));
+        json_object_set_new(views, task->id, view);
+        if (task != top)
+            json_array_append(json_object_get(json_object_get(views, task->parent->id), "subtasks"),
+                              view);
+    }
+    return json_incref(json_object_get(views, top->id));
+}
+
+static const char *kind_of(const json_t *rule)
+{
+    static const char *const kinds[] = {"git", "http", "graphql", "s3", "aws"};
+
+    for (size_t i = 0; i < COUNT(kinds); i++)
+        if (json_object_get(rule, kinds[i]))
+            return kinds[i];
+    return NULL;
+}
+
+/* The routes that are known before any parameter is bound. */
+static json_t *fixed_routes(const json_t *document)
+{
+    const json_t *rules = json_object_get(document, "allow");
+    json_t *routes = json_array();
+    struct err ignored;
+
+    for (size_t i = 0; i < json_array_size(rules); i++) {
+        const json_t *rule = json_array_get(rules, i);
+        const char *own = json_get_string(rule, "origin");
+        const char *text = own ? own : json_get_string(document, "origin");
+        AUTO(buf) origin = {0};
+
+        if (text && !strstr(text, "${") && origin_normalise(text, true, &origin, &ignored))
+            json_array_append_new(routes, json_pack("{s:s, s:s}", "origin", buf_text(&origin),
+                                                    "rule", kind_of(rule)));
+    }
+    return routes;
+}
+
+/* A template may give a single name in place of a list. */
+static json_t *as_list(json_t *value)
+{
+    return json_is_array(value) ? json_incref(value) : json_pack("[O*]", value);
+}
+
+static json_t *template_view(const char *name, const json_t *document)
+{
+    const char *description = json_get_string(document, "description");
+    const char *delivery = json_get_string(document, "delivery");
+    json_t *params = json_object_get(document, "params"), *env = json_object_get(document, "env");
+
+    return json_pack("{s:s, s:s, s:o, s:s, s:o, s:o}", "template", name, "description",
+                     description ? description : "", "params",
+                     params ? json_incref(params) : json_object(), "delivery",
+                     delivery ? delivery : "proxy", "env", as_list(env), "routes",
+                     fixed_routes(document));
+}
+
+json_t *askable_view(const struct task *task)
+{
+    const json_t *names = task->facts.askable;
+    json_t *askable = json_array();
+    struct err ignored;
+
+    for (size_t i = 0; i < json_array_size(names); i++) {
+        const char *name = json_string_value(json_array_get(names, i));
+        const json_t *document = catalog_template(task->keeper, name, &ignored);
+
+        if (document)
+            json_array_append_new(askable, template_view(name, document));
+    }
+    return askable;
+}

@@ -1,0 +1,54 @@
+/* A master secret, as the keeper holds it and the vault stores it. */
+#pragma once
+
+#include "broker/policy/core/powers.h"
+#include "broker/wire/credential.h"
+
+/* Once stored it never changes: a rotation makes a new one. So a worker thread may read a secret
+ * that the main thread holds for it. */
+struct secret {
+    const char *name, *kind;
+    const struct provider *provider; /* NULL for a kind that this program does not know */
+    ARRAY(const char *) origins;
+    json_t *settings; /* an object of strings */
+    json_t *material; /* an object of strings: the kind's own form of the master credential */
+    json_t *former;   /* the fingerprints of a static secret's earlier values, or NULL */
+    int64_t created_at, rotated_at; /* Unix ms; rotated_at is 0 before the first rotation */
+    json_t *unknown;                /* members of its row that another version wrote */
+    unsigned holders;
+    struct arena arena;
+};
+
+/* It has no origins, settings or material yet. */
+struct secret *secret_new(const char *name, const char *kind, int64_t created_at);
+/* A deep copy, for a rotation to change. */
+struct secret *secret_copy(const struct secret *secret);
+/* The last holder to drop a secret wipes it. Only the main thread holds and drops. */
+struct secret *secret_hold(struct secret *secret);
+void secret_drop(struct secret **slot);
+
+/* Its vault row. A row of an unknown kind is read too; secret_provider then refuses it. */
+struct secret *secret_read(const json_t *row);
+json_t *secret_write(const struct secret *secret);
+/* Its origins as an array, for records and replies. */
+json_t *secret_origins(const struct secret *secret);
+
+/* Ignores an origin that it has already. */
+void secret_add_origin(struct secret *secret, const char *origin);
+/* Checks the settings, and sets the material from what `chit secret add` was given. */
+MUST_USE bool secret_set_value(struct secret *secret, struct reader input, struct err *err);
+/* Refuses a change to one of the kind's fixed settings. */
+MUST_USE bool secret_check_rotation(const struct secret *old, const struct secret *rotated,
+                                    struct err *err);
+
+/* A setting or a member of the material, or NULL. */
+const char *secret_setting(const struct secret *secret, const char *key);
+const char *secret_material(const struct secret *secret, const char *key);
+
+/* Fails if the secret is NULL, as after its removal, or of an unknown kind. */
+const struct provider *secret_provider(const struct secret *secret, struct err *err);
+/* Fails likewise, and for a bound template that the kind cannot narrow a credential to. */
+MUST_USE bool secret_check_bound(const struct secret *secret, const json_t *bound, struct err *err);
+struct powers secret_powers(const struct secret *secret);
+/* The credential that a secret itself is, borrowed from it. None for a kind that mints, or NULL. */
+struct credential secret_credential(const struct secret *secret);
