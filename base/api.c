@@ -23,19 +23,19 @@ enum {
     UNREAD_TRIES = 3,
 };
 
-struct attempt {
+struct api_request {
     const char *socket_path;
-    struct buf request;
+    struct buf bytes;
     int fd;
     int64_t began_at, deadline;
     bool checks_health; /* while it waits, it asks whether the broker still answers others */
     bool timed_out;
 };
 
-static void attempt_drop(struct attempt *attempt)
+static void api_request_drop(struct api_request *request)
 {
-    buf_drop(&attempt->request);
-    fd_drop(&attempt->fd);
+    buf_drop(&request->bytes);
+    fd_drop(&request->fd);
 }
 
 void api_reply_drop(struct api_reply *reply)
@@ -43,8 +43,8 @@ void api_reply_drop(struct api_reply *reply)
     buf_drop(&reply->body);
 }
 
-static bool write_request(const char *method, const char *target, const json_t *body,
-                          struct buf *out, struct err *err)
+static void write_request(const char *method, const char *target, const json_t *body,
+                          struct buf *out)
 {
     AUTO(buf) content = {0};
 
@@ -54,7 +54,6 @@ static bool write_request(const char *method, const char *target, const json_t *
                "%s %s HTTP/1.1\r\nHost: chit\r\nConnection: close\r\n"
                "Content-Type: application/json\r\nContent-Length: %zu\r\n\r\n%s",
                method, target, content.len, buf_text(&content));
-    return buf_check(&content, err) && buf_check(out, err);
 }
 
 static bool is_silent(const char *socket_path, int64_t ms)
@@ -67,59 +66,57 @@ static bool is_silent(const char *socket_path, int64_t ms)
 }
 
 /* The socket always gets a last look, since the time may have passed while we were suspended. */
-static bool await(struct attempt *attempt, short events)
+static bool await(struct api_request *request, short events)
 {
-    struct pollfd socket = {attempt->fd, events};
+    struct pollfd socket = {request->fd, events};
 
     for (;;) {
-        int64_t left = MAX(attempt->deadline - clock_boot(), 0);
+        int64_t left = MAX(request->deadline - clock_boot(), 0);
 
         if (TEMP_FAILURE_RETRY(poll(&socket, 1, (int)MIN(left, HEALTH_AFTER_MS))) != 0)
             return true;
-        attempt->timed_out = left == 0;
-        if (attempt->timed_out)
+        request->timed_out = left == 0;
+        if (request->timed_out)
             return false;
-        if (attempt->checks_health && is_silent(attempt->socket_path, HEALTH_WAIT_MS))
-            attempt->deadline = 0;
+        if (request->checks_health && is_silent(request->socket_path, HEALTH_WAIT_MS))
+            request->deadline = 0;
     }
 }
 
 /* A full listen queue has no event for when there is room again. */
-static bool connect_in_time(struct attempt *attempt, struct err *err)
+static bool connect_in_time(struct api_request *request, struct err *err)
 {
-    int64_t deadline = attempt->checks_health ? clock_boot() + HEALTH_WAIT_MS : attempt->deadline;
+    int64_t deadline = request->checks_health ? clock_boot() + HEALTH_WAIT_MS : request->deadline;
 
-    while (!unix_connect(attempt->socket_path, &attempt->fd, err)) {
-        attempt->timed_out = errno == EAGAIN && clock_boot() >= deadline;
-        if (errno != EAGAIN || attempt->timed_out)
+    while (!unix_connect(request->socket_path, &request->fd, err)) {
+        request->timed_out = errno == EAGAIN && clock_boot() >= deadline;
+        if (errno != EAGAIN || request->timed_out)
             return false;
         clock_sleep(RETRY_MS);
     }
     return true;
 }
 
-/* These two leave the cause of a failure in errno, or in `timed_out`. */
-static bool send_request(struct attempt *attempt)
+/* send_request and receive_reply leave the cause of a failure in errno, or in `timed_out`. */
+static bool send_request(struct api_request *request)
 {
-    const struct buf *request = &attempt->request;
-
-    for (size_t done = 0; done < request->len;) {
-        ssize_t sent = send(attempt->fd, request->data + done, request->len - done, MSG_NOSIGNAL);
+    for (size_t done = 0; done < request->bytes.len;) {
+        ssize_t sent =
+            send(request->fd, request->bytes.data + done, request->bytes.len - done, MSG_NOSIGNAL);
 
         if (sent >= 0)
             done += (size_t)sent;
-        else if (errno != EAGAIN || !await(attempt, POLLOUT))
+        else if (errno != EAGAIN || !await(request, POLLOUT))
             return false;
     }
     return true;
 }
 
-static bool receive_reply(struct attempt *attempt, struct buf *out)
+static bool receive_reply(struct api_request *request, struct buf *out)
 {
-    while (out->len <= REPLY_MAX && await(attempt, POLLIN)) {
+    while (out->len <= REPLY_MAX && await(request, POLLIN)) {
         size_t step = READ_STEP + out->len;
-        char *room = buf_reserve(out, step);
-        ssize_t got = room ? recv(attempt->fd, room, step, 0) : -1;
+        ssize_t got = recv(request->fd, buf_reserve(out, step), step, 0);
 
         if (got > 0)
             buf_grew(out, (size_t)got);
@@ -153,19 +150,19 @@ static bool split_reply(struct api_reply *reply)
     return true;
 }
 
-static enum api_outcome gave_up(const struct attempt *attempt, struct err *err)
+static enum api_outcome gave_up(const struct api_request *request, struct err *err)
 {
-    pid_t pid = attempt->fd < 0 ? 0 : unix_peer_pid(attempt->fd);
+    pid_t pid = request->fd < 0 ? 0 : unix_peer_pid(request->fd);
 
     err_set(err, ERR_UNAVAILABLE, "on the broker's host, run: chit status",
-            "the broker on %s has not answered for %s", attempt->socket_path,
-            duration_format(clock_boot() - attempt->began_at).text);
+            "the broker on %s has not answered for %s", request->socket_path,
+            duration_format(clock_boot() - request->began_at).text);
     if (pid)
         err_hint(err,
                  "it may still act on this request. If it is suspended: kill -CONT %d. If it is "
                  "stuck: kill -KILL %d, which cuts all transfers and loses no record",
                  (int)pid, (int)pid);
-    else if (attempt->fd < 0)
+    else if (request->fd < 0)
         err_hint(err, "it accepts no connection; if chit-keeper is suspended, resume it with kill "
                       "-CONT, or else end it with kill -KILL, which loses no record");
     return API_SILENT;
@@ -183,21 +180,22 @@ static enum api_outcome unreachable(struct err *err)
     return absent ? API_ABSENT : API_FAILED;
 }
 
-static enum api_outcome try_once(struct attempt *attempt, struct api_reply *reply, struct err *err)
+static enum api_outcome try_once(struct api_request *request, struct api_reply *reply,
+                                 struct err *err)
 {
-    fd_drop(&attempt->fd);
-    if (!connect_in_time(attempt, err))
-        return attempt->timed_out ? gave_up(attempt, err) : unreachable(err);
+    fd_drop(&request->fd);
+    if (!connect_in_time(request, err))
+        return request->timed_out ? gave_up(request, err) : unreachable(err);
     /* A server that refuses early hangs up, which fails these; its reply still says why. */
-    bool sent = send_request(attempt), hung_up = !sent && (errno == EPIPE || errno == ECONNRESET);
-    bool read = (sent || hung_up) && receive_reply(attempt, &reply->body);
+    bool sent = send_request(request), hung_up = !sent && (errno == EPIPE || errno == ECONNRESET);
+    bool read = (sent || hung_up) && receive_reply(request, &reply->body);
     int cause = read ? 0 : errno;
 
     if (split_reply(reply))
         return API_ANSWERED;
-    if (attempt->timed_out)
-        return gave_up(attempt, err);
-    err_set(err, ERR_UNAVAILABLE, STATUS_HINT, "no whole reply from %s: %s", attempt->socket_path,
+    if (request->timed_out)
+        return gave_up(request, err);
+    err_set(err, ERR_UNAVAILABLE, STATUS_HINT, "no whole reply from %s: %s", request->socket_path,
             read ? "the connection closed" : strerror(cause));
     /* A unix socket is reset only if its peer closes with input unread, or never accepted it. */
     return (hung_up || cause == ECONNRESET) && !reply->body.len ? API_UNREAD : API_FAILED;
@@ -215,36 +213,35 @@ static bool check_status(const struct api_reply *reply, struct err *err)
     return err_from_problem(err, problem);
 }
 
-static bool exchange(struct attempt *attempt, const char *method, const char *target,
+static bool exchange(struct api_request *request, const char *method, const char *target,
                      const json_t *body, struct api_reply *reply, struct err *err)
 {
     reply->outcome = API_FAILED;
     reply->status = 0;
     buf_truncate(&reply->body, 0);
-    if (!write_request(method, target, body, &attempt->request, err))
-        return false;
+    write_request(method, target, body, &request->bytes);
     /* A broker that exits leaves its last callers unread. They then find it gone, or the next. */
     for (int tries = 1;
-         (reply->outcome = try_once(attempt, reply, err)) == API_UNREAD && tries < UNREAD_TRIES;
+         (reply->outcome = try_once(request, reply, err)) == API_UNREAD && tries < UNREAD_TRIES;
          tries++)
         clock_sleep(RETRY_MS);
     return reply->outcome == API_ANSWERED && check_status(reply, err);
 }
 
-static struct attempt attempt_of(const char *socket_path, int64_t ms)
+static struct api_request api_request_of(const char *socket_path, int64_t ms)
 {
     int64_t now = clock_boot();
 
-    return (struct attempt){
+    return (struct api_request){
         .socket_path = socket_path, .fd = -1, .began_at = now, .deadline = now + ms};
 }
 
 bool api_send_within(int64_t ms, const char *socket_path, const char *method, const char *target,
                      const json_t *body, struct api_reply *reply, struct err *err)
 {
-    AUTO(attempt) attempt = attempt_of(socket_path, ms);
+    AUTO(api_request) request = api_request_of(socket_path, ms);
 
-    return exchange(&attempt, method, target, body, reply, err);
+    return exchange(&request, method, target, body, reply, err);
 }
 
 bool api_send(const char *socket_path, const char *method, const char *target, const json_t *body,
@@ -253,7 +250,7 @@ bool api_send(const char *socket_path, const char *method, const char *target, c
     /* A command that goes on without a frozen broker, as those that can read its database do, must
      * not wait for it in full at each call. */
     static struct err silence;
-    AUTO(attempt) attempt = attempt_of(socket_path, SLOW_CALL_MS);
+    AUTO(api_request) request = api_request_of(socket_path, SLOW_CALL_MS);
 
     if (silence.message[0] && is_silent(socket_path, HEALTH_RECHECK_MS)) {
         api_reply_drop(reply);
@@ -261,8 +258,8 @@ bool api_send(const char *socket_path, const char *method, const char *target, c
         *err = silence;
         return false;
     }
-    attempt.checks_health = true;
-    bool ok = exchange(&attempt, method, target, body, reply, err);
+    request.checks_health = true;
+    bool ok = exchange(&request, method, target, body, reply, err);
     silence = reply->outcome == API_SILENT ? *err : (struct err){0};
     return ok;
 }

@@ -28,8 +28,8 @@ void api_reply_drop(struct api_reply *reply);
 MUST_USE bool api_send_within(int64_t ms, const char *socket_path, const char *method,
                               const char *target, const json_t *body, struct api_reply *reply,
                               struct err *err);
-/* The same for the admin API, where a call may rightly take long. It waits, up to an hour, for as
- * long as the broker still answers /v1/health, and gives up on a frozen one after 20 s. */
+/* For the admin API, where a call may rightly take long. It waits, up to an hour, for as long
+ * as the broker still answers /v1/health, and gives up on a frozen one after 20 s. */
 MUST_USE bool api_send(const char *socket_path, const char *method, const char *target,
                        const json_t *body, struct api_reply *reply, struct err *err);
 

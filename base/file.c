@@ -17,10 +17,7 @@ bool fd_read_all(int fd, size_t max, struct buf *out, struct err *err)
 {
     for (size_t total = 0; total <= max;) {
         size_t step = READ_STEP + total;
-        char *room = buf_reserve(out, step);
-        if (!room)
-            return err_no_memory(err);
-        ssize_t got = TEMP_FAILURE_RETRY(read(fd, room, step));
+        ssize_t got = TEMP_FAILURE_RETRY(read(fd, buf_reserve(out, step), step));
         if (got < 0)
             return err_errno(err, "cannot read");
         if (got == 0)
@@ -74,19 +71,34 @@ static bool sync_path(const char *path, struct err *err)
 
 bool file_sync(const char *path, struct err *err)
 {
-    AUTO_FREE char *copy = strdup(path);
+    AUTO_FREE char *copy = xstrdup(path);
 
-    if (!copy)
-        return err_no_memory(err);
     return sync_path(path, err) && sync_path(dirname(copy), err);
+}
+
+bool file_is_same(const char *a, const char *b)
+{
+    struct stat first, second;
+
+    return stat(a, &first) == 0 && stat(b, &second) == 0 && first.st_dev == second.st_dev &&
+           first.st_ino == second.st_ino;
+}
+
+bool fd_close_from(int first)
+{
+    if (close_range((unsigned)first, ~0U, 0) == 0)
+        return true;
+    /* Before Linux 5.9. */
+    const long end = sysconf(_SC_OPEN_MAX);
+    for (int fd = first; fd < end; fd++)
+        (void)close(fd);
+    return end > 0;
 }
 
 bool dir_make(const char *path, mode_t mode, struct err *err)
 {
-    AUTO_FREE char *copy = strdup(path);
+    AUTO_FREE char *copy = xstrdup(path);
 
-    if (!copy)
-        return err_no_memory(err);
     for (char *slash = strchr(copy + (*copy == '/'), '/'); slash; slash = strchr(slash + 1, '/')) {
         *slash = '\0';
         if (mkdir(copy, mode) == 0) /* a parent that failed shows in the last step */
@@ -120,7 +132,7 @@ static bool unix_address(const char *path, struct sockaddr_un *address, int *dir
     *address = (struct sockaddr_un){.sun_family = AF_UNIX};
     if ((size_t)snprintf(address->sun_path, room, "%s", path) < room)
         return true;
-    AUTO_FREE char *parent = name ? strndup(path, (size_t)(name - path)) : NULL;
+    AUTO_FREE char *parent = name ? xstrndup(path, (size_t)(name - path)) : NULL;
     errno = ENAMETOOLONG;
     *dir = parent ? open(parent, O_PATH | O_DIRECTORY | O_CLOEXEC) : -1;
     return *dir >= 0 &&

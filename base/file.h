@@ -14,6 +14,10 @@ MUST_USE bool file_create(const char *path, mode_t mode, const void *bytes, size
                           struct err *err);
 /* Syncs the file and the directory that names it. */
 MUST_USE bool file_sync(const char *path, struct err *err);
+/* Whether both paths exist and lead to one file or directory. */
+bool file_is_same(const char *a, const char *b);
+/* Closes `first` and every descriptor above it. */
+MUST_USE bool fd_close_from(int first);
 
 /* Creates the directory and any missing parents. One that exists keeps its mode. */
 MUST_USE bool dir_make(const char *path, mode_t mode, struct err *err);

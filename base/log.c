@@ -23,16 +23,17 @@ char *log_format(enum log_level level, const char *event, json_t *fields)
     (void)json_object_update_missing(line, owned);
     /* ASCII only, so that an agent's text can neither start a line nor steer a terminal. */
     AUTO_FREE char *text = json_dumps(line, JSON_COMPACT | JSON_ENSURE_ASCII);
-    return text ? text_format("%s\n", text) : NULL;
+    /* jansson refuses a string that was made unchecked and is not UTF-8. */
+    return text ? text_format("%s\n", text) : text_format("{\"event\":\"%s\"}\n", event);
 }
 
 void log_event(enum log_level level, const char *event, json_t *fields)
 {
     AUTO_FREE char *line = log_format(level, event, fields);
 
-    if (line && sink)
+    if (sink)
         sink(reader_of_text(line));
-    else if (line)
+    else
         (void)fputs(line, stderr);
 }
 

@@ -31,8 +31,6 @@ static bool read_line(int fd, const sigset_t *unblocked, struct buf *line, struc
     char *room = buf_reserve(line, TERMINAL_LINE_MAX + 1);
     struct pollfd input = {.fd = fd, .events = POLLIN};
 
-    if (!room)
-        return err_no_memory(err);
     while (ppoll(&input, 1, NULL, unblocked) < 0)
         if (caught || errno != EINTR)
             return err_errno(err, "cannot read the terminal");

@@ -1,9 +1,9 @@
-/* Finds the other paths to a directory. proc(5) describes mountinfo. */
+#include "shim/aliases.h"
+
+#include "base/file.h"
 #include "base/text.h"
-#include "shim/isolate.h"
 
 #include <string.h>
-#include <sys/stat.h>
 
 struct mount_line {
     struct reader device;
@@ -75,16 +75,6 @@ static void locate(struct reader table, const char *dir, struct reader *device, 
         buf_truncate(inner, 0);
         buf_printf(inner, "%s%s", buf_text(&line.root), rest);
     }
-    inner->failed |= line.root.failed || line.point.failed;
-}
-
-/* A mount that another covers shows nothing. */
-static bool is_same_place(const char *a, const char *b)
-{
-    struct stat one, other;
-
-    return stat(a, &one) == 0 && stat(b, &other) == 0 && one.st_dev == other.st_dev &&
-           one.st_ino == other.st_ino;
 }
 
 static bool check_mount(const struct mount_line *line, const char *inner, const char *dir,
@@ -97,10 +87,9 @@ static bool check_mount(const struct mount_line *line, const char *inner, const 
         return true;
     AUTO_FREE char *alias = text_format("%s%s", buf_text(&line->point), whole ? whole : "");
     AUTO_FREE char *original = text_format("%s%s", dir, part ? part : "");
-    if (!alias || !original)
-        return err_no_memory(err);
-    /* The shim is the same for every task, and is sometimes mounted among the programs. */
-    if (below(alias, dir) || text_equal(part, "/chit-shim") || !is_same_place(alias, original))
+    /* The shim is the same for every task, and is sometimes mounted among the programs. A mount
+     * that another covers shows nothing. */
+    if (below(alias, dir) || text_equal(part, "/chit-shim") || !file_is_same(alias, original))
         return true;
     return err_set(err, ERR_FORBIDDEN, "mount the task's directory once, and nothing above it",
                    "cannot hide %s from a subtask: it can also be reached as %s", original, alias);
@@ -113,14 +102,10 @@ bool mounts_check_sole_path(const struct buf *table, const char *dir, struct err
     AUTO(buf) inner = {0};
 
     locate(lines, dir, &device, &inner);
-    if (!buf_check(&inner, err))
-        return false;
     if (!device.left)
         return err_set(err, ERR_UNSUPPORTED, "mount the task's directory into the sandbox",
                        "cannot hide %s from a subtask: no mount holds it", dir);
     while (next_mount(&lines, &line)) {
-        if (!buf_check(&line.root, err) || !buf_check(&line.point, err))
-            return false;
         if (line.device.left == device.left &&
             memcmp(line.device.at, device.at, device.left) == 0 &&
             !check_mount(&line, buf_text(&inner), dir, err))

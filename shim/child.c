@@ -12,7 +12,7 @@
 
 enum { STATUS_CANNOT_RUN = 126, STATUS_NOT_FOUND = 127, STATUS_SIGNAL = 128 };
 
-bool child_prepare(struct child *child, struct err *err)
+bool child_prepare(struct command_process *child, struct err *err)
 {
     static const int handled[] = {SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
     sigset_t mask;
@@ -27,14 +27,14 @@ bool child_prepare(struct child *child, struct err *err)
     return child->signals >= 0 || err_errno(err, "cannot receive signals");
 }
 
-void child_drop(struct child *child)
+void command_process_drop(struct command_process *child)
 {
     if (child->pid > 0 && !child->ended)
         (void)kill(child->pid, SIGKILL);
     fd_drop(&child->signals);
 }
 
-void child_reset_signals(const struct child *child)
+void child_reset_signals(const struct command_process *child)
 {
     (void)sigprocmask(SIG_SETMASK, &child->original_mask, NULL);
 }
@@ -48,7 +48,7 @@ static bool command_exists(const char *name)
         return access(name, F_OK) == 0;
     for (struct reader dir; reader_field(&dirs, ':', &dir);) {
         AUTO_FREE char *file = text_format("%.*s/%s", (int)dir.left, (const char *)dir.at, name);
-        if (file && access(file, F_OK) == 0)
+        if (access(file, F_OK) == 0)
             return true;
     }
     return false;
@@ -70,7 +70,7 @@ static int report_failure(const char *name, struct err *err)
     return missing ? STATUS_NOT_FOUND : STATUS_CANNOT_RUN;
 }
 
-bool child_start(struct child *child, char **command, struct err *err)
+bool child_start(struct command_process *child, char **command, struct err *err)
 {
     child->pid = fork();
     if (child->pid != 0)
@@ -81,7 +81,7 @@ bool child_start(struct child *child, char **command, struct err *err)
     _exit(report_failure(command[0], err));
 }
 
-static void reap(struct child *child)
+static void reap(struct command_process *child)
 {
     /* Some programs answer Ctrl-Z by stopping themselves. Where this process leads the terminal's
      * session, there is no shell to resume them, and the terminal would hang. */
@@ -101,7 +101,7 @@ static void reap(struct child *child)
     }
 }
 
-void child_attend(struct child *child)
+void child_attend(struct command_process *child)
 {
     struct signalfd_siginfo info;
 

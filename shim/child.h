@@ -5,7 +5,7 @@
 
 #include <signal.h>
 
-struct child {
+struct command_process {
     pid_t pid;
     int signals; /* readable when child_attend has work */
     sigset_t original_mask;
@@ -14,11 +14,11 @@ struct child {
 };
 
 /* Call before the fork, so that no signal is lost. */
-MUST_USE bool child_prepare(struct child *child, struct err *err);
-void child_drop(struct child *child);
+MUST_USE bool child_prepare(struct command_process *child, struct err *err);
+void command_process_drop(struct command_process *child);
 /* In the new process: undoes what child_prepare did to its signals. */
-void child_reset_signals(const struct child *child);
+void child_reset_signals(const struct command_process *child);
 /* Forks and runs the command. One that cannot run ends with 127 or 126, as in a shell. */
-MUST_USE bool child_start(struct child *child, char **command, struct err *err);
+MUST_USE bool child_start(struct command_process *child, char **command, struct err *err);
 /* Handles the signals that have arrived. It does not block. */
-void child_attend(struct child *child);
+void child_attend(struct command_process *child);

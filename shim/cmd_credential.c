@@ -50,8 +50,6 @@ static bool read_git_request(struct git_request *request, struct err *err)
             continue;
         buf_truncate(value, 0);
         buf_add(value, line.at, line.left);
-        if (!buf_check(value, err))
-            return false;
     }
     return true;
 }
@@ -68,8 +66,6 @@ static json_t *credential_query(const struct git_request *request)
     reader_chop(&repo, "/");
     reader_chop(&repo, "/info/lfs");
     reader_chop(&repo, ".git");
-    if (origin.failed)
-        return NULL;
     return json_pack("{s:o, s:o*}", "origin", json_text(origin.data), "repo",
                      repo.left ? json_bytes(repo) : NULL);
 }

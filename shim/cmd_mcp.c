@@ -12,7 +12,7 @@ static bool read_line(struct buf *line)
     int c;
 
     buf_truncate(line, 0);
-    while (line->len <= MESSAGE_MAX && !line->failed && (c = getchar()) != '\n') {
+    while (line->len <= MESSAGE_MAX && (c = getchar()) != '\n') {
         if (c == EOF)
             return line->len > 0;
         buf_add_char(line, (char)c);
@@ -26,8 +26,6 @@ static bool run_mcp(struct args *args, struct err *err)
 
     (void)args;
     while (read_line(&line)) {
-        if (!buf_check(&line, err))
-            return false;
         if (line.len > MESSAGE_MAX)
             return err_set(err, ERR_TOO_LARGE, "send one JSON-RPC message on each line",
                            "a message is longer than %d bytes", MESSAGE_MAX);

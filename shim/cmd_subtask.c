@@ -25,9 +25,8 @@ static bool create(const struct args *args, json_t **out, struct err *err)
     json_t *grants = json_object_get(request, "grants");
 
     for (size_t i = 0; i < json_array_size(texts); i++)
-        if (json_array_append_new(grants, json_text(json_string_value(json_array_get(texts, i)))))
-            return err_no_memory(err);
-    return request ? task_call("POST", "/v1/subtasks", request, out, err) : err_no_memory(err);
+        json_array_append_new(grants, json_text(json_string_value(json_array_get(texts, i))));
+    return task_call("POST", "/v1/subtasks", request, out, err);
 }
 
 static bool run_inside(const struct isolation *isolation, const char *id, char **command,
@@ -48,7 +47,7 @@ static bool run_isolated(struct args *args, const json_t *subtask, struct err *e
 {
     const char *id = json_get_string(subtask, "id"), *dir = json_get_string(subtask, "dir");
     const struct isolation isolation = {dir, getuid(), getgid()};
-    AUTO(child) child = {.signals = -1};
+    AUTO(command_process) child = {.signals = -1};
 
     if (!id || !dir)
         return err_set(err, ERR_INTERNAL, "see the broker's log", "the reply names no subtask");

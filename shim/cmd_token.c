@@ -48,7 +48,7 @@ static bool read_token(struct buf *out, struct err *err)
         return err_set(err, ERR_USAGE, "name a lease id or a token, or pipe the token in",
                        "no lease to give back");
     buf_add(out, token.at, token.left);
-    return buf_check(out, err);
+    return true;
 }
 
 static bool run_revoke(struct args *args, struct err *err)

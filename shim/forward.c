@@ -1,25 +1,24 @@
-/* One thread and one epoll set. Bytes move by splice, so they are not copied. All connections
- * share one pipe; a direction keeps it only while its receiver is slow. */
+/* Bytes move by splice, so they are not copied. All connections share one pipe; a direction keeps
+ * it only while its receiver is slow. */
 #include "shim/forward.h"
 
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/json.h"
+#include "base/list.h"
+#include "base/loop.h"
 #include "shim/own_task.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
-#include <sys/epoll.h>
-#include <sys/queue.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 enum {
-    LINKS_MAX = 1024, /* further connections wait in the listen queue */
+    BRIDGES_MAX = 1024, /* further connections wait in the listen queue */
     PIPE_BYTES = 256 << 10,
     SEND_BUFFER_BYTES = 1 << 20,
-    EVENTS_AT_ONCE = 64,
     REQUEST_DISCARD_BYTES = 16 << 10,
 };
 
@@ -29,35 +28,36 @@ struct conduit {
 
 static const struct conduit NO_CONDUIT = {-1, -1};
 
-/* One socket of a link, and the bytes on their way out of it. */
-struct end {
+/* One socket of a bridge, and the bytes on their way out of it. */
+struct side {
     int fd;
-    uint32_t watched;
+    struct watch watch;
     struct conduit conduit;
-    size_t held; /* read from this end, and not yet taken by the other */
-    bool finished;
-    struct end *other;
-    struct link *link; /* NULL for the listener */
+    size_t held;   /* read from this side, and not yet taken by the other */
+    bool finished; /* nothing more is read from it */
+    bool drained;  /* it finished because its peer had sent everything */
+    struct side *other;
+    struct bridge *bridge;
 };
 
-struct link {
-    struct end client, broker;
-    int64_t give_up_at; /* while there is no connection to the broker */
-    LIST_ENTRY(link) entry;
+/* A client's connection to the port, and the connection to the broker that it is joined to. */
+struct bridge {
+    struct side client, broker;
+    struct list waiting; /* while there is no connection to the broker */
+    int64_t give_up_at;
 };
 
-LIST_HEAD(links, link);
-
-struct forwarder {
-    int epoll;
-    struct end listener;
+static struct {
+    int listener;
+    struct watch accepting;
     struct conduit spare;
-    /* Closed links are freed between batches, since a later event of a batch may name them. */
-    struct links open, waiting, closed;
-    size_t link_count;
-    int64_t retry_at;
-    bool starved; /* accept failed for want of descriptors or memory */
-};
+    size_t bridge_count;
+    struct list waiting;
+    struct timer retry; /* connects the waiting bridges, and accepts again after a failure */
+} forwarder = {.spare = {-1, -1}};
+
+static watch_fn admit, serve;
+static timer_fn retry;
 
 static void conduit_close(struct conduit *conduit)
 {
@@ -76,66 +76,72 @@ static bool conduit_open(struct conduit *conduit)
     return true;
 }
 
-/* With nothing to wait for, a socket leaves the set: epoll would report its hang-up forever. */
-static bool watch(const struct forwarder *forwarder, struct end *end, uint32_t events)
+static void resume_accepting(void)
 {
-    int operation = !events ? EPOLL_CTL_DEL : end->watched ? EPOLL_CTL_MOD : EPOLL_CTL_ADD;
-    struct epoll_event event = {.events = events, .data.ptr = end};
+    struct err ignored;
 
-    if (events != end->watched && epoll_ctl(forwarder->epoll, operation, end->fd, &event) < 0)
-        return false;
-    end->watched = events;
-    return true;
+    if (forwarder.bridge_count < BRIDGES_MAX &&
+        !watch_start(&forwarder.accepting, forwarder.listener, EPOLLIN, admit, &ignored))
+        timer_after(&forwarder.retry, RESTART_POLL_MS, retry);
 }
 
-static void link_move(struct link *link, struct links *list)
+static void side_close(struct side *side)
 {
-    LIST_REMOVE(link, entry);
-    LIST_INSERT_HEAD(list, link, entry);
+    watch_stop(&side->watch);
+    fd_drop(&side->fd);
+    conduit_close(&side->conduit);
 }
 
-static void link_close(struct forwarder *forwarder, struct link *link)
+static void bridge_close(struct bridge *bridge)
 {
-    fd_drop(&link->client.fd);
-    fd_drop(&link->broker.fd);
-    conduit_close(&link->client.conduit);
-    conduit_close(&link->broker.conduit);
-    link_move(link, &forwarder->closed);
-    forwarder->link_count--;
+    side_close(&bridge->client);
+    side_close(&bridge->broker);
+    list_remove(&bridge->waiting);
+    free(bridge);
+    forwarder.bridge_count--;
+    resume_accepting();
 }
 
-static uint32_t wanted_events(const struct end *end)
+/* With nothing to wait for, a socket is not watched: epoll would report its hang-up forever. */
+static bool side_watch(struct side *side)
 {
-    return (end->finished || end->held ? 0 : EPOLLIN) | (end->other->held ? EPOLLOUT : 0);
+    uint32_t events =
+        (side->finished || side->held ? 0 : EPOLLIN) | (side->other->held ? EPOLLOUT : 0);
+    struct err ignored;
+
+    if (!events)
+        watch_stop(&side->watch);
+    return !events || watch_start(&side->watch, side->fd, events, serve, &ignored);
 }
 
-static void link_settle(struct forwarder *forwarder, struct link *link)
+static void bridge_settle(struct bridge *bridge)
 {
-    if ((link->client.finished && link->broker.finished) ||
-        !watch(forwarder, &link->client, wanted_events(&link->client)) ||
-        !watch(forwarder, &link->broker, wanted_events(&link->broker)))
-        link_close(forwarder, link);
+    if ((bridge->client.finished && bridge->broker.finished) || !side_watch(&bridge->client) ||
+        !side_watch(&bridge->broker))
+        bridge_close(bridge);
 }
 
 /* Ends one direction. The other goes on: a refusal may arrive while an upload is cut short. */
-static void finish(struct end *from)
+static void finish(struct side *from)
 {
     conduit_close(&from->conduit);
     from->held = 0;
     from->finished = true;
-    (void)shutdown(from->other->fd, SHUT_WR);
+    /* A drained socket is about to be closed, which tells its peer the same. */
+    if (!from->other->drained)
+        (void)shutdown(from->other->fd, SHUT_WR);
 }
 
-static void release_conduit(struct forwarder *forwarder, struct end *from)
+static void release_conduit(struct side *from)
 {
-    if (forwarder->spare.read < 0) {
-        forwarder->spare = from->conduit;
+    if (forwarder.spare.read < 0) {
+        forwarder.spare = from->conduit;
         from->conduit = NO_CONDUIT;
     }
     conduit_close(&from->conduit);
 }
 
-static void deliver(struct forwarder *forwarder, struct end *from)
+static void deliver(struct side *from)
 {
     ssize_t sent =
         splice(from->conduit.read, NULL, from->other->fd, NULL, from->held, SPLICE_F_NONBLOCK);
@@ -143,38 +149,39 @@ static void deliver(struct forwarder *forwarder, struct end *from)
     if (sent > 0)
         from->held -= (size_t)sent;
     if (from->held == 0)
-        release_conduit(forwarder, from);
+        release_conduit(from);
     else if (sent < 0 && errno != EAGAIN && errno != EINTR)
         finish(from);
 }
 
-static void receive(struct forwarder *forwarder, struct end *from)
+static void receive(struct side *from)
 {
-    if (forwarder->spare.read < 0 && !conduit_open(&forwarder->spare)) {
+    if (forwarder.spare.read < 0 && !conduit_open(&forwarder.spare)) {
         finish(from);
         return;
     }
     ssize_t got =
-        splice(from->fd, NULL, forwarder->spare.write, NULL, PIPE_BYTES, SPLICE_F_NONBLOCK);
+        splice(from->fd, NULL, forwarder.spare.write, NULL, PIPE_BYTES, SPLICE_F_NONBLOCK);
     if (got > 0) {
         from->held = (size_t)got;
-        from->conduit = forwarder->spare;
-        forwarder->spare = NO_CONDUIT;
-        deliver(forwarder, from);
+        from->conduit = forwarder.spare;
+        forwarder.spare = NO_CONDUIT;
+        deliver(from);
     } else if (got == 0 || (errno != EAGAIN && errno != EINTR)) {
+        from->drained = got == 0;
         finish(from);
     }
 }
 
-static void serve(struct forwarder *forwarder, struct end *end, uint32_t events)
+static void serve(struct watch *watch)
 {
-    if (end->fd < 0)
-        return;
-    if (end->other->held && (events & ~(uint32_t)EPOLLIN))
-        deliver(forwarder, end->other);
-    if (!end->finished && !end->held && (events & ~(uint32_t)EPOLLOUT))
-        receive(forwarder, end);
-    link_settle(forwarder, end->link);
+    struct side *side = OWNER(watch, side, watch);
+
+    if (side->other->held && (watch->happened & ~(uint32_t)EPOLLIN))
+        deliver(side->other);
+    if (!side->finished && !side->held && (watch->happened & ~(uint32_t)EPOLLOUT))
+        receive(side);
+    bridge_settle(side->bridge);
 }
 
 /* The client speaks HTTP, so it can be told why there is no broker. */
@@ -197,133 +204,62 @@ static void refuse(int client, const struct err *cause)
     (void)send(client, reply.data, reply.len, MSG_NOSIGNAL);
 }
 
-static void link_connect(struct forwarder *forwarder, struct link *link)
+static void bridge_connect(struct bridge *bridge)
 {
     struct err cause;
 
-    if (unix_connect(task_paths()->socket, &link->broker.fd, &cause)) {
-        (void)setsockopt(link->broker.fd, SOL_SOCKET, SO_SNDBUF, &(int){SEND_BUFFER_BYTES},
+    if (unix_connect(task_paths()->socket, &bridge->broker.fd, &cause)) {
+        (void)setsockopt(bridge->broker.fd, SOL_SOCKET, SO_SNDBUF, &(int){SEND_BUFFER_BYTES},
                          sizeof(int));
-        link_move(link, &forwarder->open);
-        link_settle(forwarder, link);
+        list_remove(&bridge->waiting);
+        bridge_settle(bridge);
         return;
     }
     bool may_return = errno == ENOENT || errno == ECONNREFUSED || errno == EAGAIN;
     if (may_return)
         err_hint(&cause, "check that the broker is running: chit status");
-    if (task_check_alive(&cause) && may_return && clock_boot() < link->give_up_at)
-        return;
-    refuse(link->client.fd, &cause);
-    link_close(forwarder, link);
-}
-
-static void admit(struct forwarder *forwarder)
-{
-    AUTO_CLOSE int fd = -1;
-
-    fd = accept4(forwarder->listener.fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
-    struct link *link = fd >= 0 ? malloc(sizeof *link) : NULL;
-    if (!link) {
-        forwarder->starved = errno != EAGAIN && errno != ECONNABORTED && errno != EINTR;
+    if (task_check_alive(&cause) && may_return && clock_boot() < bridge->give_up_at) {
+        timer_after(&forwarder.retry, RESTART_POLL_MS, retry);
         return;
     }
-    *link = (struct link){
-        .client = {.fd = MOVE_FD(fd), .conduit = NO_CONDUIT, .other = &link->broker, .link = link},
-        .broker = {.fd = -1, .conduit = NO_CONDUIT, .other = &link->client, .link = link},
+    refuse(bridge->client.fd, &cause);
+    bridge_close(bridge);
+}
+
+static void admit(struct watch *watch)
+{
+    int fd = accept4(forwarder.listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+
+    if (fd < 0) {
+        /* Without descriptors or memory to accept with, the listener would stay ready forever. */
+        if (errno != EAGAIN && errno != ECONNABORTED && errno != EINTR) {
+            watch_stop(watch);
+            timer_after(&forwarder.retry, RESTART_POLL_MS, retry);
+        }
+        return;
+    }
+    struct bridge *bridge = NEW(bridge);
+    *bridge = (struct bridge){
+        .client = {.fd = fd, .conduit = NO_CONDUIT, .other = &bridge->broker, .bridge = bridge},
+        .broker = {.fd = -1, .conduit = NO_CONDUIT, .other = &bridge->client, .bridge = bridge},
         .give_up_at = clock_boot() + RESTART_WAIT_MS,
     };
-    LIST_INSERT_HEAD(&forwarder->waiting, link, entry);
-    forwarder->link_count++;
-    link_connect(forwarder, link);
+    list_append(&forwarder.waiting, &bridge->waiting);
+    if (++forwarder.bridge_count == BRIDGES_MAX)
+        watch_stop(watch);
+    bridge_connect(bridge);
 }
 
-static bool must_retry(const struct forwarder *forwarder)
+static void retry(struct timer *timer)
 {
-    return forwarder->starved || !LIST_EMPTY(&forwarder->waiting);
+    (void)timer;
+    LIST_EACH (bridge, &forwarder.waiting, bridge, waiting)
+        bridge_connect(bridge);
+    resume_accepting();
 }
 
-static void retry(struct forwarder *forwarder)
+bool forward_start(int listener, struct err *err)
 {
-    if (!must_retry(forwarder) || clock_boot() < forwarder->retry_at)
-        return;
-    forwarder->retry_at = clock_boot() + RESTART_POLL_MS;
-    forwarder->starved = false;
-    for (struct link *link = LIST_FIRST(&forwarder->waiting), *next; link; link = next) {
-        next = LIST_NEXT(link, entry);
-        link_connect(forwarder, link);
-    }
-}
-
-static void free_closed(struct forwarder *forwarder)
-{
-    for (struct link *link = LIST_FIRST(&forwarder->closed), *next; link; link = next) {
-        next = LIST_NEXT(link, entry);
-        free(link);
-    }
-    LIST_INIT(&forwarder->closed);
-}
-
-bool forwarder_run(struct forwarder *forwarder, struct err *err)
-{
-    struct epoll_event events[EVENTS_AT_ONCE];
-
-    for (bool woken = false; !woken;) {
-        bool has_room = forwarder->link_count < LINKS_MAX && !forwarder->starved;
-        if (!watch(forwarder, &forwarder->listener, has_room ? EPOLLIN : 0))
-            return err_errno(err, "cannot watch the proxy port");
-        int count = epoll_wait(forwarder->epoll, events, EVENTS_AT_ONCE,
-                               must_retry(forwarder) ? RESTART_POLL_MS : -1);
-        if (count < 0 && errno != EINTR)
-            return err_errno(err, "cannot wait for connections");
-        for (int i = 0; i < count; i++) {
-            struct end *end = events[i].data.ptr;
-
-            if (!end)
-                woken = true;
-            else if (!end->link)
-                admit(forwarder);
-            else
-                serve(forwarder, end, events[i].events);
-        }
-        retry(forwarder);
-        free_closed(forwarder);
-    }
-    return true;
-}
-
-bool forwarder_wake_on(struct forwarder *forwarder, int fd, struct err *err)
-{
-    struct epoll_event event = {.events = EPOLLIN, .data.ptr = NULL};
-
-    return epoll_ctl(forwarder->epoll, EPOLL_CTL_ADD, fd, &event) == 0 ||
-           err_errno(err, "cannot watch descriptor %d", fd);
-}
-
-bool forwarder_open(int listener, struct forwarder **out, struct err *err)
-{
-    AUTO_CLOSE int epoll = epoll_create1(EPOLL_CLOEXEC);
-    struct forwarder *forwarder = epoll >= 0 ? malloc(sizeof *forwarder) : NULL;
-
-    if (!forwarder)
-        return err_errno(err, "cannot start forwarding");
-    *forwarder = (struct forwarder){
-        .epoll = MOVE_FD(epoll), .listener = {.fd = listener}, .spare = NO_CONDUIT};
-    *out = forwarder;
-    return true;
-}
-
-void forwarder_drop(struct forwarder **slot)
-{
-    struct forwarder *forwarder = MOVE(*slot);
-
-    if (!forwarder)
-        return;
-    while (!LIST_EMPTY(&forwarder->open))
-        link_close(forwarder, LIST_FIRST(&forwarder->open));
-    while (!LIST_EMPTY(&forwarder->waiting))
-        link_close(forwarder, LIST_FIRST(&forwarder->waiting));
-    free_closed(forwarder);
-    conduit_close(&forwarder->spare);
-    fd_drop(&forwarder->epoll);
-    free(forwarder);
+    forwarder.listener = listener;
+    return watch_start(&forwarder.accepting, listener, EPOLLIN, admit, err);
 }

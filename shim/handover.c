@@ -2,7 +2,7 @@
 
 #include "base/file.h"
 #include "base/json.h"
-#include "shim/tools.h"
+#include "shim/tool_setup.h"
 
 #include <fcntl.h>
 #include <limits.h>
@@ -34,7 +34,7 @@ static bool set_variables(json_t *variables, struct err *err)
         AUTO(buf) bytes = {0};
 
         buf_add_json_bytes(&bytes, value);
-        if (!buf_check(&bytes, err) || !env_set(name, buf_text(&bytes), err))
+        if (!env_try_set(name, buf_text(&bytes), err))
             return false;
     }
     return true;

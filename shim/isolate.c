@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "base/text.h"
+#include "shim/aliases.h"
 #include "shim/own_task.h"
 
 #include <errno.h>
@@ -58,11 +59,11 @@ static bool check_stream(int fd, struct err *err)
 bool isolation_check(struct err *err)
 {
     AUTO_FREE char *dir = realpath(task_paths()->dir, NULL);
-    AUTO_FREE char *admin = dir ? text_format("%s/../../admin.sock", dir) : NULL;
     AUTO(buf) table = {0};
 
-    if (!admin)
+    if (!dir)
         return err_errno(err, "cannot resolve %s", task_paths()->dir);
+    AUTO_FREE char *admin = text_format("%s/../../admin.sock", dir);
     if (access(admin, F_OK) == 0)
         return err_set(err, ERR_FORBIDDEN, "run it inside a sandbox, such as that of `chit run`",
                        "cannot hide this task from a subtask: the broker's whole runtime directory "
@@ -106,9 +107,9 @@ static bool cover_task(const char *subtask_dir)
 {
     const struct task_paths *paths = task_paths();
     AUTO_FREE char *dir = text_format("%s/%s", paths->dir, subtask_dir);
-    AUTO_FREE char *shim = dir ? text_format("%s/chit-shim", dir) : NULL;
+    AUTO_FREE char *shim = text_format("%s/chit-shim", dir);
 
-    return shim && mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) == 0 &&
+    return mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) == 0 &&
            (access(shim, X_OK) == 0 || mount(paths->shim, shim, NULL, MS_BIND, NULL) == 0) &&
            mount(dir, paths->dir, NULL, MS_BIND | MS_REC, NULL) == 0;
 }
@@ -120,8 +121,8 @@ static bool cover_scratch(struct scratch *scratch)
 
     if (!dir || access(dir, F_OK) < 0)
         return true;
-    return mount("scratch", dir, "tmpfs", MS_NOSUID | MS_NODEV, "mode=0700") == 0 &&
-           (scratch->dir = strdup(dir));
+    scratch->dir = xstrdup(dir);
+    return mount("scratch", dir, "tmpfs", MS_NOSUID | MS_NODEV, "mode=0700") == 0;
 }
 
 /* The kernel refuses a new /proc where parts of the old one are covered. That one will do if it
@@ -142,28 +143,17 @@ static bool close_proc(void)
     if (!reader_until(&rest, "\nPPid:\t", &skipped) || !reader_number(&rest, 10, INT_MAX, &parent))
         return false;
     AUTO_FREE char *root = text_format("/proc/%d/root/.", (int)parent);
-    if (!root || access(root, F_OK) < 0)
+    if (access(root, F_OK) < 0)
         return errno == EACCES || errno == EPERM;
     errno = EPERM;
     return false;
-}
-
-static bool close_descriptors(void)
-{
-    if (close_range(STDERR_FILENO + 1, ~0U, 0) == 0)
-        return true;
-    /* Before Linux 5.9. */
-    const long end = sysconf(_SC_OPEN_MAX);
-    for (int fd = STDERR_FILENO + 1; fd < end; fd++)
-        (void)close(fd);
-    return end > 0;
 }
 
 bool isolation_enter(const struct isolation *isolation, struct scratch *scratch, struct err *err)
 {
     AUTO_FREE char *cwd = getcwd(NULL, 0);
 
-    if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || !close_descriptors())
+    if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || !fd_close_from(STDERR_FILENO + 1))
         return cannot_hide("closing descriptors", err);
     if (!keep_ids(isolation))
         return cannot_hide("mapping the user", err);

@@ -19,7 +19,3 @@ MUST_USE bool isolation_fork(pid_t *pid, struct err *err);
  * parent's network. */
 MUST_USE bool isolation_enter(const struct isolation *isolation, struct scratch *scratch,
                               struct err *err);
-
-/* Refuses if a mount in `table`, as /proc/self/mountinfo has it, shows the directory `dir` or part
- * of it by another path. */
-MUST_USE bool mounts_check_sole_path(const struct buf *table, const char *dir, struct err *err);

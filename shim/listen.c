@@ -1,4 +1,4 @@
-#include "shim/forward.h"
+#include "shim/listen.h"
 
 #include <arpa/inet.h>
 #include <ifaddrs.h>
@@ -43,7 +43,7 @@ static bool raise_loopback(int fd, struct err *err)
                    "the loopback interface is down");
 }
 
-bool forward_listen(bool shared, int *listener, unsigned *port, struct err *err)
+bool listen_on_loopback(bool shared, int *listener, unsigned *port, struct err *err)
 {
     AUTO_CLOSE int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};

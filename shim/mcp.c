@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/json.h"
 #include "base/text.h"
+#include "shim/mcp_tools.h"
 
 #define META "io.modelcontextprotocol/"
 #define CURRENT_VERSION "2026-07-28"
@@ -19,7 +20,6 @@ enum {
     RPC_INVALID_REQUEST = -32600,
     RPC_UNKNOWN_METHOD = -32601,
     RPC_INVALID_PARAMS = -32602,
-    RPC_INTERNAL = -32603,
     RPC_UNSUPPORTED_VERSION = -32022,
 };
 
@@ -47,12 +47,11 @@ static const char *legacy_version(const char *asked)
 
 static json_t *supported_versions(void)
 {
-    json_auto_t *versions = json_pack("[s]", CURRENT_VERSION);
+    json_t *versions = json_pack("[s]", CURRENT_VERSION);
 
     for (size_t i = 0; i < COUNT(LEGACY_VERSIONS); i++)
-        if (json_array_append_new(versions, json_string(LEGACY_VERSIONS[i])) < 0)
-            return NULL;
-    return MOVE(versions);
+        json_array_append_new(versions, json_string(LEGACY_VERSIONS[i]));
+    return versions;
 }
 
 static json_t *initialize(const json_t *params)
@@ -101,14 +100,13 @@ static const struct method {
     {"tools/call", ERA_BOTH, call_tool},
 };
 
-static bool add_current_members(const struct method *method, json_t *result)
+static void add_current_members(const struct method *method, json_t *result)
 {
-    return json_object_update_new(result, json_pack("{s:s, s:{s:o}}", "resultType", "complete",
-                                                    "_meta", META "serverInfo", server_info())) ==
-               0 &&
-           (!method->cacheable ||
-            json_object_update_new(
-                result, json_pack("{s:i, s:s}", "ttlMs", HOUR_MS, "cacheScope", "public")) == 0);
+    json_object_update_new(result, json_pack("{s:s, s:{s:o}}", "resultType", "complete", "_meta",
+                                             META "serverInfo", server_info()));
+    if (method->cacheable)
+        json_object_update_new(result,
+                               json_pack("{s:i, s:s}", "ttlMs", HOUR_MS, "cacheScope", "public"));
 }
 
 static json_t *run_method(json_t *id, const char *name, enum era era, const json_t *params)
@@ -121,10 +119,10 @@ static json_t *run_method(json_t *id, const char *name, enum era era, const json
     if (!method)
         return failure(id, RPC_UNKNOWN_METHOD, "no such method", NULL);
     json_auto_t *result = method->result(params);
-    if (!result && method->result == call_tool)
+    if (!result) /* only call_tool gives none */
         return failure(id, RPC_INVALID_PARAMS, "no such tool; see tools/list", NULL);
-    if (!result || (era == ERA_CURRENT && !add_current_members(method, result)))
-        return failure(id, RPC_INTERNAL, "out of memory", NULL);
+    if (era == ERA_CURRENT)
+        add_current_members(method, result);
     return json_pack("{s:s, s:O, s:O}", "jsonrpc", "2.0", "id", id, "result", result);
 }
 
@@ -176,8 +174,8 @@ json_t *mcp_answer(struct reader line)
     answers = json_array();
     for (size_t i = 0; i < json_array_size(message); i++) {
         json_t *answer = answer_message(json_array_get(message, i));
-        if (answer && json_array_append_new(answers, answer) < 0)
-            return failure(NULL, RPC_INTERNAL, "out of memory", NULL);
+        if (answer)
+            json_array_append_new(answers, answer);
     }
     return json_array_size(answers) ? MOVE(answers) : NULL;
 }

@@ -7,8 +7,3 @@
 
 /* The answer to one line of JSON-RPC, or NULL if it needs none. */
 json_t *mcp_answer(struct reader line);
-
-/* In mcp_tools.c. */
-json_t *mcp_list_tools(void);
-/* NULL for an unknown tool. A failure that the model should read is a result. */
-json_t *mcp_call_tool(const char *name, const json_t *arguments);

@@ -1,7 +1,8 @@
+#include "shim/mcp_tools.h"
+
 #include "base/document.h"
 #include "base/json.h"
 #include "base/text.h"
-#include "shim/mcp.h"
 #include "shim/own_task.h"
 #include "shim/words.h"
 
@@ -104,34 +105,32 @@ static const struct tool TOOLS[] = {
 
 static json_t *input_schema(const struct tool *tool)
 {
-    json_auto_t *schema = json_pack("{s:s, s:{}, s:[], s:b}", "type", "object", "properties",
-                                    "required", "additionalProperties", false);
+    json_t *schema = json_pack("{s:s, s:{}, s:[], s:b}", "type", "object", "properties", "required",
+                               "additionalProperties", false);
 
     for (size_t i = 0; tool->arguments[i].name; i++) {
         const char *name = tool->arguments[i].name;
 
-        if (json_object_set_new(json_object_get(schema, "properties"), name,
-                                json_pack("{s:s, s:s}", "type", "string", "description",
-                                          tool->arguments[i].description)) < 0 ||
-            (tool->arguments[i].required &&
-             json_array_append_new(json_object_get(schema, "required"), json_string(name)) < 0))
-            return NULL;
+        json_object_set_new(json_object_get(schema, "properties"), name,
+                            json_pack("{s:s, s:s}", "type", "string", "description",
+                                      tool->arguments[i].description));
+        if (tool->arguments[i].required)
+            json_array_append_new(json_object_get(schema, "required"), json_string(name));
     }
-    return MOVE(schema);
+    return schema;
 }
 
 json_t *mcp_list_tools(void)
 {
-    json_auto_t *tools = json_array();
+    json_t *tools = json_array();
 
     for (size_t i = 0; i < COUNT(TOOLS); i++)
-        if (json_array_append_new(tools,
-                                  json_pack("{s:s, s:s, s:o, s:{s:b, s:b}}", "name", TOOLS[i].name,
-                                            "description", TOOLS[i].description, "inputSchema",
-                                            input_schema(&TOOLS[i]), "annotations", "readOnlyHint",
-                                            TOOLS[i].read_only, "destructiveHint", false)) < 0)
-            return NULL;
-    return MOVE(tools);
+        json_array_append_new(tools,
+                              json_pack("{s:s, s:s, s:o, s:{s:b, s:b}}", "name", TOOLS[i].name,
+                                        "description", TOOLS[i].description, "inputSchema",
+                                        input_schema(&TOOLS[i]), "annotations", "readOnlyHint",
+                                        TOOLS[i].read_only, "destructiveHint", false));
+    return tools;
 }
 
 static bool check_arguments(const struct tool *tool, const json_t *arguments, struct err *err)
@@ -166,8 +165,7 @@ json_t *mcp_call_tool(const char *name, const json_t *arguments)
         return NULL;
     if (!arguments)
         arguments = none;
-    const bool done = check_arguments(tool, arguments, &err) &&
-                      tool->call(arguments, &text, &err) && buf_check(&text, &err);
+    const bool done = check_arguments(tool, arguments, &err) && tool->call(arguments, &text, &err);
     if (!done) {
         buf_drop(&text);
         buf_printf(&text, "%s: %s\nNext step: %s", err_name(err.code), err.message, err.hint);

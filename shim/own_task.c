@@ -83,8 +83,6 @@ bool lease_is_pending(const json_t *reply)
 
 bool lease_await(const char *target, const json_t *request, json_t **out, struct err *err)
 {
-    if (!request)
-        return err_no_memory(err);
     for (bool announced = false;; announced = true) {
         json_auto_t *reply = NULL;
 
@@ -109,5 +107,5 @@ bool lease_give_back(const char *lease, json_t **out, struct err *err)
 
     buf_add_text(&target, "/v1/leases/");
     buf_add_percent(&target, reader_of_text(lease), "");
-    return buf_check(&target, err) && task_call("DELETE", target.data, NULL, out, err);
+    return task_call("DELETE", target.data, NULL, out, err);
 }

@@ -16,7 +16,7 @@ void scratch_open(struct scratch *scratch)
             continue;
         /* With a leading dot, it survives an agent that tidies up with a wildcard. */
         AUTO_FREE char *dir = text_format("%s/.chit-XXXXXX", parents[i]);
-        if (dir && mkdtemp(dir))
+        if (mkdtemp(dir))
             scratch->dir = MOVE(dir);
     }
 }
@@ -43,16 +43,14 @@ static bool add_in_memory(const char *name, const struct buf *content, struct bu
     if (!fd_write_all(fd, content->data, content->len, err))
         return false;
     buf_printf(path, "/proc/%s/fd/%d", pid, MOVE_FD(fd));
-    return buf_check(path, err);
+    return true;
 }
 
 bool scratch_add(const struct scratch *scratch, const char *name, const struct buf *content,
                  struct buf *path, struct err *err)
 {
-    if (!buf_check(content, err))
-        return false;
     if (!scratch->dir)
         return add_in_memory(name, content, path, err);
     buf_printf(path, "%s/%s", scratch->dir, name);
-    return buf_check(path, err) && file_create(path->data, 0600, content->data, content->len, err);
+    return file_create(path->data, 0600, content->data, content->len, err);
 }

@@ -4,6 +4,8 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "shim/own_task.h"
+#include "shim/tools_cloud.h"
+#include "shim/tools_git.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -37,73 +39,10 @@ static const char *const CA_VARIABLES[] = {
     NULL,
 };
 
-bool env_set(const char *name, const char *value, struct err *err)
-{
-    if (!value)
-        return err_no_memory(err);
-    return setenv(name, value, 1) == 0 || err_errno(err, "cannot set the variable %s", name);
-}
-
-static bool env_set_all(const char *const *names, const char *value, struct err *err)
+static void env_set_all(const char *const *names, const char *value)
 {
     for (; *names; names++)
-        if (!env_set(*names, value, err))
-            return false;
-    return true;
-}
-
-bool env_set_file(const struct tools *tools, const char *variable, const char *name,
-                  const struct buf *content, struct err *err)
-{
-    AUTO(buf) path = {0};
-
-    return scratch_add(tools->scratch, name, content, &path, err) &&
-           env_set(variable, path.data, err);
-}
-
-bool grant_is_direct(const json_t *grant)
-{
-    return text_equal(json_get_string(grant, "delivery"), "direct");
-}
-
-bool grant_bypasses_proxy(const struct tools *tools, const json_t *grant)
-{
-    return tools->shared_network && grant_is_direct(grant);
-}
-
-static const json_t *grant_route(const json_t *grant, size_t n)
-{
-    return json_array_get(json_object_get(grant, "routes"), n);
-}
-
-const char *grant_origin(const json_t *grant, size_t n)
-{
-    return json_get_string(grant_route(grant, n), "origin");
-}
-
-bool grant_route_is(const json_t *grant, size_t n, const char *rule)
-{
-    return text_equal(json_get_string(grant_route(grant, n), "rule"), rule);
-}
-
-const char *grant_label(const struct tools *tools, size_t index)
-{
-    const json_t *grant = json_array_get(tools->grants, index);
-    const char *template = json_get_string(grant, "template");
-
-    for (size_t i = 0; i < index; i++)
-        if (text_equal(template, json_get_string(json_array_get(tools->grants, i), "template")))
-            return json_get_string(grant, "id");
-    return template;
-}
-
-struct reader origin_host(const char *origin)
-{
-    struct reader rest = reader_of_text(origin), scheme, host;
-
-    if (!reader_until(&rest, "://", &scheme))
-        return rest;
-    return reader_until(&rest, reader_skip(&rest, "[") ? "]" : ":", &host) ? host : rest;
+        env_set(*names, value);
 }
 
 /* Whether some grant needs the proxy for this host. */
@@ -131,7 +70,7 @@ static void add_unproxied(const struct tools *tools, struct reader host, struct 
     buf_add(list, host.at, host.left);
 }
 
-static bool proxy_set_up(const struct tools *tools, struct err *err)
+static void proxy_set_up(const struct tools *tools)
 {
     static const char *const loopback[] = {"localhost", "127.0.0.1", "::1", "0.0.0.0"};
     AUTO(buf) unproxied = {0};
@@ -146,8 +85,8 @@ static bool proxy_set_up(const struct tools *tools, struct err *err)
     }
     (void)unsetenv("ALL_PROXY");
     (void)unsetenv("all_proxy");
-    return buf_check(&unproxied, err) && env_set_all(PROXY_VARIABLES, tools->proxy, err) &&
-           env_set_all(NO_PROXY_VARIABLES, buf_text(&unproxied), err);
+    env_set_all(PROXY_VARIABLES, tools->proxy);
+    env_set_all(NO_PROXY_VARIABLES, buf_text(&unproxied));
 }
 
 static bool add_roots(const char *path, struct buf *bundle, struct err *err)
@@ -192,11 +131,11 @@ static bool ca_set_up(const struct tools *tools, struct err *err)
 
     for (size_t i = 0; i < json_array_size(tools->grants); i++)
         bypassed |= grant_bypasses_proxy(tools, json_array_get(tools->grants, i));
-    if (!bypassed)
-        return env_set_all(CA_VARIABLES, task_paths()->ca, err);
-    return build_bundle(&bundle, err) &&
-           scratch_add(tools->scratch, "ca-bundle.pem", &bundle, &path, err) &&
-           env_set_all(CA_VARIABLES, path.data, err);
+    if (bypassed && (!build_bundle(&bundle, err) ||
+                     !scratch_add(tools->scratch, "ca-bundle.pem", &bundle, &path, err)))
+        return false;
+    env_set_all(CA_VARIABLES, bypassed ? path.data : task_paths()->ca);
+    return true;
 }
 
 static bool placeholders_set_up(const struct tools *tools, struct err *err)
@@ -206,22 +145,24 @@ static bool placeholders_set_up(const struct tools *tools, struct err *err)
 
         for (size_t n = 0; n < json_array_size(names); n++) {
             const char *name = json_string_value(json_array_get(names, n));
-            if (name && !env_set(name, PLACEHOLDER, err))
+            if (name && !env_try_set(name, PLACEHOLDER, err))
                 return false;
         }
     }
     return true;
 }
 
-static bool shim_set_up(const struct tools *tools, struct err *err)
+static void shim_set_up(const struct tools *tools)
 {
     const char *path = getenv("PATH");
     AUTO_FREE char *wider =
         text_format("%s:%s", task_paths()->dir, path && *path ? path : DEFAULT_PATH);
 
+    env_set("PATH", wider);
+    env_set("CHIT_SOCKET", task_paths()->socket);
     (void)unsetenv(SCRATCH_VARIABLE);
-    return env_set("PATH", wider, err) && env_set("CHIT_SOCKET", task_paths()->socket, err) &&
-           (!tools->scratch->dir || env_set(SCRATCH_VARIABLE, tools->scratch->dir, err));
+    if (tools->scratch->dir)
+        env_set(SCRATCH_VARIABLE, tools->scratch->dir);
 }
 
 /* Node.js cannot load a script through /proc, so without a directory only newer versions work. */
@@ -231,8 +172,7 @@ static bool node_set_up(const struct tools *tools, struct err *err)
     AUTO(buf) script = {0};
     AUTO(buf) path = {0};
 
-    if (!env_set("NODE_USE_ENV_PROXY", "1", err))
-        return false;
+    env_set("NODE_USE_ENV_PROXY", "1");
     if (!tools->scratch->dir || strpbrk(tools->scratch->dir, "\"\\"))
         return true;
     buf_add_text(&script, node_proxy_script);
@@ -241,11 +181,13 @@ static bool node_set_up(const struct tools *tools, struct err *err)
     if (options && strstr(options, path.data))
         return true;
     AUTO_FREE char *wider = text_format("--require \"%s\" %s", path.data, options ? options : "");
-    return env_set("NODE_OPTIONS", wider, err);
+    env_set("NODE_OPTIONS", wider);
+    return true;
 }
 
-/* These calls would only be refused, and fill the log with refusals that nobody caused. */
-static bool quiet_set_up(const struct tools *tools, struct err *err)
+/* Turns off the calls that tools make by themselves. They would only be refused, and fill
+ * the log with refusals that nobody caused. */
+static void quiet_set_up(void)
 {
     static const char *const defaults[][2] = {
         {"npm_config_audit", "false"},         {"npm_config_update_notifier", "false"},
@@ -253,23 +195,19 @@ static bool quiet_set_up(const struct tools *tools, struct err *err)
         {"AWS_EC2_METADATA_DISABLED", "true"},
     };
 
-    (void)tools;
     for (size_t i = 0; i < COUNT(defaults); i++)
-        if (!getenv(defaults[i][0]) && !env_set(defaults[i][0], defaults[i][1], err))
-            return false;
-    return true;
+        if (!getenv(defaults[i][0]))
+            env_set(defaults[i][0], defaults[i][1]);
 }
 
 bool tools_set_up(const struct tools *tools, struct err *err)
 {
     /* Placeholders come first, so that no template's `env` can undo another step. */
-    static bool (*const steps[])(const struct tools *, struct err *) = {
-        placeholders_set_up, shim_set_up, proxy_set_up, ca_set_up,   quiet_set_up,
-        node_set_up,         git_set_up,  aws_set_up,   kube_set_up,
-    };
-
-    for (size_t i = 0; i < COUNT(steps); i++)
-        if (!steps[i](tools, err))
-            return false;
-    return true;
+    if (!placeholders_set_up(tools, err))
+        return false;
+    shim_set_up(tools);
+    proxy_set_up(tools);
+    quiet_set_up();
+    return ca_set_up(tools, err) && node_set_up(tools, err) && git_set_up(tools, err) &&
+           aws_set_up(tools, err) && kube_set_up(tools, err);
 }

@@ -1,8 +1,8 @@
-/* Set-up for the AWS tools and kubectl. */
+#include "shim/tools_cloud.h"
+
 #include "base/json.h"
 #include "base/text.h"
 #include "shim/own_task.h"
-#include "shim/tools.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -28,21 +28,23 @@ static struct reader region_of(struct reader host)
 }
 
 /* The tools must aim at the origin that the grant names: its region, or another vendor's S3. */
-static bool aws_aim(const json_t *grant, size_t route, struct err *err)
+static void aws_aim(const json_t *grant, size_t route)
 {
     const char *origin = grant_origin(grant, route);
     struct reader host = origin_host(origin);
 
     if (!reader_chop(&host, ".amazonaws.com") && !reader_chop(&host, ".amazonaws.com.cn")) {
-        bool wanted = grant_route_is(grant, route, "s3") && !strchr(origin, '*') &&
-                      !getenv("AWS_ENDPOINT_URL") && !getenv("AWS_ENDPOINT_URL_S3");
-        return !wanted || env_set("AWS_ENDPOINT_URL_S3", origin, err);
+        if (grant_route_is(grant, route, "s3") && !strchr(origin, '*') &&
+            !getenv("AWS_ENDPOINT_URL") && !getenv("AWS_ENDPOINT_URL_S3"))
+            env_set("AWS_ENDPOINT_URL_S3", origin);
+        return;
     }
     struct reader region = region_of(host);
     if (!region.left || getenv("AWS_REGION") || getenv("AWS_DEFAULT_REGION"))
-        return true;
-    AUTO_FREE char *name = strndup((const char *)region.at, region.left);
-    return env_set("AWS_REGION", name, err) && env_set("AWS_DEFAULT_REGION", name, err);
+        return;
+    AUTO_FREE char *name = xstrndup((const char *)region.at, region.left);
+    env_set("AWS_REGION", name);
+    env_set("AWS_DEFAULT_REGION", name);
 }
 
 static void add_aws_profile(struct buf *config, const char *prefix, const char *name,
@@ -70,8 +72,7 @@ bool aws_set_up(const struct tools *tools, struct err *err)
         if (!has_kind(grant, "aws"))
             continue;
         for (size_t n = 0; grant_origin(grant, n); n++)
-            if (!aws_aim(grant, n, err))
-                return false;
+            aws_aim(grant, n);
         if (!config.len)
             add_aws_profile(&config, "", "default", grant);
         add_aws_profile(&config, "profile ", grant_label(tools, i), grant);
@@ -79,53 +80,54 @@ bool aws_set_up(const struct tools *tools, struct err *err)
     }
     for (size_t i = 0; i < COUNT(outranking); i++)
         (void)unsetenv(outranking[i]);
-    if (any_direct)
-        return env_set_file(tools, "AWS_CONFIG_FILE", "aws-config", &config, err) &&
-               env_set("AWS_SHARED_CREDENTIALS_FILE", "/dev/null", err);
+    if (any_direct) {
+        env_set("AWS_SHARED_CREDENTIALS_FILE", "/dev/null");
+        return env_set_file(tools, "AWS_CONFIG_FILE", "aws-config", &config, err);
+    }
     /* Also without an aws grant, since one may be added while the command runs. */
-    return env_set("AWS_ACCESS_KEY_ID", PLACEHOLDER, err) &&
-           env_set("AWS_SECRET_ACCESS_KEY", PLACEHOLDER, err);
+    env_set("AWS_ACCESS_KEY_ID", PLACEHOLDER);
+    env_set("AWS_SECRET_ACCESS_KEY", PLACEHOLDER);
+    return true;
 }
 
 static json_t *kube_cluster(const struct tools *tools, const json_t *grant)
 {
     if (grant_bypasses_proxy(tools, grant))
         return json_pack("{s:s}", "server", grant_origin(grant, 0));
-    return json_pack("{s:s, s:s, s:s}", "server", grant_origin(grant, 0), "proxy-url", tools->proxy,
-                     "certificate-authority", task_paths()->ca);
+    return json_pack("{s:s, s:s, s:o}", "server", grant_origin(grant, 0), "proxy-url", tools->proxy,
+                     "certificate-authority", json_text(task_paths()->ca));
 }
 
 static json_t *kube_user(const json_t *grant)
 {
     if (!grant_is_direct(grant))
         return json_pack("{s:s}", "token", PLACEHOLDER);
-    return json_pack("{s:{s:s, s:s, s:s, s:[s, s]}}", "exec", "apiVersion",
+    return json_pack("{s:{s:s, s:s, s:o, s:[s, s]}}", "exec", "apiVersion",
                      "client.authentication.k8s.io/v1", "interactiveMode", "Never", "command",
-                     task_paths()->shim, "args", "kube-credential", json_get_string(grant, "id"));
+                     json_text(task_paths()->shim), "args", "kube-credential",
+                     json_get_string(grant, "id"));
 }
 
 /* Takes `value`. */
-static bool kube_add(json_t *config, const char *list, const char *name, const char *key,
+static void kube_add(json_t *config, const char *list, const char *name, const char *key,
                      json_t *value)
 {
-    return json_array_append_new(json_object_get(config, list),
-                                 json_pack("{s:s, s:o}", "name", name, key, value)) == 0;
+    json_array_append_new(json_object_get(config, list),
+                          json_pack("{s:s, s:o}", "name", name, key, value));
 }
 
-static bool kube_add_context(const struct tools *tools, size_t index, json_t *config)
+static void kube_add_context(const struct tools *tools, size_t index, json_t *config)
 {
     const json_t *grant = json_array_get(tools->grants, index);
     const char *name = grant_label(tools, index);
     const char *namespace = json_get_string(json_object_get(grant, "params"), "namespace");
 
-    if (!json_object_get(config, "current-context") &&
-        json_object_set_new(config, "current-context", json_string(name)) < 0)
-        return false;
-    return kube_add(config, "clusters", name, "cluster", kube_cluster(tools, grant)) &&
-           kube_add(config, "users", name, "user", kube_user(grant)) &&
-           kube_add(config, "contexts", name, "context",
-                    json_pack("{s:s, s:s, s:s*}", "cluster", name, "user", name, "namespace",
-                              namespace));
+    if (!json_object_get(config, "current-context"))
+        json_object_set_new(config, "current-context", json_string(name));
+    kube_add(config, "clusters", name, "cluster", kube_cluster(tools, grant));
+    kube_add(config, "users", name, "user", kube_user(grant));
+    kube_add(config, "contexts", name, "context",
+             json_pack("{s:s, s:s, s:s*}", "cluster", name, "user", name, "namespace", namespace));
 }
 
 bool kube_set_up(const struct tools *tools, struct err *err)
@@ -137,9 +139,8 @@ bool kube_set_up(const struct tools *tools, struct err *err)
     for (size_t i = 0; i < json_array_size(tools->grants); i++) {
         const json_t *grant = json_array_get(tools->grants, i);
 
-        if (has_kind(grant, "kubernetes") && grant_origin(grant, 0) &&
-            !kube_add_context(tools, i, config))
-            return err_no_memory(err);
+        if (has_kind(grant, "kubernetes") && grant_origin(grant, 0))
+            kube_add_context(tools, i, config);
     }
     if (!json_object_get(config, "current-context"))
         return true;

@@ -1,36 +1,30 @@
 /* Git's settings go in GIT_CONFIG_KEY_n and GIT_CONFIG_VALUE_n, which outrank every file. */
+#include "shim/tools_git.h"
+
 #include "base/text.h"
 #include "shim/own_task.h"
-#include "shim/tools.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 enum { SETTINGS_MAX = 4096 };
 
-/* Sets SECTION.ORIGIN/.NAME, or SECTION.NAME without an origin, after any inherited settings. */
-static bool git_set(const char *section, const char *origin, const char *name, const char *value,
-                    struct err *err)
+/* Sets SECTION.ORIGIN/.NAME, or SECTION.NAME without an origin, as setting number *count. */
+static void git_set(unsigned *count, const char *section, const char *origin, const char *name,
+                    const char *value)
 {
-    const char *inherited = getenv("GIT_CONFIG_COUNT");
-    struct reader digits = reader_of_text(inherited && *inherited ? inherited : "0");
     AUTO_FREE char *key = origin ? text_format("%s.%s/.%s", section, origin, name)
                                  : text_format("%s.%s", section, name);
-    char key_name[48], value_name[48], count[24];
-    uint64_t n;
+    AUTO_FREE char *key_name = text_format("GIT_CONFIG_KEY_%u", *count);
+    AUTO_FREE char *value_name = text_format("GIT_CONFIG_VALUE_%u", *count);
+    AUTO_FREE char *total = text_format("%u", ++*count);
 
-    if (!reader_number(&digits, 10, SETTINGS_MAX, &n) || digits.left)
-        return err_set(err, ERR_MALFORMED, "unset it", "GIT_CONFIG_COUNT is not a number up to %d",
-                       SETTINGS_MAX);
-    (void)snprintf(key_name, sizeof key_name, "GIT_CONFIG_KEY_%u", (unsigned)n);
-    (void)snprintf(value_name, sizeof value_name, "GIT_CONFIG_VALUE_%u", (unsigned)n);
-    (void)snprintf(count, sizeof count, "%u", (unsigned)n + 1);
-    return env_set(key_name, key, err) && env_set(value_name, value, err) &&
-           env_set("GIT_CONFIG_COUNT", count, err);
+    env_set(key_name, key);
+    env_set(value_name, value);
+    env_set("GIT_CONFIG_COUNT", total);
 }
 
-static bool rewrite_ssh_remotes(const char *origin, struct err *err)
+static void rewrite_ssh_remotes(unsigned *count, const char *origin)
 {
     static const char *const forms[][2] = {
         {"git@", ":"},   {"git@", ":/"},  {"ssh://git@", "/"},     {"ssh://git@", ":22/"},
@@ -41,33 +35,29 @@ static bool rewrite_ssh_remotes(const char *origin, struct err *err)
     for (size_t i = 0; i < COUNT(forms); i++) {
         AUTO_FREE char *prefix = text_format("%s%.*s%s", forms[i][0], (int)host.left,
                                              (const char *)host.at, forms[i][1]);
-        if (!git_set("url", origin, "insteadOf", prefix, err))
-            return false;
+        git_set(count, "url", origin, "insteadOf", prefix);
     }
-    return true;
 }
 
 /* The empty helper clears inherited ones, which git would otherwise hand the token to store. */
-static bool use_helper(const char *origin, struct err *err)
+static void use_helper(unsigned *count, const char *origin)
 {
-    return git_set("credential", origin, "helper", "", err) &&
-           git_set("credential", origin, "helper",
-                   "!\"${CHIT_SOCKET%/*}/chit-shim\" git-credential", err) &&
-           git_set("credential", origin, "useHttpPath", "true", err);
+    git_set(count, "credential", origin, "helper", "");
+    git_set(count, "credential", origin, "helper",
+            "!\"${CHIT_SOCKET%/*}/chit-shim\" git-credential");
+    git_set(count, "credential", origin, "useHttpPath", "true");
 }
 
 /* Adds the origins of the grant's git rules to `origins`: true where a direct grant names one. */
-static bool collect_origins(const json_t *grant, json_t *origins)
+static void collect_origins(const json_t *grant, json_t *origins)
 {
     for (size_t n = 0; grant_origin(grant, n); n++) {
         const char *origin = grant_origin(grant, n);
         bool direct = grant_is_direct(grant) || json_is_true(json_object_get(origins, origin));
 
-        if (grant_route_is(grant, n, "git") &&
-            json_object_set_new(origins, origin, json_boolean(direct)) < 0)
-            return false;
+        if (grant_route_is(grant, n, "git"))
+            json_object_set_new(origins, origin, json_boolean(direct));
     }
-    return true;
 }
 
 bool git_set_up(const struct tools *tools, struct err *err)
@@ -75,17 +65,23 @@ bool git_set_up(const struct tools *tools, struct err *err)
     json_auto_t *origins = json_object();
     const char *origin;
     json_t *direct;
+    uint64_t inherited = 0;
+    struct reader digits = reader_of_text(getenv("GIT_CONFIG_COUNT"));
 
+    if (digits.left && (!reader_number(&digits, 10, SETTINGS_MAX, &inherited) || digits.left))
+        return err_set(err, ERR_MALFORMED, "unset it", "GIT_CONFIG_COUNT is not a number up to %d",
+                       SETTINGS_MAX);
+    unsigned count = (unsigned)inherited;
     for (size_t i = 0; i < json_array_size(tools->grants); i++)
-        if (!collect_origins(json_array_get(tools->grants, i), origins))
-            return err_no_memory(err);
+        collect_origins(json_array_get(tools->grants, i), origins);
     json_object_foreach (origins, origin, direct) {
-        if (!strchr(origin, '*') && !rewrite_ssh_remotes(origin, err))
-            return false;
-        if (json_is_true(direct) && !use_helper(origin, err))
-            return false;
+        if (!strchr(origin, '*'))
+            rewrite_ssh_remotes(&count, origin);
+        if (json_is_true(direct))
+            use_helper(&count, origin);
     }
     /* A plain `git push` then needs no upstream, which a read-only configuration cannot record. */
-    return git_set("push", NULL, "default", "current", err) &&
-           env_set("GIT_TERMINAL_PROMPT", "0", err);
+    git_set(&count, "push", NULL, "default", "current");
+    env_set("GIT_TERMINAL_PROMPT", "0");
+    return true;
 }

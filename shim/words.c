@@ -140,15 +140,13 @@ void describe_returned(const json_t *reply, struct buf *out)
 
 bool print_text(const struct buf *text, struct err *err)
 {
-    return buf_check(text, err) && fd_write_all(STDOUT_FILENO, text->data, text->len, err);
+    return fd_write_all(STDOUT_FILENO, text->data, text->len, err);
 }
 
 bool print_line_of_json(const json_t *value, struct err *err)
 {
     AUTO(buf) line = {0};
 
-    if (!value)
-        return err_no_memory(err);
     buf_add_json(&line, value);
     buf_add_char(&line, '\n');
     return print_text(&line, err);

@@ -1,8 +1,14 @@
 #include "store/backup.h"
 
 #include "base/clock.h"
+#include "base/file.h"
 #include "base/text.h"
+#include "store/db.h"
+#include "store/draft.h"
 #include "store/internal.h"
+#include "store/keys.h"
+#include "store/rows.h"
+#include "store/vault.h"
 
 #include <sys/stat.h>
 #include <unistd.h>
@@ -27,13 +33,17 @@ static bool snapshot(const char *from, const char *target, struct draft *draft, 
            err_prefix(err, "%s", target);
 }
 
-static bool is_same_file(const char *path, const char *ending, const struct stat *other)
+static bool is_part_of_store(const char *path, const char *file)
 {
-    AUTO_FREE char *name = text_format("%s%s", path, ending);
-    struct stat info;
+    static const char *const endings[] = {"",      "-wal",         "-shm",
+                                          ".lock", RESERVE_ENDING, NEWEST_ENDING};
 
-    return !name ||
-           (stat(name, &info) == 0 && info.st_dev == other->st_dev && info.st_ino == other->st_ino);
+    for (size_t i = 0; i < COUNT(endings); i++) {
+        AUTO_FREE char *name = text_format("%s%s", path, endings[i]);
+        if (file_is_same(name, file))
+            return true;
+    }
+    return false;
 }
 
 bool store_backup_check(const char *path, const char *file, bool replace, struct err *err)
@@ -47,9 +57,7 @@ bool store_backup_check(const char *path, const char *file, bool replace, struct
         return true;
     if (!S_ISREG(info.st_mode))
         return err_set(err, ERR_CONFLICT, "name a new file", "%s is not a regular file", file);
-    if (is_same_file(path, "", &info) || is_same_file(path, "-wal", &info) ||
-        is_same_file(path, "-shm", &info) || is_same_file(path, ".lock", &info) ||
-        is_same_file(path, RESERVE_ENDING, &info) || is_same_file(path, NEWEST_ENDING, &info))
+    if (is_part_of_store(path, file))
         return err_set(err, ERR_CONFLICT, "name a new file", "%s is part of the store", file);
     return replace || err_set(err, ERR_CONFLICT, "name a new file, or give --force to replace it",
                               "%s already exists", file);
@@ -66,8 +74,6 @@ bool store_backup(const char *path, const char *file, bool replace, json_t **out
     json_auto_t *summary = json_pack("{s:s, s:I}", "broker", store_broker_id(copy), "records",
                                      (json_int_t)audit_last_seq(copy));
     store_drop(&copy);
-    if (!summary)
-        return err_no_memory(err);
     if (!draft_publish(&draft, file, replace, err))
         return false;
     *out = MOVE(summary);
@@ -84,8 +90,7 @@ static bool begin_new_broker(struct store *store, json_t **out, struct err *err)
         !rows_forget_tasks(store, err))
         return false;
     identity_new_broker(store);
-    if (json_object_update_new(record, store_identity(store)) != 0)
-        return err_no_memory(err);
+    json_object_update_new(record, store_identity(store));
     if (!identity_save(store, err) || !audit_append(store, record, err) ||
         !audit_checkpoint(store, NULL, err) || !store_commit(store, err) ||
         !store_truncate_wal(store, err))
@@ -93,17 +98,17 @@ static bool begin_new_broker(struct store *store, json_t **out, struct err *err)
     *out = json_pack("{s:s, s:s, s:I, s:n}", "broker", store->state.broker, "previous_broker",
                      json_get_string(record, "previous_broker"), "records",
                      (json_int_t)store->state.seq, "replaced");
-    return *out || err_no_memory(err);
+    return true;
 }
 
-/* Also when only a WAL is left, which SQLite would play into the restored store. */
+/* Renames the old store. A WAL that is left without one goes too, because SQLite would play it into
+ * the restored store. */
 static bool set_aside(const char *path, json_t *summary, struct err *err)
 {
     AUTO_FREE char *aside = text_format("%s.replaced-%s", path, time_format(clock_wall()).text);
 
-    if (!aside || (access(path, F_OK) == 0 &&
-                   json_object_set_new(summary, "replaced", json_text(aside)) != 0))
-        return err_no_memory(err);
+    if (access(path, F_OK) == 0)
+        json_object_set_new(summary, "replaced", json_text(aside));
     return database_rename(path, aside, err);
 }
 

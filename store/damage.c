@@ -1,7 +1,7 @@
 #include "store/damage.h"
 
 #include "base/text.h"
-#include "store/internal.h"
+#include "store/db.h"
 
 #include <string.h>
 
@@ -33,18 +33,14 @@ bool store_check(const char *path, struct err *err)
 
 bool store_open_unchecked(const char *path, int flags, struct store **out, struct err *err)
 {
-    /* Nothing in the file may run code. The last lets a file be read that was cut short. */
+    /* Nothing in the file may run code. WRITABLE_SCHEMA lets a truncated file be read. */
     const int options[][2] = {{SQLITE_DBCONFIG_ENABLE_TRIGGER, 0},
                               {SQLITE_DBCONFIG_ENABLE_VIEW, 0},
                               {SQLITE_DBCONFIG_TRUSTED_SCHEMA, 0},
                               {SQLITE_DBCONFIG_WRITABLE_SCHEMA, flags == SQLITE_OPEN_READONLY}};
-    AUTO(store) *store = malloc(sizeof *store);
+    AUTO(store) *store = NEW(store);
 
-    if (!store)
-        return err_no_memory(err);
-    *store = (struct store){.lock = -1, .newest = -1, .path = strdup(path)};
-    if (!store->path)
-        return err_no_memory(err);
+    *store = (struct store){.lock = -1, .newest = -1, .path = xstrdup(path)};
     if (sqlite3_open_v2(path, &store->db, flags, NULL) != SQLITE_OK)
         return db_fail(store, err);
     for (size_t i = 0; i < COUNT(options); i++)

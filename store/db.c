@@ -1,5 +1,4 @@
-/* Prepared statements, and SQLite's errors in our words. */
-#include "store/internal.h"
+#include "store/db.h"
 
 #include <string.h>
 
@@ -12,7 +11,7 @@ bool db_fail(struct store *store, struct err *err)
 
     switch (code) {
     case SQLITE_NOMEM:
-        return err_no_memory(err);
+        out_of_memory();
     case SQLITE_NOTADB:
     case SQLITE_CORRUPT:
     case SQLITE_CONSTRAINT:
@@ -177,7 +176,7 @@ bool fact_get(struct store *store, const char *name, struct buf *out, struct err
         return false;
     if (db_next(&query, err))
         buf_add_text(out, db_column_text(&query, 0));
-    return !query.failed && buf_check(out, err);
+    return !query.failed;
 }
 
 bool fact_put(struct store *store, const char *name, const char *value, struct err *err)

@@ -1,7 +1,8 @@
-/* New stores, backups and restored stores are built beside their target, then renamed. */
+#include "store/draft.h"
+
 #include "base/file.h"
 #include "base/text.h"
-#include "store/internal.h"
+#include "store/handle.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -18,8 +19,6 @@ bool draft_start(const char *target, struct draft *out, struct err *err)
 {
     AUTO_FREE char *path = text_format("%s.draft-XXXXXX", target);
 
-    if (!path)
-        return err_no_memory(err);
     AUTO_CLOSE int fd = mkostemp(path, O_CLOEXEC);
     if (fd < 0)
         return err_errno(err, "cannot create %s", target);
@@ -29,7 +28,7 @@ bool draft_start(const char *target, struct draft *out, struct err *err)
 
 void give_to_directory_owner(const char *path)
 {
-    AUTO_FREE char *copy = geteuid() == 0 ? strdup(path) : NULL;
+    AUTO_FREE char *copy = geteuid() == 0 ? xstrdup(path) : NULL;
     struct stat directory, file;
 
     /* That owner could have put a link to somebody else's file in its place. */
@@ -66,8 +65,6 @@ bool database_rename(const char *from, const char *to, struct err *err)
     for (size_t i = 0; i < COUNT(endings); i++) {
         AUTO_FREE char *old = text_format("%s%s", from, endings[i]);
         AUTO_FREE char *new = text_format("%s%s", to, endings[i]);
-        if (!old || !new)
-            return err_no_memory(err);
         if (rename_new(old, new) < 0 && errno != ENOENT)
             return err_errno(err, "cannot move %s to %s", old, new);
     }
@@ -78,7 +75,7 @@ void draft_drop(struct draft *draft)
 {
     for (size_t i = 0; draft->path && i < COUNT(endings); i++) {
         AUTO_FREE char *path = text_format("%s%s", draft->path, endings[i]);
-        (void)unlink(path ? path : draft->path);
+        (void)unlink(path);
     }
     free(MOVE(draft->path));
 }

@@ -49,8 +49,10 @@ static bool add_head(void *context, const char *const *cells, bool *stop, struct
     json_t *head = json_pack("{s:o, s:I, s:I}", "broker", json_text(cells[0]), "first",
                              strtoll(cells[1], NULL, 10), "last", strtoll(cells[2], NULL, 10));
 
+    (void)err;
     *stop = false;
-    return json_array_append_new(context, head) == 0 || err_no_memory(err);
+    json_array_append_new(context, head);
+    return true;
 }
 
 bool fleet_heads(struct fleet *fleet, json_t **out, struct err *err)
@@ -79,10 +81,11 @@ static bool take_numbered(void *context, const char *const *cells, bool *stop, s
 {
     struct numbered *out = context;
 
+    (void)err;
     *stop = false;
     *out->seq = strtoll(cells[0], NULL, 10);
     buf_add_text(out->text, cells[1]);
-    return buf_check(out->text, err);
+    return true;
 }
 
 struct decimal {
@@ -118,14 +121,14 @@ bool fleet_append(struct fleet *fleet, const char *broker, const char *lines, st
                      PARAMS(broker, lines), NULL, NULL, err);
 }
 
-struct delivery {
+struct visitor {
     fleet_visit *visit;
     void *context;
 };
 
 static bool deliver(void *context, const char *const *cells, bool *stop, struct err *err)
 {
-    const struct delivery *to = context;
+    const struct visitor *to = context;
 
     return to->visit(to->context, cells[0], reader_of_text(cells[1]), stop, err);
 }
@@ -155,13 +158,12 @@ bool fleet_read(struct fleet *fleet, const struct fleet_query *query, fleet_visi
     if (!first)
         return true;
     buf_add_json(&ranges, query->ranges);
-    return buf_check(&ranges, err) &&
-           fleet_run(fleet, is_one ? one : several,
+    return fleet_run(fleet, is_one ? one : several,
                      PARAMS(query->task ?: "", query->lease ?: "", query->since ?: "",
                             query->until ?: "",
                             is_one ? json_get_string(first, "broker") : ranges.data,
                             is_one ? after.text : NULL, through.text),
-                     deliver, &(struct delivery){visit, context}, err);
+                     deliver, &(struct visitor){visit, context}, err);
 }
 
 bool fleet_check_derived(struct fleet *fleet, const char *broker, int64_t *seq, struct err *err)

@@ -81,7 +81,8 @@ static void ignore_notice(void *context, const char *message)
 
 static bool ensure_connected(struct fleet *fleet, struct err *err)
 {
-    /* The URL comes last, so that it may override these. They bound the wait for a dead server. */
+    /* The URL comes last, so that it may override the timeouts, which bound the wait for
+     * a dead server. */
     const char *const names[] = {"connect_timeout",
                                  "keepalives_idle",
                                  "tcp_user_timeout",
@@ -184,13 +185,10 @@ bool fleet_run(struct fleet *fleet, const char *sql, const char *const *params, 
 
 bool fleet_open(const char *url, struct fleet **out, struct err *err)
 {
-    AUTO(fleet) *fleet = calloc(1, sizeof *fleet);
-
-    if (!fleet || !(fleet->url = strdup(url)))
-        return err_no_memory(err);
     if (!check_url(url, err))
         return false;
-    *out = MOVE(fleet);
+    *out = NEW(fleet);
+    (*out)->url = xstrdup(url);
     return true;
 }
 

@@ -12,7 +12,9 @@
 #include "store/head.h"
 
 #include "base/text.h"
-#include "store/internal.h"
+#include "store/db.h"
+#include "store/keys.h"
+#include "store/rows.h"
 
 #include <string.h>
 
@@ -62,17 +64,13 @@ bool head_save(struct store *store, struct err *err)
     AUTO(buf) message = {0};
     AUTO(buf) fact = {0};
 
-    if (!rows)
-        return err_no_memory(err);
     head_add_message(&message, state->broker, state->seq,
                      sodium_bin2hex(hash, sizeof hash, state->hash, sizeof state->hash), rows);
     json_auto_t *signature = keys_sign(store->keys, &message);
-    if (!signature)
-        return err_no_memory(err);
     buf_printf(&fact, "%lld:", (long long)state->seq);
     add_mac(&fact, store, reader_of_text(rows));
     buf_printf(&fact, ":%s:%s", rows, json_string_value(signature));
-    return buf_check(&fact, err) && fact_put(store, "head", fact.data, err);
+    return fact_put(store, "head", fact.data, err);
 }
 
 bool head_check_chain(const struct store *store, const struct buf *fact, int64_t format,
@@ -84,8 +82,6 @@ bool head_check_chain(const struct store *store, const struct buf *fact, int64_t
 
     buf_add_integer(&seq, store->state.seq);
     add_mac(&mac, store, head.rows);
-    if (!buf_check(&seq, err) || !buf_check(&mac, err))
-        return false;
     if ((format > 1) == (head.rows.left > 0) && reader_is(head.seq, buf_text(&seq)) &&
         head.mac.left == mac.len && sodium_memcmp(head.mac.at, mac.data, mac.len) == 0)
         return true;

@@ -1,13 +1,8 @@
-/* What shows that a store is the one that its broker last wrote. None of this needs a key. */
+/* What shows that a store is the one that its broker last wrote. */
 #pragma once
 
-#include "store/store.h"
-
-/* The hint that tells a store that has gone back in time from other damage. */
-#define BEHIND_HINT                                                                                \
-    "if chit.db-wal was lost, or an older chit.db was copied in, put the right files back; or go " \
-    "on from what is left with `chit salvage`, which ends all tasks; or `chit restore FILE "       \
-    "--force`"
+#include "store/newest.h" /* TRANSITION: for audit/ and the keeper */
+#include "store/rows.h"
 
 /* Appends the bytes that a commit signs. `hash` is that of record `seq`, in hex, and `rows` is as
  * audit_head gives it. */
@@ -17,10 +12,15 @@ void head_add_message(struct buf *out, const char *broker, int64_t seq, const ch
 /* ERR_DAMAGED unless the vault and the leases are as the head of a store of format 2 says. */
 MUST_USE bool store_check_rows(struct store *store, struct err *err);
 
-/* ERR_DAMAGED unless the chain holds this record or has archived it. `witness` names the file that
- * it comes from. */
-MUST_USE bool store_check_holds(struct store *store, int64_t seq, struct reader record,
-                                const char *witness, struct err *err);
-/* The same for the record that the file beside the store names, if there is one. store_open does
- * this itself. */
-MUST_USE bool store_check_newest(struct store *store, struct err *err);
+/* For store/ only. `fact` is the value of the fact `head`. */
+
+MUST_USE bool head_save(struct store *store, struct err *err);
+/* Whether a holder of the data key wrote the fact, in this format, after the handle's newest
+ * record. */
+MUST_USE bool head_check_chain(const struct store *store, const struct buf *fact, int64_t format,
+                               struct err *err);
+/* Whether the fact names the handle's sum of one group, or of both. */
+bool head_names_rows(struct store *store, const struct buf *fact, enum row_group group);
+MUST_USE bool head_check_rows(struct store *store, const struct buf *fact, struct err *err);
+/* {"rows", "signature", "public_key"}; NULL if it has no signature. */
+json_t *head_to_json(struct reader fact, const char *public_key);

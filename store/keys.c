@@ -1,8 +1,10 @@
-/* The data key, and the broker's identity: its id and its signing key. */
 #include "store/keys.h"
 
 #include "base/text.h"
-#include "store/internal.h"
+#include "store/db.h"
+#include "store/leases.h"
+#include "store/slots.h"
+#include "store/vault.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -11,9 +13,7 @@ enum { SUBKEY_VAULT = 1, SUBKEY_MAC = 2, BROKER_ID_BYTES = 8 };
 
 bool keys_allocate(struct store *store, struct err *err)
 {
-    store->keys = sodium_allocarray(2, sizeof *store->keys);
-    if (!store->keys)
-        return err_no_memory(err);
+    store->keys = allocated(sodium_allocarray(2, sizeof *store->keys));
     store->durable_keys = store->keys + 1;
     /* sodium_malloc carries on in silence if it cannot lock. */
     if (sodium_mlock(store->keys, 2 * sizeof *store->keys) != 0)
@@ -56,7 +56,7 @@ json_t *key_to_json(const uint8_t *key, size_t len)
     AUTO(buf) text = {0};
 
     buf_add_base64(&text, key, len, BASE64_PADDED);
-    return text.failed ? NULL : json_string(buf_text(&text));
+    return json_string(buf_text(&text));
 }
 
 bool key_from_text(const char *text, uint8_t *key, size_t len)
@@ -90,8 +90,7 @@ json_t *store_identity(const struct store *store)
 {
     json_t *identity = store_public_key(store);
 
-    if (json_object_set_new(identity, "format", json_integer(STORE_FORMAT)) != 0)
-        json_decref(MOVE(identity));
+    json_object_set_new(identity, "format", json_integer(STORE_FORMAT));
     return identity;
 }
 
@@ -99,8 +98,6 @@ json_t *keys_sign(const struct keys *keys, const struct buf *message)
 {
     uint8_t signature[crypto_sign_BYTES];
 
-    if (message->failed)
-        return NULL;
     (void)crypto_sign_detached(signature, NULL, (const uint8_t *)message->data, message->len,
                                keys->signing);
     return key_to_json(signature, sizeof signature);
@@ -127,8 +124,6 @@ bool identity_save(struct store *store, struct err *err)
     json_auto_t *sealed = json_pack("{s:s, s:o}", "broker", store->state.broker, "key",
                                     key_to_json(store->keys->signing, sizeof store->keys->signing));
 
-    if (!facts || !sealed)
-        return err_no_memory(err);
     store->must_scrub = true;
     return sealed_put(store, "key", "signing", sealed, err) &&
            fact_put(store, "broker", store->state.broker, err) &&
@@ -186,13 +181,10 @@ bool signing_key_rotate(struct store *store, json_t *record, struct err *err)
     json_auto_t *old_key = store_public_key(store);
     identity_new_signing_key(store);
     json_auto_t *new_key = store_public_key(store);
-    if (!old_key || !new_key)
-        return err_no_memory(err);
     add_announcement(&message, store, new_key);
-    if (json_object_update(record, new_key) != 0 ||
-        json_object_set(record, "old_key_id", json_object_get(old_key, "key_id")) != 0 ||
-        json_object_set_new(record, "signature", keys_sign(store->durable_keys, &message)) != 0)
-        return err_no_memory(err);
+    json_object_update(record, new_key);
+    json_object_set(record, "old_key_id", json_object_get(old_key, "key_id"));
+    json_object_set_new(record, "signature", keys_sign(store->durable_keys, &message));
     return identity_save(store, err) && audit_append(store, record, err) &&
            audit_checkpoint(store, NULL, err);
 }

@@ -1,36 +1,34 @@
-/* Changing the keys of a store. Each change stands between store_begin and store_commit, and is
- * followed by vault_scrub. */
+/* The data key, and the broker's identity: its id and its signing key. A rotation stands between
+ * store_begin and store_commit, and is followed by vault_scrub. */
 #pragma once
 
+#include "store/slots.h" /* TRANSITION: for the keeper */
 #include "store/store.h"
-
-enum { SLOTS_MAX = 16, KEY_FILE_MIN = 32, UNSEAL_MAX = 64 << 10 };
-
-/* "passphrase" or "key_file". */
-const char *slot_kind_name(enum slot_kind kind);
-MUST_USE bool slot_kind_parse(const char *name, enum slot_kind *out);
-
-/* Whether this opens a slot of the store at `path`. It only reads, and is safe beside a writer. */
-MUST_USE bool store_unseals(const char *path, const struct unseal *unseal, struct err *err);
-
-/* A slot that is not in a store yet. */
-struct new_slot;
-
-/* The slow half of adding a slot. It needs no store, so any thread may run it. */
-MUST_USE bool new_slot_derive(const struct unseal *unseal, struct new_slot **out, struct err *err);
-void new_slot_drop(struct new_slot **slot);
-
-/* `name` may be NULL. Both give the slot as store_slots lists it. */
-MUST_USE bool slot_add(struct store *store, const struct new_slot *slot, const char *name,
-                       json_t **out, struct err *err);
-/* By id or name. The last slot is ERR_CONFLICT. */
-MUST_USE bool slot_remove(struct store *store, const char *which, json_t **out, struct err *err);
-/* Both at once; the new slot takes over the name. */
-MUST_USE bool slot_replace(struct store *store, const char *which, const struct new_slot *slot,
-                           json_t **removed, json_t **added, struct err *err);
 
 /* Puts every row under a new data key, which all slots then open. It needs none of their keys. */
 MUST_USE bool data_key_rotate(struct store *store, struct err *err);
 /* Appends `record` with the new key and the old key's signature of it, between a checkpoint by
  * the old key and one by the new. */
 MUST_USE bool signing_key_rotate(struct store *store, json_t *record, struct err *err);
+
+/* For store/ only. */
+
+struct keys;
+enum { MAC_SIZE = 32 };
+
+MUST_USE bool keys_allocate(struct store *store, struct err *err);
+void keys_derive(struct keys *keys);
+/* A MAC under the data key. `purpose` keeps the uses apart. */
+void keys_mac(const struct keys *keys, const char *purpose, struct reader message,
+              uint8_t out[MAC_SIZE]);
+/* Set a new broker id or signing key in memory; identity_save then writes both. */
+void identity_new_broker(struct store *store);
+void identity_new_signing_key(struct store *store);
+MUST_USE bool identity_save(struct store *store, struct err *err);
+/* Reads the public facts, and with keys also the signing key, which they must agree with. */
+MUST_USE bool identity_load(struct store *store, struct err *err);
+/* Ed25519 under the signing key, in base64. */
+json_t *keys_sign(const struct keys *keys, const struct buf *message);
+/* Keys as base64. The text must hold exactly `len` bytes. */
+json_t *key_to_json(const uint8_t *key, size_t len);
+MUST_USE bool key_from_text(const char *text, uint8_t *key, size_t len);

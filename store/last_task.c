@@ -2,7 +2,7 @@
  * simply follow a clock that was set back, so its newest records are searched for a later task. */
 #include "store/last_task.h"
 
-#include "store/internal.h"
+#include "store/db.h"
 
 enum { SEARCHED_MAX = 4096 };
 
@@ -46,5 +46,5 @@ bool audit_greatest_task(struct store *store, struct buf *out, struct err *err)
         !db_next(&row, err))
         return false;
     buf_add_text(out, db_column_text(&row, 0));
-    return buf_check(out, err);
+    return true;
 }

@@ -1,5 +1,9 @@
 /* Lease rows. They hold no secret, so they carry a MAC instead of being encrypted. */
-#include "store/internal.h"
+#include "store/leases.h"
+
+#include "store/db.h"
+#include "store/keys.h"
+#include "store/rows.h"
 
 #include <endian.h>
 #include <string.h>

@@ -1,13 +1,14 @@
-/* Noticing a store that has gone back in time. A file that was put back, or has lost its WAL, is
- * whole and authentic, so only something outside it can tell.
+/* A store that was put back, or has lost its WAL, is whole and authentic, so only something outside
+ * it can tell that it has gone back in time.
  *
  * After each commit the writer notes the newest record in a small file beside the store. That file
  * is never synced and its writes may fail, so it can be behind the store, but never ahead. */
-#include "store/head.h"
+#include "store/newest.h"
 
 #include "base/file.h"
 #include "base/text.h"
-#include "store/internal.h"
+#include "store/db.h"
+#include "store/draft.h"
 
 #include <fcntl.h>
 #include <stdio.h>
@@ -23,8 +24,6 @@ static int open_note(const char *path, int flags)
     AUTO_FREE char *name = text_format("%s" NEWEST_ENDING, path);
     struct stat info;
 
-    if (!name)
-        return -1;
     AUTO_CLOSE int fd = open(name, flags | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, 0600);
     /* Root must not overwrite a file that the directory's owner has linked here. */
     if (fd < 0 || fstat(fd, &info) < 0 || !S_ISREG(info.st_mode) ||
@@ -64,8 +63,7 @@ void newest_forget(const char *path)
 {
     AUTO_FREE char *name = text_format("%s" NEWEST_ENDING, path);
 
-    if (name)
-        (void)unlink(name);
+    (void)unlink(name);
 }
 
 static const char *hash_of(struct reader record, char out[HASH_HEX_SIZE])

@@ -1,8 +1,10 @@
 #include "store/record_search.h"
 
 #include "base/text.h"
-#include "store/internal.h"
+#include "store/db.h"
+#include "store/head.h"
 #include "store/last_task.h"
+#include "store/schema.h"
 
 enum { PAGE_BYTES = 256 << 10 };
 
@@ -43,7 +45,7 @@ bool audit_page(struct store *store, struct audit_range *range, struct buf *line
         buf_add_char(lines, '\n');
         range->after = db_column_integer(&rows, 0);
     }
-    return !rows.failed && buf_check(lines, err);
+    return !rows.failed;
 }
 
 bool audit_head(struct store *store, json_t **out, struct err *err)
@@ -60,7 +62,7 @@ bool audit_head(struct store *store, json_t **out, struct err *err)
                      "first", (json_int_t)db_column_integer(&row, 1), "last",
                      (json_int_t)db_column_integer(&row, 2), "last_task", audit_last_task(store),
                      "signed", head_to_json(db_column(&row, 3), db_column_text(&row, 4)));
-    return *out || err_no_memory(err);
+    return true;
 }
 
 bool audit_archives(struct store *store, json_t **out, struct err *err)
@@ -69,8 +71,6 @@ bool audit_archives(struct store *store, json_t **out, struct err *err)
     AUTO(query) rows = {0};
     int64_t format = 0;
 
-    if (!records)
-        return err_no_memory(err);
     if (!schema_format(store, &format, err) ||
         (format > 1 &&
          !db_query(store, "SELECT record FROM archives ORDER BY seq", NULL, &rows, err)))
@@ -79,9 +79,8 @@ bool audit_archives(struct store *store, json_t **out, struct err *err)
         json_t *record = NULL;
         struct err ignored;
 
-        if (json_parse(db_column(&rows, 0), &record, &ignored) &&
-            json_array_append_new(records, record) != 0)
-            return err_no_memory(err);
+        if (json_parse(db_column(&rows, 0), &record, &ignored))
+            json_array_append_new(records, record);
     }
     if (rows.failed)
         return false;

@@ -3,6 +3,8 @@
 
 #include "base/clock.h"
 #include "base/text.h"
+#include "store/db.h"
+#include "store/draft.h"
 #include "store/internal.h"
 
 #include <fcntl.h>
@@ -23,14 +25,12 @@ enum {
     REBUILD_PAGES_MAX = (32 << 20) / STORE_PAGE,
 };
 
-/* By name each time, so that removing the file does free its room. *size is what it holds. */
+/* The file is not kept open, so that removing it does free its room. *size is what it holds. */
 static int open_reserve(const char *path, int64_t *size)
 {
     AUTO_FREE char *name = text_format("%s" RESERVE_ENDING, path);
     struct stat info;
 
-    if (!name)
-        return -1;
     AUTO_CLOSE int fd = open(name, O_WRONLY | O_CREAT | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, 0600);
     /* Root must not empty a file that the directory's owner has linked here. */
     if (fd < 0 || fstat(fd, &info) < 0 || !S_ISREG(info.st_mode) || info.st_nlink != 1)
@@ -51,7 +51,7 @@ static int64_t free_room(int fd)
     return (int64_t)((geteuid() == 0 ? disk.f_bfree : disk.f_bavail) * disk.f_frsize);
 }
 
-/* As near to `target` as it gets: a quota, or another program, may leave less than was free. */
+/* Gives the size reached, which a quota or another program may keep below `target`. */
 static int64_t grow(int fd, int64_t size, int64_t target)
 {
     struct rlimit limit;
@@ -133,7 +133,7 @@ bool store_shrink(struct store *store, int64_t pages, struct err *err)
 {
     AUTO_FREE char *sql = text_format("PRAGMA incremental_vacuum(%lld)", (long long)pages);
 
-    return sql ? db_script(store, sql, err) : err_no_memory(err);
+    return db_script(store, sql, err);
 }
 
 /* A store that was made without SHRINKABLE gets it only by being rebuilt. Until then it reuses its

@@ -18,3 +18,9 @@ MUST_USE bool store_shrink(struct store *store, int64_t pages, struct err *err);
 /* After an archive, with no transaction open: gives the disk what was freed. If that is still
  * nearly full, half of its room goes to the reserve and half is left for new records. */
 void store_share_room(struct store *store);
+
+/* For store/ only. */
+
+void reserve_create(const char *path);
+/* Now and then, grows a reserve that is short, if the disk has room again. */
+void reserve_top_up(struct store *store);

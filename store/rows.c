@@ -10,8 +10,10 @@
  * A writer also keeps each row's hash in a table in memory, which commits and rolls back with the
  * file. What it takes out of the sum is therefore what it put in, whatever the file holds by then.
  */
+#include "store/rows.h"
+
 #include "base/text.h"
-#include "store/internal.h"
+#include "store/db.h"
 
 #include <endian.h>
 #include <string.h>

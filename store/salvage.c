@@ -4,9 +4,16 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "store/damage.h"
+#include "store/db.h"
+#include "store/draft.h"
+#include "store/head.h"
 #include "store/internal.h"
 #include "store/keys.h"
 #include "store/record_search.h"
+#include "store/rows.h"
+#include "store/schema.h"
+#include "store/slots.h"
+#include "store/vault.h"
 
 #include <fcntl.h>
 #include <stdio.h>
@@ -20,9 +27,9 @@ struct salvage {
     char previous_broker[STORED_ID_SIZE];
     json_t *lost;
     bool lost_unnamed;
-    struct buf head;   /* the damaged store's fact */
-    int64_t format;    /* and its format */
-    bool is_behind;    /* it has lost its newest records */
+    struct buf head;   /* the damaged store's fact `head` */
+    int64_t format;    /* the damaged store's format */
+    bool is_behind;    /* the damaged store has lost its newest records */
     bool is_confirmed; /* the rows that were saved are those of its last commit */
     int64_t record_count;
 };
@@ -68,16 +75,16 @@ static bool copy_table(struct salvage *salvage, const char *select, const char *
                               &(struct copy){salvage->fresh, insert}, whole, err);
 }
 
-static bool note_lost(struct salvage *salvage, const char *kind, const char *name, struct err *err)
+static void note_lost(struct salvage *salvage, const char *kind, const char *name)
 {
     json_auto_t *entry = json_pack("{s:o, s:o}", "kind", json_text(kind), "name", json_text(name));
 
     if (text_equal(kind, "task") || text_equal(kind, "counters"))
-        return true; /* these are dropped in any case */
+        return; /* these are dropped in any case */
     for (size_t i = 0; i < json_array_size(salvage->lost); i++)
         if (json_equal(entry, json_array_get(salvage->lost, i)))
-            return true;
-    return json_array_append(salvage->lost, entry) == 0 || err_no_memory(err);
+            return;
+    json_array_append(salvage->lost, entry);
 }
 
 /* Sets *sound if the new vault has the row, and it decrypts. Otherwise the row is lost. */
@@ -87,7 +94,11 @@ static bool check_row(struct salvage *salvage, const char *kind, const char *nam
     json_auto_t *value = NULL;
 
     *sound = sealed_get(salvage->fresh, kind, name, &value, err);
-    return *sound || (err->code == ERR_DAMAGED && note_lost(salvage, kind, name, err));
+    if (!*sound && err->code != ERR_DAMAGED)
+        return false;
+    if (!*sound)
+        note_lost(salvage, kind, name);
+    return true;
 }
 
 static bool copy_vault_row(void *context, const struct query *row, struct err *err)
@@ -158,8 +169,7 @@ static bool copy_identity(struct salvage *salvage, struct err *err)
                        sizeof fresh->keys->signing) ||
         crypto_sign_ed25519_sk_to_pk(fresh->state.public_key, fresh->keys->signing) != 0) {
         identity_new_signing_key(fresh);
-        if (!note_lost(salvage, "key", "signing", err))
-            return false;
+        note_lost(salvage, "key", "signing");
     }
     const char *id = json_get_string(sealed, "broker");
     if (!id && fact_get(salvage->damaged, "broker", &fact, &ignored) &&
@@ -170,7 +180,8 @@ static bool copy_identity(struct salvage *salvage, struct err *err)
     return identity_save(fresh, err);
 }
 
-/* Before anything changes the rows. Whether the fact is authentic is for later to say. */
+/* Compares the saved rows with the head, before anything changes them. continue_chain checks that
+ * the head itself is authentic. */
 static bool compare_rows(struct salvage *salvage, struct err *err)
 {
     struct err ignored;
@@ -182,7 +193,7 @@ static bool compare_rows(struct salvage *salvage, struct err *err)
     return true;
 }
 
-/* Whether it is whole is for later to say. */
+/* Copies every record that can be read. continue_chain finds out whether any is missing. */
 static bool copy_chain(struct salvage *salvage, struct err *err)
 {
     bool whole = true;
@@ -217,7 +228,7 @@ static bool copy_all(struct salvage *salvage, const struct unseal *unseal, struc
            copy_chain(salvage, err) && store_commit(fresh, err);
 }
 
-/* One on each line, as in an export. What damage has left unreadable as JSON stays behind. */
+/* Writes one record on each line, as in an export. One that is no longer JSON is left out. */
 static bool write_records(struct salvage *salvage, struct err *err)
 {
     AUTO_CLOSE int file = open(salvage->records.path, O_WRONLY | O_CLOEXEC);
@@ -243,7 +254,7 @@ static bool write_records(struct salvage *salvage, struct err *err)
             buf_add_char(&kept, '\n');
             salvage->record_count++;
         }
-        if (!buf_check(&kept, err) || !fd_write_all(file, kept.data, kept.len, err))
+        if (!fd_write_all(file, kept.data, kept.len, err))
             return err_prefix(err, "%s", salvage->records.path);
     }
     return true;
@@ -266,8 +277,7 @@ static bool record_salvage(struct salvage *salvage, bool chain_is_whole, struct 
                   "previous_broker", salvage->previous_broker[0] ? salvage->previous_broker : NULL,
                   "reason", reason_of(salvage, chain_is_whole));
 
-    if (json_object_update_new(record, store_identity(fresh)) != 0)
-        return err_no_memory(err);
+    json_object_update_new(record, store_identity(fresh));
     if (!chain_is_whole) {
         fresh->state.seq = 0;
         memset(fresh->state.hash, 0, sizeof fresh->state.hash);
@@ -298,7 +308,7 @@ static bool publish(struct salvage *salvage, const char *path, json_t **out, str
 {
     const bool has_records = salvage->records.path != NULL;
     AUTO_FREE char *aside = text_format("%s.damaged-%s", path, time_format(clock_wall()).text);
-    AUTO_FREE char *records = aside ? text_format("%s.jsonl", aside) : NULL;
+    AUTO_FREE char *records = text_format("%s.jsonl", aside);
     json_auto_t *summary = json_pack(
         "{s:s, s:s?, s:o, s:I, s:o?, s:O, s:b, s:b}", "broker", salvage->fresh->state.broker,
         "previous_broker", salvage->previous_broker[0] ? salvage->previous_broker : NULL,
@@ -306,8 +316,6 @@ static bool publish(struct salvage *salvage, const char *path, json_t **out, str
         has_records ? json_text(records) : NULL, "lost", salvage->lost, "lost_unnamed",
         salvage->lost_unnamed, "confirmed", salvage->is_confirmed);
 
-    if (!records || !summary)
-        return err_no_memory(err);
     store_drop(&salvage->damaged);
     store_drop(&salvage->fresh);
     give_to_directory_owner(salvage->draft.path);
@@ -327,7 +335,7 @@ bool store_salvage(const char *path, const struct unseal *unseal, chain_check *v
 {
     AUTO(salvage) salvage = {.lock = -1, .lost = json_array(), .is_behind = is_behind};
 
-    return (salvage.lost || err_no_memory(err)) && store_lock(path, &salvage.lock, err) &&
+    return store_lock(path, &salvage.lock, err) &&
            store_open_unchecked(path, SQLITE_OPEN_READONLY, &salvage.damaged, err) &&
            schema_check(salvage.damaged, err) &&
            schema_format(salvage.damaged, &salvage.format, err) &&

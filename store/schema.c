@@ -1,5 +1,7 @@
 /* The tables, and the steps from each format to the next. */
-#include "store/internal.h"
+#include "store/schema.h"
+
+#include "store/db.h"
 
 enum { APPLICATION_ID = 0x63686974 }; /* "chit" */
 
@@ -74,5 +76,5 @@ bool schema_migrate(struct store *store, struct err *err)
             return err_prefix(err, "cannot migrate to format %lld", (long long)format + 1);
     buf_printf(&stamp, "PRAGMA application_id = %d; PRAGMA user_version = %d", APPLICATION_ID,
                STORE_FORMAT);
-    return buf_check(&stamp, err) && db_script(store, stamp.data, err);
+    return db_script(store, stamp.data, err);
 }

@@ -4,10 +4,13 @@
  * The public key and the proof are also a vault row, so that a new data key can be wrapped for
  * every slot with none of their passphrases at hand, and an old data key cannot unwrap it. Anyone
  * can seal a box; the proof shows that this one came from a holder of the data key. */
+#include "store/slots.h"
+
 #include "base/clock.h"
 #include "base/text.h"
-#include "store/internal.h"
+#include "store/db.h"
 #include "store/keys.h"
+#include "store/vault.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -95,11 +98,9 @@ static bool check_strength(const struct unseal *unseal, struct err *err)
 
 bool new_slot_derive(const struct unseal *unseal, struct new_slot **out, struct err *err)
 {
-    AUTO(new_slot) *slot = calloc(1, sizeof *slot);
+    AUTO(new_slot) *slot = NEW(new_slot);
     uint8_t secret_key[crypto_box_SECRETKEYBYTES];
 
-    if (!slot)
-        return err_no_memory(err);
     slot->kind = unseal->kind;
     if (slot->kind == SLOT_PASSPHRASE) {
         slot->passes = PASSES;
@@ -178,6 +179,28 @@ bool slots_unseal(struct store *store, const struct unseal *unseal, struct err *
                    "wrong %s: it opens no key slot of %s", word, store->path);
 }
 
+static bool open_unsealed(const char *path, const struct unseal *unseal, struct store **store,
+                          struct err *err)
+{
+    return store_open_reader(path, store, err) && keys_allocate(*store, err) &&
+           slots_unseal(*store, unseal, err);
+}
+
+bool store_unseals(const char *path, const struct unseal *unseal, struct err *err)
+{
+    AUTO(store) *store = NULL;
+
+    return open_unsealed(path, unseal, &store, err);
+}
+
+int64_t store_slot_of(const char *path, const struct unseal *unseal)
+{
+    AUTO(store) *store = NULL;
+    struct err ignored;
+
+    return open_unsealed(path, unseal, &store, &ignored) ? store->state.slot_id : 0;
+}
+
 bool store_slots(struct store *store, json_t **out, struct err *err)
 {
     json_auto_t *slots = json_array();
@@ -194,13 +217,12 @@ bool store_slots(struct store *store, json_t **out, struct err *err)
                                  *name ? json_text(name) : json_null(), "created_at",
                                  json_time(db_column_integer(&rows, 3)), "in_use",
                                  store->keys ? json_boolean(id == store->state.slot_id) : NULL);
-        if (json_array_append_new(slots, slot) != 0)
-            return err_no_memory(err);
+        json_array_append_new(slots, slot);
     }
     if (rows.failed)
         return false;
     *out = MOVE(slots);
-    return *out || err_no_memory(err);
+    return true;
 }
 
 static struct short_text slot_id_text(const json_t *slot)
@@ -340,6 +362,6 @@ bool slot_replace(struct store *store, const char *which, const struct new_slot 
     if (json_get_bool(old, "in_use"))
         store->state.slot_id = json_get_integer(*added, "id");
     *removed = MOVE(old);
-    return json_object_set(*added, "in_use", json_object_get(*removed, "in_use")) == 0 ||
-           err_no_memory(err);
+    json_object_set(*added, "in_use", json_object_get(*removed, "in_use"));
+    return true;
 }

@@ -3,10 +3,18 @@
  * Only SQLite ever opens the database: closing any other descriptor of that file would drop all of
  * this process's POSIX locks on it. So the writer's lock is a file of its own. */
 #include "base/text.h"
+#include "store/db.h"
+#include "store/draft.h"
 #include "store/head.h"
 #include "store/internal.h"
 #include "store/keys.h"
+#include "store/leases.h"
+#include "store/newest.h"
 #include "store/reserve.h"
+#include "store/rows.h"
+#include "store/schema.h"
+#include "store/slots.h"
+#include "store/vault.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -65,12 +73,8 @@ static struct store *store_new(const char *path, struct err *err)
         err_set(err, ERR_DAMAGED, "check the path", "%s is not a regular file", path);
         return NULL;
     }
-    struct store *store = calloc(1, sizeof *store);
-    if (!store || !(store->path = strdup(path))) {
-        free(store);
-        err_no_memory(err);
-        return NULL;
-    }
+    struct store *store = NEW(store);
+    store->path = xstrdup(path);
     store->lock = store->newest = -1;
     return store;
 }
@@ -88,8 +92,6 @@ static bool connect_to(struct store *store, const char *path, const char *mode, 
     buf_add_text(&uri, "file:");
     buf_add_percent(&uri, reader_of_text(path), "");
     buf_printf(&uri, "?%s", mode);
-    if (!buf_check(&uri, err))
-        return false;
     if (sqlite3_open_v2(uri.data, &store->db, flags, NULL) != SQLITE_OK)
         return db_fail(store, err) || err_prefix(err, "%s", store->path);
     for (size_t i = 0; i < COUNT(options); i++)
@@ -104,7 +106,7 @@ static bool wal_has_frames(const char *path)
     AUTO_FREE char *wal = text_format("%s-wal", path);
     struct stat info;
 
-    return !wal || (stat(wal, &info) == 0 && info.st_size > 0);
+    return stat(wal, &info) == 0 && info.st_size > 0;
 }
 
 bool store_open_reader(const char *path, struct store **out, struct err *err)
@@ -133,8 +135,6 @@ bool store_lock(const char *path, int *out, struct err *err)
 {
     AUTO_FREE char *name = text_format("%s.lock", path);
 
-    if (!name)
-        return err_no_memory(err);
     AUTO_CLOSE int fd = open(name, O_RDONLY | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
     if (fd < 0)
         return err_errno(err, "cannot open %s", name);
@@ -170,8 +170,7 @@ static bool record_identity(struct store *store, const char *event, struct err *
 {
     json_auto_t *record = json_pack("{s:s, s:I}", "event", event, "uid", (json_int_t)getuid());
 
-    if (json_object_update_new(record, store_identity(store)) != 0)
-        return err_no_memory(err);
+    json_object_update_new(record, store_identity(store));
     return audit_append(store, record, err) && audit_checkpoint(store, NULL, err);
 }
 
@@ -246,14 +245,6 @@ bool store_open_copy(const char *path, const char *original, const struct unseal
         return false;
     *out = MOVE(store);
     return true;
-}
-
-bool store_unseals(const char *path, const struct unseal *unseal, struct err *err)
-{
-    AUTO(store) *store = NULL;
-
-    return store_open_reader(path, &store, err) && keys_allocate(store, err) &&
-           slots_unseal(store, unseal, err);
 }
 
 static bool fill_new_store(const char *path, const struct new_slot *slot, struct err *err)

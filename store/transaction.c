@@ -1,5 +1,10 @@
 /* Transactions. What the handle keeps in memory commits and rolls back with the file. */
+#include "store/db.h"
+#include "store/head.h"
 #include "store/internal.h"
+#include "store/newest.h"
+#include "store/reserve.h"
+#include "store/vault.h"
 
 static bool run(struct store *store, const char *sql, struct err *err)
 {

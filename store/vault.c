@@ -1,6 +1,10 @@
 /* The vault. A row holds a nonce, then its JSON under XChaCha20-Poly1305 with the row's kind and
  * name as associated data. */
+#include "store/vault.h"
+
+#include "store/db.h"
 #include "store/internal.h"
+#include "store/rows.h"
 
 #include <string.h>
 
@@ -21,20 +25,17 @@ static void add_identity(struct buf *out, struct reader kind, struct reader name
     buf_add(out, name.at, name.left);
 }
 
-static bool seal(const struct keys *keys, const struct buf *identity, const struct buf *plain,
-                 struct buf *out, struct err *err)
+static void seal(const struct keys *keys, const struct buf *identity, const struct buf *plain,
+                 struct buf *out)
 {
     size_t len = NONCE_SIZE + plain->len + TAG_SIZE;
     uint8_t *nonce = (uint8_t *)buf_reserve(out, len);
 
-    if (!nonce || identity->failed || plain->failed)
-        return err_no_memory(err);
     randombytes_buf(nonce, NONCE_SIZE);
     (void)crypto_aead_xchacha20poly1305_ietf_encrypt(
         nonce + NONCE_SIZE, NULL, (const uint8_t *)plain->data, plain->len,
         (const uint8_t *)identity->data, identity->len, NULL, nonce, keys->vault);
     buf_grew(out, len);
-    return true;
 }
 
 static bool open_row(const struct keys *keys, const struct query *row, struct buf *identity,
@@ -45,8 +46,6 @@ static bool open_row(const struct keys *keys, const struct query *row, struct bu
     unsigned long long len = 0;
 
     add_identity(identity, db_column(row, 0), db_column(row, 1));
-    if (!room || identity->failed)
-        return err_no_memory(err);
     if (!reader_take(&sealed, NONCE_SIZE, &nonce) ||
         crypto_aead_xchacha20poly1305_ietf_decrypt(room, &len, NULL, sealed.at, sealed.left,
                                                    (const uint8_t *)identity->data, identity->len,
@@ -66,7 +65,8 @@ static bool read_row(const struct query *row, json_t **out, struct err *err)
     if (!open_row(row->store->keys, row, &identity, &plain, err))
         return false;
     *out = json_loadb(plain.data, plain.len, JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL);
-    return *out || err_no_memory(err);
+    return *out || err_set(err, ERR_DAMAGED, DAMAGED_HINT, "a vault row in %s is not JSON",
+                           row->store->path);
 }
 
 static bool write_row(struct store *store, const char *kind, const char *name,
@@ -88,10 +88,12 @@ bool sealed_put(struct store *store, const char *kind, const char *name, const j
     AUTO(buf) plain = {0};
     AUTO(buf) sealed = {0};
 
+    if (!value)
+        return err_set(err, ERR_INTERNAL, "report this as a bug", "a vault row has no value");
     add_identity(&identity, reader_of_text(kind), reader_of_text(name));
     buf_add_json(&plain, value);
-    return seal(store->keys, &identity, &plain, &sealed, err) &&
-           write_row(store, kind, name, &sealed, err);
+    seal(store->keys, &identity, &plain, &sealed);
+    return write_row(store, kind, name, &sealed, err);
 }
 
 bool sealed_get(struct store *store, const char *kind, const char *name, json_t **out,
@@ -135,8 +137,6 @@ bool vault_load(struct store *store, enum vault_kind kind, json_t **out, struct 
     json_auto_t *all = json_object();
     AUTO(query) rows = {0};
 
-    if (!all)
-        return err_no_memory(err);
     if (!db_query(store, SELECT_VAULT "WHERE kind = ? ORDER BY name",
                   VALUES(db_text(kind_names[kind])), &rows, err))
         return false;
@@ -144,8 +144,7 @@ bool vault_load(struct store *store, enum vault_kind kind, json_t **out, struct 
         json_t *value = NULL;
         if (!read_row(&rows, &value, err))
             return false;
-        if (json_object_set_new(all, db_column_text(&rows, 1), value) != 0)
-            return err_no_memory(err);
+        json_object_set_new_nocheck(all, db_column_text(&rows, 1), value);
     }
     if (rows.failed || !rows_require_count(store, kind_names[kind], json_object_size(all), err))
         return false;
@@ -184,13 +183,12 @@ static bool reseal_next(struct store *store, const struct keys *old, int64_t *ro
         return !row.failed;
     *rowid = db_column_integer(&row, 3);
     /* Copies, since the write changes the row that the query stands on. */
-    AUTO_FREE char *kind = strdup(db_column_text(&row, 0));
-    AUTO_FREE char *name = strdup(db_column_text(&row, 1));
-    if (!kind || !name)
-        return err_no_memory(err);
-    return open_row(old, &row, &identity, &plain, err) &&
-           seal(store->keys, &identity, &plain, &sealed, err) &&
-           write_row(store, kind, name, &sealed, err);
+    AUTO_FREE char *kind = xstrdup(db_column_text(&row, 0));
+    AUTO_FREE char *name = xstrdup(db_column_text(&row, 1));
+    if (!open_row(old, &row, &identity, &plain, err))
+        return false;
+    seal(store->keys, &identity, &plain, &sealed);
+    return write_row(store, kind, name, &sealed, err);
 }
 
 bool vault_reseal(struct store *store, const struct keys *old, struct err *err)

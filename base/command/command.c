@@ -1,6 +1,8 @@
 /* Finds the command that argv names, parses its flags and runs it. */
-#include "base/command/help.h"
+#include "base/command/command.h"
 
+#include "base/command/completion.h"
+#include "base/command/help.h"
 #include "base/json.h"
 #include "base/text.h"
 
@@ -12,8 +14,6 @@ enum { CANDIDATES_MAX = 128 };
 
 static bool print_text(const struct buf *text, struct err *err)
 {
-    if (!buf_check(text, err))
-        return false;
     return fputs(buf_text(text), stdout) >= 0 || err_errno(err, "cannot write the output");
 }
 
@@ -29,7 +29,8 @@ static bool run_completion(struct args *args, struct err *err)
 {
     AUTO(buf) text = {0};
 
-    return help_completion(args->program, args->operands[0], &text, err) && print_text(&text, err);
+    return completion_script(args->program, args->operands[0], &text, err) &&
+           print_text(&text, err);
 }
 
 static const struct command builtin_commands[] = {
@@ -81,32 +82,31 @@ const char *command_in_group(const struct command *command, const char *group)
 }
 
 /* Adds a command under its first word, which for a group lists the second words. */
-static int add_first_word(json_t *words, const struct command *command)
+static void add_first_word(json_t *words, const struct command *command)
 {
     const char *name = command->name;
     size_t len = strcspn(name, " ");
-
-    if (!name[len])
-        return json_object_set_new(words, name, json_string(command->summary));
     const char *before = json_string_value(json_object_getn(words, name, len));
-    return json_object_setn_new(
-        words, name, len,
-        json_sprintf("%s%s%s", before ? before : "", before ? ", " : "", name + len + 1));
+
+    json_object_setn_new(words, name, len,
+                         !name[len] ? json_string(command->summary)
+                                    : json_sprintf("%s%s%s", before ? before : "",
+                                                   before ? ", " : "", name + len + 1));
 }
 
 json_t *command_words(const struct program *program, const char *group)
 {
-    json_auto_t *words = json_object();
+    json_t *words = json_object();
     struct command_walk walk = {program};
 
     for (const struct command *command; (command = command_next(&walk));) {
         const char *word = group ? command_in_group(command, group) : NULL;
-        if (!group && add_first_word(words, command) != 0)
-            return NULL;
-        if (word && json_object_set_new(words, word, json_string(command->summary)) != 0)
-            return NULL;
+        if (!group)
+            add_first_word(words, command);
+        if (word)
+            json_object_set_new(words, word, json_string(command->summary));
     }
-    return MOVE(words);
+    return words;
 }
 
 /* The command that the words start with, and how many words its name takes. */
@@ -221,10 +221,10 @@ static bool store_flag(struct args *args, const struct flag *flag, const char *v
     /* Unchecked, because a path need not be UTF-8. */
     json_t *item = flag->value ? json_string_nocheck(value) : json_true();
     if (known && flag->repeats)
-        return json_array_append_new(known, item) == 0 || err_no_memory(err);
-    if (flag->repeats)
-        item = json_pack("[o]", item);
-    return json_object_set_new(args->flags, flag->name, item) == 0 || err_no_memory(err);
+        json_array_append_new(known, item);
+    else
+        json_object_set_new(args->flags, flag->name, flag->repeats ? json_pack("[o]", item) : item);
+    return true;
 }
 
 /* Takes the flag at **cursor, and its value if that is the next word. */
@@ -291,12 +291,10 @@ static bool run_command(struct args *args, char **words, bool help, struct err *
 
     while (words[count])
         count++;
-    AUTO_FREE char **operands = calloc(count + 1, sizeof *operands);
+    AUTO_FREE char **operands = xcalloc(count + 1, sizeof *operands);
     json_auto_t *flags = json_object();
     AUTO(buf) text = {0};
 
-    if (!operands || !flags)
-        return err_no_memory(err);
     args->operands = operands;
     args->flags = flags;
     if (!help && !parse_words(args, words, err))

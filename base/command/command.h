@@ -48,3 +48,18 @@ int program_main(const struct program *program, int argc, char **argv);
 const char *args_value(const struct args *args, const char *name);
 json_t *args_values(const struct args *args, const char *name);
 bool args_has(const struct args *args, const char *name);
+
+/* Walks every command of a program, the built-in ones last. Start with {program}. */
+struct command_walk {
+    const struct program *program;
+    size_t group, index;
+};
+
+const struct command *command_next(struct command_walk *walk);
+/* The flag at `index`, counting --json and --help after the command's own; NULL past the end. */
+const struct flag *command_flag(const struct command *command, size_t index);
+/* "add" for the command "secret add" and the group "secret"; NULL if it is not in the group. */
+const char *command_in_group(const struct command *command, const char *group);
+/* The distinct words that may follow `group`, or with NULL the first words: an object from each
+ * word to its command's summary, or to the commands of the group that it names. */
+json_t *command_words(const struct program *program, const char *group);

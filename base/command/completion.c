@@ -1,5 +1,4 @@
-/* Completion scripts for bash, zsh and fish, made from the command table. */
-#include "base/command/help.h"
+#include "base/command/completion.h"
 
 #include "base/text.h"
 
@@ -33,10 +32,8 @@ static void add_word_lists(struct buf *out, const struct program *program, words
     const json_t *summary;
     const char *word;
 
-    out->failed |= !first;
     json_object_foreach (first, word, summary) {
         json_auto_t *second = command_words(program, word);
-        out->failed |= !second;
         if (json_object_size(second))
             writer(out, program, word, second);
     }
@@ -138,8 +135,7 @@ static void zsh_command(struct buf *out, const struct command *command)
     for (size_t i = 0; (flag = command_flag(command, i)); i++) {
         AUTO(buf) spelling = {0};
         buf_printf(&spelling, "--%s", flag->name);
-        out->failed |= spelling.failed;
-        zsh_flag(out, flag, spelling.failed ? "--" : spelling.data);
+        zsh_flag(out, flag, spelling.data);
         if (flag->letter)
             zsh_flag(out, flag, (char[]){'-', flag->letter, '\0'});
     }
@@ -193,7 +189,6 @@ static void fish_command(struct buf *out, const char *program, const struct comm
     const struct flag *flag;
 
     buf_printf(&start, "complete -c %s -n '__%s_typed \"%s *\"'", program, program, command->name);
-    out->failed |= start.failed;
     if (command->runs_command || names_file(command->operands))
         buf_printf(out, "%s -F\n", buf_text(&start));
     for (size_t i = 0; (flag = command_flag(command, i)); i++) {
@@ -221,8 +216,8 @@ static void write_fish(const struct program *program, struct buf *out)
         fish_command(out, name, command);
 }
 
-bool help_completion(const struct program *program, const char *shell, struct buf *out,
-                     struct err *err)
+bool completion_script(const struct program *program, const char *shell, struct buf *out,
+                       struct err *err)
 {
     static const struct {
         const char *name;
@@ -233,7 +228,7 @@ bool help_completion(const struct program *program, const char *shell, struct bu
         if (!text_equal(shells[i].name, shell))
             continue;
         shells[i].write(program, out);
-        return buf_check(out, err);
+        return true;
     }
     return err_set(err, ERR_USAGE, "name bash, zsh or fish", "no completion for '%.64s'", shell);
 }

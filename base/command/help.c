@@ -1,5 +1,5 @@
-/* --help and the manual page, both made from the command table. In `details`, a blank line ends a
- * paragraph, and a line that starts with a space is an example, which is never reflowed. */
+/* In `details`, a blank line ends a paragraph, and a line that starts with a space is an example,
+ * which is never reflowed. */
 #include "base/command/help.h"
 
 #include "base/text.h"
@@ -103,7 +103,6 @@ void help_command(const struct program *program, const struct command *command, 
         add_flag_term(&term, flag);
         add_entry(out, buf_text(&term), flag->help, column);
     }
-    out->failed |= term.failed;
 }
 
 void help_overview(const struct program *program, const char *group, struct buf *out)
@@ -113,7 +112,6 @@ void help_overview(const struct program *program, const char *group, struct buf 
     const json_t *text;
     size_t column = 0;
 
-    out->failed |= !words;
     buf_printf(out, "Usage: %s%s%s COMMAND [FLAGS]\n", program->name, space, prefix);
     if (!group) {
         add_details(out, program->summary);
@@ -186,7 +184,6 @@ static void add_roff_command(struct buf *out, const struct program *program,
         add_roff_line(out, reader_of(term.data, term.len));
         add_roff_line(out, reader_of_text(flag->help));
     }
-    out->failed |= term.failed;
 }
 
 void help_manual(const struct program *program, struct buf *out)

@@ -1,5 +1,4 @@
-/* The commands' way to the admin API. */
-#include "broker/cli/cli.h"
+#include "broker/cli/admin_client.h"
 
 #include "base/file.h"
 #include "base/json.h"
@@ -14,7 +13,7 @@
 enum {
     STOP_POLL_MS = 20,
     ROTATION_WAIT_MS = 10 * MINUTE_MS,
-    SEND_TRIES = 4, /* one that is stopping, none, the next, and one to spare */
+    SEND_TRIES = 4, /* to a broker that is stopping, to none, to the next, and one to spare */
 };
 
 bool cli_settings(const struct settings **out, struct err *err)
@@ -127,7 +126,7 @@ bool broker_call(const char *method, const json_t *body, json_t **out, struct er
     int len = vasprintf(&formatted, target_fmt, args);
     va_end(args);
     if (len < 0)
-        return err_no_memory(err);
+        out_of_memory();
     AUTO_FREE char *target = formatted;
     if (!broker_send(method, target, body, &reply, err))
         return false;

@@ -2,7 +2,7 @@
 
 #include "base/json.h"
 #include "base/text.h"
-#include "broker/cli/cli.h"
+#include "broker/cli/print.h"
 
 #include <string.h>
 

@@ -3,7 +3,9 @@
 
 #include "base/json.h"
 #include "base/text.h"
+#include "broker/cli/admin_client.h"
 #include "broker/cli/approval_view.h"
+#include "broker/cli/print.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -63,8 +65,6 @@ static bool answer(const char *id, bool allow, const char *reason, struct err *e
 {
     json_auto_t *body = reason ? json_pack("{s:o}", "reason", json_text(reason)) : json_object();
 
-    if (!body)
-        return err_no_memory(err);
     if (!check_name(id, "an approval's id", err) ||
         !broker_call("POST", body, NULL, err, "/v1/approvals/%s/%s", id, allow ? "allow" : "deny"))
         return false;
@@ -82,44 +82,44 @@ static bool run_deny(struct args *args, struct err *err)
     return answer(args->operands[0], false, args_value(args, "reason"), err);
 }
 
-struct watch {
+struct approval_session {
     json_t *pending;
     json_t *skipped; /* ids, as keys */
     bool broker_lost, quit;
 };
 
-static void watch_drop(struct watch *watch)
+static void approval_session_drop(struct approval_session *session)
 {
-    json_decref(watch->pending);
-    json_decref(watch->skipped);
+    json_decref(session->pending);
+    json_decref(session->skipped);
 }
 
 /* A broker that was stopped is waited for, never started again behind its admin's back. */
-static bool refresh(struct watch *watch, struct err *err)
+static bool refresh(struct approval_session *session, struct err *err)
 {
     const struct settings *settings;
 
-    json_decref(MOVE(watch->pending));
+    json_decref(MOVE(session->pending));
     bool listed =
         cli_settings(&settings, err) &&
-        api_call(settings->admin_socket, "GET", "/v1/approvals", NULL, &watch->pending, err);
+        api_call(settings->admin_socket, "GET", "/v1/approvals", NULL, &session->pending, err);
     if (!listed && err->code != ERR_UNAVAILABLE)
         return false;
-    if (watch->broker_lost == listed)
+    if (session->broker_lost == listed)
         print_message(listed ? "The broker is back." : "\nThe broker has gone; waiting for it.");
-    watch->broker_lost = !listed;
+    session->broker_lost = !listed;
     return true;
 }
 
 /* Waits a moment for a line. The end of input, Ctrl-D, quits. */
-static bool read_line(struct watch *watch, char line[ANSWER_MAX + 1])
+static bool read_line(struct approval_session *session, char line[ANSWER_MAX + 1])
 {
     struct pollfd input = {.fd = STDIN_FILENO, .events = POLLIN};
 
     if (poll(&input, 1, REFRESH_MS) != 1)
         return false;
     ssize_t len = TEMP_FAILURE_RETRY(read(STDIN_FILENO, line, ANSWER_MAX));
-    watch->quit = len <= 0;
+    session->quit = len <= 0;
     line[len > 0 ? len : 0] = '\0';
     return len > 0;
 }
@@ -131,7 +131,7 @@ static void prompt(void)
 }
 
 /* Acts on a line, and says whether it was an answer. Only the whole word allows. */
-static bool obey(struct watch *watch, const char *id, const char *line)
+static bool obey(struct approval_session *session, const char *id, const char *line)
 {
     struct reader rest = reader_trim(reader_of_text(line)), word = reader_of_text("");
     struct err err;
@@ -145,19 +145,19 @@ static bool obey(struct watch *watch, const char *id, const char *line)
             (void)err_report(&err);
         return true;
     }
-    if (reader_is(word, "skip") || reader_is(word, "s"))
-        return json_object_set_new(watch->skipped, id, json_true()) == 0;
-    watch->quit = reader_is(word, "quit") || reader_is(word, "q");
-    return watch->quit;
+    if (reader_is(word, "skip") || reader_is(word, "s")) {
+        json_object_set_new(session->skipped, id, json_true());
+        return true;
+    }
+    session->quit = reader_is(word, "quit") || reader_is(word, "q");
+    return session->quit;
 }
 
-static bool ask(struct watch *watch, const json_t *shown, struct err *err)
+static bool ask(struct approval_session *session, const json_t *shown, struct err *err)
 {
     AUTO_FREE char *id = text_format("%s", json_get_string(shown, "id"));
     char line[ANSWER_MAX + 1];
 
-    if (!id)
-        return err_no_memory(err);
     (void)fputs("\a\n", stdout);
     approval_show(shown);
     /* Whatever was typed before the request could be read was meant for something else. */
@@ -166,14 +166,14 @@ static bool ask(struct watch *watch, const json_t *shown, struct err *err)
     if (tcflush(STDIN_FILENO, TCIFLUSH) != 0)
         return err_errno(err, "cannot discard what was typed ahead");
     prompt();
-    while (!watch->quit) {
-        if (read_line(watch, line)) {
-            if (obey(watch, id, line))
+    while (!session->quit) {
+        if (read_line(session, line)) {
+            if (obey(session, id, line))
                 break;
             prompt();
-        } else if (!refresh(watch, err)) {
+        } else if (!refresh(session, err)) {
             return false;
-        } else if (!find_approval(watch->pending, id)) {
+        } else if (!find_approval(session->pending, id)) {
             print_message("\n%s is no longer pending.", id);
             break;
         }
@@ -181,11 +181,11 @@ static bool ask(struct watch *watch, const json_t *shown, struct err *err)
     return true;
 }
 
-static const json_t *next_approval(const struct watch *watch)
+static const json_t *next_approval(const struct approval_session *session)
 {
-    for (size_t i = 0; i < json_array_size(watch->pending); i++) {
-        const json_t *approval = json_array_get(watch->pending, i);
-        if (!json_object_get(watch->skipped, json_get_string(approval, "id")))
+    for (size_t i = 0; i < json_array_size(session->pending); i++) {
+        const json_t *approval = json_array_get(session->pending, i);
+        if (!json_object_get(session->skipped, json_get_string(approval, "id")))
             return approval;
     }
     return NULL;
@@ -193,7 +193,7 @@ static const json_t *next_approval(const struct watch *watch)
 
 static bool run_watch(struct args *args, struct err *err)
 {
-    AUTO(watch) watch = {.skipped = json_object()};
+    AUTO(approval_session) session = {.skipped = json_object()};
     char line[ANSWER_MAX + 1];
     bool waiting = false;
 
@@ -202,16 +202,16 @@ static bool run_watch(struct args *args, struct err *err)
         return err_set(err, ERR_USAGE,
                        "in a script, use 'chit approval list --json', allow and deny",
                        "'approval watch' needs a terminal");
-    if (!broker_call("GET", NULL, &watch.pending, err, "/v1/approvals"))
+    if (!broker_call("GET", NULL, &session.pending, err, "/v1/approvals"))
         return false;
-    while (!watch.quit) {
-        const json_t *approval = next_approval(&watch);
+    while (!session.quit) {
+        const json_t *approval = next_approval(&session);
         if (!approval && !waiting)
             print_message("Waiting for requests. Ctrl-C leaves; no answer means no.");
         waiting = !approval;
-        if (waiting && read_line(&watch, line))
+        if (waiting && read_line(&session, line))
             print_message("Nothing is pending, so that was ignored.");
-        if ((approval && !ask(&watch, approval, err)) || !refresh(&watch, err))
+        if ((approval && !ask(&session, approval, err)) || !refresh(&session, err))
             return false;
     }
     return true;

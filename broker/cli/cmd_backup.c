@@ -2,6 +2,9 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "broker/audit/verify.h"
+#include "broker/cli/admin_client.h"
+#include "broker/cli/cli.h"
+#include "broker/cli/print.h"
 #include "broker/cli/service_key.h"
 #include "broker/cli/which_broker.h"
 #include "store/backup.h"
@@ -46,8 +49,7 @@ static bool run_backup(struct args *args, struct err *err)
     if (!audit_verify_database(file, err))
         return err_prefix(err, "%s was written, but does not verify", file);
     warn_if_bound_to_machine(settings, file);
-    if (json_object_set_new(summary, "file", json_text(file)) != 0)
-        return err_no_memory(err);
+    json_object_set_new(summary, "file", json_text(file));
     return print_outcome(args, summary, err,
                          "Wrote and verified %s, up to record %lld. It holds neither the key nor "
                          "config.json.",
@@ -75,33 +77,16 @@ static bool find_target(const struct args *args, struct target *target, struct e
         return service_key_of_system(settings, &target->service, err);
     if (!settings_load(settings, err))
         return false;
-    if (settings->kind == BROKER_SYSTEM && access(settings->state_dir, W_OK) == 0)
-        return service_key_find(settings, &target->service, err);
+    if (settings->kind == BROKER_SYSTEM && access(settings->state_dir, W_OK) == 0) {
+        service_key_find(settings, &target->service);
+        return true;
+    }
     if (settings->kind == BROKER_OWN)
         return true;
     settings_drop(settings);
     if (!settings_load_own(settings, err))
         return false;
     print_message("Only its owner can restore that one, so this is for %s.", settings->name);
-    return true;
-}
-
-static bool read_unseal(const struct target *target, const char *file, struct new_key *key,
-                        struct err *err)
-{
-    struct unseal unseal;
-
-    if (!base_forbid_dumps())
-        return err_errno(err, "cannot switch off core dumps");
-    if (key->path)
-        return unseal_read(key->kind, key->path, &key->bytes, err);
-    if (service_key_slot(&target->service, file, &key->bytes)) {
-        key->kind = SLOT_KEY_FILE;
-        return buf_check(&key->bytes, err);
-    }
-    if (!settings_read_key(&target->settings, &key->bytes, &unseal, err))
-        return err_hint(err, "give the backup's key with --key-file or --passphrase-file");
-    key->kind = unseal.kind;
     return true;
 }
 
@@ -115,9 +100,11 @@ static bool restore(const struct args *args, const struct target *target, struct
         return err_errno(err, "cannot read %s", file);
     /* The head and the rows are checked with the key, which can name a row that was edited. */
     if (!store_restore_check(database, force, err) || !audit_verify_records(file, err) ||
-        !read_unseal(target, file, key, err) || !settings_make_home(&target->settings, err))
+        !existing_key_read(&target->service, &target->settings, file, key,
+                           "give the backup's key with --key-file or --passphrase-file", err) ||
+        !settings_make_home(&target->settings, err))
         return false;
-    const struct unseal unseal = {key->kind, reader_of(buf_text(&key->bytes), key->bytes.len)};
+    const struct unseal unseal = new_key_unseal(key);
     return store_restore(file, database, &unseal, force, out, err);
 }
 

@@ -4,7 +4,10 @@
 #include "base/file.h"
 #include "base/json.h"
 #include "base/text.h"
+#include "broker/cli/admin_client.h"
 #include "broker/cli/launch.h"
+#include "broker/cli/print.h"
+#include "broker/settings/check.h"
 #include "broker/settings/starter.h"
 
 #include <errno.h>
@@ -16,14 +19,14 @@ static bool merge_flag(json_t *config, const struct args *args, const char *flag
                        struct err *err)
 {
     const json_t *value = args_values(args, flag);
-    AUTO(buf) text = {0};
 
     if (!value)
         return true;
-    buf_add_json(&text, value);
-    if (text.failed)
+    /* jansson refuses to write a string that is not UTF-8. */
+    if (json_dumpb(value, NULL, 0, JSON_ENCODE_ANY) == 0)
         return err_set(err, ERR_USAGE, "use a name in UTF-8", "--%s is not UTF-8", flag);
-    return json_object_set_new(config, key, json_deep_copy(value)) == 0 || err_no_memory(err);
+    json_object_set_new(config, key, json_deep_copy(value));
+    return true;
 }
 
 static bool merge_flags(json_t *config, const struct args *args, struct err *err)

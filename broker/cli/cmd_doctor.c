@@ -3,12 +3,16 @@
 
 #include "base/json.h"
 #include "base/text.h"
+#include "broker/cli/admin_client.h"
 #include "broker/cli/audit_cli.h"
+#include "broker/cli/print.h"
 #include "broker/cli/service_key.h"
 #include "broker/sandbox/bwrap.h"
 #include "broker/sandbox/cgroup.h"
+#include "broker/settings/installed.h"
+#include "broker/settings/unseal.h"
 #include "store/damage.h"
-#include "store/head.h"
+#include "store/newest.h"
 
 #include <errno.h>
 #include <linux/landlock.h>
@@ -27,12 +31,12 @@ enum {
     TRIAL_PROCESSES = 16
 };
 
-enum result { RESULT_OK, RESULT_WARNING, RESULT_FAILED };
+enum check_result { RESULT_OK, RESULT_WARNING, RESULT_FAILED };
 
 /* A check says what it found in the message and, unless all is well, the fix in the hint. */
 #define FOUND(result, finding, fix, ...) (err_set(finding, ERR_INTERNAL, fix, __VA_ARGS__), result)
 
-static enum result check_settings(const struct settings *settings, struct err *finding)
+static enum check_result check_settings(const struct settings *settings, struct err *finding)
 {
     json_auto_t *upstream = NULL;
 
@@ -41,7 +45,7 @@ static enum result check_settings(const struct settings *settings, struct err *f
     return FOUND(RESULT_OK, finding, "", "commands use %s", settings->name);
 }
 
-static enum result check_programs(const struct settings *settings, struct err *finding)
+static enum check_result check_programs(const struct settings *settings, struct err *finding)
 {
     static const char *const names[] = {"chit-keeper", "chit-gateway", "chit-shim"};
 
@@ -54,7 +58,7 @@ static enum result check_programs(const struct settings *settings, struct err *f
     return FOUND(RESULT_OK, finding, "", "the keeper, the gateway and the shim are installed");
 }
 
-static enum result check_bubblewrap(const struct settings *settings, struct err *finding)
+static enum check_result check_bubblewrap(const struct settings *settings, struct err *finding)
 {
     AUTO_FREE char *bwrap = NULL;
     unsigned version;
@@ -71,7 +75,7 @@ static enum result check_bubblewrap(const struct settings *settings, struct err 
     return FOUND(RESULT_OK, finding, "", "%s is %u.%u", bwrap, version / 100, version % 100);
 }
 
-static enum result check_namespaces(const struct settings *settings, struct err *finding)
+static enum check_result check_namespaces(const struct settings *settings, struct err *finding)
 {
     AUTO_FREE char *bwrap = NULL;
 
@@ -83,7 +87,7 @@ static enum result check_namespaces(const struct settings *settings, struct err 
     return FOUND(RESULT_OK, finding, "", "a trial sandbox starts");
 }
 
-static enum result check_process_limit(const struct settings *settings, struct err *finding)
+static enum check_result check_process_limit(const struct settings *settings, struct err *finding)
 {
     AUTO(cgroup) cgroup = {.members = -1};
 
@@ -95,7 +99,7 @@ static enum result check_process_limit(const struct settings *settings, struct e
     return FOUND(RESULT_OK, finding, "", "root's sandboxes get a pids cgroup");
 }
 
-static enum result check_landlock(const struct settings *settings, struct err *finding)
+static enum check_result check_landlock(const struct settings *settings, struct err *finding)
 {
     long version = syscall(SYS_landlock_create_ruleset, NULL, 0, LANDLOCK_CREATE_RULESET_VERSION);
 
@@ -118,7 +122,7 @@ static bool is_closed(const char *path, mode_t forbidden, struct err *finding)
     return err_hint(finding, "chmod %04o %s", info.st_mode & ALLPERMS & ~forbidden, path);
 }
 
-static enum result check_permissions(const struct settings *settings, struct err *finding)
+static enum check_result check_permissions(const struct settings *settings, struct err *finding)
 {
     const mode_t others = S_IRWXG | S_IRWXO;
     struct statvfs mount;
@@ -137,7 +141,7 @@ static enum result check_permissions(const struct settings *settings, struct err
     return FOUND(RESULT_OK, finding, "", "the state and its key are closed to other users");
 }
 
-static enum result check_locked_memory(const struct settings *settings, struct err *finding)
+static enum check_result check_locked_memory(const struct settings *settings, struct err *finding)
 {
     /* Not mlock, which sanitizers replace with nothing. */
     void *pages = mmap(NULL, LOCKED_BYTES_NEEDED, PROT_READ | PROT_WRITE,
@@ -152,7 +156,7 @@ static enum result check_locked_memory(const struct settings *settings, struct e
     return FOUND(RESULT_OK, finding, "", "the vault key can be kept out of swap");
 }
 
-static enum result check_clock(const struct settings *settings, struct err *finding)
+static enum check_result check_clock(const struct settings *settings, struct err *finding)
 {
     static const char fix[] = "set the time and keep it set: timedatectl set-ntp true";
     struct timex reading = {0};
@@ -168,7 +172,7 @@ static enum result check_clock(const struct settings *settings, struct err *find
     return FOUND(RESULT_OK, finding, "", "it is %s", time_format(clock_wall()).text);
 }
 
-static enum result check_store(const struct settings *settings, struct err *finding)
+static enum check_result check_store(const struct settings *settings, struct err *finding)
 {
     const char *path = settings->database;
 
@@ -195,7 +199,7 @@ static enum result check_store(const struct settings *settings, struct err *find
     return RESULT_FAILED;
 }
 
-static enum result check_stopped_service(struct err *finding)
+static enum check_result check_stopped_service(struct err *finding)
 {
     if (geteuid() == 0 && access(SYSTEM_CREDENTIAL, F_OK) < 0 && errno == ENOENT)
         return FOUND(RESULT_FAILED, finding, "chit key enroll, then systemctl restart chit",
@@ -206,7 +210,7 @@ static enum result check_stopped_service(struct err *finding)
                  "the system broker is not running");
 }
 
-static enum result check_disk(const struct settings *settings, struct err *finding)
+static enum check_result check_disk(const struct settings *settings, struct err *finding)
 {
     const char *const paths[] = {settings->state_dir, settings->runtime_dir};
     struct statvfs disk;
@@ -222,10 +226,10 @@ static enum result check_disk(const struct settings *settings, struct err *findi
     return FOUND(RESULT_OK, finding, "", "there is room for more records");
 }
 
-static enum result check_stopped_broker(const struct settings *settings, struct err *finding)
+static enum check_result check_stopped_broker(const struct settings *settings, struct err *finding)
 {
-    AUTO_FREE char *key = NULL;
     enum slot_kind kind;
+    AUTO_FREE char *key = settings_unseal_file(settings, &kind);
 
     if (settings->kind == BROKER_SYSTEM && settings_systemd_runs())
         return check_stopped_service(finding);
@@ -234,8 +238,6 @@ static enum result check_stopped_broker(const struct settings *settings, struct 
     if (access(settings->database, F_OK) < 0 && errno == ENOENT)
         return FOUND(RESULT_FAILED, finding, "chit init", "there is no store in %s",
                      settings->home);
-    if (!settings_unseal_file(settings, &kind, &key, finding))
-        return RESULT_FAILED;
     if (key && access(key, R_OK) < 0)
         return FOUND(RESULT_FAILED, finding, "put the file back, or correct config.json",
                      "it is not running, and cannot read %s to unseal", key);
@@ -243,7 +245,7 @@ static enum result check_stopped_broker(const struct settings *settings, struct 
                  "it is not running");
 }
 
-static enum result check_broker(const struct settings *settings, struct err *finding)
+static enum check_result check_broker(const struct settings *settings, struct err *finding)
 {
     json_auto_t *status = NULL;
     enum api_outcome outcome;
@@ -262,8 +264,8 @@ static enum result check_broker(const struct settings *settings, struct err *fin
     return FOUND(RESULT_OK, finding, "", "it is ready");
 }
 
-static bool add_finding(struct args *args, json_t *findings, const char *check, enum result result,
-                        const struct err *finding)
+static void add_finding(struct args *args, json_t *findings, const char *check,
+                        enum check_result result, const struct err *finding)
 {
     static const char *const names[] = {"ok", "warning", "failed"};
 
@@ -273,17 +275,17 @@ static bool add_finding(struct args *args, json_t *findings, const char *check, 
         if (result != RESULT_OK)
             print_line("         fix: %s", finding->hint);
     }
-    return json_array_append_new(
-               findings, json_pack("{s:s, s:s, s:o, s:o?}", "check", check, "result", names[result],
-                                   "finding", json_text(finding->message), "fix",
-                                   result == RESULT_OK ? NULL : json_text(finding->hint))) == 0;
+    json_array_append_new(findings,
+                          json_pack("{s:s, s:s, s:o, s:o?}", "check", check, "result",
+                                    names[result], "finding", json_text(finding->message), "fix",
+                                    result == RESULT_OK ? NULL : json_text(finding->hint)));
 }
 
 static bool run_doctor(struct args *args, struct err *err)
 {
     static const struct {
         const char *name;
-        enum result (*run)(const struct settings *settings, struct err *finding);
+        enum check_result (*run)(const struct settings *settings, struct err *finding);
         bool needs_settings;
     } checks[] = {
         {"settings", check_settings, true},
@@ -303,14 +305,12 @@ static bool run_doctor(struct args *args, struct err *err)
     const struct settings *settings = NULL;
     struct err finding;
 
-    if (!cli_settings(&settings, &finding) &&
-        !add_finding(args, findings, "settings", RESULT_FAILED, &finding))
-        return err_no_memory(err);
+    if (!cli_settings(&settings, &finding))
+        add_finding(args, findings, "settings", RESULT_FAILED, &finding);
     for (size_t i = 0; i < COUNT(checks); i++)
-        if ((settings || !checks[i].needs_settings) &&
-            !add_finding(args, findings, checks[i].name, checks[i].run(settings, &finding),
-                         &finding))
-            return err_no_memory(err);
+        if (settings || !checks[i].needs_settings)
+            add_finding(args, findings, checks[i].name, checks[i].run(settings, &finding),
+                        &finding);
     return !args_has(args, "json") || print_json(findings, err);
 }
 
@@ -325,21 +325,5 @@ const struct command doctor_commands[] = {
         .prints_data = true,
         .run = run_doctor,
     },
-    {.name = "salvage",
-     .summary = "Make a sound store from what can be read of a damaged one",
-     .details = "The key slots, and every secret, template and upstream credential that proves "
-                "authentic, are kept; it names those that are lost. Tasks and leases end, and the "
-                "broker gets a new id. An audit chain that is whole goes on. Otherwise its records "
-                "are written to a file, and a new chain begins. The damaged store is renamed, and "
-                "not changed.\n\n"
-                "Stop the broker first. Run this as the broker's user or as root.",
-     .flags =
-         (const struct flag[]){
-             {"key-file", "FILE", "a key file that opens the store"},
-             {"passphrase-file", "FILE", "a file with a passphrase that opens the store"},
-             {0},
-         },
-     .prints_data = true,
-     .run = run_salvage},
     {0},
 };

@@ -2,6 +2,8 @@
 #include "broker/cli/cli.h"
 
 #include "base/json.h"
+#include "broker/cli/admin_client.h"
+#include "broker/cli/print.h"
 
 static bool run_add(struct args *args, struct err *err)
 {
@@ -9,8 +11,6 @@ static bool run_add(struct args *args, struct err *err)
     json_auto_t *request = json_pack("{s:o}", "grant", json_text(args->operands[1]));
     json_auto_t *grant = NULL;
 
-    if (!request)
-        return err_no_memory(err);
     return check_name(task, "a task's id", err) &&
            broker_call("POST", request, &grant, err, "/v1/tasks/%s/grants", task) &&
            print_outcome(args, grant, err, "Task %s now has grant %s: %s", task,

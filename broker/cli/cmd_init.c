@@ -1,5 +1,8 @@
 /* chit init */
+#include "broker/cli/cli.h"
+#include "broker/cli/print.h"
 #include "broker/cli/service_key.h"
+#include "broker/settings/unseal.h"
 
 #include <unistd.h>
 
@@ -14,7 +17,7 @@ static bool check_no_store(const struct settings *settings, struct err *err)
 
 static bool create_store(const struct settings *settings, struct new_key *key, struct err *err)
 {
-    const struct unseal unseal = {key->kind, reader_of(key->bytes.data, key->bytes.len)};
+    const struct unseal unseal = new_key_unseal(key);
     const bool made =
         settings_make_home(settings, err) && store_create(settings->database, &unseal, err);
     const bool created = key->created;
@@ -48,9 +51,11 @@ static bool init_own(struct new_key *key, struct err *err)
 {
     AUTO(settings) settings = {0};
 
-    if (!settings_load_own(&settings, err) || !check_no_store(&settings, err) ||
-        (!key->path && !settings_unseal_file(&settings, &key->kind, &key->path, err)) ||
-        !new_key_obtain(key, err) || !create_store(&settings, key, err))
+    if (!settings_load_own(&settings, err) || !check_no_store(&settings, err))
+        return false;
+    if (!key->path)
+        key->path = settings_unseal_file(&settings, &key->kind);
+    if (!new_key_obtain(key, err) || !create_store(&settings, key, err))
         return false;
     new_key_remember(key, &settings);
     if (settings.kind == BROKER_OWN && settings_system_exists())

@@ -1,9 +1,12 @@
 /* chit key */
 #include "base/json.h"
 #include "base/text.h"
+#include "broker/cli/admin_client.h"
+#include "broker/cli/cli.h"
+#include "broker/cli/print.h"
 #include "broker/cli/service_key.h"
 #include "broker/cli/which_broker.h"
-#include "store/keys.h"
+#include "store/slots.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -71,9 +74,10 @@ static bool find_old_slot(const struct settings *settings, const char *named, st
     json_auto_t *slots = NULL;
 
     if ((named && !check_name(named, "a key slot", err)) ||
-        !broker_call("GET", NULL, &slots, err, "/v1/keys") ||
-        !service_key_find(settings, &old->service, err) ||
-        !service_key_resume(&old->service, settings, err))
+        !broker_call("GET", NULL, &slots, err, "/v1/keys"))
+        return false;
+    service_key_find(settings, &old->service);
+    if (!service_key_resume(&old->service, settings, err))
         return false;
     const json_t *slot = pick_slot(slots, named);
     if (!slot && !named)
@@ -93,7 +97,7 @@ static bool find_old_slot(const struct settings *settings, const char *named, st
     const int64_t opened = service_key_slot(&old->service, settings->database, NULL);
     old->is_credential =
         opened ? opened == json_get_integer(slot, "id") : old->service.path && old->is_unnamed_key;
-    return buf_check(&old->which, err);
+    return true;
 }
 
 /* After a slot is gone, the next start must not fail on its file. `successor` may be NULL. */
@@ -127,8 +131,6 @@ static bool send_slot(struct new_key *key, const char *field, const char *value,
     buf_add_base64(&encoded, buf_text(&key->bytes), key->bytes.len, BASE64_PADDED);
     json_auto_t *body = json_pack("{s:s, s:s, s:s*}", "kind", slot_kind_name(key->kind), "value",
                                   buf_text(&encoded), field, value);
-    if (!body || encoded.failed)
-        return err_no_memory(err);
     bool ok = broker_call("POST", body, out, err, "/v1/keys");
     /* Only a refusal proves that no slot needs the new file. */
     if (key->created && (ok || err_status(err->code) >= 500)) {
@@ -254,8 +256,6 @@ static bool run_rotate(struct args *args, struct err *err)
         return err_set(err, ERR_USAGE, "to change a passphrase or key file: chit key rotate slot",
                        "the %s key takes no slot and no file; chit makes it at random", key);
     json_auto_t *body = json_pack("{s:s}", "key", key);
-    if (!body)
-        return err_no_memory(err);
     if (!broker_call("POST", body, &reply, err, "/v1/keys/rotate"))
         return false;
     print_warning(reply);

@@ -2,6 +2,8 @@
 #include "broker/cli/cli.h"
 
 #include "base/json.h"
+#include "broker/cli/admin_client.h"
+#include "broker/cli/print.h"
 
 static bool run_list(struct args *args, struct err *err)
 {

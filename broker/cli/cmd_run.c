@@ -3,13 +3,16 @@
 
 #include "base/json.h"
 #include "base/text.h"
-#include "broker/cli/minder.h"
+#include "broker/cli/admin_client.h"
+#include "broker/cli/cmd_task.h"
+#include "broker/cli/print.h"
 #include "broker/cli/template_cli.h"
+#include "broker/cli/watchdog.h"
 #include "broker/sandbox/path.h"
 #include "broker/sandbox/profile.h"
 #include "broker/sandbox/sandbox.h"
+#include "broker/settings/installed.h"
 
-#include <inttypes.h>
 #include <pwd.h>
 #include <stdlib.h>
 #include <string.h>
@@ -94,16 +97,15 @@ static bool run_in_task(struct args *args, const struct settings *settings, stru
     AUTO_FREE char *layer = overlay ? layer_path(args, settings, id) : NULL;
     AUTO_FREE char *shim = NULL;
     struct private_path paths[BROKER_PATHS_MAX];
-    AUTO(privacy) *privacy = NULL;
-    AUTO(minder) minder = {0};
+    AUTO(privacy) *privacy = privacy_new(paths, broker_paths(task, paths));
+    AUTO(watchdog) watchdog = {0};
     struct sandbox_outcome outcome;
     int64_t expires_at;
 
     if (overlay && !layer)
-        return err_no_memory(err);
+        return err_errno(err, "cannot find the working directory");
     if (!time_parse(expiry ? expiry : "", &expires_at, err) ||
-        !find_other_shim(json_get_string(task, "dir"), &shim, err) ||
-        !privacy_open(paths, broker_paths(task, paths), &privacy, err))
+        !find_other_shim(json_get_string(task, "dir"), &shim, err))
         return false;
     const struct sandbox_task inside = {
         .id = id,
@@ -115,20 +117,12 @@ static bool run_in_task(struct args *args, const struct settings *settings, stru
         .privacy = privacy,
         .layer = layer,
     };
-    if (!minder_start(settings, task, &minder, err) ||
+    if (!watchdog_start(settings, task, &watchdog, err) ||
         !sandbox_run(sandbox, &inside, &outcome, err))
         return false;
     report(sandbox, &outcome, layer);
     args->status = outcome.status;
     return true;
-}
-
-static void add_count(struct buf *line, const json_t *task, const char *plural)
-{
-    const int64_t count = json_get_integer(task, plural);
-
-    buf_printf(line, "%s%" PRId64 " %.*s", line->len ? ", " : "", count,
-               (int)strlen(plural) - (count == 1), plural);
 }
 
 /* It never starts a broker: one that starts later sees that this process has gone. */
@@ -140,18 +134,15 @@ static void end_task(const struct settings *settings, const char *id, bool summa
     AUTO(buf) totals = {0};
     struct err err;
 
-    if (!target ||
-        !api_send_within(API_QUICK_MS, settings->admin_socket, "DELETE", target, NULL, &reply,
+    if (!api_send_within(API_QUICK_MS, settings->admin_socket, "DELETE", target, NULL, &reply,
                          &err) ||
         !api_parse(&reply, &ended, &err)) {
         print_message("chit: task %s ends with this command, but has no summary: %s", id,
-                      target ? err.message : "out of memory");
+                      err.message);
         return;
     }
     print_usable(json_object_get(ended, "usable"));
-    add_count(&totals, ended, "leases");
-    add_count(&totals, ended, "uses");
-    add_count(&totals, ended, "refusals");
+    task_add_totals(&totals, ended);
     if (json_get_integer(ended, "refusals"))
         buf_printf(&totals, " (see: chit audit log --task %s)", id);
     if (summarise)
@@ -166,8 +157,7 @@ static bool run_sandbox(struct args *args, const struct settings *settings,
 
     if (!task_request(args, &request, err) || !sandbox_open(options, &sandbox, err))
         return false;
-    if (json_object_set_new(request, "attach", json_true()) < 0)
-        return err_no_memory(err);
+    json_object_set_new(request, "attach", json_true());
     if (!broker_call("POST", request, &task, err, "/v1/tasks"))
         return false;
     print_row_warnings(json_object_get(task, "grants"));
@@ -182,13 +172,10 @@ static bool run_run(struct args *args, struct err *err)
 {
     const char *profile = args_value(args, "profile");
     const struct passwd *account = getpwuid(getuid());
-    AUTO_FREE char *account_home = account ? strdup(account->pw_dir) : NULL;
+    AUTO_FREE char *account_home = account ? xstrdup(account->pw_dir) : NULL;
     const struct settings *settings;
     struct sandbox_options options;
-    AUTO(privacy) *privacy = NULL;
 
-    if (account && !account_home)
-        return err_no_memory(err);
     if (!cli_settings(&settings, err) ||
         (profile && !profile_apply(settings->home, profile, args->flags, err)) ||
         !read_options(args, &options, err))
@@ -202,8 +189,7 @@ static bool run_run(struct args *args, struct err *err)
         {"the passphrase file", json_get_string(settings->config, "passphrase_file")},
         {"systemd's credentials", getenv("CREDENTIALS_DIRECTORY"), true},
     };
-    if (!privacy_open(paths, COUNT(paths), &privacy, err))
-        return false;
+    AUTO(privacy) *privacy = privacy_new(paths, COUNT(paths));
     options.privacy = privacy;
     return run_sandbox(args, settings, &options, err);
 }

@@ -1,12 +1,15 @@
 /* chit salvage: the way out that `chit doctor` names for a damaged store. */
 #include "base/json.h"
 #include "base/text.h"
+#include "broker/cli/admin_client.h"
 #include "broker/cli/audit_cli.h"
+#include "broker/cli/cli.h"
+#include "broker/cli/print.h"
 #include "broker/cli/service_key.h"
 #include "broker/cli/which_broker.h"
 #include "store/backup.h"
 #include "store/damage.h"
-#include "store/head.h"
+#include "store/newest.h"
 #include "store/salvage.h"
 
 #include <inttypes.h>
@@ -16,24 +19,13 @@ static bool read_key(const struct args *args, const struct settings *settings, s
                      struct err *err)
 {
     AUTO(service_key) service = {0};
-    struct unseal unseal;
 
-    if (!base_forbid_dumps())
-        return err_errno(err, "cannot switch off core dumps");
     if (!new_key_from_flags(args, key, err))
         return false;
-    if (key->path)
-        return unseal_read(key->kind, key->path, &key->bytes, err);
-    if (!service_key_find(settings, &service, err))
-        return false;
-    if (service_key_slot(&service, settings->database, &key->bytes)) {
-        key->kind = SLOT_KEY_FILE;
-        return buf_check(&key->bytes, err);
-    }
-    if (!settings_read_key(settings, &key->bytes, &unseal, err))
-        return err_hint(err, "give a key of the store with --key-file or --passphrase-file");
-    key->kind = unseal.kind;
-    return true;
+    if (!key->path)
+        service_key_find(settings, &service);
+    return existing_key_read(&service, settings, settings->database, key,
+                             "give a key of the store with --key-file or --passphrase-file", err);
 }
 
 static void explain_loss(const char *kind, const char *name)
@@ -94,7 +86,7 @@ static bool say_if_behind(const struct settings *settings)
     return true;
 }
 
-bool run_salvage(struct args *args, struct err *err)
+static bool run_salvage(struct args *args, struct err *err)
 {
     const struct settings *settings;
     AUTO(new_key) key = {0};
@@ -107,7 +99,7 @@ bool run_salvage(struct args *args, struct err *err)
                err_hint(err, "run this as the broker's user or as root, or check CHIT_HOME");
     if (!store_restore_check(settings->database, true, err) || !read_key(args, settings, &key, err))
         return false;
-    const struct unseal unseal = {key.kind, reader_of(buf_text(&key.bytes), key.bytes.len)};
+    const struct unseal unseal = new_key_unseal(&key);
     const bool is_behind = say_if_behind(settings);
     if (!store_salvage(settings->database, &unseal, audit_verify_records, is_behind, &summary, err))
         return err->code == ERR_DAMAGED && !store_can_salvage(settings->database) &&
@@ -117,3 +109,23 @@ bool run_salvage(struct args *args, struct err *err)
                          is_all_saved(summary) ? "every secret, template and record" : "the rest",
                          json_get_string(summary, "broker"));
 }
+
+const struct command salvage_commands[] = {
+    {.name = "salvage",
+     .summary = "Make a sound store from what can be read of a damaged one",
+     .details = "The key slots, and every secret, template and upstream credential that proves "
+                "authentic, are kept; it names those that are lost. Tasks and leases end, and the "
+                "broker gets a new id. An audit chain that is whole goes on. Otherwise its records "
+                "are written to a file, and a new chain begins. The damaged store is renamed, and "
+                "not changed.\n\n"
+                "Stop the broker first. Run this as the broker's user or as root.",
+     .flags =
+         (const struct flag[]){
+             {"key-file", "FILE", "a key file that opens the store"},
+             {"passphrase-file", "FILE", "a file with a passphrase that opens the store"},
+             {0},
+         },
+     .prints_data = true,
+     .run = run_salvage},
+    {0},
+};

@@ -1,8 +1,11 @@
 /* chit task create, list, show and end. */
-#include "broker/cli/cli.h"
+#include "broker/cli/cmd_task.h"
 
 #include "base/json.h"
 #include "base/text.h"
+#include "broker/cli/admin_client.h"
+#include "broker/cli/cli.h"
+#include "broker/cli/print.h"
 #include "broker/cli/template_cli.h"
 
 #include <inttypes.h>
@@ -17,18 +20,13 @@ static bool whole_number(const char *text, uint64_t max, uint64_t *out)
     return reader_number(&in, 10, max, out) && in.left == 0;
 }
 
-static bool add_texts(json_t *request, const char *key, const json_t *values, struct err *err)
+static json_t *as_texts(const json_t *values)
 {
     json_t *list = json_array();
-    const json_t *value;
-    size_t index;
 
-    if (json_object_set_new(request, key, list) != 0)
-        return err_no_memory(err);
-    json_array_foreach (values, index, value)
-        if (json_array_append_new(list, json_text(json_string_value(value))) != 0)
-            return err_no_memory(err);
-    return true;
+    for (size_t i = 0; i < json_array_size(values); i++)
+        json_array_append_new(list, json_text(json_string_value(json_array_get(values, i))));
+    return list;
 }
 
 static bool add_uids(json_t *request, const json_t *users, struct err *err)
@@ -37,8 +35,7 @@ static bool add_uids(json_t *request, const json_t *users, struct err *err)
     const json_t *user;
     size_t index;
 
-    if (json_object_set_new(request, "uids", uids) != 0)
-        return err_no_memory(err);
+    json_object_set_new(request, "uids", uids);
     json_array_foreach (users, index, user) {
         const char *name = json_string_value(user);
         uint64_t uid;
@@ -50,8 +47,7 @@ static bool add_uids(json_t *request, const json_t *users, struct err *err)
                                "--uid: there is no user '%.64s'", name);
             uid = account->pw_uid;
         }
-        if (json_array_append_new(uids, json_integer((json_int_t)uid)) != 0)
-            return err_no_memory(err);
+        json_array_append_new(uids, json_integer((json_int_t)uid));
     }
     return true;
 }
@@ -70,19 +66,19 @@ static bool add_limits(json_t *request, const struct args *args, struct err *err
                        "--rate: '%.64s' is not a rate", rate);
     if (name && !check_name(name, "a task's name", err))
         return false;
-    json_t *limits = json_pack("{s:s*, s:s*, s:o*}", "ttl", ttl, "name", name, "rate",
-                               rate ? json_integer((json_int_t)per_second) : NULL);
-    bool complete = limits && !rate == !json_object_get(limits, "rate");
-    return (json_object_update_new(request, limits) == 0 && complete) || err_no_memory(err);
+    json_object_update_new(request,
+                           json_pack("{s:s*, s:s*, s:o*}", "ttl", ttl, "name", name, "rate",
+                                     rate ? json_integer((json_int_t)per_second) : NULL));
+    return true;
 }
 
 bool task_request(const struct args *args, json_t **out, struct err *err)
 {
-    json_auto_t *request = json_object();
+    json_auto_t *request =
+        json_pack("{s:o, s:o*}", "grants", as_texts(args_values(args, "grant")), "ask",
+                  args_has(args, "ask") ? as_texts(args_values(args, "ask")) : NULL);
 
-    if (!add_texts(request, "grants", args_values(args, "grant"), err) ||
-        (args_has(args, "ask") && !add_texts(request, "ask", args_values(args, "ask"), err)) ||
-        (args_has(args, "uid") && !add_uids(request, args_values(args, "uid"), err)) ||
+    if ((args_has(args, "uid") && !add_uids(request, args_values(args, "uid"), err)) ||
         !add_limits(request, args, err))
         return false;
     *out = MOVE(request);
@@ -107,7 +103,7 @@ static void add_shell_word(struct buf *out, const char *text)
     buf_add_char(out, '\'');
 }
 
-static bool show_sandbox_flags(const char *dir, struct err *err)
+static void show_sandbox_flags(const char *dir)
 {
     static const char *const engines[][2] = {
         {"Docker", "docker run"},
@@ -118,8 +114,6 @@ static bool show_sandbox_flags(const char *dir, struct err *err)
     AUTO(buf) quoted = {0};
 
     add_shell_word(&quoted, dir);
-    if (!buf_check(&quoted, err))
-        return false;
     for (size_t i = 0; i < COUNT(engines); i++)
         print_line("\n%s:\n  %s --network none \\\n    -v %s:/run/chit:ro \\\n    IMAGE %s",
                    engines[i][0], engines[i][1], quoted.data, command);
@@ -131,7 +125,6 @@ static bool show_sandbox_flags(const char *dir, struct err *err)
         "    --proc /proc --dev /dev --tmpfs /tmp \\\n"
         "    --ro-bind %s /run/chit \\\n    %s",
         quoted.data, command);
-    return true;
 }
 
 static bool run_create(struct args *args, struct err *err)
@@ -150,8 +143,7 @@ static bool run_create(struct args *args, struct err *err)
     const char *id = json_get_string(task, "id"), *dir = json_get_string(task, "dir");
     print_line("Task %s ends %s. Mount its directory into a sandbox with no network:\n  %s", id,
                time_from_now(json_get_string(task, "expires_at")).text, dir);
-    if (!show_sandbox_flags(dir, err))
-        return false;
+    show_sandbox_flags(dir);
     print_line("\nThe sandbox must run as you, as root, or as a user named with --uid.\n"
                "End it early with: chit task end %s",
                id);
@@ -159,15 +151,13 @@ static bool run_create(struct args *args, struct err *err)
 }
 
 /* Puts each grant's text in its place, for the table. */
-static bool shorten_grants(const json_t *tasks, struct err *err)
+static void shorten_grants(const json_t *tasks)
 {
     for (size_t i = 0; i < json_array_size(tasks); i++) {
         json_t *grants = json_object_get(json_array_get(tasks, i), "grants");
         for (size_t j = 0; j < json_array_size(grants); j++)
-            if (json_array_set(grants, j, json_object_get(json_array_get(grants, j), "grant")) != 0)
-                return err_no_memory(err);
+            json_array_set(grants, j, json_object_get(json_array_get(grants, j), "grant"));
     }
-    return true;
 }
 
 static bool run_list(struct args *args, struct err *err)
@@ -179,12 +169,14 @@ static bool run_list(struct args *args, struct err *err)
     };
     json_auto_t *tasks = NULL;
 
-    return broker_call("GET", NULL, &tasks, err, "/v1/tasks") &&
-           (args_has(args, "json") || shorten_grants(tasks, err)) &&
-           print_rows(args, tasks, columns, "No task is running.", err);
+    if (!broker_call("GET", NULL, &tasks, err, "/v1/tasks"))
+        return false;
+    if (!args_has(args, "json"))
+        shorten_grants(tasks);
+    return print_rows(args, tasks, columns, "No task is running.", err);
 }
 
-static void add_totals(struct buf *out, const json_t *task)
+void task_add_totals(struct buf *out, const json_t *task)
 {
     static const char *const nouns[][2] = {
         {"leases", "lease"}, {"uses", "use"}, {"refusals", "refusal"}};
@@ -260,7 +252,7 @@ static void show_task(const json_t *task)
     AUTO(buf) indent = {0};
 
     add_title(&title, task);
-    add_totals(&totals, task);
+    task_add_totals(&totals, task);
     print_line("Task %s", buf_text(&title));
     if (json_get_string(task, "parent"))
         print_line("  parent    %s", json_get_string(task, "parent"));
@@ -297,7 +289,7 @@ static void show_ended(const json_t *task)
 
     add_title(&line, task);
     buf_add_text(&line, " has ended: ");
-    add_totals(&line, task);
+    task_add_totals(&line, task);
     print_message("Task %s.", buf_text(&line));
     print_aftermath(task);
 }

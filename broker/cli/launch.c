@@ -1,10 +1,12 @@
 #include "broker/cli/launch.h"
 
+#include "base/clock.h"
 #include "base/file.h"
 #include "base/json.h"
 #include "base/text.h"
-#include "broker/cli/cli.h"
+#include "broker/settings/installed.h"
 #include "broker/settings/starter.h"
+#include "broker/settings/unseal.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -24,7 +26,7 @@ enum {
     START_POLL_MS = 2,
     START_REPORT_MAX = 1 << 20,
     LOCK_POLL_MS = 10,
-    /* How long after its broker has gone each may take to have the next one at the store. */
+    /* How long systemd, or a script around `chit serve`, may take to start the next broker. */
     SERVICE_RESTART_MS = 5 * SECOND_MS,
     SERVE_RESTART_MS = SECOND_MS,
 };
@@ -69,8 +71,7 @@ static bool write_startup(const struct settings *settings, const struct launch *
                                      unseal.kind == SLOT_KEY_FILE ? "key_file" : "passphrase",
                                      "bytes", buf_text(&encoded));
     buf_add_json(&text, startup);
-    return buf_check(&encoded, err) && buf_check(&text, err) &&
-           fd_write_all(fd, text.data, text.len, err) &&
+    return fd_write_all(fd, text.data, text.len, err) &&
            (lseek(fd, 0, SEEK_SET) == 0 || err_errno(err, "cannot rewind a memory file"));
 }
 
@@ -81,7 +82,7 @@ static bool prepare(const struct settings *settings, struct launch *launch, stru
         return err_errno(err, "cannot switch off core dumps");
     if (setenv("CHIT_HOME", settings->home, 1) != 0 ||
         setenv("CHIT_RUNTIME_DIR", settings->runtime_dir, 1) != 0)
-        return err_no_memory(err);
+        out_of_memory();
     AUTO_CLOSE int fd = memfd_create("chit-startup", MFD_CLOEXEC);
     /* Moved up, out of the way of the descriptors that the keeper is given. */
     launch->startup = fd < 0 ? -1 : fcntl(fd, F_DUPFD_CLOEXEC, STARTUP_FD + 1);
@@ -91,18 +92,10 @@ static bool prepare(const struct settings *settings, struct launch *launch, stru
            write_startup(settings, launch, err);
 }
 
-static void close_from(int first)
-{
-    if (close_range((unsigned)first, ~0U, 0) == 0)
-        return;
-    for (long fd = sysconf(_SC_OPEN_MAX); fd >= first; fd--) /* before Linux 5.9 */
-        (void)close((int)fd);
-}
-
 static bool exec_keeper(const struct launch *launch, struct err *err)
 {
     if (launch->program && dup2(launch->startup, STARTUP_FD) == STARTUP_FD) {
-        close_from(STARTUP_FD + 1);
+        (void)!fd_close_from(STARTUP_FD + 1);
         (void)execv(launch->program, (char *[]){launch->program, NULL});
     }
     return err_errno(err, "cannot run %s", launch->program);
@@ -190,7 +183,7 @@ static bool take_turn(const struct settings *settings, int64_t ms, int *lock)
 {
     AUTO_FREE char *path = text_format("%s/start.lock", settings->home);
 
-    *lock = path ? open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600) : -1;
+    *lock = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
     for (int64_t end = clock_boot() + ms; clock_boot() < end; clock_sleep(LOCK_POLL_MS))
         if (*lock < 0 || flock(*lock, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK ||
             unix_is_served(settings->admin_socket))
@@ -227,7 +220,7 @@ static bool launch_detached(const struct settings *settings, bool again, struct 
     } *shared =
         mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (shared == MAP_FAILED)
-        return err_no_memory(err);
+        out_of_memory();
     err_set(&shared->err, ERR_UNAVAILABLE, "try again", "starting the broker was interrupted");
     (void)fflush(NULL);
     pid_t helper = fork();
@@ -277,11 +270,9 @@ bool launch_on_demand(const struct settings *settings, struct err *err)
 
 bool launch_again(const struct settings *settings, struct err *err)
 {
-    AUTO_FREE char *key = NULL;
     enum slot_kind kind;
+    AUTO_FREE char *key = settings_unseal_file(settings, &kind);
 
-    if (!settings_unseal_file(settings, &kind, &key, err))
-        return false;
     if (!key && !settings_user_credential_opens(settings))
         return err_set(err, ERR_UNAVAILABLE,
                        "run `chit task list` in another terminal, and type the passphrase there",

@@ -8,7 +8,7 @@ MUST_USE bool launch_in_place(const struct settings *settings, struct err *err);
 /* Starts a detached keeper, and waits until it answers. It leaves that to another command that is
  * at it already, and to systemd or a `chit serve` in the middle of a restart. */
 MUST_USE bool launch_on_demand(const struct settings *settings, struct err *err);
-/* The same for a broker that was started on demand and has died. It never asks for a passphrase,
+/* Starts again a broker that was started on demand and has died. It never asks for a passphrase,
  * and gives way to a `chit stop` or `chit serve` that came in between. */
 MUST_USE bool launch_again(const struct settings *settings, struct err *err);
 /* Keeps launch_again from starting the broker, and waits a moment for a start that is under way. */

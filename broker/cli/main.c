@@ -1,10 +1,11 @@
 /* chit: the program for admins, launchers and auditors. */
+#include "broker/cli/cli.h"
 #include "broker/cli/which_broker.h"
 
 static const struct command *const groups[] = {
-    init_commands,  broker_commands, doctor_commands, secret_commands, template_commands,
-    run_commands,   task_commands,   lease_commands,  grant_commands,  approval_commands,
-    audit_commands, key_commands,    backup_commands,
+    init_commands,     broker_commands, doctor_commands, salvage_commands, secret_commands,
+    template_commands, run_commands,    task_commands,   lease_commands,   grant_commands,
+    approval_commands, audit_commands,  key_commands,    backup_commands,
 };
 
 static const struct program program = {

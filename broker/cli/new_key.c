@@ -3,7 +3,9 @@
 #include "base/file.h"
 #include "base/json.h"
 #include "base/text.h"
-#include "store/keys.h"
+#include "broker/cli/print.h"
+#include "broker/settings/unseal.h"
+#include "store/slots.h"
 
 #include <errno.h>
 #include <grp.h>
@@ -21,6 +23,11 @@ void new_key_drop(struct new_key *key)
         (void)unlink(key->path);
     free(MOVE(key->path));
     buf_drop(&key->bytes);
+}
+
+struct unseal new_key_unseal(const struct new_key *key)
+{
+    return (struct unseal){key->kind, reader_of(key->bytes.data, key->bytes.len)};
 }
 
 bool new_key_from_flags(const struct args *args, struct new_key *key, struct err *err)
@@ -50,15 +57,13 @@ bool new_key_generate(struct new_key *key, struct err *err)
     buf_add_hex(&key->bytes, random, sizeof random);
     buf_add_char(&key->bytes, '\n');
     sodium_memzero(random, sizeof random);
-    return buf_check(&key->bytes, err);
+    return true;
 }
 
 static bool create_key_file(struct new_key *key, struct err *err)
 {
-    AUTO_FREE char *parent = strdup(key->path);
+    AUTO_FREE char *parent = xstrdup(key->path);
 
-    if (!parent)
-        return err_no_memory(err);
     if (!new_key_generate(key, err))
         return false;
     key->created = dir_make(dirname(parent), 0700, err) &&
@@ -171,12 +176,11 @@ const char *remembered_key(const struct settings *settings)
 
 bool remembered_key_is_stale(const struct settings *settings)
 {
-    AUTO_FREE char *path = NULL;
-    AUTO(buf) bytes = {0};
     struct unseal unseal = {0};
+    AUTO_FREE char *path = settings_unseal_file(settings, &unseal.kind);
+    AUTO(buf) bytes = {0};
     struct err err;
 
-    return settings_unseal_file(settings, &unseal.kind, &path, &err) && path &&
-           settings_read_key(settings, &bytes, &unseal, &err) &&
+    return path && settings_read_key(settings, &bytes, &unseal, &err) &&
            !store_unseals(settings->database, &unseal, &err) && err.code == ERR_WRONG_KEY;
 }

@@ -1,7 +1,8 @@
 /* The passphrase or key file of a new slot, as `chit init` and `chit key add` obtain it. */
 #pragma once
 
-#include "broker/cli/cli.h"
+#include "base/command/command.h"
+#include "broker/settings/settings.h"
 
 struct new_key {
     enum slot_kind kind;
@@ -11,6 +12,8 @@ struct new_key {
 };
 
 void new_key_drop(struct new_key *key);
+/* The result borrows the key's bytes. */
+struct unseal new_key_unseal(const struct new_key *key);
 /* Sets `kind` and `path` from --key-file or --passphrase-file, if one was given. */
 MUST_USE bool new_key_from_flags(const struct args *args, struct new_key *key, struct err *err);
 /* Reads the file, creates a missing key file, or asks twice on the terminal. */

@@ -1,5 +1,4 @@
-/* Output for people and for scripts. Much of it is an agent's text, so all of it is escaped. */
-#include "broker/cli/cli.h"
+#include "broker/cli/print.h"
 
 #include "base/json.h"
 #include "base/text.h"
@@ -37,7 +36,7 @@ PRINTF(2, 0) static void print_safely(FILE *stream, const char *fmt, va_list arg
     char *formatted = NULL;
 
     if (vasprintf(&formatted, fmt, args) < 0)
-        return;
+        out_of_memory();
     AUTO_FREE char *text = formatted;
     const char *breaks = count_line_ends(text) == count_line_ends(fmt) ? "\n" : "";
     do {
@@ -98,7 +97,6 @@ static void add_scalar(struct buf *out, const json_t *value)
     else if (value && !json_is_null(value))
         buf_add_json(&text, value);
     buf_add_printable(out, buf_text(&text));
-    out->failed |= text.failed;
 }
 
 static void add_cell(struct buf *out, const json_t *row, const char *key)
@@ -142,7 +140,7 @@ static size_t fill_cell(struct buf *cell, const json_t *row, const struct column
     return width;
 }
 
-static bool print_table(const json_t *rows, const struct column *columns, struct err *err)
+static void print_table(const json_t *rows, const struct column *columns)
 {
     size_t widths[COLUMNS_MAX] = {0}, count = 0, lines = json_array_size(rows) + 1;
     AUTO(buf) cell = {0};
@@ -165,7 +163,6 @@ static bool print_table(const json_t *rows, const struct column *columns, struct
         }
         (void)putchar('\n');
     }
-    return buf_check(&cell, err);
 }
 
 bool print_rows(const struct args *args, const json_t *rows, const struct column *columns,
@@ -174,8 +171,9 @@ bool print_rows(const struct args *args, const json_t *rows, const struct column
     if (args_has(args, "json"))
         return print_json(rows, err);
     if (json_array_size(rows))
-        return print_table(rows, columns, err);
-    print_message("%s", none);
+        print_table(rows, columns);
+    else
+        print_message("%s", none);
     return true;
 }
 

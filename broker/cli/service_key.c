@@ -3,9 +3,10 @@
 #include "base/file.h"
 #include "base/json.h"
 #include "base/text.h"
+#include "broker/cli/print.h"
 #include "broker/settings/systemd_creds.h"
-#include "store/keys.h"
-#include "store/slot_of.h"
+#include "broker/settings/unseal.h"
+#include "store/slots.h"
 
 #include <errno.h>
 #include <libgen.h>
@@ -20,22 +21,22 @@ void service_key_drop(struct service_key *key)
     free(MOVE(key->next));
 }
 
-static bool place_at(const char *path, bool per_user, struct service_key *out, struct err *err)
+static struct service_key key_at(const char *path, bool per_user)
 {
-    *out = (struct service_key){strdup(path), text_format("%s.new", path), per_user};
-    return (out->path && out->next) || err_no_memory(err);
+    return (struct service_key){xstrdup(path), text_format("%s.new", path), per_user};
 }
 
-bool service_key_find(const struct settings *settings, struct service_key *out, struct err *err)
+void service_key_find(const struct settings *settings, struct service_key *out)
 {
+    AUTO_FREE char *path = settings_user_credential(settings);
+
     if (settings->kind == BROKER_SYSTEM && geteuid() == 0 &&
         (is_system_unit(settings) || access(SYSTEM_CREDENTIAL, F_OK) == 0))
-        return place_at(SYSTEM_CREDENTIAL, false, out, err);
-    AUTO_FREE char *path = settings_user_credential(settings);
-    /* It may be the key to another of their stores. */
-    return !service_key_slot(&(struct service_key){path, .per_user = true}, settings->database,
-                             NULL) ||
-           place_at(path, true, out, err);
+        *out = key_at(SYSTEM_CREDENTIAL, false);
+    /* A user's credential may be the key to another of their stores. */
+    else if (service_key_slot(&(struct service_key){path, .per_user = true}, settings->database,
+                              NULL))
+        *out = key_at(path, true);
 }
 
 bool service_key_of_system(struct settings *settings, struct service_key *out, struct err *err)
@@ -47,7 +48,8 @@ bool service_key_of_system(struct settings *settings, struct service_key *out, s
         return err_set(err, ERR_NOT_FOUND,
                        "run systemd-sysusers and systemd-tmpfiles, as operations.md says",
                        "the service's directory " SYSTEM_STATE_DIR " is missing");
-    return settings_load_system(settings, err) && place_at(SYSTEM_CREDENTIAL, false, out, err);
+    *out = key_at(SYSTEM_CREDENTIAL, false);
+    return settings_load_system(settings, err);
 }
 
 static struct unseal as_key_file(const struct buf *bytes)
@@ -69,14 +71,28 @@ int64_t service_key_slot(const struct service_key *key, const char *store, struc
     return slot;
 }
 
+bool existing_key_read(const struct service_key *service, const struct settings *settings,
+                       const char *store, struct new_key *key, const char *hint, struct err *err)
+{
+    struct unseal unseal = {.kind = SLOT_KEY_FILE};
+
+    if (!base_forbid_dumps())
+        return err_errno(err, "cannot switch off core dumps");
+    if (key->path)
+        return unseal_read(key->kind, key->path, &key->bytes, err);
+    if (!service_key_slot(service, store, &key->bytes) &&
+        !settings_read_key(settings, &key->bytes, &unseal, err))
+        return err_hint(err, "%s", hint);
+    key->kind = unseal.kind;
+    return true;
+}
+
 bool service_key_prepare(const struct service_key *key, struct new_key *fresh, struct err *err)
 {
-    AUTO_FREE char *dir = strdup(key->path);
+    AUTO_FREE char *dir = xstrdup(key->path);
     AUTO(buf) sealed = {0};
     AUTO(buf) again = {0};
 
-    if (!dir)
-        return err_no_memory(err);
     if (fresh->path && fresh->kind != SLOT_KEY_FILE)
         return err_set(err, ERR_USAGE,
                        "leave out --passphrase-file; `chit key add` adds a passphrase",
@@ -95,8 +111,6 @@ static bool set_aside(const char *path, struct err *err)
 {
     AUTO_FREE char *aside = text_format("%s.replaced-%s", path, time_format(clock_wall()).text);
 
-    if (!aside)
-        return err_no_memory(err);
     if (rename(path, aside) < 0)
         return errno == ENOENT || err_errno(err, "cannot rename %s", path);
     print_message("The previous credential is now %s.", aside);
@@ -158,8 +172,8 @@ static bool add_slot(struct store *store, const struct buf *bytes, struct err *e
     json_auto_t *record =
         json_pack("{s:s, s:I, s:O, s:O}", "event", "broker.slot_add", "uid", (json_int_t)getuid(),
                   "slot", json_object_get(added, "id"), "kind", json_object_get(added, "kind"));
-    return (record || err_no_memory(err)) && audit_append(store, record, err) &&
-           audit_checkpoint(store, NULL, err) && store_commit(store, err);
+    return audit_append(store, record, err) && audit_checkpoint(store, NULL, err) &&
+           store_commit(store, err);
 }
 
 static bool read_known(struct new_key *known, struct err *err)
@@ -186,8 +200,7 @@ bool service_key_enroll(const struct service_key *key, const struct settings *se
         return err_errno(err, "cannot switch off core dumps");
     if (!read_known(known, err))
         return false;
-    const struct unseal unseal = {known->kind,
-                                  reader_of(buf_text(&known->bytes), known->bytes.len)};
+    const struct unseal unseal = new_key_unseal(known);
     if (!store_open(settings->database, &unseal, &store, err) ||
         !service_key_prepare(key, &fresh, err) || !add_slot(store, &fresh.bytes, err))
         return false;

@@ -17,14 +17,18 @@ struct service_key {
 void service_key_drop(struct service_key *key);
 /* For root, the system service's, even if it is yet to be made. For a user, that of their unit, if
  * they have one. */
-MUST_USE bool service_key_find(const struct settings *settings, struct service_key *out,
-                               struct err *err);
+void service_key_find(const struct settings *settings, struct service_key *out);
 /* The settings and the key of the system service, for a command that only root can carry out. */
 MUST_USE bool service_key_of_system(struct settings *settings, struct service_key *out,
                                     struct err *err);
 /* The slot that the credential opens in this store or backup, or 0. `bytes` may be NULL; otherwise
  * it gets the key. */
 int64_t service_key_slot(const struct service_key *key, const char *store, struct buf *bytes);
+/* Reads a key to an existing store or backup: the file that `key` names, else the credential if it
+ * opens `store`, else what unseals the broker. `hint` is the next step if that fails too. */
+MUST_USE bool existing_key_read(const struct service_key *service, const struct settings *settings,
+                                const char *store, struct new_key *key, const char *hint,
+                                struct err *err);
 
 /* Obtains the new key, at random unless it has a file, and writes it beside the credential. */
 MUST_USE bool service_key_prepare(const struct service_key *key, struct new_key *fresh,

@@ -2,6 +2,8 @@
 
 #include "base/json.h"
 #include "base/text.h"
+#include "broker/cli/admin_client.h"
+#include "broker/cli/print.h"
 
 #include <unistd.h>
 

@@ -7,7 +7,7 @@
 void name_broker(const struct settings *settings);
 /* Whether `database` is the store of the chosen broker. If not, only its socket may be used. */
 bool knows_store(const struct settings *settings);
-/* The same as an error, for a command that cannot do without the file. */
+/* Fails unless knows_store, for a command that cannot do without the file. */
 MUST_USE bool check_knows_store(const struct settings *settings, struct err *err);
 /* Opens the store of a broker that does not answer, for reading. */
 MUST_USE bool open_stopped_store(struct store **out, struct err *err);

@@ -23,11 +23,9 @@ enum { OUTPUT_MAX = 64 << 10, NUMBER_TEXT = 24 };
 
 void invocation_drop(struct invocation *invocation)
 {
-    int *fds = (void *)invocation->fds.data;
-
-    for (size_t i = 0; i < invocation->fds.len / sizeof *fds; i++)
-        fd_drop(&fds[i]);
-    buf_drop(&invocation->fds);
+    while (invocation->fds.count)
+        fd_drop(&invocation->fds.at[--invocation->fds.count]);
+    free(MOVE(invocation->fds.at));
     buf_drop(&invocation->words);
 }
 
@@ -51,9 +49,7 @@ static void add_number(struct invocation *invocation, const char *flag, int64_t 
 
 void invocation_pass(struct invocation *invocation, int fd)
 {
-    buf_add(&invocation->fds, &fd, sizeof fd);
-    if (invocation->fds.failed)
-        fd_drop(&fd);
+    ARRAY_ADD(&invocation->fds, fd);
 }
 
 void invocation_add_fd(struct invocation *invocation, const char *flag, int fd)
@@ -128,8 +124,7 @@ void invocation_add_layout(struct invocation *invocation, const struct layout *l
 bool invocation_check(const struct invocation *invocation, struct err *err)
 {
     errno = invocation->failure;
-    return (!invocation->failure || err_errno(err, "cannot prepare the sandbox's mounts")) &&
-           buf_check(&invocation->words, err) && buf_check(&invocation->fds, err);
+    return !invocation->failure || err_errno(err, "cannot prepare the sandbox's mounts");
 }
 
 static bool keep_no_descriptors(void)
@@ -146,19 +141,18 @@ static bool keep_no_descriptors(void)
 void invocation_exec(const struct invocation *invocation)
 {
     const struct buf *words = &invocation->words;
-    const int *fds = (const void *)invocation->fds.data;
-    AUTO_FREE char **argv = calloc(argz_count(words->data, words->len) + 1, sizeof *argv);
+    AUTO_FREE char **argv = xcalloc(argz_count(words->data, words->len) + 1, sizeof *argv);
 
-    if (!argv || !keep_no_descriptors())
+    if (!keep_no_descriptors())
         return;
-    for (size_t i = 0; i < invocation->fds.len / sizeof *fds; i++)
-        if (fcntl(fds[i], F_SETFD, 0) < 0)
+    for (size_t i = 0; i < invocation->fds.count; i++)
+        if (fcntl(invocation->fds.at[i], F_SETFD, 0) < 0)
             return;
     argz_extract(words->data, words->len, argv);
     execve(words->data, argv, (char *[]){NULL});
 }
 
-/* Runs it to its end, and collects both of its outputs. */
+/* Runs the command to its end, and collects both of its outputs. */
 static bool capture(const struct invocation *invocation, struct buf *output, struct err *err)
 {
     AUTO_CLOSE int file = memfd_create("output", MFD_CLOEXEC);
@@ -238,8 +232,8 @@ static void advise_profile(const struct host_facts *host, struct err *err)
 
 #define OR_FROM_OUTSIDE ", or make the task outside with `chit task create`"
 
-/* The kernel answers most of these with the same EPERM, so the host's settings decide. What stops
- * a namespace from being made comes before what stops its use. */
+/* The kernel answers most of these causes with the same EPERM, so the host's settings decide. What
+ * stops a namespace from being made comes before what stops its use. */
 void bwrap_diagnose(const char *said, const struct host_facts *host, struct err *err)
 {
     const bool not_made = strstr(said, "new namespace");

@@ -18,11 +18,11 @@ void bwrap_explain(const char *bwrap, struct err *err);
 /* Sets the hint to why this host refused, and what lifts that. `said` is bubblewrap's output. */
 void bwrap_diagnose(const char *said, const struct host_facts *host, struct err *err);
 
-/* A command line, and the descriptors that it names. A failure sticks, as in a buf. */
+/* A command line, and the descriptors that it names. A failure is kept for invocation_check. */
 struct invocation {
     struct buf words; /* each ended by NUL */
-    struct buf fds;   /* of int */
-    int failure;      /* an errno value */
+    ARRAY(int) fds;
+    int failure; /* an errno value */
 };
 
 void invocation_drop(struct invocation *invocation);
@@ -32,7 +32,7 @@ __attribute__((sentinel)) void invocation_add(struct invocation *invocation, ...
 void invocation_pass(struct invocation *invocation, int fd);
 /* Adds `flag` and the number of a descriptor, which it takes. */
 void invocation_add_fd(struct invocation *invocation, const char *flag, int fd);
-/* The same, for a descriptor from which `text` can be read. */
+/* Adds `flag` and the number of a descriptor from which `text` can be read. */
 void invocation_add_text(struct invocation *invocation, const char *flag, const char *text);
 /* With a `layer`, each writable mount becomes an overlay whose writes land there. `memory` caps
  * each directory that lives in memory, unless it is 0. */

@@ -61,7 +61,7 @@ static bool make_group(const char *parent, bool unified, int64_t processes, stru
     group = {text_format("%s/" PREFIX "%08" PRIx32, parent, randombytes_random()), -1};
 
     sweep(parent);
-    if (!group.dir || mkdir(group.dir, 0755) < 0)
+    if (mkdir(group.dir, 0755) < 0)
         return false;
     AUTO_CLOSE int dir = open(group.dir, O_PATH | O_DIRECTORY | O_CLOEXEC);
     AUTO_CLOSE int limit = openat(dir, "pids.max", O_WRONLY | O_CLOEXEC);

@@ -32,7 +32,7 @@ static char *next_dir(struct reader *path)
 {
     for (struct reader dir; reader_field(path, ':', &dir);)
         if (reader_peek(&dir) == '/')
-            return strndup((const char *)dir.at, dir.left);
+            return xstrndup((const char *)dir.at, dir.left);
     return NULL;
 }
 
@@ -53,18 +53,17 @@ static bool add_assignment(json_t *variables, const char *text, struct err *err)
     struct reader rest = reader_of_text(text);
     struct reader word =
         reader_span(&rest, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_");
-    AUTO_FREE char *name = strndup(text, word.left);
+    AUTO_FREE char *name = xstrndup(text, word.left);
     const bool has_value = reader_skip(&rest, "=");
 
-    if (!name)
-        return err_no_memory(err);
     /* The error quotes no more than the name: the rest may be something private. */
     if (!*name || (!has_value && rest.left))
         return err_set(err, ERR_USAGE, "write NAME=VALUE, or NAME to pass on your own value",
                        "the variable that starts with '%s' has no valid name", name);
     const char *value = has_value ? (const char *)rest.at : getenv(name);
-    return !value || json_object_set_new(variables, name, json_text(value)) == 0 ||
-           err_no_memory(err);
+    if (value)
+        json_object_set_new(variables, name, json_text(value));
+    return true;
 }
 
 bool environment_build(const struct layout *layout, const json_t *extra, json_t **out,
@@ -77,8 +76,6 @@ bool environment_build(const struct layout *layout, const json_t *extra, json_t 
         access("/bin/bash", X_OK) == 0 ? "/bin/bash" : "/bin/sh", "GIT_CONFIG_SYSTEM",
         SANDBOX_GITCONFIG);
 
-    if (!variables)
-        return err_no_memory(err);
     for (char **variable = environ; *variable; variable++)
         if (fnmatch(INHERITED, *variable, FNM_EXTMATCH) == 0 &&
             !add_assignment(variables, *variable, err))
@@ -95,7 +92,7 @@ static bool is_program(const struct layout *layout, const char *path)
 {
     struct stat info;
 
-    if (!path || stat(path, &info) < 0 || !S_ISREG(info.st_mode) || access(path, X_OK) < 0)
+    if (stat(path, &info) < 0 || !S_ISREG(info.st_mode) || access(path, X_OK) < 0)
         return false;
     AUTO_FREE char *real = realpath(path, NULL);
     return real &&
@@ -119,13 +116,13 @@ char *find_on_path(const struct layout *layout, const char *name)
 static void widen_to_installation(const struct layout *layout, char *dir)
 {
     char *modules = strstr(dir, "/node_modules/");
-    AUTO_FREE char *prefix = strdup(dir);
+    AUTO_FREE char *prefix = xstrdup(dir);
     AUTO_FREE char *lib = text_format("%s/../lib", dir);
     struct err ignored;
 
     if (modules)
         modules[strlen("/node_modules")] = '\0';
-    else if (prefix && lib && access(lib, F_OK) == 0 && path_up(prefix) &&
+    else if (access(lib, F_OK) == 0 && path_up(prefix) &&
              !text_equal(strrchr(prefix, '/'), "/.local") &&
              privacy_check(layout->privacy, prefix, &ignored))
         path_up(dir);
@@ -142,14 +139,12 @@ static void add_mount_flag(const struct layout *layout, const char *dir, struct 
 /* What to mount for a program: its installation, or the file alone if that would be refused. */
 static char *mount_for(const struct layout *layout, const char *program)
 {
-    AUTO_FREE char *dir = strdup(program);
+    AUTO_FREE char *dir = xstrdup(program);
     struct err ignored;
 
-    if (!dir)
-        return NULL;
     path_up(dir);
     widen_to_installation(layout, dir);
-    return privacy_check(layout->privacy, dir, &ignored) ? MOVE(dir) : strdup(program);
+    return privacy_check(layout->privacy, dir, &ignored) ? MOVE(dir) : xstrdup(program);
 }
 
 /* False if the sandbox sees both the program and the file that it links to. */
@@ -162,8 +157,6 @@ static bool suggest_for_program(const struct layout *layout, const char *found, 
         return false;
     AUTO_FREE char *first = mount_for(layout, shown ? real : found);
     AUTO_FREE char *second = mount_for(layout, real);
-    if (!first || !second)
-        return false;
     buf_add_printable(out, shown ? real : found);
     buf_add_text(out, " is not mounted in the sandbox; add it read-only with");
     add_mount_flag(layout, first, out);
@@ -178,8 +171,6 @@ static char *find_program(const struct layout *layout, const char *command)
     if (!strchr(command, '/'))
         return find_on_path(NULL, command);
     AUTO_FREE char *path = path_join(layout->workdir, NULL, command);
-    if (!path)
-        return NULL;
     path_tidy(path);
     return is_program(NULL, path) ? MOVE(path) : NULL;
 }
@@ -196,7 +187,7 @@ static char *interpreter_of(const char *script)
     const char *word = strtok_r(head + 2, " \t", &rest);
     while (word && (*word == '-' || text_equal(strrchr(word, '/'), "/env")))
         word = strtok_r(NULL, " \t", &rest);
-    return word ? strdup(word) : NULL;
+    return xstrdup(word);
 }
 
 static bool suggest_for_interpreter(const struct layout *layout, const char *script,

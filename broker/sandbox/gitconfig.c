@@ -2,6 +2,8 @@
 
 #include "base/file.h"
 #include "base/text.h"
+#include "broker/sandbox/gitconfig_copy.h"
+#include "broker/sandbox/gitconfig_parse.h"
 #include "broker/sandbox/path.h"
 
 #include <fcntl.h>
@@ -11,14 +13,14 @@
 
 enum { GIT_FILE_MAX = 4 << 20, INCLUDE_DEPTH_MAX = 10, INCLUDES_MAX = 64 };
 
-struct reading {
+struct config_file {
     struct git_config *config;
     const char *dir; /* of the file being read */
     unsigned depth, *includes;
     bool applies; /* false below an includeIf that does not hold now, but may later */
 };
 
-static bool read_file(struct reading reading, const char *path, struct err *err);
+static bool read_file(struct config_file file, const char *path, struct err *err);
 
 bool git_file_read(const char *path, struct buf *out, struct err *err)
 {
@@ -31,35 +33,33 @@ bool git_file_read(const char *path, struct buf *out, struct err *err)
 }
 
 /* Only `gitdir` conditions are understood; they are how people keep two identities apart. */
-static bool condition_holds(const struct reading *reading, const char *condition)
+static bool condition_holds(const struct config_file *file, const char *condition)
 {
-    const char *gitdir = reading->config->gitdir;
+    const char *gitdir = file->config->gitdir;
     const bool any_case = text_starts(condition, "gitdir/i:");
 
     if (!gitdir || (!any_case && !text_starts(condition, "gitdir:")))
         return false;
     const char *given = strchr(condition, ':') + 1;
-    AUTO_FREE char *start = text_starts(given, "./") ? path_join(reading->dir, NULL, given + 2)
-                                                     : path_join("*", reading->config->home, given);
+    AUTO_FREE char *start = text_starts(given, "./") ? path_join(file->dir, NULL, given + 2)
+                                                     : path_join("*", file->config->home, given);
     AUTO_FREE char *pattern =
-        start ? text_format("%s%s", start, start[strlen(start) - 1] == '/' ? "*" : "") : NULL;
-    return pattern && fnmatch(pattern, gitdir, any_case ? FNM_CASEFOLD : 0) == 0;
+        text_format("%s%s", start, start[strlen(start) - 1] == '/' ? "*" : "");
+    return fnmatch(pattern, gitdir, any_case ? FNM_CASEFOLD : 0) == 0;
 }
 
-static bool include(const struct reading *reading, const struct git_setting *setting,
+static bool include(const struct config_file *file, const struct git_setting *setting,
                     struct err *err)
 {
-    AUTO_FREE char *path = path_join(reading->dir, reading->config->home, setting->value);
-    struct reading inner = *reading;
+    AUTO_FREE char *path = path_join(file->dir, file->config->home, setting->value);
+    struct config_file inner = *file;
 
-    if (!path)
-        return err_no_memory(err);
     if (++inner.depth > INCLUDE_DEPTH_MAX || ++*inner.includes > INCLUDES_MAX)
         return err_set(err, ERR_TOO_LARGE, "look for a file that includes itself",
                        "more than %d includes, or more than %d deep", INCLUDES_MAX,
                        INCLUDE_DEPTH_MAX);
-    inner.applies &= !setting->subsection || condition_holds(reading, setting->subsection);
-    buf_add(&reading->config->included, path, strlen(path) + 1);
+    inner.applies &= !setting->subsection || condition_holds(file, setting->subsection);
+    buf_add(&file->config->included, path, strlen(path) + 1);
     return read_file(inner, path, err);
 }
 
@@ -74,30 +74,27 @@ static void remember(const struct git_setting *setting, const char *name, struct
 
 static bool visit(void *context, const struct git_setting *setting, struct err *err)
 {
-    const struct reading *reading = context;
+    const struct config_file *file = context;
 
     if (text_equal(setting->section, setting->subsection ? "includeif" : "include"))
-        return !text_equal(setting->name, "path") || !setting->value ||
-               include(reading, setting, err);
-    if (!reading->applies)
+        return !text_equal(setting->name, "path") || !setting->value || include(file, setting, err);
+    if (!file->applies)
         return true;
-    remember(setting, "hookspath", &reading->config->hooks_path);
-    remember(setting, "worktree", &reading->config->worktree);
-    gitconfig_copy(setting, &reading->config->copy);
+    remember(setting, "hookspath", &file->config->hooks_path);
+    remember(setting, "worktree", &file->config->worktree);
+    gitconfig_copy(setting, &file->config->copy);
     return true;
 }
 
-static bool read_file(struct reading reading, const char *path, struct err *err)
+static bool read_file(struct config_file file, const char *path, struct err *err)
 {
-    AUTO_FREE char *dir = strdup(path);
+    AUTO_FREE char *dir = xstrdup(path);
     AUTO(buf) text = {0};
 
-    if (!dir)
-        return err_no_memory(err);
     path_up(dir);
-    reading.dir = dir;
+    file.dir = dir;
     return git_file_read(path, &text, err) &&
-           (gitconfig_parse(reader_of(buf_text(&text), text.len), visit, &reading, err) ||
+           (gitconfig_parse(reader_of(buf_text(&text), text.len), visit, &file, err) ||
             err_prefix(err, "%s", path));
 }
 
@@ -105,10 +102,8 @@ bool git_config_read(struct git_config *config, const char *path, struct err *er
 {
     unsigned includes = 0;
 
-    return read_file((struct reading){.config = config, .includes = &includes, .applies = true},
-                     path, err) &&
-           buf_check(&config->copy, err) && buf_check(&config->included, err) &&
-           buf_check(&config->hooks_path, err) && buf_check(&config->worktree, err);
+    return read_file((struct config_file){.config = config, .includes = &includes, .applies = true},
+                     path, err);
 }
 
 void git_config_drop(struct git_config *config)

@@ -2,22 +2,6 @@
 #pragma once
 
 #include "base/buf.h"
-#include "base/reader.h"
-
-struct git_setting {
-    const char *section, *name; /* lower case */
-    const char *subsection;     /* NULL if there is none */
-    const char *value;          /* NULL for a name alone, which means true */
-};
-
-typedef bool git_visit(void *context, const struct git_setting *setting, struct err *err);
-
-/* Visits each setting in order, and follows no include. */
-MUST_USE bool gitconfig_parse(struct reader in, git_visit *visit, void *context, struct err *err);
-
-/* Appends the setting, as a file would have it, if it is on the list of those that a sandbox
- * needs and that hold no credential. A URL loses its user, password and query. */
-void gitconfig_copy(const struct git_setting *setting, struct buf *out);
 
 /* What one file and those that it includes amount to. */
 struct git_config {

@@ -1,5 +1,7 @@
+#include "broker/sandbox/gitconfig_copy.h"
+
 #include "base/text.h"
-#include "broker/sandbox/gitconfig.h"
+#include "broker/sandbox/gitconfig_parse.h"
 
 #include <fnmatch.h>
 #include <string.h>
@@ -81,7 +83,8 @@ static void add_without_credentials(struct buf *out, struct reader text)
         add_escaped(out, before(before(text, "?"), "#"));
 }
 
-/* The same for USER@HOST:PATH, which only a setting's name tells from a refspec or an address. */
+/* Also takes the user out of USER@HOST:PATH, which only a setting's name tells from a
+ * refspec or an address. */
 static void add_value(struct buf *out, const struct git_setting *setting)
 {
     struct reader value = reader_of_text(setting->value), rest = value, user;

@@ -1,18 +1,19 @@
-/* The syntax is that of git-config(1). */
-#include "broker/sandbox/gitconfig.h"
+#include "broker/sandbox/gitconfig_parse.h"
+
+#include "base/buf.h"
 
 #include <ctype.h>
 
 #define NAME_BYTES "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-"
 #define BLANKS " \t\r"
 
-struct parser {
+struct config_parser {
     struct reader in;
     struct buf section, subsection, name, value;
     bool has_subsection, has_value;
 };
 
-static void parser_drop(struct parser *parser)
+static void config_parser_drop(struct config_parser *parser)
 {
     buf_drop(&parser->section);
     buf_drop(&parser->subsection);
@@ -43,7 +44,7 @@ static bool take_quoted_subsection(struct reader *in, struct buf *out)
     return false;
 }
 
-static bool take_header(struct parser *parser)
+static bool take_header(struct config_parser *parser)
 {
     struct reader *in = &parser->in;
 
@@ -109,7 +110,7 @@ static bool take_value(struct reader *in, struct buf *out)
     return !quoted;
 }
 
-static bool take_setting(struct parser *parser)
+static bool take_setting(struct config_parser *parser)
 {
     struct reader *in = &parser->in;
 
@@ -121,18 +122,10 @@ static bool take_setting(struct parser *parser)
                              : in->left == 0 || reader_peek(in) == '\n';
 }
 
-static bool lacks_memory(const struct parser *parser)
-{
-    return parser->section.failed || parser->subsection.failed || parser->name.failed ||
-           parser->value.failed;
-}
-
-static bool bad_line(struct reader whole, const struct parser *parser, struct err *err)
+static bool bad_line(struct reader whole, const struct config_parser *parser, struct err *err)
 {
     size_t line = 1;
 
-    if (lacks_memory(parser))
-        return err_no_memory(err);
     for (uint8_t c; whole.left > parser->in.left && reader_byte(&whole, &c);)
         line += c == '\n';
     return err_set(err, ERR_MALFORMED, "repair the file; `git config --list` reads it the same way",
@@ -141,7 +134,7 @@ static bool bad_line(struct reader whole, const struct parser *parser, struct er
 
 bool gitconfig_parse(struct reader in, git_visit *visit, void *context, struct err *err)
 {
-    AUTO(parser) parser = {.in = in};
+    AUTO(config_parser) parser = {.in = in};
 
     reader_skip_bom(&parser.in);
     for (reader_span(&parser.in, BLANKS "\n"); parser.in.left;
@@ -151,7 +144,7 @@ bool gitconfig_parse(struct reader in, git_visit *visit, void *context, struct e
             continue;
         }
         bool header = reader_skip(&parser.in, "[");
-        if (!(header ? take_header(&parser) : take_setting(&parser)) || lacks_memory(&parser))
+        if (!(header ? take_header(&parser) : take_setting(&parser)))
             return bad_line(in, &parser, err);
         const struct git_setting setting = {
             .section = buf_text(&parser.section),

@@ -2,7 +2,7 @@
 
 #include "base/file.h"
 #include "base/text.h"
-#include "broker/settings/settings.h"
+#include "broker/settings/installed.h"
 
 #include <fcntl.h>
 #include <linux/seccomp.h>
@@ -23,7 +23,7 @@ static char *read_text(const char *path)
     if (!file_read(path, PROC_FILE_MAX, &bytes, &ignored))
         return NULL;
     struct reader text = reader_trim(reader_of_text(buf_text(&bytes)));
-    return strndup((const char *)text.at, text.left);
+    return xstrndup((const char *)text.at, text.left);
 }
 
 static bool file_says(const char *path, const char *expected)

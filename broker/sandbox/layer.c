@@ -20,8 +20,6 @@ static bool check_no_link(const char *layer, const struct mount *mount, struct e
     AUTO_FREE char *path = text_format("%s/changes%s", layer, mount->target);
     struct stat info;
 
-    if (!path)
-        return err_no_memory(err);
     for (; strlen(path) > strlen(layer); path_up(path))
         if (lstat(path, &info) == 0 && !S_ISDIR(info.st_mode))
             return err_set(err, ERR_FORBIDDEN, "use the layer with the mounts that it was made for",
@@ -90,7 +88,7 @@ bool layer_dirs_make(const char *layer, const struct mount *mount, struct layer_
     out->changes = text_format("%s/changes%s", layer, mount->target);
     out->work = text_format("%s/" WORK "%s", layer, mount->target);
     /* The sandbox sees the upper directory's mode in place of the lower one's. */
-    return out->changes && out->work && stat(mount->source, &lower) == 0 &&
+    return stat(mount->source, &lower) == 0 &&
            dir_make(out->changes, (lower.st_mode & ACCESSPERMS) | S_IRWXU, &ignored) &&
            dir_make(out->work, 0700, &ignored);
 }
@@ -109,9 +107,9 @@ void layer_close(const char *layer, const struct layout *layout)
     for (const struct mount *mount = layout->mounts; mount; mount = mount->next) {
         /* The kernel makes this one, with no permissions. */
         AUTO_FREE char *closed = text_format("%s/" WORK "%s/work", layer, mount->target);
-        if (closed && mount->kind == MOUNT_WRITE)
+        if (mount->kind == MOUNT_WRITE)
             (void)chmod(closed, 0700);
     }
-    if (work && !dir_remove(work, &ignored))
+    if (!dir_remove(work, &ignored))
         (void)err_report(&ignored);
 }

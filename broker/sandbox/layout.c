@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "broker/sandbox/path.h"
+#include "broker/sandbox/system.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -9,41 +10,21 @@
 
 #define MOUNT_HINT "write SOURCE, SOURCE:TARGET, and :rw after either to make it writable"
 
-static void mount_drop(struct mount **slot)
+struct mount *layout_add(struct layout *layout, enum mount_kind kind, const char *source,
+                         const char *target)
 {
-    struct mount *mount = MOVE(*slot);
+    struct arena *arena = &layout->arena;
+    struct mount *mount = arena_alloc(arena, 1, sizeof *mount), **place = &layout->mounts;
 
-    if (!mount)
-        return;
-    free(mount->source);
-    free(mount->target);
-    free(mount);
-}
-
-static struct mount *insert(struct layout *layout, enum mount_kind kind, const char *source,
-                            const char *target)
-{
-    AUTO(mount) *mount = malloc(sizeof *mount);
-    struct mount **place = &layout->mounts;
-
-    if (!mount)
-        return NULL;
-    *mount = (struct mount){kind, strdup(source ? source : ""), strdup(target)};
-    if (!mount->source || !mount->target)
-        return NULL;
+    *mount =
+        (struct mount){kind, arena_text(arena, source ? source : ""), arena_text(arena, target)};
     /* Before the first mount that lies below it, and so after any at the same target. */
     while (*place &&
            !(path_within((*place)->target, target) && !text_equal((*place)->target, target)))
         place = &(*place)->next;
     mount->next = *place;
     *place = mount;
-    return MOVE(mount);
-}
-
-bool layout_add(struct layout *layout, enum mount_kind kind, const char *source, const char *target,
-                struct err *err)
-{
-    return insert(layout, kind, source, target) || err_no_memory(err);
+    return mount;
 }
 
 static bool is_reserved(const char *path)
@@ -62,20 +43,16 @@ bool layout_choose(struct layout *layout, enum mount_kind kind, const char *sour
                        "cannot mount %s at %s: /, /proc, /dev and " TASK_MOUNT
                        " are the sandbox's own",
                        source, target);
-    struct mount *mount = insert(layout, kind, source, target);
-    if (!mount)
-        return err_no_memory(err);
-    mount->chosen = true;
+    layout_add(layout, kind, source, target)->chosen = true;
     return true;
 }
 
 static char *absolute(const struct layout *layout, const char *home, struct reader text)
 {
-    AUTO_FREE char *given = strndup((const char *)text.at, text.left);
-    char *path = given ? path_join(layout->workdir, home, given) : NULL;
+    AUTO_FREE char *given = xstrndup((const char *)text.at, text.left);
+    char *path = path_join(layout->workdir, home, given);
 
-    if (path)
-        path_tidy(path);
+    path_tidy(path);
     return path;
 }
 
@@ -94,8 +71,6 @@ bool layout_choose_text(struct layout *layout, const char *text, struct err *err
         return err_set(err, ERR_USAGE, MOUNT_HINT, "mount '%s': no source", text);
     AUTO_FREE char *named = absolute(layout, layout->host_home, from);
     AUTO_FREE char *target = absolute(layout, layout->home, rest);
-    if (!named || !target)
-        return err_no_memory(err);
     AUTO_FREE char *source = realpath(named, NULL);
     if (!source)
         return err_errno(err, "cannot mount %s", named);
@@ -152,16 +127,15 @@ bool layout_lets_write(const struct layout *layout, const char *source)
 
 bool layout_open(const struct privacy *privacy, struct layout **out, struct err *err)
 {
-    AUTO(layout) *layout = calloc(1, sizeof *layout);
+    AUTO(layout) *layout = NEW(layout);
     const char *home = getenv("HOME");
 
-    if (!layout)
-        return err_no_memory(err);
     layout->privacy = privacy;
     layout->host_home = home && *home == '/' ? home : NULL;
-    char *workdir = layout->workdir = getcwd(NULL, 0);
+    AUTO_FREE char *workdir = getcwd(NULL, 0);
     if (!workdir)
         return err_errno(err, "cannot find the working directory");
+    layout->workdir = arena_text(&layout->arena, workdir);
     if (!layout_add_system(layout, err) ||
         !layout_choose(layout, MOUNT_WRITE, workdir, workdir, err))
         return false;
@@ -171,16 +145,7 @@ bool layout_open(const struct privacy *privacy, struct layout **out, struct err 
 
 void layout_drop(struct layout **slot)
 {
-    struct layout *layout = MOVE(*slot);
-
-    if (!layout)
-        return;
-    for (struct mount *mount = layout->mounts, *next; mount; mount = next) {
-        next = mount->next;
-        mount_drop(&mount);
-    }
-    free(layout->workdir);
-    free(layout->home);
-    free(layout->user);
-    free(layout);
+    if (*slot)
+        arena_drop(&(*slot)->arena);
+    free(MOVE(*slot));
 }

@@ -1,6 +1,7 @@
 /* The sandbox's file system, as a list of mounts. */
 #pragma once
 
+#include "base/arena.h"
 #include "base/buf.h"
 #include "broker/sandbox/private.h"
 
@@ -13,7 +14,7 @@ enum mount_kind {
     MOUNT_WRITE,
     MOUNT_PIN,    /* a directory mounted on itself, so that it cannot be renamed */
     MOUNT_COPY,   /* `source` is the text of a read-only file that covers the target */
-    MOUNT_FILE,   /* the same, for a new file */
+    MOUNT_FILE,   /* `source` is the text of a new file */
     MOUNT_LINK,   /* `source` is where a symbolic link points */
     MOUNT_MEMORY, /* an empty directory in memory */
 };
@@ -27,6 +28,7 @@ struct mount {
 
 struct layout {
     struct mount *mounts; /* parents before children */
+    struct arena arena;   /* holds the mounts and all strings */
     const struct privacy *privacy;
     char *workdir;
     const char *host_home; /* may be NULL */
@@ -41,12 +43,12 @@ MUST_USE bool layout_open(const struct privacy *privacy, struct layout **out, st
 void layout_drop(struct layout **slot);
 
 /* Both strings are copied; `source` may be NULL. */
-MUST_USE bool layout_add(struct layout *layout, enum mount_kind kind, const char *source,
-                         const char *target, struct err *err);
+struct mount *layout_add(struct layout *layout, enum mount_kind kind, const char *source,
+                         const char *target);
 /* Adds a mount of the user's own, unless it would show a private path. */
 MUST_USE bool layout_choose(struct layout *layout, enum mount_kind kind, const char *source,
                             const char *target, struct err *err);
-/* The same, from SOURCE[:TARGET][:ro|:rw]. */
+/* Does layout_choose for SOURCE[:TARGET][:ro|:rw]. */
 MUST_USE bool layout_choose_text(struct layout *layout, const char *text, struct err *err);
 /* Checks every mount from the host against further private paths. */
 MUST_USE bool layout_check(const struct layout *layout, const struct privacy *privacy,
@@ -58,6 +60,3 @@ const struct mount *layout_covering(const struct layout *layout, const char *tar
 bool layout_shows(const struct layout *layout, const char *target);
 /* Whether the sandbox can write to this path of the host, which has no links. */
 bool layout_lets_write(const struct layout *layout, const char *source);
-
-/* In system.c. */
-MUST_USE bool layout_add_system(struct layout *layout, struct err *err);

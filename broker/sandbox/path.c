@@ -15,7 +15,7 @@ char *path_join(const char *base, const char *home, const char *path)
 {
     if (home && (text_equal(path, "~") || text_starts(path, "~/")))
         return text_format("%s%s", home, path + 1);
-    return *path == '/' ? strdup(path) : text_format("%s/%s", base, path);
+    return *path == '/' ? xstrdup(path) : text_format("%s/%s", base, path);
 }
 
 void path_tidy(char *path)

@@ -1,6 +1,5 @@
 #include "broker/sandbox/private.h"
 
-#include "base/buf.h"
 #include "broker/sandbox/path.h"
 
 #include <limits.h>
@@ -17,7 +16,7 @@ struct landmark {
 };
 
 struct privacy {
-    struct buf landmarks;
+    ARRAY(struct landmark) landmarks;
 };
 
 static void add_landmarks(struct privacy *privacy, const struct private_path *private)
@@ -32,46 +31,38 @@ static void add_landmarks(struct privacy *privacy, const struct private_path *pr
             return;
     do {
         if (stat(real, &info) == 0)
-            buf_add(&privacy->landmarks,
-                    &(struct landmark){info.st_dev, info.st_ino, private, exact},
-                    sizeof(struct landmark));
+            ARRAY_ADD(&privacy->landmarks,
+                      (struct landmark){info.st_dev, info.st_ino, private, exact});
         exact = false;
     } while (path_up(real));
 }
 
-bool privacy_open(const struct private_path *paths, size_t count, struct privacy **out,
-                  struct err *err)
+struct privacy *privacy_new(const struct private_path *paths, size_t count)
 {
-    AUTO(privacy) *privacy = calloc(1, sizeof *privacy);
+    struct privacy *privacy = NEW(privacy);
 
-    if (!privacy)
-        return err_no_memory(err);
     for (size_t i = 0; i < count; i++)
         if (paths[i].path)
             add_landmarks(privacy, &paths[i]);
-    if (!buf_check(&privacy->landmarks, err))
-        return false;
-    *out = MOVE(privacy);
-    return true;
+    return privacy;
 }
 
 void privacy_drop(struct privacy **slot)
 {
     if (*slot)
-        buf_drop(&(*slot)->landmarks);
+        free((*slot)->landmarks.at);
     free(MOVE(*slot));
 }
 
 static const struct landmark *find(const struct privacy *privacy, const char *path,
                                    bool only_closed)
 {
-    const struct landmark *landmarks = (const void *)privacy->landmarks.data;
     struct stat info;
 
     if (stat(path, &info) < 0)
         return NULL;
-    for (size_t i = 0; i < privacy->landmarks.len / sizeof *landmarks; i++) {
-        const struct landmark *one = &landmarks[i];
+    for (size_t i = 0; i < privacy->landmarks.count; i++) {
+        const struct landmark *one = &privacy->landmarks.at[i];
 
         if (one->device == info.st_dev && one->inode == info.st_ino &&
             (!only_closed || (one->exact && one->holds->closed)))

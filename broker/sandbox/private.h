@@ -13,8 +13,7 @@ struct private_path {
 struct privacy;
 
 /* The result borrows `paths`. */
-MUST_USE bool privacy_open(const struct private_path *paths, size_t count, struct privacy **out,
-                           struct err *err);
+struct privacy *privacy_new(const struct private_path *paths, size_t count);
 void privacy_drop(struct privacy **slot);
 /* Refuses to mount `source`, a path without links, if that would show a private path. */
 MUST_USE bool privacy_check(const struct privacy *privacy, const char *source, struct err *err);

@@ -105,8 +105,6 @@ static bool merge_key(const struct key *key, json_t *value, json_t *flags, struc
                             : json_copy(value);
     int64_t parsed;
 
-    if (!flag)
-        return err_no_memory(err);
     if (!check_shape(key, value, err) ||
         (key->check && !key->check(json_string_value(flag), &parsed, err)))
         return err_set(err, ERR_MALFORMED, err->hint, "%s: %s", key->name, err->message);
@@ -114,8 +112,10 @@ static bool merge_key(const struct key *key, json_t *value, json_t *flags, struc
         return true;
     json_t *given = json_object_get(flags, key->flag);
     if (!given)
-        return json_object_set(flags, key->flag, flag) == 0 || err_no_memory(err);
-    return key->shape != SHAPE_LIST || json_array_extend(given, flag) == 0 || err_no_memory(err);
+        json_object_set(flags, key->flag, flag);
+    else if (key->shape == SHAPE_LIST)
+        json_array_extend(given, flag);
+    return true;
 }
 
 bool profile_merge(const json_t *profile, json_t *flags, struct err *err)
@@ -139,8 +139,6 @@ bool profile_apply(const char *home, const char *name, json_t *flags, struct err
     AUTO_FREE char *path = text_format("%s/profiles/%s.json", home, name);
     json_auto_t *profile = NULL;
 
-    if (!path)
-        return err_no_memory(err);
     /* A path could lead to a file that an agent wrote. */
     if (!text_is_name(name))
         return err_set(err, ERR_USAGE, "name a file in CHIT_HOME/profiles, without its .json",

@@ -1,4 +1,4 @@
-#include "broker/sandbox/shield.h"
+#include "broker/sandbox/remount.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -3,6 +3,7 @@
 
 #include "base/text.h"
 #include "broker/sandbox/gitconfig.h"
+#include "broker/sandbox/gitconfig_parse.h"
 #include "broker/sandbox/path.h"
 
 #include <dirent.h>
@@ -46,14 +47,14 @@ static bool is_directory(const char *path)
 {
     struct stat info;
 
-    return path && stat(path, &info) == 0 && S_ISDIR(info.st_mode);
+    return stat(path, &info) == 0 && S_ISDIR(info.st_mode);
 }
 
 static char *resolve(const char *base, const char *path)
 {
     AUTO_FREE char *joined = path_join(base, NULL, path);
 
-    return joined ? realpath(joined, NULL) : NULL;
+    return realpath(joined, NULL);
 }
 
 /* Reads a file that names a path, such as `.git` or `commondir`. *out stays NULL without one. */
@@ -63,16 +64,14 @@ static bool read_pointer(const char *dir, const char *name, const char *prefix, 
     AUTO_FREE char *file = path_join(dir, NULL, name);
     AUTO(buf) text = {0};
 
-    if (!file)
-        return err_no_memory(err);
     if (!git_file_read(file, &text, err))
         return false;
     struct reader line = reader_trim(reader_of_text(buf_text(&text)));
     if (!reader_skip(&line, prefix) || line.left == 0)
         return true;
-    AUTO_FREE char *named = strndup((const char *)line.at, line.left);
-    *out = named ? path_join(dir, NULL, named) : NULL;
-    return *out || err_no_memory(err);
+    AUTO_FREE char *named = xstrndup((const char *)line.at, line.left);
+    *out = path_join(dir, NULL, named);
+    return true;
 }
 
 /* The paths are as named, links and all. Both stay NULL if `checkout` is no repository. */
@@ -80,8 +79,6 @@ static bool find_gitdirs(const char *checkout, struct gitdirs *dirs, struct err 
 {
     AUTO_FREE char *dot_git = path_join(checkout, NULL, ".git");
 
-    if (!dot_git)
-        return err_no_memory(err);
     if (is_directory(dot_git))
         dirs->own = MOVE(dot_git);
     else if (!read_pointer(checkout, ".git", "gitdir: ", &dirs->own, err))
@@ -90,7 +87,9 @@ static bool find_gitdirs(const char *checkout, struct gitdirs *dirs, struct err 
         return true;
     if (!read_pointer(dirs->own, "commondir", "", &dirs->common, err))
         return false;
-    return dirs->common || (dirs->common = strdup(dirs->own)) || err_no_memory(err);
+    if (!dirs->common)
+        dirs->common = xstrdup(dirs->own);
+    return true;
 }
 
 static bool shield_in(const struct survey *survey, const char *dir, const char *name,
@@ -98,7 +97,7 @@ static bool shield_in(const struct survey *survey, const char *dir, const char *
 {
     AUTO_FREE char *path = path_join(dir, survey->home, name);
 
-    return path ? shield_path(survey->shield, path, NULL, err) : err_no_memory(err);
+    return shield_path(survey->shield, path, NULL, err);
 }
 
 typedef bool entry_visit(struct survey *survey, const char *path, struct err *err);
@@ -108,20 +107,18 @@ static bool each_entry(struct survey *survey, const char *dir, const char *name,
                        entry_visit *visit, struct err *err)
 {
     AUTO_FREE char *parent = path_join(dir, survey->home, name);
-    DIR *listing = parent ? opendir(parent) : NULL;
+    DIR *listing = opendir(parent);
     bool going = true;
     struct stat info;
 
     if (!listing)
-        return parent || err_no_memory(err);
+        return true;
     for (const struct dirent *entry; going && (entry = readdir(listing));) {
         if ((entry->d_type != type && entry->d_type != DT_UNKNOWN) ||
             text_equal(entry->d_name, ".") || text_equal(entry->d_name, ".."))
             continue;
         AUTO_FREE char *path = path_join(parent, NULL, entry->d_name);
-        if (!path)
-            going = err_no_memory(err);
-        else if (lstat(path, &info) == 0 && IFTODT(info.st_mode) == type)
+        if (lstat(path, &info) == 0 && IFTODT(info.st_mode) == type)
             going = visit(survey, path, err);
     }
     (void)closedir(listing);
@@ -144,8 +141,6 @@ static bool shield_config(const struct survey *survey, const char *gitdir, const
 {
     AUTO_FREE char *path = path_join(gitdir, NULL, name);
 
-    if (!path)
-        return err_no_memory(err);
     config->home = survey->home;
     config->gitdir = gitdir;
     buf_truncate(&config->copy, 0);
@@ -153,8 +148,7 @@ static bool shield_config(const struct survey *survey, const char *gitdir, const
     if (!git_config_read(config, path, err))
         return false;
     buf_add_text(&config->copy, READ_ONLY_SETTINGS);
-    if (!buf_check(&config->copy, err) ||
-        !shield_path(survey->shield, path, config->copy.data, err))
+    if (!shield_path(survey->shield, path, config->copy.data, err))
         return false;
     /* The copy has what matters of the included files. A tracked one must stay as it is. */
     for (size_t at = 0; at < config->included.len; at += strlen(config->included.data + at) + 1) {
@@ -192,15 +186,13 @@ static bool shield_other_worktree(struct survey *survey, const char *gitdir, str
 static bool count_in(const struct survey *survey, const char *real, bool *first, struct err *err)
 {
     *first = !json_object_get(survey->seen, real);
-    if (json_object_set_new_nocheck(survey->seen, real, json_true()) < 0)
-        return err_no_memory(err);
+    json_object_set_new_nocheck(survey->seen, real, json_true());
     return (json_object_size(survey->seen) <= REPOSITORIES_MAX && survey->depth <= NESTING_MAX) ||
            err_set(err, ERR_TOO_LARGE, "work inside one submodule, or pass --writable-git",
                    "more than %d repositories to protect, or more than %d deep", REPOSITORIES_MAX,
                    NESTING_MAX);
 }
 
-static bool shield_module(struct survey *survey, const char *dir, struct err *err);
 static bool shield_checkout(struct survey *survey, const char *checkout, struct err *err);
 
 /* `checkout` is NULL for a submodule that is not checked out. */
@@ -210,9 +202,7 @@ static bool shield_repository(struct survey *survey, const struct gitdirs *dirs,
     AUTO(git_config) config = {0};
     AUTO_FREE char *hooks = path_join(dirs->common, NULL, "hooks");
 
-    if (!hooks)
-        return err_no_memory(err);
-    /* A mount needs something to stand on. */
+    /* A missing hooks directory could not be mounted read-only. */
     if (!survey->shield->overlay && layout_lets_write(survey->shield->layout, hooks))
         (void)mkdir(hooks, 0777);
     buf_add_text(&config.hooks_path, survey->user_hooks_path);
@@ -229,13 +219,11 @@ static bool shield_repository(struct survey *survey, const struct gitdirs *dirs,
 /* A submodule's name may have slashes, so `dir` is a git directory or one above some. */
 static bool shield_module(struct survey *survey, const char *dir, struct err *err)
 {
-    AUTO(gitdirs) dirs = {strdup(dir), strdup(dir)};
+    AUTO(gitdirs) dirs = {xstrdup(dir), xstrdup(dir)};
     AUTO_FREE char *head = path_join(dir, NULL, "HEAD");
     struct survey inner = *survey;
     bool first;
 
-    if (!dirs.own || !dirs.common || !head)
-        return err_no_memory(err);
     inner.depth++;
     if (!count_in(&inner, dir, &first, err))
         return false;
@@ -268,8 +256,6 @@ static bool shield_submodules(const struct survey *survey, const char *checkout,
     struct superproject super = {*survey, checkout};
     AUTO(buf) text = {0};
 
-    if (!path)
-        return err_no_memory(err);
     super.survey.depth++;
     return git_file_read(path, &text, err) &&
            (gitconfig_parse(reader_of(buf_text(&text), text.len), visit_submodule, &super, err) ||
@@ -282,8 +268,6 @@ static bool shield_checkout(struct survey *survey, const char *checkout, struct 
     AUTO(gitdirs) dirs = {0};
     bool first;
 
-    if (!dot_git)
-        return err_no_memory(err);
     if (!find_gitdirs(checkout, &dirs, err))
         return false;
     AUTO_FREE char *own = dirs.own ? realpath(dirs.own, NULL) : NULL;
@@ -292,7 +276,7 @@ static bool shield_checkout(struct survey *survey, const char *checkout, struct 
         return true;
     if (!is_directory(dot_git) && !shield_path(survey->shield, dot_git, NULL, err))
         return false;
-    /* Where `.git` is spoilt, git takes a directory that has a HEAD for the repository itself. */
+    /* Where `.git` is damaged, git takes a directory that has a HEAD for the repository itself. */
     if (!shield_in(survey, checkout, "HEAD", err) || !count_in(survey, own, &first, err))
         return false;
     return !first || (shield_repository(survey, &dirs, checkout, err) &&
@@ -310,8 +294,6 @@ static bool claims_checkout(const char *own, const char *common, const char *che
     AUTO_FREE char *named = NULL;
     AUTO(git_config) config = {0};
 
-    if (!config_path)
-        return err_no_memory(err);
     if (!read_pointer(own, "gitdir", "", &named, err) ||
         !git_config_read(&config, config_path, err))
         return false;
@@ -350,10 +332,8 @@ static bool read_user_config(struct git_config *config, struct err *err)
 
     buf_add_text(&config->copy, DEFAULT_SETTINGS SSH_SETTINGS);
     for (size_t i = 0; i < COUNT(files); i++) {
-        AUTO_FREE char *path = files[i] ? path_join(".", config->home, files[i]) : NULL;
+        AUTO_FREE char *path = path_join(".", config->home, files[i]);
 
-        if (!path)
-            return err_no_memory(err);
         if (!git_config_read(config, path, err))
             return false;
     }
@@ -363,13 +343,13 @@ static bool read_user_config(struct git_config *config, struct err *err)
 /* Git's own complaint, "not a git repository", would puzzle a user who stands in one. */
 static void mention_checkout_above(const struct layout *layout)
 {
-    AUTO_FREE char *dir = strdup(layout->workdir);
+    AUTO_FREE char *dir = xstrdup(layout->workdir);
     struct err notice;
 
-    while (dir && path_up(dir) && privacy_check(layout->privacy, dir, &notice)) {
+    while (path_up(dir) && privacy_check(layout->privacy, dir, &notice)) {
         AUTO_FREE char *dot_git = path_join(dir, NULL, ".git");
 
-        if (!dot_git || access(dot_git, F_OK) < 0)
+        if (access(dot_git, F_OK) < 0)
             continue;
         if (layout_shows(layout, dot_git))
             return;
@@ -391,9 +371,9 @@ bool repositories_add(struct shield *shield, bool writable, struct err *err)
     if (!dirs.own)
         mention_checkout_above(layout);
     AUTO(git_config) user = {.home = layout->host_home, .gitdir = dirs.own};
-    if (!read_user_config(&user, err) ||
-        !layout_add(layout, MOUNT_FILE, user.copy.data, SANDBOX_GITCONFIG, err))
+    if (!read_user_config(&user, err))
         return false;
+    layout_add(layout, MOUNT_FILE, user.copy.data, SANDBOX_GITCONFIG);
     struct survey survey = {shield, layout->host_home, buf_text(&user.hooks_path), seen};
     for (const struct mount *mount = layout->mounts; mount; mount = mount->next)
         if (!writable && mount->chosen && !shield_checkout(&survey, mount->source, err))

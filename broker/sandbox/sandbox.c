@@ -7,7 +7,7 @@
 #include "broker/sandbox/repository.h"
 #include "broker/sandbox/seccomp.h"
 #include "broker/sandbox/supervise.h"
-#include "broker/settings/settings.h"
+#include "broker/settings/installed.h"
 
 #include <stdlib.h>
 #include <sys/socket.h>
@@ -22,7 +22,7 @@ struct sandbox {
     char *bwrap;
 };
 
-/* Installed or built below a writable mount, they would run the agent's code outside. */
+/* If chit is installed or built below a writable mount, it would run the agent's code outside. */
 static bool shield_programs(struct shield *shield, struct err *err)
 {
     static const char *const names[] = {"chit", "chit-keeper", "chit-gateway", "chit-shim"};
@@ -63,10 +63,8 @@ static bool limit_root(struct sandbox *sandbox, struct err *err)
 
 bool sandbox_open(const struct sandbox_options *options, struct sandbox **out, struct err *err)
 {
-    AUTO(sandbox) *sandbox = malloc(sizeof *sandbox);
+    AUTO(sandbox) *sandbox = NEW(sandbox);
 
-    if (!sandbox)
-        return err_no_memory(err);
     *sandbox = (struct sandbox){.options = options, .cgroup = {.members = -1}};
     if (!lay_out(sandbox, err) || !bwrap_find(sandbox->layout, &sandbox->bwrap, err) ||
         !environment_build(sandbox->layout, options->variables, &sandbox->variables, err) ||
@@ -91,8 +89,8 @@ void sandbox_drop(struct sandbox **slot)
 }
 
 /* shim/handover.h describes the document. */
-static bool add_shim(const struct sandbox *sandbox, const struct sandbox_task *task, int control,
-                     struct invocation *invocation, struct err *err)
+static void add_shim(const struct sandbox *sandbox, const struct sandbox_task *task, int control,
+                     struct invocation *invocation)
 {
     const int terminal = isatty(STDIN_FILENO)    ? STDIN_FILENO
                          : isatty(STDOUT_FILENO) ? STDOUT_FILENO
@@ -106,15 +104,13 @@ static bool add_shim(const struct sandbox *sandbox, const struct sandbox_task *t
     AUTO(buf) text = {0};
 
     invocation_pass(invocation, control);
-    if (!handover || json_object_set_new(sandbox->variables, "CHIT_TASK", json_string(task->id)))
-        return err_no_memory(err);
+    json_object_set_new(sandbox->variables, "CHIT_TASK", json_string(task->id));
     buf_add_json(&text, handover);
     invocation_add(invocation, "--", TASK_MOUNT "/chit-shim", "exec", NULL);
     invocation_add_text(invocation, "--handover", buf_text(&text));
     invocation_add(invocation, "--", NULL);
     for (char **word = sandbox->options->command; *word; word++)
         invocation_add(invocation, *word, NULL);
-    return buf_check(&text, err);
 }
 
 static bool invoke(const struct sandbox *sandbox, const struct sandbox_task *task,
@@ -131,7 +127,8 @@ static bool invoke(const struct sandbox *sandbox, const struct sandbox_task *tas
         return err_errno(err, "cannot make a socket for the sandbox");
     *control = ends[0];
     (void)setsockopt(*control, SOL_SOCKET, SO_PASSCRED, &(int){1}, sizeof(int));
-    return add_shim(sandbox, task, ends[1], invocation, err) && invocation_check(invocation, err);
+    add_shim(sandbox, task, ends[1], invocation);
+    return invocation_check(invocation, err);
 }
 
 static bool launch(struct sandbox *sandbox, const struct sandbox_task *task,
@@ -160,17 +157,17 @@ bool sandbox_run(struct sandbox *sandbox, const struct sandbox_task *task,
     AUTO_CLOSE int lock = -1;
 
     if (!layout_check(sandbox->layout, task->privacy, err) ||
-        (task->layer && !layer_open(task->layer, sandbox->layout, sandbox->bwrap, &lock, err)) ||
-        !layout_add(sandbox->layout, MOUNT_READ, task->dir, TASK_MOUNT, err) ||
-        (task->shim &&
-         !layout_add(sandbox->layout, MOUNT_READ, task->shim, TASK_MOUNT "/chit-shim", err)))
+        (task->layer && !layer_open(task->layer, sandbox->layout, sandbox->bwrap, &lock, err)))
         return false;
+    layout_add(sandbox->layout, MOUNT_READ, task->dir, TASK_MOUNT);
+    if (task->shim)
+        layout_add(sandbox->layout, MOUNT_READ, task->shim, TASK_MOUNT "/chit-shim");
     bool ran = launch(sandbox, task, out, err);
     if (!ran && err->code == ERR_UNSUPPORTED)
         bwrap_explain(sandbox->bwrap, err);
     if (task->layer)
         layer_close(task->layer, sandbox->layout);
-    return shield_patrol(&sandbox->shield, 0, err) && ran;
+    return shield_restore(&sandbox->shield, 0, err) && ran;
 }
 
 void sandbox_explain_missing(const struct sandbox *sandbox, struct buf *out)

@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "broker/sandbox/path.h"
+#include "broker/sandbox/remount.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -13,68 +14,62 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { LINKS_MAX = 40 };
+enum { SYMLINKS_MAX = 40 };
 
-enum post_kind {
-    POST_ABSENT,
-    POST_LINK, /* `text` is where it points */
+enum check_kind {
+    CHECK_ABSENT,
+    CHECK_LINK, /* `text` is where it points */
     /* When the host replaces a file, as git does on each change, the kernel drops the mounts on it.
      * `text` is a spare of the copy inside the sandbox, and `target` is where it belongs. */
-    POST_COPY,
+    CHECK_COPY,
 };
 
-struct post {
-    enum post_kind kind;
-    char *path, *text, *target;
+/* A path that no mount can hold. Its strings are in the layout's arena. */
+struct checked_path {
+    enum check_kind kind;
+    const char *path, *text, *target;
     struct stat seen;
-    struct post *next;
 };
 
-static bool post_add(struct shield *shield, enum post_kind kind, const char *path, const char *text,
-                     const char *target, struct err *err)
+static void add_check(struct shield *shield, enum check_kind kind, const char *path,
+                      const char *text, const char *target)
 {
-    struct post *post = malloc(sizeof *post);
+    struct arena *arena = &shield->layout->arena;
+    struct checked_path checked = {kind, arena_text(arena, path), arena_text(arena, text),
+                                   arena_text(arena, target)};
 
-    if (!post)
-        return err_no_memory(err);
-    *post = (struct post){kind, strdup(path), strdup(text), strdup(target)};
-    post->next = shield->posts;
-    shield->posts = post;
-    (void)lstat(path, &post->seen);
-    return (post->path && post->text && post->target) || err_no_memory(err);
+    (void)lstat(path, &checked.seen);
+    ARRAY_ADD(&shield->checked, checked);
 }
 
 void shield_drop(struct shield *shield)
 {
-    for (struct post *post = MOVE(shield->posts), *next; post; post = next) {
-        next = post->next;
-        free(post->path);
-        free(post->text);
-        free(post->target);
-        free(post);
-    }
+    free(MOVE(shield->checked.at));
+    shield->checked.count = 0;
 }
 
-static bool patrol_later(struct shield *shield, enum post_kind kind, const char *path,
-                         const char *text, struct err *err)
+static void check_if_writable(struct shield *shield, enum check_kind kind, const char *path,
+                              const char *text)
 {
-    return shield->overlay || !layout_lets_write(shield->layout, path) ||
-           post_add(shield, kind, path, text, "", err);
+    if (!shield->overlay && layout_lets_write(shield->layout, path))
+        add_check(shield, kind, path, text, NULL);
 }
 
-static bool cover_with_copy(struct shield *shield, const char *path, const char *target,
-                            const char *copy, struct err *err)
+static void cover_with_copy(struct shield *shield, const char *path, const char *target,
+                            const char *copy)
 {
     char spare[sizeof "/run/chit-git/" + 10];
 
     (void)snprintf(spare, sizeof spare, "/run/chit-git/%u", shield->copies++);
-    return layout_add(shield->layout, MOUNT_COPY, copy, target, err) &&
-           (shield->overlay || (layout_add(shield->layout, MOUNT_FILE, copy, spare, err) &&
-                                post_add(shield, POST_COPY, path, spare, target, err)));
+    layout_add(shield->layout, MOUNT_COPY, copy, target);
+    if (shield->overlay)
+        return;
+    layout_add(shield->layout, MOUNT_FILE, copy, spare);
+    add_check(shield, CHECK_COPY, path, spare, target);
 }
 
-static bool cover_target(struct shield *shield, enum mount_kind kind, const char *path,
-                         const char *target, const char *copy, struct err *err)
+static void cover_target(struct shield *shield, enum mount_kind kind, const char *path,
+                         const char *target, const char *copy)
 {
     const struct mount *above = layout_covering(shield->layout, target);
     const char *rest = path_within(target, above->target);
@@ -83,29 +78,23 @@ static bool cover_target(struct shield *shield, enum mount_kind kind, const char
     /* Another mount may show something else at this target. */
     if ((!writable && above->kind != MOUNT_READ) ||
         !text_equal(path_within(path, above->source), rest))
-        return true;
+        return;
     if (kind == MOUNT_COPY)
-        return cover_with_copy(shield, path, target, copy, err);
-    if (!writable || (kind == MOUNT_PIN && (!*rest || shield->overlay)))
-        return true;
-    return layout_add(shield->layout, kind, path, target, err);
+        cover_with_copy(shield, path, target, copy);
+    else if (writable && !(kind == MOUNT_PIN && (!*rest || shield->overlay)))
+        layout_add(shield->layout, kind, path, target);
 }
 
 /* Covers every place at which the sandbox sees `path`, which has no links. */
-static bool cover(struct shield *shield, enum mount_kind kind, const char *path, const char *copy,
-                  struct err *err)
+static void cover(struct shield *shield, enum mount_kind kind, const char *path, const char *copy)
 {
     for (const struct mount *mount = shield->layout->mounts; mount; mount = mount->next) {
         const char *rest = mount->chosen ? path_within(path, mount->source) : NULL;
         if (!rest)
             continue;
         AUTO_FREE char *target = text_format("%s%s", mount->target, rest);
-        if (!target)
-            return err_no_memory(err);
-        if (!cover_target(shield, kind, path, target, copy, err))
-            return false;
+        cover_target(shield, kind, path, target, copy);
     }
-    return true;
 }
 
 /* A path being resolved one name at a time, as the kernel would. */
@@ -142,11 +131,10 @@ static bool follow_link(struct shield *shield, struct walk *walk, struct err *er
 
     if (readlink(walk->done, link, sizeof link - 1) < 0)
         return err_errno(err, "cannot read the link %s", walk->done);
-    if (++walk->links > LINKS_MAX ||
+    if (++walk->links > SYMLINKS_MAX ||
         snprintf(left, sizeof left, "%s/%s", link, walk->left) >= (int)sizeof left)
         return too_long(walk, err);
-    if (!patrol_later(shield, POST_LINK, walk->done, link, err))
-        return false;
+    check_if_writable(shield, CHECK_LINK, walk->done, link);
     memcpy(walk->left, left, sizeof left);
     path_up(walk->done);
     if (*link == '/')
@@ -162,18 +150,22 @@ bool shield_path(struct shield *shield, const char *path, const char *copy, stru
     if (snprintf(walk.left, sizeof walk.left, "%s", path) >= (int)sizeof walk.left)
         return too_long(&walk, err);
     while (step(&walk, err)) {
-        if (lstat(walk.done, &info) < 0)
-            return errno == ENOENT ? patrol_later(shield, POST_ABSENT, walk.done, "", err)
-                                   : !layout_lets_write(shield->layout, walk.done) ||
-                                         err_errno(err, "cannot protect %s", walk.done);
+        if (lstat(walk.done, &info) < 0) {
+            if (errno != ENOENT)
+                return !layout_lets_write(shield->layout, walk.done) ||
+                       err_errno(err, "cannot protect %s", walk.done);
+            check_if_writable(shield, CHECK_ABSENT, walk.done, NULL);
+            return true;
+        }
         if (S_ISLNK(info.st_mode)) {
             if (!follow_link(shield, &walk, err))
                 return false;
         } else if (!walk.left[0] || !S_ISDIR(info.st_mode)) {
             bool copied = copy && !walk.left[0] && S_ISREG(info.st_mode);
-            return cover(shield, copied ? MOUNT_COPY : MOUNT_READ, walk.done, copy, err);
-        } else if (!cover(shield, MOUNT_PIN, walk.done, NULL, err)) {
-            return false;
+            cover(shield, copied ? MOUNT_COPY : MOUNT_READ, walk.done, copy);
+            return true;
+        } else {
+            cover(shield, MOUNT_PIN, walk.done, NULL);
         }
     }
     return false;
@@ -185,8 +177,6 @@ static bool set_aside(const char *path, struct err *err)
     AUTO_FREE char *aside = text_format("%s.set-aside-%08" PRIx32, path, randombytes_random());
     struct err notice;
 
-    if (!aside)
-        return err_no_memory(err);
     if (rename(path, aside) < 0)
         return errno == ENOENT || err_errno(err, "cannot move %s aside", path);
     err_set(&notice, ERR_FORBIDDEN, "read it before you move it back",
@@ -203,33 +193,35 @@ static bool is_same_file(const struct stat *a, const struct stat *b)
            a->st_ctim.tv_nsec == b->st_ctim.tv_nsec;
 }
 
-static bool visit_post(struct post *post, pid_t init, struct err *err)
+static bool restore(struct checked_path *checked, pid_t init, struct err *err)
 {
     char link[PATH_MAX] = "";
     struct stat now;
 
-    if (post->kind == POST_LINK) {
-        if (readlink(post->path, link, sizeof link - 1) >= 0 && text_equal(link, post->text))
+    if (checked->kind == CHECK_LINK) {
+        if (readlink(checked->path, link, sizeof link - 1) >= 0 && text_equal(link, checked->text))
             return true;
-        return set_aside(post->path, err) && (symlink(post->text, post->path) == 0 ||
-                                              err_errno(err, "cannot restore %s", post->path));
+        return set_aside(checked->path, err) &&
+               (symlink(checked->text, checked->path) == 0 ||
+                err_errno(err, "cannot restore %s", checked->path));
     }
-    if (lstat(post->path, &now) < 0)
-        return errno == ENOENT || err_errno(err, "cannot check %s", post->path);
-    if (post->kind == POST_ABSENT)
-        return set_aside(post->path, err);
-    if (!init || is_same_file(&now, &post->seen))
+    if (lstat(checked->path, &now) < 0)
+        return errno == ENOENT || err_errno(err, "cannot check %s", checked->path);
+    if (checked->kind == CHECK_ABSENT)
+        return set_aside(checked->path, err);
+    if (!init || is_same_file(&now, &checked->seen))
         return true;
-    post->seen = now;
-    return remount_inside(init, post->text, post->target, err);
+    checked->seen = now;
+    return remount_inside(init, checked->text, checked->target, err);
 }
 
-bool shield_patrol(struct shield *shield, pid_t init, struct err *err)
+bool shield_restore(struct shield *shield, pid_t init, struct err *err)
 {
     bool sound = true;
 
-    for (struct post *post = shield->posts; post; post = post->next)
-        if (!visit_post(post, init, err))
-            sound = err_hint(err, "look at %s before you run git there", post->path);
+    for (size_t i = shield->checked.count; i-- > 0;)
+        if (!restore(&shield->checked.at[i], init, err))
+            sound =
+                err_hint(err, "look at %s before you run git there", shield->checked.at[i].path);
     return sound;
 }

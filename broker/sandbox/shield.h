@@ -1,7 +1,8 @@
 /* Keeps the agent from changing a path that the host will trust afterwards.
  *
  * The path is mounted read-only, and each directory on the way to it is pinned. A mount cannot
- * hold a symbolic link in place, or keep a name unused, so those are patrolled instead. */
+ * hold a symbolic link in place, or keep a name unused, so such paths are checked again and again.
+ */
 #pragma once
 
 #include "broker/sandbox/layout.h"
@@ -9,7 +10,7 @@
 struct shield {
     struct layout *layout;
     bool overlay; /* no write reaches the host, so only hiding matters */
-    struct post *posts;
+    ARRAY(struct checked_path) checked;
     unsigned copies;
 };
 
@@ -19,9 +20,6 @@ void shield_drop(struct shield *shield);
 MUST_USE bool shield_path(struct shield *shield, const char *path, const char *copy,
                           struct err *err);
 
-/* Undoes what has changed at the patrolled paths, and says so on standard error. `init` is the
+/* Undoes what has changed at the checked paths, and says so on standard error. `init` is the
  * sandbox's first process, or 0 once it has ended. False if something cannot be put right. */
-MUST_USE bool shield_patrol(struct shield *shield, pid_t init, struct err *err);
-
-/* In remount.c: mounts one path of a running sandbox on another. */
-MUST_USE bool remount_inside(pid_t init, const char *source, const char *target, struct err *err);
+MUST_USE bool shield_restore(struct shield *shield, pid_t init, struct err *err);

@@ -12,39 +12,39 @@
 #include <unistd.h>
 
 enum {
-    PATROL_MS = 100,
+    SHIELD_CHECK_MS = 100,
     GRACE_MS = 5 * SECOND_MS, /* between SIGTERM and SIGKILL at the deadline */
     STATUS_SIGNAL = 128,
 };
 
-struct watch {
+struct supervisor {
     const struct supervision *job;
     int signals;
     sigset_t original_mask;
     pid_t bwrap; /* 0 once it has been reaped */
     pid_t init;  /* 0 until the shim has started */
-    int64_t patrol_at;
+    int64_t check_at;
     struct sandbox_outcome outcome;
 };
 
 /* Ending the first process ends its pid namespace, and only then does bubblewrap return. */
-static void kill_sandbox(const struct watch *watch)
+static void kill_sandbox(const struct supervisor *supervisor)
 {
-    (void)shutdown(watch->job->control, SHUT_WR);
-    (void)kill(watch->init ? watch->init : watch->bwrap, SIGKILL);
+    (void)shutdown(supervisor->job->control, SHUT_WR);
+    (void)kill(supervisor->init ? supervisor->init : supervisor->bwrap, SIGKILL);
 }
 
-static void watch_drop(struct watch *watch)
+static void supervisor_drop(struct supervisor *supervisor)
 {
-    if (watch->bwrap > 0) {
-        kill_sandbox(watch);
-        (void)TEMP_FAILURE_RETRY(waitpid(watch->bwrap, NULL, 0));
+    if (supervisor->bwrap > 0) {
+        kill_sandbox(supervisor);
+        (void)TEMP_FAILURE_RETRY(waitpid(supervisor->bwrap, NULL, 0));
     }
-    fd_drop(&watch->signals);
-    (void)sigprocmask(SIG_SETMASK, &watch->original_mask, NULL);
+    fd_drop(&supervisor->signals);
+    (void)sigprocmask(SIG_SETMASK, &supervisor->original_mask, NULL);
 }
 
-static bool catch_signals(struct watch *watch, struct err *err)
+static bool catch_signals(struct supervisor *supervisor, struct err *err)
 {
     static const int caught[] = {SIGCHLD, SIGWINCH, SIGHUP,  SIGINT,
                                  SIGQUIT, SIGTERM,  SIGUSR1, SIGUSR2};
@@ -54,19 +54,19 @@ static bool catch_signals(struct watch *watch, struct err *err)
     for (size_t i = 0; i < COUNT(caught); i++)
         (void)sigaddset(&mask, caught[i]);
     (void)signal(SIGCHLD, SIG_DFL);
-    (void)sigprocmask(SIG_BLOCK, &mask, &watch->original_mask);
-    watch->signals = signalfd(-1, &mask, SFD_CLOEXEC | SFD_NONBLOCK);
-    return watch->signals >= 0 || err_errno(err, "cannot receive signals");
+    (void)sigprocmask(SIG_BLOCK, &mask, &supervisor->original_mask);
+    supervisor->signals = signalfd(-1, &mask, SFD_CLOEXEC | SFD_NONBLOCK);
+    return supervisor->signals >= 0 || err_errno(err, "cannot receive signals");
 }
 
-static bool start(struct watch *watch, struct err *err)
+static bool start(struct supervisor *supervisor, struct err *err)
 {
-    const struct supervision *job = watch->job;
+    const struct supervision *job = supervisor->job;
 
-    watch->bwrap = fork();
-    if (watch->bwrap != 0)
-        return watch->bwrap > 0 || err_errno(err, "cannot start bubblewrap");
-    (void)sigprocmask(SIG_SETMASK, &watch->original_mask, NULL);
+    supervisor->bwrap = fork();
+    if (supervisor->bwrap != 0)
+        return supervisor->bwrap > 0 || err_errno(err, "cannot start bubblewrap");
+    (void)sigprocmask(SIG_SETMASK, &supervisor->original_mask, NULL);
     /* Outside the user's session, bubblewrap does not die of a Ctrl-C meant for the command. */
     if (setsid() >= 0 && terminal_enter(job->terminal) &&
         (job->cgroup < 0 || write(job->cgroup, "0", 1) == 1))
@@ -75,13 +75,15 @@ static bool start(struct watch *watch, struct err *err)
     _exit(err_report(err));
 }
 
-static void send_signal(const struct watch *watch, int number)
+static void send_signal(const struct supervisor *supervisor, int number)
 {
-    (void)send(watch->job->control, &(uint8_t){(uint8_t)number}, 1, MSG_DONTWAIT | MSG_NOSIGNAL);
+    (void)send(supervisor->job->control, &(uint8_t){(uint8_t)number}, 1,
+               MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 
-/* The kernel attaches the sender's pid, as this namespace knows it. */
-static void hear_greeting(struct watch *watch)
+/* The shim sends one byte when it starts, and the kernel attaches its pid, as this namespace knows
+ * it. */
+static void learn_init_pid(struct supervisor *supervisor)
 {
     _Alignas(struct cmsghdr) char attached[CMSG_SPACE(sizeof(struct ucred))];
     struct iovec byte = {&(char){0}, 1};
@@ -91,83 +93,83 @@ static void hear_greeting(struct watch *watch)
                              .msg_controllen = sizeof attached};
     struct ucred sender;
 
-    if (watch->init || recvmsg(watch->job->control, &message, MSG_DONTWAIT) != 1)
+    if (supervisor->init || recvmsg(supervisor->job->control, &message, MSG_DONTWAIT) != 1)
         return;
     const struct cmsghdr *header = CMSG_FIRSTHDR(&message);
     if (!header || header->cmsg_type != SCM_CREDENTIALS)
         return;
     memcpy(&sender, CMSG_DATA(header), sizeof sender);
-    watch->init = sender.pid;
+    supervisor->init = sender.pid;
 }
 
-static void attend_signals(struct watch *watch)
+static void attend_signals(struct supervisor *supervisor)
 {
     struct signalfd_siginfo info;
     int status;
 
-    while (read(watch->signals, &info, sizeof info) == sizeof info) {
+    while (read(supervisor->signals, &info, sizeof info) == sizeof info) {
         if (info.ssi_signo == SIGWINCH)
-            terminal_resize(watch->job->terminal);
+            terminal_resize(supervisor->job->terminal);
         else if (info.ssi_signo != SIGCHLD)
-            send_signal(watch, (int)info.ssi_signo);
+            send_signal(supervisor, (int)info.ssi_signo);
     }
-    if (waitpid(watch->bwrap, &status, WNOHANG) <= 0)
+    if (waitpid(supervisor->bwrap, &status, WNOHANG) <= 0)
         return;
-    watch->bwrap = 0;
-    watch->outcome.status =
+    supervisor->bwrap = 0;
+    supervisor->outcome.status =
         WIFSIGNALED(status) ? STATUS_SIGNAL + WTERMSIG(status) : WEXITSTATUS(status);
 }
 
-static bool keep_time(struct watch *watch, struct err *err)
+static bool run_timers(struct supervisor *supervisor, struct err *err)
 {
     const int64_t now = clock_boot();
 
-    if (now >= watch->job->deadline && !watch->outcome.timed_out) {
-        watch->outcome.timed_out = true;
-        send_signal(watch, SIGTERM);
+    if (now >= supervisor->job->deadline && !supervisor->outcome.timed_out) {
+        supervisor->outcome.timed_out = true;
+        send_signal(supervisor, SIGTERM);
     }
-    if (now >= watch->job->deadline + GRACE_MS)
-        kill_sandbox(watch);
-    if (now < watch->patrol_at || !watch->init)
+    if (now >= supervisor->job->deadline + GRACE_MS)
+        kill_sandbox(supervisor);
+    if (now < supervisor->check_at || !supervisor->init)
         return true;
-    watch->patrol_at = now + PATROL_MS;
-    return shield_patrol(watch->job->shield, watch->init, err);
+    supervisor->check_at = now + SHIELD_CHECK_MS;
+    return shield_restore(supervisor->job->shield, supervisor->init, err);
 }
 
-static bool wait_for_end(struct watch *watch, struct err *err)
+static bool wait_for_end(struct supervisor *supervisor, struct err *err)
 {
-    struct pollfd polls[1 + TERMINAL_POLLS] = {{watch->signals, POLLIN}};
+    struct pollfd polls[1 + TERMINAL_POLLS] = {{supervisor->signals, POLLIN}};
 
-    while (watch->bwrap) {
-        if (!keep_time(watch, err))
+    while (supervisor->bwrap) {
+        if (!run_timers(supervisor, err))
             return false;
-        terminal_polls(watch->job->terminal, polls + 1);
-        if (TEMP_FAILURE_RETRY(poll(polls, COUNT(polls), PATROL_MS)) < 0)
+        terminal_polls(supervisor->job->terminal, polls + 1);
+        if (TEMP_FAILURE_RETRY(poll(polls, COUNT(polls), SHIELD_CHECK_MS)) < 0)
             return err_errno(err, "cannot wait for the sandbox");
-        terminal_relay(watch->job->terminal, polls + 1);
-        attend_signals(watch);
-        hear_greeting(watch);
+        terminal_relay(supervisor->job->terminal, polls + 1);
+        attend_signals(supervisor);
+        learn_init_pid(supervisor);
     }
     return true;
 }
 
 bool supervise(const struct supervision *job, struct sandbox_outcome *out, struct err *err)
 {
-    AUTO(watch) watch = {.job = job, .signals = -1};
+    AUTO(supervisor) supervisor = {.job = job, .signals = -1};
 
-    if (!catch_signals(&watch, err) || !start(&watch, err))
+    if (!catch_signals(&supervisor, err) || !start(&supervisor, err))
         return false;
     invocation_drop(job->invocation);
-    if (!wait_for_end(&watch, err))
+    if (!wait_for_end(&supervisor, err))
         return false;
     /* The task's directory goes at the deadline, perhaps before bubblewrap could mount it. */
-    if (!watch.init && clock_boot() >= job->deadline)
-        watch.outcome.timed_out = true;
-    if (!watch.init && !watch.outcome.timed_out)
+    if (!supervisor.init && clock_boot() >= job->deadline)
+        supervisor.outcome.timed_out = true;
+    if (!supervisor.init && !supervisor.outcome.timed_out)
         return err_set(err, ERR_UNSUPPORTED, "see the message above, and run chit doctor",
                        "the sandbox could not be set up");
-    if (watch.outcome.timed_out)
-        watch.outcome.status = STATUS_TIMED_OUT;
-    *out = watch.outcome;
+    if (supervisor.outcome.timed_out)
+        supervisor.outcome.status = STATUS_TIMED_OUT;
+    *out = supervisor.outcome;
     return true;
 }

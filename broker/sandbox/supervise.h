@@ -1,4 +1,4 @@
-/* Starts bubblewrap and stays with it: signals, the terminal, the deadline and the patrol. */
+/* Starts bubblewrap and stays with it: signals, the terminal, the deadline and the shield. */
 #pragma once
 
 #include "broker/sandbox/bwrap.h"

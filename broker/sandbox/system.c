@@ -1,6 +1,6 @@
-/* The part of the layout that every sandbox has: programs, harmless settings, and a user. */
+#include "broker/sandbox/system.h"
+
 #include "base/text.h"
-#include "broker/sandbox/layout.h"
 #include "broker/sandbox/path.h"
 
 #include <dirent.h>
@@ -52,7 +52,8 @@ static bool add_if_present(struct layout *layout, const char *path, bool optiona
                err_hint(err, "every sandbox needs %s, so keep private things outside it", path);
     /* Where /usr is merged, a link is cheaper than a mount. */
     bool linked = !text_equal(real, path) && layout_shows(layout, real);
-    return layout_add(layout, linked ? MOUNT_LINK : MOUNT_READ, real, path, err);
+    layout_add(layout, linked ? MOUNT_LINK : MOUNT_READ, real, path);
+    return true;
 }
 
 static bool add_all(struct layout *layout, const char *const *paths, size_t count, bool optional,
@@ -89,7 +90,7 @@ static bool add_etc(struct layout *layout, struct err *err)
 }
 
 /* The home keeps its path, since tools that are installed under it have that path built in. */
-static bool name_user(struct layout *layout, struct err *err)
+static void name_user(struct layout *layout)
 {
     const bool root = getuid() == 0;
     const struct passwd *account = root ? NULL : getpwuid(getuid());
@@ -99,39 +100,36 @@ static bool name_user(struct layout *layout, struct err *err)
         home = "/home/" STAND_IN_NAME;
     layout->uid = root ? STAND_IN_ID : getuid();
     layout->gid = root ? STAND_IN_ID : getgid();
-    layout->user = strdup(account ? account->pw_name : STAND_IN_NAME);
-    layout->home = strdup(home);
-    if (!layout->user || !layout->home)
-        return err_no_memory(err);
+    layout->user = arena_text(&layout->arena, account ? account->pw_name : STAND_IN_NAME);
+    layout->home = arena_text(&layout->arena, home);
     path_tidy(layout->home);
-    return true;
 }
 
-static bool add_accounts(struct layout *layout, struct err *err)
+static void add_accounts(struct layout *layout)
 {
     AUTO_FREE char *passwd =
         text_format("%s:x:%u:%u::%s:/bin/sh\nnobody:x:65534:65534::/nonexistent:/bin/false\n",
                     layout->user, layout->uid, layout->gid, layout->home);
     AUTO_FREE char *group = text_format("%s:x:%u:\nnogroup:x:65534:\n", layout->user, layout->gid);
 
-    if (!passwd || !group)
-        return err_no_memory(err);
-    return layout_add(layout, MOUNT_FILE, passwd, "/etc/passwd", err) &&
-           layout_add(layout, MOUNT_FILE, group, "/etc/group", err) &&
-           layout_add(layout, MOUNT_FILE, "hosts: files\n", "/etc/nsswitch.conf", err) &&
-           layout_add(layout, MOUNT_FILE, "127.0.0.1 localhost chit\n::1 localhost\n", "/etc/hosts",
-                      err);
+    layout_add(layout, MOUNT_FILE, passwd, "/etc/passwd");
+    layout_add(layout, MOUNT_FILE, group, "/etc/group");
+    layout_add(layout, MOUNT_FILE, "hosts: files\n", "/etc/nsswitch.conf");
+    layout_add(layout, MOUNT_FILE, "127.0.0.1 localhost chit\n::1 localhost\n", "/etc/hosts");
 }
 
 bool layout_add_system(struct layout *layout, struct err *err)
 {
-    return add_all(layout, PROGRAM_DIRS, COUNT(PROGRAM_DIRS), false, err) &&
-           add_all(layout, OPTIONAL_DIRS, COUNT(OPTIONAL_DIRS), true, err) &&
-           (getuid() != 0 ||
-            add_all(layout, KERNEL_SETTINGS, COUNT(KERNEL_SETTINGS), false, err)) &&
-           add_etc(layout, err) && name_user(layout, err) && add_accounts(layout, err) &&
-           layout_add(layout, MOUNT_MEMORY, NULL, "/tmp", err) &&
-           layout_add(layout, MOUNT_MEMORY, NULL, "/dev/shm", err) &&
-           layout_add(layout, MOUNT_MEMORY, NULL, "/var/tmp", err) &&
-           layout_add(layout, MOUNT_MEMORY, NULL, layout->home, err);
+    if (!add_all(layout, PROGRAM_DIRS, COUNT(PROGRAM_DIRS), false, err) ||
+        !add_all(layout, OPTIONAL_DIRS, COUNT(OPTIONAL_DIRS), true, err) ||
+        (getuid() == 0 && !add_all(layout, KERNEL_SETTINGS, COUNT(KERNEL_SETTINGS), false, err)) ||
+        !add_etc(layout, err))
+        return false;
+    name_user(layout);
+    add_accounts(layout);
+    layout_add(layout, MOUNT_MEMORY, NULL, "/tmp");
+    layout_add(layout, MOUNT_MEMORY, NULL, "/dev/shm");
+    layout_add(layout, MOUNT_MEMORY, NULL, "/var/tmp");
+    layout_add(layout, MOUNT_MEMORY, NULL, layout->home);
+    return true;
 }

@@ -1,9 +1,10 @@
-/* The rules of config.json. schemas/settings.schema.json states the same ones. */
+#include "broker/settings/check.h"
+
 #include "base/clock.h"
 #include "base/document.h"
 #include "base/json.h"
 #include "base/text.h"
-#include "broker/settings/settings.h"
+#include "base/url.h"
 
 #include <stdio.h>
 
@@ -11,7 +12,7 @@ enum { PLACE_SIZE = 128, FIELDS_MAX = 12 };
 
 typedef bool check_fn(const json_t *value, const char *place, struct err *err);
 
-struct field {
+struct setting_rule {
     const char *key; /* NULL ends a list */
     check_fn *check;
     bool is_list; /* of values that pass `check` */
@@ -36,7 +37,7 @@ static bool check_list(const json_t *list, const char *place, check_fn *check, s
     return true;
 }
 
-static bool check_object(const json_t *object, const char *place, const struct field *fields,
+static bool check_object(const json_t *object, const char *place, const struct setting_rule *fields,
                          struct err *err)
 {
     const char *keys[FIELDS_MAX + 1] = {NULL};
@@ -46,7 +47,7 @@ static bool check_object(const json_t *object, const char *place, const struct f
         keys[i] = fields[i].key;
     if (!document_check_keys(object, place, keys, err))
         return false;
-    for (const struct field *field = fields; field->key; field++) {
+    for (const struct setting_rule *field = fields; field->key; field++) {
         const json_t *value = json_object_get(object, field->key);
 
         (void)snprintf(inner, sizeof inner, "%s%s%s", place, *place ? "." : "", field->key);
@@ -70,28 +71,11 @@ static bool check_text(const json_t *value, const char *place, struct err *err)
             err_set(err, ERR_MALFORMED, "fill it in, or leave it out", "%s: is empty", place));
 }
 
-static bool take_endpoint(struct reader *in)
-{
-    static const char host_bytes[] =
-        "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-";
-    uint64_t port = 0;
-
-    if (!reader_skip(in, "["))
-        reader_span(in, host_bytes);
-    else if (!reader_span(in, "0123456789abcdefABCDEF:.").left || !reader_skip(in, "]"))
-        return false;
-    if (!reader_skip(in, ":"))
-        return false;
-    return !in->left || reader_peek(in) == ':' ||
-           (reader_peek(in) != '0' && reader_number(in, 10, UINT16_MAX, &port));
-}
-
 static bool check_mapping(const json_t *value, const char *place, struct err *err)
 {
-    struct reader in = reader_of(json_string_value(value), json_string_length(value));
+    struct host_mapping mapping;
 
-    if (take_endpoint(&in) && reader_skip(&in, ":") && !reader_is(in, ":") && take_endpoint(&in) &&
-        !in.left)
+    if (host_mapping_parse(json_string_value(value), &mapping))
         return true;
     return refuse(place, "HOST:PORT:ADDR:PORT", "write it like git.example.com:443:10.0.0.5:8443",
                   err);
@@ -141,7 +125,7 @@ static bool check_member(const json_t *value, const char *place, struct err *err
 
 static bool check_role(const json_t *value, const char *place, struct err *err)
 {
-    static const struct field fields[] = {
+    static const struct setting_rule fields[] = {
         {"users", check_member, true}, {"groups", check_member, true}, {NULL}};
 
     return check_object(value, place, fields, err);
@@ -149,10 +133,10 @@ static bool check_role(const json_t *value, const char *place, struct err *err)
 
 static bool check_launcher(const json_t *value, const char *place, struct err *err)
 {
-    static const struct field fields[] = {{"users", check_member, true},
-                                          {"groups", check_member, true},
-                                          {"templates", check_text, true},
-                                          {NULL}};
+    static const struct setting_rule fields[] = {{"users", check_member, true},
+                                                 {"groups", check_member, true},
+                                                 {"templates", check_text, true},
+                                                 {NULL}};
 
     return check_object(value, place, fields, err) &&
            (json_object_get(value, "templates") ||
@@ -162,17 +146,17 @@ static bool check_launcher(const json_t *value, const char *place, struct err *e
 
 static bool check_roles(const json_t *value, const char *place, struct err *err)
 {
-    static const struct field fields[] = {{"admin", check_role},
-                                          {"auditor", check_role},
-                                          {"launchers", check_launcher, true},
-                                          {NULL}};
+    static const struct setting_rule fields[] = {{"admin", check_role},
+                                                 {"auditor", check_role},
+                                                 {"launchers", check_launcher, true},
+                                                 {NULL}};
 
     return check_object(value, place, fields, err);
 }
 
 bool settings_check(const json_t *config, struct err *err)
 {
-    static const struct field fields[] = {
+    static const struct setting_rule fields[] = {
         {"$schema", check_string},
         {"key_file", check_text},
         {"passphrase_file", check_text},

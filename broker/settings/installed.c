@@ -1,6 +1,6 @@
-/* Finding the other parts of an installation from this program's own path. */
+#include "broker/settings/installed.h"
+
 #include "base/text.h"
-#include "broker/settings/settings.h"
 
 #include <libgen.h>
 #include <limits.h>
@@ -18,8 +18,6 @@ static bool find_installed(const char *const *places, const char *name, int mode
     const char *dir = dirname(self);
     for (; *places; places++) {
         AUTO_FREE char *path = text_format("%s/%s/%s", dir, *places, name);
-        if (!path)
-            return err_no_memory(err);
         if (access(path, mode) == 0) {
             *out = realpath(path, NULL);
             return *out || err_errno(err, "cannot resolve %s", path);

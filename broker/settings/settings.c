@@ -5,6 +5,7 @@
 #include "base/file.h"
 #include "base/json.h"
 #include "base/text.h"
+#include "broker/settings/check.h"
 
 #include <errno.h>
 #include <pwd.h>
@@ -30,23 +31,15 @@ void settings_drop(struct settings *settings)
     *settings = (struct settings){0};
 }
 
-static bool path_join(const char *dir, const char *name, char **out, struct err *err)
-{
-    *out = text_format("%s/%s", dir, name);
-    return *out || err_no_memory(err);
-}
-
 bool path_absolute(const char *path, char **out, struct err *err)
 {
     AUTO_FREE char *cwd = *path == '/' ? NULL : getcwd(NULL, 0);
-    AUTO_FREE char *whole = NULL;
     AUTO(buf) clean = {0};
     struct reader part;
 
     if (*path != '/' && !cwd)
         return err_errno(err, "cannot find the working directory");
-    if (!path_join(cwd ? cwd : "", path, &whole, err))
-        return false;
+    AUTO_FREE char *whole = text_format("%s/%s", cwd ? cwd : "", path);
     /* ".." stays, because it depends on links. */
     for (struct reader in = reader_of_text(whole); reader_field(&in, '/', &part);)
         if (part.left && !reader_is(part, "."))
@@ -54,7 +47,7 @@ bool path_absolute(const char *path, char **out, struct err *err)
     if (!clean.len)
         buf_add_char(&clean, '/');
     *out = buf_take(&clean);
-    return *out || err_no_memory(err);
+    return true;
 }
 
 /* An empty variable counts as unset. */
@@ -76,7 +69,8 @@ static bool in_user_home(const char *name, char **out, struct err *err)
     if (!home && !user)
         return err_set(err, ERR_NOT_FOUND, "set HOME or CHIT_HOME",
                        "cannot find the home directory of user %u", geteuid());
-    return path_join(home ? home : user->pw_dir, name, out, err);
+    *out = text_format("%s/%s", home ? home : user->pw_dir, name);
+    return true;
 }
 
 /* No shell expands "~/" in config.json, a unit file or a quoted variable. */
@@ -86,8 +80,8 @@ static bool resolve(const char *path, const char *base, char **out, struct err *
 
     if (text_starts(path, "~/") && !in_user_home(path + 2, &whole, err))
         return false;
-    if (!whole && base && *path != '/' && !path_join(base, path, &whole, err))
-        return false;
+    if (!whole && base && *path != '/')
+        whole = text_format("%s/%s", base, path);
     return path_absolute(whole ? whole : path, out, err);
 }
 
@@ -109,7 +103,7 @@ static bool is_hidden_from_us(const char *home)
     return stat(home, &info) < 0 || info.st_uid != geteuid();
 }
 
-/* The file as it is written. */
+/* Gives the checked document, with its file names as they are written. */
 static bool read_config(const char *home, const char *path, json_t **out, struct err *err)
 {
     json_auto_t *config = NULL;
@@ -120,7 +114,7 @@ static bool read_config(const char *home, const char *path, json_t **out, struct
         bool absent = (cause == ENOENT || cause == ENOTDIR) && lstat(path, &info) < 0;
         if (absent || (cause == EACCES && is_hidden_from_us(home))) {
             *out = json_object();
-            return *out || err_no_memory(err);
+            return true;
         }
     }
     if (!document_load(path, &config, err))
@@ -155,10 +149,7 @@ static bool resolve_files(const struct settings *settings, struct err *err)
 
 static bool is_same_dir(const char *a, const char *b)
 {
-    struct stat first, second;
-
-    return text_equal(a, b) || (stat(a, &first) == 0 && stat(b, &second) == 0 &&
-                                first.st_dev == second.st_dev && first.st_ino == second.st_ino);
+    return text_equal(a, b) || file_is_same(a, b);
 }
 
 static bool belongs_to_another(const char *path)
@@ -168,8 +159,8 @@ static bool belongs_to_another(const char *path)
     return stat(path, &info) == 0 && info.st_uid != geteuid();
 }
 
-/* The package makes the directories on every machine, and only root sees into the store's. Others
- * go by what a start since the boot has left, or by the unit's being enabled. */
+/* The directories prove nothing, since the package makes them on every machine. Only root can see
+ * the store, so other users look for the tasks' directory or for an enabled unit. */
 bool settings_system_exists(void)
 {
     return access(SYSTEM_STATE_DIR "/" STORE_FILE, F_OK) == 0 ||
@@ -186,7 +177,7 @@ static bool holds_store(const char *dir)
 {
     AUTO_FREE char *path = text_format("%s/" STORE_FILE, dir);
 
-    return !path || access(path, F_OK) == 0;
+    return access(path, F_OK) == 0;
 }
 
 static enum broker_kind choose_kind(const char *home, const char *runtime_dir)
@@ -215,35 +206,30 @@ static bool place_broker(struct settings *found, struct err *err)
 
     if (is_system && !is_hidden_from_us(SYSTEM_STATE_DIR)) {
         free(found->home);
-        found->home = strdup(SYSTEM_STATE_DIR);
+        found->home = xstrdup(SYSTEM_STATE_DIR);
     }
-    found->state_dir = text_format("%s", is_system    ? SYSTEM_STATE_DIR
-                                         : is_foreign ? ""
-                                                      : found->home);
-    if (!found->home || !found->state_dir)
-        return err_no_memory(err);
+    found->state_dir = xstrdup(is_system ? SYSTEM_STATE_DIR : is_foreign ? "" : found->home);
     if (!found->runtime_dir &&
         !resolve(is_system ? SYSTEM_RUNTIME_DIR : "run", found->home, &found->runtime_dir, err))
         return false;
-    found->database = is_foreign ? strdup("") : text_format("%s/" STORE_FILE, found->state_dir);
-    found->name = is_system ? strdup("the system broker (" SYSTEM_STATE_DIR ")")
+    found->database = is_foreign ? xstrdup("") : text_format("%s/" STORE_FILE, found->state_dir);
+    found->name = is_system ? xstrdup("the system broker (" SYSTEM_STATE_DIR ")")
                   : is_foreign || found->store_is_assumed
                       ? text_format("the broker on %s", found->runtime_dir)
                       : text_format("the broker of %s", found->home);
-    return ((found->database && found->name) || err_no_memory(err)) &&
-           path_join(found->runtime_dir, "admin.sock", &found->admin_socket, err);
+    found->admin_socket = text_format("%s/admin.sock", found->runtime_dir);
+    return true;
 }
 
 static bool load_config(struct settings *found, struct err *err)
 {
-    AUTO_FREE char *path = NULL;
+    AUTO_FREE char *path = text_format("%s/config.json", found->state_dir);
 
-    if (found->kind == BROKER_FOREIGN) {
-        found->config = json_object();
-        return found->config || err_no_memory(err);
-    }
-    return path_join(found->state_dir, "config.json", &path, err) &&
-           read_config(found->state_dir, path, &found->config, err) && resolve_files(found, err);
+    if (found->kind != BROKER_FOREIGN)
+        return read_config(found->state_dir, path, &found->config, err) &&
+               resolve_files(found, err);
+    found->config = json_object();
+    return true;
 }
 
 /* Fills in what follows from the kind, and moves the result to *out. */
@@ -349,8 +335,6 @@ static bool replace_file(const char *home, const char *name, const char *text, s
     AUTO_FREE char *next = text_format("%s.new-%d", path, (int)getpid());
     struct stat old;
 
-    if (!next)
-        return err_no_memory(err);
     bool exists = stat(path, &old) == 0;
     if (!exists && stat(home, &old) < 0)
         return err_errno(err, "cannot open %s", home);
@@ -368,21 +352,20 @@ bool settings_remember_unseal(const struct settings *settings, enum slot_kind ki
                               const char *path, struct err *err)
 {
     const char *key = kind == SLOT_KEY_FILE ? "key_file" : "passphrase_file";
-    AUTO_FREE char *file = NULL;
+    AUTO_FREE char *file = text_format("%s/config.json", settings->state_dir);
     json_auto_t *config = NULL;
 
     if (text_equal(path, json_get_string(settings->config, key)))
         return true;
-    if (!path_join(settings->state_dir, "config.json", &file, err) ||
-        !read_config(settings->state_dir, file, &config, err))
+    if (!read_config(settings->state_dir, file, &config, err))
         return false;
     (void)json_object_del(config, "key_file");
     (void)json_object_del(config, "passphrase_file");
     if (path && !set_path(config, key, path, err))
         return false;
-    AUTO_FREE char *dump = json_dumps(config, JSON_INDENT(2));
-    AUTO_FREE char *text = dump ? text_format("%s\n", dump) : NULL;
-    return text ? replace_file(settings->state_dir, file, text, err) : err_no_memory(err);
+    AUTO_FREE char *dump = allocated(json_dumps(config, JSON_INDENT(2)));
+    AUTO_FREE char *text = text_format("%s\n", dump);
+    return replace_file(settings->state_dir, file, text, err);
 }
 
 static bool add_ca_pem(json_t *upstream, const char *path, struct err *err)
@@ -399,9 +382,8 @@ static bool add_ca_pem(json_t *upstream, const char *path, struct err *err)
         return err_set(err, ERR_MALFORMED,
                        "convert a DER file with `openssl x509 -inform der -in FILE`",
                        "ca_file: %s holds no certificate in PEM form", path);
-    return json_object_set_new(upstream, "ca_pem", json_bytes(reader_of(pem->data, pem->len))) ==
-               0 ||
-           err_no_memory(err);
+    json_object_set_new(upstream, "ca_pem", json_bytes(reader_of(pem->data, pem->len)));
+    return true;
 }
 
 bool settings_upstream(const struct settings *settings, json_t **out, struct err *err)
@@ -412,8 +394,6 @@ bool settings_upstream(const struct settings *settings, json_t **out, struct err
         "{s:O*, s:O*, s:O*}", "connect_to", json_object_get(config, "connect_to"), "proxy",
         json_object_get(config, "proxy"), "no_proxy", json_object_get(config, "no_proxy"));
 
-    if (!upstream)
-        return err_no_memory(err);
     if (ca_file && !add_ca_pem(upstream, ca_file, err))
         return false;
     *out = MOVE(upstream);

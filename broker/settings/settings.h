@@ -1,6 +1,10 @@
-/* Where the broker's state lives, what config.json says, and how the vault is unsealed. */
+/* Where the broker's state lives, and what config.json says. */
 #pragma once
 
+/* TRANSITION: the first three are here for the keeper. */
+#include "broker/settings/check.h"
+#include "broker/settings/installed.h"
+#include "broker/settings/unseal.h"
 #include "store/store.h"
 
 #include <sys/types.h>
@@ -57,8 +61,6 @@ bool settings_systemd_runs(void);
  * passes, `home` is `state_dir`. */
 MUST_USE bool settings_check_startable(const struct settings *settings, struct err *err);
 void settings_drop(struct settings *settings);
-/* Checks a document as config.json; schemas/settings.schema.json describes it. */
-MUST_USE bool settings_check(const json_t *config, struct err *err);
 
 /* Creates the state directory with mode 0700, or closes an existing one of ours to other users. */
 MUST_USE bool settings_make_home(const struct settings *settings, struct err *err);
@@ -70,33 +72,9 @@ MUST_USE bool settings_remember_unseal(const struct settings *settings, enum slo
 /* The argument of upstream_open, with the contents of `ca_file`. */
 MUST_USE bool settings_upstream(const struct settings *settings, json_t **out, struct err *err);
 
-/* Reads what unseals the vault into `bytes`, which *out then borrows: `key_file` or
- * `passphrase_file` of the settings, else the systemd credential `chit-key`, else the user's
- * encrypted credential if it opens the store, else a passphrase asked for on the terminal. */
-MUST_USE bool settings_read_key(const struct settings *settings, struct buf *bytes,
-                                struct unseal *out, struct err *err);
-/* The same for starting the broker: it first calls settings_check_startable. */
-MUST_USE bool settings_unseal(const struct settings *settings, struct buf *bytes,
-                              struct unseal *out, struct err *err);
-
 /* Where a user keeps the key of their own broker as an encrypted credential, from malloc. It need
  * not exist. NULL for another kind of broker. */
 char *settings_user_credential(const struct settings *settings);
-bool settings_user_credential_opens(const struct settings *settings);
-/* The plain file that settings_unseal would read, from malloc; NULL if there is none. */
-MUST_USE bool settings_unseal_file(const struct settings *settings, enum slot_kind *kind,
-                                   char **path, struct err *err);
-/* Appends a key file's bytes, or a passphrase file's text without its BOM and its line end. */
-MUST_USE bool unseal_read(enum slot_kind kind, const char *path, struct buf *out, struct err *err);
-
-/* Asks on the terminal, without echo, and appends the line. With no terminal it is ERR_USAGE, and
- * the caller should replace the hint. */
-MUST_USE bool prompt_passphrase(const char *prompt, struct buf *out, struct err *err);
 
 /* `path` from malloc, after the working directory if it is relative. */
 MUST_USE bool path_absolute(const char *path, char **out, struct err *err);
-
-/* The path of chit-keeper, chit-gateway or chit-shim: beside this program, or where it installs. */
-MUST_USE bool settings_find_program(const char *name, char **out, struct err *err);
-/* The path of a file in share/chit, in an installed tree or a build directory. */
-MUST_USE bool settings_find_data(const char *name, char **out, struct err *err);

@@ -10,19 +10,19 @@
 json_t *settings_in_effect(json_t *config, const json_t *upstream)
 {
     const json_t *pem = json_object_get(upstream, "ca_pem");
-    json_auto_t *out = json_copy(config);
+    json_t *out = json_copy(config);
     uint8_t hash[crypto_hash_sha256_BYTES];
     char hex[2 * sizeof hash + 1];
     AUTO(buf) bytes = {0};
 
     json_object_del(out, "$schema");
     if (!pem)
-        return MOVE(out);
+        return out;
     buf_add_json_bytes(&bytes, pem);
     crypto_hash_sha256(hash, (const uint8_t *)buf_text(&bytes), bytes.len);
     sodium_bin2hex(hex, sizeof hex, hash, sizeof hash);
-    return bytes.failed || json_object_set_new(out, "ca_sha256", json_string(hex)) != 0 ? NULL
-                                                                                        : MOVE(out);
+    json_object_set_new(out, "ca_sha256", json_string(hex));
+    return out;
 }
 
 /* Scheme, host and port. A user name can be a token, and a password can hold any character. */
@@ -56,12 +56,11 @@ static json_t *shown_value(const char *key, json_t *value)
 
 json_t *settings_shown(json_t *in_effect)
 {
-    json_auto_t *out = in_effect ? json_object() : NULL;
+    json_t *out = json_object();
     const char *key;
     json_t *value;
 
     json_object_foreach (in_effect, key, value)
-        if (json_object_set_new(out, key, shown_value(key, value)) != 0)
-            return NULL;
-    return MOVE(out);
+        json_object_set_new(out, key, shown_value(key, value));
+    return out;
 }

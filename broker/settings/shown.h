@@ -4,7 +4,7 @@
 #include "base/json.h"
 
 /* The keys of `config` that do something, and `ca_sha256` for the certificates in `upstream`, which
- * is from settings_upstream. It may hold secrets. Both give NULL when out of memory. */
+ * is from settings_upstream. It may hold secrets. */
 json_t *settings_in_effect(json_t *config, const json_t *upstream);
-/* The same without whatever may be a secret. */
+/* A copy of those settings without whatever may be a secret. */
 json_t *settings_shown(json_t *in_effect);

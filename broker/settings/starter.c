@@ -17,7 +17,7 @@ enum starter starter_get(const struct settings *settings)
     AUTO_FREE char *path = link_path(settings);
     char name[16] = "";
 
-    if (!path || readlink(path, name, sizeof name - 1) < 0)
+    if (readlink(path, name, sizeof name - 1) < 0)
         return STARTER_NOBODY;
     for (size_t i = 0; i < COUNT(names); i++)
         if (text_equal(name, names[i]))
@@ -29,7 +29,7 @@ void starter_set(const struct settings *settings, enum starter starter)
 {
     AUTO_FREE char *path = link_path(settings);
 
-    if (!path || starter == starter_get(settings))
+    if (starter == starter_get(settings))
         return;
     (void)unlink(path);
     if (starter != STARTER_NOBODY)

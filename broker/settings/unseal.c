@@ -1,4 +1,5 @@
-/* Where the bytes that unseal the vault come from. */
+#include "broker/settings/unseal.h"
+
 #include "base/document.h"
 #include "base/file.h"
 #include "base/json.h"
@@ -6,7 +7,7 @@
 #include "base/text.h"
 #include "broker/settings/settings.h"
 #include "broker/settings/systemd_creds.h"
-#include "store/keys.h"
+#include "store/slots.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
@@ -31,7 +32,7 @@ static bool decode_passphrase(struct reader bytes, struct buf *out, struct err *
         buf_add_char(out, '\n');
     }
     buf_add(out, in.at, in.left);
-    return buf_check(out, err);
+    return true;
 }
 
 bool unseal_read(enum slot_kind kind, const char *path, struct buf *out, struct err *err)
@@ -58,23 +59,18 @@ bool prompt_passphrase(const char *prompt, struct buf *out, struct err *err)
     return prompt_hidden(terminal, prompt, out, err);
 }
 
-bool settings_unseal_file(const struct settings *settings, enum slot_kind *kind, char **path,
-                          struct err *err)
+char *settings_unseal_file(const struct settings *settings, enum slot_kind *kind)
 {
     const char *passphrase_file = json_get_string(settings->config, "passphrase_file");
-    const char *named =
-        passphrase_file ? passphrase_file : json_get_string(settings->config, "key_file");
+    const char *named = passphrase_file ?: json_get_string(settings->config, "key_file");
     const char *credentials = getenv("CREDENTIALS_DIRECTORY");
-    AUTO_FREE char *found = NULL;
+    AUTO_FREE char *path = xstrdup(named);
 
-    if (named || credentials) {
-        found = named ? strdup(named) : text_format("%s/chit-key", credentials);
-        if (!found)
-            return err_no_memory(err);
-    }
-    *path = named || (found && access(found, F_OK) == 0) ? MOVE(found) : NULL;
-    *kind = *path && !passphrase_file ? SLOT_KEY_FILE : SLOT_PASSPHRASE;
-    return true;
+    if (!named && credentials)
+        path = text_format("%s/chit-key", credentials);
+    const bool found = named || (path && access(path, F_OK) == 0);
+    *kind = found && !passphrase_file ? SLOT_KEY_FILE : SLOT_PASSPHRASE;
+    return found ? MOVE(path) : NULL;
 }
 
 /* A user's own systemd cannot decrypt it for the unit, at least up to version 257. */
@@ -102,11 +98,9 @@ bool settings_user_credential_opens(const struct settings *settings)
 bool settings_read_key(const struct settings *settings, struct buf *bytes, struct unseal *out,
                        struct err *err)
 {
-    AUTO_FREE char *path = NULL;
-    enum slot_kind kind = SLOT_PASSPHRASE;
+    enum slot_kind kind;
+    AUTO_FREE char *path = settings_unseal_file(settings, &kind);
 
-    if (!settings_unseal_file(settings, &kind, &path, err))
-        return false;
     if (path && !unseal_read(kind, path, bytes, err))
         return false;
     if (!path && read_user_credential(settings, bytes))

@@ -9,26 +9,26 @@
 enum { DATE_LEN = 8, SCOPE_WORD_MAX = 64 };
 
 /* Query parameters or headers, in the canonical spelling, to be sorted. */
-struct pairs {
-    struct pair {
+struct signed_items {
+    struct signed_item {
         struct buf name, value;
         size_t position;
     } * at;
     size_t count;
 };
 
-static void pairs_drop(struct pairs *pairs)
+static void signed_items_drop(struct signed_items *signed_items)
 {
-    for (size_t i = 0; i < pairs->count; i++) {
-        buf_drop(&pairs->at[i].name);
-        buf_drop(&pairs->at[i].value);
+    for (size_t i = 0; i < signed_items->count; i++) {
+        buf_drop(&signed_items->at[i].name);
+        buf_drop(&signed_items->at[i].value);
     }
-    free(pairs->at);
+    free(signed_items->at);
 }
 
 static int by_name_and_value(const void *left, const void *right)
 {
-    const struct pair *a = left, *b = right;
+    const struct signed_item *a = left, *b = right;
     int order = strcmp(buf_text(&a->name), buf_text(&b->name));
 
     return order ? order : strcmp(buf_text(&a->value), buf_text(&b->value));
@@ -36,7 +36,7 @@ static int by_name_and_value(const void *left, const void *right)
 
 static int by_name_and_position(const void *left, const void *right)
 {
-    const struct pair *a = left, *b = right;
+    const struct signed_item *a = left, *b = right;
     int order = strcmp(buf_text(&a->name), buf_text(&b->name));
 
     return order ? order : (a->position > b->position) - (a->position < b->position);
@@ -62,14 +62,13 @@ bool sigv4_decode_param(struct reader param, struct buf *name, struct buf *value
     if (reader_field(&param, '=', &raw_name) && add_form_decoded(name, raw_name) &&
         add_form_decoded(value, param))
         return true;
-    return buf_check(name, err) && buf_check(value, err) &&
-           err_set(err, ERR_MALFORMED, "write a percent sign as %25",
+    return err_set(err, ERR_MALFORMED, "write a percent sign as %25",
                    "a parameter is empty or has a bad percent escape");
 }
 
 static bool add_canonical_query(struct buf *out, const char *query, struct err *err)
 {
-    AUTO(pairs) params = {0};
+    AUTO(signed_items) params = {0};
     AUTO(buf) name = {0};
     AUTO(buf) value = {0};
     struct reader param;
@@ -80,17 +79,15 @@ static bool add_canonical_query(struct buf *out, const char *query, struct err *
     if (count > SIGV4_PARAMS_MAX)
         return err_set(err, ERR_TOO_LARGE, "send the parameters in the body",
                        "the query has more than %d parameters", SIGV4_PARAMS_MAX);
-    if (!(params.at = calloc(count + 1, sizeof *params.at)))
-        return err_no_memory(err);
+    params.at = xcalloc(count, sizeof *params.at);
     for (struct reader in = reader_of_text(query); reader_field(&in, '&', &param);) {
         if (param.left == 0)
             continue;
         if (!sigv4_decode_param(param, &name, &value, err))
             return false;
-        struct pair *pair = &params.at[params.count++];
-        buf_add_percent(&pair->name, reader_of(name.data, name.len), "");
-        buf_add_percent(&pair->value, reader_of(value.data, value.len), "");
-        out->failed |= pair->name.failed || pair->value.failed;
+        struct signed_item *item = &params.at[params.count++];
+        buf_add_percent(&item->name, reader_of(name.data, name.len), "");
+        buf_add_percent(&item->value, reader_of(value.data, value.len), "");
     }
     qsort(params.at, params.count, sizeof *params.at, by_name_and_value);
     for (size_t i = 0; i < params.count; i++)
@@ -116,8 +113,6 @@ static void add_canonical_path(struct buf *out, const struct sigv4_request *requ
             buf_add_char(out, '/');
             buf_add_percent(out, segment, "");
         }
-        if (out->failed)
-            return;
     }
     if (out->len == start || reader_chop(&whole, "/"))
         buf_add_char(out, '/');
@@ -136,20 +131,17 @@ static void add_collapsed(struct buf *out, const char *text)
     }
 }
 
-static bool add_canonical_headers(struct buf *out, struct buf *names,
-                                  const struct sigv4_request *request, struct err *err)
+static void add_canonical_headers(struct buf *out, struct buf *names,
+                                  const struct sigv4_request *request)
 {
-    AUTO(pairs) headers = {calloc(request->header_count + 1, sizeof *headers.at)};
+    AUTO(signed_items) headers = {xcalloc(request->header_count, sizeof *headers.at)};
 
-    if (!headers.at)
-        return err_no_memory(err);
     for (size_t i = 0; i < request->header_count; i++) {
-        struct pair *pair = &headers.at[headers.count++];
+        struct signed_item *item = &headers.at[headers.count++];
         for (const char *c = request->headers[i].name; *c; c++)
-            buf_add_char(&pair->name, (char)tolower((unsigned char)*c));
-        add_collapsed(&pair->value, request->headers[i].value);
-        pair->position = i;
-        out->failed |= pair->name.failed || pair->value.failed;
+            buf_add_char(&item->name, (char)tolower((unsigned char)*c));
+        add_collapsed(&item->value, request->headers[i].value);
+        item->position = i;
     }
     qsort(headers.at, headers.count, sizeof *headers.at, by_name_and_position);
     for (size_t i = 0; i < headers.count; i++) {
@@ -161,7 +153,6 @@ static bool add_canonical_headers(struct buf *out, struct buf *names,
         buf_printf(out, "\n%s:%s", name, value);
         buf_printf(names, "%s%s", i ? ";" : "", name);
     }
-    return buf_check(names, err);
 }
 
 /* Replaces the key with its HMAC of the text. */
@@ -191,9 +182,9 @@ bool sigv4_sign(const struct sigv4_request *request, struct buf *out, struct err
     buf_printf(&canonical, "%s\n", request->method);
     add_canonical_path(&canonical, request);
     buf_add_char(&canonical, '\n');
-    if (!add_canonical_query(&canonical, request->query, err) ||
-        !add_canonical_headers(&canonical, &names, request, err))
+    if (!add_canonical_query(&canonical, request->query, err))
         return false;
+    add_canonical_headers(&canonical, &names, request);
     buf_printf(&canonical, "\n\n%s\n%s", buf_text(&names), request->payload_hash);
 
     buf_printf(&scope, "%.*s/%s/%s/aws4_request", DATE_LEN, request->time, request->region,
@@ -205,13 +196,11 @@ bool sigv4_sign(const struct sigv4_request *request, struct buf *out, struct err
     for (struct reader in = reader_of(scope.data, scope.len); reader_field(&in, '/', &part);)
         chain(&key, part);
     chain(&key, reader_of(statement.data, statement.len));
-    if (canonical.failed || scope.failed || statement.failed || key.failed)
-        return err_no_memory(err);
     buf_printf(out,
                SIGV4_ALGORITHM " Credential=%s/%s, SignedHeaders=%s, Signature=", request->key_id,
                scope.data, buf_text(&names));
     buf_add_hex(out, key.data, key.len);
-    return buf_check(out, err);
+    return true;
 }
 
 struct short_text sigv4_time(int64_t unix_ms)

@@ -3,7 +3,7 @@
 #include "base/file.h"
 #include "base/json.h"
 #include "base/text.h"
-#include "broker/upstream/url.h"
+#include "base/url.h"
 
 #include <arpa/inet.h>
 #include <glob.h>
@@ -117,36 +117,13 @@ static bool load_roots(struct upstream *upstream, const char *ca_pem, struct err
     return fd_write_all(upstream->proxy_roots, upstream->pem.data, upstream->pem.len, err);
 }
 
-/* An empty host or a port of 0 stands for any, on the left, and for the same, on the right. */
-struct mapping {
-    struct reader host, address;
-    uint64_t port, address_port;
-};
-
-static bool take_endpoint(struct reader *in, struct reader *host, uint64_t *port)
-{
-    *port = 0;
-    return url_take_host(in, host) && reader_skip(in, ":") &&
-           (in->left == 0 || reader_peek(in) == ':' ||
-            (reader_number(in, 10, UINT16_MAX, port) && *port));
-}
-
-static bool mapping_parse(const char *text, struct mapping *out)
-{
-    struct reader in = reader_of_text(text);
-
-    return take_endpoint(&in, &out->host, &out->port) && reader_skip(&in, ":") &&
-           take_endpoint(&in, &out->address, &out->address_port) && in.left == 0 &&
-           (out->address.left || out->address_port);
-}
-
 static bool load_mappings(struct upstream *upstream, const json_t *list, struct err *err)
 {
     for (size_t i = 0; i < json_array_size(list); i++) {
         const char *text = json_string_value(json_array_get(list, i));
-        struct mapping mapping;
+        struct host_mapping mapping;
 
-        if (!mapping_parse(text, &mapping))
+        if (!host_mapping_parse(text, &mapping))
             return err_set(err, ERR_MALFORMED, "write it like forge.test:443:127.0.0.1:8443",
                            "connect_to[%zu] is not HOST:PORT:ADDR:PORT", i);
         upstream->connect_to = allocated(curl_slist_append(upstream->connect_to, text));
@@ -271,13 +248,13 @@ bool upstream_failure(CURL *easy, CURLcode code, struct err *err)
 bool upstream_maps(const struct upstream *upstream, const char *origin)
 {
     struct authority peer;
-    struct mapping mapping;
+    struct host_mapping mapping;
 
     if (!url_authority(origin, &peer))
         return false;
     /* As in libcurl, the first entry that matches decides. */
     for (const struct curl_slist *entry = upstream->connect_to; entry; entry = entry->next)
-        if (mapping_parse(entry->data, &mapping) &&
+        if (host_mapping_parse(entry->data, &mapping) &&
             (mapping.host.left == 0 || reader_is_nocase(mapping.host, peer.host)) &&
             (mapping.port == 0 || mapping.port == peer.port))
             return mapping.address.left > 0;

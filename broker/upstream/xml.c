@@ -68,7 +68,7 @@ static bool decode_text(struct reader in, struct buf *out)
             return false;
         buf_add_utf8(out, character);
     }
-    return !out->failed;
+    return true;
 }
 
 static enum xml_step close_element(struct xml *xml)
@@ -97,8 +97,6 @@ static enum xml_step next_element(struct xml *xml)
             return XML_FAILED;
         buf_add_char(&xml->path, '/');
         buf_add(&xml->path, name.at, name.left);
-        if (xml->path.failed)
-            return XML_FAILED;
         if (reader_skip(&xml->in, "/>"))
             return XML_ELEMENT;
         if (!reader_skip(&xml->in, ">"))
@@ -130,7 +128,6 @@ void buf_add_xml(struct buf *buf, const char *text)
     uint32_t character;
 
     buf_add_printable(&line, text);
-    buf->failed |= line.failed;
     for (struct reader in = reader_of(line.data, line.len); utf8_take(&in, &character);) {
         if (character == '<' || character == '>' || character == '&')
             buf_printf(buf, "&#%u;", character);

@@ -1,5 +1,7 @@
 /* Whatever a repository's configuration holds, its copy is valid and has no setting added. */
 #include "broker/sandbox/gitconfig.h"
+#include "broker/sandbox/gitconfig_copy.h"
+#include "broker/sandbox/gitconfig_parse.h"
 
 #include <stdlib.h>
 

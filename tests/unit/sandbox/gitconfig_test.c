@@ -1,4 +1,6 @@
 #include "broker/sandbox/gitconfig.h"
+#include "broker/sandbox/gitconfig_copy.h"
+#include "broker/sandbox/gitconfig_parse.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

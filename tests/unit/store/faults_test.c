@@ -2,8 +2,9 @@
 #include "base/file.h"
 #include "broker/audit/verify.h"
 #include "store/backup.h"
-#include "store/internal.h"
 #include "store/keys.h"
+#include "store/newest.h"
+#include "store/slots.h"
 #include "tests/unit/store/fault_vfs.h"
 #include "tests/unit/store/scratch.h"
 

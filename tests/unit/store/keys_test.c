@@ -2,8 +2,10 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "store/backup.h"
-#include "store/internal.h"
+#include "store/db.h"
 #include "store/keys.h"
+#include "store/slots.h"
+#include "store/vault.h"
 #include "tests/unit/store/scratch.h"
 
 #include <string.h>

@@ -1,7 +1,7 @@
 #include "tests/unit/store/scratch.h"
 
 #include "base/file.h"
-#include "store/keys.h"
+#include "store/slots.h"
 
 #include <sqlite3.h>
 #include <stdio.h>

@@ -2,7 +2,7 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "broker/audit/verify.h"
-#include "store/internal.h"
+#include "store/db.h"
 #include "tests/unit/store/scratch.h"
 
 #include <string.h>

@@ -1,9 +1,9 @@
-#include "broker/cli/minder.h"
+#include "broker/cli/watchdog.h"
 
 #include "base/file.h"
 #include "base/json.h"
 #include "base/text.h"
-#include "broker/cli/cli.h"
+#include "broker/cli/admin_client.h"
 #include "broker/cli/launch.h"
 #include "broker/settings/starter.h"
 
@@ -14,20 +14,18 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <sys/prctl.h>
-#include <sys/stat.h>
 #include <sys/wait.h>
 #include <termios.h>
 #include <unistd.h>
 
 enum {
-    LOOK_MS = 50,
-    UNSEEN_LOOK_MS = 500, /* at a broker whose process cannot be watched */
+    POLL_MS = 50,
+    UNSEEN_POLL_MS = 500, /* for a broker whose process cannot be watched */
     START_AGAIN_MS = 500, /* at the soonest, should a broker die each time it starts */
     TRY_AGAIN_MS = 5 * SECOND_MS,
 };
 
-/* What to say of a broker that is another's to start, once it has been away too long for a restart.
- */
+/* What to say when a broker that somebody else must start has been away for `after` ms. */
 static const struct {
     int64_t after;
     const char *message, *hint;
@@ -42,7 +40,7 @@ static const struct {
                          "see `systemctl status chit`, with --user for your own"},
 };
 
-struct duty {
+struct watched_broker {
     const struct settings *settings;
     const char *task_dir;
     bool may_start; /* a broker started from here would have the task's store */
@@ -72,36 +70,36 @@ static void say_absent(const char *message, const char *hint)
 }
 
 /* With the settings of this moment: a rotation may have changed the key file. */
-static bool start_broker(struct duty *duty, struct err *err)
+static bool start_broker(struct watched_broker *broker, struct err *err)
 {
     AUTO(settings) settings = {0};
     bool started = settings_load(&settings, err) && launch_again(&settings, err);
 
-    duty->start_at = clock_boot() + (started ? START_AGAIN_MS : TRY_AGAIN_MS);
+    broker->start_at = clock_boot() + (started ? START_AGAIN_MS : TRY_AGAIN_MS);
     return started;
 }
 
-static bool task_lives(const struct duty *duty)
+static bool task_lives(const struct watched_broker *broker)
 {
-    return access(duty->task_dir, F_OK) == 0;
+    return access(broker->task_dir, F_OK) == 0;
 }
 
-static void await_return(struct duty *duty)
+static void await_return(struct watched_broker *broker)
 {
     const int64_t gone_at = clock_boot();
     bool said = false;
     struct err err;
 
-    for (; task_lives(duty) && !unix_is_served(duty->settings->admin_socket);
-         clock_sleep(LOOK_MS)) {
-        enum starter starter = starter_get(duty->settings);
+    for (; task_lives(broker) && !unix_is_served(broker->settings->admin_socket);
+         clock_sleep(POLL_MS)) {
+        enum starter starter = starter_get(broker->settings);
 
-        if (starter != STARTER_COMMAND || !duty->may_start) {
+        if (starter != STARTER_COMMAND || !broker->may_start) {
             if (!said && (said = clock_boot() - gone_at >= absences[starter].after))
                 say_absent(absences[starter].message, absences[starter].hint);
-        } else if (clock_boot() < duty->start_at) {
+        } else if (clock_boot() < broker->start_at) {
             continue;
-        } else if (start_broker(duty, &err)) {
+        } else if (start_broker(broker, &err)) {
             say("chit: the broker had gone, and was started again");
             return;
         } else if (!said && err.code != ERR_CONFLICT) {
@@ -110,71 +108,63 @@ static void await_return(struct duty *duty)
             said = true;
         }
     }
-    duty->start_at = 0;
-    if (said && task_lives(duty))
+    broker->start_at = 0;
+    if (said && task_lives(broker))
         say("chit: the broker is back");
 }
 
-static void await_departure(const struct duty *duty)
+static void await_departure(const struct watched_broker *broker)
 {
     pid_t pid;
-    AUTO_CLOSE int process = broker_process(duty->settings, &pid);
+    AUTO_CLOSE int process = broker_process(broker->settings, &pid);
 
     if (process >= 0)
         (void)poll(&(struct pollfd){process, POLLIN}, 1, -1);
-    else if (unix_is_served(duty->settings->admin_socket))
-        clock_sleep(UNSEEN_LOOK_MS);
+    else if (unix_is_served(broker->settings->admin_socket))
+        clock_sleep(UNSEEN_POLL_MS);
 }
 
 /* In a session of its own and without input, it has no terminal to ask on, and gets no Ctrl-C. */
-_Noreturn static void mind(struct duty *duty, pid_t parent)
+_Noreturn static void keep_watch(struct watched_broker *broker, pid_t parent)
 {
     int nothing = open("/dev/null", O_RDWR | O_CLOEXEC);
 
     if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || getppid() != parent || setsid() < 0 ||
         dup2(nothing, STDIN_FILENO) < 0 || dup2(nothing, STDOUT_FILENO) < 0)
         _exit(1);
-    while (task_lives(duty)) {
-        await_departure(duty);
-        await_return(duty);
+    while (task_lives(broker)) {
+        await_departure(broker);
+        await_return(broker);
     }
     _exit(0);
 }
 
-static bool is_same_directory(const char *a, const char *b)
-{
-    struct stat first, second;
-
-    return a && stat(a, &first) == 0 && stat(b, &second) == 0 && first.st_dev == second.st_dev &&
-           first.st_ino == second.st_ino;
-}
-
-bool minder_start(const struct settings *settings, const json_t *task, struct minder *out,
-                  struct err *err)
+bool watchdog_start(const struct settings *settings, const json_t *task, struct watchdog *out,
+                    struct err *err)
 {
     /* The first of these paths is the broker's home. */
     const char *home = json_string_value(json_array_get(json_object_get(task, "private_paths"), 0));
-    struct duty duty = {
+    struct watched_broker broker = {
         .settings = settings,
         .task_dir = json_get_string(task, "dir"),
-        .may_start = is_same_directory(home, settings->state_dir),
+        .may_start = home && file_is_same(home, settings->state_dir),
     };
     const pid_t parent = getpid();
 
-    /* Were it ignored, the minder's pid could be another process's by the end. */
+    /* If SIGCHLD were ignored, the watchdog's pid could be another process's by the end. */
     (void)signal(SIGCHLD, SIG_DFL);
     (void)fflush(NULL);
     out->pid = fork();
     if (out->pid == 0)
-        mind(&duty, parent);
+        keep_watch(&broker, parent);
     return out->pid > 0 || err_errno(err, "cannot start a process to mind the broker");
 }
 
-void minder_drop(struct minder *minder)
+void watchdog_drop(struct watchdog *watchdog)
 {
-    if (minder->pid <= 0)
+    if (watchdog->pid <= 0)
         return;
-    (void)kill(minder->pid, SIGKILL);
-    (void)TEMP_FAILURE_RETRY(waitpid(minder->pid, NULL, 0));
-    minder->pid = 0;
+    (void)kill(watchdog->pid, SIGKILL);
+    (void)TEMP_FAILURE_RETRY(waitpid(watchdog->pid, NULL, 0));
+    watchdog->pid = 0;
 }

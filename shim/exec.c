@@ -1,10 +1,13 @@
+#include "shim/exec.h"
+
 #include "base/json.h"
+#include "base/loop.h"
 #include "base/text.h"
 #include "shim/child.h"
 #include "shim/commands.h"
-#include "shim/exec.h"
 #include "shim/forward.h"
 #include "shim/handover.h"
+#include "shim/listen.h"
 #include "shim/own_task.h"
 #include "shim/tools.h"
 
@@ -24,36 +27,50 @@ static void allow_many_connections(void)
     (void)setrlimit(RLIMIT_NOFILE, &files);
 }
 
-/* A signal goes to the whole process group, as it would from a terminal. */
-static bool obey(int control, struct err *err)
+struct running_command {
+    struct command_process child;
+    struct watch signals, control;
+    bool run_has_gone;
+};
+
+static void on_signal(struct watch *watch)
+{
+    child_attend(&OWNER(watch, running_command, signals)->child);
+}
+
+/* A signal from `chit run` goes to the whole process group, as it would from a terminal. */
+static void on_control(struct watch *watch)
 {
     uint8_t number;
-    ssize_t got = recv(control, &number, 1, MSG_DONTWAIT);
+    ssize_t got = recv(watch->fd, &number, 1, MSG_DONTWAIT);
 
     if (got > 0)
         (void)kill(0, number);
-    return got > 0 || (got < 0 && errno == EAGAIN) ||
-           err_set(err, ERR_UNAVAILABLE, "", "chit run has gone, so the sandbox ends");
+    else if (got == 0 || errno != EAGAIN)
+        OWNER(watch, running_command, control)->run_has_gone = true;
 }
 
+/* A process does this once. What it runs is static, since the loop keeps pointers to the watches.
+ */
 static bool supervise(const struct exec_plan *plan, int listener, int *status, struct err *err)
 {
-    AUTO(forwarder) *forwarder = NULL;
-    AUTO(child) child = {.signals = -1};
+    static struct running_command running = {.child.signals = -1};
+    struct command_process *child = &running.child;
+    bool ok = child_prepare(child, err) && child_start(child, plan->command, err) &&
+              loop_open(err) && forward_start(listener, err) &&
+              watch_start(&running.signals, child->signals, EPOLLIN, on_signal, err) &&
+              (plan->control < 0 ||
+               watch_start(&running.control, plan->control, EPOLLIN, on_control, err));
 
-    if (!child_prepare(&child, err) || !child_start(&child, plan->command, err) ||
-        !forwarder_open(listener, &forwarder, err) ||
-        !forwarder_wake_on(forwarder, child.signals, err) ||
-        (plan->control >= 0 && !forwarder_wake_on(forwarder, plan->control, err)))
-        return false;
     allow_many_connections();
-    while (!child.ended) {
-        if (!forwarder_run(forwarder, err) || (plan->control >= 0 && !obey(plan->control, err)))
-            return false;
-        child_attend(&child);
+    while (ok && !child->ended) {
+        loop_turn();
+        if (running.run_has_gone)
+            ok = err_set(err, ERR_UNAVAILABLE, "", "chit run has gone, so the sandbox ends");
     }
-    *status = child.status;
-    return true;
+    *status = child->status;
+    command_process_drop(child);
+    return ok;
 }
 
 /* A running command's variables cannot change, so what it may ask for is set up now as well. */
@@ -64,8 +81,7 @@ static bool fetch_grants(json_t **out, struct err *err)
     if (!task_call("GET", "/v1/grants", NULL, &listing, err))
         return false;
     json_t *grants = json_object_get(listing, "grants");
-    if (json_array_extend(grants, json_object_get(listing, "askable")) < 0)
-        return err_no_memory(err);
+    json_array_extend(grants, json_object_get(listing, "askable"));
     *out = json_incref(grants);
     return true;
 }
@@ -77,7 +93,7 @@ bool exec_command(const struct exec_plan *plan, int *status, struct err *err)
     char proxy[sizeof "http://127.0.0.1:65535"];
     unsigned port;
 
-    if (!forward_listen(plan->shared_network, &listener, &port, err) ||
+    if (!listen_on_loopback(plan->shared_network, &listener, &port, err) ||
         (!plan->grants && !fetch_grants(&fetched, err)))
         return false;
     (void)snprintf(proxy, sizeof proxy, "http://127.0.0.1:%hu", (unsigned short)port);

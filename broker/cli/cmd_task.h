@@ -1,0 +1,20 @@
+/* What `chit run` shares with `chit task`. */
+#pragma once
+
+#include "base/buf.h"
+#include "base/command/command.h"
+
+/* The flags of `task create`, which `run` takes too, and the request that they make. */
+#define TASK_FLAGS                                                                                 \
+    {"grant", "GRANT", "allow a template: NAME or NAME:key=value,key=value", true, 'g'},           \
+        {"ask", "TEMPLATE", "let the agent request this template, subject to approval", true},     \
+        {"ttl", "DURATION", "end the task after this long (default 1h)"},                          \
+        {"name", "NAME", "a name for lists and records"},                                          \
+        {"uid", "USER", "let this user connect to the task's socket too", true},                   \
+    {                                                                                              \
+        "rate", "N", "requests a second"                                                           \
+    }
+MUST_USE bool task_request(const struct args *args, json_t **out, struct err *err);
+
+/* Such as "1 lease, 5 uses, 0 refusals". */
+void task_add_totals(struct buf *out, const json_t *task);
