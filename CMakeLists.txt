@@ -65,6 +65,7 @@ add_subdirectory(deploy)
 
 if(CHIT_TESTS)
   enable_testing()
+  add_subdirectory(tests/support)
   add_subdirectory(tests/unit)
   add_subdirectory(tests/bench)
 endif()

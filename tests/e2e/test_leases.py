@@ -2,7 +2,6 @@
 
 import os
 import signal
-import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
@@ -10,6 +9,7 @@ from datetime import datetime
 import pytest
 
 from harness import Task, scratch, wait_for
+from harness.clock import Clock
 from harness.scopes import API, API_KEY, Stream, api_template, with_api
 
 TEMPLATES = [
@@ -67,15 +67,16 @@ def test_a_lease_ends_at_the_earliest_of_three_times(shared):
     assert short.lease(ttl="5m")["expires_at"] == short.info["expires_at"]
 
 
-def test_a_token_dies_at_its_expiry_but_a_transfer_may_finish(shared, origin):
-    task = shared.task("all")
-    task.get(API)  # so that the gateway's start is not part of the lease's life
-    lease = task.lease(ttl="2s")
+def test_a_token_dies_at_its_expiry_but_a_transfer_may_finish(own, origin):
+    clock = Clock(own)
+    task = own.task("all")
+    lease = task.lease(ttl="2m")
     stream = Stream(origin, task, lease["token"])
-    shared.wait_records("expire", lease=lease["id"])
+    clock.skip(121)
+    own.wait_records("expire", lease=lease["id"])
     reply = task.get(API, token=lease["token"])
     assert (reply.status, reply.error) == (401, "token_expired")
-    assert stream.flows(ticks=150)
+    assert stream.flows(ticks=stream.sent + 150)  # past all that may be buffered
     task.end()
     assert stream.was_cut()
 
@@ -249,12 +250,13 @@ def test_a_task_without_its_directory_is_dead_at_start_up(own):
 
 def test_a_restart_does_not_break_a_running_sandbox(own, origin):
     work = scratch()
-    script = f"curl -fsS {API}/1; while [ ! -e go ]; do sleep 0.05; done; curl -fsS {API}/2"
+    script = f"""touch trace; curl -fsS {API}/1; while [ ! -e go ]; do sleep 0.05; done
+        curl -fsSv {API}/2 2>trace"""
     with own.spawn("run", "--grant", "all", "--", "sh", "-ec", script, cwd=work) as sandbox:
         own.wait_records("result")
         own.kill()
         (work / "go").touch()
-        time.sleep(0.2)  # lets the second request begin while there is no broker
+        wait_for(lambda: "> CONNECT" in (work / "trace").read_text(), "the second request")
         own.start()
         output, errors = sandbox.communicate()
     assert (sandbox.returncode, output) == (0, "okok"), errors

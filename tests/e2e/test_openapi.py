@@ -3,10 +3,13 @@
 The harness holds every reply of every other test against them too."""
 
 import re
+from itertools import product
+from pathlib import Path
 
 import jsonschema
 import pytest
-from harness import ROOT, contracts
+from harness import contracts
+from harness.process import BUILD, program, run
 
 
 def operations(api):
@@ -15,24 +18,42 @@ def operations(api):
             yield method.upper(), re.sub(r"{\w+}", "*", path)
 
 
-def test_the_admin_file_has_every_route_of_the_keeper():
-    source = "".join(path.read_text() for path in (ROOT / "broker/keeper/admin").glob("admin_*.c"))
-    assert set(operations("admin")) == set(re.findall(r'{"([A-Z]+)", "(/[^"]*)"', source))
+def listed(kind):
+    """The rows of one of the product's tables, from tests/support/list_api.c."""
+    rows = [line.split() for line in run(BUILD / "tests/list_api").stdout.splitlines()]
+    return [tuple(row[1:]) for row in rows if row[0] == kind]
 
 
-def test_every_agent_route_exists(broker):
+def test_the_admin_file_has_the_routes_of_the_keeper():
+    assert set(operations("admin")) == set(listed("route"))
+
+
+def test_the_agent_file_has_the_routes_that_a_gateway_answers(broker):
     broker.apply(
         {"name": "open", "origin": "https://api.test", "allow": [{"http": "GET", "path": "/"}]}
     )
     task = broker.task("open")
-    absent = task.api("GET", "/v1/absent").json["hint"]
-    for method, path in operations("agent"):
-        reply = task.api(method, path.replace("*", "x"), {} if method == "POST" else None)
-        assert reply.status != 405 and reply.json.get("hint") != absent, (method, path)
+
+    def call(method, path):
+        with task.connect() as connection:
+            return connection.call(method, path.replace("*", "x"), {} if method == "POST" else None)
+
+    absent = call("GET", "/v1/absent").json["hint"]
+
+    def exists(method, path):
+        reply = call(method, path)
+        return reply.status != 405 and reply.json.get("hint") != absent
+
+    # Any path that the gateway knows stands somewhere in the program.
+    known = re.findall(rb"/v1/[\w/-]*\w", Path(program("chit-gateway")).read_bytes())
+    paths = {path.decode() + argument for path in known for argument in ("", "/*")}
+    documented = set(operations("agent"))
+    tried = documented | set(product(["GET", "POST", "PUT", "PATCH", "DELETE"], paths))
+    assert known and {route for route in tried if exists(*route)} == documented
 
 
 def test_every_error_code_is_listed():
-    codes = re.findall(r'X\(ERR_\w+, "(\w+)"', (ROOT / "base/err.h").read_text())
+    codes = [code for (code,) in listed("code")]
     assert contracts.load("common.openapi.yaml")["components"]["schemas"]["Code"]["enum"] == codes
 
 

@@ -5,6 +5,7 @@ import threading
 
 import pytest
 from harness import Origin, scratch, wait_for
+from harness.clock import Clock
 from harness.gitea import Gitea
 from harness.service import call
 
@@ -131,11 +132,14 @@ def test_a_hundred_helper_calls_cost_one_mint(broker, gitea):
 
 
 def test_a_token_whose_lease_ended_while_the_broker_was_dead_is_deleted(broker, gitea):
+    clock = Clock(broker)
     task = broker.task("direct-read")
-    kept, lease = task.lease(), task.lease(ttl="1s")
+    kept, lease = task.lease(ttl="5m"), task.lease(ttl="2m")
 
     broker.kill()
-    broker.start()
+    assert gitea.accepts(lease["token"], "app") and task.records("expire") == []
+    clock.skip(121)
+    broker.start(*clock.wrapper)
 
     broker.wait_records("credential.revoke", lease=lease["id"])
     assert not gitea.accepts(lease["token"], "app") and gitea.accepts(kept["token"], "app")

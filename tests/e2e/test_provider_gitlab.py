@@ -1,10 +1,9 @@
 """The `gitlab` kind against a strict fake."""
 
 import datetime
-import time
 
 import pytest
-from harness import wait_for
+from harness.clock import Clock
 from harness.gitlab import GitLab
 from harness.vendor import edited, lost
 
@@ -66,18 +65,18 @@ def test_a_token_would_expire_at_the_first_midnight_after_its_lease(broker, gitl
 
 
 def test_a_helper_gets_a_new_lease_before_the_old_one_expires(broker):
-    broker.apply({**DIRECT, "ttl": "2s"})
-    task, least_left = broker.task("direct"), {}
+    clock = Clock(broker)
+    broker.apply({**DIRECT, "ttl": "5m"})
+    task = broker.task("direct")
 
     def ask():
-        asked_at = time.time()
-        lease = task.api("POST", "/v1/credentials", {"origin": BASE["origin"]}).json
-        ends = datetime.datetime.fromisoformat(lease["expires_at"]).timestamp()
-        least_left[lease["token"]] = ends - asked_at
-        return len(least_left) > 1
+        return task.api("POST", "/v1/credentials", {"origin": BASE["origin"]}).json["token"]
 
-    wait_for(ask, "a second token")
-    assert min(least_left.values()) > 0.3
+    first = ask()
+    clock.skip(60)
+    assert ask() == first
+    clock.skip(185)  # it has at most 55 s left
+    assert ask() != first
 
 
 def test_a_broader_reply_is_revoked_and_refused(broker, gitlab):

@@ -2,15 +2,6 @@
 # other C files beside it. FOLDER/extra.cmake may add settings for ${test}.
 pkg_check_modules(cmocka REQUIRED IMPORTED_TARGET cmocka)
 
-# A library that the end-to-end tests load into a real program with LD_PRELOAD. It must not take
-# that program's coverage counters for its own.
-function(add_preload name)
-  add_library(${name} MODULE ${ARGN})
-  target_compile_options(${name} PRIVATE -fno-profile-arcs -fno-test-coverage)
-  set_target_properties(${name} PROPERTIES PREFIX ""
-                        LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
-endfunction()
-
 file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*_test.c)
 foreach(source ${sources})
   get_filename_component(folder ${source} DIRECTORY)

@@ -14,7 +14,7 @@ from .process import BUILD, program, run, spawn, wait_for
 
 
 class FailingDisk:
-    """Steers the VFS of tests/unit/store under a keeper: see struct fault_plan."""
+    """Steers the VFS of tests/support under a keeper: see struct fault_plan."""
 
     def __init__(self, folder):
         library, plan = BUILD / "tests/fault_preload.so", folder / "plan"

@@ -24,6 +24,7 @@ class Stream:
     """A transfer through a task's proxy that goes on until somebody cuts it."""
 
     def __init__(self, origin, task, token=None):
+        self.sent = 0  # ticks that have left the origin
         origin.route("/stream", lambda request: (200, {}, self._ticks()))
         self.connection = task.connect("api.test")
         headers = {"Authorization": f"Bearer {token}"} if token else {}
@@ -31,9 +32,9 @@ class Stream:
         self.response = self.connection.getresponse()
         assert self.flows()
 
-    @staticmethod
-    def _ticks():
+    def _ticks(self):
         for _ in range(3000):
+            self.sent += 1
             yield b"tick\n"
             time.sleep(0.02)
 

@@ -5,7 +5,7 @@
 #include "store/keys.h"
 #include "store/newest.h"
 #include "store/slots.h"
-#include "tests/unit/store/fault_vfs.h"
+#include "tests/support/fault_vfs.h"
 #include "tests/unit/store/scratch.h"
 
 #include <dirent.h>

@@ -1,4 +1,4 @@
-#include "tests/unit/store/fault_vfs.h"
+#include "tests/support/fault_vfs.h"
 
 #include <fcntl.h>
 #include <sqlite3.h>

@@ -1,6 +1,6 @@
 /* With LD_PRELOAD, puts the failing VFS under a real keeper. The test steers it through the file
  * that FAULT_PLAN names, which holds a struct fault_plan. */
-#include "tests/unit/store/fault_vfs.h"
+#include "tests/support/fault_vfs.h"
 
 #include <errno.h>
 #include <fcntl.h>
