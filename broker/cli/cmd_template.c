@@ -22,19 +22,16 @@ static bool list_builtins(json_t **out, struct err *err)
     const char *name;
     json_t *document;
 
-    if (!builtins)
-        return err_no_memory(err);
     json_object_foreach (builtins, name, document) {
         AUTO(template) *template = NULL;
 
         if (!template_parse(document, &template, err))
             return false;
-        if (json_array_append_new(rows,
-                                  json_pack("{s:s, s:s, s:s?, s:s, s:b}", "name", name,
-                                            "description", json_get_string(document, "description"),
-                                            "secret", template_secret(template), "digest",
-                                            template_digest(template), "builtin", true)) != 0)
-            return err_no_memory(err);
+        json_array_append_new(rows,
+                              json_pack("{s:s, s:s, s:s?, s:s, s:b}", "name", name, "description",
+                                        json_get_string(document, "description"), "secret",
+                                        template_secret(template), "digest",
+                                        template_digest(template), "builtin", true));
     }
     *out = MOVE(rows);
     return true;

@@ -3,6 +3,10 @@
 
 #include "base/json.h"
 #include "base/text.h"
+#include "broker/policy/review/difference.h"
+#include "broker/policy/review/examples.h"
+#include "broker/policy/review/replay.h"
+#include "broker/policy/review/warnings.h"
 
 #include <inttypes.h>
 
@@ -15,17 +19,17 @@ static void print_each(const char *path, const char *label, const json_t *lines)
 /* Gives {"file", "name", "digest", "warnings", "examples", "failures"}. */
 static bool review(const char *path, struct template **template, json_t **out, struct err *err)
 {
-    json_auto_t *warnings = NULL, *examples = NULL;
+    json_auto_t *examples = NULL;
 
-    if (!template_load(path, template, err) || !template_warnings(*template, &warnings, err))
+    if (!template_load(path, template, err))
         return false;
     if (!template_run_examples(*template, &examples, err))
         return err_set(err, ERR_MALFORMED, err->hint, "%s: %s", path, err->message);
-    *out = json_pack("{s:o, s:s, s:s, s:O, s:O, s:O}", "file", json_text(path), "name",
+    *out = json_pack("{s:o, s:s, s:s, s:o, s:O, s:O}", "file", json_text(path), "name",
                      template_name(*template), "digest", template_digest(*template), "warnings",
-                     warnings, "examples", json_object_get(examples, "count"), "failures",
-                     json_object_get(examples, "failures"));
-    return *out || err_no_memory(err);
+                     template_warnings(*template), "examples", json_object_get(examples, "count"),
+                     "failures", json_object_get(examples, "failures"));
+    return true;
 }
 
 static void print_findings(const char *path, const json_t *report)
@@ -58,7 +62,8 @@ static json_t *check_file(const struct args *args, const char *path)
                    examples);
     else if (!quiet && ok)
         print_line("%s: %s is valid", path, template_name(template));
-    return json_object_set_new(report, "ok", json_boolean(ok)) == 0 ? MOVE(report) : NULL;
+    json_object_set_new(report, "ok", json_boolean(ok));
+    return MOVE(report);
 }
 
 bool run_template_check(struct args *args, struct err *err)
@@ -66,8 +71,7 @@ bool run_template_check(struct args *args, struct err *err)
     json_auto_t *reports = json_array();
 
     for (int i = 0; i < args->operand_count; i++) {
-        if (json_array_append_new(reports, check_file(args, args->operands[i])) != 0)
-            return err_no_memory(err);
+        json_array_append_new(reports, check_file(args, args->operands[i]));
         if (!json_get_bool(json_array_get(reports, (size_t)i), "ok"))
             args->status = 1;
     }
@@ -85,7 +89,8 @@ static bool add_document(const char *path, json_t *documents, struct err *err)
     if (json_array_size(json_object_get(report, "failures")))
         return err_set(err, ERR_MALFORMED, "correct the rules or the examples",
                        "%s: an example fails, so nothing was applied", path);
-    return json_array_append(documents, template_document(template)) == 0 || err_no_memory(err);
+    json_array_append(documents, template_document(template));
+    return true;
 }
 
 static bool replay_record(void *replay, struct record *record, struct err *err)
@@ -97,18 +102,16 @@ static bool replay_record(void *replay, struct record *record, struct err *err)
 static bool foresee(const struct args *args, const json_t *document, json_t *outcome,
                     struct err *err)
 {
-    json_auto_t *difference = NULL, *result = NULL;
     AUTO(template) *template = NULL;
     AUTO(replay) *replay = NULL;
 
-    if (!template_difference(json_object_get(outcome, "previous"), document, &difference, err) ||
-        !template_parse(document, &template, err) || !replay_open(template, &replay, err) ||
-        !template_read_history(args, replay_record, replay, err) ||
-        !replay_result(replay, &result, err))
+    if (!template_parse(document, &template, err) || !replay_open(template, &replay, err) ||
+        !template_read_history(args, replay_record, replay, err))
         return false;
-    return (json_object_set(outcome, "difference", difference) == 0 &&
-            json_object_set(outcome, "replay", result) == 0) ||
-           err_no_memory(err);
+    json_object_set_new(outcome, "difference",
+                        template_difference(json_object_get(outcome, "previous"), document));
+    json_object_set_new(outcome, "replay", replay_result(replay));
+    return true;
 }
 
 static void print_values(char sign, const char *key, const json_t *values)

@@ -3,6 +3,10 @@
 
 #include "base/json.h"
 #include "base/text.h"
+#include "broker/policy/core/decide.h"
+#include "broker/policy/core/params.h"
+#include "broker/policy/core/scope_view.h"
+#include "broker/policy/rules/request_words.h"
 
 #include <string.h>
 
@@ -32,18 +36,16 @@ static bool add_grant(const struct args *args, const char *text, struct grants *
 {
     const char *task = args_has(args, "task") ? args_value(args, "task") : SAMPLE_TASK;
     size_t name_len = strcspn(text, ":");
-    AUTO_FREE char *name = strndup(text, name_len);
+    AUTO_FREE char *name = xstrndup(text, name_len);
     AUTO(template) *template = NULL;
     json_auto_t *grant = NULL;
     AUTO(buf) named = {0};
 
-    if (!name)
-        return err_no_memory(err);
     if (!(names_a_file(name) ? template_load(name, &template, err)
                              : template_find(args, name, &template, err)))
         return false;
     buf_printf(&named, "%s%s", template_name(template), text + name_len);
-    if (!buf_check(&named, err) || !grant_text_parse(named.data, &grant, err) ||
+    if (!grant_text_parse(named.data, &grant, err) ||
         !scope_bind(template, json_object_get(grant, "params"), task,
                     &grants->scopes[grants->count], err))
         return false;
@@ -64,10 +66,9 @@ static json_t *rule_words(const struct scope *scope, const char *rule)
         json_array_get(json_object_getn(lists, (const char *)list.at, list.left), index));
 }
 
-static json_t *explanation(const struct scope *scope, const struct action *action,
+static json_t *explanation(const struct scope *scope, const struct checked_action *action,
                            const struct decision *verdict)
 {
-    static const char *const approvals[] = {"none", "grant", "use"};
     AUTO(buf) request = {0};
 
     action_describe(action, &request);
@@ -75,7 +76,7 @@ static json_t *explanation(const struct scope *scope, const struct action *actio
                      "request", json_text(buf_text(&request)), "grant", scope_terms(scope)->text,
                      "rule", *verdict->rule ? verdict->rule : NULL, "rule_text",
                      rule_words(scope, verdict->rule), "approval",
-                     verdict->allowed ? approvals[verdict->approval] : NULL, "reason",
+                     verdict->allowed ? approval_names[verdict->approval] : NULL, "reason",
                      json_text(verdict->allowed ? NULL : verdict->refusal.message), "hint",
                      json_text(verdict->allowed ? NULL : verdict->refusal.hint));
 }
@@ -101,7 +102,7 @@ bool run_template_explain(struct args *args, struct err *err)
 {
     const json_t *others = args_values(args, "with");
     AUTO(grants) grants = {0};
-    AUTO(action) *action = NULL;
+    AUTO(checked_action) *action = NULL;
     AUTO(buf) words = {0};
 
     if (json_array_size(others) >= EXPLAINED_MAX)
@@ -114,13 +115,11 @@ bool run_template_explain(struct args *args, struct err *err)
     for (int i = 1; i < args->operand_count; i++)
         buf_printf(&words, "%s ", args->operands[i]);
     const struct scope *const *scopes = (const struct scope *const *)grants.scopes;
-    if (!buf_check(&words, err) || !request_parse(words.data, scopes, grants.count, &action, err))
+    if (!request_parse(words.data, scopes, grants.count, &action, err))
         return false;
 
     struct decision verdict = policy_decide(scopes, grants.count, ANY_SCOPE, action);
     json_auto_t *told = explanation(scopes[verdict.scope], action, &verdict);
-    if (!told)
-        return err_no_memory(err);
     args->status = verdict.allowed ? 0 : 1;
     if (args_has(args, "json"))
         return print_json(told, err);

@@ -2,6 +2,7 @@
 #include "broker/cli/template_cli.h"
 
 #include "base/json.h"
+#include "broker/policy/review/suggest.h"
 
 #include <inttypes.h>
 

@@ -3,6 +3,8 @@
 #include "base/document.h"
 #include "base/json.h"
 #include "base/text.h"
+#include "broker/policy/core/foreign_check.h"
+#include "broker/policy/review/replay.h"
 
 #include <errno.h>
 #include <unistd.h>
@@ -22,15 +24,15 @@ static bool read_log(const struct args *args, json_t *terms, record_visit *visit
     AUTO(source) *source = NULL;
     AUTO(audit_query) *filter = NULL;
 
-    return (terms || err_no_memory(err)) && audit_query_parse(terms, &filter, err) &&
-           cli_audit_source(args, &source, err) && source_read(source, filter, visit, context, err);
+    return audit_query_parse(terms, &filter, err) && cli_audit_source(args, &source, err) &&
+           source_read(source, filter, visit, context, err);
 }
 
 bool template_read_history(const struct args *args, record_visit *visit, void *context,
                            struct err *err)
 {
-    json_auto_t *terms =
-        json_pack("{s:s, s:s*}", "event", HISTORY_EVENTS, "since", args_value(args, "since"));
+    json_auto_t *terms = json_pack("{s:s, s:o*}", "event", HISTORY_EVENTS, "since",
+                                   json_text(args_value(args, "since")));
 
     return read_log(args, terms, visit, context, err);
 }
@@ -63,8 +65,6 @@ static bool find_builtin(const char *name, json_t **out, struct err *err)
 {
     json_auto_t *builtins = template_builtins();
 
-    if (!builtins)
-        return err_no_memory(err);
     *out = json_incref(json_object_get(builtins, name));
     return *out || err_set(err, ERR_NOT_FOUND, "'chit template list' shows the names",
                            "there is no template '%s'", name);
@@ -107,8 +107,7 @@ static void add_dump(struct buf *out, const json_t *value)
 {
     AUTO_WIPE char *text = json_dumps(value, JSON_ENCODE_ANY);
 
-    out->failed |= !text;
-    buf_add_text(out, text ? text : "");
+    buf_add_text(out, text ?: "");
 }
 
 void buf_add_json_inline(struct buf *out, const json_t *value)
@@ -116,8 +115,7 @@ void buf_add_json_inline(struct buf *out, const json_t *value)
     AUTO(buf) text = {0};
 
     add_dump(&text, value);
-    out->failed |= text.failed;
-    if (json_object_size(value) && !text.failed)
+    if (json_object_size(value))
         buf_printf(out, "{ %.*s }", (int)text.len - 2, text.data + 1);
     else
         buf_add_text(out, buf_text(&text));
@@ -174,8 +172,6 @@ bool print_template(const struct args *args, const json_t *document, struct err 
         separator = ",\n  ";
     }
     buf_add_text(&text, "\n}");
-    if (!buf_check(&text, err))
-        return false;
     for (struct reader in = reader_of(text.data, text.len); reader_field(&in, '\n', &line);)
         print_line("%.*s", (int)line.left, line.at);
     return true;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "broker/cli/audit_cli.h"
-#include "broker/policy/review/review.h"
+#include "broker/policy/core/template.h"
 
 /* Reads and checks a file. Errors start with its path. */
 MUST_USE bool template_load(const char *path, struct template **out, struct err *err);

@@ -1,18 +1,7 @@
-# libunistring has no pkg-config file. GnuTLS loads it too.
-find_library(UNISTRING_LIBRARY unistring REQUIRED)
-chit_library(policy base record ${UNISTRING_LIBRARY})
-
-# The built-in templates are compiled in, as the bytes of one JSON array.
+file(GLOB sources CONFIGURE_DEPENDS *.c core/*.c rules/*.c)
+add_library(policy STATIC ${sources})
+target_link_libraries(policy PUBLIC base ${UNISTRING_LIBRARY})
 file(GLOB templates CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/schemas/templates/*.json)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${templates})
-set(documents "")
-set(separator "")
-foreach(template ${templates})
-  file(READ ${template} document)
-  string(APPEND documents "${separator}${document}")
-  set(separator ",")
-endforeach()
-string(HEX "[${documents}]" bytes)
-string(REGEX REPLACE "(..)" "0x\\1," bytes "${bytes}")
-file(CONFIGURE OUTPUT builtins.inc CONTENT "${bytes}\n")
-target_include_directories(policy PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+chit_embed(policy builtin_templates JSON_ARRAY ${templates})
+
+add_subdirectory(review)

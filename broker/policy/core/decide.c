@@ -1,7 +1,8 @@
-/* Decisions. A request has parts (refs, fields or objects); one scope must allow every part, each
- * by any of its rules, and no scope may deny any. Matching allocates nothing, so it cannot fail. */
+#include "broker/policy/core/decide.h"
+
 #include "broker/policy/core/demand.h"
-#include "broker/policy/core/model.h"
+#include "broker/policy/core/rule_type.h"
+#include "broker/policy/core/scope_view.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -12,32 +13,22 @@ enum { REQUEST_WORDS_MAX = 200 };
 
 #define GRANTS_HINT "`chit-shim grants` lists what is allowed"
 
-struct question {
+struct policy_question {
     const struct scope *const *scopes;
     size_t count;
-    const struct action *action;
+    const struct checked_action *action;
 };
 
 /* A rule that bears on a part. */
-struct finding {
+struct rule_finding {
     size_t scope;
     const struct rule *rule;
-    const struct part *part;
+    const struct action_part *part;
 };
 
-static bool rule_bears_on(const struct rule *rule, const struct action *action)
-{
-    return rule->type == action->type && rule_names_origin(rule, action->origin);
-}
-
-bool rule_allows(const struct rule *rule, const struct action *action, const struct part *part)
-{
-    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): every rule has a type */
-    return rule_bears_on(rule, action) && rule->type->allows(rule, action, part);
-}
-
-const struct rule *scope_first_allowing(const struct scope *scope, const struct action *action,
-                                        const struct part *part)
+const struct rule *scope_first_allowing(const struct scope *scope,
+                                        const struct checked_action *action,
+                                        const struct action_part *part)
 {
     for (size_t i = 0; i < scope->allow_count; i++)
         if (rule_allows(&scope->rules[i], action, part))
@@ -46,7 +37,7 @@ const struct rule *scope_first_allowing(const struct scope *scope, const struct 
 }
 
 /* The index of the first part that the scope does not allow, or the number of parts. */
-static size_t allowed_parts(const struct scope *scope, const struct action *action)
+static size_t allowed_parts(const struct scope *scope, const struct checked_action *action)
 {
     size_t count = 0;
 
@@ -56,7 +47,7 @@ static size_t allowed_parts(const struct scope *scope, const struct action *acti
 }
 
 /* The first scope that allows it all, or the number of scopes. */
-static size_t find_carrier(const struct question *q, ptrdiff_t only)
+static size_t find_carrier(const struct policy_question *q, ptrdiff_t only)
 {
     for (size_t i = 0; i < q->count; i++)
         if ((only == ANY_SCOPE || (size_t)only == i) &&
@@ -65,46 +56,49 @@ static size_t find_carrier(const struct question *q, ptrdiff_t only)
     return q->count;
 }
 
-static const struct part *denied_part(const struct rule *rule, const struct action *action,
-                                      bool carries)
+static const struct action_part *denied_part(const struct rule *rule,
+                                             const struct checked_action *action, bool carries)
 {
-    if (!rule_names_origin(rule, action->origin))
+    if (!rule_names_origin(rule, action->stated.origin))
         return NULL;
     /* Only a followed URL gets here with a flaw; nobody can tell what it names. */
     if (action->flaw)
         return action->parts;
     for (size_t i = 0; i < action->part_count; i++)
-        if (rule->type->denies(rule, action, &action->parts[i], carries))
+        if (rule_might_match(rule, action, &action->parts[i], carries))
             return &action->parts[i];
     return NULL;
 }
 
-static struct finding find_denial(const struct question *q, size_t carrier)
+static struct rule_finding find_denial(const struct policy_question *q, size_t carrier)
 {
     for (size_t s = 0; s < q->count; s++) {
         const struct scope *scope = q->scopes[s];
 
         for (size_t i = scope->allow_count; i < scope->rule_count; i++) {
-            const struct part *part = denied_part(&scope->rules[i], q->action, s == carrier);
+            const struct action_part *part = denied_part(&scope->rules[i], q->action, s == carrier);
             if (part)
-                return (struct finding){s, &scope->rules[i], part};
+                return (struct rule_finding){s, &scope->rules[i], part};
         }
     }
-    return (struct finding){0};
+    return (struct rule_finding){0};
 }
 
 const struct rule_type *policy_find_claim(const struct scope *const *scopes, size_t count,
-                                          const struct action *action)
+                                          const struct checked_action *action)
 {
-    if (action->type != &http_rules)
+    if (!action->type->general)
         return NULL;
-    if (path_is_git(action))
-        return &git_rules;
+    EACH_RULE_TYPE (type)
+        if (type->claims_path &&
+            (type->claims_path(&action->path) ||
+             (action->destination.raw && type->claims_path(&action->destination))))
+            return type;
     for (size_t s = 0; s < count; s++) {
         for (size_t i = 0; i < scopes[s]->rule_count; i++) {
             const struct rule *rule = &scopes[s]->rules[i];
 
-            if (rule->type->claims && rule_names_origin(rule, action->origin) &&
+            if (rule->type->claims && rule_names_origin(rule, action->stated.origin) &&
                 rule->type->claims(rule, action))
                 return rule->type;
         }
@@ -116,12 +110,12 @@ static bool names_host_exactly(const struct scope *scope, const char *origin)
 {
     for (size_t i = 0; i < scope->allow_count; i++)
         if (text_equal(scope->rules[i].origin, origin) ||
-            text_equal(scope->rules[i].bucket_origin, origin))
+            text_equal(scope->rules[i].second_origin, origin))
             return true;
     return false;
 }
 
-static void name_rule(struct decision *verdict, struct finding finding)
+static void name_rule(struct decision *verdict, struct rule_finding finding)
 {
     verdict->scope = finding.scope;
     if (finding.rule)
@@ -129,53 +123,54 @@ static void name_rule(struct decision *verdict, struct finding finding)
                        finding.rule->index);
 }
 
-static size_t nearness(const struct rule *rule, const struct action *action,
-                       const struct part *part)
+static size_t nearness(const struct rule *rule, const struct checked_action *action,
+                       const struct action_part *part)
 {
     const size_t step = (size_t)8 * PATTERN_MAX;
-    size_t same_origin = rule_names_origin(rule, action->origin);
+    size_t same_origin = rule_names_origin(rule, action->stated.origin);
 
     if (rule->type != action->type)
         return 2 * same_origin * step;
-    return (2 * same_origin + 1) * step + rule->type->nearness(rule, action, part);
+    return (2 * same_origin + 1) * step +
+           (rule->type->nearness ? rule->type->nearness(rule, action, part) : 0);
 }
 
-static struct finding find_nearest(const struct question *q, ptrdiff_t only)
+static struct rule_finding find_nearest(const struct policy_question *q, ptrdiff_t only)
 {
-    struct finding nearest = {.scope = only == ANY_SCOPE ? 0 : (size_t)only,
-                              .part = q->action->parts};
+    struct rule_finding nearest = {.scope = only == ANY_SCOPE ? 0 : (size_t)only,
+                                   .part = q->action->parts};
     size_t best = 0;
 
     for (size_t s = 0; s < q->count; s++) {
         if (only != ANY_SCOPE && (size_t)only != s)
             continue;
         const struct scope *scope = q->scopes[s];
-        const struct part *part = &q->action->parts[allowed_parts(scope, q->action)];
+        const struct action_part *part = &q->action->parts[allowed_parts(scope, q->action)];
 
         for (size_t i = 0; i < scope->allow_count; i++) {
             size_t score = nearness(&scope->rules[i], q->action, part);
             if (score > best) {
                 best = score;
-                nearest = (struct finding){s, &scope->rules[i], part};
+                nearest = (struct rule_finding){s, &scope->rules[i], part};
             }
         }
     }
     return nearest;
 }
 
-static void describe_part(const struct action *action, const struct part *part, bool with_origin,
-                          struct buf *out)
+static void describe_part(const struct checked_action *action, const struct action_part *part,
+                          bool with_origin, struct buf *out)
 {
-    action->type->describe_parts(action, part, 1, out);
+    action_describe_parts(action, part, 1, out);
     if (out->len > REQUEST_WORDS_MAX) {
         buf_truncate(out, REQUEST_WORDS_MAX);
         buf_add_text(out, "...");
     }
     if (with_origin)
-        buf_printf(out, " on %s", action->origin);
+        buf_printf(out, " on %s", action->stated.origin);
 }
 
-static struct decision refuse_by_deny(const struct question *q, struct finding denial)
+static struct decision refuse_by_deny(const struct policy_question *q, struct rule_finding denial)
 {
     struct decision verdict = {0};
     AUTO(buf) request = {0};
@@ -183,7 +178,7 @@ static struct decision refuse_by_deny(const struct question *q, struct finding d
 
     name_rule(&verdict, denial);
     describe_part(q->action, denial.part, false, &request);
-    denial.rule->type->describe_rule(denial.rule, &words);
+    rule_describe_briefly(denial.rule, &words);
     err_set(&verdict.refusal, ERR_OUT_OF_SCOPE,
             "no grant overrides a deny rule, so do without it; " GRANTS_HINT,
             "%s is refused by %s of %s: %s", buf_text(&request), verdict.rule,
@@ -191,18 +186,19 @@ static struct decision refuse_by_deny(const struct question *q, struct finding d
     return verdict;
 }
 
-static const char *next_step(const struct action *action, struct finding near)
+static const char *next_step(const struct checked_action *action, struct rule_finding near)
 {
-    const struct rule_type *type = action->type;
+    const char *step = action->type->next_step ? action->type->next_step(action, near.part) : NULL;
 
-    return (type->step_for ? type->step_for(action, near.part) : NULL)
-               ?: near.rule->type->next_step;
+    if (!step && near.rule->type->next_step)
+        step = near.rule->type->next_step(NULL, NULL);
+    return step ?: "do only what it allows";
 }
 
-static struct decision refuse_by_nearest(const struct question *q, ptrdiff_t only)
+static struct decision refuse_by_nearest(const struct policy_question *q, ptrdiff_t only)
 {
-    struct finding near = find_nearest(q, only);
-    bool elsewhere = !near.rule || !rule_names_origin(near.rule, q->action->origin);
+    struct rule_finding near = find_nearest(q, only);
+    bool elsewhere = !near.rule || !rule_names_origin(near.rule, q->action->stated.origin);
     struct decision verdict = {0};
     AUTO(buf) message = {0};
 
@@ -212,12 +208,12 @@ static struct decision refuse_by_nearest(const struct question *q, ptrdiff_t onl
     if (near.rule) {
         buf_printf(&message, "; nearest is %s of %s: ", verdict.rule,
                    q->scopes[near.scope]->terms.template);
-        near.rule->type->describe_rule(near.rule, &message);
+        rule_describe_briefly(near.rule, &message);
         if (elsewhere)
             buf_printf(&message, " on %s", near.rule->origin);
     }
     err_set(&verdict.refusal, ERR_OUT_OF_SCOPE, "ask for a grant that covers it; " GRANTS_HINT,
-            "%s", message.failed ? "the request is not allowed" : message.data);
+            "%s", message.data);
 
     size_t other = only == ANY_SCOPE ? q->count : find_carrier(q, ANY_SCOPE);
     if (other < q->count)
@@ -230,30 +226,48 @@ static struct decision refuse_by_nearest(const struct question *q, ptrdiff_t onl
 }
 
 PRINTF(4, 5)
-static struct decision refuse_form(const struct question *q, ptrdiff_t only, const char *hint,
-                                   const char *fmt, ...)
+static struct decision refuse_form(const struct policy_question *q, ptrdiff_t only,
+                                   const char *hint, const char *fmt, ...)
 {
     struct decision verdict = {.scope = only == ANY_SCOPE ? 0 : (size_t)only};
+    const struct action_http *http = &q->action->stated.http;
+    AUTO(buf) request = {0};
     char why[128];
     va_list args;
 
     va_start(args, fmt);
     (void)vsnprintf(why, sizeof why, fmt, args);
     va_end(args);
-    err_set(&verdict.refusal, ERR_OUT_OF_SCOPE, hint, "%s %.*s is not allowed: %s",
-            q->action->method, REQUEST_WORDS_MAX, q->action->raw_path, why);
+    if (http->method)
+        buf_printf(&request, "%s %.*s", http->method, REQUEST_WORDS_MAX, http->path);
+    else
+        describe_part(q->action, q->action->parts, false, &request);
+    err_set(&verdict.refusal, ERR_OUT_OF_SCOPE, hint, "%s is not allowed: %s", request.data, why);
     return verdict;
 }
 
-struct decision policy_decide(const struct scope *const *scopes, size_t count, ptrdiff_t only,
-                              const struct action *action)
+static struct decision allow(const struct policy_question *q, size_t carrier)
 {
-    const struct question q = {scopes, count, action};
+    bool exact = names_host_exactly(q->scopes[carrier], q->action->stated.origin);
+
+    return (struct decision){
+        .allowed = true,
+        .scope = carrier,
+        .approval = policy_demand(q->scopes, q->count, carrier, q->action).level,
+        .may_reach_private = exact,
+        .guard_address = !exact,
+    };
+}
+
+struct decision policy_decide(const struct scope *const *scopes, size_t count, ptrdiff_t only,
+                              const struct checked_action *action)
+{
+    const struct policy_question q = {scopes, count, action};
 
     if (action->flaw)
         return refuse_form(&q, only, "send the request in its plain form", "it %s", action->flaw);
     size_t carrier = find_carrier(&q, only);
-    struct finding denial = find_denial(&q, carrier);
+    struct rule_finding denial = find_denial(&q, carrier);
     if (denial.rule)
         return refuse_by_deny(&q, denial);
     const struct rule_type *claim = policy_find_claim(scopes, count, action);
@@ -263,34 +277,25 @@ struct decision policy_decide(const struct scope *const *scopes, size_t count, p
     if (carrier == count)
         return refuse_by_nearest(&q, only);
 
-    const struct scope *scope = scopes[carrier];
-    struct decision verdict = {
-        .allowed = true,
-        .approval = policy_demand(scopes, count, carrier, action).level,
-        .guard_address = !names_host_exactly(scope, action->origin),
-    };
-    name_rule(&verdict,
-              (struct finding){carrier, scope_first_allowing(scope, action, action->parts)});
+    struct decision verdict = allow(&q, carrier);
+    name_rule(&verdict, (struct rule_finding){
+                            carrier, scope_first_allowing(scopes[carrier], action, action->parts)});
     return verdict;
 }
 
 struct decision policy_decide_followed(const struct scope *const *scopes, size_t count, size_t from,
-                                       const struct action *action)
+                                       const struct checked_action *action)
 {
-    const struct question q = {scopes, count, action};
-    struct finding denial = find_denial(&q, count);
+    const struct policy_question q = {scopes, count, action};
+    struct rule_finding denial = find_denial(&q, count);
 
     if (denial.rule)
         return refuse_by_deny(&q, denial);
-    if (from >= count || !scope_follows(scopes[from], action->origin))
+    if (from >= count || !scope_follows(scopes[from], action->stated.origin))
         return refuse_form(&q, from < count ? (ptrdiff_t)from : ANY_SCOPE,
                            "ask for the host to be added to the template's \"follow\"",
-                           "the grant does not follow to %.80s", action->origin);
-    return (struct decision){
-        .allowed = true,
-        .scope = from,
-        .rule = "follow",
-        .approval = policy_demand(scopes, count, from, action).level,
-        .guard_address = !names_host_exactly(scopes[from], action->origin),
-    };
+                           "the grant does not follow to %.80s", action->stated.origin);
+    struct decision verdict = allow(&q, from);
+    (void)snprintf(verdict.rule, sizeof verdict.rule, "follow");
+    return verdict;
 }

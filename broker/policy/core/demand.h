@@ -2,7 +2,8 @@
  * task carries the request. */
 #pragma once
 
-#include "broker/policy/policy.h"
+#include "broker/policy/core/checked_action.h"
+#include "broker/policy/core/scope.h"
 
 struct demand {
     enum approval_level level; /* the strictest */
@@ -11,9 +12,4 @@ struct demand {
 
 /* `carrier` is the scope that allows the action. There are at most 64 scopes. */
 struct demand policy_demand(const struct scope *const *scopes, size_t count, size_t carrier,
-                            const struct action *action);
-
-/* Refuses to hand out a credential of `direct` that would get round a rule of another of the
- * scopes. `approved` has a bit for each whose `grant` approval has been given. */
-MUST_USE bool policy_check_direct(const struct scope *const *scopes, size_t count,
-                                  uint64_t approved, const struct scope *direct, struct err *err);
+                            const struct checked_action *action);

@@ -1,63 +1,22 @@
-/* Whether a credential that is handed out could get round another grant's rules. The upstream
- * enforces only the grant's own, and chit sees none of its uses. */
-#include "broker/policy/core/demand.h"
-#include "broker/policy/core/model.h"
+#include "broker/policy/core/direct.h"
 
-#include <string.h>
-#include <sys/param.h>
-
-static bool lists(const struct scope *scope, const char *word)
-{
-    return json_has_string(json_object_get(scope->terms.bound, "unenforced"), word);
-}
-
-/* False only if they differ before either has a wildcard. */
-static bool starts_agree(const char *one, const char *other)
-{
-    size_t len = MIN(strcspn(one, "*"), strcspn(other, "*"));
-
-    /* A final wildcard may take the slash before it along. */
-    return strncasecmp(one, other, len - (len && one[len - 1] == '/')) == 0;
-}
-
-static bool patterns_may_meet(const char *one, const char *other)
-{
-    return strchr(one, '*') || strchr(other, '*') ? starts_agree(one, other)
-                                                  : strcasecmp(one, other) == 0;
-}
-
-static bool ops_meet(const json_t *one, const json_t *other)
-{
-    for (size_t i = 0; i < json_array_size(one); i++)
-        if (json_has_string(other, string_at(one, i)))
-            return true;
-    return json_equal(one, other) || json_has_string(one, "*") || json_has_string(other, "*");
-}
+#include "broker/policy/core/rule_type.h"
 
 /* Whether one request could match both, which are of one type. */
 static bool rules_may_meet(const struct rule *one, const struct rule *other)
 {
-    if (!ops_meet(one->ops, other->ops))
+    if (!rules_share_op(one, other))
         return false;
-    if (one->type != &s3_rules)
-        return !one->subject || patterns_may_meet(one->subject, other->subject);
-    const char *a = json_get_string(one->normal, "prefix");
-    const char *b = json_get_string(other->normal, "prefix");
-    return text_equal(one->subject, other->subject) && (text_starts(a, b) || text_starts(b, a));
+    if (one->type->subjects_meet)
+        return one->type->subjects_meet(one, other);
+    return !one->subject || patterns_may_meet(one->subject, other->subject);
 }
 
 /* A credential reaches further than its rule, except where the upstream narrows it to that. */
 static bool may_reach(const struct scope *direct, const struct rule *own, const struct rule *deny)
 {
-    if (own->type != deny->type)
-        return true;
-    if (own->type == &s3_rules)
-        return rules_may_meet(own, deny);
-    if (own->type != &git_rules)
-        return true;
-    /* One that may push may also fetch. */
-    bool may_do = json_object_get(own->normal, "refs") || json_equal(own->ops, deny->ops);
-    return may_do && (lists(direct, "repo") || patterns_may_meet(own->subject, deny->subject));
+    return own->type != deny->type || !own->type->may_reach ||
+           own->type->may_reach(direct, own, deny);
 }
 
 static bool gets_round(const struct scope *direct, const struct rule *rule)
@@ -102,8 +61,8 @@ bool policy_check_direct(const struct scope *const *scopes, size_t count, uint64
 
         for (size_t i = 0; scopes[s] != direct && i < scopes[s]->rule_count; i++) {
             const struct rule *rule = &scopes[s]->rules[i];
-            bool binds = rule->deny ? !lists(direct, "deny")
-                                    : rule->approval > given && !lists(direct, "approval");
+            bool binds = rule->deny ? !scope_waives(direct, "deny")
+                                    : rule->approval > given && !scope_waives(direct, "approval");
 
             if (binds && gets_round(direct, rule))
                 return refuse(direct, scopes[s], rule, err);

@@ -1,5 +1,6 @@
-/* Reads the fields of a template, with errors that name the place. */
-#include "broker/policy/core/model.h"
+#include "broker/policy/core/field.h"
+
+#include "broker/policy/core/params.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -49,16 +50,12 @@ bool field_bool(const struct binding *binding, const json_t *object, const char 
 }
 
 bool field_choice(const struct binding *binding, const char *key, const char *word,
-                  const char *const *choices, size_t *out, struct err *err)
+                  const char *const *choices, struct err *err)
 {
     AUTO(buf) hint = {0};
 
-    for (size_t i = 0; choices[i]; i++) {
-        if (text_equal(word, choices[i])) {
-            *out = i;
-            return true;
-        }
-    }
+    if (text_index(word, choices) >= 0)
+        return true;
     const char *nearest = text_nearest(word, choices);
     if (nearest)
         buf_printf(&hint, "did you mean \"%s\"? ", nearest);
@@ -76,6 +73,12 @@ bool field_text(const struct binding *binding, const json_t *object, const char 
            params_expand(binding, key, text, slot, out, err);
 }
 
+bool field_pattern(const struct binding *binding, const char *key, const char *text,
+                   struct buf *out, struct err *err)
+{
+    return params_expand(binding, key, text, SLOT_PATTERN, out, err);
+}
+
 static bool add_entry(const struct binding *binding, const char *key, const json_t *entry,
                       entry_reader *read, json_t *list, struct err *err)
 {
@@ -84,10 +87,11 @@ static bool add_entry(const struct binding *binding, const char *key, const json
     if (!json_is_string(entry))
         return field_fail(binding, key, err, "write a string, or a list of strings",
                           "must be a string");
-    if (!read(binding, key, json_string_value(entry), &text, err) || !buf_check(&text, err))
+    if (!read(binding, key, json_string_value(entry), &text, err))
         return false;
-    return json_has_string(list, buf_text(&text)) ||
-           append(list, json_string(buf_text(&text)), err);
+    if (!json_has_string(list, buf_text(&text)))
+        json_array_append_new(list, json_text(buf_text(&text)));
+    return true;
 }
 
 bool field_list(const struct binding *binding, const json_t *value, const char *key,
@@ -96,8 +100,6 @@ bool field_list(const struct binding *binding, const json_t *value, const char *
     json_auto_t *list = json_array();
     char entry_key[96];
 
-    if (!list)
-        return err_no_memory(err);
     if (json_array_size(value) > LIST_MAX)
         return field_fail(binding, key, err, "use a pattern, or split the list",
                           "has more than %d entries", LIST_MAX);
@@ -123,22 +125,8 @@ bool field_put_list(const struct binding *binding, const json_t *object, const c
     if (json_array_size(list) == 0)
         return field_fail(binding, key, err, "list at least one entry",
                           value ? "is empty" : "is missing");
-    return put(normal, key, MOVE(list), err);
-}
-
-bool put(json_t *object, const char *key, json_t *value, struct err *err)
-{
-    return json_object_set_new(object, key, value) == 0 || err_no_memory(err);
-}
-
-bool append(json_t *array, json_t *value, struct err *err)
-{
-    return json_array_append_new(array, value) == 0 || err_no_memory(err);
-}
-
-bool put_buf(json_t *object, const char *key, const struct buf *text, struct err *err)
-{
-    return buf_check(text, err) && put(object, key, json_text(buf_text(text)), err);
+    json_object_set(normal, key, list);
+    return true;
 }
 
 const char *string_at(const json_t *array, size_t index)
@@ -152,9 +140,24 @@ void buf_add_joined(struct buf *out, const json_t *strings, const char *separato
         buf_printf(out, "%s%s", i ? separator : "", string_at(strings, i));
 }
 
+int text_index(const char *word, const char *const *list)
+{
+    for (int i = 0; list[i]; i++)
+        if (text_equal(word, list[i]))
+            return i;
+    return -1;
+}
+
 bool text_only(const char *text, const char *set)
 {
     return text && *text && text[strspn(text, set)] == '\0';
+}
+
+bool text_ends(const char *text, const char *suffix)
+{
+    struct reader in = reader_of_text(text);
+
+    return reader_chop(&in, suffix);
 }
 
 size_t common_prefix(const char *a, const char *b)

@@ -1,11 +1,13 @@
 #include "broker/policy/core/foreign.h"
 
+#include "broker/policy/core/field.h"
+
 #include <string.h>
 
 #define WORD_BYTES LOWER UPPER DIGITS "_-"
 
 /* A place in a text. A recogniser takes its syntax from `in`, or returns false. */
-struct cursor {
+struct foreign_cursor {
     struct reader in;
     bool starts_text, starts_segment;
     bool in_regex; /* the text has an anchor or a backslash */
@@ -46,7 +48,7 @@ static bool take_brackets(struct reader *in, const char pair[2], struct reader *
     return false;
 }
 
-static bool note_param(const struct cursor *at, struct reader name, struct foreign *out)
+static bool note_param(const struct foreign_cursor *at, struct reader name, struct foreign *out)
 {
     if (!reader_is(name, "task") && !json_object_getn(at->specs, (const char *)name.at, name.left))
         return false;
@@ -73,7 +75,7 @@ static bool spans_segments(struct reader inside)
 }
 
 /* {id}, {{id}}, {path...} and {a,b} */
-static bool take_braces(struct cursor *at, struct foreign *out)
+static bool take_braces(struct foreign_cursor *at, struct foreign *out)
 {
     struct reader inside, inner;
 
@@ -91,7 +93,7 @@ static bool take_braces(struct cursor *at, struct foreign *out)
 }
 
 /* <id> and <path:name> */
-static bool take_angles(struct cursor *at, struct foreign *out)
+static bool take_angles(struct foreign_cursor *at, struct foreign *out)
 {
     struct reader inside;
 
@@ -103,7 +105,7 @@ static bool take_angles(struct cursor *at, struct foreign *out)
 }
 
 /* :id. Google's /things:batchGet and Microsoft's root:/a:/content have the colon elsewhere. */
-static bool take_colon(struct cursor *at, struct foreign *out)
+static bool take_colon(struct foreign_cursor *at, struct foreign *out)
 {
     struct reader name, inside;
 
@@ -122,7 +124,7 @@ static bool take_colon(struct cursor *at, struct foreign *out)
 }
 
 /* $name and $(name), for a parameter only: OData has $batch, and Lambda $LATEST. */
-static bool take_variable(struct cursor *at, struct foreign *out)
+static bool take_variable(struct foreign_cursor *at, struct foreign *out)
 {
     struct reader name;
 
@@ -142,7 +144,7 @@ static void skip_repeat(struct reader *in)
 }
 
 /* [a-z], [^/]+ and [id]. An S3 key or a query's value may well have a word in brackets. */
-static bool take_class(struct cursor *at, struct foreign *out)
+static bool take_class(struct foreign_cursor *at, struct foreign *out)
 {
     static const char *const ranges[] = {"a-z", "A-Z", "a-f", "0-9", "^/"};
     bool is_slip = at->field & (IN_PATH | IN_NAME | IN_MATCH);
@@ -159,7 +161,7 @@ static bool take_class(struct cursor *at, struct foreign *out)
 }
 
 /* (a|b), @(a|b) and (.*). OData has Users(*) and Users('a'). */
-static bool take_group(struct cursor *at, struct foreign *out)
+static bool take_group(struct foreign_cursor *at, struct foreign *out)
 {
     struct reader inside;
 
@@ -178,7 +180,7 @@ static bool take_group(struct cursor *at, struct foreign *out)
 }
 
 /* \d+, \. and .+ */
-static bool take_regex_atom(struct cursor *at, struct foreign *out)
+static bool take_regex_atom(struct foreign_cursor *at, struct foreign *out)
 {
     if (reader_skip(&at->in, "\\.")) {
         out->own = ".";
@@ -197,7 +199,7 @@ static bool take_regex_atom(struct cursor *at, struct foreign *out)
     return ends_text || ends_segment(at->in);
 }
 
-static bool take_anchor(struct cursor *at, struct foreign *out)
+static bool take_anchor(struct foreign_cursor *at, struct foreign *out)
 {
     out->own = "";
     return (at->starts_text && reader_skip(&at->in, "^")) ||
@@ -205,14 +207,14 @@ static bool take_anchor(struct cursor *at, struct foreign *out)
 }
 
 /* With an equals sign after it, it starts a query, for which a path has its own error. */
-static bool take_question_marks(struct cursor *at, struct foreign *out)
+static bool take_question_marks(struct foreign_cursor *at, struct foreign *out)
 {
     (void)out;
     return reader_span(&at->in, "?").left && !has(at->in, '=');
 }
 
 /* A router's name for the rest of a path. */
-static bool take_rest(struct cursor *at, struct foreign *out)
+static bool take_rest(struct foreign_cursor *at, struct foreign *out)
 {
     static const char *const names[] = {"...", "*path", "*filepath", "*splat"};
 
@@ -224,7 +226,7 @@ static bool take_rest(struct cursor *at, struct foreign *out)
 }
 
 /* a|b and a,b. A path may hold either, as Auth0's ids do, and a ref a comma. */
-static bool take_list(struct cursor *at, struct foreign *out)
+static bool take_list(struct foreign_cursor *at, struct foreign *out)
 {
     const char *text = (const char *)at->in.at;
     bool parted = has(at->in, '|') ||
@@ -237,7 +239,7 @@ static bool take_list(struct cursor *at, struct foreign *out)
 enum { IN_PATTERN = IN_PATH | IN_NAME | IN_MATCH };
 
 static const struct {
-    bool (*take)(struct cursor *at, struct foreign *out);
+    bool (*take)(struct foreign_cursor *at, struct foreign *out);
     unsigned fields;
 } syntaxes[] = {
     {take_list, IN_NAME | IN_MATCH},
@@ -253,10 +255,10 @@ static const struct {
     {take_rest, IN_PATH},
 };
 
-static bool find_at(const struct cursor *at, struct foreign *out)
+static bool find_at(const struct foreign_cursor *at, struct foreign *out)
 {
     for (size_t i = 0; i < COUNT(syntaxes); i++) {
-        struct cursor next = *at;
+        struct foreign_cursor next = *at;
 
         *out = (struct foreign){.own = "*"};
         if ((syntaxes[i].fields & at->field) && syntaxes[i].take(&next, out)) {
@@ -275,12 +277,12 @@ bool foreign_find(const char *text, size_t from, enum foreign_field field, const
     bool in_regex = text[0] == '^' || (len && text[len - 1] == '$') || strchr(text, '\\');
 
     for (size_t i = from; i < len; i++) {
-        const struct cursor at = {reader_of(text + i, len - i),
-                                  i == 0,
-                                  i == 0 || text[i - 1] == '/',
-                                  in_regex,
-                                  field,
-                                  specs};
+        const struct foreign_cursor at = {reader_of(text + i, len - i),
+                                          i == 0,
+                                          i == 0 || text[i - 1] == '/',
+                                          in_regex,
+                                          field,
+                                          specs};
 
         if (text_starts(text + i, "${")) {
             i += strcspn(text + i, "}");

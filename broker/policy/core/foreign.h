@@ -2,7 +2,7 @@
  * a deny rule with one would refuse nothing. */
 #pragma once
 
-#include "broker/policy/core/model.h"
+#include "base/json.h"
 
 /* Where a text stands, which decides what is a real name there and what is surely a slip. */
 enum foreign_field {
@@ -26,6 +26,3 @@ struct foreign {
  * template's `params`. */
 bool foreign_find(const char *text, size_t from, enum foreign_field field, const json_t *specs,
                   struct foreign *out);
-/* Refuses one in any member of a rule, of a parameter or of the template itself. */
-MUST_USE bool foreign_check_members(const struct binding *binding, const json_t *object,
-                                    struct err *err);

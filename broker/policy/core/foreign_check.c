@@ -1,15 +1,16 @@
-/* Looks for another tool's wildcards in a template's document, and says how chit spells them. The
- * document need not be valid: what has the wrong shape is left to template_parse. */
-#include "broker/policy/core/foreign.h"
+#include "broker/policy/core/foreign_check.h"
+
+#include "broker/policy/core/rule_type.h"
 
 #include <stdio.h>
 #include <string.h>
 
 enum { WRITTEN_MAX = 4 * PATTERN_MAX }; /* bounds the search, whose cost is quadratic */
 
-struct written {
+struct written_text {
     const char *text;
     enum foreign_field field;
+    bool takes_list;
     const json_t *specs;
 };
 
@@ -24,7 +25,8 @@ static void add_own(const struct foreign *foreign, struct buf *out)
 }
 
 /* The text in quotes and in chit's spelling, with `choice` in the place of its first list. */
-static void add_respelt(const struct written *written, const struct reader *choice, struct buf *out)
+static void add_respelt(const struct written_text *written, const struct reader *choice,
+                        struct buf *out)
 {
     struct foreign foreign;
     size_t from = 0;
@@ -43,12 +45,10 @@ static void add_respelt(const struct written *written, const struct reader *choi
     buf_printf(out, "%s\"", written->text + from);
 }
 
-static void add_choices(const struct written *written, struct reader choices, const char *key,
-                        struct buf *hint)
+static void add_choices(const struct written_text *written, struct reader choices, struct buf *hint)
 {
     char separator = memchr(choices.at, '|', choices.left) ? '|' : ',';
-    bool takes_list =
-        text_starts(key, "refs") || written->field == IN_VALUE || written->field == IN_ARN;
+    bool takes_list = written->takes_list;
     struct reader choice;
 
     buf_printf(hint, "write %s",
@@ -63,11 +63,11 @@ static void add_choices(const struct written *written, struct reader choices, co
     buf_add_text(hint, takes_list ? "]" : "");
 }
 
-static void add_hint(const struct written *written, const struct foreign *foreign, const char *key,
+static void add_hint(const struct written_text *written, const struct foreign *foreign,
                      struct buf *hint)
 {
     if (foreign->choices.left) {
-        add_choices(written, foreign->choices, key, hint);
+        add_choices(written, foreign->choices, hint);
     } else if (written->field == IN_PREFIX && !foreign->param.left) {
         buf_add_text(hint, "a prefix covers all keys below it and has no wildcard: end it before "
                            "that part, or write a parameter as ${name}");
@@ -82,59 +82,66 @@ static void add_hint(const struct written *written, const struct foreign *foreig
 }
 
 static bool check_text(const struct binding *binding, const char *key, const char *text,
-                       enum foreign_field field, struct err *err)
+                       const struct rule_key *kind, struct err *err)
 {
-    const struct written written = {text, field, binding->specs};
+    const struct written_text written = {text, kind->syntax, kind->takes_list, binding->specs};
     struct foreign foreign;
     AUTO(buf) hint = {0};
 
     if (!text || strlen(text) > WRITTEN_MAX ||
-        !foreign_find(text, 0, field, binding->specs, &foreign))
+        !foreign_find(text, 0, kind->syntax, binding->specs, &foreign))
         return true;
-    add_hint(&written, &foreign, key, &hint);
-    return buf_check(&hint, err) &&
-           field_fail(binding, key, err, buf_text(&hint),
+    add_hint(&written, &foreign, &hint);
+    return field_fail(binding, key, err, buf_text(&hint),
                       "\"%.*s\" is another tool's syntax, which chit would take letter for letter",
                       (int)foreign.found.left, foreign.found.at);
 }
 
 /* A string or a list of them. */
 static bool check_value(const struct binding *binding, const char *key, const json_t *value,
-                        enum foreign_field field, struct err *err)
+                        const struct rule_key *kind, struct err *err)
 {
     char entry_key[96];
 
     for (size_t i = 0; i < json_array_size(value) && i < LIST_MAX; i++) {
         (void)snprintf(entry_key, sizeof entry_key, "%.64s[%zu]", key, i);
-        if (!check_text(binding, entry_key, string_at(value, i), field, err))
+        if (!check_text(binding, entry_key, string_at(value, i), kind, err))
             return false;
     }
-    return check_text(binding, key, json_string_value(value), field, err);
+    return check_text(binding, key, json_string_value(value), kind, err);
 }
 
-/* The other members take so few marks that template_parse refuses such a slip. */
-bool foreign_check_members(const struct binding *binding, const json_t *object, struct err *err)
+/* A key that has IN_VALUE holds an object, each of whose members is a list of patterns. */
+static bool check_member(const struct binding *binding, const json_t *object,
+                         const struct rule_key *kind, struct err *err)
 {
-    static const struct {
-        const char *key;
-        enum foreign_field field;
-    } members[] = {
-        {"path", IN_PATH},     {"repo", IN_NAME},   {"refs", IN_NAME},   {"prefix", IN_PREFIX},
-        {"resources", IN_ARN}, {"origin", IN_HOST}, {"follow", IN_HOST}, {"match", IN_MATCH},
-    };
+    json_t *member = json_object_get(object, kind->name), *value;
     const char *name;
-    json_t *value;
     char key[80];
 
-    for (size_t i = 0; i < COUNT(members); i++)
-        if (!check_value(binding, members[i].key, json_object_get(object, members[i].key),
-                         members[i].field, err))
-            return false;
-    json_object_foreach (json_object_get(object, "query"), name, value) {
-        (void)snprintf(key, sizeof key, "query.%.64s", name);
-        if (!check_value(binding, key, value, IN_VALUE, err))
+    if (kind->syntax != IN_VALUE)
+        return check_value(binding, kind->name, member, kind, err);
+    json_object_foreach (member, name, value) {
+        (void)snprintf(key, sizeof key, "%s.%.64s", kind->name, name);
+        if (!check_value(binding, key, value, kind, err))
             return false;
     }
+    return true;
+}
+
+/* The keys without a syntax take so few marks that template_parse refuses such a slip. */
+bool foreign_check_members(const struct binding *binding, const json_t *object, struct err *err)
+{
+    static const struct rule_key common[] = {
+        {"origin", IN_HOST}, {"follow", IN_HOST}, {"match", IN_MATCH}};
+    const struct rule_type *own = rule_type_find(rule_type_name_in(object));
+
+    for (size_t i = 0; own && i < RULE_KEYS_MAX; i++)
+        if (own->keys[i].syntax && !check_member(binding, object, &own->keys[i], err))
+            return false;
+    for (size_t i = 0; i < COUNT(common); i++)
+        if (!check_member(binding, object, &common[i], err))
+            return false;
     return true;
 }
 

@@ -1,12 +1,14 @@
-/* Origins: scheme, host and port, in one spelling. */
-#include "broker/policy/core/model.h"
+#include "broker/policy/core/origin.h"
+
+#include "base/reader.h"
+#include "broker/policy/core/policy_limits.h"
 
 #include <arpa/inet.h>
 #include <ctype.h>
 #include <stdio.h>
 #include <string.h>
 
-enum { HOST_MAX = 253, LABEL_MAX = 63 };
+enum { DNS_NAME_MAX = 253, LABEL_MAX = 63 };
 
 /* Each of these returns what is wrong, or NULL. */
 static const char *take_address(struct reader *in, struct buf *out)
@@ -33,7 +35,7 @@ static const char *take_host(struct reader *in, bool wildcard, struct buf *out)
 
     if ((starred && !wildcard) || reader_peek(in) == '*')
         return wildcard ? "only its first label may be '*'" : "it may not have a wildcard";
-    if (host.left == 0 || host.left > HOST_MAX)
+    if (host.left == 0 || host.left > DNS_NAME_MAX)
         return "its host is missing, too long or not ASCII";
     if (reader_chop(&labels, "."))
         return "its host ends in a dot";
@@ -46,19 +48,13 @@ static const char *take_host(struct reader *in, bool wildcard, struct buf *out)
     return NULL;
 }
 
-static const char *take_origin(struct reader in, bool wildcard, struct buf *out)
+static const char *take_authority(struct reader in, uint16_t usual_port, bool wildcard,
+                                  struct buf *out)
 {
-    struct reader scheme;
-
-    if (!reader_until(&in, "://", &scheme) ||
-        !(reader_is_nocase(scheme, "https") || reader_is_nocase(scheme, "http")))
-        return "it must start with https:// or http://";
-    bool secure = reader_is_nocase(scheme, "https");
-    uint64_t usual_port = secure ? 443 : 80, port = usual_port;
-
-    buf_add_text(out, secure ? "https://" : "http://");
+    uint64_t port = usual_port;
     const char *fault =
         reader_skip(&in, "[") ? take_address(&in, out) : take_host(&in, wildcard, out);
+
     if (fault)
         return fault;
     if (reader_skip(&in, ":") && (!reader_number(&in, 10, UINT16_MAX, &port) || port == 0))
@@ -69,20 +65,46 @@ static const char *take_origin(struct reader in, bool wildcard, struct buf *out)
     return in.left ? "it has a path, a query or another character after the host" : NULL;
 }
 
-bool origin_normalise(const char *text, bool wildcard, struct buf *out, struct err *err)
+static bool add_hint(const struct origin_scheme *scheme, struct err *err)
 {
-    static const char hint[] = "write it like https://example.com or https://example.com:8443";
+    const char *name = scheme ? scheme->name : "https";
+
+    return err_hint(err, "write it like %s://example.com or %s://example.com:8443", name, name);
+}
+
+bool origin_normalise_as(const struct origin_scheme *scheme, const char *text, bool wildcard,
+                         struct buf *out, struct err *err)
+{
+    static const struct origin_scheme https = {"https", 443}, http = {"http", 80};
+    struct reader in = reader_of_text(text), name = {0};
     size_t start = out->len;
 
     /* Not quoted, since it may hold a password. */
-    if (text && strchr(text, '@'))
-        return err_set(err, ERR_MALFORMED, hint, "an origin may not hold a user or a password");
-    const char *fault = take_origin(reader_of_text(text), wildcard, out);
-    if (!fault)
-        return buf_check(out, err);
-    buf_truncate(out, start);
-    return err_set(err, ERR_MALFORMED, hint, "'%.120s' is not an origin: %s", text ? text : "",
-                   fault);
+    if (text && strchr(text, '@')) {
+        err_set(err, ERR_MALFORMED, "", "an origin may not hold a user or a password");
+        return add_hint(scheme, err);
+    }
+    bool has_scheme = reader_until(&in, "://", &name);
+    const struct origin_scheme *wanted = scheme ?: reader_is_nocase(name, "http") ? &http : &https;
+    if (has_scheme && reader_is_nocase(name, wanted->name)) {
+        buf_add_text(out, wanted->name);
+        buf_add_text(out, "://");
+        const char *fault = take_authority(in, wanted->usual_port, wildcard, out);
+        if (!fault)
+            return true;
+        buf_truncate(out, start);
+        err_set(err, ERR_MALFORMED, "", "%s", fault);
+    } else {
+        err_set(err, ERR_MALFORMED, "", "it must start with %s://",
+                scheme ? scheme->name : "https:// or http");
+    }
+    err_prefix(err, "'%.120s' is not an origin", text ?: "");
+    return add_hint(scheme, err);
+}
+
+bool origin_normalise(const char *text, bool wildcard, struct buf *out, struct err *err)
+{
+    return origin_normalise_as(NULL, text, wildcard, out, err);
 }
 
 bool origin_matches(const char *pattern, const char *origin)

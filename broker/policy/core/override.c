@@ -1,9 +1,7 @@
-/* The names of query parameters as web frameworks read them, and the parameters that make a server
- * act on another method or user than the one that was judged. */
-#include "broker/policy/core/letters.h"
-#include "broker/policy/policy.h"
+#include "broker/policy/core/override.h"
 
 #include "base/text.h"
+#include "broker/policy/core/letters.h"
 
 #include <string.h>
 
@@ -83,21 +81,21 @@ static const char *override_named(const char *key)
     return NULL;
 }
 
-bool query_find_override(struct reader query, const char **out, struct err *err)
+const char *query_override(struct reader query)
 {
     struct reader pair, part, name;
+    const char *found = NULL;
     AUTO(buf) key = {0};
 
-    *out = NULL;
-    while (!*out && reader_field(&query, '&', &pair)) {
+    while (!found && reader_field(&query, '&', &pair)) {
         /* Some servers also part the pairs at a semicolon. */
-        while (!*out && reader_field(&pair, ';', &part)) {
+        while (!found && reader_field(&pair, ';', &part)) {
             if (!reader_field(&part, '=', &name))
                 continue;
             buf_truncate(&key, 0);
             (void)query_add_decoded(&key, name);
-            *out = override_named(buf_text(&key));
+            found = override_named(buf_text(&key));
         }
     }
-    return buf_check(&key, err);
+    return found;
 }

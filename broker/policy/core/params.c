@@ -1,12 +1,13 @@
-/* Parameters: their declarations, their values, and the text of a grant. A value is a literal. */
-#include "broker/policy/core/model.h"
+#include "broker/policy/core/params.h"
 
 #include "base/document.h"
+#include "broker/policy/core/pattern.h"
+#include "broker/policy/core/url_path.h"
 
 #include <stdio.h>
 #include <string.h>
 
-enum { PARAM_NAME_MAX = 20, GRANT_TEXT_MAX = 20 << 10 };
+enum { PARAM_NAME_MAX = 20, WRITTEN_GRANT_MAX = 20 << 10 };
 
 #define NAME_BYTES LOWER UPPER DIGITS "_-"
 #define VALUE_BYTES LOWER UPPER DIGITS "-._/@+=~! "
@@ -60,7 +61,7 @@ static const char *value_flaw(const char *value)
 
     if (in.left == 0)
         return "is empty";
-    if (in.left > VALUE_MAX)
+    if (in.left > PARAM_VALUE_MAX)
         return "is too long";
     if (strchr(value, '*'))
         return "has a wildcard, but a value is a literal";
@@ -138,8 +139,6 @@ static bool ends_in_escape(struct reader text)
 static bool check_expanded(const struct binding *binding, const char *key, const struct buf *out,
                            struct err *err)
 {
-    if (!buf_check(out, err))
-        return false;
     if (out->len > PATTERN_MAX)
         return field_fail(binding, key, err, "shorten it", "is longer than %d bytes", PATTERN_MAX);
     if (strstr(buf_text(out), "***"))
@@ -237,17 +236,18 @@ static json_t *sample_value(const char *match)
     for (; *match; match++)
         if (*match != '*' || match[1] != '*')
             buf_add_char(&value, (char)(*match == '*' ? '1' : *match));
-    return value.failed ? NULL : json_string(buf_text(&value));
+    return json_text(buf_text(&value));
 }
 
-struct resolver {
+struct param_resolver {
     const char *template, *task;
     const json_t *given;
     bool sample;
     json_t *values;
 };
 
-static bool resolve(const struct resolver *r, const char *name, const json_t *spec, struct err *err)
+static bool resolve(const struct param_resolver *r, const char *name, const json_t *spec,
+                    struct err *err)
 {
     const char *value = json_get_string(r->given, name);
     bool has_default = json_object_get(spec, "default") != NULL;
@@ -261,8 +261,10 @@ static bool resolve(const struct resolver *r, const char *name, const json_t *sp
         value = buf_text(&fallback);
     if (!value && json_get_bool(spec, "optional"))
         return true;
-    if (!value && r->sample)
-        return put(r->values, name, sample_value(buf_text(&match)), err);
+    if (!value && r->sample) {
+        json_object_set_new(r->values, name, sample_value(buf_text(&match)));
+        return true;
+    }
     if (!value) {
         err_set(err, ERR_MALFORMED, "", "the parameter %s has no value", name);
         return err_hint(err, "write %s:%s=VALUE, with a value that matches %s", r->template, name,
@@ -271,7 +273,8 @@ static bool resolve(const struct resolver *r, const char *name, const json_t *sp
     bool empty_default = has_default && !fallback.len && !*value;
     if (!empty_default && !check_value(name, value, buf_text(&match), err))
         return r->sample ? err_prefix(err, "params.%s.default", name) : false;
-    return put(r->values, name, json_string(value), err);
+    json_object_set_new(r->values, name, json_text(value));
+    return true;
 }
 
 static bool check_given(const json_t *specs, const json_t *given, struct err *err)
@@ -297,11 +300,10 @@ bool params_resolve(const json_t *document, const json_t *given, const char *tas
 {
     json_t *specs = json_object_get(document, "params"), *spec;
     json_auto_t *values = json_object();
-    struct resolver resolver = {json_get_string(document, "name"), task, given, sample, values};
+    struct param_resolver resolver = {json_get_string(document, "name"), task, given, sample,
+                                      values};
     const char *name;
 
-    if (!values)
-        return err_no_memory(err);
     if (!check_given(specs, given, err))
         return false;
     json_object_foreach (specs, name, spec)
@@ -320,31 +322,27 @@ static bool add_assignment(struct reader pair, json_t *params, struct err *err)
         return err_set(err, ERR_MALFORMED, GRANT_HINT "; a value cannot hold a comma",
                        "'%.*s' in the grant is not key=value", (int)pair.left, pair.at);
     buf_add(&key, name.at, name.left);
-    if (!buf_check(&key, err))
-        return false;
     if (!is_param_name(buf_text(&key)))
         return err_set(err, ERR_MALFORMED, GRANT_HINT ", without spaces",
                        "'%.64s' in the grant is not a parameter's name", buf_text(&key));
     if (json_object_get(params, key.data))
         return err_set(err, ERR_MALFORMED, "for two values, give the grant twice",
                        "the grant sets %s twice", key.data);
-    return put(params, key.data, json_bytes(pair), err);
+    json_object_set_new(params, key.data, json_bytes(pair));
+    return true;
 }
 
 bool grant_text_parse(const char *text, json_t **out, struct err *err)
 {
     struct reader in = reader_of_text(text), name = in, pair;
-    json_auto_t *grant = json_object();
     json_auto_t *params = json_object();
 
-    if (in.left > GRANT_TEXT_MAX)
+    if (in.left > WRITTEN_GRANT_MAX)
         return err_set(err, ERR_TOO_LARGE, GRANT_HINT, "the grant is longer than %d bytes",
-                       GRANT_TEXT_MAX);
+                       WRITTEN_GRANT_MAX);
     if (!reader_until(&in, ":", &name))
         in = reader_of_text("");
-    if (!put(grant, "template", json_bytes(name), err) ||
-        !put(grant, "params", json_incref(params), err))
-        return false;
+    json_auto_t *grant = json_pack("{s:o, s:O}", "template", json_bytes(name), "params", params);
     if (!text_is_name(json_get_string(grant, "template")))
         return err_set(err, ERR_MALFORMED, GRANT_HINT, "'%.80s' is not a template's name",
                        json_get_string(grant, "template"));

@@ -1,6 +1,9 @@
-/* The ways in which lenient servers read a path. Deny rules and approvals are held against each. */
+#include "broker/policy/core/path_fold.h"
+
+#include "broker/policy/core/field.h"
 #include "broker/policy/core/letters.h"
-#include "broker/policy/core/model.h"
+#include "broker/policy/core/pattern.h"
+#include "broker/policy/core/url_path.h"
 
 #include <string.h>
 
@@ -65,7 +68,7 @@ static void add_decoded(struct reader in, bool keep_slashes, struct buf *out)
 }
 
 /* `folded` is room to work in. */
-static void add_name(struct reader written, int fold, size_t depth, struct buf *folded,
+static void add_name(struct reader written, enum path_fold fold, size_t depth, struct buf *folded,
                      struct buf *out)
 {
     buf_truncate(folded, 0);
@@ -84,7 +87,7 @@ static void add_name(struct reader written, int fold, size_t depth, struct buf *
     }
 }
 
-void path_fold(const char *raw, int fold, struct buf *out)
+static void add_path(const char *raw, enum path_fold fold, struct buf *out)
 {
     AUTO(buf) decoded = {0};
     AUTO(buf) folded = {0};
@@ -99,24 +102,28 @@ void path_fold(const char *raw, int fold, struct buf *out)
             add_name(name, fold, ++depth, &folded, out);
     if (fold == FOLD_DROP_FORMAT || fold == FOLD_NUMBERS)
         drop_format(out);
-    out->failed |= decoded.failed || folded.failed;
 }
 
-static bool any_fold(bool (*matches)(const char *pattern, const char *text),
-                     const struct rule *rule, const struct action *action)
+const char *path_folded(const struct spelt_path *path, enum path_fold fold)
 {
-    for (size_t i = 0; i < FOLD_COUNT; i++)
-        if (matches(rule->folded, buf_text(&action->folded[i])))
+    struct buf *cached = (struct buf *)&path->folded[fold];
+
+    if (!cached->len)
+        add_path(path->raw, fold, cached);
+    return buf_text(cached);
+}
+
+bool path_might_match(const char *pattern, const struct spelt_path *path, bool as_folder)
+{
+    for (enum path_fold fold = 0; fold < FOLD_COUNT; fold++)
+        if ((as_folder ? pattern_matches_below : pattern_matches)(pattern, path_folded(path, fold)))
             return true;
     return false;
 }
 
-bool path_might_match(const struct rule *rule, const struct action *action)
+void spelt_path_drop(struct spelt_path *path)
 {
-    return any_fold(pattern_matches, rule, action);
-}
-
-bool path_might_hold_match(const struct rule *rule, const struct action *action)
-{
-    return any_fold(pattern_matches_below, rule, action);
+    buf_drop(&path->canonical);
+    for (size_t i = 0; i < FOLD_COUNT; i++)
+        buf_drop(&path->folded[i]);
 }

@@ -1,10 +1,13 @@
 /* Patterns are run as a set of positions that all advance together, so a match costs at most the
  * product of the two lengths and never backtracks. */
+#include "broker/policy/core/pattern.h"
+
+#include "broker/policy/core/field.h"
 #include "broker/policy/core/letters.h"
-#include "broker/policy/core/model.h"
 
 #include <ctype.h>
 #include <string.h>
+#include <sys/param.h>
 
 struct positions {
     uint16_t at[PATTERN_MAX + 1];
@@ -101,7 +104,7 @@ static void feed(struct matcher *m, struct reader text)
     }
 }
 
-void pattern_fold(const char *pattern, char out[static PATTERN_MAX + 1])
+void pattern_fold(const char *pattern, char *out)
 {
     if (!letters_fold(reader_of_text(pattern), out, PATTERN_MAX + 1))
         out[PATTERN_MAX - 2] = out[PATTERN_MAX - 1] = '*';
@@ -173,4 +176,19 @@ bool patterns_match(const json_t *patterns, const char *text, unsigned flags)
         if (pattern_matches_as(string_at(patterns, i), text, flags))
             return true;
     return false;
+}
+
+/* False only if they differ before either has a wildcard. */
+static bool starts_agree(const char *one, const char *other)
+{
+    size_t len = MIN(strcspn(one, "*"), strcspn(other, "*"));
+
+    /* A final wildcard may take the slash before it along. */
+    return strncasecmp(one, other, len - (len && one[len - 1] == '/')) == 0;
+}
+
+bool patterns_may_meet(const char *one, const char *other)
+{
+    return strchr(one, '*') || strchr(other, '*') ? starts_agree(one, other)
+                                                  : strcasecmp(one, other) == 0;
 }

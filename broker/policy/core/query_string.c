@@ -1,12 +1,17 @@
 #include "broker/policy/core/query_string.h"
 
+#include "base/json_put.h"
+#include "broker/policy/core/field.h"
+#include "broker/policy/core/override.h"
+#include "broker/policy/core/pattern.h"
+
 #include <stdio.h>
 #include <string.h>
 
 /* A record names only the first keys of a query, and the start of each. */
 enum { RECORDED_KEYS_MAX = 64, RECORDED_KEY_LEN_MAX = 128 };
 
-struct pair {
+struct query_pair {
     const char *key, *value;
 };
 
@@ -19,11 +24,11 @@ static bool add_decoded(struct reader in, struct buf *out)
     return clear;
 }
 
-bool query_read(struct action *action, struct err *err)
+void query_decode(const char *raw, struct decoded_query *query)
 {
-    struct reader in = reader_of_text(action->query), value, key;
+    struct reader in = reader_of_text(raw), value, key;
 
-    action->query_unclear = action->query && strpbrk(action->query, ";#");
+    query->unclear = raw && strpbrk(raw, ";#");
     while (reader_field(&in, '&', &value)) {
         if (value.left == 0)
             continue;
@@ -31,31 +36,24 @@ bool query_read(struct action *action, struct err *err)
             key = value;
             value = reader_of_text("");
         }
-        action->query_unclear |= !add_decoded(key, &action->pairs);
-        action->query_unclear |= !add_decoded(value, &action->pairs);
+        query->unclear |= !add_decoded(key, &query->pairs);
+        query->unclear |= !add_decoded(value, &query->pairs);
     }
-    return buf_check(&action->pairs, err);
 }
 
-static struct reader pairs_of(const struct action *action)
+static struct reader pairs_of(const struct decoded_query *query)
 {
-    return reader_of(action->pairs.data, action->pairs.len);
+    return reader_of(query->pairs.data, query->pairs.len);
 }
 
-static bool take_pair(struct reader *pairs, struct pair *out)
+static bool take_pair(struct reader *pairs, struct query_pair *out)
 {
     struct reader key, value;
 
     if (!reader_field(pairs, '\0', &key) || !reader_field(pairs, '\0', &value))
         return false;
-    *out = (struct pair){(const char *)key.at, (const char *)value.at};
+    *out = (struct query_pair){(const char *)key.at, (const char *)value.at};
     return true;
-}
-
-static bool read_value(const struct binding *binding, const char *key, const char *text,
-                       struct buf *out, struct err *err)
-{
-    return params_expand(binding, key, text, SLOT_PATTERN, out, err);
 }
 
 bool query_parse_rule(const struct binding *binding, const json_t *written, json_t *normal,
@@ -70,8 +68,7 @@ bool query_parse_rule(const struct binding *binding, const json_t *written, json
     if (!json_is_object(query) || json_object_size(query) > LIST_MAX)
         return field_fail(binding, "query", err, hint, "must be an object of at most %d keys",
                           LIST_MAX);
-    if (!put(normal, "query", json_object(), err))
-        return false;
+    json_object_set_new(normal, "query", json_object());
     json_object_foreach (query, name, value) {
         json_auto_t *patterns = NULL;
         char key[80];
@@ -79,82 +76,85 @@ bool query_parse_rule(const struct binding *binding, const json_t *written, json
         (void)snprintf(key, sizeof key, "query.%.64s", name);
         if (!*name || strstr(name, "${") || strchr(name, '*'))
             return field_fail(binding, key, err, hint, "a key must be a plain name");
-        if (!field_list(binding, value, key, read_value, &patterns, err))
+        if (!field_list(binding, value, key, field_pattern, &patterns, err))
             return false;
         if (json_array_size(patterns) == 0)
             return field_fail(binding, key, err, hint, "is empty");
-        if (!put(json_object_get(normal, "query"), name, MOVE(patterns), err))
-            return false;
+        json_object_set(json_object_get(normal, "query"), name, patterns);
     }
     return true;
 }
 
-static bool has_key(const struct action *action, const char *name)
+static bool has_key(const struct decoded_query *query, const char *name)
 {
-    struct pair pair;
+    struct query_pair pair;
 
-    for (struct reader in = pairs_of(action); take_pair(&in, &pair);)
+    for (struct reader in = pairs_of(query); take_pair(&in, &pair);)
         if (text_equal(pair.key, name))
             return true;
-    return json_has_string(action->query_keys, name);
+    return json_has_string(query->recorded_keys, name);
 }
 
-bool query_allows(const json_t *wanted, const struct action *action)
+bool query_allows(const json_t *wanted, const struct decoded_query *query)
 {
-    struct pair pair;
+    struct query_pair pair;
     const char *name;
     json_t *patterns;
 
-    for (size_t i = 0; i < json_array_size(action->query_keys); i++)
-        if (!json_object_get(wanted, string_at(action->query_keys, i)))
+    for (size_t i = 0; i < json_array_size(query->recorded_keys); i++)
+        if (!json_object_get(wanted, string_at(query->recorded_keys, i)))
             return false;
-    for (struct reader in = pairs_of(action); take_pair(&in, &pair);)
+    for (struct reader in = pairs_of(query); take_pair(&in, &pair);)
         if (!patterns_match(json_object_get(wanted, pair.key), pair.value, MATCH_FLAT))
             return false;
     json_object_foreach ((json_t *)wanted, name, patterns)
-        if (!patterns_match(patterns, "", MATCH_FLAT) && !has_key(action, name))
+        if (!patterns_match(patterns, "", MATCH_FLAT) && !has_key(query, name))
             return false;
-    return !action->query_unclear;
+    return !query->unclear;
 }
 
-static bool might_have_pair(const struct action *action, const char *name, const json_t *patterns)
+static bool might_have_pair(const struct decoded_query *query, const char *name,
+                            const json_t *patterns)
 {
-    struct pair pair;
+    struct query_pair pair;
 
-    for (struct reader in = pairs_of(action); take_pair(&in, &pair);)
+    for (struct reader in = pairs_of(query); take_pair(&in, &pair);)
         if (query_key_reads_as(pair.key, name) &&
             patterns_match(patterns, pair.value, MATCH_FLAT | MATCH_ANY_CASE))
             return true;
-    return action->query_unclear ||
-           (json_has_string(action->query_keys, name) && json_has_string(patterns, "*"));
+    return query->unclear ||
+           (json_has_string(query->recorded_keys, name) && json_has_string(patterns, "*"));
 }
 
-bool query_might_match(const json_t *wanted, bool all_required, const struct action *action)
+bool query_might_match(const json_t *wanted, bool all_required, const struct decoded_query *query)
 {
     const char *name;
     json_t *patterns;
 
     json_object_foreach ((json_t *)wanted, name, patterns)
         if ((all_required || !patterns_match(patterns, "", MATCH_FLAT)) &&
-            !might_have_pair(action, name, patterns))
+            !might_have_pair(query, name, patterns))
             return false;
     return true;
 }
 
-json_t *query_keys(const struct action *action)
+void query_put_keys(struct buf *out, const struct decoded_query *query)
 {
-    struct reader in = pairs_of(action);
-    json_auto_t *keys = json_array();
-    struct pair pair;
+    char keys[RECORDED_KEYS_MAX][RECORDED_KEY_LEN_MAX + 1];
+    struct reader in = pairs_of(query);
+    struct query_pair pair;
 
-    while (keys && json_array_size(keys) < RECORDED_KEYS_MAX && take_pair(&in, &pair)) {
-        json_auto_t *key = json_bytes(reader_of(pair.key, strnlen(pair.key, RECORDED_KEY_LEN_MAX)));
+    json_put_open(out, "query_keys", '[');
+    for (size_t count = 0; count < RECORDED_KEYS_MAX && take_pair(&in, &pair);) {
+        size_t first = 0;
 
-        if (!key ||
-            (!json_has_string(keys, json_string_value(key)) && json_array_append(keys, key) != 0))
-            return NULL;
+        (void)snprintf(keys[count], sizeof keys[count], "%s", pair.key);
+        while (!text_equal(keys[first], keys[count]))
+            first++;
+        if (first == count)
+            json_put_text(out, NULL, keys[count++]);
     }
-    return MOVE(keys);
+    json_put_close(out, ']');
 }
 
 void query_describe(const json_t *wanted, struct buf *out)

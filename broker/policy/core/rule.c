@@ -1,33 +1,47 @@
-/* The table of rule types, and what all rules share: an origin and an approval. */
-#include "broker/policy/core/model.h"
+#include "broker/policy/core/rule.h"
 
 #include "base/document.h"
+#include "broker/policy/core/rule_type.h"
+#include "broker/policy/core/url_path.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-static const struct rule_type *const types[] = {
-    &git_rules, &http_rules, &graphql_rules, &s3_rules, &aws_rules,
-};
-
-const char *const approval_names[] = {"none", "grant", "use", NULL};
-
 const struct rule_type *rule_type_find(const char *name)
 {
-    for (size_t i = 0; i < COUNT(types); i++)
-        if (text_equal(types[i]->name, name))
-            return types[i];
+    EACH_RULE_TYPE (type)
+        if (text_equal(type->name, name))
+            return type;
+    return NULL;
+}
+
+const char *rule_type_name_in(const json_t *written)
+{
+    EACH_RULE_TYPE (type)
+        if (json_object_get(written, type->name))
+            return type->name;
+    return NULL;
+}
+
+const struct origin_scheme *rule_scheme_of(const char *origin)
+{
+    struct reader in = reader_of_text(origin), name;
+
+    if (reader_until(&in, "://", &name))
+        EACH_RULE_TYPE (type)
+            if (type->scheme && reader_is_nocase(name, type->scheme->name))
+                return type->scheme;
     return NULL;
 }
 
 static bool fail_without_type(const struct binding *binding, const json_t *written, struct err *err)
 {
-    const char *names[COUNT(types) + 1] = {0}, *key;
+    const char *names[RULE_TYPES_MAX + 1] = {0}, *key;
     AUTO(buf) hint = {0};
     json_t *value;
 
-    for (size_t i = 0; i < COUNT(types); i++) {
-        names[i] = types[i]->name;
+    for (size_t i = 0; rule_types[i]; i++) {
+        names[i] = rule_types[i]->name;
         buf_printf(&hint, "%s%s", i ? ", " : "a rule is an object with one of the keys ", names[i]);
     }
     json_object_foreach ((json_t *)written, key, value) {
@@ -44,27 +58,70 @@ static bool fail_without_type(const struct binding *binding, const json_t *writt
 static bool find_type(const struct binding *binding, const json_t *written, struct rule *rule,
                       struct err *err)
 {
-    for (size_t i = 0; i < COUNT(types); i++) {
-        if (!json_object_get(written, types[i]->name))
+    EACH_RULE_TYPE (type) {
+        if (!json_object_get(written, type->name))
             continue;
         if (rule->type)
             return field_fail(binding, "", err, "write one rule for each", "has both %s and %s",
-                              rule->type->name, types[i]->name);
-        rule->type = types[i];
+                              rule->type->name, type->name);
+        rule->type = type;
     }
     if (!rule->type)
         return fail_without_type(binding, written, err);
-    return document_check_keys(written, binding->place, rule->type->keys, err);
+
+    const char *keys[RULE_KEYS_MAX + 4] = {rule->type->name}, **next = keys + 1;
+    for (size_t i = 0; i < RULE_KEYS_MAX && rule->type->keys[i].name; i++)
+        *next++ = rule->type->keys[i].name;
+    *next++ = "origin";
+    *next = "approval";
+    return document_check_keys(written, binding->place, keys, err);
 }
 
-bool origin_read(const struct binding *binding, const char *key, const char *text, struct buf *out,
-                 struct err *err)
+const char *rule_put_text(struct rule *rule, const char *key, const char *text)
+{
+    json_object_set_new(rule->normal, key, json_text(text));
+    return json_get_string(rule->normal, key);
+}
+
+bool rule_read_op(const struct binding *binding, const json_t *written, const char *const *ops,
+                  struct rule *rule, struct err *err)
+{
+    const char *key = rule->type->name, *op = "";
+
+    if (!field_string(binding, written, key, &op, err) || !field_choice(binding, key, op, ops, err))
+        return false;
+    rule_put_text(rule, key, op);
+    return true;
+}
+
+bool rule_read_path(const struct binding *binding, const json_t *written, struct rule *rule,
+                    struct err *err)
+{
+    AUTO(buf) text = {0};
+    char folded[PATTERN_MAX + 1];
+
+    if (!field_text(binding, written, "path", SLOT_PATH, &text, err))
+        return false;
+    AUTO(spelt_path) path = {.raw = buf_text(&text)};
+    const char *flaw = path_canonical(path.raw, true, &path.canonical);
+    if (flaw)
+        return field_fail(binding, "path", err,
+                          "write a plain path such as /api/v1/things/**; a query goes in \"query\"",
+                          "%s", flaw);
+    pattern_fold(path_folded(&path, FOLD_KEEP_SLASHES), folded);
+    rule->folded = xstrdup(folded);
+    rule->subject = rule_put_text(rule, "path", buf_text(&path.canonical));
+    return true;
+}
+
+bool rule_read_origin(const struct binding *binding, const char *key, const char *text,
+                      const struct origin_scheme *scheme, struct buf *out, struct err *err)
 {
     AUTO(buf) expanded = {0};
 
     if (!params_expand(binding, key, text, SLOT_ORIGIN, &expanded, err))
         return false;
-    if (!origin_normalise(buf_text(&expanded), true, out, err))
+    if (!origin_normalise_as(scheme, buf_text(&expanded), true, out, err))
         return field_blame(binding, key, err);
     if (!binding->plaintext && text_starts(buf_text(out), "http://"))
         return field_fail(binding, key, err,
@@ -85,10 +142,9 @@ static bool parse_origin(const struct binding *binding, const json_t *written,
         return field_fail(binding, "origin", err,
                           "name an \"origin\" in the rule, or one for the whole template",
                           "is missing");
-    if (!origin_read(binding, "origin", text, &origin, err) ||
-        !put_buf(rule->normal, "origin", &origin, err))
+    if (!rule_read_origin(binding, "origin", text, rule->type->scheme, &origin, err))
         return false;
-    rule->origin = json_get_string(rule->normal, "origin");
+    rule->origin = rule_put_text(rule, "origin", origin.data);
     return true;
 }
 
@@ -97,26 +153,27 @@ static bool parse_approval(const struct binding *binding, const json_t *written,
 {
     const char *word = json_get_string(defaults, "approval");
     bool own = json_object_get(written, "approval") != NULL;
-    size_t level = APPROVAL_NONE;
 
     if (own && binding->deny)
         return field_fail(binding, "approval", err, "move it to an allow rule",
                           "nobody can approve what a deny rule refuses");
     if (own && !field_string(binding, written, "approval", &word, err))
         return false;
-    if (word && !binding->deny &&
-        !field_choice(binding, "approval", word, approval_names, &level, err))
+    if (!word || binding->deny)
+        return true;
+    if (!field_choice(binding, "approval", word, approval_names, err))
         return false;
-    rule->approval = (enum approval_level)level;
-    return !own || put(rule->normal, "approval", json_string(word), err);
+    rule->approval = (enum approval_level)text_index(word, approval_names);
+    if (own)
+        rule_put_text(rule, "approval", word);
+    return true;
 }
 
 bool rule_parse(const struct binding *binding, const json_t *written, const json_t *defaults,
                 struct rule *rule, struct err *err)
 {
     rule->deny = binding->deny;
-    if (!(rule->normal = json_object()))
-        return err_no_memory(err);
+    rule->normal = json_object();
     if (!find_type(binding, written, rule, err) ||
         !parse_origin(binding, written, defaults, rule, err) ||
         !rule->type->parse(binding, written, rule, err) ||
@@ -129,18 +186,62 @@ bool rule_parse(const struct binding *binding, const json_t *written, const json
 void rule_drop(struct rule *rule)
 {
     json_decref(rule->normal);
-    free(rule->bucket_origin);
+    free(rule->second_origin);
     free(rule->folded);
 }
 
 bool rule_names_origin(const struct rule *rule, const char *origin)
 {
-    return origin_matches(rule->origin, origin) || text_equal(rule->bucket_origin, origin);
+    return origin_matches(rule->origin, origin) || text_equal(rule->second_origin, origin);
+}
+
+bool rule_has_op(const struct rule *rule, const char *op)
+{
+    return text_equal(json_string_value(rule->ops), op) || json_has_string(rule->ops, op);
+}
+
+bool rules_share_op(const struct rule *one, const struct rule *other)
+{
+    for (size_t i = 0; i < json_array_size(one->ops); i++)
+        if (rule_has_op(other, string_at(one->ops, i)))
+            return true;
+    return json_equal(one->ops, other->ops) || rule_has_op(one, "*") || rule_has_op(other, "*");
+}
+
+bool rule_allows(const struct rule *rule, const struct checked_action *action,
+                 const struct action_part *part)
+{
+    /* NOLINTBEGIN(clang-analyzer-core.NullDereference): every rule has a type */
+    return rule->type == action->type && rule_names_origin(rule, action->stated.origin) &&
+           rule->type->allows(rule, action, part);
+    /* NOLINTEND(clang-analyzer-core.NullDereference) */
+}
+
+bool rule_might_match(const struct rule *rule, const struct checked_action *action,
+                      const struct action_part *part, bool carries)
+{
+    const struct rule_type *type = rule->type;
+
+    if (type != action->type && (!type->general || action->type->own_rules_only))
+        return false;
+    return type->might_match ? type->might_match(rule, action, part, carries)
+                             : type->allows(rule, action, part);
+}
+
+void rule_describe_briefly(const struct rule *rule, struct buf *out)
+{
+    if (rule->type->describe_rule) {
+        rule->type->describe_rule(rule, out);
+        return;
+    }
+    buf_add_text(out, json_string_value(rule->ops) ?: "");
+    buf_add_joined(out, rule->ops, ", ");
+    buf_printf(out, " %s", rule->subject ?: "anything");
 }
 
 void rule_describe(const struct rule *rule, struct buf *out)
 {
-    rule->type->describe_rule(rule, out);
+    rule_describe_briefly(rule, out);
     buf_printf(out, " on %s", rule->origin);
     if (rule->approval != APPROVAL_NONE)
         buf_add_text(out, rule->approval == APPROVAL_USE ? ", with approval for each request"

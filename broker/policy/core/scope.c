@@ -1,7 +1,7 @@
-/* Scopes: a template's document, read with a value for each parameter into normal form. */
-#include "broker/policy/core/model.h"
+#include "broker/policy/core/scope.h"
 
 #include "base/clock.h"
+#include "broker/policy/core/rule_type.h"
 
 #include <sodium.h>
 #include <stdio.h>
@@ -9,16 +9,19 @@
 #include <string.h>
 #include <sys/param.h>
 
-enum { DEFAULT_TTL_MS = 5 * MINUTE_MS, DEFAULT_MAX_TTL_MS = HOUR_MS, USES_MAX = 1000000000 };
+enum { DEFAULT_TTL_MS = 5 * MINUTE_MS, DEFAULT_MAX_TTL_MS = HOUR_MS, STATED_USES_MAX = 1000000000 };
 
-struct builder {
+const char *const approval_names[] = {"none", "grant", "use", NULL};
+
+struct scope_builder {
     const json_t *document;
     struct binding top;
     struct scope *scope;
     json_t *bound;
 };
 
-static bool read_duration(const struct builder *b, const char *key, int64_t *ms, struct err *err)
+static bool read_duration(const struct scope_builder *b, const char *key, int64_t *ms,
+                          struct err *err)
 {
     const json_t *value = json_object_get(b->document, key);
 
@@ -29,7 +32,7 @@ static bool read_duration(const struct builder *b, const char *key, int64_t *ms,
            field_blame(&b->top, key, err);
 }
 
-static bool read_lifetimes(const struct builder *b, struct err *err)
+static bool read_lifetimes(const struct scope_builder *b, struct err *err)
 {
     struct scope_terms *terms = &b->scope->terms;
 
@@ -43,40 +46,43 @@ static bool read_lifetimes(const struct builder *b, struct err *err)
         return field_fail(&b->top, "ttl", err, "shorten it, or raise \"max_ttl\"",
                           "is longer than max_ttl, which is %s",
                           duration_format(terms->max_ttl).text);
-    return put(b->bound, "ttl", json_string(duration_format(terms->ttl).text), err) &&
-           put(b->bound, "max_ttl", json_string(duration_format(terms->max_ttl).text), err);
+    json_object_set_new(b->bound, "ttl", json_string(duration_format(terms->ttl).text));
+    json_object_set_new(b->bound, "max_ttl", json_string(duration_format(terms->max_ttl).text));
+    return true;
 }
 
-static bool read_max_uses(const struct builder *b, struct err *err)
+static bool read_max_uses(const struct scope_builder *b, struct err *err)
 {
     const json_t *value = json_object_get(b->document, "max_uses");
     double uses = json_number_value(value);
 
     if (!value)
         return true;
-    if (uses < 1 || uses > USES_MAX || uses != (double)(int64_t)uses)
+    if (uses < 1 || uses > STATED_USES_MAX || uses != (double)(int64_t)uses)
         return field_fail(&b->top, "max_uses", err, "leave it out for no limit",
-                          "must be a whole number from 1 to %d, without quotes", USES_MAX);
+                          "must be a whole number from 1 to %d, without quotes", STATED_USES_MAX);
     b->scope->terms.max_uses = (int64_t)uses;
-    return put(b->bound, "max_uses", json_integer((int64_t)uses), err);
+    json_object_set_new(b->bound, "max_uses", json_integer((int64_t)uses));
+    return true;
 }
 
 /* The first choice is the default. */
-static bool read_choice(const struct builder *b, const char *key, const char *const *choices,
-                        size_t *out, struct err *err)
+static bool read_choice(const struct scope_builder *b, const char *key, const char *const *choices,
+                        int *out, struct err *err)
 {
     const char *word = choices[0];
 
     if (json_object_get(b->document, key) && !field_string(&b->top, b->document, key, &word, err))
         return false;
-    return field_choice(&b->top, key, word, choices, out, err) &&
-           put(b->bound, key, json_string(word), err);
+    json_object_set_new(b->bound, key, json_string(word));
+    *out = text_index(word, choices);
+    return field_choice(&b->top, key, word, choices, err);
 }
 
-static bool read_modes(const struct builder *b, struct err *err)
+static bool read_modes(const struct scope_builder *b, struct err *err)
 {
     static const char *const deliveries[] = {"proxy", "direct", NULL};
-    size_t delivery = 0, approval = 0;
+    int delivery = 0, approval = 0;
     bool plaintext = false;
 
     if (!read_choice(b, "delivery", deliveries, &delivery, err) ||
@@ -88,18 +94,25 @@ static bool read_modes(const struct builder *b, struct err *err)
     if (delivery != 0 && !json_object_get(b->document, "secret"))
         return field_fail(&b->top, "delivery", err, "name a \"secret\", or remove \"delivery\"",
                           "direct hands out a credential, but the template has no secret");
-    return put(b->bound, "plaintext", json_boolean(plaintext), err);
+    json_object_set_new(b->bound, "plaintext", json_boolean(plaintext));
+    return true;
 }
 
 static bool read_unenforced(const struct binding *binding, const char *key, const char *text,
                             struct buf *out, struct err *err)
 {
-    static const char *const words[] = {"refs", "repo",     "paths",    "fields", "deny",
-                                        "ttl",  "max_uses", "approval", NULL};
-    size_t index;
+    static const char *const common[] = {"deny", "ttl", "max_uses", "approval", NULL};
+    const char *words[COUNT(common) + (size_t)2 * RULE_TYPES_MAX], **next = words;
 
+    EACH_RULE_TYPE (type) {
+        if (!type->for_aws)
+            *next++ = type->unenforced ?: type->name;
+        if (type->names_repository)
+            *next++ = "repo";
+    }
+    memcpy(next, common, sizeof common);
     buf_add_text(out, text);
-    return field_choice(binding, key, text, words, &index, err);
+    return field_choice(binding, key, text, words, err);
 }
 
 static bool read_variable(const struct binding *binding, const char *key, const char *text,
@@ -107,7 +120,7 @@ static bool read_variable(const struct binding *binding, const char *key, const 
 {
     buf_add_text(out, text);
     return (text_only(text, LOWER UPPER DIGITS "_") && !strchr(DIGITS, *text) &&
-            strlen(text) <= VALUE_MAX) ||
+            strlen(text) <= PARAM_VALUE_MAX) ||
            field_fail(binding, key, err, "give only its name, like GH_TOKEN; chit sets the value",
                       "is not the name of a variable");
 }
@@ -118,15 +131,18 @@ static bool read_followed(const struct binding *binding, const char *key, const 
 {
     AUTO_FREE char *origin = text_format("%s%s", strstr(text, "://") ? "" : "https://", text);
 
-    return origin ? origin_read(binding, key, origin, out, err) : err_no_memory(err);
+    return rule_read_origin(binding, key, origin, NULL, out, err);
 }
 
-static bool read_list(const struct builder *b, const char *key, entry_reader *read, struct err *err)
+static bool read_list(const struct scope_builder *b, const char *key, entry_reader *read,
+                      struct err *err)
 {
     json_t *list = NULL;
 
-    return field_list(&b->top, json_object_get(b->document, key), key, read, &list, err) &&
-           put(b->bound, key, list, err);
+    if (!field_list(&b->top, json_object_get(b->document, key), key, read, &list, err))
+        return false;
+    json_object_set_new(b->bound, key, list);
+    return true;
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion): MINT_DEPTH_MAX bounds it */
@@ -140,9 +156,11 @@ static bool expand_tree(const struct binding *top, json_t *value, unsigned depth
     if (depth > MINT_DEPTH_MAX)
         return field_fail(top, "mint", err, "flatten it", "is nested more than %d deep",
                           MINT_DEPTH_MAX);
-    if (json_is_string(value))
-        return params_expand(top, "mint", json_string_value(value), SLOT_LITERAL, &text, err) &&
-               (json_string_set(value, buf_text(&text)) == 0 || err_no_memory(err));
+    if (json_is_string(value)) {
+        if (!params_expand(top, "mint", json_string_value(value), SLOT_LITERAL, &text, err))
+            return false;
+        json_string_set(value, buf_text(&text)); /* params_expand lets only UTF-8 pass */
+    }
     json_array_foreach (value, i, member)
         if (!expand_tree(top, member, depth + 1, err))
             return false;
@@ -153,41 +171,37 @@ static bool expand_tree(const struct binding *top, json_t *value, unsigned depth
 }
 
 /* Its fields belong to the secret's kind, whose provider checks them. */
-static bool read_mint(const struct builder *b, struct err *err)
+static bool read_mint(const struct scope_builder *b, struct err *err)
 {
     json_t *written = json_object_get(b->document, "mint");
 
     if (written && !json_is_object(written))
         return field_fail(&b->top, "mint", err, "write it as {\"key\": value, ...}",
                           "must be an object");
-    json_auto_t *mint = written ? json_deep_copy(written) : json_object();
-    /* jansson's copy leaves out a member that it has no memory for. */
-    if (!mint || (written && !json_equal(mint, written)))
-        return err_no_memory(err);
-    return expand_tree(&b->top, mint, 0, err) && put(b->bound, "mint", MOVE(mint), err);
+    json_object_set_new(b->bound, "mint", written ? json_deep_copy(written) : json_object());
+    return expand_tree(&b->top, json_object_get(b->bound, "mint"), 0, err);
 }
 
-static bool read_rule_list(const struct builder *b, const char *key, struct err *err)
+static bool read_rule_list(const struct scope_builder *b, const char *key, struct err *err)
 {
     const json_t *written = json_object_get(b->document, key);
     struct binding binding = b->top;
 
     binding.deny = text_equal(key, "deny");
-    if (!put(b->bound, key, json_array(), err))
-        return false;
+    json_object_set_new(b->bound, key, json_array());
     for (size_t i = 0; i < json_array_size(written); i++) {
         struct rule *rule = &b->scope->rules[b->scope->rule_count++];
 
         rule->index = i;
         (void)snprintf(binding.place, sizeof binding.place, "%s[%zu]", key, i);
-        if (!rule_parse(&binding, json_array_get(written, i), b->document, rule, err) ||
-            !append(json_object_get(b->bound, key), json_incref(rule->normal), err))
+        if (!rule_parse(&binding, json_array_get(written, i), b->document, rule, err))
             return false;
+        json_array_append(json_object_get(b->bound, key), rule->normal);
     }
     return true;
 }
 
-static bool check_rule_list(const struct builder *b, const char *key, struct err *err)
+static bool check_rule_list(const struct scope_builder *b, const char *key, struct err *err)
 {
     const json_t *written = json_object_get(b->document, key);
 
@@ -197,7 +211,7 @@ static bool check_rule_list(const struct builder *b, const char *key, struct err
            field_fail(&b->top, key, err, "split the template", "has more than %d rules", RULES_MAX);
 }
 
-static bool read_rules(const struct builder *b, struct err *err)
+static bool read_rules(const struct scope_builder *b, struct err *err)
 {
     size_t allow_count = json_array_size(json_object_get(b->document, "allow"));
     size_t count = allow_count + json_array_size(json_object_get(b->document, "deny"));
@@ -207,7 +221,7 @@ static bool read_rules(const struct builder *b, struct err *err)
     /* Read here too, so that a fault in it is not blamed on the first rule. */
     if (json_object_get(b->document, "origin") &&
         !(field_string(&b->top, b->document, "origin", &text, err) &&
-          origin_read(&b->top, "origin", text, &origin, err)))
+          rule_read_origin(&b->top, "origin", text, rule_scheme_of(text), &origin, err)))
         return false;
     if (!check_rule_list(b, "allow", err) || !check_rule_list(b, "deny", err))
         return false;
@@ -215,46 +229,24 @@ static bool read_rules(const struct builder *b, struct err *err)
         return field_fail(&b->top, "allow", err,
                           "add a rule, like {\"http\": \"GET\", \"path\": \"/**\"}",
                           "the template has no rule");
-    if (!(b->scope->rules = calloc(count, sizeof *b->scope->rules)))
-        return err_no_memory(err);
+    b->scope->rules = xcalloc(count, sizeof *b->scope->rules);
     b->scope->allow_count = allow_count;
     return read_rule_list(b, "allow", err) && read_rule_list(b, "deny", err);
 }
 
-static bool read_heading(const struct builder *b, json_t *values, struct err *err)
-{
-    json_t *description = json_object_get(b->document, "description");
-    json_t *secret = json_object_get(b->document, "secret");
-    struct scope_terms *terms = &b->scope->terms;
-
-    if (!put(b->bound, "version", json_integer(1), err) ||
-        !put(b->bound, "name", json_incref(json_object_get(b->document, "name")), err) ||
-        !put(b->bound, "description", description ? json_incref(description) : json_string(""),
-             err) ||
-        (secret && !put(b->bound, "secret", json_incref(secret), err)) ||
-        !put(b->bound, "params", json_incref(values), err))
-        return false;
-    terms->template = json_get_string(b->bound, "name");
-    terms->description = json_get_string(b->bound, "description");
-    terms->secret = json_get_string(b->bound, "secret");
-    terms->params = values;
-    return true;
-}
-
-static bool write_text(struct scope *scope, struct err *err)
+static char *grant_text(const struct scope_terms *terms)
 {
     AUTO(buf) text = {0};
     char separator = ':';
     const char *name;
     json_t *value;
 
-    buf_add_text(&text, scope->terms.template);
-    json_object_foreach (scope->terms.params, name, value) {
+    buf_add_text(&text, terms->template);
+    json_object_foreach (terms->params, name, value) {
         buf_printf(&text, "%c%s=%s", separator, name, json_string_value(value));
         separator = ',';
     }
-    scope->terms.text = scope->text = buf_take(&text);
-    return scope->text || err_no_memory(err);
+    return buf_take(&text);
 }
 
 static int hash_piece(const char *piece, size_t len, void *state)
@@ -262,40 +254,48 @@ static int hash_piece(const char *piece, size_t len, void *state)
     return crypto_hash_sha256_update(state, (const uint8_t *)piece, len);
 }
 
-static bool write_digest(const json_t *document, struct scope *scope, struct err *err)
+static void write_digest(const json_t *document, struct scope *scope)
 {
     uint8_t hash[crypto_hash_sha256_BYTES];
     crypto_hash_sha256_state state;
 
     crypto_hash_sha256_init(&state);
-    if (json_dump_callback(document, hash_piece, &state, JSON_COMPACT | JSON_SORT_KEYS) != 0)
-        return err_no_memory(err);
+    (void)json_dump_callback(document, hash_piece, &state, JSON_COMPACT | JSON_SORT_KEYS);
     crypto_hash_sha256_final(&state, hash);
     scope->terms.digest = sodium_bin2hex(scope->digest, sizeof scope->digest, hash, sizeof hash);
-    return true;
 }
 
 bool scope_build(const json_t *document, json_t *values, const char *task, struct scope **out,
                  struct err *err)
 {
-    AUTO(scope) *scope = calloc(1, sizeof *scope);
+    AUTO(scope) *scope = NEW(scope);
+    json_t *bound = json_pack("{s:i, s:s, s:s, s:s*, s:O}", "version", 1, "name",
+                              json_get_string(document, "name"), "description",
+                              json_get_string(document, "description") ?: "", "secret",
+                              json_get_string(document, "secret"), "params", values);
 
-    if (!scope || !(scope->terms.bound = json_object()))
-        return err_no_memory(err);
-    const struct builder b = {
+    scope->terms = (struct scope_terms){
+        .template = json_get_string(bound, "name"),
+        .description = json_get_string(bound, "description"),
+        .secret = json_get_string(bound, "secret"),
+        .params = values,
+        .bound = bound,
+    };
+    const struct scope_builder b = {
         .document = document,
         .top = {json_object_get(document, "params"), values, task,
                 .plaintext = json_get_bool(document, "plaintext")},
         .scope = scope,
-        .bound = scope->terms.bound,
+        .bound = bound,
     };
-    if (!read_heading(&b, values, err) || !read_modes(&b, err) || !read_rules(&b, err) ||
-        !read_lifetimes(&b, err) || !read_max_uses(&b, err) ||
-        !read_list(&b, "unenforced", read_unenforced, err) ||
+    if (!read_modes(&b, err) || !read_rules(&b, err) || !read_lifetimes(&b, err) ||
+        !read_max_uses(&b, err) || !read_list(&b, "unenforced", read_unenforced, err) ||
         !read_list(&b, "follow", read_followed, err) || !read_list(&b, "env", read_variable, err) ||
-        !read_mint(&b, err) || !write_text(scope, err) || !write_digest(document, scope, err))
+        !read_mint(&b, err))
         return false;
-    scope->follow = json_object_get(b.bound, "follow");
+    scope->follow = json_object_get(bound, "follow");
+    scope->terms.text = scope->text = grant_text(&scope->terms);
+    write_digest(document, scope);
     *out = MOVE(scope);
     return true;
 }
@@ -312,4 +312,14 @@ void scope_drop(struct scope **slot)
     json_decref(scope->terms.bound);
     free(scope->text);
     free(scope);
+}
+
+const struct scope_terms *scope_terms(const struct scope *scope)
+{
+    return &scope->terms;
+}
+
+bool scope_waives(const struct scope *scope, const char *word)
+{
+    return json_has_string(json_object_get(scope->terms.bound, "unenforced"), word);
 }

@@ -1,60 +1,72 @@
-/* What a scope tells the keeper, a gateway and people. */
-#include "broker/policy/core/model.h"
+#include "broker/policy/core/scope_view.h"
 
-const struct scope_terms *scope_terms(const struct scope *scope)
-{
-    return &scope->terms;
-}
+#include "broker/policy/core/rule_type.h"
+
+#include <stdlib.h>
 
 json_t *scope_describe(const struct scope *scope)
 {
-    json_auto_t *lists = json_object();
-    struct err err;
+    json_t *lists = json_pack("{s:[], s:[]}", "allow", "deny");
 
-    if (!put(lists, "allow", json_array(), &err) || !put(lists, "deny", json_array(), &err))
-        return NULL;
     for (size_t i = 0; i < scope->rule_count; i++) {
         const struct rule *rule = &scope->rules[i];
         AUTO(buf) words = {0};
 
         rule_describe(rule, &words);
-        if (words.failed ||
-            !append(json_object_get(lists, rule_list_name(rule)), json_text(words.data), &err))
-            return NULL;
+        json_array_append_new(json_object_get(lists, rule_list_name(rule)), json_text(words.data));
     }
-    return MOVE(lists);
+    return lists;
 }
 
-static bool add_route(json_t *routes, const struct rule *rule, const char *origin, struct err *err)
+static void add_route(rule_routes *routes, const struct rule *rule, bool virtual_host)
 {
     const char *key = rule->type->route_key;
-    const char *value = rule->subject ? rule->subject : json_string_value(rule->ops);
-    json_auto_t *route = json_object();
+    struct rule_route route = {
+        .origin = virtual_host ? rule->second_origin : rule->origin,
+        .rule = rule->type->name,
+        .subject = key ? rule->subject ?: json_string_value(rule->ops) : NULL,
+        .subject_key = key,
+        .virtual_host = virtual_host,
+    };
 
-    if (!put(route, "origin", json_string(origin), err) ||
-        !put(route, "rule", json_string(rule->type->name), err) ||
-        (key && !put(route, key, json_string(value), err)) ||
-        (origin == rule->bucket_origin && !put(route, "virtual", json_true(), err)))
-        return false;
-    for (size_t i = 0; i < json_array_size(routes); i++)
-        if (json_equal(json_array_get(routes, i), route))
-            return true;
-    return append(routes, MOVE(route), err);
+    for (size_t i = 0; i < routes->count; i++) {
+        const struct rule_route *known = &routes->at[i];
+
+        if (known->rule == route.rule && known->virtual_host == virtual_host &&
+            text_equal(known->origin, route.origin) &&
+            (!key || text_equal(known->subject, route.subject)))
+            return;
+    }
+    ARRAY_ADD(routes, route);
 }
 
-json_t *scope_routes(const struct scope *scope)
+rule_routes scope_list_routes(const struct scope *scope)
 {
-    json_auto_t *routes = json_array();
-    struct err err;
+    rule_routes routes = {0};
 
     for (size_t i = 0; i < scope->rule_count; i++) {
-        const struct rule *rule = &scope->rules[i];
-
-        if (!add_route(routes, rule, rule->origin, &err) ||
-            (rule->bucket_origin && !add_route(routes, rule, rule->bucket_origin, &err)))
-            return NULL;
+        add_route(&routes, &scope->rules[i], false);
+        if (scope->rules[i].second_origin)
+            add_route(&routes, &scope->rules[i], true);
     }
-    return MOVE(routes);
+    return routes;
+}
+
+json_t *scope_routes_view(const struct scope *scope)
+{
+    rule_routes routes = scope_list_routes(scope);
+    json_t *list = json_array();
+
+    for (size_t i = 0; i < routes.count; i++) {
+        const struct rule_route *route = &routes.at[i];
+
+        json_array_append_new(list,
+                              json_pack("{s:s, s:s, s:s*, s:o*}", "origin", route->origin, "rule",
+                                        route->rule, route->subject_key ?: "", route->subject,
+                                        "virtual", route->virtual_host ? json_true() : NULL));
+    }
+    free(routes.at);
+    return list;
 }
 
 bool scope_names_origin(const struct scope *scope, const char *origin)

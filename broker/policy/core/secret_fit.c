@@ -1,23 +1,9 @@
-/* Whether a secret can serve a template, and whether anything would enforce all of its scope. */
-#include "broker/policy/core/model.h"
+#include "broker/policy/core/secret_fit.h"
+
+#include "broker/policy/core/rule_type.h"
+#include "broker/policy/core/scope_view.h"
 
 #include <string.h>
-
-/* What the credential of a kind can do by itself. */
-static const struct kind {
-    const char *name;
-    bool signs_aws;  /* it is for s3 and aws rules, and its policy holds them */
-    bool holds_s3;   /* it is narrowed to the buckets and prefixes of s3 rules */
-    bool holds_repo; /* it is narrowed to the repositories of the rules */
-    bool ends;       /* it can be made to stop working when its lease ends */
-} kinds[] = {
-    {"aws", .signs_aws = true, .holds_s3 = true, .ends = true},
-    {"github-app", .holds_repo = true, .ends = true},
-    {"gitlab", .holds_repo = true, .ends = true},
-    {"gitea", .ends = true},
-    {"kubernetes", .ends = true},
-    {"gcp", .holds_s3 = true},
-};
 
 /* How the best-known services are added; any other takes a plain token. */
 static const struct {
@@ -28,25 +14,6 @@ static const struct {
     {"https://api.anthropic.com", "", " --set header=x-api-key < KEY_FILE"},
     {"https://api.openai.com", "", " < KEY_FILE"},
 };
-
-/* A kind that is not listed is trusted with nothing. */
-static struct kind kind_of(const json_t *secret)
-{
-    const char *name = json_get_string(secret, "kind");
-
-    for (size_t i = 0; i < COUNT(kinds); i++)
-        if (text_equal(kinds[i].name, name))
-            return kinds[i];
-    return (struct kind){
-        .name = name ? name : "static",
-        .ends = json_get_string(json_object_get(secret, "settings"), "revoke_url") != NULL,
-    };
-}
-
-static bool is_aws_rule(const struct rule *rule)
-{
-    return rule->type == &s3_rules || rule->type == &aws_rules;
-}
 
 static void add_origin_flags(const struct scope *scope, struct buf *out)
 {
@@ -76,7 +43,7 @@ static bool fail_missing(const struct scope *scope, struct err *err)
         }
     }
     for (size_t i = 0; i < scope->allow_count; i++)
-        aws |= is_aws_rule(&scope->rules[i]);
+        aws |= scope->rules[i].type->for_aws;
     buf_printf(&command, "%schit secret add %s", before, scope->terms.secret);
     if (aws || scope->terms.direct)
         buf_printf(&command, " --kind %s", aws ? "aws" : "KIND");
@@ -93,113 +60,117 @@ static bool fail_missing(const struct scope *scope, struct err *err)
                    scope->terms.template, scope->terms.secret);
 }
 
-static bool check_origin(const struct scope *scope, const struct rule *rule, const json_t *secret,
+static bool has_origin(const struct secret_facts *secret, const char *origin)
+{
+    for (size_t i = 0; i < secret->origin_count; i++)
+        if (origin_matches(secret->origins[i], origin))
+            return true;
+    return false;
+}
+
+bool action_fits_secret(const struct checked_action *action, const struct secret_facts *secret)
+{
+    return has_origin(secret, action->stated.origin) ||
+           (action->service_origin.len && has_origin(secret, action->service_origin.data));
+}
+
+static bool check_origin(const struct rule *rule, const struct secret_facts *secret,
                          struct err *err)
 {
-    const json_t *origins = json_object_get(secret, "origins");
-
-    for (size_t i = 0; i < json_array_size(origins); i++)
-        if (string_at(origins, i) && origin_matches(string_at(origins, i), rule->origin))
-            return true;
+    if (has_origin(secret, rule->origin))
+        return true;
     err_set(err, ERR_MALFORMED, "", "allow[%zu]: the secret %s may not be sent to %s", rule->index,
-            scope->terms.secret, rule->origin);
+            secret->name, rule->origin);
     return err_hint(err,
                     "correct the origin, or remove the secret and add it again with --origin %s",
                     rule->origin);
 }
 
-static bool check_carried(const struct rule *rule, const struct kind *kind, struct err *err)
+static bool check_carried(const struct rule *rule, const struct secret_facts *secret,
+                          struct err *err)
 {
-    bool carried = rule->type == &s3_rules ? kind->holds_s3 : is_aws_rule(rule) == kind->signs_aws;
+    bool carried = rule->type->served_by ? rule->type->served_by(&secret->powers)
+                                         : rule->type->for_aws == secret->powers.signs_aws;
 
-    return carried || err_set(err, ERR_MALFORMED,
-                              kind->signs_aws ? "use s3 or aws rules, or a secret of another kind"
-                                              : "use a secret that was added with --kind aws",
-                              "allow[%zu]: a secret of kind %s cannot serve %s rules", rule->index,
-                              kind->name, rule->type->name);
+    return carried ||
+           err_set(err, ERR_MALFORMED,
+                   secret->powers.signs_aws ? "use s3 or aws rules, or a secret of another kind"
+                                            : "use a secret that was added with --kind aws",
+                   "allow[%zu]: a secret of kind %s cannot serve %s rules", rule->index,
+                   secret->kind, rule->type->name);
 }
 
 static bool is_about_a_repository(const struct scope *scope)
 {
     for (size_t i = 0; i < scope->allow_count; i++)
-        if (scope->rules[i].type == &git_rules)
+        if (scope->rules[i].type->names_repository)
             return true;
     return json_object_get(scope->terms.params, "repo") != NULL;
 }
 
-/* The word for what the upstream does not enforce of an allow rule, or NULL. */
-static const char *lost_when_direct(const struct rule *rule)
+/* Adds a word to the quoted list of what nothing would enforce. */
+static void note_gap(const struct scope *scope, const char *word, struct buf *gaps)
 {
-    if (rule->type == &git_rules)
-        return json_object_get(rule->normal, "refs") ? "refs" : NULL;
-    if (rule->type == &http_rules)
-        return "paths";
-    return rule->type == &graphql_rules ? "fields" : NULL;
+    AUTO_FREE char *quoted = text_format("\"%s\"", word);
+
+    if (!scope_waives(scope, word) && !strstr(buf_text(gaps), quoted))
+        buf_printf(gaps, "%s%s", gaps->len ? ", " : "", quoted);
 }
 
-struct gaps {
-    const json_t *listed;
-    struct buf words;
-};
-
-static void gaps_drop(struct gaps *gaps)
-{
-    buf_drop(&gaps->words);
-}
-
-static void note_gap(struct gaps *gaps, const char *word)
-{
-    if (word && !json_has_string(gaps->listed, word) && !strstr(buf_text(&gaps->words), word))
-        buf_printf(&gaps->words, "%s\"%s\"", gaps->words.len ? ", " : "", word);
-}
-
-static void note_direct_gaps(const struct scope *scope, const struct kind *kind, struct gaps *gaps)
+static void note_direct_gaps(const struct scope *scope, const struct secret_facts *secret,
+                             struct buf *gaps)
 {
     for (size_t i = 0; i < scope->rule_count; i++) {
         const struct rule *rule = &scope->rules[i];
 
         if (rule->deny) {
-            note_gap(gaps, kind->signs_aws && is_aws_rule(rule) ? NULL : "deny");
+            if (!(secret->powers.signs_aws && rule->type->for_aws))
+                note_gap(scope, "deny", gaps);
             continue;
         }
-        note_gap(gaps, lost_when_direct(rule));
-        if (rule->type == &git_rules && !kind->holds_repo)
-            note_gap(gaps, "repo");
+        if (!rule->held_upstream && !rule->type->for_aws)
+            note_gap(scope, rule->type->unenforced ?: rule->type->name, gaps);
+        if (rule->type->names_repository && !secret->powers.holds_repo)
+            note_gap(scope, "repo", gaps);
         /* Only the template's own `grant` is asked for when the credential is handed out. */
         if (rule->approval == APPROVAL_USE || rule->approval > scope->terms.approval)
-            note_gap(gaps, "approval");
+            note_gap(scope, "approval", gaps);
     }
-    if (!kind->ends)
-        note_gap(gaps, "ttl");
+    if (!secret->powers.ends)
+        note_gap(scope, "ttl", gaps);
     if (scope->terms.max_uses)
-        note_gap(gaps, "max_uses");
+        note_gap(scope, "max_uses", gaps);
 }
 
-static bool check_enforced(const struct scope *scope, const struct kind *kind, struct err *err)
+static bool check_enforced(const struct scope *scope, const struct secret_facts *secret,
+                           struct err *err)
 {
-    AUTO(gaps) gaps = {.listed = json_object_get(scope->terms.bound, "unenforced")};
+    AUTO(buf) gaps = {0};
+    const char *hiding = NULL;
 
-    /* GraphQL names a repository in arguments and opaque ids, which no rule reads. */
     for (size_t i = 0; i < scope->allow_count; i++)
-        if (scope->rules[i].type == &graphql_rules && !kind->holds_repo &&
-            is_about_a_repository(scope))
-            note_gap(&gaps, "repo");
+        if (scope->rules[i].type->hides_repository)
+            hiding = scope->rules[i].type->name;
+    if (hiding && !secret->powers.holds_repo && is_about_a_repository(scope))
+        note_gap(scope, "repo", &gaps);
     if (scope->terms.direct)
-        note_direct_gaps(scope, kind, &gaps);
-    if (gaps.words.len == 0)
-        return buf_check(&gaps.words, err);
-    err_set(err, ERR_MALFORMED, "", "nothing would enforce %s %s%s%s", gaps.words.data,
-            scope->terms.direct ? "under direct delivery" : "in graphql rules",
-            kind->name ? " with a secret of kind " : "", kind->name ? kind->name : "");
+        note_direct_gaps(scope, secret, &gaps);
+    if (gaps.len == 0)
+        return true;
+    AUTO_FREE char *where =
+        scope->terms.direct ? xstrdup("under direct delivery") : text_format("in %s rules", hiding);
+    err_set(err, ERR_MALFORMED, "", "nothing would enforce %s %s%s%s", gaps.data, where,
+            secret->kind ? " with a secret of kind " : "", secret->kind ?: "");
     return err_hint(err, "use %s, or accept it by listing %s under \"unenforced\"",
                     scope->terms.direct ? "proxy delivery"
                                         : "a secret of kind github-app or gitlab",
-                    gaps.words.data);
+                    gaps.data);
 }
 
 bool scope_check_enforceable(const struct scope *scope, struct err *err)
 {
-    static const struct kind best = {NULL, true, true, true, true};
+    static const struct secret_facts best = {
+        .powers = {.signs_aws = true, .holds_s3 = true, .holds_repo = true, .ends = true}};
 
     return check_enforced(scope, &best, err) || err_prefix(err, "unenforced");
 }
@@ -215,34 +186,35 @@ static bool origin_is_open(const json_t *document, const struct rule *rule)
     return origin && strstr(origin, "${");
 }
 
-static bool check_fit(const struct scope *scope, const json_t *document, const json_t *secret,
-                      struct err *err)
+static bool check_fit(const struct scope *scope, const json_t *document,
+                      const struct secret_facts *secret, struct err *err)
 {
     if (!scope->terms.secret)
         return true;
     if (!secret)
         return fail_missing(scope, err);
-    const struct kind kind = kind_of(secret);
-    bool fits = !scope->terms.direct || !text_equal(kind.name, "static") ||
+    bool fits = !scope->terms.direct || secret->powers.minted ||
                 err_set(err, ERR_MALFORMED, "use proxy delivery, or a kind of secret that mints",
                         "delivery: direct would hand out the static secret itself");
 
     for (size_t i = 0; fits && i < scope->allow_count; i++) {
         const struct rule *rule = &scope->rules[i];
 
-        fits = check_carried(rule, &kind, err) &&
-               (origin_is_open(document, rule) || check_origin(scope, rule, secret, err));
+        fits = check_carried(rule, secret, err) &&
+               (origin_is_open(document, rule) || check_origin(rule, secret, err));
     }
-    return (fits && check_enforced(scope, &kind, err)) ||
+    return (fits && check_enforced(scope, secret, err)) ||
            err_prefix(err, "%s", scope->terms.template);
 }
 
-bool template_check_secret(const struct template *template, const json_t *secret, struct err *err)
+bool template_fits_secret(const struct template *template, const struct secret_facts *secret,
+                          struct err *err)
 {
     return check_fit(template->sample, template->document, secret, err);
 }
 
-bool scope_check_secret(const struct scope *scope, const json_t *secret, struct err *err)
+bool scope_fits_secret(const struct scope *scope, const struct secret_facts *secret,
+                       struct err *err)
 {
     return check_fit(scope, NULL, secret, err);
 }

@@ -1,14 +1,17 @@
-/* Templates. One is checked by binding it to stand-in values, so that checking and binding cannot
- * disagree. */
-#include "broker/policy/core/model.h"
+#include "broker/policy/core/template.h"
 
 #include "base/document.h"
+#include "broker/policy/core/params.h"
+#include "broker/policy/core/secret_fit.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { FORMAT_VERSION = 1 };
+enum { TEMPLATE_FORMAT = 1 };
+
+/* The build compiles the built-in templates in, as the text of one JSON array. */
+extern const char builtin_templates[];
 
 static const struct binding top = {0};
 
@@ -16,9 +19,9 @@ static bool check_version(const json_t *document, struct err *err)
 {
     const json_t *version = json_object_get(document, "version");
 
-    if (!version || json_number_value(version) == FORMAT_VERSION)
+    if (!version || json_number_value(version) == TEMPLATE_FORMAT)
         return true;
-    if (json_number_value(version) > FORMAT_VERSION)
+    if (json_number_value(version) > TEMPLATE_FORMAT)
         return field_fail(&top, "version", err, "upgrade chit, or write format 1",
                           "format %g is newer than this chit reads", json_number_value(version));
     return field_fail(&top, "version", err, "write \"version\": 1, or leave it out",
@@ -99,11 +102,9 @@ static bool check_examples(const json_t *examples, struct err *err)
 
 bool template_parse(const json_t *document, struct template **out, struct err *err)
 {
-    AUTO(template) *template = calloc(1, sizeof *template);
+    AUTO(template) *template = NEW(template);
     json_auto_t *values = NULL;
 
-    if (!template)
-        return err_no_memory(err);
     if (!check_heading(document, err) ||
         !check_examples(json_object_get(document, "examples"), err) ||
         !params_resolve(document, NULL, SAMPLE_TASK, true, &values, err) ||
@@ -142,6 +143,17 @@ const char *template_digest(const struct template *template)
 json_t *template_document(const struct template *template)
 {
     return template->document;
+}
+
+json_t *template_builtins(void)
+{
+    json_auto_t *list = allocated(json_loads(builtin_templates, JSON_REJECT_DUPLICATES, NULL));
+    json_t *by_name = json_object(), *document;
+    size_t i;
+
+    json_array_foreach (list, i, document)
+        json_object_set(by_name, json_get_string(document, "name"), document);
+    return by_name;
 }
 
 bool scope_bind(const struct template *template, const json_t *params, const char *task,

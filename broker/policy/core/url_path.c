@@ -1,10 +1,8 @@
-/* URL paths. An allow rule is held against the one exact reading of a path, and a deny rule
- * against every lenient one (path_fold.c), so that no spelling gains anything. */
-#include "broker/policy/core/model.h"
+#include "broker/policy/core/url_path.h"
+
+#include "broker/policy/core/field.h"
 
 #include <string.h>
-
-#define HEX DIGITS "abcdef"
 
 bool path_take_decoded(struct reader *in, uint8_t *out, bool *escaped)
 {
@@ -22,13 +20,6 @@ bool path_take_decoded(struct reader *in, uint8_t *out, bool *escaped)
     *out = (uint8_t)value;
     *escaped = true;
     return true;
-}
-
-static bool ends_with(const char *text, const char *suffix)
-{
-    struct reader in = reader_of_text(text);
-
-    return reader_chop(&in, suffix);
 }
 
 /* Where the REST APIs of GitLab and GitHub take a name that may hold slashes: after `start`, so
@@ -91,7 +82,7 @@ static enum slash_use slash_use_in(struct reader segment, const struct buf *befo
 
 static bool starts_escape(struct reader rest)
 {
-    return reader_span(&rest, HEX "ABCDEF").left >= 2;
+    return reader_span(&rest, DIGITS "abcdefABCDEF").left >= 2;
 }
 
 static const char *byte_flaw(uint8_t byte, bool escaped, struct reader rest)
@@ -164,84 +155,7 @@ const char *path_canonical(const char *raw, bool is_pattern, struct buf *out)
         if (flaw)
             return flaw;
     }
-    if (ends_with(raw, "/"))
+    if (text_ends(raw, "/"))
         buf_add_char(out, '/');
     return NULL;
-}
-
-/* What the dumb protocol reads below objects/. */
-static bool is_object_file(struct reader in)
-{
-    if (reader_skip(&in, "pack/"))
-        return reader_chop(&in, ".pack") || reader_chop(&in, ".idx");
-    if (reader_skip(&in, "info/"))
-        return true;
-    if (reader_span(&in, HEX).left != 2 || !reader_skip(&in, "/"))
-        return false;
-    size_t digits = reader_span(&in, HEX).left;
-    return in.left == 0 && (digits == 38 || digits == 62);
-}
-
-/* Many APIs end a path in HEAD, so it is git's only where a repository's would be. */
-static bool is_head_file(const char *path)
-{
-    size_t depth = 0;
-
-    for (const char *at = path; *at; at++)
-        depth += *at == '/';
-    return depth <= 3 && ends_with(path, "/HEAD");
-}
-
-static bool is_git_endpoint(const struct action *action)
-{
-    static const char *const endings[] = {
-        "/info/refs", "/git-upload-pack", "/git-receive-pack", "/git-upload-archive",
-        "/info/lfs",  ".git/head",        ".git/packed-refs",
-    };
-    const char *folded = buf_text(&action->folded[FOLD_DECODE_SLASHES]);
-    struct reader in = reader_of_text(folded), before;
-
-    for (size_t i = 0; i < COUNT(endings); i++)
-        if (ends_with(folded, endings[i]))
-            return true;
-    while (reader_until(&in, "/objects", &before)) {
-        struct reader rest = in;
-
-        if (reader_skip(&rest, "/") && is_object_file(rest))
-            return true;
-    }
-    return strstr(folded, "/info/lfs/") || strstr(folded, "/gitlab-lfs/") ||
-           is_head_file(buf_text(&action->path));
-}
-
-bool path_is_git(const struct action *action)
-{
-    return is_git_endpoint(action) || (action->destination && is_git_endpoint(action->destination));
-}
-
-bool path_parse_rule(const struct binding *binding, const json_t *written, struct rule *rule,
-                     struct err *err)
-{
-    AUTO(buf) text = {0};
-    AUTO(buf) canonical = {0};
-    AUTO(buf) folded = {0};
-    char bounded[PATTERN_MAX + 1];
-
-    if (!field_text(binding, written, "path", SLOT_PATH, &text, err))
-        return false;
-    const char *flaw = path_canonical(buf_text(&text), true, &canonical);
-    if (!buf_check(&canonical, err))
-        return false;
-    if (flaw)
-        return field_fail(binding, "path", err,
-                          "write a plain path such as /api/v1/things/**; a query goes in \"query\"",
-                          "%s", flaw);
-    path_fold(buf_text(&text), FOLD_KEEP_SLASHES, &folded);
-    pattern_fold(buf_text(&folded), bounded);
-    if (folded.failed || !(rule->folded = strdup(bounded)))
-        return err_no_memory(err);
-    if (!put_buf(rule->normal, "path", &canonical, err))
-        return false;
-    rule->subject = json_get_string(rule->normal, "path");
-    return true;
 }

@@ -1,5 +1,4 @@
-/* How two versions of a template's document differ. */
-#include "broker/policy/core/model.h"
+#include "broker/policy/review/difference.h"
 
 static bool has_entry(const json_t *array, const json_t *entry)
 {
@@ -12,43 +11,34 @@ static bool has_entry(const json_t *array, const json_t *entry)
 /* What `value` has and `other` lacks. */
 static json_t *surplus(json_t *value, const json_t *other)
 {
-    json_auto_t *list = json_array();
-    json_t *entry;
+    json_t *list = json_array(), *entry;
     size_t i;
 
-    if (value && !json_is_array(value) && json_array_append(list, value) != 0)
-        return NULL;
+    if (value && !json_is_array(value))
+        json_array_append(list, value);
     json_array_foreach (value, i, entry)
-        if (!has_entry(other, entry) && json_array_append(list, entry) != 0)
-            return NULL;
-    return MOVE(list);
+        if (!has_entry(other, entry))
+            json_array_append(list, entry);
+    return list;
 }
 
-static bool add_change(const char *key, json_t *before, json_t *after, json_t *changes,
-                       struct err *err)
+static void add_change(const char *key, json_t *before, json_t *after, json_t *changes)
 {
-    json_auto_t *change = json_object();
-
-    return json_equal(before, after) || (put(change, "key", json_string(key), err) &&
-                                         put(change, "removed", surplus(before, after), err) &&
-                                         put(change, "added", surplus(after, before), err) &&
-                                         append(changes, MOVE(change), err));
+    if (!json_equal(before, after))
+        json_array_append_new(changes,
+                              json_pack("{s:s, s:o, s:o}", "key", key, "removed",
+                                        surplus(before, after), "added", surplus(after, before)));
 }
 
-bool template_difference(const json_t *before, const json_t *after, json_t **out, struct err *err)
+json_t *template_difference(const json_t *before, const json_t *after)
 {
-    json_auto_t *changes = json_array();
+    json_t *changes = json_array(), *value;
     const char *key;
-    json_t *value;
 
-    if (!changes)
-        return err_no_memory(err);
     json_object_foreach ((json_t *)after, key, value)
-        if (!add_change(key, json_object_get(before, key), value, changes, err))
-            return false;
+        add_change(key, json_object_get(before, key), value, changes);
     json_object_foreach ((json_t *)before, key, value)
-        if (!json_object_get(after, key) && !add_change(key, value, NULL, changes, err))
-            return false;
-    *out = MOVE(changes);
-    return true;
+        if (!json_object_get(after, key))
+            add_change(key, value, NULL, changes);
+    return changes;
 }

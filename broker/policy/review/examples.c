@@ -1,20 +1,7 @@
-/* Runs the allow and deny examples that a template carries. */
-#include "broker/policy/core/model.h"
+#include "broker/policy/review/examples.h"
 
-static bool run_request(const struct scope *scope, const char *words, bool expected,
-                        struct buf *failure, struct err *err)
-{
-    AUTO(action) *action = NULL;
-
-    if (!request_parse(words, &scope, 1, &action, err))
-        return false;
-    struct decision verdict = policy_decide(&scope, 1, ANY_SCOPE, action);
-    if (verdict.allowed && !expected)
-        buf_printf(failure, "\"%s\" is allowed by %s", words, verdict.rule);
-    else if (!verdict.allowed && expected)
-        buf_add_text(failure, verdict.refusal.message);
-    return buf_check(failure, err);
-}
+#include "broker/policy/core/decide.h"
+#include "broker/policy/rules/request_words.h"
 
 static bool run_list(const struct scope *scope, const json_t *example, size_t index,
                      const char *key, json_t *failures, struct err *err)
@@ -22,16 +9,21 @@ static bool run_list(const struct scope *scope, const json_t *example, size_t in
     const json_t *requests = json_object_get(example, key);
 
     for (size_t i = 0; i < json_array_size(requests); i++) {
-        AUTO(buf) failure = {0};
+        const char *words = string_at(requests, i);
+        AUTO(checked_action) *action = NULL;
         AUTO(buf) line = {0};
 
-        if (!run_request(scope, string_at(requests, i), text_equal(key, "allow"), &failure, err))
-            return err_prefix(err, "examples[%zu].%s[%zu]", index, key, i);
-        if (failure.len == 0)
+        buf_printf(&line, "examples[%zu].%s[%zu]", index, key, i);
+        if (!request_parse(words, &scope, 1, &action, err))
+            return err_prefix(err, "%s", line.data);
+        struct decision verdict = policy_decide(&scope, 1, ANY_SCOPE, action);
+        if (verdict.allowed == text_equal(key, "allow"))
             continue;
-        buf_printf(&line, "examples[%zu].%s[%zu]: %s", index, key, i, failure.data);
-        if (!buf_check(&line, err) || !append(failures, json_text(line.data), err))
-            return false;
+        if (verdict.allowed)
+            buf_printf(&line, ": \"%s\" is allowed by %s", words, verdict.rule);
+        else
+            buf_printf(&line, ": %s", verdict.refusal.message);
+        json_array_append_new(failures, json_text(line.data));
     }
     return true;
 }
@@ -39,7 +31,6 @@ static bool run_list(const struct scope *scope, const json_t *example, size_t in
 bool template_run_examples(const struct template *template, json_t **out, struct err *err)
 {
     const json_t *examples = json_object_get(template->document, "examples");
-    json_auto_t *result = json_object();
     json_auto_t *failures = json_array();
     size_t count = 0;
 
@@ -55,9 +46,6 @@ bool template_run_examples(const struct template *template, json_t **out, struct
         count += json_array_size(json_object_get(example, "allow")) +
                  json_array_size(json_object_get(example, "deny"));
     }
-    if (!put(result, "count", json_integer((json_int_t)count), err) ||
-        !put(result, "failures", MOVE(failures), err))
-        return false;
-    *out = MOVE(result);
+    *out = json_pack("{s:I, s:O}", "count", (json_int_t)count, "failures", failures);
     return true;
 }

@@ -1,36 +1,24 @@
 #include "broker/policy/review/narrow.h"
 
-#include "broker/policy/core/foreign.h"
+#include "broker/policy/core/foreign_check.h"
+#include "broker/policy/core/rule_type.h"
 
 #include <ctype.h>
 #include <string.h>
 #include <strings.h>
 
-json_t *object_copy(const json_t *object)
-{
-    json_auto_t *copy = json_object();
-
-    return json_object_update(copy, (json_t *)object) == 0 ? MOVE(copy) : NULL;
-}
-
 const char *narrow_subject_key(const struct rule *rule)
 {
-    if (rule->type == &git_rules)
-        return "repo";
-    if (rule->type == &s3_rules)
-        return "prefix";
-    return rule->type == &http_rules && !json_get_bool(rule->normal, "python_names") ? "path"
-                                                                                     : NULL;
+    const struct rule_narrowing *how = &rule->type->narrowing;
+
+    return json_get_bool(rule->normal, how->lenient_key) ? NULL : how->subject_key;
 }
 
 const char *narrow_list_key(const struct rule *rule)
 {
-    if (rule->type == &git_rules)
-        return json_object_get(rule->normal, "refs") ? "refs" : NULL;
-    if (rule->type == &graphql_rules)
-        return "fields";
-    /* One AWS request may need several actions, which the log does not show. */
-    return rule->type == &aws_rules ? NULL : rule->type->name;
+    const char *key = rule->type->narrowing.list_key;
+
+    return json_is_array(json_object_get(rule->normal, key)) ? key : NULL;
 }
 
 /* The length of a written pattern up to the end of its last parameter. */
@@ -54,8 +42,7 @@ static void add_with_task_as(const char *text, const char *task, const char *sta
 }
 
 /* Whether `tail` matches `rest` whatever stands before both, and whatever the task's id is. */
-static bool always_matches(const char *tail, const char *rest, const char *task, bool at_start,
-                           bool *failed)
+static bool always_matches(const char *tail, const char *rest, const char *task, bool at_start)
 {
     static const char *const leads[] = {"x", "x/"};
     bool matches = true;
@@ -67,7 +54,6 @@ static bool always_matches(const char *tail, const char *rest, const char *task,
         buf_printf(&pattern, "%s%s", at_start ? "" : leads[i], tail);
         buf_add_text(&text, at_start ? "" : leads[i]);
         add_with_task_as(rest, task, "\x01", &text); /* only a wildcard matches this */
-        *failed |= pattern.failed || text.failed;
         matches &= pattern_matches(buf_text(&pattern), buf_text(&text));
     }
     return matches;
@@ -82,20 +68,20 @@ static bool narrow_pattern(const struct binding *binding, const char *written, e
     AUTO(buf) rest = {0};
 
     buf_add(out, written, len);
-    if (!buf_check(out, err) || !params_expand(binding, "", buf_text(out), slot, &head, err))
+    if (!params_expand(binding, "", buf_text(out), slot, &head, err))
         return false;
     if (!strchr(written + len, '*') || strchr(buf_text(&head), '*') ||
         strncasecmp(used, buf_text(&head), head.len) != 0 || strpbrk(used + head.len, "*$") ||
-        !always_matches(written + len, used + head.len, binding->task, len == 0, &out->failed)) {
+        !always_matches(written + len, used + head.len, binding->task, len == 0)) {
         buf_add_text(out, written + len);
-        return buf_check(out, err);
+        return true;
     }
     if (slot == SLOT_PATH)
         buf_add_percent(&rest, reader_of_text(used + head.len), "/%@+=!:,");
     else
         buf_add_text(&rest, used + head.len);
     add_with_task_as(buf_text(&rest), binding->task, "${task}", out);
-    return buf_check(&rest, err) && buf_check(out, err);
+    return true;
 }
 
 /* The folder of the key. */
@@ -110,28 +96,25 @@ static void narrow_prefix(const char *written, const char *bound, const char *ke
     if (end && *rest != '/')
         buf_add(&folder, rest, (size_t)(end + 1 - rest));
     add_with_task_as(buf_text(&folder), task, "${task}", out);
-    out->failed |= folder.failed;
 }
 
 static bool narrow_subject(const struct binding *binding, const struct rule *rule,
-                           const struct action *action, const struct part *part, json_t *narrow,
-                           struct err *err)
+                           const struct checked_action *action, const struct action_part *part,
+                           json_t *narrow, struct err *err)
 {
-    const char *key = narrow_subject_key(rule),
-               *written = key ? json_get_string(narrow, key) : NULL;
-    bool path = rule->type == &http_rules;
+    const struct rule_narrowing *how = &rule->type->narrowing;
+    const char *key = narrow_subject_key(rule), *written = json_get_string(narrow, key);
     AUTO(buf) text = {0};
 
     if (!key)
         return true;
-    if (rule->type == &s3_rules)
-        narrow_prefix(written, json_get_string(rule->normal, key), part->name, binding->task,
-                      &text);
-    else if (!narrow_pattern(binding, written, path ? SLOT_PATH : SLOT_PATTERN,
-                             buf_text(path ? &action_of_part(action, part)->path : &action->repo),
-                             &text, err))
+    const char *used = how->subject_of ? how->subject_of(action, part) : part->name;
+    if (how->subject_slot == SLOT_LITERAL)
+        narrow_prefix(written, json_get_string(rule->normal, key), used, binding->task, &text);
+    else if (!narrow_pattern(binding, written, how->subject_slot, used, &text, err))
         return false;
-    return put_buf(narrow, key, &text, err);
+    json_object_set_new(narrow, key, json_text(buf_text(&text)));
+    return true;
 }
 
 /* Narrows the first of the written patterns that matches the name. */
@@ -150,15 +133,14 @@ static bool narrow_name(const struct binding *binding, const json_t *written, co
         if (pattern_matches(buf_text(&bound), name))
             return narrow_pattern(binding, pattern, SLOT_PATTERN, name, out, err);
     }
-    buf_add_text(out, name); /* __typename, which every graphql rule allows */
+    buf_add_text(out, name); /* every rule of its type allows it, as with __typename */
     return true;
 }
 
 static bool narrow_list(const struct binding *binding, const struct rule *rule,
-                        const struct part *part, json_t *narrow, struct err *err)
+                        const struct action_part *part, json_t *narrow, struct err *err)
 {
     const char *key = narrow_list_key(rule);
-    json_auto_t *list = json_array();
     AUTO(buf) entry = {0};
 
     if (!key)
@@ -168,50 +150,43 @@ static bool narrow_list(const struct binding *binding, const struct rule *rule,
     else if (part->name &&
              !narrow_name(binding, json_object_get(narrow, key), part->name, &entry, err))
         return false;
-    return buf_check(&entry, err) && (!entry.len || append(list, json_text(entry.data), err)) &&
-           put(narrow, key, MOVE(list), err);
+    json_object_set_new(narrow, key,
+                        entry.len ? json_pack("[o]", json_text(entry.data)) : json_array());
+    return true;
 }
 
 /* Not every name can be written as a pattern, so the result is tried on the request. */
 static bool still_allows(const struct binding *binding, const json_t *document,
-                         const json_t *written, json_t *narrow, const struct action *action,
-                         const struct part *part, struct err *err)
+                         const json_t *narrow, const struct checked_action *action,
+                         const struct action_part *part)
 {
-    json_auto_t *whole = object_copy(narrow);
     AUTO(rule) rule = {0};
+    struct err ignored;
 
-    if (!whole)
-        return err_no_memory(err);
-    if (action->preamble && !put(whole, "refs", json_incref(json_object_get(written, "refs")), err))
-        return false;
-    if (!foreign_check_members(binding, whole, err) ||
-        !rule_parse(binding, whole, document, &rule, err))
-        return false;
-    return rule_allows(&rule, action, part) || err_set(err, ERR_MALFORMED, "", "too narrow");
+    return foreign_check_members(binding, narrow, &ignored) &&
+           rule_parse(binding, narrow, document, &rule, &ignored) &&
+           rule_allows(&rule, action, part);
 }
 
-bool narrow_rule(const struct binding *binding, const json_t *document, const struct rule *rule,
-                 const struct action *action, const struct part *part, bool keep_subject,
-                 json_t **out, struct err *err)
+json_t *narrow_rule(const struct binding *binding, const json_t *document, const struct rule *rule,
+                    const struct checked_action *action, const struct action_part *part,
+                    bool keep_subject)
 {
-    const json_t *written = json_array_get(json_object_get(document, "allow"), rule->index);
-    json_auto_t *narrow = object_copy(written);
+    const struct rule_narrowing *how = &rule->type->narrowing;
+    json_t *written = json_array_get(json_object_get(document, "allow"), rule->index);
+    json_auto_t *narrow = json_copy(written);
+    struct err ignored;
 
-    if (!narrow)
-        return err_no_memory(err);
-    if (!part->deletes)
-        json_object_del(narrow, "delete");
-    if (!action->upgrade)
-        json_object_del(narrow, "websocket");
-    if ((keep_subject || narrow_subject(binding, rule, action, part, narrow, err)) &&
-        narrow_list(binding, rule, part, narrow, err) &&
-        still_allows(binding, document, written, narrow, action, part, err)) {
-        *out = MOVE(narrow);
-        return true;
-    }
-    if (err->code == ERR_INTERNAL)
-        return false;
-    return (*out = object_copy(written)) || err_no_memory(err);
+    if (how->switch_key && !how->needs_switch(action, part))
+        json_object_del(narrow, how->switch_key);
+    if (!keep_subject && !narrow_subject(binding, rule, action, part, narrow, &ignored))
+        return json_copy(written);
+    /* A preamble's list becomes empty, which would not parse, so it is tried with the written one.
+     */
+    json_auto_t *tried = action->preamble ? json_copy(narrow) : json_incref(narrow);
+    bool narrowed = narrow_list(binding, rule, part, narrow, &ignored) &&
+                    still_allows(binding, document, tried, action, part);
+    return narrowed ? MOVE(narrow) : json_copy(written);
 }
 
 static bool has_optional(const json_t *specs)

@@ -1,4 +1,5 @@
-/* Which recorded requests a new version of a template would judge otherwise. */
+#include "broker/policy/review/replay.h"
+
 #include "broker/policy/review/past_request.h"
 
 #include <stdlib.h>
@@ -11,10 +12,8 @@ struct replay {
 
 bool replay_open(const struct template *template, struct replay **out, struct err *err)
 {
-    AUTO(replay) *replay = calloc(1, sizeof *replay);
+    AUTO(replay) *replay = NEW(replay);
 
-    if (!replay)
-        return err_no_memory(err);
     if (!history_open(&replay->history, template, err))
         return false;
     *out = MOVE(replay);
@@ -66,14 +65,8 @@ bool replay_add(struct replay *replay, const json_t *record, struct err *err)
     return !now || tally_add(&replay->changed, request.action, record, now, err);
 }
 
-bool replay_result(const struct replay *replay, json_t **out, struct err *err)
+json_t *replay_result(const struct replay *replay)
 {
-    json_auto_t *result = json_object();
-
-    if (!put(result, "requests", json_integer(replay->requests), err) ||
-        !put(result, "changed", tally_rows(&replay->changed), err) ||
-        !put(result, "unlisted", json_integer(replay->changed.unlisted), err))
-        return false;
-    *out = MOVE(result);
-    return true;
+    return json_pack("{s:I, s:o, s:I}", "requests", replay->requests, "changed",
+                     tally_rows(&replay->changed), "unlisted", replay->changed.unlisted);
 }

@@ -1,5 +1,6 @@
-/* The narrowest version of a template that allows what was used. Each allow rule is replaced by
- * narrower variants of itself or dropped, and all else stays, so nothing is gained. */
+#include "broker/policy/review/suggest.h"
+
+#include "broker/policy/core/rule_type.h"
 #include "broker/policy/review/narrow.h"
 #include "broker/policy/review/past_request.h"
 
@@ -11,7 +12,7 @@
 enum { VARIANTS_MAX = 16, ENTRIES_MAX = 64 };
 
 /* What one allow rule was used for. */
-struct usage {
+struct rule_usage {
     json_t *variants; /* by subject */
     json_t *merged;   /* one variant with the subject as written, under the key "" */
 };
@@ -20,7 +21,7 @@ struct suggestion {
     struct history history;
     const json_t *document;
     const struct scope *sample;
-    struct usage usages[RULES_MAX];
+    struct rule_usage usages[RULES_MAX];
     json_t *followed; /* the set of origins, as patterns of `follow` name them */
     struct tally refusals, outdated;
     json_int_t uses;
@@ -32,9 +33,8 @@ bool suggestion_open(const struct template *template, struct suggestion **out, s
         return err_set(err, ERR_UNSUPPORTED, "run it with proxy delivery for a while first",
                        "%s has direct delivery, so the log does not hold all its uses",
                        template_name(template));
-    AUTO(suggestion) *s = calloc(1, sizeof *s);
-    if (!s || !(s->followed = json_object()))
-        return err_no_memory(err);
+    AUTO(suggestion) *s = NEW(suggestion);
+    s->followed = json_object();
     s->document = template->document;
     s->sample = template->sample;
     if (!history_open(&s->history, template, err))
@@ -71,39 +71,37 @@ static size_t variants_max(const struct suggestion *s)
 }
 
 /* A list that is the written one itself already holds every entry. */
-static bool merge_lists(json_t *into, const json_t *from, const char *key, json_t *written,
-                        struct err *err)
+static void merge_lists(json_t *into, const json_t *from, const char *key, json_t *written)
 {
     json_t *list = json_object_get(into, key), *added = json_object_get(from, key);
 
     if (list == written)
-        return true;
+        return;
     if (added == written || json_array_size(list) > ENTRIES_MAX)
-        return put(into, key, json_incref(written), err);
-    return json_array_size(added) == 0 || json_has_string(list, string_at(added, 0)) ||
-           append(list, json_incref(json_array_get(added, 0)), err);
+        json_object_set(into, key, written);
+    else if (json_array_size(added) && !json_has_string(list, string_at(added, 0)))
+        json_array_append(list, json_array_get(added, 0));
 }
 
-static bool merge(const struct suggestion *s, const struct rule *rule, json_t **set,
-                  const char *name, json_t *variant, struct err *err)
+static void merge(const struct suggestion *s, const struct rule *rule, json_t **set,
+                  const char *name, json_t *variant)
 {
-    static const char *const switches[] = {"delete", "websocket"};
-    const char *key = narrow_list_key(rule);
-
-    if (!*set && !(*set = json_object()))
-        return err_no_memory(err);
+    const char *key = narrow_list_key(rule), *switch_key = rule->type->narrowing.switch_key;
     json_t *known = json_object_get(*set, name);
-    if (!known)
-        return put(*set, name, json_incref(variant), err);
-    for (size_t i = 0; i < COUNT(switches); i++)
-        if (json_get_bool(variant, switches[i]) && !put(known, switches[i], json_true(), err))
-            return false;
-    return !key || merge_lists(known, variant, key,
-                               json_object_get(written_rule(s, rule->index), key), err);
+
+    if (!known) {
+        *set = *set ?: json_object();
+        json_object_set(*set, name, variant);
+        return;
+    }
+    if (json_get_bool(variant, switch_key))
+        json_object_set_new(known, switch_key, json_true());
+    if (key)
+        merge_lists(known, variant, key, json_object_get(written_rule(s, rule->index), key));
 }
 
-static bool note_part(struct suggestion *s, const struct scope *scope, const struct action *action,
-                      const struct part *part, struct err *err)
+static void note_part(struct suggestion *s, const struct scope *scope,
+                      const struct checked_action *action, const struct action_part *part)
 {
     const struct binding binding = {
         json_object_get(s->document, "params"),
@@ -112,29 +110,21 @@ static bool note_part(struct suggestion *s, const struct scope *scope, const str
         .plaintext = json_get_bool(s->document, "plaintext"),
     };
     const struct rule *rule = scope_first_allowing(scope, action, part);
-    struct usage *usage = &s->usages[rule->index];
-    const char *key = narrow_subject_key(rule);
-    json_auto_t *broad = NULL, *exact = NULL;
+    struct rule_usage *usage = &s->usages[rule->index];
+    json_auto_t *broad = narrow_rule(&binding, s->document, rule, action, part, true);
 
-    if (!narrow_rule(&binding, s->document, rule, action, part, true, &broad, err) ||
-        !merge(s, rule, &usage->merged, "", broad, err))
-        return false;
+    merge(s, rule, &usage->merged, "", broad);
     if (json_object_size(usage->variants) > variants_max(s))
-        return true;
-    if (!narrow_rule(&binding, s->document, rule, action, part, false, &exact, err))
-        return false;
-    const char *subject = key ? json_get_string(exact, key) : NULL;
-    return merge(s, rule, &usage->variants, subject ? subject : "", exact, err);
+        return;
+    json_auto_t *exact = narrow_rule(&binding, s->document, rule, action, part, false);
+    merge(s, rule, &usage->variants, json_get_string(exact, narrow_subject_key(rule)) ?: "", exact);
 }
 
-static bool note_followed(const struct suggestion *s, const struct scope *scope, const char *origin,
-                          struct err *err)
+static void note_followed(const struct suggestion *s, const struct scope *scope, const char *origin)
 {
     for (size_t i = 0; i < json_array_size(scope->follow); i++)
-        if (origin_matches(string_at(scope->follow, i), origin) &&
-            !put(s->followed, string_at(scope->follow, i), json_true(), err))
-            return false;
-    return true;
+        if (origin_matches(string_at(scope->follow, i), origin))
+            json_object_set_new(s->followed, string_at(scope->follow, i), json_true());
 }
 
 bool suggestion_add(struct suggestion *s, const json_t *record, struct err *err)
@@ -152,18 +142,19 @@ bool suggestion_add(struct suggestion *s, const json_t *record, struct err *err)
         return tally_add(&s->outdated, request.action, record, NULL, err);
 
     const struct scope *scope = s->history.scopes[verdict.scope];
+    const struct checked_action *action = CHECKED(request.action);
     s->uses++;
     if (request.followed)
-        return note_followed(s, scope, request.action->origin, err);
-    for (size_t i = 0; i < request.action->part_count; i++)
-        if (!note_part(s, scope, request.action, &request.action->parts[i], err))
-            return false;
+        note_followed(s, scope, action->stated.origin);
+    else
+        for (size_t i = 0; i < action->part_count; i++)
+            note_part(s, scope, action, &action->parts[i]);
     return true;
 }
 
 static json_t *variants_of(const struct suggestion *s, size_t index)
 {
-    const struct usage *usage = &s->usages[index];
+    const struct rule_usage *usage = &s->usages[index];
 
     return json_object_size(usage->variants) > variants_max(s) ? usage->merged : usage->variants;
 }
@@ -184,25 +175,25 @@ static bool lists_may_overlap(const json_t *a, const json_t *b, const json_t *sp
 }
 
 /* Whether `rule` restricts what a variant of `other` allows: by a stricter approval, or by keeping
- * a path from an http rule. */
+ * a path from a rule of the general type. */
 static bool restricts(const struct suggestion *s, const struct rule *rule, const struct rule *other,
                       const json_t *variant)
 {
     const json_t *written = written_rule(s, rule->index);
     const json_t *specs = json_object_get(s->document, "params");
     bool stricter = rule->type == other->type && rule->approval > other->approval;
-    const char *key = rule->type == &git_rules ? "refs" : "path";
+    const struct rule_narrowing *own = &rule->type->narrowing, *its = &other->type->narrowing;
 
-    if (!stricter && !(rule->type->claims && other->type == &http_rules))
+    if (!stricter && !(rule->type->claims && other->type->general))
         return false;
     if (stricter && json_is_string(rule->ops) && !json_equal(rule->ops, other->ops))
         return false;
-    if (json_get_bool(written, "python_names") || json_get_bool(variant, "python_names"))
+    if (json_get_bool(written, own->lenient_key) || json_get_bool(variant, its->lenient_key))
         return true;
-    const json_t *patterns = json_object_get(variant, key);
+    const json_t *patterns = json_object_get(variant, its->overlap_key);
     if (json_is_array(patterns) && json_array_size(patterns) == 0)
-        patterns = json_object_get(written_rule(s, other->index), key);
-    return lists_may_overlap(json_object_get(written, key), patterns, specs);
+        patterns = json_object_get(written_rule(s, other->index), its->overlap_key);
+    return lists_may_overlap(json_object_get(written, own->overlap_key), patterns, specs);
 }
 
 static bool restricts_any(const struct suggestion *s, const struct rule *rule, const bool *kept)
@@ -238,77 +229,68 @@ static bool same_member(const json_t *a, const json_t *b, const char *key)
            json_equal(json_object_get(a, key), json_object_get(b, key));
 }
 
-/* Whether a variant that names refs already lets this one's discovery through. */
-static bool discovery_is_covered(const struct suggestion *s, const json_t *bare)
+/* Whether a variant with entries in its list already lets the preambles of `bare` through. */
+static bool preamble_is_covered(const struct suggestion *s, const struct rule_narrowing *how,
+                                const json_t *bare)
 {
     for (size_t i = 0; i < s->sample->allow_count; i++) {
         const char *name;
         json_t *other;
 
         json_object_foreach (variants_of(s, i), name, other) {
-            const json_t *refs = json_object_get(other, "refs");
+            const json_t *list = json_object_get(other, how->list_key);
 
-            if ((json_is_string(refs) || json_array_size(refs)) &&
-                same_member(bare, other, "repo") && same_member(bare, other, "origin"))
+            if ((json_is_string(list) || json_array_size(list)) &&
+                same_member(bare, other, how->subject_key) && same_member(bare, other, "origin"))
                 return true;
         }
     }
     return false;
 }
 
-static bool add_variants(const struct suggestion *s, size_t index, json_t *allow, struct err *err)
+/* A variant that only preambles have used has an empty list, and gets the written one. */
+static void add_variants(const struct suggestion *s, size_t index, json_t *allow)
 {
-    const char *name;
+    const struct rule_narrowing *how = &s->sample->rules[index].type->narrowing;
+    const char *name, *key = how->list_key;
     json_t *variant;
 
     json_object_foreach (variants_of(s, index), name, variant) {
-        const json_t *refs = json_object_get(variant, "refs");
-        bool bare = json_is_array(refs) && json_array_size(refs) == 0;
+        const json_t *list = json_object_get(variant, key);
+        bool bare = json_is_array(list) && json_array_size(list) == 0;
 
-        if (bare && discovery_is_covered(s, variant))
+        if (bare && preamble_is_covered(s, how, variant))
             continue;
-        json_auto_t *rule = object_copy(variant);
-        if (bare &&
-            !put(rule, "refs", json_incref(json_object_get(written_rule(s, index), "refs")), err))
-            return false;
-        if (!append(allow, MOVE(rule), err))
-            return false;
+        json_t *rule = json_copy(variant);
+        if (bare)
+            json_object_set(rule, key, json_object_get(written_rule(s, index), key));
+        json_array_append_new(allow, rule);
     }
-    return true;
 }
 
-static bool add_unused(const struct suggestion *s, size_t index, bool kept, json_t *unused,
-                       struct err *err)
+static void write_rules(const struct suggestion *s, json_t *document, json_t *unused)
 {
-    json_auto_t *row = json_object();
-
-    return put(row, "rule", json_sprintf("allow[%zu]", index), err) &&
-           put(row, "written", json_incref(written_rule(s, index)), err) &&
-           put(row, "kept", json_boolean(kept), err) && append(unused, MOVE(row), err);
-}
-
-static bool write_rules(const struct suggestion *s, json_t *document, json_t *unused,
-                        struct err *err)
-{
-    json_auto_t *allow = json_array();
+    json_t *allow = json_array();
     bool kept[RULES_MAX] = {0};
 
     mark_kept(s, kept);
     for (size_t i = 0; i < s->sample->allow_count; i++) {
         size_t before = json_array_size(allow);
 
-        if (!(kept[i] ? append(allow, json_incref(written_rule(s, i)), err)
-                      : add_variants(s, i, allow, err)))
-            return false;
-        if ((!variants_of(s, i) || json_array_size(allow) == before) &&
-            !add_unused(s, i, kept[i], unused, err))
-            return false;
+        if (kept[i])
+            json_array_append(allow, written_rule(s, i));
+        else
+            add_variants(s, i, allow);
+        if (!variants_of(s, i) || json_array_size(allow) == before)
+            json_array_append_new(unused, json_pack("{s:o, s:O, s:b}", "rule",
+                                                    json_sprintf("allow[%zu]", i), "written",
+                                                    written_rule(s, i), "kept", kept[i]));
     }
-    return put(document, "allow", MOVE(allow), err);
+    json_object_set_new(document, "allow", allow);
 }
 
 /* Entries with a parameter stay, since what was followed depends on its value. */
-static bool write_follow(const struct suggestion *s, json_t *document, struct err *err)
+static void write_follow(const struct suggestion *s, json_t *document)
 {
     const json_t *written = json_object_get(s->document, "follow");
     json_auto_t *follow = json_array();
@@ -317,37 +299,30 @@ static bool write_follow(const struct suggestion *s, json_t *document, struct er
 
     if (json_object_size(s->followed) == 0) {
         json_object_del(document, "follow");
-        return true;
+        return;
     }
     for (size_t i = 0; i < json_array_size(written); i++)
         if (strchr(string_at(written, i), '$'))
-            return true;
+            return;
     json_object_foreach (s->followed, origin, unused)
-        if (!append(follow, json_string(origin), err))
-            return false;
-    return json_is_string(written) || put(document, "follow", MOVE(follow), err);
+        json_array_append_new(follow, json_string(origin));
+    if (!json_is_string(written))
+        json_object_set(document, "follow", follow);
 }
 
 bool suggestion_result(const struct suggestion *s, json_t **out, struct err *err)
 {
-    json_auto_t *document = object_copy(s->document), *unused = json_array();
-    json_auto_t *result = json_object();
+    json_auto_t *document = json_copy((json_t *)s->document), *unused = json_array();
 
-    if (!document)
-        return err_no_memory(err);
     json_object_del(document, "examples");
-    if (!write_rules(s, document, unused, err) || !write_follow(s, document, err))
-        return false;
+    write_rules(s, document, unused);
+    write_follow(s, document);
     if (json_array_size(json_object_get(document, "allow")) == 0)
         return err_set(err, ERR_NOT_FOUND, "run a task with it first, or look further back",
                        "the log holds no use that %s allows", s->sample->terms.template);
-    if (!put(result, "template", MOVE(document), err) ||
-        !put(result, "uses", json_integer(s->uses), err) ||
-        !put(result, "unused", MOVE(unused), err) ||
-        !put(result, "refusals", tally_rows(&s->refusals), err) ||
-        !put(result, "outdated", tally_rows(&s->outdated), err) ||
-        !put(result, "unlisted", json_integer(s->refusals.unlisted + s->outdated.unlisted), err))
-        return false;
-    *out = MOVE(result);
+    *out = json_pack("{s:O, s:I, s:O, s:o, s:o, s:I}", "template", document, "uses", s->uses,
+                     "unused", unused, "refusals", tally_rows(&s->refusals), "outdated",
+                     tally_rows(&s->outdated), "unlisted",
+                     s->refusals.unlisted + s->outdated.unlisted);
     return true;
 }

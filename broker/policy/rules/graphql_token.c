@@ -1,6 +1,7 @@
 #include "broker/policy/rules/graphql_token.h"
 
-#include "broker/policy/core/model.h"
+#include "base/text.h"
+#include "broker/policy/core/policy_limits.h"
 
 #include <string.h>
 
@@ -115,7 +116,7 @@ static const char *take_kind(struct reader *in, int *kind)
     return NULL;
 }
 
-const char *token_take(struct reader *in, struct token *out)
+const char *graphql_token_take(struct reader *in, struct graphql_token *out)
 {
     const char *fault = skip_ignored(in);
     struct reader start = *in;

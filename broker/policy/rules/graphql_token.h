@@ -7,11 +7,11 @@
 /* Any other kind is the punctuator's own character. */
 enum { TOKEN_END = 0, TOKEN_NAME = 256, TOKEN_VALUE, TOKEN_SPREAD };
 
-struct token {
+struct graphql_token {
     int kind;
     struct reader text;
 };
 
 /* Takes the next token. Returns what is wrong with it, or NULL. Whatever servers are known to
  * split in different ways is wrong, since it could hide a field. */
-const char *token_take(struct reader *in, struct token *out);
+const char *graphql_token_take(struct reader *in, struct graphql_token *out);

@@ -1,6 +1,8 @@
 /* aws rules: actions of one service. AWS enforces them through the session policy; chit checks
  * the service, and the action where the request shows it. */
-#include "broker/policy/core/model.h"
+#include "broker/policy/core/rule_type.h"
+#include "broker/policy/rules/lint.h"
+#include "broker/policy/rules/request_words.h"
 
 #include <string.h>
 
@@ -30,16 +32,11 @@ static bool read_resource(const struct binding *binding, const char *key, const 
                       "\"%.200s\" is not a resource", buf_text(out));
 }
 
-static bool add_service_prefixes(const char *service, json_t *actions, struct err *err)
+static void add_service_prefixes(const char *service, json_t *actions)
 {
-    for (size_t i = 0; i < json_array_size(actions); i++) {
-        const char *name = string_at(actions, i);
-
-        if (!strchr(name, ':') &&
-            json_array_set_new(actions, i, json_pack("s++", service, ":", name)) != 0)
-            return err_no_memory(err);
-    }
-    return true;
+    for (size_t i = 0; i < json_array_size(actions); i++)
+        if (!strchr(string_at(actions, i), ':'))
+            json_array_set_new(actions, i, json_pack("s++", service, ":", string_at(actions, i)));
 }
 
 static bool parse(const struct binding *binding, const json_t *written, struct rule *rule,
@@ -52,37 +49,35 @@ static bool parse(const struct binding *binding, const json_t *written, struct r
     if (!text_only(service, LOWER DIGITS "-") || !text_is_name(service))
         return field_fail(binding, "aws", err, "write its signing name, like dynamodb or sqs",
                           "\"%.64s\" is not a service", service);
-    return put(rule->normal, "aws", json_string(service), err) &&
-           field_put_list(binding, written, "actions", read_iam_action, rule->normal, err) &&
-           add_service_prefixes(service, json_object_get(rule->normal, "actions"), err) &&
-           field_put_list(binding, written, "resources", read_resource, rule->normal, err);
+    rule_put_text(rule, "aws", service);
+    if (!field_put_list(binding, written, "actions", read_iam_action, rule->normal, err))
+        return false;
+    add_service_prefixes(service, json_object_get(rule->normal, "actions"));
+    return field_put_list(binding, written, "resources", read_resource, rule->normal, err);
 }
 
 /* A claimed operation may or may not be what the service runs, so the request must pass both as
  * that and as one whose operation is not known. */
-static bool read_action(struct action *action, struct err *err)
+static bool check(struct checked_action *action, struct err *err)
 {
-    const char *claimed = action_text(action->value, "claimed_operation");
-    struct part part = {action_text(action->value, "service"),
-                        action_text(action->value, "operation")};
+    const struct action *stated = &action->stated;
 
-    if (!part.op || (!part.name && json_object_get(action->value, "operation")) ||
-        ((!claimed || part.name) && json_object_get(action->value, "claimed_operation")))
+    if (!stated->subject || (stated->operation && stated->claimed_operation))
         return action_fail("service or operation", err);
     action->flaw = NULL; /* no rule reads the path, and AWS puts encoded ARNs in it */
-    if (!action_make_parts(action, claimed ? 2 : 1, err))
-        return false;
-    action->parts[0] = part;
-    if (claimed)
-        action->parts[1] = (struct part){part.op, claimed};
+    action_imply(action, stated->subject, stated->operation);
+    if (stated->claimed_operation)
+        action_imply(action, stated->subject, stated->claimed_operation);
     return true;
 }
 
-static bool covers(const struct rule *rule, const struct part *part)
+static bool allows(const struct rule *rule, const struct checked_action *action,
+                   const struct action_part *part)
 {
     const json_t *actions = json_object_get(rule->normal, "actions");
 
-    if (!text_equal(json_string_value(rule->ops), part->op))
+    (void)action;
+    if (!rule_has_op(rule, part->op))
         return false;
     for (size_t i = 0; part->name && i < json_array_size(actions); i++)
         if (pattern_matches_as(strchr(string_at(actions, i), ':') + 1, part->name, IAM_MATCH))
@@ -90,34 +85,28 @@ static bool covers(const struct rule *rule, const struct part *part)
     return !part->name;
 }
 
-static bool allows(const struct rule *rule, const struct action *action, const struct part *part)
-{
-    (void)action;
-    return covers(rule, part);
-}
-
 /* A session policy holds only its own grant's rules. So where the request does not show whether
  * the rule applies, AWS decides if that grant carries it, and otherwise chit refuses. */
-static bool denies(const struct rule *rule, const struct action *action, const struct part *part,
-                   bool carries)
+static bool might_match(const struct rule *rule, const struct checked_action *action,
+                        const struct action_part *part, bool carries)
 {
-    if (action->type != &aws_rules || !covers(rule, part))
+    if (!allows(rule, action, part))
         return false;
     return !carries ||
            (part->name && json_has_string(json_object_get(rule->normal, "resources"), "*"));
 }
 
-static bool claims(const struct rule *rule, const struct action *action)
+static bool claims(const struct rule *rule, const struct checked_action *action)
 {
     (void)rule, (void)action;
     return true;
 }
 
-static size_t nearness(const struct rule *rule, const struct action *action,
-                       const struct part *part)
+static size_t nearness(const struct rule *rule, const struct checked_action *action,
+                       const struct action_part *part)
 {
     (void)action;
-    return text_equal(json_string_value(rule->ops), part->op);
+    return rule_has_op(rule, part->op);
 }
 
 static void describe_rule(const struct rule *rule, struct buf *out)
@@ -127,28 +116,73 @@ static void describe_rule(const struct rule *rule, struct buf *out)
     buf_add_joined(out, json_object_get(rule->normal, "resources"), ", ");
 }
 
-static void describe_parts(const struct action *action, const struct part *parts, size_t count,
-                           struct buf *out)
+static void describe_parts(const struct checked_action *action, const struct action_part *parts,
+                           size_t count, struct buf *out)
 {
     if (parts->name)
         buf_printf(out, "%s:%s", parts->op, parts->name);
     else
-        buf_printf(out, "%s %s of %s", action->method, action->raw_path, parts->op);
+        buf_printf(out, "%s %s of %s", action->stated.http.method, action->stated.http.path,
+                   parts->op);
     if (count > 1)
         buf_printf(out, ", which names %s", parts[1].name);
 }
 
+static const char *next_step(const struct checked_action *action, const struct action_part *part)
+{
+    (void)part;
+    return action ? NULL : "use only the actions that it names";
+}
+
+static bool read_words(struct request_words *words, struct reader name, struct err *err)
+{
+    struct reader service;
+
+    if (!reader_until(&name, ":", &service) || name.left == 0)
+        return err_set(err, ERR_USAGE, "write it like aws dynamodb:GetItem",
+                       "aws needs a service and an action");
+    words->action.http = (struct action_http){"POST", "/"};
+    words->action.subject = words_keep(words, service);
+    words->action.operation = words_keep(words, name);
+    words_choose_rule(words, words->action.subject);
+    return true;
+}
+
+static void warn(struct lint *lint, const struct rule *rule)
+{
+    const json_t *actions = json_object_get(rule->normal, "actions");
+
+    for (size_t i = 0; !rule->deny && i < json_array_size(actions); i++)
+        if (text_only(strchr(string_at(actions, i), ':'), ":*"))
+            lint_warn(lint, rule, "allows every action of a service; list the actions");
+}
+
+static const struct action_member members[] = {
+    ACTION_TEXT("operation", operation),
+    ACTION_TEXT("service", subject),
+    ACTION_TEXT("region", region),
+    ACTION_TEXT("claimed_operation", claimed_operation),
+    {0},
+};
+
+/* It has no narrowing, since one request may need several actions, which the log does not show. */
 const struct rule_type aws_rules = {
     .name = "aws",
-    .keys = (const char *const[]){"aws", "actions", "resources", "origin", "approval", NULL},
-    .next_step = "use only the actions that it names",
+    .keys = {{"actions"}, {"resources", IN_ARN, .takes_list = true}},
     .parse = parse,
-    .read = read_action,
+    .route_key = "service",
+    .members = members,
+    .check = check,
     .allows = allows,
-    .denies = denies,
+    .might_match = might_match,
     .claims = claims,
     .nearness = nearness,
+    .next_step = next_step,
     .describe_rule = describe_rule,
     .describe_parts = describe_parts,
-    .route_key = "service",
+    .for_aws = true,
+    .verbs = (const char *const[]){"aws", NULL},
+    .forms = "aws SERVICE:ACTION",
+    .read_words = read_words,
+    .warn = warn,
 };

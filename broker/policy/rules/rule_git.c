@@ -1,9 +1,15 @@
 /* git rules: fetching a repository, and pushing to some of its refs. LFS counts as either. */
-#include "broker/policy/core/model.h"
+#include "broker/policy/core/rule_type.h"
+#include "broker/policy/rules/lint.h"
+#include "broker/policy/rules/request_words.h"
 
 #include <ctype.h>
 #include <string.h>
 #include <sys/param.h>
+
+#define HEX DIGITS "abcdef"
+#define SOME_ID "1111111111111111111111111111111111111111"
+#define NO_ID "0000000000000000000000000000000000000000"
 
 static const char *const ops[] = {"fetch", "push", NULL};
 
@@ -12,13 +18,18 @@ static bool is_push(const char *op)
     return text_equal(op, "push");
 }
 
-static bool is_operation(const struct action *action, const char *name)
+static bool is_operation(const struct checked_action *action, const char *name)
 {
-    return action->lfs && text_equal(action_text(action->value, "operation"), name);
+    return text_equal(action->stated.operation, name);
+}
+
+static bool deletes(const struct action_part *part)
+{
+    return text_only(part->after, "0");
 }
 
 /* A lock holds for every branch, so removing another user's is like a push to all of them. */
-static bool forces_unlock(const struct action *action)
+static bool forces_unlock(const struct checked_action *action)
 {
     return is_operation(action, "force-unlock");
 }
@@ -82,14 +93,16 @@ static bool read_ref(const struct binding *binding, const char *key, const char 
 static bool parse_push(const struct binding *binding, const json_t *written, struct rule *rule,
                        struct err *err)
 {
-    bool deletes = false;
+    bool may_delete = false;
 
     /* A deny rule without refs refuses every push. */
     if ((!binding->deny || json_object_get(written, "refs")) &&
         !field_put_list(binding, written, "refs", read_ref, rule->normal, err))
         return false;
-    return field_bool(binding, written, "delete", &deletes, err) &&
-           put(rule->normal, "delete", json_boolean(deletes), err);
+    if (!field_bool(binding, written, "delete", &may_delete, err))
+        return false;
+    json_object_set_new(rule->normal, "delete", json_boolean(may_delete));
+    return true;
 }
 
 static bool parse(const struct binding *binding, const json_t *written, struct rule *rule,
@@ -97,37 +110,32 @@ static bool parse(const struct binding *binding, const json_t *written, struct r
 {
     AUTO(buf) text = {0};
     AUTO(buf) repo = {0};
-    const char *op = "";
-    size_t index;
 
-    if (!field_string(binding, written, "git", &op, err) ||
-        !field_choice(binding, "git", op, ops, &index, err) ||
+    if (!rule_read_op(binding, written, ops, rule, err) ||
         !field_text(binding, written, "repo", SLOT_PATTERN, &text, err))
         return false;
-    if (!add_repo(buf_text(&text), &repo) && !repo.failed)
+    if (!add_repo(buf_text(&text), &repo))
         return field_fail(binding, "repo", err, "write its path on the server, like acme/app",
                           "\"%.200s\" is not a repository", buf_text(&text));
-    if (!put(rule->normal, "git", json_string(op), err) ||
-        !put_buf(rule->normal, "repo", &repo, err))
-        return false;
-    rule->subject = json_get_string(rule->normal, "repo");
-    if (is_push(op))
+    rule->subject = rule_put_text(rule, "repo", repo.data);
+    if (is_push(json_get_string(rule->normal, "git")))
         return parse_push(binding, written, rule, err);
     if (json_object_get(written, "refs") || json_object_get(written, "delete"))
         return field_fail(binding, json_object_get(written, "refs") ? "refs" : "delete", err,
                           "remove it; a fetch reads the whole repository", "is only for a push");
+    rule->held_upstream = true;
     return true;
 }
 
 /* The gateway says which repository and operation a request is for; its path must agree. */
-static bool path_agrees(const struct action *action, const char *op)
+static bool path_agrees(const struct checked_action *action, const char *op)
 {
-    struct reader in = reader_of_text(buf_text(&action->folded[FOLD_KEEP_SLASHES]));
+    struct reader in = reader_of_text(path_folded(&action->path, FOLD_KEEP_SLASHES));
 
-    if (!reader_skip(&in, "/") || !reader_skip(&in, buf_text(&action->repo)))
+    if (!reader_skip(&in, "/") || !reader_skip(&in, buf_text(&action->subject)))
         return false;
     reader_skip(&in, ".git");
-    if (action->lfs)
+    if (action->stated.extension)
         return reader_skip(&in, "/info/lfs/") || reader_skip(&in, "/gitlab-lfs/");
     return reader_is(in, "/info/refs") ||
            reader_is(in, is_push(op) ? "/git-receive-pack" : "/git-upload-pack");
@@ -138,88 +146,142 @@ static bool is_object_id(const char *id)
     return text_only(id, DIGITS "abcdefABCDEF") && (strlen(id) == 40 || strlen(id) == 64);
 }
 
-static bool read_refs(struct action *action, const json_t *refs, struct err *err)
+/* Only the request that updates refs states parts; discovery, git's probe and LFS have none. */
+static bool check(struct checked_action *action, struct err *err)
 {
-    for (size_t i = 0; i < json_array_size(refs); i++) {
-        json_t *update = json_array_get(refs, i);
-        const char *name = action_text(update, "ref"), *new_id = action_text(update, "new");
+    static const char *const locks[] = {"lock", "unlock", "force-unlock", "verify-locks", NULL};
+    const struct action *stated = &action->stated;
 
-        if (!name || !is_object_id(action_text(update, "old")) || !is_object_id(new_id))
+    if (!stated->subject || text_index(stated->op, ops) < 0)
+        return action_fail("op or repo", err);
+    if (stated->operation && (!stated->extension || text_index(stated->operation, locks) < 0))
+        return action_fail("operation", err);
+    bool plain = add_repo(stated->subject, &action->subject);
+    if (!action->flaw && (!plain || !path_agrees(action, stated->op)))
+        action->flaw = "does not name its repository plainly";
+    for (size_t i = 0; i < stated->part_count; i++) {
+        const struct action_part *ref = &stated->parts[i];
+
+        if (!is_push(stated->op) || !is_object_id(ref->before) || !is_object_id(ref->after))
             return action_fail("refs", err);
-        if (!is_ref(name, false))
+        if (!is_ref(ref->name, false))
             action->flaw = "names a ref that git would not accept";
-        action->parts[i] = (struct part){"push", name, NULL, text_only(new_id, "0")};
-        /* git deletes a ref without a check if it has no object with that old id. */
-        if (action->parts[i].deletes && !put(update, "old_claimed", json_true(), err))
-            return false;
     }
+    action->verdict_count = stated->part_count;
+    action->preamble = is_push(stated->op) && stated->part_count == 0 && !forces_unlock(action);
+    action->preamble_writes =
+        action->preamble && stated->extension && !is_operation(action, "verify-locks");
+    if (stated->part_count == 0)
+        action_imply(action, NULL, NULL);
     return true;
 }
 
-static bool read_action(struct action *action, struct err *err)
+static void put_parts(struct buf *out, const struct action *action)
 {
-    const char *op = action_text(action->value, "op"), *repo = action_text(action->value, "repo");
-    const json_t *refs = json_object_get(action->value, "refs");
-    size_t count = json_array_size(refs);
+    for (size_t i = 0; i < action->part_count; i++) {
+        const struct action_part *ref = &action->parts[i];
 
-    if (!repo || !(is_push(op) || text_equal(op, "fetch")))
-        return action_fail("op or repo", err);
-    if (refs && (!json_is_array(refs) || !is_push(op)))
-        return action_fail("refs", err);
-    action->lfs = json_get_bool(action->value, "lfs");
-    action->preamble = is_push(op) && count == 0 && !forces_unlock(action);
-    bool plain = add_repo(repo, &action->repo);
-    if (!action->flaw && (!plain || !path_agrees(action, op)))
-        action->flaw = "does not name its repository plainly";
-    if (!buf_check(&action->repo, err) || !action_make_parts(action, MAX(count, 1), err))
-        return false;
-    action->parts[0].op = op;
-    return read_refs(action, refs, err);
+        json_put_open(out, NULL, '{');
+        json_put_string(out, "ref", ref->name);
+        json_put_string(out, "old", ref->before);
+        json_put_string(out, "new", ref->after);
+        /* git deletes a ref without a check if it has no object with that old id. */
+        if (deletes(ref))
+            json_put_bool(out, "old_claimed", true);
+        json_put_close(out, '}');
+    }
 }
 
-static bool covers(const struct rule *rule, const struct action *action, const struct part *part)
+static bool covers(const struct rule *rule, const struct checked_action *action)
 {
-    return text_equal(json_string_value(rule->ops), part->op) &&
-           pattern_matches(rule->subject, buf_text(&action->repo));
+    return rule_has_op(rule, action->stated.op) &&
+           pattern_matches(rule->subject, buf_text(&action->subject));
 }
 
-static bool allows(const struct rule *rule, const struct action *action, const struct part *part)
+static bool allows(const struct rule *rule, const struct checked_action *action,
+                   const struct action_part *part)
 {
     const json_t *refs = json_object_get(rule->normal, "refs");
 
-    if (!covers(rule, action, part))
+    if (!covers(rule, action))
         return false;
     if (forces_unlock(action))
         return has_all_refs(refs) || json_has_string(refs, "refs/heads/**");
-    return !part->name || ((!part->deletes || json_get_bool(rule->normal, "delete")) &&
+    return !part->name || ((!deletes(part) || json_get_bool(rule->normal, "delete")) &&
                            patterns_match(refs, part->name, 0));
 }
 
-static bool denies(const struct rule *rule, const struct action *action, const struct part *part,
-                   bool carries)
+static bool might_match(const struct rule *rule, const struct checked_action *action,
+                        const struct action_part *part, bool carries)
 {
     const json_t *refs = json_object_get(rule->normal, "refs");
 
     (void)carries;
-    if (action->type != &git_rules || !covers(rule, action, part))
+    if (!covers(rule, action))
         return false;
-    if (json_get_bool(rule->normal, "delete") && !part->deletes)
+    if (json_get_bool(rule->normal, "delete") && !deletes(part))
         return false;
     if (!refs || forces_unlock(action))
         return true;
     /* Discovery passes, so that git gets as far as printing the refused ref. */
     if (!part->name)
-        return action->lfs && has_all_refs(refs);
+        return action->stated.extension && has_all_refs(refs);
     /* A server may keep its refs on a file system that ignores case. */
     return patterns_match(refs, part->name, MATCH_ANY_CASE);
 }
 
-static size_t nearness(const struct rule *rule, const struct action *action,
-                       const struct part *part)
+/* What the dumb protocol reads below objects/. */
+static bool is_object_file(struct reader in)
+{
+    if (reader_skip(&in, "pack/"))
+        return reader_chop(&in, ".pack") || reader_chop(&in, ".idx");
+    if (reader_skip(&in, "info/"))
+        return true;
+    if (reader_span(&in, HEX).left != 2 || !reader_skip(&in, "/"))
+        return false;
+    size_t digits = reader_span(&in, HEX).left;
+    return in.left == 0 && (digits == 38 || digits == 62);
+}
+
+/* Many APIs end a path in HEAD, so it is git's only where a repository's would be. */
+static bool is_head_file(const char *path)
+{
+    size_t depth = 0;
+
+    for (const char *at = path; *at; at++)
+        depth += *at == '/';
+    return depth <= 3 && text_ends(path, "/HEAD");
+}
+
+/* Whether it is an endpoint of smart or dumb git, or of LFS. */
+static bool claims_path(const struct spelt_path *path)
+{
+    static const char *const endings[] = {
+        "/info/refs", "/git-upload-pack", "/git-receive-pack", "/git-upload-archive",
+        "/info/lfs",  ".git/head",        ".git/packed-refs",
+    };
+    const char *folded = path_folded(path, FOLD_DECODE_SLASHES);
+    struct reader in = reader_of_text(folded), before;
+
+    for (size_t i = 0; i < COUNT(endings); i++)
+        if (text_ends(folded, endings[i]))
+            return true;
+    while (reader_until(&in, "/objects", &before)) {
+        struct reader rest = in;
+
+        if (reader_skip(&rest, "/") && is_object_file(rest))
+            return true;
+    }
+    return strstr(folded, "/info/lfs/") || strstr(folded, "/gitlab-lfs/") ||
+           is_head_file(buf_text(&path->canonical));
+}
+
+static size_t nearness(const struct rule *rule, const struct checked_action *action,
+                       const struct action_part *part)
 {
     const json_t *refs = json_object_get(rule->normal, "refs");
-    size_t same_op = text_equal(json_string_value(rule->ops), part->op), shared = 0;
-    size_t same_repo = pattern_matches(rule->subject, buf_text(&action->repo));
+    size_t same_op = rule_has_op(rule, action->stated.op), shared = 0;
+    size_t same_repo = pattern_matches(rule->subject, buf_text(&action->subject));
 
     for (size_t i = 0; part->name && i < json_array_size(refs); i++)
         shared = MAX(shared, common_prefix(string_at(refs, i), part->name));
@@ -242,50 +304,178 @@ static void describe_rule(const struct rule *rule, struct buf *out)
     buf_printf(out, " %s %s", json_get_bool(rule->normal, "delete") ? "in" : "to", rule->subject);
 }
 
-static void describe_parts(const struct action *action, const struct part *parts, size_t count,
-                           struct buf *out)
+static void describe_parts(const struct checked_action *action, const struct action_part *parts,
+                           size_t count, struct buf *out)
 {
-    const char *repo = buf_text(&action->repo);
+    const char *repo = buf_text(&action->subject);
 
     if (!parts->name) {
         if (forces_unlock(action))
             buf_printf(out, "force an LFS lock off in %s", repo);
         else if (is_operation(action, "lock") || is_operation(action, "unlock"))
-            buf_printf(out, "%s an LFS file of %s", action_text(action->value, "operation"), repo);
-        else if (is_push(parts->op))
-            buf_printf(out, "push %sto %s", action->lfs ? "LFS objects " : "", repo);
+            buf_printf(out, "%s an LFS file of %s", action->stated.operation, repo);
+        else if (is_push(action->stated.op))
+            buf_printf(out, "push %sto %s", action->stated.extension ? "LFS objects " : "", repo);
         else
-            buf_printf(out, "fetch %s%s", action->lfs ? "LFS objects of " : "", repo);
+            buf_printf(out, "fetch %s%s", action->stated.extension ? "LFS objects of " : "", repo);
         return;
     }
     for (size_t i = 0; i < count; i++) {
-        const char *verb = parts[i].deletes ? "delete " : "push ";
-        bool same_verb = i && parts[i].deletes == parts[i - 1].deletes;
+        const char *verb = deletes(&parts[i]) ? "delete " : "push ";
+        bool same_verb = i && deletes(&parts[i]) == deletes(&parts[i - 1]);
 
         buf_printf(out, "%s%s%s", i ? ", " : "", same_verb ? "" : verb, parts[i].name);
     }
-    buf_printf(out, " %s %s", parts[count - 1].deletes ? "in" : "to", repo);
+    buf_printf(out, " %s %s", deletes(&parts[count - 1]) ? "in" : "to", repo);
 }
 
-static const char *step_for(const struct action *action, const struct part *part)
+static const char *next_step(const struct checked_action *action, const struct action_part *part)
 {
+    if (!action)
+        return "use a repository and ref that it names";
     if (forces_unlock(action))
         return "that takes a push rule for refs/heads/**, since a lock holds for every branch: "
                "have its owner unlock it";
-    return part->deletes ? "that takes a rule with \"delete\": true for the ref: leave it" : NULL;
+    return deletes(part) ? "that takes a rule with \"delete\": true for the ref: leave it" : NULL;
 }
 
+/* A credential that may push may also fetch. */
+static bool may_reach(const struct scope *direct, const struct rule *own, const struct rule *deny)
+{
+    return (rule_has_op(own, "push") || rules_share_op(own, deny)) &&
+           (scope_waives(direct, "repo") || patterns_may_meet(own->subject, deny->subject));
+}
+
+static void state_repo(struct request_words *words, struct reader repo, const char *op)
+{
+    reader_skip(&repo, "/");
+    reader_chop(&repo, ".git");
+    words->type = rule_type_find("git");
+    words->action.subject = words_keep(words, repo);
+    words->action.op = op;
+}
+
+/* fetch REPO, or push REPO [REF | :REF]... */
+static bool read_words(struct request_words *words, struct reader repo, struct err *err)
+{
+    bool push = is_push(words->verb);
+
+    if (!words_take_origin(words, &repo, err))
+        return false;
+    reader_skip(&repo, "/");
+    reader_chop(&repo, "/");
+    AUTO_FREE char *path =
+        text_format("/%.*s/git-%s-pack", (int)repo.left, repo.at, push ? "receive" : "upload");
+    words->action.http = (struct action_http){"POST", arena_text(&words->arena, path)};
+    state_repo(words, repo, words->verb);
+    words_choose_rule(words, words->action.subject);
+    for (struct reader word; push && words_take(words, &word);) {
+        const char *after = reader_skip(&word, ":") ? NO_ID : SOME_ID;
+        const char *ref = words_keep(words, word);
+        AUTO_FREE char *name =
+            text_format("%s%s", text_starts(ref, "refs/") ? "" : "refs/heads/", ref);
+
+        ARRAY_ADD(&words->parts,
+                  {.name = arena_text(&words->arena, name), .before = SOME_ID, .after = after});
+    }
+    return true;
+}
+
+/* A URL of smart git is read as a gateway reads it. */
+static void read_url(struct request_words *words)
+{
+    const char *query = words->action.http.query;
+    struct reader path = reader_of_text(words->action.http.path);
+    bool discovery = reader_chop(&path, "/info/refs");
+    bool push = discovery ? text_equal(query, "service=git-receive-pack")
+                          : reader_chop(&path, "/git-receive-pack");
+    bool fetch = !push && (discovery ? text_equal(query, "service=git-upload-pack")
+                                     : reader_chop(&path, "/git-upload-pack"));
+
+    words->needs_body |= strstr(words->action.http.path, "/info/lfs/") != NULL;
+    if ((push || fetch) && text_equal(words->verb, discovery ? "GET" : "POST"))
+        state_repo(words, path, push ? "push" : "fetch");
+}
+
+static bool can_match(const struct scope *scope, const struct rule *rule)
+{
+    const json_t *refs = json_object_get(rule->normal, "refs");
+
+    for (size_t i = 0; i < json_array_size(refs); i++)
+        if (lint_tries(scope, "push %s/%s %s", rule->origin, rule->subject, string_at(refs, i)))
+            return true;
+    return !refs && lint_tries(scope, "fetch %s/%s", rule->origin, rule->subject);
+}
+
+static void warn(struct lint *lint, const struct rule *rule)
+{
+    const json_t *refs = json_object_get(rule->normal, "refs");
+
+    if (rule->deny)
+        return;
+    if (lint->scope->terms.secret && text_only(rule->subject, "*/"))
+        lint_warn(lint, rule, "covers every repository that the secret can reach");
+    for (size_t i = 0; i < json_array_size(refs) && rule->approval == APPROVAL_NONE; i++) {
+        const char *ref = string_at(refs, i);
+
+        if (strchr(ref, '*') && pattern_matches(ref, "refs/heads/main") &&
+            lint_tries(lint->scope, "push %s/%s main", rule->origin, rule->subject))
+            lint_warn(lint, rule, "%s includes main, force pushes too; narrow it, or deny main",
+                      ref);
+    }
+}
+
+static const char *subject_of(const struct checked_action *action, const struct action_part *part)
+{
+    (void)part;
+    return buf_text(&action->subject);
+}
+
+static bool needs_delete(const struct checked_action *action, const struct action_part *part)
+{
+    (void)action;
+    return deletes(part);
+}
+
+static const struct action_member members[] = {
+    ACTION_TEXT("op", op), ACTION_TEXT("repo", subject),        ACTION_FLAG("lfs", extension),
+    ACTION_PARTS("refs"),  ACTION_TEXT("operation", operation), {0},
+};
+static const struct action_member part_members[] = {
+    PART_TEXT("ref", name), PART_TEXT("old", before), PART_TEXT("new", after), {0}};
+
 const struct rule_type git_rules = {
-    .parts_max = 100000, /* a mirror pushes all its refs at once */
     .name = "git",
-    .keys = (const char *const[]){"git", "repo", "refs", "delete", "origin", "approval", NULL},
-    .next_step = "use a repository and ref that it names",
-    .step_for = step_for,
+    .keys = {{"repo", IN_NAME}, {"refs", IN_NAME, .takes_list = true}, {"delete"}},
     .parse = parse,
-    .read = read_action,
+    .members = members,
+    .part_members = part_members,
+    .parts_max = 100000, /* a mirror pushes all its refs at once */
+    .check = check,
+    .put_parts = put_parts,
     .allows = allows,
-    .denies = denies,
+    .might_match = might_match,
+    .own_rules_only = true,
+    .claims_path = claims_path,
     .nearness = nearness,
+    .next_step = next_step,
     .describe_rule = describe_rule,
     .describe_parts = describe_parts,
+    .names_repository = true,
+    .unenforced = "refs",
+    .may_reach = may_reach,
+    .verbs = ops,
+    .forms = "fetch REPO, push REPO REF",
+    .leading_word = "git ",
+    .read_words = read_words,
+    .read_url = read_url,
+    .can_match = can_match,
+    .warn = warn,
+    .narrowing = {.subject_key = "repo",
+                  .subject_slot = SLOT_PATTERN,
+                  .subject_of = subject_of,
+                  .list_key = "refs",
+                  .switch_key = "delete",
+                  .needs_switch = needs_delete,
+                  .overlap_key = "refs"},
 };

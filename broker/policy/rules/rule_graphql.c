@@ -1,9 +1,13 @@
 /* graphql rules: the top-level fields of queries and mutations at one endpoint. */
-#include "broker/policy/core/model.h"
+#include "broker/policy/core/rule_type.h"
+#include "broker/policy/rules/lint.h"
+#include "broker/policy/rules/request_words.h"
 
 #include <string.h>
 
 #define NAME_BYTES LOWER UPPER DIGITS "_"
+
+static const char *const ops[] = {"query", "mutation", NULL};
 
 static bool read_field(const struct binding *binding, const char *key, const char *text,
                        struct buf *out, struct err *err)
@@ -18,81 +22,99 @@ static bool read_field(const struct binding *binding, const char *key, const cha
 static bool parse(const struct binding *binding, const json_t *written, struct rule *rule,
                   struct err *err)
 {
-    static const char *const ops[] = {"query", "mutation", NULL};
-    const char *op = "";
-    size_t index;
-
-    return field_string(binding, written, "graphql", &op, err) &&
-           field_choice(binding, "graphql", op, ops, &index, err) &&
-           put(rule->normal, "graphql", json_string(op), err) &&
-           path_parse_rule(binding, written, rule, err) &&
+    return rule_read_op(binding, written, ops, rule, err) &&
+           rule_read_path(binding, written, rule, err) &&
            field_put_list(binding, written, "fields", read_field, rule->normal, err);
 }
 
-static bool read_operation(const json_t *operation, struct part **next)
+/* A group of parts is the fields of one operation. */
+static bool check(struct checked_action *action, struct err *err)
 {
-    const json_t *fields = json_object_get(operation, "fields");
-    const char *op = action_text(operation, "op");
+    const struct action_http *http = &action->stated.http;
 
-    if (!text_equal(op, "query") && !text_equal(op, "mutation") && !text_equal(op, "subscription"))
-        return false;
-    for (size_t i = 0; i < json_array_size(fields); i++) {
-        if (!text_only(string_at(fields, i), NAME_BYTES))
-            return false;
-        *(*next)++ = (struct part){op, string_at(fields, i)};
-    }
-    return json_array_size(fields) > 0;
-}
+    for (size_t i = 0; i < action->part_count; i++) {
+        const struct action_part *part = &action->parts[i];
+        bool op_fits = part->starts_group
+                           ? text_index(part->op, ops) >= 0 || text_equal(part->op, "subscription")
+                           : i > 0 && text_equal(part->op, part[-1].op);
 
-static bool read_action(struct action *action, struct err *err)
-{
-    const json_t *operations = json_object_get(action->value, "operations");
-    size_t count = 0;
-
-    for (size_t i = 0; i < json_array_size(operations); i++)
-        count += json_array_size(json_object_get(json_array_get(operations, i), "fields"));
-    if (!action_make_parts(action, count, err))
-        return false;
-    struct part *next = action->parts;
-    for (size_t i = 0; i < json_array_size(operations); i++)
-        if (!read_operation(json_array_get(operations, i), &next))
+        if (!op_fits || !text_only(part->name, NAME_BYTES))
             return action_fail("operations", err);
+    }
     /* Many servers prefer a document in the URL to the one in the body, which was judged. */
-    if (text_equal(action->method, "POST") && action->query && *action->query)
+    if (text_equal(http->method, "POST") && http->query && *http->query)
         action->flaw = "has a query string beside its GraphQL body";
     return true;
 }
 
-static bool has_field(const struct rule *rule, const struct part *part, unsigned flags)
+/* A record has {"op", "fields": [names]} for each operation. */
+static void put_parts(struct buf *out, const struct action *action)
 {
-    return text_equal(json_string_value(rule->ops), part->op) &&
+    for (size_t i = 0; i < action->part_count; i++) {
+        const struct action_part *part = &action->parts[i];
+
+        if (part->starts_group) {
+            json_put_open(out, NULL, '{');
+            json_put_string(out, "op", part->op);
+            json_put_open(out, "fields", '[');
+        }
+        json_put_string(out, NULL, part->name);
+        if (i + 1 == action->part_count || part[1].starts_group) {
+            json_put_close(out, ']');
+            json_put_close(out, '}');
+        }
+    }
+}
+
+static void read_parts(const json_t *operations, struct arena *arena, struct action *action)
+{
+    json_t *operation, *field;
+    size_t i, j;
+
+    json_array_foreach (operations, i, operation)
+        action->part_count += json_array_size(json_object_get(operation, "fields"));
+    struct action_part *next = arena_alloc(arena, action->part_count, sizeof *next);
+    action->parts = next;
+    json_array_foreach (operations, i, operation)
+        json_array_foreach (json_object_get(operation, "fields"), j, field)
+            *next++ = (struct action_part){json_get_string(operation, "op"),
+                                           json_string_value(field), .starts_group = j == 0};
+}
+
+static bool has_field(const struct rule *rule, const struct action_part *part, unsigned flags)
+{
+    return rule_has_op(rule, part->op) &&
            patterns_match(json_object_get(rule->normal, "fields"), part->name, flags);
 }
 
-static bool allows(const struct rule *rule, const struct action *action, const struct part *part)
+static bool allows(const struct rule *rule, const struct checked_action *action,
+                   const struct action_part *part)
 {
     /* Clients add __typename by themselves, and it tells nothing. */
-    bool harmless =
-        text_equal(part->name, "__typename") && text_equal(json_string_value(rule->ops), part->op);
+    bool harmless = text_equal(part->name, "__typename") && rule_has_op(rule, part->op);
 
     return (harmless || has_field(rule, part, 0)) &&
-           pattern_matches(rule->subject, buf_text(&action->path));
+           pattern_matches(rule->subject, buf_text(&action->path.canonical));
 }
 
-static bool denies(const struct rule *rule, const struct action *action, const struct part *part,
-                   bool carries)
+static bool claims(const struct rule *rule, const struct checked_action *action)
+{
+    return path_might_match(rule->folded, &action->path, false);
+}
+
+static bool might_match(const struct rule *rule, const struct checked_action *action,
+                        const struct action_part *part, bool carries)
 {
     (void)carries;
-    return action->type == &graphql_rules && has_field(rule, part, MATCH_ANY_CASE) &&
-           path_might_match(rule, action);
+    return has_field(rule, part, MATCH_ANY_CASE) && claims(rule, action);
 }
 
-static size_t nearness(const struct rule *rule, const struct action *action,
-                       const struct part *part)
+static size_t nearness(const struct rule *rule, const struct checked_action *action,
+                       const struct action_part *part)
 {
-    size_t same_path = pattern_matches(rule->subject, buf_text(&action->path));
+    size_t same_path = pattern_matches(rule->subject, buf_text(&action->path.canonical));
 
-    return 2 * same_path + text_equal(json_string_value(rule->ops), part->op);
+    return 2 * same_path + rule_has_op(rule, part->op);
 }
 
 static void describe_rule(const struct rule *rule, struct buf *out)
@@ -102,8 +124,8 @@ static void describe_rule(const struct rule *rule, struct buf *out)
     buf_printf(out, " at %s", rule->subject);
 }
 
-static void describe_parts(const struct action *action, const struct part *parts, size_t count,
-                           struct buf *out)
+static void describe_parts(const struct checked_action *action, const struct action_part *parts,
+                           size_t count, struct buf *out)
 {
     for (size_t i = 0; i < count; i++) {
         buf_add_text(out, i ? ", " : "GraphQL ");
@@ -111,20 +133,70 @@ static void describe_parts(const struct action *action, const struct part *parts
             buf_printf(out, "%s ", parts[i].op);
         buf_add_text(out, parts[i].name);
     }
-    buf_printf(out, " at %s", action->raw_path);
+    buf_printf(out, " at %s", action->stated.http.path);
 }
+
+static const char *next_step(const struct checked_action *action, const struct action_part *part)
+{
+    (void)part;
+    return action ? NULL : "use only the fields that it names";
+}
+
+static bool read_words(struct request_words *words, struct reader first, struct err *err)
+{
+    const struct rule *rule = words_read_parts(words, first);
+
+    (void)err;
+    words->parts.at->starts_group = true;
+    words->action.http =
+        (struct action_http){"POST", arena_text(&words->arena, rule ? rule->subject : "/graphql")};
+    return true;
+}
+
+static bool can_match(const struct scope *scope, const struct rule *rule)
+{
+    const json_t *fields = json_object_get(rule->normal, "fields");
+
+    for (size_t i = 0; i < json_array_size(fields); i++)
+        if (strchr(string_at(fields, i), '*') ||
+            lint_tries(scope, "%s %s", json_string_value(rule->ops), string_at(fields, i)))
+            return true;
+    return false;
+}
+
+static void warn(struct lint *lint, const struct rule *rule)
+{
+    if (!rule->deny && has_field(rule, &(struct action_part){"mutation", "unlisted"}, 0))
+        lint_warn(lint, rule, "allows every mutation; list the fields");
+}
+
+static const struct action_member members[] = {ACTION_PARTS("operations"), {0}};
+static const struct action_member part_members[] = {
+    PART_TEXT("op", op), PART_TEXT("field", name), PART_FLAG("first", starts_group), {0}};
 
 const struct rule_type graphql_rules = {
     .name = "graphql",
-    .keys = (const char *const[]){"graphql", "path", "fields", "origin", "approval", NULL},
-    .next_step = "use only the fields that it names",
+    .keys = {{"path", IN_PATH}, {"fields"}},
     .parse = parse,
-    .read = read_action,
+    .route_key = "path",
+    .members = members,
+    .part_members = part_members,
+    .check = check,
+    .put_parts = put_parts,
+    .read_parts = read_parts,
     .allows = allows,
-    .denies = denies,
-    .claims = path_might_match,
+    .might_match = might_match,
+    .claims = claims,
     .nearness = nearness,
+    .next_step = next_step,
     .describe_rule = describe_rule,
     .describe_parts = describe_parts,
-    .route_key = "path",
+    .hides_repository = true, /* in arguments and opaque ids */
+    .unenforced = "fields",
+    .verbs = ops,
+    .forms = "query FIELD, mutation FIELD",
+    .read_words = read_words,
+    .can_match = can_match,
+    .warn = warn,
+    .narrowing = {.list_key = "fields", .overlap_key = "path"},
 };

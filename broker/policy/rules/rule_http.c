@@ -1,5 +1,8 @@
 /* http rules: methods on a path, perhaps with a query. A COPY or MOVE has two paths. */
-#include "broker/policy/core/query_string.h"
+#include "broker/policy/core/override.h"
+#include "broker/policy/core/rule_type.h"
+#include "broker/policy/rules/lint.h"
+#include "broker/policy/rules/request_words.h"
 
 #include <string.h>
 
@@ -11,10 +14,9 @@ static bool read_method(const struct binding *binding, const char *key, const ch
         "GET",  "HEAD", "POST",  "PUT",    "PATCH",    "DELETE",    "OPTIONS", "QUERY", "COPY",
         "MOVE", "LOCK", "MKCOL", "UNLOCK", "PROPFIND", "PROPPATCH", "REPORT",  "*",     NULL,
     };
-    size_t index;
 
     buf_add_text(out, text);
-    return field_choice(binding, key, text, methods, &index, err);
+    return field_choice(binding, key, text, methods, err);
 }
 
 static bool parse(const struct binding *binding, const json_t *written, struct rule *rule,
@@ -29,13 +31,16 @@ static bool parse(const struct binding *binding, const json_t *written, struct r
     if (json_object_get(written, "python_names") && binding->deny)
         return field_fail(binding, "python_names", err, "write a deny rule for each spelling",
                           "is only for an allow rule");
-    return field_put_list(binding, written, "http", read_method, rule->normal, err) &&
-           path_parse_rule(binding, written, rule, err) &&
-           query_parse_rule(binding, written, rule->normal, err) &&
-           field_bool(binding, written, "websocket", &websocket, err) &&
-           put(rule->normal, "websocket", json_boolean(websocket), err) &&
-           field_bool(binding, written, "python_names", &python, err) &&
-           (!python || put(rule->normal, "python_names", json_true(), err));
+    if (!field_put_list(binding, written, "http", read_method, rule->normal, err) ||
+        !rule_read_path(binding, written, rule, err) ||
+        !query_parse_rule(binding, written, rule->normal, err) ||
+        !field_bool(binding, written, "websocket", &websocket, err) ||
+        !field_bool(binding, written, "python_names", &python, err))
+        return false;
+    json_object_set_new(rule->normal, "websocket", json_boolean(websocket));
+    if (python)
+        json_object_set_new(rule->normal, "python_names", json_true());
+    return true;
 }
 
 static bool copies(const char *method)
@@ -43,55 +48,60 @@ static bool copies(const char *method)
     return text_equal(method, "COPY") || text_equal(method, "MOVE");
 }
 
-static bool read_destination(struct action *action, json_t *path, struct err *err)
+static bool check(struct checked_action *action, struct err *err)
 {
-    json_auto_t *value = json_object();
+    const struct action_http *http = &action->stated.http;
+    const char *flaw = NULL;
 
-    if (!copies(action->method))
+    if (text_equal(http->method, "TRACE") || text_equal(http->method, "CONNECT"))
+        action->flaw = "has a method that is never forwarded";
+    if (query_override(reader_of_text(http->query)))
+        action->flaw = "overrides its method or its user in the query";
+    action_imply(action, http->method, http->path);
+    if (!http->destination)
+        return true;
+    if (!copies(http->method))
         return action_fail("destination", err);
-    if (json_object_update(value, action->value) != 0 || json_object_set(value, "path", path) != 0)
-        return err_no_memory(err);
-    json_object_del(value, "destination");
-    if (!action_parse(value, &action->destination, err))
+    if (!action_spell_path(http->destination, &action->destination, &flaw, err))
         return false;
-    if (action->destination->flaw && !action->flaw)
+    if (flaw && !action->flaw)
         action->flaw = "has a Destination that servers read in different ways";
-    action->parts[1] = action->destination->parts[0];
+    action_imply(action, http->method, http->destination);
     return true;
 }
 
-static bool read_action(struct action *action, struct err *err)
+static bool is_destination(const struct checked_action *action, const struct action_part *part)
 {
-    json_t *destination = json_object_get(action->value, "destination");
-    const char *override = NULL;
+    return action->destination.raw && part != action->parts;
+}
 
-    action->upgrade = json_get_bool(action->value, "upgrade");
-    if (text_equal(action->method, "TRACE") || text_equal(action->method, "CONNECT"))
-        action->flaw = "has a method that is never forwarded";
-    if (!query_find_override(reader_of_text(action->query), &override, err) ||
-        !action_make_parts(action, destination ? 2 : 1, err))
-        return false;
-    if (override)
-        action->flaw = "overrides its method or its user in the query";
-    action->parts[0] = (struct part){action->method, action->raw_path};
-    return !destination || read_destination(action, destination, err);
+static const struct spelt_path *path_of(const struct checked_action *action,
+                                        const struct action_part *part)
+{
+    return is_destination(action, part) ? &action->destination : &action->path;
+}
+
+static const char *subject_of(const struct checked_action *action, const struct action_part *part)
+{
+    return buf_text(&path_of(action, part)->canonical);
 }
 
 static bool has_method(const struct rule *rule, const char *method)
 {
-    return json_has_string(rule->ops, method) || json_has_string(rule->ops, "*");
+    return rule_has_op(rule, method) || rule_has_op(rule, "*");
 }
 
-static bool allows(const struct rule *rule, const struct action *action, const struct part *part)
+static bool allows(const struct rule *rule, const struct checked_action *action,
+                   const struct action_part *part)
 {
     unsigned flags = json_get_bool(rule->normal, "python_names") ? MATCH_PYTHON : 0;
-    const char *path = buf_text(&action_of_part(action, part)->path);
+    const char *path = subject_of(action, part);
 
     if (!has_method(rule, part->op) || !pattern_matches_as(rule->subject, path, flags))
         return false;
     const json_t *query = json_object_get(rule->normal, "query");
-    return (!action->upgrade || json_get_bool(rule->normal, "websocket")) &&
-           (!query || query_allows(query, action));
+    return (!action->stated.http.upgrade || json_get_bool(rule->normal, "websocket")) &&
+           (!query || query_allows(query, &action->query));
 }
 
 /* Whether the rule names the method, or one whose work the method does at that end. */
@@ -108,26 +118,25 @@ static bool might_have_method(const struct rule *rule, const char *method, bool 
     return (text_equal(method, "HEAD") || copies(method)) && has_method(rule, "GET");
 }
 
-/* It also refuses GraphQL and AWS requests, but git is judged by git rules alone. */
-static bool denies(const struct rule *rule, const struct action *action, const struct part *part,
-                   bool carries)
+/* The action may be of another type, so its method is read and not the part's op. */
+static bool might_match(const struct rule *rule, const struct checked_action *action,
+                        const struct action_part *part, bool carries)
 {
-    const struct action *end = action_of_part(action, part);
+    const struct action_http *http = &action->stated.http;
 
     (void)carries;
-    if (action->type == &git_rules ||
-        (rule->deny && json_get_bool(rule->normal, "websocket") && !action->upgrade) ||
-        !might_have_method(rule, action->method, end != action))
+    if ((rule->deny && json_get_bool(rule->normal, "websocket") && !http->upgrade) ||
+        !might_have_method(rule, http->method, is_destination(action, part)))
         return false;
     /* Only the server knows whether an end of a copy is a file or a folder. */
-    return (copies(action->method) ? path_might_hold_match : path_might_match)(rule, end) &&
-           query_might_match(json_object_get(rule->normal, "query"), rule->deny, action);
+    return path_might_match(rule->folded, path_of(action, part), copies(http->method)) &&
+           query_might_match(json_object_get(rule->normal, "query"), rule->deny, &action->query);
 }
 
-static size_t nearness(const struct rule *rule, const struct action *action,
-                       const struct part *part)
+static size_t nearness(const struct rule *rule, const struct checked_action *action,
+                       const struct action_part *part)
 {
-    const char *path = buf_text(&action_of_part(action, part)->path);
+    const char *path = subject_of(action, part);
     size_t shared = pattern_matches(rule->subject, path) ? PATTERN_MAX + strlen(rule->subject) / 2
                                                          : common_prefix(rule->subject, path);
 
@@ -146,27 +155,162 @@ static void describe_rule(const struct rule *rule, struct buf *out)
         buf_add_text(out, rule->deny ? " as a WebSocket" : ", also as a WebSocket");
 }
 
-static void describe_parts(const struct action *action, const struct part *parts, size_t count,
-                           struct buf *out)
+static void describe_parts(const struct checked_action *action, const struct action_part *parts,
+                           size_t count, struct buf *out)
 {
-    if (action_of_part(action, parts) != action)
+    if (is_destination(action, parts))
         buf_printf(out, "%s to %s", parts->op, parts->name);
     else
-        buf_printf(out, "%s %s", action->upgrade ? "a WebSocket at" : parts->op, parts->name);
+        buf_printf(out, "%s %s", action->stated.http.upgrade ? "a WebSocket at" : parts->op,
+                   parts->name);
     if (count > 1)
         buf_printf(out, " to %s", parts[1].name);
 }
 
+static const char *next_step(const struct checked_action *action, const struct action_part *part)
+{
+    (void)part;
+    return action ? NULL : "use a method and path that it names";
+}
+
+static bool read_words(struct request_words *words, struct reader url, struct err *err)
+{
+    struct action_http *http = &words->action.http;
+    struct reader path, destination;
+
+    if (!words_take_origin(words, &url, err))
+        return false;
+    path = url;
+    if (reader_until(&url, "?", &path) && url.left)
+        http->query = words_keep(words, url);
+    http->path = path.left ? words_keep(words, path) : "/";
+    if (*http->path != '/')
+        return err_set(err, ERR_USAGE, "start it with https://, or with / for a path alone",
+                       "'%.120s' is not a URL", http->path);
+    words_choose_rule(words, http->path);
+    http->upgrade = text_equal(words->verb, "websocket");
+    http->method = http->upgrade ? "GET" : words->verb;
+    if (!copies(http->method) || !words_take(words, &destination))
+        return true;
+    http->destination = words_keep(words, destination);
+    return *http->destination == '/' ||
+           err_set(err, ERR_USAGE, "write it like MOVE /files/a /files/b",
+                   "the destination is not a path");
+}
+
+static bool can_match(const struct scope *scope, const struct rule *rule)
+{
+    AUTO(buf) path = {0};
+
+    /* A probe has no query, and a smart git URL would be read as git. */
+    if (json_object_get(rule->normal, "query") && !strstr(rule->subject, "/info/refs"))
+        return true;
+    if (strstr(rule->subject, "/git-upload-pack") || strstr(rule->subject, "/git-receive-pack"))
+        return false;
+    buf_add_percent(&path, reader_of_text(rule->subject), "/*%@");
+    for (size_t i = 0; i < json_array_size(rule->ops); i++) {
+        const char *method = string_at(rule->ops, i);
+
+        if (lint_tries(scope, "%s %s%s", *method == '*' ? "ANY" : method, rule->origin,
+                       buf_text(&path)))
+            return true;
+    }
+    return false;
+}
+
+static bool is_forge(const struct scope *scope, const struct rule *rule)
+{
+    static const char *const signs[] = {"/repos/", "/api/v3/", "/api/v4/", "/projects/"};
+
+    for (size_t i = 0; i < scope->rule_count; i++)
+        if (scope->rules[i].type->names_repository &&
+            text_equal(scope->rules[i].origin, rule->origin))
+            return true;
+    for (size_t i = 0; i < COUNT(signs); i++)
+        if (strstr(rule->subject, signs[i]))
+            return true;
+    return strstr(rule->origin, "github") || strstr(rule->origin, "gitlab") ||
+           strstr(rule->origin, "gitea") || strstr(rule->origin, "bitbucket");
+}
+
+static bool writes(const struct rule *rule)
+{
+    return json_array_size(rule->ops) > (size_t)json_has_string(rule->ops, "GET") +
+                                            json_has_string(rule->ops, "HEAD") +
+                                            json_has_string(rule->ops, "OPTIONS");
+}
+
+/* A star that stands for the number of a pull request or an issue opens no other endpoint. */
+static bool opens_endpoints(const char *path)
+{
+    static const char *const numbered[] = {"pulls", "issues", "comments", "merge_requests",
+                                           "notes"};
+    struct reader in = reader_of_text(path), segment, previous = reader_of_text("");
+
+    while (reader_field(&in, '/', &segment)) {
+        bool number = false;
+
+        for (size_t i = 0; i < COUNT(numbered); i++)
+            number |= reader_is(previous, numbered[i]) && reader_is(segment, "*");
+        if (!number && memchr(segment.at, '*', segment.left))
+            return true;
+        previous = segment;
+    }
+    return false;
+}
+
+static void warn(struct lint *lint, const struct rule *rule)
+{
+    /* Git is judged by git rules alone, so this is a hole that its author believes closed. */
+    if (rule->deny &&
+        (strstr(rule->folded, "/git-receive-pack") || strstr(rule->folded, "/git-upload-pack") ||
+         strstr(rule->folded, "/info/refs") || strstr(rule->folded, "/info/lfs")))
+        lint_warn(lint, rule, "can never match: only a git rule refuses git and LFS requests");
+    if (!rule->deny && writes(rule) && opens_endpoints(rule->subject) &&
+        is_forge(lint->scope, rule))
+        lint_warn(
+            lint, rule,
+            "a wildcard write path on a forge can move refs, merge or create credentials, past "
+            "any git rule; list each write endpoint singly");
+}
+
+static bool upgrades(const struct checked_action *action, const struct action_part *part)
+{
+    (void)part;
+    return action->stated.http.upgrade;
+}
+
+static const struct action_member members[] = {
+    ACTION_FLAG("upgrade", http.upgrade), ACTION_TEXT("destination", http.destination), {0}};
+
 const struct rule_type http_rules = {
     .name = "http",
-    .keys = (const char *const[]){"http", "path", "query", "websocket", "python_names", "origin",
-                                  "approval", NULL},
-    .next_step = "use a method and path that it names",
+    .keys = {{"path", IN_PATH},
+             {"query", IN_VALUE, .takes_list = true},
+             {"websocket"},
+             {"python_names"}},
     .parse = parse,
-    .read = read_action,
+    .members = members,
+    .check = check,
     .allows = allows,
-    .denies = denies,
+    .might_match = might_match,
+    .general = true,
     .nearness = nearness,
+    .next_step = next_step,
     .describe_rule = describe_rule,
     .describe_parts = describe_parts,
+    .unenforced = "paths",
+    .verbs = (const char *const[]){"websocket", NULL},
+    .forms = "METHOD URL",
+    .read_words = read_words,
+    .can_match = can_match,
+    .warn = warn,
+    .narrowing = {.subject_key = "path",
+                  .subject_slot = SLOT_PATH,
+                  .subject_of = subject_of,
+                  .list_key = "http",
+                  .switch_key = "websocket",
+                  .needs_switch = upgrades,
+                  .overlap_key = "path",
+                  .lenient_key = "python_names"},
 };

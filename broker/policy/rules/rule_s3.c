@@ -1,7 +1,9 @@
 /* s3 rules: operations on the keys below a prefix. AWS takes a key as it is, but MinIO and
  * other stores on a file system clean it like a path. So an allow rule is held against the key's
  * bytes, a deny rule also against the cleaned key, and a dot segment is refused. */
-#include "broker/policy/core/model.h"
+#include "broker/policy/core/rule_type.h"
+#include "broker/policy/rules/lint.h"
+#include "broker/policy/rules/request_words.h"
 
 #include <string.h>
 
@@ -12,10 +14,8 @@ static const char *const ops[] = {"read", "list", "write", "delete", NULL};
 static bool read_op(const struct binding *binding, const char *key, const char *text,
                     struct buf *out, struct err *err)
 {
-    size_t index;
-
     buf_add_text(out, text);
-    return field_choice(binding, key, text, ops, &index, err);
+    return field_choice(binding, key, text, ops, err);
 }
 
 static bool parse_bucket(const struct binding *binding, const json_t *written, struct rule *rule,
@@ -31,15 +31,13 @@ static bool parse_bucket(const struct binding *binding, const json_t *written, s
         return field_fail(binding, "bucket", err,
                           "name one bucket, in lower-case letters, digits, '.' and '-'",
                           "\"%.200s\" is not a bucket's name", buf_text(&bucket));
-    if (!put_buf(rule->normal, "bucket", &bucket, err))
-        return false;
-    rule->subject = json_get_string(rule->normal, "bucket");
+    rule->subject = rule_put_text(rule, "bucket", bucket.data);
     /* An address or a wildcard has no virtual-host style. */
     if (strchr("*[", *host) || text_only(host, DIGITS ".:"))
         return true;
-    rule->bucket_origin =
+    rule->second_origin =
         text_format("%.*s%s.%s", (int)(host - rule->origin), rule->origin, rule->subject, host);
-    return rule->bucket_origin || err_no_memory(err);
+    return true;
 }
 
 static bool parse_prefix(const struct binding *binding, const json_t *written, struct rule *rule,
@@ -58,7 +56,8 @@ static bool parse_prefix(const struct binding *binding, const json_t *written, s
     if (prefix.len && (text[prefix.len - 1] != '/' || text[0] == '/'))
         return field_fail(binding, "prefix", err, "write it like reports/ or reports/2030/",
                           "\"%.200s\" must end in '/', and not start with one", text);
-    return put_buf(rule->normal, "prefix", &prefix, err);
+    rule_put_text(rule, "prefix", text);
+    return true;
 }
 
 static bool parse(const struct binding *binding, const json_t *written, struct rule *rule,
@@ -66,14 +65,6 @@ static bool parse(const struct binding *binding, const json_t *written, struct r
 {
     return field_put_list(binding, written, "s3", read_op, rule->normal, err) &&
            parse_bucket(binding, written, rule, err) && parse_prefix(binding, written, rule, err);
-}
-
-static bool is_op(const char *op)
-{
-    for (const char *const *known = ops; *known; known++)
-        if (text_equal(*known, op))
-            return true;
-    return false;
 }
 
 /* On Windows a backslash parts segments too. */
@@ -91,24 +82,28 @@ static bool has_dot_segment(const char *key)
     return false;
 }
 
-static bool read_action(struct action *action, struct err *err)
+/* In virtual-host style the bucket stands in front of the service's own host. */
+static void note_service_origin(struct checked_action *action)
 {
-    const json_t *objects = json_object_get(action->value, "objects");
+    struct reader host = reader_of_text(action->stated.origin), scheme;
 
+    if (reader_until(&host, "://", &scheme) && reader_skip(&host, action->parts->within) &&
+        reader_skip(&host, "."))
+        buf_printf(&action->service_origin, "%.*s://%.*s", (int)scheme.left, scheme.at,
+                   (int)host.left, host.at);
+}
+
+static bool check(struct checked_action *action, struct err *err)
+{
     action->flaw = NULL; /* the keys are judged, not the path */
-    if (!action_make_parts(action, json_array_size(objects), err))
-        return false;
     for (size_t i = 0; i < action->part_count; i++) {
-        const json_t *object = json_array_get(objects, i);
-        struct part part = {action_text(object, "op"), action_text(object, "key"),
-                            action_text(object, "bucket")};
-
-        if (!is_op(part.op) || !part.name || !part.bucket)
+        if (text_index(action->parts[i].op, ops) < 0)
             return action_fail("objects", err);
-        if (has_dot_segment(part.name))
+        if (has_dot_segment(action->parts[i].name))
             action->flaw = "names a key with a dot segment, which servers read in different ways";
-        action->parts[i] = part;
     }
+    if (action->part_count)
+        note_service_origin(action);
     return true;
 }
 
@@ -117,12 +112,13 @@ static const char *prefix_of(const struct rule *rule)
     return json_get_string(rule->normal, "prefix");
 }
 
-static bool covers(const struct rule *rule, const struct part *part)
+static bool covers(const struct rule *rule, const struct action_part *part)
 {
-    return json_has_string(rule->ops, part->op) && text_equal(rule->subject, part->bucket);
+    return rule_has_op(rule, part->op) && text_equal(rule->subject, part->within);
 }
 
-static bool allows(const struct rule *rule, const struct action *action, const struct part *part)
+static bool allows(const struct rule *rule, const struct checked_action *action,
+                   const struct action_part *part)
 {
     (void)action;
     return covers(rule, part) && text_starts(part->name, prefix_of(rule));
@@ -157,33 +153,33 @@ static bool might_start(const char *key, const char *start)
     return text_starts(key, start) || starts_when_cleaned(key, start);
 }
 
-static bool denies(const struct rule *rule, const struct action *action, const struct part *part,
-                   bool carries)
+static bool might_match(const struct rule *rule, const struct checked_action *action,
+                        const struct action_part *part, bool carries)
 {
-    (void)carries;
-    if (action->type != &s3_rules || !covers(rule, part))
+    (void)action, (void)carries;
+    if (!covers(rule, part))
         return false;
     /* Listing a shorter prefix would show the refused keys too. */
     return might_start(part->name, prefix_of(rule)) ||
            (text_equal(part->op, "list") && might_start(prefix_of(rule), part->name));
 }
 
-static bool claims(const struct rule *rule, const struct action *action)
+static bool claims(const struct rule *rule, const struct checked_action *action)
 {
-    struct reader in = reader_of_text(buf_text(&action->folded[FOLD_DECODE_SLASHES])), first;
+    struct reader in = reader_of_text(path_folded(&action->path, FOLD_DECODE_SLASHES)), first;
 
-    return text_equal(rule->bucket_origin, action->origin) ||
+    return text_equal(rule->second_origin, action->stated.origin) ||
            (reader_skip(&in, "/") && reader_field(&in, '/', &first) &&
             reader_is(first, rule->subject));
 }
 
-static size_t nearness(const struct rule *rule, const struct action *action,
-                       const struct part *part)
+static size_t nearness(const struct rule *rule, const struct checked_action *action,
+                       const struct action_part *part)
 {
-    size_t same_bucket = text_equal(rule->subject, part->bucket);
+    size_t same_bucket = text_equal(rule->subject, part->within);
 
     (void)action;
-    return (2 * same_bucket + json_has_string(rule->ops, part->op)) * PATTERN_MAX +
+    return (2 * same_bucket + rule_has_op(rule, part->op)) * PATTERN_MAX +
            common_prefix(prefix_of(rule), part->name);
 }
 
@@ -193,26 +189,92 @@ static void describe_rule(const struct rule *rule, struct buf *out)
     buf_printf(out, " below s3://%s/%s", rule->subject, prefix_of(rule));
 }
 
-static void describe_parts(const struct action *action, const struct part *parts, size_t count,
-                           struct buf *out)
+static void describe_parts(const struct checked_action *action, const struct action_part *parts,
+                           size_t count, struct buf *out)
 {
     (void)action;
     for (size_t i = 0; i < count; i++)
-        buf_printf(out, "%s%s s3://%s/%s", i ? ", " : "", parts[i].op, parts[i].bucket,
+        buf_printf(out, "%s%s s3://%s/%s", i ? ", " : "", parts[i].op, parts[i].within,
                    parts[i].name);
 }
 
+static const char *next_step(const struct checked_action *action, const struct action_part *part)
+{
+    (void)part;
+    return action ? NULL : "stay within its bucket and prefix";
+}
+
+/* Google's storage speaks this protocol too, with a token. */
+static bool served_by(const struct powers *powers)
+{
+    return powers->holds_s3;
+}
+
+static bool subjects_meet(const struct rule *one, const struct rule *other)
+{
+    const char *a = prefix_of(one), *b = prefix_of(other);
+
+    return text_equal(one->subject, other->subject) && (text_starts(a, b) || text_starts(b, a));
+}
+
+static bool may_reach(const struct scope *direct, const struct rule *own, const struct rule *deny)
+{
+    (void)direct;
+    return rules_share_op(own, deny) && subjects_meet(own, deny);
+}
+
+static bool read_words(struct request_words *words, struct reader first, struct err *err)
+{
+    /* A key may hold spaces, so it runs to the end. */
+    struct reader key = reader_of_text((const char *)first.at), bucket;
+
+    words->rest = reader_of_text("");
+    if (!reader_skip(&key, "s3://") || !reader_field(&key, '/', &bucket))
+        return err_set(err, ERR_USAGE, "write s3://BUCKET/KEY; to delete a ref, push REPO :REF",
+                       "%s needs an S3 key", words->verb);
+    ARRAY_ADD(&words->parts, {words->verb, words_keep(words, key), words_keep(words, bucket)});
+    words->action.http = (struct action_http){"GET", "/"};
+    words_choose_rule(words, words->parts.at->within);
+    return true;
+}
+
+static bool can_match(const struct scope *scope, const struct rule *rule)
+{
+    for (size_t i = 0; i < json_array_size(rule->ops); i++)
+        if (lint_tries(scope, "%s s3://%s/%s*", string_at(rule->ops, i), rule->subject,
+                       prefix_of(rule)))
+            return true;
+    return false;
+}
+
+static const struct action_member members[] = {
+    ACTION_TEXT("operation", operation), ACTION_PARTS("objects"), {0}};
+/* The key is decoded; for list it is the prefix. */
+static const struct action_member part_members[] = {
+    PART_TEXT("op", op), PART_TEXT("bucket", within), PART_TEXT("key", name), {0}};
+
 const struct rule_type s3_rules = {
     .name = "s3",
-    .keys = (const char *const[]){"s3", "bucket", "prefix", "origin", "approval", NULL},
-    .next_step = "stay within its bucket and prefix",
+    .keys = {{"bucket"}, {"prefix", IN_PREFIX}},
     .parse = parse,
-    .read = read_action,
+    .route_key = "bucket",
+    .members = members,
+    .part_members = part_members,
+    .check = check,
     .allows = allows,
-    .denies = denies,
+    .might_match = might_match,
     .claims = claims,
     .nearness = nearness,
+    .next_step = next_step,
     .describe_rule = describe_rule,
     .describe_parts = describe_parts,
-    .route_key = "bucket",
+    .for_aws = true,
+    .served_by = served_by,
+    .subjects_meet = subjects_meet,
+    .may_reach = may_reach,
+    .verbs = ops,
+    .forms = "read s3://BUCKET/KEY",
+    .read_words = read_words,
+    .can_match = can_match,
+    .narrowing = {.subject_key = "prefix", .subject_slot = SLOT_LITERAL, .list_key = "s3"},
 };

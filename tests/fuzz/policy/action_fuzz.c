@@ -1,7 +1,11 @@
 /* An action as JSON, or a request in words, under a scope with every type of rule. */
 #include "base/json.h"
 #include "base/text.h"
-#include "broker/policy/review/review.h"
+#include "broker/policy/core/action_record.h"
+#include "broker/policy/core/decide.h"
+#include "broker/policy/core/scope_view.h"
+#include "broker/policy/core/template.h"
+#include "broker/policy/rules/request_words.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -56,24 +60,26 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     AUTO_FREE char *words = strndup((const char *)data, size);
     const struct scope *scope = bound;
-    AUTO(action) *action = NULL;
+    AUTO(checked_action) *action = NULL;
     json_auto_t *value = NULL;
     AUTO(buf) text = {0};
     struct err err;
 
     if (!(json_parse(reader_of(data, size), &value, &err)
-              ? action_parse(value, &action, &err)
+              ? action_read(value, json_get_string(value, "origin"),
+                            json_get_string(value, "query"), &action, &err)
               : request_parse(words, &scope, 1, &action, &err)))
         return 0;
     struct decision verdict = policy_decide(&scope, 1, ANY_SCOPE, action);
-    json_auto_t *record = action_record(action);
 
+    action_put(&text, NULL, action);
+    json_auto_t *record = json_loads(text.data, 0, NULL);
     action_describe(action, &text);
     if (!record || json_object_get(record, "query") ||
         (verdict.allowed ? reaches_denied_path(record) : !*verdict.refusal.hint))
         abort();
     if (policy_decide_followed(&scope, 1, 0, action).allowed &&
-        !scope_follows(scope, action_origin(action)))
+        !scope_follows(scope, action->stated.origin))
         abort();
     return 0;
 }

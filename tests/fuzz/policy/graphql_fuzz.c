@@ -1,34 +1,50 @@
 /* A GraphQL document, bare or in a JSON body. */
 #include "broker/policy/rules/graphql_document.h"
 
-#include "base/buf.h"
+#include "base/json.h"
 
 #include <stdlib.h>
 
-/* An operation after a whole document must be seen, or the tokenizer ended inside something. */
-static void check_sequel(struct reader document, size_t count)
+/* The number of operations in a body, or 0 if it is refused. */
+static size_t count_operations(struct reader body, struct err *err)
 {
-    json_auto_t *operations = NULL;
-    AUTO(buf) longer = {0};
-    struct err err;
+    struct action action = {0};
+    AUTO(arena) arena = {0};
+    size_t count = 0;
 
-    buf_add(&longer, document.at, document.left);
-    buf_add_text(&longer, "\nmutation{sequel}");
-    if (graphql_document_operations(reader_of(longer.data, longer.len), &operations, &err)
-            ? json_array_size(operations) != count + 1
-            : err.code != ERR_TOO_LARGE)
+    if (!graphql_read_parts(body, &arena, &action, err))
+        return 0;
+    for (size_t i = 0; i < action.part_count; i++)
+        count += action.parts[i].starts_group;
+    if (count == 0)
         abort();
+    return count;
+}
+
+static size_t count_in_document(const struct buf *document, struct err *err)
+{
+    json_auto_t *request =
+        json_pack("{s:o}", "query", json_bytes(reader_of(document->data, document->len)));
+    AUTO(buf) body = {0};
+
+    buf_add_json(&body, request);
+    return count_operations(reader_of(body.data, body.len), err);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    struct reader in = reader_of(data, size);
-    json_auto_t *bare = NULL, *wrapped = NULL;
+    AUTO(buf) document = {0};
     struct err err;
 
-    if (graphql_document_operations(in, &bare, &err))
-        check_sequel(in, json_array_size(bare));
-    if (graphql_operations(in, &wrapped, &err) && json_array_size(wrapped) == 0)
+    count_operations(reader_of(data, size), &err);
+    buf_add(&document, data, size);
+    size_t count = count_in_document(&document, &err);
+    if (count == 0)
+        return 0;
+    /* An operation after a whole document must be seen, or the tokenizer ended inside something. */
+    buf_add_text(&document, "\nmutation{sequel}");
+    size_t longer = count_in_document(&document, &err);
+    if (longer ? longer != count + 1 : err.code != ERR_TOO_LARGE)
         abort();
     return 0;
 }

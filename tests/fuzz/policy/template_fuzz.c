@@ -1,6 +1,11 @@
 /* A template's file, through all that `template check` and a grant do with it. */
 #include "base/document.h"
-#include "broker/policy/review/review.h"
+#include "broker/policy/core/foreign_check.h"
+#include "broker/policy/core/params.h"
+#include "broker/policy/core/scope_view.h"
+#include "broker/policy/core/secret_fit.h"
+#include "broker/policy/review/examples.h"
+#include "broker/policy/review/warnings.h"
 
 #include <stdlib.h>
 
@@ -21,7 +26,7 @@ static void check_binding(const struct template *template)
 
     if (!scope_bind(template, NULL, SAMPLE_TASK, &scope, &err))
         return;
-    json_auto_t *routes = scope_routes(scope), *words = scope_describe(scope);
+    json_auto_t *routes = scope_routes_view(scope), *words = scope_describe(scope);
     if (!routes || !words || !grant_text_parse(scope_terms(scope)->text, &grant, &err) ||
         !scope_bind(template, json_object_get(grant, "params"), SAMPLE_TASK, &again, &err) ||
         !json_equal(scope_terms(scope)->bound, scope_terms(again)->bound))
@@ -30,7 +35,7 @@ static void check_binding(const struct template *template)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    json_auto_t *document = NULL, *warnings = NULL, *examples = NULL;
+    json_auto_t *document = NULL, *examples = NULL;
     AUTO(template) *template = NULL;
     struct err err;
 
@@ -41,9 +46,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
             abort();
         return 0;
     }
-    if (!template_warnings(template, &warnings, &err) ||
-        (!template_run_examples(template, &examples, &err) && err.code == ERR_INTERNAL) ||
-        template_check_secret(template, NULL, &err) != !template_secret(template))
+    json_decref(template_warnings(template));
+    if ((!template_run_examples(template, &examples, &err) && err.code == ERR_INTERNAL) ||
+        template_fits_secret(template, NULL, &err) != !template_secret(template))
         abort();
     check_binding(template);
     return 0;

@@ -180,7 +180,7 @@ static void aws_rules_judge_each_object(void **state)
 static struct decision decide_among(struct scope **scopes, size_t count, ptrdiff_t only,
                                     const char *words)
 {
-    AUTO(action) *action = NULL;
+    AUTO(checked_action) *action = NULL;
     struct err err;
 
     assert_true(request_parse(words, (const struct scope **)scopes, count, &action, &err));
@@ -203,11 +203,12 @@ static void grants_combine_in_order(void **state)
     struct decision verdict = decide_among(both, 2, ANY_SCOPE, "GET /a/x");
 
     (void)state;
-    assert_true(verdict.allowed && verdict.scope == 0 && !verdict.guard_address);
+    assert_true(verdict.allowed && verdict.scope == 0 && verdict.may_reach_private);
     assert_int_equal(verdict.approval, APPROVAL_USE);
     assert_int_equal(decide_among(both, 2, ANY_SCOPE, "GET /b").approval, APPROVAL_NONE);
     verdict = decide_among(both, 2, ANY_SCOPE, "GET https://x.w.test/c");
-    assert_true(verdict.allowed && verdict.guard_address && verdict.approval == APPROVAL_GRANT);
+    assert_true(verdict.allowed && !verdict.may_reach_private &&
+                verdict.approval == APPROVAL_GRANT);
     verdict = decide_among(both, 2, 0, "GET /a/no");
     assert_true(!verdict.allowed && verdict.scope == 1);
     assert_string_equal(verdict.rule, "deny[0]");
@@ -293,12 +294,12 @@ static void followed_urls_need_a_host_and_no_deny(void **state)
     assert_true(scope_names_origin(scope, "https://h.test"));
     assert_false(scope_names_origin(scope, "https://y.cdn.test"));
     for (size_t i = 0; i < COUNT(rows); i++) {
-        AUTO(action) *action = NULL;
+        AUTO(checked_action) *action = NULL;
 
         assert_true(request_parse(rows[i].request, &scope, 1, &action, &err));
         struct decision verdict = policy_decide_followed(&scope, 1, 0, action);
         assert_int_equal(verdict.allowed, rows[i].allowed);
-        assert_int_equal(verdict.guard_address, rows[i].allowed);
+        assert_false(verdict.may_reach_private);
         assert_false(policy_decide(&scope, 1, ANY_SCOPE, action).allowed);
     }
 }
@@ -313,7 +314,10 @@ static void malformed_actions_are_errors(void **state)
         HTTP("GET", "/?a"),
         "{'type':'http','origin':'https://H.test','method':'GET','path':'/'}",
         "{'type':'http','origin':'https://*.h.test','method':'GET','path':'/'}",
-        ACTION("'type':'http','method':'GET','path':'/','query':1"),
+        ACTION("'type':'http','method':'MOVE','path':'/','destination':1"),
+        ACTION("'type':'http','method':'GET','path':'/','destination':'/a'"),
+        ACTION("'type':'http','path':'/'"),
+        GIT("GET", "/", "'op':'push','repo':'a','lfs':true,'operation':'steal'"),
         GIT("GET", "/", "'op':'pull','repo':'a'"),
         GIT("GET", "/", "'op':'push','repo':'a','refs':{}"),
         GIT("GET", "/",
@@ -325,14 +329,14 @@ static void malformed_actions_are_errors(void **state)
         S3("https://h.test", OBJECT("own", "k")),
         ACTION("'type':'aws','method':'GET','path':'/'"),
     };
-    struct action *action = NULL;
+    struct checked_action *action = NULL;
     struct err err;
 
     (void)state;
     for (size_t i = 0; i < COUNT(rows); i++) {
         json_auto_t *value = json_of("%s", rows[i]);
 
-        if (action_parse(value, &action, &err) || err.code != ERR_MALFORMED)
+        if (action_of(value, &action, &err) || err.code != ERR_MALFORMED)
             fail_msg("%s", rows[i]);
     }
 }
@@ -343,28 +347,115 @@ static void records_hold_no_query_value(void **state)
         ACTION("'type':'http','method':'GET','path':'/a','query':'k=secret&k=2&%%6A','x':1"));
     json_auto_t *expected =
         json_of("{'type':'http','method':'GET','path':'/a','query_keys':['k','j']}");
-    AUTO(action) *action = NULL;
+    AUTO(checked_action) *action = NULL;
     struct err err;
 
     (void)state;
-    assert_true(action_parse(value, &action, &err));
-    json_auto_t *record = action_record(action);
-    assert_true(json_equal(record, expected));
+    assert_true(action_of(value, &action, &err));
+    json_auto_t *record = record_of("use", action);
+    assert_true(json_equal(json_object_get(record, "action"), expected));
+}
+
+/* Records are hashed, so the order of their members is part of the format. */
+static void a_recorded_action_reads_back_to_the_same_bytes(void **state)
+{
+    static const char *const rows[] = {
+        "{'type':'http','method':'MOVE','path':'/a','upgrade':true,'destination':'/b'}",
+        "{'type':'git','method':'POST','path':'/a/git-receive-pack','op':'push','repo':'a','refs':["
+        "{'ref':'refs/heads/x','old':'" OLD_ID "','new':'" OLD_ID "'},"
+        "{'ref':'refs/heads/y','old':'" OLD_ID
+        "','new':'0000000000000000000000000000000000000000','old_claimed':true}]}",
+        "{'type':'git','method':'POST','path':'/a/info/lfs/"
+        "locks','op':'push','repo':'a','lfs':true,'operation':'lock'}",
+        "{'type':'graphql','method':'POST','path':'/"
+        "g','operations':[{'op':'query','fields':['a','b']},{'op':'query','fields':['a']}]}",
+        "{'type':'s3','method':'GET','path':'/b/"
+        "','operation':'ListObjects','objects':[{'op':'list','bucket':'b','key':''}]}",
+        "{'type':'aws','method':'POST','path':'/','operation':'A','service':'sqs','region':'r'}",
+        "{'type':'aws','method':'POST','path':'/"
+        "','service':'sqs','region':'','claimed_operation':'A'}",
+    };
+
+    (void)state;
+    for (size_t i = 0; i < COUNT(rows); i++) {
+        json_auto_t *record = json_of("{'origin':'https://h.test','action':%s}", rows[i]);
+        AUTO(checked_action) *action = NULL;
+        AUTO(buf) expected = {0};
+        AUTO(buf) written = {0};
+        struct err err;
+
+        assert_true(action_read_record(record, &action, &err));
+        json_put_value(&expected, NULL, json_object_get(record, "action"));
+        action_put(&written, NULL, action);
+        assert_string_equal(written.data, expected.data);
+    }
+}
+
+static void a_field_that_the_type_does_not_use_is_refused(void **state)
+{
+    static const struct action_part ref = {.name = "refs/heads/x"},
+                                    key = {"read", "k", "b", OLD_ID};
+    static const struct action rows[] = {
+        {"http", .subject = "a/b"},
+        {"http", .region = "r"},
+        {"http", .extension = true},
+        {"http", .parts = &ref, .part_count = 1},
+        {"aws", .subject = "sqs", .http.upgrade = true},
+        {"git", .op = "fetch", .subject = "a", .http.destination = "/b"},
+        {"s3", .parts = &key, .part_count = 1},
+    };
+    struct checked_action *checked = NULL;
+    struct err err;
+
+    (void)state;
+    for (size_t i = 0; i < COUNT(rows); i++) {
+        struct action action = rows[i];
+
+        action.origin = "https://h.test";
+        action.http.method = "GET";
+        action.http.path = "/";
+        assert_false(action_check(&action, &checked, &err));
+        assert_contains(err.message, "its type does not use");
+    }
+}
+
+static void a_secret_follows_its_service_to_a_buckets_host(void **state)
+{
+    const struct secret_facts secret = {"s", "aws", (const char *[]){"https://h.test"}, 1};
+    static const struct {
+        const char *action;
+        bool fits;
+    } rows[] = {
+        {S3("https://data.h.test", OBJECT("read", "k")), true},
+        {S3("https://other.h.test", OBJECT("read", "k")), false},
+        {"{'type':'http','origin':'https://data.h.test','method':'GET','path':'/'}", false},
+        {HTTP("GET", "/"), true},
+    };
+
+    (void)state;
+    for (size_t i = 0; i < COUNT(rows); i++) {
+        json_auto_t *value = json_of("%s", rows[i].action);
+        AUTO(checked_action) *action = NULL;
+        struct err err;
+
+        assert_true(action_of(value, &action, &err));
+        assert_int_equal(action_fits_secret(action, &secret), rows[i].fits);
+    }
 }
 
 static void too_many_objects_are_refused(void **state)
 {
     json_auto_t *value = json_of(S3("https://h.test", OBJECT("read", "k")));
     json_t *objects = json_object_get(value, "objects");
-    AUTO(action) *action = NULL;
+    AUTO(checked_action) *action = NULL;
     struct err err;
 
     (void)state;
     while (json_array_size(objects) < 20000)
         json_array_append(objects, json_array_get(objects, 0));
-    assert_true(action_parse(value, &action, &err));
+    assert_true(action_of(value, &action, &err));
     json_array_append(objects, json_array_get(objects, 0));
-    assert_false(action_parse(value, &action, &err));
+    assert_false(action_of(value, &action, &err));
     assert_int_equal(err.code, ERR_TOO_LARGE);
 }
 
@@ -386,6 +477,9 @@ int main(void)
         cmocka_unit_test(followed_urls_need_a_host_and_no_deny),
         cmocka_unit_test(malformed_actions_are_errors),
         cmocka_unit_test(records_hold_no_query_value),
+        cmocka_unit_test(a_recorded_action_reads_back_to_the_same_bytes),
+        cmocka_unit_test(a_field_that_the_type_does_not_use_is_refused),
+        cmocka_unit_test(a_secret_follows_its_service_to_a_buckets_host),
         cmocka_unit_test(too_many_objects_are_refused),
     };
 

@@ -5,18 +5,22 @@
 /* "query a b; mutation c", or the error. */
 static void summarise(const char *text, bool is_body, struct buf *out)
 {
-    json_auto_t *operations = NULL;
-    json_t *operation, *field;
+    struct action action = {0};
+    AUTO(arena) arena = {0};
+    AUTO(buf) body = {0};
     struct err err;
-    size_t i, j;
 
-    if (!(is_body ? graphql_operations : graphql_document_operations)(reader_of_text(text),
-                                                                      &operations, &err))
+    buf_add_text(&body, is_body ? text : "{");
+    if (!is_body) {
+        json_put_string(&body, "query", text);
+        json_put_close(&body, '}');
+    }
+    if (!graphql_read_parts(reader_of(body.data, body.len), &arena, &action, &err))
         buf_printf(out, "error: %s", err.message);
-    json_array_foreach (operations, i, operation) {
-        buf_printf(out, "%s%s", i ? "; " : "", json_get_string(operation, "op"));
-        json_array_foreach (json_object_get(operation, "fields"), j, field)
-            buf_printf(out, " %s", json_string_value(field));
+    for (size_t i = 0; i < action.part_count; i++) {
+        if (action.parts[i].starts_group)
+            buf_printf(out, "%s%s", i ? "; " : "", action.parts[i].op);
+        buf_printf(out, " %s", action.parts[i].name);
     }
 }
 

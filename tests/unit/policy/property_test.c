@@ -11,7 +11,7 @@ static size_t rounds(size_t usual)
 
 static bool try_decide(const struct scope *scope, const char *words, struct decision *out)
 {
-    AUTO(action) *action = NULL;
+    AUTO(checked_action) *action = NULL;
     struct err err;
 
     *out = (struct decision){0};
@@ -184,7 +184,7 @@ static void play_task(const struct template *template, struct suggestion *sugges
     assert_true(suggestion_add(suggestion, start, &err));
     for (size_t n = random_below(4) ? 25 : 400; n; n--) {
         AUTO_FREE char *words = random_request();
-        AUTO(action) *action = NULL;
+        AUTO(checked_action) *action = NULL;
 
         if (!request_parse(words, &scope, 1, &action, &err))
             continue;

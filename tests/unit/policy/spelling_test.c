@@ -129,10 +129,8 @@ static void what_may_be_a_name_gets_a_warning(void **state)
     (void)state;
     for (size_t i = 0; i < COUNT(rows); i++) {
         AUTO(template) *template = template_of(rows[i].members);
-        json_auto_t *warnings = NULL;
-        struct err err;
+        json_auto_t *warnings = template_warnings(template);
 
-        assert_true(template_warnings(template, &warnings, &err));
         assert_int_equal(json_array_size(warnings), rows[i].count);
     }
 }

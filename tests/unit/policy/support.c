@@ -49,23 +49,32 @@ struct scope *scope_of(const char *members, const char *params)
     return scope;
 }
 
+bool action_of(const json_t *value, struct checked_action **out, struct err *err)
+{
+    return action_read(value, json_get_string(value, "origin"), json_get_string(value, "query"),
+                       out, err);
+}
+
 struct decision decide(const struct scope *scope, const char *request)
 {
-    AUTO(action) *action = NULL;
+    AUTO(checked_action) *action = NULL;
     json_auto_t *value = *request == '{' ? json_of("%s", request) : NULL;
     struct err err;
 
-    if (!(value ? action_parse(value, &action, &err)
+    if (!(value ? action_of(value, &action, &err)
                 : request_parse(request, &scope, 1, &action, &err)))
         fail_msg("%s: %s", request, err.message);
     return policy_decide(&scope, 1, ANY_SCOPE, action);
 }
 
-json_t *record_of(const char *event, const struct action *action)
+json_t *record_of(const char *event, const struct checked_action *action)
 {
+    AUTO(buf) text = {0};
+
+    action_put(&text, NULL, action);
     return json_pack("{s:i, s:s, s:s, s:s, s:s, s:s, s:s, s:o}", "seq", 7, "event", event, "task",
                      TASK, "grant", "g", "template", "t", "code", "out_of_scope", "origin",
-                     action_origin(action), "action", action_record(action));
+                     action->stated.origin, "action", json_loads(text.data, 0, NULL));
 }
 
 void assert_contains(const char *text, const char *part)

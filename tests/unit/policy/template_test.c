@@ -87,7 +87,7 @@ static void binding_gives_the_normal_form(void **state)
         "[{'origin':'https://h.test','rule':'git'},{'origin':'https://i.test','rule':'http'},"
         "{'origin':'https://h.test','rule':'s3','bucket':'b'},{'origin':'https://"
         "b.h.test','rule':'s3','bucket':'b','virtual':true}]");
-    json_auto_t *mint = json_of("{'k':['A/b']}"), *routes = scope_routes(scope),
+    json_auto_t *mint = json_of("{'k':['A/b']}"), *routes = scope_routes_view(scope),
                 *words = scope_describe(scope);
     const struct scope_terms *terms = scope_terms(scope);
 
@@ -138,6 +138,27 @@ static void bad_grants_are_named(void **state)
     }
 }
 
+static struct secret_facts secret_of(const char *kind)
+{
+    static const char *const origins[] = {"https://h.test", "https://*.w.test"};
+    static const struct secret_facts kinds[] = {
+        {.kind = "static"},
+        {.kind = "oauth2", .powers = {.minted = true}},
+        {.kind = "aws",
+         .powers = {.minted = true, .signs_aws = true, .holds_s3 = true, .ends = true}},
+        {.kind = "github-app", .powers = {.minted = true, .holds_repo = true, .ends = true}},
+        {.kind = "gitlab", .powers = {.minted = true, .holds_repo = true, .ends = true}},
+        {.kind = "gitea", .powers = {.minted = true, .ends = true}},
+        {.kind = "kubernetes", .powers = {.minted = true, .ends = true}},
+        {.kind = "gcp", .powers = {.minted = true, .holds_s3 = true}},
+    };
+    const struct secret_facts *row = kinds;
+
+    while (!text_equal(row->kind, kind))
+        row++;
+    return (struct secret_facts){"s", kind, origins, COUNT(origins), row->powers};
+}
+
 static void secrets_must_fit(void **state)
 {
     static const char *const rows[][3] = {
@@ -170,11 +191,10 @@ static void secrets_must_fit(void **state)
 
     (void)state;
     for (size_t i = 0; i < COUNT(rows); i++) {
-        json_auto_t *secret = json_of(
-            "{'name':'s','kind':'%s','origins':['https://h.test','https://*.w.test']}", rows[i][1]);
+        const struct secret_facts secret = secret_of(rows[i][1]);
         AUTO(template) *template = template_of(rows[i][0]);
 
-        if (template_check_secret(template, secret, &err) != !rows[i][2])
+        if (template_fits_secret(template, &secret, &err) != !rows[i][2])
             fail_msg("%s with %s: wrong verdict", rows[i][0], rows[i][1]);
         if (rows[i][2])
             assert_contains(err.message, rows[i][2]);
@@ -185,17 +205,17 @@ static void an_origin_with_a_parameter_is_checked_when_bound(void **state)
 {
     static const char members[] = "'secret':'s','params':{'h':{'match':'*'}}," RULE(
         "'http':'GET','path':'/','origin':'https://${h}.test'");
-    json_auto_t *secret = json_of("{'name':'s','kind':'static','origins':['https://h.test']}");
+    const struct secret_facts secret = secret_of("static");
     AUTO(template) *template = template_of(members);
     AUTO(scope) *good = scope_of(members, "h=h");
     AUTO(scope) *bad = scope_of(members, "h=i");
     struct err err;
 
     (void)state;
-    assert_true(template_check_secret(template, secret, &err));
-    assert_true(scope_check_secret(good, secret, &err));
-    assert_false(scope_check_secret(bad, secret, &err));
-    assert_false(scope_check_secret(bad, NULL, &err));
+    assert_true(template_fits_secret(template, &secret, &err));
+    assert_true(scope_fits_secret(good, &secret, &err));
+    assert_false(scope_fits_secret(bad, &secret, &err));
+    assert_false(scope_fits_secret(bad, NULL, &err));
     assert_string_equal(err.hint, "chit secret add s --origin https://i.test < TOKEN_FILE");
 }
 
@@ -210,14 +230,14 @@ static void built_in_templates_pass_their_examples(void **state)
     assert_true(document_load("tests/unit/policy/builtin_examples.json", &examples, &err));
     assert_int_equal(json_object_size(builtins), json_object_size(examples));
     json_object_foreach (builtins, name, document) {
-        json_auto_t *result = NULL, *warnings = NULL;
+        json_auto_t *result = NULL;
         AUTO(template) *template = NULL;
 
         assert_int_equal(json_object_set(document, "examples", json_object_get(examples, name)), 0);
         if (!template_parse(document, &template, &err) ||
-            !template_run_examples(template, &result, &err) ||
-            !template_warnings(template, &warnings, &err))
+            !template_run_examples(template, &result, &err))
             fail_msg("%s: %s", name, err.message);
+        json_auto_t *warnings = template_warnings(template);
         json_array_extend(warnings, json_object_get(result, "failures"));
         if (json_array_size(warnings))
             fail_msg("%s: %s", name, json_string_value(json_array_get(warnings, 0)));
@@ -257,14 +277,12 @@ static void warnings_name_what_is_broad_or_dead(void **state)
         {GET ",'max_ttl':'24h'", "max_ttl: 1d is a long lifetime"},
         {GET ",'max_ttl':'2h','ttl':'2h'", "ttl: 2h is a long lifetime"},
     };
-    struct err err;
 
     (void)state;
     for (size_t i = 0; i < COUNT(rows); i++) {
         AUTO(template) *template = template_of(rows[i][0]);
-        json_auto_t *warnings = NULL;
+        json_auto_t *warnings = template_warnings(template);
 
-        assert_true(template_warnings(template, &warnings, &err));
         if (json_array_size(warnings) != (rows[i][1] != NULL))
             fail_msg("%s: %zu warnings", rows[i][0], json_array_size(warnings));
         if (rows[i][1])

@@ -1,0 +1,22 @@
+/* Patterns: `*` stays within one segment and `**` spans segments. */
+#pragma once
+
+#include "base/json.h"
+
+enum {
+    MATCH_ANY_CASE = 1, /* and any other spelling of a letter; see letters.h */
+    MATCH_FLAT = 2,     /* no segments: `*` takes anything */
+    MATCH_PYTHON = 4,   /* as Python compares package names: any case, and - _ . alike */
+};
+
+bool pattern_matches(const char *pattern, const char *text);
+bool pattern_matches_as(const char *pattern, const char *text, unsigned flags);
+/* Whether it matches the text, or any path below it. */
+bool pattern_matches_below(const char *pattern, const char *text);
+/* Whether any pattern of a list matches. */
+bool patterns_match(const json_t *patterns, const char *text, unsigned flags);
+/* False only if no text can match both, in any case. */
+bool patterns_may_meet(const char *one, const char *other);
+/* Folds its letters into `out`, which holds PATTERN_MAX + 1 bytes. If that makes it too long, its
+ * end becomes `**`, which matches no less. */
+void pattern_fold(const char *pattern, char *out);

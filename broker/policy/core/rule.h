@@ -1,0 +1,64 @@
+/* Rules, and what those of every type share: an origin and an approval. */
+#pragma once
+
+#include "broker/policy/core/checked_action.h"
+#include "broker/policy/core/field.h"
+#include "broker/policy/core/origin.h"
+#include "broker/policy/core/scope.h"
+
+/* A rule in normal form. The strings and values belong to `normal`, but for the two marked. */
+struct rule {
+    const struct rule_type *type;
+    json_t *normal;
+    bool deny;
+    size_t index;
+    const char *origin;
+    enum approval_level approval;
+    const json_t *ops; /* the value under the type's own key: a string, or a list of them */
+
+    /* The type's `parse` may set these. */
+    const char *subject; /* what it is about, such as a repository, a path or a bucket */
+    char *second_origin; /* owned; the host that has the subject in its name, if there is one */
+    char *folded;        /* owned; a path's pattern, for path_might_match */
+    bool held_upstream;  /* a credential that is handed out can do no more than the rule says */
+};
+
+/* Both give NULL if there is none. A rule as it is written has its type's name as a key. */
+const struct rule_type *rule_type_find(const char *name);
+const char *rule_type_name_in(const json_t *written);
+/* The scheme outside HTTP that an origin starts with, if a rule type has it; else NULL. */
+const struct origin_scheme *rule_scheme_of(const char *origin);
+
+/* `defaults` is the template's document, for its `origin` and `approval`. */
+MUST_USE bool rule_parse(const struct binding *binding, const json_t *written,
+                         const json_t *defaults, struct rule *rule, struct err *err);
+void rule_drop(struct rule *rule);
+/* Reads an origin of a template, which may have parameters and a wildcard. */
+MUST_USE bool rule_read_origin(const struct binding *binding, const char *key, const char *text,
+                               const struct origin_scheme *scheme, struct buf *out,
+                               struct err *err);
+
+/* For a type's `parse`. This one puts a text into `normal`, and returns that copy. */
+const char *rule_put_text(struct rule *rule, const char *key, const char *text);
+/* Reads the value of the type's own key, which must be one of a NULL-ended list. */
+MUST_USE bool rule_read_op(const struct binding *binding, const json_t *written,
+                           const char *const *ops, struct rule *rule, struct err *err);
+/* Reads `path`, as the rule's subject. */
+MUST_USE bool rule_read_path(const struct binding *binding, const json_t *written,
+                             struct rule *rule, struct err *err);
+
+bool rule_names_origin(const struct rule *rule, const char *origin);
+/* Whether `op` is its op, or one of them. */
+bool rule_has_op(const struct rule *rule, const char *op);
+bool rules_share_op(const struct rule *one, const struct rule *other);
+/* The exact match, of a rule and an action of any types. */
+bool rule_allows(const struct rule *rule, const struct checked_action *action,
+                 const struct action_part *part);
+/* The lenient match, for deny rules and approvals that name the action's origin. */
+bool rule_might_match(const struct rule *rule, const struct checked_action *action,
+                      const struct action_part *part, bool carries);
+
+/* Plain words: without, and with, its origin and approval. */
+void rule_describe_briefly(const struct rule *rule, struct buf *out);
+void rule_describe(const struct rule *rule, struct buf *out);
+const char *rule_list_name(const struct rule *rule);

@@ -1,0 +1,131 @@
+/* All that the policy knows of a kind of rule and of its actions. Each type is one file in rules/
+ * and one row in rules/rule_table.c, and no other file tests for a type. Only `name`, `parse` and
+ * `allows` are required; docs/rule-types.md has a whole example. This header includes what such a
+ * file needs. */
+#pragma once
+
+#include "base/json_put.h"
+#include "broker/policy/core/action_record.h"
+#include "broker/policy/core/foreign.h"
+#include "broker/policy/core/params.h"
+#include "broker/policy/core/pattern.h"
+#include "broker/policy/core/powers.h"
+#include "broker/policy/core/rule.h"
+
+enum { RULE_TYPES_MAX = 16, RULE_KEYS_MAX = 8 };
+
+struct lint;
+struct request_words;
+
+struct rule_key {
+    const char *name;
+    enum foreign_field syntax; /* what its patterns are, to find other tools' wildcards; or 0 */
+    bool takes_list;
+};
+
+/* How `template suggest` narrows a rule to what was used. Zeroed, a rule stays as it is written. */
+struct rule_narrowing {
+    /* The key of the pattern that is narrowed to each subject that was used. With SLOT_LITERAL it
+     * is a prefix, which is narrowed to the subject's folder. */
+    const char *subject_key;
+    enum slot subject_slot;
+    /* The default is the part's name. */
+    const char *(*subject_of)(const struct checked_action *action, const struct action_part *part);
+    /* The list that keeps only what was used: ops if it is the type's own key, or else names. */
+    const char *list_key;
+    /* A true or false key that is dropped unless a use needs it. */
+    const char *switch_key;
+    bool (*needs_switch)(const struct checked_action *action, const struct action_part *part);
+    /* The patterns that can show two rules to be apart; without them any two may overlap. */
+    const char *overlap_key;
+    /* A true or false key under which patterns match more than they say, and so are not narrowed.
+     */
+    const char *lenient_key;
+};
+
+struct rule_type {
+    const char *name;                   /* the key that marks its rules, and its actions' `type` */
+    const struct origin_scheme *scheme; /* NULL in the HTTP family */
+
+    /* Rules. `keys` lists all but the type's name, `origin` and `approval`. */
+    struct rule_key keys[RULE_KEYS_MAX];
+    /* Checks the written rule, and adds the type's keys to rule->normal. */
+    bool (*parse)(const struct binding *binding, const json_t *written, struct rule *rule,
+                  struct err *err);
+    /* What a route calls the rule's subject, or its op if it has none, if a gateway needs that. */
+    const char *route_key;
+
+    /* Actions. The fields that they use, in the record's order; by default only `parts`, each with
+     * `op` and `name`. Every text that a part lists is required. */
+    const struct action_member *members, *part_members;
+    size_t parts_max; /* the default is PARTS_MAX */
+    /* Checks what the lists cannot, and fills in what struct checked_action leaves to the type. */
+    bool (*check)(struct checked_action *action, struct err *err);
+    /* For a list in the record that is not simply one object of `part_members` for each part. */
+    void (*put_parts)(struct buf *out, const struct action *action);
+    void (*read_parts)(const json_t *list, struct arena *arena, struct action *action);
+
+    /* Matching. A rule's hooks are called only if it names the action's origin. */
+    bool (*allows)(const struct rule *rule, const struct checked_action *action,
+                   const struct action_part *part);
+    /* For deny rules and approvals: true for every spelling that a server might take for a match.
+     * `carries` says that the rule's own grant would send the request. The default is `allows`. */
+    bool (*might_match)(const struct rule *rule, const struct checked_action *action,
+                        const struct action_part *part, bool carries);
+    /* It has the requests that no other type reads, and its deny rules hold against actions of the
+     * other types too, except those with `own_rules_only`. */
+    bool general, own_rules_only;
+    /* Whether an action of the general type goes where only this type may judge it: by its path on
+     * any origin, or because of a rule. */
+    bool (*claims_path)(const struct spelt_path *path);
+    bool (*claims)(const struct rule *rule, const struct checked_action *action);
+
+    /* Refusals. Larger for a rule that came closer to allowing the part; at most 4 * PATTERN_MAX.
+     */
+    size_t (*nearness)(const struct rule *rule, const struct checked_action *action,
+                       const struct action_part *part);
+    /* With a refused part: a step that only this part calls for, or NULL. With NULL for both: how
+     * to stay within a rule of this type. */
+    const char *(*next_step)(const struct checked_action *action, const struct action_part *part);
+    /* Plain words, without the origin. The defaults are "OPS SUBJECT" and "OP NAME". */
+    void (*describe_rule)(const struct rule *rule, struct buf *out);
+    void (*describe_parts)(const struct checked_action *action, const struct action_part *parts,
+                           size_t count, struct buf *out);
+
+    /* Secrets. By default any secret serves its rules, except one that signs for AWS. */
+    bool for_aws; /* it is the other way round, and the session policy holds its deny rules too */
+    bool (*served_by)(const struct powers *powers); /* in place of both */
+    bool names_repository;                          /* its subject is a repository */
+    bool hides_repository; /* its requests name repositories where no rule can see */
+
+    /* Direct delivery. The word under `unenforced` for a rule that is not `held_upstream`; the
+     * default is the type's name. */
+    const char *unenforced;
+    /* Whether one request could match two rules that share an op. By default their subjects are
+     * compared as patterns. */
+    bool (*subjects_meet)(const struct rule *one, const struct rule *other);
+    /* Whether a credential for `own` can do what `deny`, of the same type, refuses. By default it
+     * can. */
+    bool (*may_reach)(const struct scope *direct, const struct rule *own, const struct rule *deny);
+
+    /* Requests in words; see request_words.h. The general type also has every verb in capitals. */
+    const char *const *verbs;
+    const char *forms;        /* for a hint, such as "fetch REPO, push REPO REF" */
+    const char *leading_word; /* may stand before the verb; it ends in a space */
+    /* The default is words_read_parts. */
+    bool (*read_words)(struct request_words *words, struct reader first, struct err *err);
+    /* Sees a request that the general type has read, and may make it one of this type. */
+    void (*read_url)(struct request_words *words);
+
+    /* Review; see lint.h. Whether an allow rule can ever match; by default it can. */
+    bool (*can_match)(const struct scope *scope, const struct rule *rule);
+    /* Called for each deny rule, and for each allow rule that can match. */
+    void (*warn)(struct lint *lint, const struct rule *rule);
+    struct rule_narrowing narrowing;
+};
+
+/* NULL-ended, with at most RULE_TYPES_MAX types. */
+extern const struct rule_type *const rule_types[RULE_TYPES_MAX + 1];
+
+#define EACH_RULE_TYPE(type)                                                                       \
+    for (const struct rule_type *const *row_ = rule_types, *(type); ((type) = *row_); row_++)

@@ -1,0 +1,17 @@
+/* Which recorded requests a new version of a template would judge otherwise. */
+#pragma once
+
+#include "broker/policy/core/template.h"
+
+/* The events that a replay and a suggestion need, in order, for all templates. */
+#define HISTORY_EVENTS "task.create,task.end,grant.add,use,deny"
+
+struct replay;
+
+/* It borrows the template. */
+MUST_USE bool replay_open(const struct template *template, struct replay **out, struct err *err);
+MUST_USE bool replay_add(struct replay *replay, const json_t *record, struct err *err);
+/* {"requests": count, "changed": [{"request", "now", "count", "seq"}], "unlisted": count}, where
+ * `now` is allowed, refused or approval, and `seq` is that of the last such record. */
+json_t *replay_result(const struct replay *replay);
+void replay_drop(struct replay **slot);
