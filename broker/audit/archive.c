@@ -2,7 +2,8 @@
 
 #include "base/file.h"
 #include "base/text.h"
-#include "broker/audit/verify.h"
+#include "broker/audit/source_export.h"
+#include "broker/audit/verifier.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -10,20 +11,20 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-enum { WRITE_STEP = 256 << 10 };
+enum { ARCHIVE_WRITE_STEP = 256 << 10 };
 
-struct end {
-    struct audit_query period;
+struct archive_end {
+    const struct audit_query *limit;
     int64_t seq;
 };
 
 /* It stops at the first that is too new: later ones look older only if the clock was set back. */
 static bool note_seq(void *context, struct record *record, struct err *err)
 {
-    struct end *end = context;
+    struct archive_end *end = context;
 
     (void)err;
-    record->stop = !audit_query_matches(&end->period, record);
+    record->stop = audit_query_is_after(end->limit, record);
     if (!record->stop)
         end->seq = record->seq;
     return true;
@@ -33,7 +34,7 @@ bool archive_find_end(struct source *live, const struct audit_query *limit, int6
                       struct err *err)
 {
     const struct audit_query checkpoints = {.event = "checkpoint", .through = limit->through};
-    struct end end = {.period.until = limit->until};
+    struct archive_end end = {limit};
 
     if (!source_read(live, &checkpoints, note_seq, &end, err))
         return false;
@@ -42,21 +43,20 @@ bool archive_find_end(struct source *live, const struct audit_query *limit, int6
                            "nothing to archive: the live log has no checkpoint that old");
 }
 
-struct writer {
+struct archive_writer {
     int fd;
     struct buf pending;
 };
 
-static void writer_drop(struct writer *writer)
+static void archive_writer_drop(struct archive_writer *writer)
 {
     fd_drop(&writer->fd);
     buf_drop(&writer->pending);
 }
 
-static bool flush(struct writer *writer, struct err *err)
+static bool flush(struct archive_writer *writer, struct err *err)
 {
-    if (!buf_check(&writer->pending, err) ||
-        !fd_write_all(writer->fd, writer->pending.data, writer->pending.len, err))
+    if (!fd_write_all(writer->fd, writer->pending.data, writer->pending.len, err))
         return false;
     buf_truncate(&writer->pending, 0);
     return true;
@@ -64,15 +64,15 @@ static bool flush(struct writer *writer, struct err *err)
 
 static bool write_record(void *context, struct record *record, struct err *err)
 {
-    struct writer *writer = context;
+    struct archive_writer *writer = context;
 
     buf_add(&writer->pending, record->bytes.at, record->bytes.left);
     buf_add_char(&writer->pending, '\n');
-    return writer->pending.len < WRITE_STEP || flush(writer, err);
+    return writer->pending.len < ARCHIVE_WRITE_STEP || flush(writer, err);
 }
 
 /* What a file holds, from reading it. */
-struct contents {
+struct archive_contents {
     crypto_hash_sha256_state state;
     struct hash_text sha256, last_hash;
     int64_t first, last;
@@ -81,7 +81,7 @@ struct contents {
 
 static bool read_back(void *context, struct record *record, struct err *err)
 {
-    struct contents *contents = context;
+    struct archive_contents *contents = context;
 
     (void)err;
     crypto_hash_sha256_update(&contents->state, record->bytes.at, record->bytes.left);
@@ -95,7 +95,7 @@ static bool read_back(void *context, struct record *record, struct err *err)
     return true;
 }
 
-static bool read_file(const char *path, struct contents *contents, struct err *err)
+static bool read_file(const char *path, struct archive_contents *contents, struct err *err)
 {
     uint8_t hash[crypto_hash_sha256_BYTES];
     AUTO(source) *file = NULL;
@@ -117,13 +117,11 @@ static bool verify_rest(void *context, struct record *record, struct err *err)
 }
 
 static bool verify_file(struct source *live, int64_t through, const char *path,
-                        struct contents *contents, struct err *err)
+                        struct archive_contents *contents, struct err *err)
 {
-    AUTO(verifier) *verifier = NULL;
     struct trust none = {0};
+    AUTO(verifier) *verifier = verifier_new((struct verifier_terms){&none});
 
-    if (!verifier_new(&none, &verifier, err))
-        return false;
     contents->verifier = verifier;
     if (!read_file(path, contents, err) ||
         !source_read(live, &(struct audit_query){.after = through, .raw = true}, verify_rest,
@@ -136,7 +134,8 @@ static bool verify_file(struct source *live, int64_t through, const char *path,
            err_set(err, ERR_DAMAGED, "check the disk", "%s did not read back whole", path);
 }
 
-static bool fill(struct source *live, int64_t through, struct writer *writer, struct err *err)
+static bool fill(struct source *live, int64_t through, struct archive_writer *writer,
+                 struct err *err)
 {
     if (!source_read(live, &(struct audit_query){.through = through, .raw = true}, write_record,
                      writer, err) ||
@@ -167,11 +166,9 @@ bool archive_write(struct source *live, int64_t through, const char *path, json_
                    struct err *err)
 {
     AUTO_FREE char *draft = text_format("%s.partial-XXXXXX", path);
-    AUTO(writer) writer = {.fd = -1};
-    struct contents contents = {0};
+    AUTO(archive_writer) writer = {.fd = -1};
+    struct archive_contents contents = {0};
 
-    if (!draft)
-        return err_no_memory(err);
     if (access(path, F_OK) == 0)
         return exists(path, err);
     writer.fd = mkostemp(draft, O_CLOEXEC);
@@ -183,10 +180,12 @@ bool archive_write(struct source *live, int64_t through, const char *path, json_
     if (!ok || !file_sync(path, err))
         return false;
     AUTO_FREE char *absolute = realpath(path, NULL);
+    if (!absolute)
+        return err_errno(err, "cannot find %s", path);
     *out = json_pack("{s:o, s:s, s:I, s:I, s:s}", "file", json_text(absolute), "sha256",
                      contents.sha256.text, "first", (json_int_t)contents.first, "through",
                      (json_int_t)through, "last_hash", contents.last_hash.text);
-    return *out || err_no_memory(err);
+    return true;
 }
 
 static bool note_newest(void *context, struct record *record, struct err *err)
@@ -201,18 +200,17 @@ static bool note_newest(void *context, struct record *record, struct err *err)
 
 bool archive_find_unfinished(struct source *live, int64_t *seq, struct err *err)
 {
-    json_auto_t *heads = NULL, *newest = NULL;
-    struct contents contents = {0};
+    json_auto_t *newest = NULL;
+    struct chain_head head;
+    struct archive_contents contents = {0};
     struct err unreadable;
 
-    if (!source_heads(live, &heads, err) ||
+    if (!source_head(live, &head, err) ||
         !source_read(live, &(struct audit_query){.event = "broker.archive"}, note_newest, &newest,
                      err))
         return false;
     const char *path = json_get_string(newest, "file");
-    bool unfinished = path &&
-                      json_get_integer(newest, "through") >=
-                          json_get_integer(json_array_get(heads, 0), "first") &&
+    bool unfinished = path && json_get_integer(newest, "through") >= head.first &&
                       read_file(path, &contents, &unreadable) &&
                       text_equal(contents.sha256.text, json_get_string(newest, "sha256"));
     *seq = unfinished ? json_get_integer(newest, "seq") : 0;

@@ -1,201 +1,27 @@
+/* A subject goes into the page's lists when the fold closes it. What only the page shows of it
+ * waits in its `kept`: a task's name, a grant's unused rules, a push, an approval's request. */
 #include "broker/audit/digest.h"
 
 #include "base/text.h"
 #include "broker/audit/describe.h"
 #include "broker/audit/push.h"
 
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 /* Deeper than the keeper allows; it only keeps a forged log from making a loop. */
 enum { ANCESTORS_MAX = 64 };
 
-struct digest {
-    struct audit_query period;
-    struct short_text now;
-    json_t *lists;
-    /* What later records of this chain may still change, by id. */
-    json_t *tasks, *approvals, *usable;
-    json_t *pushes; /* by the seq of their use, until its result */
+/* The notes on a task or an approval. It is shown if it has a record from up to the period's end,
+ * and is unfinished or has one from the period's start on. A clock can be set back, so any record
+ * may be the one. */
+struct digest_notes {
+    bool began, reached;
+    struct record_counts counts; /* within the period */
 };
 
-/* One record, as the handlers see it. They return false only when out of memory. */
-struct step {
-    struct digest *digest;
-    struct record *record;
-    json_t *fields;
-    json_t *task; /* NULL if its beginning was not read */
-    bool in_period, after_period;
-};
-
-#define KEYS(...) ((const char *const[]){__VA_ARGS__, NULL})
-
-/* A new object with those of the members that `from` has. */
-static json_t *pick(const json_t *from, const char *const *keys)
+static struct digest *digest_of(struct fold *fold)
 {
-    json_auto_t *out = json_object();
-
-    for (; *keys; keys++)
-        if (json_object_get(from, *keys) &&
-            json_object_set(out, *keys, json_object_get(from, *keys)) != 0)
-            return NULL;
-    return MOVE(out);
-}
-
-/* Takes `value`. */
-static bool put(json_t *object, const char *key, json_t *value)
-{
-    return json_object_set_new(object, key, value) == 0;
-}
-
-static bool put_member(json_t *object, const char *key, const json_t *from, const char *from_key)
-{
-    return put(object, key, json_incref(json_object_get(from, from_key) ?: json_null()));
-}
-
-static bool list(const struct step *s, const char *name, json_t *item)
-{
-    return json_array_append(json_object_get(s->digest->lists, name), item) == 0;
-}
-
-/* A task or an approval is shown if it has a record from up to the period's end, and is unfinished
- * or has one from the period's start on. A clock can be set back, so any record may be the one. */
-static bool note_time(const struct step *s, json_t *item)
-{
-    return !item || ((s->after_period || put(item, "began", json_true())) &&
-                     (!(s->in_period || s->after_period) || put(item, "reached", json_true())));
-}
-
-static bool list_if_shown(struct digest *digest, const char *name, json_t *item, bool finished)
-{
-    bool began = json_object_del(item, "began") == 0;
-    bool reached = json_object_del(item, "reached") == 0;
-
-    return !began || (finished && !reached) ||
-           json_array_append(json_object_get(digest->lists, name), item) == 0;
-}
-
-/* What the page orders the lists by. */
-static json_t *place_of(const struct step *s)
-{
-    return json_pack("{s:s*, s:I}", "broker", s->record->broker, "seq", (json_int_t)s->record->seq);
-}
-
-static void count(const struct step *s, const char *key, int64_t more)
-{
-    json_t *number = json_object_get(s->task, key);
-
-    if (s->in_period)
-        json_integer_set(number, json_integer_value(number) + more);
-}
-
-static json_t *member_of(const json_t *map, const struct step *s, const char *key)
-{
-    return json_object_get(map, json_get_string(s->fields, key));
-}
-
-static json_t *grant_of(const struct step *s)
-{
-    return member_of(json_object_get(s->task, "grants"), s, "grant");
-}
-
-static json_t *scope_text(const json_t *grant)
-{
-    AUTO(buf) scope = {0};
-
-    const struct fields terms = fields_of((json_t *)grant);
-    buf_add_scope(&scope, &terms);
-    return scope.failed ? NULL : json_string_nocheck(buf_text(&scope));
-}
-
-/* Every rule starts out unused, under the name that `use` records give it. */
-static bool add_grant(json_t *task, const json_t *grant, const char *id)
-{
-    json_auto_t *unused = json_object();
-    json_t *rule;
-    size_t i;
-
-    json_array_foreach (json_object_get(json_object_get(grant, "bound"), "allow"), i, rule) {
-        char name[32];
-
-        (void)snprintf(name, sizeof name, "allow[%zu]", i);
-        if (!put(unused, name, json_incref(rule)))
-            return false;
-    }
-    return !id || put(json_object_get(task, "grants"), id,
-                      json_pack("{s:o, s:O}", "scope", scope_text(grant), "unused", unused));
-}
-
-static bool on_task_create(struct step *s)
-{
-    const char *id = json_get_string(s->fields, "task");
-    json_t *grant;
-    size_t i;
-
-    if (!id)
-        return true;
-    json_auto_t *task =
-        pick(s->fields, KEYS("task", "name", "user", "parent", "time", "expires_at"));
-    if (json_object_update_new(task, place_of(s)) != 0 || !note_time(s, task) ||
-        json_object_update_new(task, json_pack("{s:i, s:i, s:i, s:{}}", "leases", 0, "uses", 0,
-                                               "refusals", 0, "grants")) != 0)
-        return false;
-    json_array_foreach (json_object_get(s->fields, "grants"), i, grant)
-        if (!add_grant(task, grant, json_get_string(grant, "id")))
-            return false;
-    return put(s->digest->tasks, id, json_incref(task));
-}
-
-static bool on_grant_add(struct step *s)
-{
-    return !s->task || s->after_period ||
-           add_grant(s->task, s->fields, json_get_string(s->fields, "grant"));
-}
-
-/* A lease ends with its task, or with no task with a restore. An upstream credential does not. */
-static void end_leases(struct digest *digest, const char *task)
-{
-    const char *id;
-    json_t *entry;
-    void *next;
-
-    json_object_foreach_safe (digest->usable, next, id, entry)
-        if (!json_object_get(entry, "credential") &&
-            (!task || text_equal(json_get_string(entry, "task"), task)))
-            json_object_del(digest->usable, id);
-}
-
-static bool end_task(const struct step *s, const char *id, json_t *task)
-{
-    bool ok = note_time(s, task) && put_member(task, "ended_at", s->fields, "time") &&
-              put_member(task, "end_reason", s->fields, "reason") &&
-              list_if_shown(s->digest, "tasks", task, true);
-
-    json_object_del(s->digest->tasks, id);
-    return ok;
-}
-
-static bool on_task_end(struct step *s)
-{
-    const char *id = json_get_string(s->fields, "task");
-
-    if (id)
-        end_leases(s->digest, id);
-    return !s->task || end_task(s, id, s->task);
-}
-
-static bool on_restore(struct step *s)
-{
-    const char *id;
-    json_t *task;
-    void *next;
-
-    end_leases(s->digest, NULL);
-    json_object_foreach_safe (s->digest->tasks, next, id, task)
-        if (!end_task(s, id, task))
-            return false;
-    return true;
+    return OWNER(fold, digest, fold);
 }
 
 static bool is_past(const struct digest *digest, const char *time)
@@ -203,249 +29,257 @@ static bool is_past(const struct digest *digest, const char *time)
     return time && strcmp(time, digest->now.text) <= 0;
 }
 
-static bool on_issue(struct step *s)
+/* Takes `item`. */
+static void list(const struct digest *digest, const char *name, json_t *item)
 {
-    const char *id = json_get_string(s->fields, "lease");
-    json_t *grant = grant_of(s);
-
-    count(s, "leases", 1);
-    if (grant && json_is_false(json_object_get(s->fields, "uses_recorded")) &&
-        !put(grant, "uses_recorded", json_false()))
-        return false;
-    if (!id || s->after_period || is_past(s->digest, json_get_string(s->fields, "expires_at")))
-        return true;
-    json_auto_t *entry = pick(s->fields, KEYS("lease", "task", "secret"));
-    return put_member(entry, "usable_until", s->fields, "expires_at") &&
-           put(entry, "state", json_string("live lease")) &&
-           put(s->digest->usable, id, json_incref(entry));
+    (void)json_array_append_new(json_object_get(digest->lists, name), item);
 }
 
-static bool on_lease_end(struct step *s)
+static bool begin_task(struct fold *fold, struct subject *task, struct record *record,
+                       const struct fields *terms)
 {
-    json_object_del(s->digest->usable, json_get_string(s->fields, "lease"));
+    (void)fold, (void)record;
+    task->notes = arena_alloc(&task->arena, 1, sizeof(struct digest_notes));
+    task->kept = json_incref(json_object_get(terms->json, "name"));
     return true;
 }
 
-static bool add_push(struct step *s, bool allowed)
+/* Every rule starts out unused, under the name that `use` records give it. */
+static bool begin_grant(struct fold *fold, struct subject *grant, struct record *record,
+                        const struct fields *terms)
 {
-    const json_t *action = json_object_get(s->fields, "action");
-    const json_t *refs = json_object_get(action, "refs");
+    const struct subject *task = fold->about[SUBJECT_TASK];
+    json_t *rule;
+    size_t i;
 
-    if (!s->in_period || !json_array_size(refs))
-        return true;
-    json_auto_t *push = pick(s->fields, KEYS("time", "task", "user", "approver", "origin", "code"));
-    return json_object_update_new(push, place_of(s)) == 0 &&
-           json_object_update_new(push, pick(action, KEYS("repo"))) == 0 &&
-           put(push, "refs", push_refs(refs, allowed)) &&
-           put(push, "allowed", json_boolean(allowed)) && list(s, "pushes", push) &&
-           (!allowed || put(s->digest->pushes, seq_text(s->record->seq).text, json_incref(push)));
+    grant->kept = json_object();
+    json_array_foreach (json_object_get(terms->bound, "allow"), i, rule) {
+        AUTO_FREE char *name = text_format("allow[%zu]", i);
+
+        (void)json_object_set(grant->kept, name, rule);
+    }
+    return task && task->notes &&
+           (record->type == EVENT_TASK_CREATE ||
+            !audit_query_is_after(digest_of(fold)->period, record));
+}
+
+/* For a lease or a credential. */
+static bool begin_usable(struct fold *fold, struct subject *subject, struct record *record,
+                         const struct fields *terms)
+{
+    return !audit_query_is_after(digest_of(fold)->period, record) &&
+           (subject->type != SUBJECT_LEASE || !is_past(digest_of(fold), terms->expires_at));
+}
+
+/* Lists a `use` or a `deny` if it is a push of the period. Gives the item, borrowed, or NULL. */
+static json_t *list_push(const struct digest *digest, struct record *record)
+{
+    const struct fields *f = record_fields(record);
+    const bool allowed = record->type == EVENT_USE;
+
+    if (!json_array_size(f->refs) || !audit_query_in_period(digest->period, record))
+        return NULL;
+    json_t *push =
+        json_pack("{s:s*, s:s*, s:s*, s:s*, s:s*, s:s*, s:o*, s:I, s:O*, s:o, s:b}", "time",
+                  f->time, "task", f->task, "user", f->user, "approver", f->approver, "origin",
+                  f->origin, "code", f->code, "broker", json_text(record->broker), "seq",
+                  (json_int_t)record->seq, "repo", json_object_get(f->action, "repo"), "refs",
+                  push_refs(f->refs, allowed), "allowed", allowed);
+    list(digest, "pushes", push);
+    return push;
+}
+
+static bool begin_use(struct fold *fold, struct subject *use, struct record *record,
+                      const struct fields *terms)
+{
+    (void)terms;
+    use->kept = json_incref(list_push(digest_of(fold), record));
+    return use->kept != NULL;
+}
+
+static void end_push(json_t *push, const struct fields *result)
+{
+    if (result->status.is_set)
+        (void)json_object_set_new(push, "status", json_integer(result->status.value));
+    if (result->error)
+        (void)json_object_set_new(push, "error", json_string(result->error));
+    push_take_verdicts(json_object_get(push, "refs"), result);
+}
+
+static bool begin_approval(struct fold *fold, struct subject *approval, struct record *record,
+                           const struct fields *f)
+{
+    const struct subject *grant = fold->about[SUBJECT_GRANT];
+    const char *scope = json_get_string(f->json, "scope") ?: grant ? grant->scope : f->template;
+    AUTO(buf) request = {0};
+
+    buf_add_request(&request, f);
+    approval->notes = arena_alloc(&approval->arena, 1, sizeof(struct digest_notes));
+    approval->kept = json_pack(
+        "{s:s, s:s*, s:s*, s:s*, s:O*, s:s*, s:s?, s:s, s:s, s:o*, s:I}", "approval", f->approval,
+        "time", f->time, "task", f->task, "user", f->user, "kind", json_object_get(f->json, "kind"),
+        "reason", f->reason, "scope", scope, "request", buf_text(&request), "answer", "pending",
+        "broker", json_text(record->broker), "seq", (json_int_t)record->seq);
+    return true;
+}
+
+static json_t *approval_to_json(const struct subject *s)
+{
+    if (s->is_over)
+        (void)json_object_update_new(
+            s->kept,
+            json_pack("{s:s, s:s?, s:s*}", "answer", event_name(s->ended_by) + strlen("approval."),
+                      "answered_at", s->ended_at, "approver", s->approver));
+    return json_incref(s->kept);
+}
+
+static json_t *task_to_json(const struct subject *s)
+{
+    const struct record_counts *counts = &((const struct digest_notes *)s->notes)->counts;
+    json_t *grants = json_object();
+
+    LIST_EACH (grant, &s->members, subject, in_task)
+        if (grant->type == SUBJECT_GRANT)
+            (void)json_object_set_new(grants, grant->id,
+                                      json_pack("{s:s, s:O, s:o*}", "scope", grant->scope, "unused",
+                                                grant->kept, "uses_recorded",
+                                                grant->has_unrecorded_uses ? json_false() : NULL));
+    json_t *task = json_pack("{s:s, s:O*, s:s*, s:s*, s:s*, s:s*, s:o*, s:I, s:I, s:I, s:I, s:o}",
+                             "task", s->id, "name", s->kept, "user", s->user, "parent", s->parent,
+                             "time", s->began_at, "expires_at", s->expires_at, "broker",
+                             json_text(s->broker), "seq", (json_int_t)s->seq, "leases",
+                             (json_int_t)counts->leases, "uses", (json_int_t)counts->uses,
+                             "refusals", (json_int_t)counts->refusals, "grants", grants);
+    if (s->is_over)
+        (void)json_object_update_new(
+            task, json_pack("{s:s?, s:s?}", "ended_at", s->ended_at, "end_reason", s->end_reason));
+    return task;
+}
+
+static json_t *usable_to_json(const struct subject *s)
+{
+    static const char *const states[] = {[FATE_MAY_EXIST] = "may exist",
+                                         [FATE_REVOCABLE] = "not revoked yet",
+                                         [FATE_IRREVOCABLE] = "cannot be revoked",
+                                         [FATE_REVOKED] = "revoked, but may still work"};
+    const bool is_lease = s->type == SUBJECT_LEASE;
+    const char *until = is_lease ? s->expires_at : s->usable_until;
+    json_t *no_end = is_lease || s->has_usable_until ? json_null() : NULL;
+
+    return json_pack("{s:s, s:s*, s:s*, s:o*, s:s}", is_lease ? "lease" : "credential", s->id,
+                     "task", s->task, "secret", s->secret, "usable_until",
+                     until ? json_string(until) : no_end, "state",
+                     is_lease ? "live lease" : states[s->fate]);
+}
+
+static void note_time(const struct digest *digest, const struct subject *subject,
+                      const struct record *record)
+{
+    struct digest_notes *notes = subject ? subject->notes : NULL;
+
+    if (!notes)
+        return;
+    notes->began |= !audit_query_is_after(digest->period, record);
+    notes->reached |= !audit_query_is_before(digest->period, record);
+}
+
+/* `record` is the one that closed them, or NULL at the end of a chain. */
+static void list_closed(const struct digest *digest, const struct record *record)
+{
+    LIST_EACH (s, &digest->fold.closed, subject, node) {
+        const struct digest_notes *notes = s->notes;
+
+        if (record)
+            note_time(digest, s, record);
+        if (!record && !s->is_over && (s->type == SUBJECT_LEASE || s->type == SUBJECT_CREDENTIAL))
+            list(digest, "usable", usable_to_json(s));
+        if (!notes || !notes->began || (s->is_over && !notes->reached))
+            continue;
+        if (s->type == SUBJECT_TASK)
+            list(digest, "tasks", task_to_json(s));
+        else
+            list(digest, "approvals", approval_to_json(s));
+    }
 }
 
 /* A right that a subtask uses was also used by the tasks that handed it down. */
-static void mark_used(const struct step *s)
+static void mark_used(const struct fold *fold, const char *rule)
 {
-    const char *scope = json_get_string(grant_of(s), "scope"), *id;
-    const char *rule = json_get_string(s->fields, "rule");
-    const json_t *task = s->task;
-    json_t *grant;
+    const struct subject *used = fold->about[SUBJECT_GRANT], *task = fold->about[SUBJECT_TASK];
 
-    for (size_t depth = 0; task && depth < ANCESTORS_MAX; depth++) {
-        json_object_foreach (json_object_get(task, "grants"), id, grant)
-            if (depth ? text_equal(json_get_string(grant, "scope"), scope) : grant == grant_of(s))
-                json_object_del(json_object_get(grant, "unused"), rule);
-        task = json_object_get(s->digest->tasks, json_get_string(task, "parent"));
-    }
+    if (!used || !task || !rule)
+        return;
+    (void)json_object_del(used->kept, rule);
+    for (size_t depth = 1;
+         depth < ANCESTORS_MAX && (task = fold_find(fold, SUBJECT_TASK, task->parent)); depth++)
+        LIST_EACH (grant, &task->members, subject, in_task)
+            if (grant->type == SUBJECT_GRANT && text_equal(grant->scope, used->scope))
+                (void)json_object_del(grant->kept, rule);
 }
 
-static bool on_use(struct step *s)
+static void list_refusal(const struct digest *digest, struct record *record)
 {
-    count(s, "uses", 1);
-    mark_used(s);
-    return add_push(s, true);
+    const struct fields *f = record_fields(record);
+
+    if (!f->is_outsider)
+        list_push(digest, record);
+    else if (audit_query_in_period(digest->period, record))
+        list(digest, "strangers",
+             json_pack("{s:s*, s:s*, s:O, s:o*, s:o*, s:I}", "time", f->time, "task", f->task,
+                       "peer_uid", json_object_get(f->json, "peer_uid"), "count",
+                       f->count ? json_integer(f->count) : NULL, "broker",
+                       json_text(record->broker), "seq", (json_int_t)record->seq));
 }
 
-static bool on_deny(struct step *s)
+void digest_add(struct digest *digest, struct record *record)
 {
-    if (record_fields(s->record)->is_outsider) {
-        json_auto_t *attempt = pick(s->fields, KEYS("time", "task", "peer_uid", "count"));
+    struct subject **about = digest->fold.about;
 
-        return !s->in_period ||
-               (json_object_update_new(attempt, place_of(s)) == 0 && list(s, "strangers", attempt));
-    }
-    count(s, "refusals", json_get_integer(s->fields, "count") ?: 1);
-    return add_push(s, false);
+    /* The page does not show that a grant was suspended. */
+    if (record->type == EVENT_GRANT_REVOKE || record->type == EVENT_GRANT_RESUME ||
+        record->type == EVENT_ADMIN_DENY || record->type == EVENT_UNKNOWN)
+        return;
+    fold_add(&digest->fold, record);
+    struct digest_notes *task = about[SUBJECT_TASK] ? about[SUBJECT_TASK]->notes : NULL;
+    if (task && audit_query_in_period(digest->period, record))
+        record_counts_add(&task->counts, record);
+    note_time(digest, about[SUBJECT_TASK], record);
+    note_time(digest, about[SUBJECT_APPROVAL], record);
+    if (record->type == EVENT_USE)
+        mark_used(&digest->fold, record_fields(record)->rule);
+    else if (record->type == EVENT_DENY)
+        list_refusal(digest, record);
+    else if (about[SUBJECT_USE])
+        end_push(about[SUBJECT_USE]->kept, record_fields(record));
+    else if (about[SUBJECT_CREDENTIAL] && is_past(digest, about[SUBJECT_CREDENTIAL]->usable_until))
+        fold_forget(&digest->fold, about[SUBJECT_CREDENTIAL]);
+    list_closed(digest, record);
 }
 
-static bool on_result(struct step *s)
+void digest_end_chain(struct digest *digest)
 {
-    const struct short_text seq = seq_text(json_get_integer(s->fields, "use"));
-    json_t *push = json_object_get(s->digest->pushes, seq.text);
-    bool ok =
-        !push || (json_object_update_new(push, pick(s->fields, KEYS("status", "error"))) == 0 &&
-                  push_take_verdicts(json_object_get(push, "refs"), s->fields));
-
-    json_object_del(s->digest->pushes, seq.text);
-    return ok;
+    fold_finish(&digest->fold);
+    list_closed(digest, NULL);
 }
 
-static bool on_approval_request(struct step *s)
+struct digest digest_new(const struct audit_query *period)
 {
-    const char *id = json_get_string(s->fields, "approval");
-    const char *scope =
-        json_get_string(s->fields, "scope") ?: json_get_string(grant_of(s), "scope");
-    AUTO(buf) request = {0};
-
-    if (!id)
-        return true;
-    buf_add_request(&request, record_fields(s->record));
-    json_auto_t *approval =
-        pick(s->fields, KEYS("approval", "time", "task", "user", "kind", "reason"));
-    return json_object_update_new(
-               approval, json_pack("{s:s?, s:s, s:s}", "scope",
-                                   scope ?: json_get_string(s->fields, "template"), "request",
-                                   buf_text(&request), "answer", "pending")) == 0 &&
-           json_object_update_new(approval, place_of(s)) == 0 && note_time(s, approval) &&
-           put(s->digest->approvals, id, json_incref(approval));
-}
-
-static bool on_approval_answer(struct step *s)
-{
-    json_t *approval = member_of(s->digest->approvals, s, "approval");
-    bool by_person =
-        s->record->type == EVENT_APPROVAL_ALLOW || s->record->type == EVENT_APPROVAL_DENY;
-    struct reader answer = s->record->event;
-
-    if (!approval)
-        return true;
-    reader_skip(&answer, "approval.");
-    bool ok = put(approval, "answer", json_bytes(answer)) &&
-              put_member(approval, "answered_at", s->fields, "time") &&
-              (!by_person || put_member(approval, "approver", s->fields, "user")) &&
-              note_time(s, approval) && list_if_shown(s->digest, "approvals", approval, true);
-    json_object_del(s->digest->approvals, json_get_string(s->fields, "approval"));
-    return ok;
-}
-
-static bool on_credential(struct step *s)
-{
-    const char *name = json_get_string(s->fields, "credential"), *state = NULL;
-    json_t *known = member_of(s->digest->usable, s, "credential");
-
-    if (s->record->type == EVENT_CREDENTIAL_INTENT || json_get_bool(s->fields, "uncertain"))
-        state = "may exist";
-    else if (s->record->type == EVENT_CREDENTIAL_MINT)
-        state = json_get_bool(s->fields, "revocable") ? "not revoked yet" : "cannot be revoked";
-    else if (s->record->type == EVENT_CREDENTIAL_LINGER)
-        state = "cannot be revoked";
-    else if (json_get_string(s->fields, "usable_until"))
-        state = "revoked, but may still work";
-    if (!state || is_past(s->digest, json_get_string(s->fields, "usable_until"))) {
-        json_object_del(s->digest->usable, name);
-        return true;
-    }
-    if (!name || (s->after_period && !known))
-        return true;
-    json_auto_t *entry = pick(s->fields, KEYS("credential", "task", "secret", "usable_until"));
-    return put(entry, "state", json_string(state)) &&
-           put(s->digest->usable, name, json_incref(entry));
-}
-
-static const struct {
-    const char *start; /* of the event's name; the first row that fits is taken */
-    bool (*handle)(struct step *step);
-} handlers[] = {
-    {"use", on_use},
-    {"result", on_result},
-    {"issue", on_issue},
-    {"deny", on_deny},
-    {"revoke", on_lease_end},
-    {"expire", on_lease_end},
-    {"task.create", on_task_create},
-    {"task.end", on_task_end},
-    {"grant.add", on_grant_add},
-    {"approval.request", on_approval_request},
-    {"approval.", on_approval_answer},
-    {"credential.", on_credential},
-    {"broker.restore", on_restore},
-};
-
-bool digest_add(struct digest *digest, struct record *record, struct err *err)
-{
-    const char *until = digest->period.until;
-
-    for (size_t i = 0; i < COUNT(handlers); i++) {
-        struct reader event = record->event;
-
-        if (!reader_skip(&event, handlers[i].start))
-            continue;
-        struct step step = {digest, record, record_json(record)};
-        step.task = member_of(digest->tasks, &step, "task");
-        step.in_period = audit_query_matches(&digest->period, record);
-        step.after_period = until && memcmp(record->time.at, until, RECORD_TIME_LEN) > 0;
-        return !step.fields || (note_time(&step, step.task) && handlers[i].handle(&step)) ||
-               err_no_memory(err);
-    }
-    return true;
-}
-
-static bool list_all(struct digest *digest, const char *name, json_t *map)
-{
-    const char *id;
-    json_t *item;
-
-    json_object_foreach (map, id, item)
-        if (map == digest->usable
-                ? json_array_append(json_object_get(digest->lists, name), item) != 0
-                : !list_if_shown(digest, name, item, false))
-            return false;
-    return json_object_clear(map) == 0;
-}
-
-bool digest_end_chain(struct digest *digest, struct err *err)
-{
-    json_object_clear(digest->pushes);
-    return (list_all(digest, "tasks", digest->tasks) &&
-            list_all(digest, "approvals", digest->approvals) &&
-            list_all(digest, "usable", digest->usable)) ||
-           err_no_memory(err);
-}
-
-json_t *digest_lists(const struct digest *digest)
-{
-    return digest->lists;
-}
-
-bool digest_new(const struct audit_query *period, struct digest **out, struct err *err)
-{
-    AUTO(digest) *digest = malloc(sizeof *digest);
-
-    if (!digest)
-        return err_no_memory(err);
-    *digest = (struct digest){
-        .period = {.since = period->since, .until = period->until},
+    return (struct digest){
+        .period = period,
         .now = time_format(clock_wall()),
+        .fold.begin = {[SUBJECT_TASK] = begin_task,
+                       [SUBJECT_GRANT] = begin_grant,
+                       [SUBJECT_LEASE] = begin_usable,
+                       [SUBJECT_USE] = begin_use,
+                       [SUBJECT_APPROVAL] = begin_approval,
+                       [SUBJECT_CREDENTIAL] = begin_usable},
         .lists = json_pack("{s:[], s:[], s:[], s:[], s:[]}", "tasks", "pushes", "approvals",
                            "usable", "strangers"),
-        .tasks = json_object(),
-        .approvals = json_object(),
-        .usable = json_object(),
-        .pushes = json_object(),
     };
-    if (!digest->lists || !digest->tasks || !digest->approvals || !digest->usable ||
-        !digest->pushes)
-        return err_no_memory(err);
-    *out = MOVE(digest);
-    return true;
 }
 
-void digest_drop(struct digest **slot)
+void digest_drop(struct digest *digest)
 {
-    if (!*slot)
-        return;
-    json_decref((*slot)->lists);
-    json_decref((*slot)->tasks);
-    json_decref((*slot)->approvals);
-    json_decref((*slot)->usable);
-    json_decref((*slot)->pushes);
-    free(MOVE(*slot));
+    fold_drop(&digest->fold);
+    json_decref(digest->lists);
 }

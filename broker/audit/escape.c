@@ -18,7 +18,6 @@ void buf_add_csv(struct buf *out, const char *text)
     uint32_t c;
 
     buf_add_printable(&plain, text);
-    out->failed |= plain.failed;
     const char *quote = strpbrk(buf_text(&plain), ",;\"") ? "\"" : "";
     buf_add_text(out, quote);
     for (struct reader in = reader_of(plain.data, plain.len); utf8_take(&in, &c);) {
@@ -38,7 +37,6 @@ void buf_add_html(struct buf *out, const char *text)
     AUTO(buf) plain = {0};
 
     buf_add_printable(&plain, text);
-    out->failed |= plain.failed;
     for (const char *c = buf_text(&plain); *c; c++) {
         if (strchr("<>&\"'", *c))
             buf_printf(out, "&#%d;", *c);

@@ -11,5 +11,6 @@ void buf_add_csv(struct buf *out, const char *text);
 /* Text for an HTML element or a quoted attribute. */
 void buf_add_html(struct buf *out, const char *text);
 
-/* The same JSON in printable ASCII alone. With `in_html` also without <, > and &. */
+/* Text that is JSON already, or a damaged record that may not be, in printable ASCII alone. With
+ * `in_html` also without <, > and &. New JSON is written with base/json_put.h. */
 void buf_add_ascii_json(struct buf *out, struct reader json, bool in_html);

@@ -11,18 +11,17 @@
 #include <unistd.h>
 
 /* All that the keeper lets its own file grow to. Only the end of a longer one is read. */
-enum { TAIL_MAX = 4 << 20 };
+enum { OWN_LOG_TAIL_MAX = 4 << 20 };
 
 static void read_tail(const char *path, struct buf *out)
 {
     struct stat info;
 
-    if (!path || stat(path, &info) < 0 || !S_ISREG(info.st_mode))
+    if (stat(path, &info) < 0 || !S_ISREG(info.st_mode))
         return;
     AUTO_CLOSE int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
-    const off_t len = MIN(info.st_size, TAIL_MAX);
-    char *room = buf_reserve(out, (size_t)len);
-    ssize_t got = room ? pread(fd, room, (size_t)len, info.st_size - len) : -1;
+    const off_t len = MIN(info.st_size, OWN_LOG_TAIL_MAX);
+    ssize_t got = pread(fd, buf_reserve(out, (size_t)len), (size_t)len, info.st_size - len);
     if (got > 0)
         buf_grew(out, (size_t)got);
 }
@@ -62,8 +61,7 @@ static bool check_holds(struct store *store, const json_t *checkpoint, struct er
 
     /* The log keeps the members in their order, so these are the record's bytes. */
     buf_add_json(&record, checkpoint);
-    return buf_check(&record, err) &&
-           store_check_holds(store, json_get_integer(checkpoint, "seq"),
+    return store_check_holds(store, json_get_integer(checkpoint, "seq"),
                              reader_of(record.data, record.len), "the broker's log", err);
 }
 

@@ -99,18 +99,18 @@ static bool pattern_reaches_repo(const char *pattern, const char *repo)
 }
 
 /* With no secret, a wildcard opens only what is open to all, such as a package registry. */
-static bool rule_covers(const json_t *grant, const json_t *rule, const char *repo)
+static bool rule_covers(const struct fields *grant, const json_t *rule, const char *repo)
 {
     const char *path = json_get_string(rule, "path");
 
     return repo_matches(json_get_string(rule, "repo"), repo) || path_names_repo(path, repo) ||
-           (json_get_string(grant, "secret") && pattern_reaches_repo(path, repo));
+           (grant->secret && pattern_reaches_repo(path, repo));
 }
 
 /* No rule shows the repository of a GraphQL request. */
-static bool terms_name(const json_t *grant, const char *repo)
+static bool terms_name(const struct fields *grant, const char *repo)
 {
-    const json_t *mint = json_object_get(json_object_get(grant, "bound"), "mint");
+    const json_t *mint = json_object_get(grant->bound, "mint");
     json_t *name;
     size_t i;
 
@@ -118,16 +118,16 @@ static bool terms_name(const json_t *grant, const char *repo)
         if (repo_matches(json_string_value(name), repo))
             return true;
     return repo_is(json_get_string(mint, "project"), repo) ||
-           repo_is(json_get_string(json_object_get(grant, "params"), "repo"), repo);
+           repo_is(json_get_string(grant->params, "repo"), repo);
 }
 
-bool place_matches_grant(const struct audit_query *filter, const json_t *grant)
+bool place_matches_grant(const struct audit_query *filter, const struct fields *grant)
 {
     bool at_origin = !filter->origin;
     json_t *rule;
     size_t i;
 
-    json_array_foreach (json_object_get(json_object_get(grant, "bound"), "allow"), i, rule) {
+    json_array_foreach (json_object_get(grant->bound, "allow"), i, rule) {
         const char *origin = json_get_string(rule, "origin");
 
         if (filter->origin && !(origin && origin_matches(origin, filter->origin)))
@@ -139,14 +139,14 @@ bool place_matches_grant(const struct audit_query *filter, const json_t *grant)
     return at_origin && (!filter->repo || terms_name(grant, filter->repo));
 }
 
-bool place_matches_record(const struct audit_query *filter, const json_t *fields)
+bool place_matches_record(const struct audit_query *filter, const struct fields *fields)
 {
-    const json_t *action = json_object_get(fields, "action") ?: json_object_get(fields, "request");
+    const json_t *action = fields->action;
 
     if (place_matches_grant(filter, fields))
         return true;
-    if (filter->origin && !text_equal(json_get_string(fields, "origin"), filter->origin) &&
-        !json_has_string(json_object_get(fields, "origins"), filter->origin))
+    if (filter->origin && !text_equal(fields->origin, filter->origin) &&
+        !json_has_string(json_object_get(fields->json, "origins"), filter->origin))
         return false;
     return !filter->repo || repo_is(json_get_string(action, "repo"), filter->repo) ||
            path_names_repo(json_get_string(action, "path"), filter->repo) ||

@@ -7,5 +7,5 @@
 void buf_add_repo(struct buf *out, struct reader repo);
 
 /* `grant` is as `task.create` and `grant.add` record it. */
-bool place_matches_grant(const struct audit_query *filter, const json_t *grant);
-bool place_matches_record(const struct audit_query *filter, const json_t *fields);
+bool place_matches_grant(const struct audit_query *filter, const struct fields *grant);
+bool place_matches_record(const struct audit_query *filter, const struct fields *fields);

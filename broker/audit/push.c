@@ -5,7 +5,7 @@
 #include <string.h>
 
 /* A filter may show uses and hide their results, and memory must stay bounded all the same. */
-enum { OPEN_MAX = 10000 };
+enum { OPEN_PUSHES_MAX = 10000 };
 
 bool ref_is_delete(const json_t *ref)
 {
@@ -27,47 +27,45 @@ bool push_was_declined(const struct fields *result)
 
 json_t *push_refs(const json_t *refs, bool forwarded)
 {
-    json_auto_t *copies = json_deep_copy(refs);
-    json_t *ref;
+    json_t *copies = json_deep_copy(refs), *ref;
     size_t i;
 
-    json_array_foreach (copies, i, ref)
-        if (json_is_object(ref) &&
-            ((forwarded && json_object_set_new(ref, "verdict", json_string("unknown")) != 0) ||
-             (ref_is_delete(ref) && json_object_set_new(ref, "old_claimed", json_true()) != 0)))
-            return NULL;
-    return MOVE(copies);
+    json_array_foreach (copies, i, ref) {
+        if (forwarded)
+            (void)json_object_set_new(ref, "verdict", json_string("unknown"));
+        if (ref_is_delete(ref))
+            (void)json_object_set_new(ref, "old_claimed", json_true());
+    }
+    return copies;
 }
 
-bool push_take_verdicts(json_t *refs, const json_t *result)
+void push_take_verdicts(json_t *refs, const struct fields *result)
 {
     json_t *ref;
     size_t i;
 
     /* They come in the same order. */
     json_array_foreach (refs, i, ref) {
-        json_t *verdict = json_array_get(json_object_get(result, "refs"), i);
+        json_t *verdict = json_array_get(result->verdicts, i);
 
-        if (text_equal(json_get_string(ref, "ref"), json_get_string(verdict, "ref")) &&
-            json_object_update(ref, verdict) != 0)
-            return false;
+        if (text_equal(json_get_string(ref, "ref"), json_get_string(verdict, "ref")))
+            (void)json_object_update(ref, verdict);
     }
-    return true;
 }
 
-bool push_follow(json_t *open, struct record *record, struct err *err)
+void push_follow(json_t *open, struct record *record)
 {
     bool is_result = json_object_size(open) && record->type == EVENT_RESULT;
 
     if (!is_result && !(record->type == EVENT_USE && record_mentions(record, "\"refs\":[{")))
-        return true;
-    const int64_t use = is_result ? json_get_integer(record_json(record), "use") : record->seq;
+        return;
+    const int64_t use = is_result ? record_fields(record)->use : record->seq;
     AUTO_FREE char *key = text_format("%s %s", seq_text(use).text, record->broker ?: "");
     if (is_result) {
         record->ends_push = json_object_del(open, key) == 0;
-        return true;
+        return;
     }
-    if (json_object_size(open) >= OPEN_MAX)
+    if (json_object_size(open) >= OPEN_PUSHES_MAX)
         json_object_del(open, json_object_iter_key(json_object_iter(open)));
-    return json_object_set_new_nocheck(open, key, json_true()) == 0 || err_no_memory(err);
+    (void)json_object_set_new_nocheck(open, key, json_true());
 }

@@ -11,11 +11,11 @@ bool ref_is_delete(const json_t *ref);
 bool push_was_declined(const struct fields *result);
 
 /* Copies of the refs of a request, each with the `verdict` "unknown" if it was `forwarded`, and
- * with `old_claimed` if it is a delete. NULL when out of memory. */
+ * with `old_claimed` if it is a delete.  */
 json_t *push_refs(const json_t *refs, bool forwarded);
-/* Gives those copies the verdicts and reasons of `result`. False when out of memory. */
-bool push_take_verdicts(json_t *refs, const json_t *result);
+/* Gives those copies the verdicts and reasons of `result`.  */
+void push_take_verdicts(json_t *refs, const struct fields *result);
 
 /* Call it for each record in order, with one object as `open`. It sets `ends_push` on the result of
  * a push, which in an older log does not show that itself. */
-MUST_USE bool push_follow(json_t *open, struct record *record, struct err *err);
+void push_follow(json_t *open, struct record *record);

@@ -7,60 +7,14 @@
 #include "broker/record/lease_id.h"
 
 #include <ctype.h>
-#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { TERM_MAX = 1024, COMMIT_MIN = 4, DATE_LEN = 10 };
+enum { QUERY_TERM_MAX = 1024, COMMIT_MIN = 4, DATE_LEN = 10 };
 
-static const char *const events[] = {"issue",
-                                     "use",
-                                     "result",
-                                     "deny",
-                                     "revoke",
-                                     "expire",
-                                     "checkpoint",
-                                     "task.create",
-                                     "task.end",
-                                     "grant.add",
-                                     "grant.revoke",
-                                     "grant.resume",
-                                     "credential.intent",
-                                     "credential.mint",
-                                     "credential.fail",
-                                     "credential.revoke",
-                                     "credential.expire",
-                                     "credential.linger",
-                                     "approval.request",
-                                     "approval.allow",
-                                     "approval.deny",
-                                     "approval.expire",
-                                     "approval.cancel",
-                                     "secret.add",
-                                     "secret.rotate",
-                                     "secret.test",
-                                     "secret.test_intent",
-                                     "secret.remove",
-                                     "template.apply",
-                                     "template.remove",
-                                     "broker.init",
-                                     "broker.start",
-                                     "broker.stop",
-                                     "broker.restore",
-                                     "broker.upgrade",
-                                     "broker.backup",
-                                     "broker.archive",
-                                     "broker.slot_add",
-                                     "broker.slot_remove",
-                                     "broker.data_key",
-                                     "broker.signing_key",
-                                     "broker.outage",
-                                     "broker.crash",
-                                     "broker.settings",
-                                     "broker.roles",
-                                     "admin.deny",
-                                     NULL};
+#define EVENT_NAME(symbol, name) name,
+static const char *const events[] = {EVENTS(EVENT_NAME) NULL};
 
 /* "task", "task.*" and "task.end" all take task.end. */
 static bool event_matches(struct reader wanted, struct reader event)
@@ -95,7 +49,7 @@ static bool read_origin(const char *text, struct buf *out, struct err *err)
 {
     AUTO_FREE char *url = text_format("%s%s", strstr(text, "://") ? "" : "https://", text);
 
-    return url ? origin_normalise(url, false, out, err) : err_no_memory(err);
+    return origin_normalise(url, false, out, err);
 }
 
 static bool read_repo(const char *text, struct buf *out, struct err *err)
@@ -198,7 +152,7 @@ static bool read_seq(const char *text, struct buf *out, struct err *err)
     {                                                                                              \
 #name, read, offsetof(struct audit_query, name), false                                     \
     }
-static const struct term {
+static const struct query_term {
     const char *name;
     bool (*read)(const char *text, struct buf *out, struct err *err);
     size_t offset;
@@ -222,7 +176,7 @@ static const struct term {
     {"through", read_seq, offsetof(struct audit_query, through), true},
 };
 
-static const struct term *find_term(const char *name)
+static const struct query_term *find_term(const char *name)
 {
     for (size_t i = 0; i < COUNT(terms); i++)
         if (text_equal(terms[i].name, name))
@@ -238,35 +192,31 @@ bool audit_query_has_term(const char *name)
 static bool set_term(struct audit_query *filter, const char *name, const char *text,
                      struct err *err)
 {
-    const struct term *term = find_term(name);
+    const struct query_term *term = find_term(name);
     AUTO(buf) normal = {0};
 
     if (!term)
         return err_set(err, ERR_USAGE, "`chit audit log --help` lists the filters",
                        "no such filter");
-    if (!text || !*text || strlen(text) > TERM_MAX)
+    if (!text || !*text || strlen(text) > QUERY_TERM_MAX)
         return err_set(err, ERR_USAGE, "give a value, or leave the filter out",
-                       "the value must have 1 to %d bytes", TERM_MAX);
-    if (!term->read(text, &normal, err) || !buf_check(&normal, err))
+                       "the value must have 1 to %d bytes", QUERY_TERM_MAX);
+    if (!term->read(text, &normal, err))
         return false;
-    if (json_object_set_new(filter->terms, name, json_string_nocheck(buf_text(&normal))) != 0)
-        return err_no_memory(err);
     void *member = (char *)filter + term->offset;
     if (term->is_seq)
         *(int64_t *)member = strtoll(buf_text(&normal), NULL, 10);
     else
-        *(const char **)member = json_get_string(filter->terms, name);
+        *(const char **)member = arena_text(&filter->arena, buf_text(&normal));
     return true;
 }
 
 bool audit_query_parse(const json_t *given, struct audit_query **out, struct err *err)
 {
-    AUTO(audit_query) *filter = calloc(1, sizeof *filter);
+    AUTO(audit_query) *filter = NEW(audit_query);
     const char *name;
     json_t *value;
 
-    if (!filter || !(filter->terms = json_object()))
-        return err_no_memory(err);
     json_object_foreach ((json_t *)given, name, value)
         if (!set_term(filter, name, json_string_value(value), err))
             return err_prefix(err, "%.32s", name);
@@ -291,7 +241,7 @@ bool audit_query_fits_records(const struct audit_query *filter, struct err *err)
 void audit_query_drop(struct audit_query **slot)
 {
     if (*slot)
-        json_decref((*slot)->terms);
+        arena_drop(&(*slot)->arena);
     free(MOVE(*slot));
 }
 
@@ -307,82 +257,91 @@ void audit_query_add_to_url(const struct audit_query *filter, struct buf *target
     }
 }
 
-static bool member_is(const json_t *fields, const char *key, const char *wanted)
+static bool is_wanted(const char *text, const char *wanted)
 {
-    return !wanted || text_equal(json_get_string(fields, key), wanted);
+    return !wanted || text_equal(text, wanted);
 }
 
-static bool matches_grant(const struct audit_query *filter, const json_t *fields,
-                          const char *id_key)
+bool audit_query_matches_terms(const struct audit_query *filter, const struct fields *fields)
 {
-    return member_is(fields, id_key, filter->grant) &&
-           member_is(fields, "template", filter->template) &&
-           member_is(fields, "secret", filter->secret) && place_matches_record(filter, fields);
+    return is_wanted(fields->grant, filter->grant) &&
+           is_wanted(fields->template, filter->template) &&
+           is_wanted(fields->secret, filter->secret);
 }
 
 /* A task's first record matches if one of its grants does. */
-static bool matches_any_grant(const struct audit_query *filter, const json_t *fields)
+static bool matches_any_grant(const struct audit_query *filter, const struct fields *fields)
 {
-    json_t *grant;
-    size_t i;
+    for (size_t i = 0; i < json_array_size(fields->grants); i++) {
+        const struct fields grant = fields_of_grant(fields, i);
 
-    json_array_foreach (json_object_get(fields, "grants"), i, grant)
-        if (matches_grant(filter, grant, "id"))
+        if (audit_query_matches_terms(filter, &grant) && place_matches_record(filter, &grant))
             return true;
-    return matches_grant(filter, fields, "grant");
+    }
+    return audit_query_matches_terms(filter, fields) && place_matches_record(filter, fields);
 }
 
-static bool names_user(const json_t *fields, const char *user)
+static bool names_user(const struct fields *fields, const char *user)
 {
-    const json_t *uid = json_object_get(fields, "uid");
-    char number[24];
-
-    if (member_is(fields, "user", user))
-        return true;
-    (void)snprintf(number, sizeof number, "%" PRId64, (int64_t)json_integer_value(uid));
-    return uid && text_equal(number, user);
+    return is_wanted(fields->user, user) ||
+           (fields->uid.is_set && text_equal(seq_text(fields->uid.value).text, user));
 }
 
-static bool lists_user(const json_t *fields, const char *key, const char *user)
+static bool lists_user(const json_t *holders, const char *user)
 {
-    const json_t *holder;
-    size_t i;
+    for (size_t i = 0; i < json_array_size(holders); i++) {
+        const struct fields holder = fields_of(json_array_get(holders, i));
 
-    json_array_foreach (json_object_get(fields, key), i, holder)
-        if (names_user(holder, user))
+        if (names_user(&holder, user))
             return true;
+    }
     return false;
 }
 
-bool audit_query_matches_user(const struct audit_query *filter, const json_t *fields)
+bool audit_query_matches_user(const struct audit_query *filter, const struct fields *fields)
 {
     const char *user = filter->user;
+    const json_t *json = fields->json;
 
-    return names_user(fields, user) || member_is(fields, "approver", user) ||
-           lists_user(fields, json_object_get(fields, "added") ? "added" : "holders", user) ||
-           lists_user(fields, "removed", user);
+    return names_user(fields, user) || text_equal(fields->approver, user) ||
+           lists_user(json_object_get(json, "added") ?: json_object_get(json, "holders"), user) ||
+           lists_user(json_object_get(json, "removed"), user);
 }
 
-static bool matches_commit(const char *commit, const json_t *fields)
+static bool matches_commit(const char *commit, const struct fields *fields)
 {
     json_t *ref;
     size_t i;
 
     if (!commit)
         return true;
-    json_array_foreach (json_object_get(json_object_get(fields, "action"), "refs"), i, ref)
+    json_array_foreach (fields->refs, i, ref)
         if (text_starts(json_get_string(ref, "new"), commit) ||
             text_starts(json_get_string(ref, "old"), commit))
             return true;
     return false;
 }
 
+bool audit_query_is_before(const struct audit_query *filter, const struct record *record)
+{
+    return filter->since && memcmp(record->time.at, filter->since, RECORD_TIME_LEN) < 0;
+}
+
+bool audit_query_is_after(const struct audit_query *filter, const struct record *record)
+{
+    return filter->until && memcmp(record->time.at, filter->until, RECORD_TIME_LEN) > 0;
+}
+
+bool audit_query_in_period(const struct audit_query *filter, const struct record *record)
+{
+    return !audit_query_is_before(filter, record) && !audit_query_is_after(filter, record);
+}
+
 static bool matches_header(const struct audit_query *filter, const struct record *record)
 {
     struct reader list = reader_of_text(filter->event), name;
 
-    if ((filter->since && memcmp(record->time.at, filter->since, RECORD_TIME_LEN) < 0) ||
-        (filter->until && memcmp(record->time.at, filter->until, RECORD_TIME_LEN) > 0))
+    if (!audit_query_in_period(filter, record))
         return false;
     while (reader_field(&list, ',', &name))
         if (event_matches(name, record->event))
@@ -437,8 +396,8 @@ bool audit_query_matches(const struct audit_query *filter, struct record *record
         return false;
     if (!needs_fields)
         return true;
-    const json_t *fields = record_json(record);
-    return member_is(fields, "task", filter->task) && member_is(fields, "lease", filter->lease) &&
+    const struct fields *fields = record_fields(record);
+    return is_wanted(fields->task, filter->task) && is_wanted(fields->lease, filter->lease) &&
            audit_query_matches_user(filter, fields) && matches_commit(filter->commit, fields) &&
            matches_any_grant(filter, fields);
 }

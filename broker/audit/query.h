@@ -1,7 +1,7 @@
 /* Which records a question is about. The command line and the admin API use the same terms. */
 #pragma once
 
-#include "base/clock.h"
+#include "base/arena.h"
 #include "broker/record/record.h"
 
 /* A zeroed filter takes every readable record. */
@@ -13,7 +13,7 @@ struct audit_query {
     const char *broker;
     int64_t after, through; /* by seq; `through` 0: no end */
     bool raw;               /* the chain as it is stored, with any lines that are not records */
-    json_t *terms;          /* owns the strings of a parsed filter */
+    struct arena arena;     /* owns the strings of a parsed filter */
 };
 
 /* `terms` is an object of strings, named as the members above. Unknown names are errors. */
@@ -21,7 +21,7 @@ MUST_USE bool audit_query_parse(const json_t *terms, struct audit_query **out, s
 void audit_query_drop(struct audit_query **slot);
 /* Refuses terms that no one record has together, which would look like "nothing happened". */
 MUST_USE bool audit_query_fits_records(const struct audit_query *filter, struct err *err);
-/* Whether filter_parse knows this name. */
+/* Whether audit_query_parse knows this name. */
 bool audit_query_has_term(const char *name);
 /* Appends "&name=value" for each term that is about a record's contents. */
 void audit_query_add_to_url(const struct audit_query *filter, struct buf *target);
@@ -31,5 +31,11 @@ MUST_USE bool audit_query_time(const char *text, bool end, struct short_text *ou
 
 /* All terms but `broker`, `after` and `through`, which are a source's business. */
 bool audit_query_matches(const struct audit_query *filter, struct record *record);
+/* Only `since`, only `until`, and both. */
+bool audit_query_is_before(const struct audit_query *filter, const struct record *record);
+bool audit_query_is_after(const struct audit_query *filter, const struct record *record);
+bool audit_query_in_period(const struct audit_query *filter, const struct record *record);
+/* Only `grant`, `template` and `secret`. */
+bool audit_query_matches_terms(const struct audit_query *filter, const struct fields *fields);
 /* Only `user`: a name or a uid, of whoever acted, approved, or got or lost a role. */
-bool audit_query_matches_user(const struct audit_query *filter, const json_t *fields);
+bool audit_query_matches_user(const struct audit_query *filter, const struct fields *fields);

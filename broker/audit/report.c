@@ -3,6 +3,7 @@
 #include "broker/audit/report.h"
 
 #include "base/file.h"
+#include "base/json_put.h"
 #include "base/text.h"
 #include "broker/audit/describe.h"
 #include "broker/audit/digest.h"
@@ -13,21 +14,14 @@
 #include <string.h>
 
 /* A browser could not load many more. The other parts of the page still cover all records. */
-enum { LISTED_MAX = 500000, WRITE_STEP = 256 << 10 };
+enum { REPORT_RECORDS_MAX = 500000, REPORT_WRITE_STEP = 256 << 10 };
 
-static const unsigned char page_html[] = {
-#include "report.html.inc"
-};
-static const unsigned char page_css[] = {
-#include "report.css.inc"
-};
-static const unsigned char page_js[] = {
-#include "report.js.inc"
-};
+/* The files in page/, which the build embeds. */
+extern const char report_html[], report_css[], report_js[];
 
 struct report {
     const struct report_request *request;
-    struct digest *digest;
+    struct digest digest;
     json_t *family; /* NULL for a report on all tasks */
     json_t *chains, *open_pushes;
     const char *broker; /* of the chain that is being read */
@@ -50,59 +44,55 @@ static void report_drop(struct report *report)
 
 static bool flush(struct report *report, struct err *err)
 {
-    if (!buf_check(&report->out, err) || !buf_check(&report->scratch, err) ||
-        !fd_write_all(report->request->fd, report->out.data, report->out.len, err))
+    if (!fd_write_all(report->request->fd, report->out.data, report->out.len, err))
         return false;
     buf_truncate(&report->out, 0);
     return true;
 }
 
-/* Takes `value`. */
-static void add_data(struct report *report, const char *before, json_t *value)
+/* Moves the JSON in `scratch` into the page, where it must not end its element. */
+static void add_scratch(struct report *report, const char *before)
 {
-    buf_truncate(&report->scratch, 0);
-    buf_add_json(&report->scratch, value);
-    report->scratch.failed |= !value;
-    json_decref(value);
     buf_add_text(&report->out, before);
     buf_add_ascii_json(&report->out, reader_of(report->scratch.data, report->scratch.len), true);
+    buf_truncate(&report->scratch, 0);
 }
 
 static bool list_record(struct report *report, struct record *record, struct err *err)
 {
-    const json_t *fields = record_json(record);
-    AUTO(buf) detail = {0};
+    const struct fields *fields = record_fields(record);
+    struct buf *row = &report->scratch;
+    AUTO(buf) time = {0}, event = {0}, detail = {0};
 
+    buf_add_lossless(&time, record->time);
+    buf_add_lossless(&event, record->event);
     record_describe(record, &detail);
-    add_data(report, report->records > 1 ? ",\n" : "\n",
-             json_pack("[I, o, s, o, s, s, o, s]", (json_int_t)record->seq,
-                       json_bytes(record->time), json_get_string(fields, "task") ?: "",
-                       json_bytes(record->event), record_outcome(record) ?: "",
-                       json_get_string(fields, "lease") ?: "",
-                       json_string_nocheck(buf_text(&detail)), record->broker ?: ""));
-    return buf_check(&detail, err) && (report->out.len < WRITE_STEP || flush(report, err));
+    const char *const cells[] = {time.data,     fields->task, event.data,    record_outcome(record),
+                                 fields->lease, detail.data,  record->broker};
+    json_put_open(row, NULL, '[');
+    json_put_integer(row, NULL, record->seq);
+    for (size_t i = 0; i < COUNT(cells); i++)
+        json_put_string(row, NULL, cells[i] ?: "");
+    json_put_close(row, ']');
+    add_scratch(report, report->records > 1 ? ",\n" : "\n");
+    return report->out.len < REPORT_WRITE_STEP || flush(report, err);
 }
 
 static bool take_record(void *context, struct record *record, struct err *err)
 {
     struct report *report = context;
-    const struct audit_query *filter = report->request->filter;
-    const struct audit_query period = {.since = filter->since, .until = filter->until};
-    bool inside = true;
 
     /* A restored broker's chain begins with records that another chain has already given. */
     if (!record->readable || record->type == EVENT_CHECKPOINT ||
         (report->broker && !text_equal(record->broker, report->broker)))
         return true;
-    if (!push_follow(report->open_pushes, record, err) ||
-        (report->family && !family_follow(report->family, record, &inside, err)))
-        return false;
-    if ((inside || record->type == EVENT_BROKER_RESTORE) &&
-        !digest_add(report->digest, record, err))
-        return false;
+    push_follow(report->open_pushes, record);
+    const bool inside = !report->family || family_follow(report->family, record);
+    if (inside || record->type == EVENT_BROKER_RESTORE)
+        digest_add(&report->digest, record);
     report->found_task |= inside;
-    return !inside || !audit_query_matches(&period, record) || ++report->records > LISTED_MAX ||
-           list_record(report, record, err);
+    return !inside || !audit_query_in_period(report->request->filter, record) ||
+           ++report->records > REPORT_RECORDS_MAX || list_record(report, record, err);
 }
 
 static bool read_chains(struct report *report, struct err *err)
@@ -118,11 +108,10 @@ static bool read_chains(struct report *report, struct err *err)
 
         report->broker = json_string_value(json_array_get(brokers, i));
         if (!audit_verify(request->source, report->broker, request->trust, take_record, report,
-                          &finding, err) ||
-            !digest_end_chain(report->digest, err))
+                          &finding, err))
             return false;
-        if (json_array_append_new(report->chains, finding_to_json(&finding)) != 0)
-            return err_no_memory(err);
+        digest_end_chain(&report->digest);
+        (void)json_array_append_new(report->chains, finding_to_json(&finding));
         report->is_partial |= finding_is_partial(&finding);
         if (!finding_check(&finding, &later) && !report->failure.message[0])
             report->failure = later;
@@ -144,20 +133,22 @@ static bool write_data(struct report *report, struct err *err)
                                "\"lease\",\"detail\",\"broker\"],\"records\":[");
     if (!read_chains(report, err))
         return false;
-    json_object_foreach (digest_lists(report->digest), name, items) {
+    json_object_foreach (report->digest.lists, name, items) {
         buf_printf(&report->out, "],\n\"%s\":[", name);
         json_array_foreach (items, i, item) {
-            add_data(report, i ? ",\n" : "\n", json_incref(item));
-            if (report->out.len >= WRITE_STEP && !flush(report, err))
+            buf_add_json(&report->scratch, item);
+            add_scratch(report, i ? ",\n" : "\n");
+            if (report->out.len >= REPORT_WRITE_STEP && !flush(report, err))
                 return false;
         }
     }
-    add_data(report, "],\n\"about\":",
-             json_pack("{s:b, s:b, s:O, s:s?, s:s?, s:s?, s:I, s:o}", "verified",
-                       !report->failure.message[0], "partial", report->is_partial, "chains",
-                       report->chains, "task", filter->task, "since", filter->since, "until",
-                       filter->until, "records", (json_int_t)report->records, "written_at",
-                       json_time(clock_wall())));
+    json_auto_t *about = json_pack(
+        "{s:b, s:b, s:O, s:s?, s:s?, s:s?, s:I, s:o}", "verified", !report->failure.message[0],
+        "partial", report->is_partial, "chains", report->chains, "task", filter->task, "since",
+        filter->since, "until", filter->until, "records", (json_int_t)report->records, "written_at",
+        json_time(clock_wall()));
+    buf_add_json(&report->scratch, about);
+    add_scratch(report, "],\n\"about\":");
     buf_add_text(&report->out, "}\n");
     return true;
 }
@@ -173,7 +164,7 @@ static void add_paragraph(struct buf *out, const char *class, const char *text)
 static void add_verdict(struct report *report)
 {
     bool failed = report->failure.message[0], explained = false;
-    bool pinned = report->request->trust->keys.len;
+    bool pinned = report->request->trust->keys.count;
     struct buf *out = &report->out;
     json_t *chain, *note;
     size_t i, j;
@@ -197,11 +188,11 @@ static void add_verdict(struct report *report)
     buf_add_text(out, "</section>");
 }
 
-static void add_policy_hash(struct buf *out, const unsigned char *bytes, size_t len)
+static void add_policy_hash(struct buf *out, const char *text)
 {
     uint8_t hash[crypto_hash_sha256_BYTES];
 
-    crypto_hash_sha256(hash, bytes, len);
+    crypto_hash_sha256(hash, (const uint8_t *)text, strlen(text));
     buf_add_base64(out, hash, sizeof hash, BASE64_PADDED);
 }
 
@@ -212,19 +203,19 @@ static bool fill_slot(struct report *report, struct reader slot, struct err *err
     if (reader_is(slot, "verdict"))
         add_verdict(report);
     else if (reader_is(slot, "style"))
-        buf_add(&report->out, page_css, sizeof page_css);
+        buf_add_text(&report->out, report_css);
     else if (reader_is(slot, "script"))
-        buf_add(&report->out, page_js, sizeof page_js);
+        buf_add_text(&report->out, report_js);
     else if (reader_is(slot, "style-hash"))
-        add_policy_hash(&report->out, page_css, sizeof page_css);
+        add_policy_hash(&report->out, report_css);
     else
-        add_policy_hash(&report->out, page_js, sizeof page_js);
+        add_policy_hash(&report->out, report_js);
     return true;
 }
 
 static bool write_page(struct report *report, struct err *err)
 {
-    struct reader in = reader_of(page_html, sizeof page_html), text, slot;
+    struct reader in = reader_of_text(report_html), text, slot;
 
     while (reader_until(&in, "{{", &text) && reader_until(&in, "}}", &slot)) {
         buf_add(&report->out, text.at, text.left);
@@ -238,12 +229,11 @@ static bool write_page(struct report *report, struct err *err)
 bool report_write(const struct report_request *request, bool *is_partial, struct err *err)
 {
     const char *task = request->filter->task;
-    AUTO(report) report = {request, .chains = json_array(), .open_pushes = json_object()};
+    AUTO(report) report = {request, digest_new(request->filter),
+                           .family = task ? json_pack("{s:b}", task, true) : NULL,
+                           .chains = json_array(), .open_pushes = json_object()};
 
-    if (task && !(report.family = json_pack("{s:b}", task, true)))
-        return err_no_memory(err);
-    if (!digest_new(request->filter, &report.digest, err) ||
-        !(request->as_json ? write_data(&report, err) : write_page(&report, err)) ||
+    if (!(request->as_json ? write_data(&report, err) : write_page(&report, err)) ||
         !flush(&report, err))
         return false;
     *is_partial = report.is_partial;

@@ -1,7 +1,9 @@
 #include "broker/audit/ship.h"
 
 #include "base/text.h"
-#include "broker/audit/verify.h"
+#include "broker/audit/source_joined.h"
+#include "broker/audit/source_local.h"
+#include "broker/audit/verifier.h"
 #include "store/fleet.h"
 
 #include <errno.h>
@@ -16,21 +18,27 @@ enum { BATCH_BYTES = 256 << 10 };
     "nothing more is shipped; keep both copies, and compare `chit audit export` with "             \
     "`chit audit export --from URL --broker ID`"
 
+/* A `broker.restore` record, which starts another broker's share. */
+struct restore_note {
+    int64_t seq;
+    char *previous_broker;
+};
+
 struct shipper {
     struct ship_order order;
     struct source *table; /* the records that are not archived */
-    struct source *local; /* those, after the archives there were when it began at `table_first` */
-    int64_t table_first;
+    struct source *local; /* the whole chain: the archives, then the table */
+    int64_t table_first;  /* where the table began when the archives were looked for */
     struct fleet *fleet;
     struct trust no_trust;
     struct verifier *verifier;
-    json_t *head;     /* the local head at the start of the round */
-    json_t *restores; /* the `broker.restore` records: each starts another broker's share */
-    int64_t checked;  /* the local chain is whole up to here */
-    int64_t shipped;  /* and the fleet's log is known to have it up to here */
-    int64_t missing;  /* the last of the records that this round needed and did not find, or 0 */
-    char *closed_archive; /* the file that has them, while this user may not read it */
-    struct err closed;    /* and what to say of it */
+    struct chain_head head; /* the local head at the start of the round */
+    ARRAY(struct restore_note) restores;
+    int64_t checked; /* the local chain is whole up to here */
+    int64_t shipped; /* the fleet's log is known to have it up to here */
+    int64_t missing; /* the last of the records that this round needed and did not find, or 0 */
+    char *closed_archive; /* the file with missing records, while this user may not read it */
+    struct err closed;    /* what to say of that file */
     bool damaged;
 };
 
@@ -53,15 +61,23 @@ static void share_drop(struct share *share)
     buf_drop(&share->batch);
 }
 
+static void forget_progress(struct shipper *shipper)
+{
+    verifier_drop(&shipper->verifier);
+    while (shipper->restores.count)
+        free(shipper->restores.at[--shipper->restores.count].previous_broker);
+    free(MOVE(shipper->restores.at));
+    shipper->checked = shipper->shipped = 0;
+    shipper->damaged = false;
+}
+
 bool shipper_new(const struct ship_order *order, struct shipper **out, struct err *err)
 {
-    AUTO(shipper) *shipper = calloc(1, sizeof *shipper);
+    AUTO(shipper) *shipper = NEW(shipper);
 
-    if (!shipper || !(shipper->restores = json_array()))
-        return err_no_memory(err);
     shipper->order = *order;
-    if (!source_open_local(order->socket, order->database, &shipper->table, err) ||
-        !fleet_open(order->url, &shipper->fleet, err))
+    shipper->table = source_local(order->socket, order->database);
+    if (!fleet_open(order->url, &shipper->fleet, err))
         return false;
     *out = MOVE(shipper);
     return true;
@@ -75,9 +91,7 @@ void shipper_drop(struct shipper **slot)
     source_drop(&(*slot)->local);
     free((*slot)->closed_archive);
     fleet_drop(&(*slot)->fleet);
-    verifier_drop(&(*slot)->verifier);
-    json_decref((*slot)->head);
-    json_decref((*slot)->restores);
+    forget_progress(*slot);
     free(MOVE(*slot));
 }
 
@@ -92,31 +106,26 @@ static bool check_record(void *context, struct record *record, struct err *err)
 {
     struct shipper *shipper = context;
 
+    (void)err;
     shipper->damaged = !verifier_add(shipper->verifier, record);
     if (shipper->damaged)
         return true;
     shipper->checked = record->seq;
-    return record->type != EVENT_BROKER_RESTORE ||
-           json_array_append(shipper->restores, record_json(record)) == 0 || err_no_memory(err);
-}
-
-static void forget_progress(struct shipper *shipper)
-{
-    verifier_drop(&shipper->verifier);
-    json_array_clear(shipper->restores);
-    shipper->checked = shipper->shipped = 0;
-    shipper->damaged = false;
+    if (record->type == EVENT_BROKER_RESTORE)
+        ARRAY_ADD(&shipper->restores,
+                  {record->seq, xstrdup(json_get_string(record_json(record), "previous_broker"))});
+    return true;
 }
 
 static bool open_chain(struct shipper *shipper, struct err *err)
 {
-    const struct ship_order *order = &shipper->order;
-    AUTO(source) *chain = NULL;
+    AUTO(source) *chain = source_local(shipper->order.socket, shipper->order.database);
+    struct chain_head table;
 
-    if (!source_first(shipper->table, &shipper->table_first, err))
+    if (!source_head(shipper->table, &table, err))
         return false;
-    if (!source_open_local(order->socket, order->database, &chain, err) ||
-        !source_add_archives(&chain, order->archives, true, err))
+    shipper->table_first = table.first;
+    if (!source_add_archives(&chain, shipper->order.archives, true, err))
         return false;
     shipper->local = MOVE(chain);
     forget_progress(shipper);
@@ -126,30 +135,26 @@ static bool open_chain(struct shipper *shipper, struct err *err)
 /* Reads the local head, and starts afresh when a restore has put another chain there. */
 static bool look(struct shipper *shipper, struct err *err)
 {
-    json_auto_t *heads = NULL;
+    struct chain_head head;
 
-    if (!source_heads(shipper->local, &heads, err))
+    if (!source_head(shipper->local, &head, err))
         return false;
-    json_t *head = json_array_get(heads, 0);
-    if (!text_equal(json_get_string(head, "broker"), json_get_string(shipper->head, "broker")))
+    if (!text_equal(head.broker, shipper->head.broker))
         forget_progress(shipper);
-    json_decref(shipper->head);
-    shipper->head = json_incref(head);
-    if (!shipper->verifier && !verifier_new(&shipper->no_trust, &shipper->verifier, err))
-        return false;
-    verifier_expect_gaps(shipper->verifier, shipper->local->gaps);
-    verifier_expect_head(shipper->verifier, shipper->head);
+    shipper->head = head;
+    if (!shipper->verifier)
+        shipper->verifier = verifier_new(
+            (struct verifier_terms){&shipper->no_trust, &shipper->local->gaps, &shipper->head});
     return true;
 }
 
 static bool check_local(struct shipper *shipper, struct err *err)
 {
-    int64_t last = json_get_integer(shipper->head, "last");
+    int64_t last = shipper->head.last;
     const struct audit_query range = {.after = shipper->checked, .through = last, .raw = true};
 
     if (last < shipper->checked)
-        return differs(err, json_get_string(shipper->head, "broker"),
-                       "it was rolled back to record", last);
+        return differs(err, shipper->head.broker, "it was rolled back to record", last);
     if (last > shipper->checked && !source_read(shipper->local, &range, check_record, shipper, err))
         return false;
     if (!shipper->damaged && last && last == range.after)
@@ -161,9 +166,8 @@ static bool check_local(struct shipper *shipper, struct err *err)
 
 static bool flush(struct share *share, struct err *err)
 {
-    if (!buf_check(&share->batch, err) ||
-        (share->batch.len &&
-         !fleet_append(share->shipper->fleet, share->broker, share->batch.data, err)))
+    if (share->batch.len &&
+        !fleet_append(share->shipper->fleet, share->broker, share->batch.data, err))
         return false;
     share->total->records += share->batch_records;
     share->batch_records = 0;
@@ -189,7 +193,7 @@ static bool not_shipped_first(struct shipper *shipper, int64_t first, int64_t la
 /* The first record read is the newest central one, or the one after it if that was archived. */
 static bool join(struct share *share, const struct record *record, struct err *err)
 {
-    struct record central = record_of(reader_of(share->central.data, share->central.len));
+    struct record central = record_of_line(reader_of(share->central.data, share->central.len));
     struct hash_text hash = record_hash(&central);
 
     if (!share->central_seq)
@@ -223,11 +227,11 @@ static bool ship_record(void *context, struct record *record, struct err *err)
 /* Another shipper of this broker may be ahead, so only a fresh look shows a rollback. */
 static bool explain_lead(const struct share *share, struct err *err)
 {
-    json_auto_t *heads = NULL;
+    struct chain_head head;
 
-    if (!source_heads(share->shipper->local, &heads, err))
+    if (!source_head(share->shipper->local, &head, err))
         return false;
-    if (json_get_integer(json_array_get(heads, 0), "last") < share->central_seq)
+    if (head.last < share->central_seq)
         return differs(err, share->broker,
                        "it was cut or rolled back, and no longer reaches record",
                        share->central_seq);
@@ -239,18 +243,15 @@ static bool explain_lead(const struct share *share, struct err *err)
 static bool pass_gaps(const struct share *share, int64_t *after, struct err *err)
 {
     struct shipper *shipper = share->shipper;
-    json_t *gap;
-    size_t i;
 
-    json_array_foreach (shipper->local->gaps, i, gap) {
-        const int64_t first = json_get_integer(gap, "first");
-        const int64_t through = json_get_integer(gap, "through");
+    for (size_t i = 0; i < shipper->local->gaps.count; i++) {
+        const struct gap *gap = &shipper->local->gaps.at[i];
 
-        if (json_get_bool(gap, "damaged") || first <= share->first || through >= share->last)
+        if (gap->is_damaged || gap->first <= share->first || gap->through >= share->last)
             continue;
         if (!shipper->order.skip_archived)
-            return not_shipped_first(shipper, first, through, err);
-        *after = through;
+            return not_shipped_first(shipper, gap->first, gap->through, err);
+        *after = gap->through;
     }
     return true;
 }
@@ -282,13 +283,13 @@ static bool ship_shares(struct shipper *shipper, struct shipment *total, struct 
 {
     int64_t first = 1;
 
-    for (size_t i = 0; i <= json_array_size(shipper->restores); i++) {
-        const json_t *next = json_array_get(shipper->restores, i);
+    for (size_t i = 0; i <= shipper->restores.count; i++) {
+        const struct restore_note *next =
+            i < shipper->restores.count ? &shipper->restores.at[i] : NULL;
         AUTO(share) share = {shipper, .first = first, .total = total};
 
-        share.broker = next ? json_get_string(next, "previous_broker")
-                            : json_get_string(shipper->head, "broker");
-        share.last = next ? json_get_integer(next, "seq") - 1 : shipper->checked;
+        share.broker = next ? next->previous_broker : shipper->head.broker;
+        share.last = next ? next->seq - 1 : shipper->checked;
         if (!share.broker)
             return err_set(err, ERR_DAMAGED, EVIDENCE_HINT, "a restore names no previous broker");
         if (!ship_share(&share, !next, err))
@@ -319,16 +320,13 @@ static bool is_closed(const char *path)
 }
 
 /* The newest file of the gap that holds this record, or NULL. */
-static const char *absent_file(const json_t *gaps, int64_t seq)
+static const char *absent_file(const struct gaps *gaps, int64_t seq)
 {
-    json_t *gap;
-    size_t i;
+    for (size_t i = 0; i < gaps->count; i++) {
+        const struct gap *gap = &gaps->at[i];
 
-    json_array_foreach (gaps, i, gap) {
-        const json_t *files = json_object_get(gap, "files");
-
-        if (json_get_integer(gap, "first") <= seq && seq <= json_get_integer(gap, "through"))
-            return json_string_value(json_array_get(files, json_array_size(files) - 1));
+        if (gap->first <= seq && seq <= gap->through)
+            return json_string_value(json_array_get(gap->files, json_array_size(gap->files) - 1));
     }
     return NULL;
 }
@@ -336,8 +334,8 @@ static const char *absent_file(const json_t *gaps, int64_t seq)
 /* An archive is private to the admin who made it. That is no loss, so it can be waited out. */
 static bool explain_missing(struct shipper *shipper, struct err *err)
 {
-    const char *file = absent_file(shipper->local->gaps, shipper->missing);
-    AUTO_FREE char *path = is_closed(file) ? strdup(file) : NULL;
+    const char *file = absent_file(&shipper->local->gaps, shipper->missing);
+    AUTO_FREE char *path = is_closed(file) ? xstrdup(file) : NULL;
 
     if (!path)
         return false;
@@ -359,16 +357,16 @@ bool shipper_round(struct shipper *shipper, struct shipment *total, struct err *
     }
     free(MOVE(shipper->closed_archive));
     while (!try_round(shipper, total, err)) {
-        int64_t first = 0;
+        struct chain_head table;
         struct err other;
 
         if (err->code != ERR_DAMAGED && err->code != ERR_NOT_FOUND)
             return false;
-        if (!source_first(shipper->table, &first, &other)) {
+        if (!source_head(shipper->table, &table, &other)) {
             *err = other;
             return false;
         }
-        if (first == shipper->table_first)
+        if (table.first == shipper->table_first)
             return shipper->missing && explain_missing(shipper, err);
         source_drop(&shipper->local);
     }

@@ -10,7 +10,7 @@
 struct shipper;
 
 struct ship_order {
-    const char *socket, *database; /* as for source_open_local */
+    const char *socket, *database; /* as for source_local */
     const char *url;
     const json_t *archives; /* paths, besides those that the records name; may be NULL */
     bool skip_archived;     /* a first shipment may start after archives that are gone */

@@ -1,9 +1,13 @@
 #include "broker/audit/source.h"
 
 #include "base/text.h"
+#include "broker/audit/source_export.h"
+#include "broker/audit/source_fleet.h"
+#include "broker/audit/source_local.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -27,9 +31,10 @@ bool source_open(const char *place, struct source **out, struct err *err)
 {
     if (strstr(place, "://"))
         return source_open_fleet(place, out, err);
-    if (is_database(place))
-        return source_open_local(NULL, place, out, err);
-    return source_open_export(place, out, err);
+    if (!is_database(place))
+        return source_open_export(place, out, err);
+    *out = source_local(NULL, place);
+    return true;
 }
 
 void source_drop(struct source **slot)
@@ -39,7 +44,7 @@ void source_drop(struct source **slot)
     free(MOVE(*slot));
 }
 
-bool reading_deliver(struct reading *reading, struct record *record, struct err *err)
+bool reading_deliver(struct source_reading *reading, struct record *record, struct err *err)
 {
     if (!reading->filter->raw && !record->readable) {
         reading->unreadable++;
@@ -52,7 +57,7 @@ bool reading_deliver(struct reading *reading, struct record *record, struct err 
     return ok;
 }
 
-static bool run_reading(struct source *source, struct reading reading, struct err *err)
+static bool run_reading(struct source *source, struct source_reading reading, struct err *err)
 {
     if (!source->ops->read(source, &reading, err))
         return false;
@@ -66,46 +71,44 @@ static bool run_reading(struct source *source, struct reading reading, struct er
 bool source_read(struct source *source, const struct audit_query *filter, record_visit *visit,
                  void *context, struct err *err)
 {
-    return run_reading(source, (struct reading){filter, visit, context}, err);
+    return run_reading(source, (struct source_reading){filter, visit, context}, err);
 }
 
 bool source_read_new(struct source *source, const struct audit_query *filter, record_visit *visit,
                      void *context, struct err *err)
 {
-    return run_reading(source, (struct reading){filter, visit, context, .only_new = true}, err);
+    return run_reading(source, (struct source_reading){filter, visit, context, .only_new = true},
+                       err);
 }
 
-bool source_heads(struct source *source, json_t **out, struct err *err)
+bool source_head(struct source *source, struct chain_head *out, struct err *err)
 {
-    return source->ops->heads(source, out, err);
+    return source->ops->head(source, out, err);
 }
 
-bool source_first(struct source *source, int64_t *out, struct err *err)
+static void copy_text(char out[HEAD_TEXT_SIZE], const json_t *object, const char *key)
 {
-    json_auto_t *heads = NULL;
+    (void)snprintf(out, HEAD_TEXT_SIZE, "%s", json_get_string(object, key) ?: "");
+}
 
-    if (!source_heads(source, &heads, err))
-        return false;
-    *out = json_get_integer(json_array_get(heads, 0), "first");
-    return true;
+struct chain_head chain_head_of(const json_t *head)
+{
+    struct chain_head out = {json_get_integer(head, "first"), json_get_integer(head, "last")};
+    const json_t *commit = json_object_get(head, "signed");
+
+    copy_text(out.broker, head, "broker");
+    copy_text(out.last_task, head, "last_task");
+    copy_text(out.rows, commit, "rows");
+    copy_text(out.signature, commit, "signature");
+    copy_text(out.public_key, commit, "public_key");
+    return out;
 }
 
 bool source_brokers(struct source *source, const char *only, json_t **out, struct err *err)
 {
-    json_auto_t *heads = NULL, *brokers = json_array();
-    json_t *head;
-    size_t i;
-
-    if (!source->is_fleet || only) {
-        *out = json_pack("[s?]", source->is_fleet ? only : NULL);
-        return *out || err_no_memory(err);
-    }
-    if (!source_heads(source, &heads, err))
-        return false;
-    json_array_foreach (heads, i, head)
-        if (json_array_append(brokers, json_object_get(head, "broker")) != 0)
-            return err_no_memory(err);
-    *out = MOVE(brokers);
+    if (source->is_fleet && !only)
+        return source->ops->brokers(source, out, err);
+    *out = json_pack("[o?]", json_text(source->is_fleet ? only : NULL));
     return true;
 }
 
@@ -119,7 +122,7 @@ bool source_archives(struct source *source, json_t **out, struct err *err)
     if (source->ops->archives)
         return source->ops->archives(source, out, err);
     *out = json_array();
-    return *out || err_no_memory(err);
+    return true;
 }
 
 bool source_check_store(struct source *source, enum store_check check, struct err *err)
@@ -127,36 +130,34 @@ bool source_check_store(struct source *source, enum store_check check, struct er
     return !source->ops->check_store || source->ops->check_store(source, check, err);
 }
 
-static bool note_task(void *context, struct record *record, struct err *err)
+static bool note_task(void *newest, struct record *record, struct err *err)
 {
-    const json_t *fields = record_json(record);
-    const char *task = json_get_string(fields, "task");
-    struct buf *newest = context;
+    const struct fields *fields = record_fields(record);
 
-    if (task && !json_get_string(fields, "parent")) {
+    (void)err;
+    if (fields->task && !fields->parent) {
         buf_truncate(newest, 0);
-        buf_add_text(newest, task);
+        buf_add_text(newest, fields->task);
     }
-    return buf_check(newest, err);
+    return true;
 }
 
 bool source_last_task(struct source *source, const char *broker, char **out, struct err *err)
 {
     const struct audit_query creations = {.event = "task.create", .broker = broker};
-    json_auto_t *heads = NULL;
     AUTO(buf) newest = {0};
+    struct chain_head head;
 
-    if (!source_heads(source, &heads, err))
+    if (!source_head(source, &head, err))
         return false;
-    buf_add_text(&newest, json_get_string(json_array_get(heads, 0), "last_task") ?: "");
+    buf_add_text(&newest, head.last_task);
     if (!newest.len && !source_read(source, &creations, note_task, &newest, err))
         return false;
     if (!newest.len)
         return err_set(err, ERR_NOT_FOUND,
-                       json_get_integer(json_array_get(heads, 0), "first") > 1
-                           ? "its older records are archived; add --archived"
-                           : "start one with `chit run`, or leave out --last",
+                       head.first > 1 ? "its older records are archived; add --archived"
+                                      : "start one with `chit run`, or leave out --last",
                        "the log has no task");
     *out = buf_take(&newest);
-    return *out || err_no_memory(err);
+    return true;
 }

@@ -6,21 +6,36 @@
 
 struct source;
 
+/* Longer than any valid value, so that one which is cut to fit is never taken for valid. */
+enum { HEAD_TEXT_SIZE = 256 };
+
+/* The ends of a chain. A text that the source does not know is empty. */
+struct chain_head {
+    int64_t first, last; /* an export's `last` is 0 if it ends in a long record */
+    char broker[HEAD_TEXT_SIZE];
+    char last_task[HEAD_TEXT_SIZE]; /* the newest that has no parent */
+    /* What a store's last commit signed of its rows, and with which key. */
+    char rows[HEAD_TEXT_SIZE], signature[HEAD_TEXT_SIZE], public_key[HEAD_TEXT_SIZE];
+};
+
+/* Records that a source's archives lack. */
+struct gap {
+    int64_t first, through;
+    const char *reason;
+    json_t *files;   /* the archives that should hold them, oldest first */
+    bool is_damaged; /* the file is read, but is not whole */
+};
+
+struct gaps {
+    struct gap *at; /* oldest first */
+    size_t count;
+};
+
 /* The record and all that it points to last only for the call. */
 typedef bool record_visit(void *context, struct record *record, struct err *err);
 
-/* The broker on `socket` whenever it answers, otherwise `database`. Either may be NULL. */
-MUST_USE bool source_open_local(const char *socket, const char *database, struct source **out,
-                                struct err *err);
-/* An export or an archive; "-" is standard input. */
-MUST_USE bool source_open_export(const char *path, struct source **out, struct err *err);
-MUST_USE bool source_open_fleet(const char *url, struct source **out, struct err *err);
 /* A PostgreSQL URL, a database file or an export, whichever `place` is. */
 MUST_USE bool source_open(const char *place, struct source **out, struct err *err);
-/* Makes *source begin with its archives: the files named, and with `follows_records` all others
- * that are where its records say. Its `gaps` then say what is lacking. */
-MUST_USE bool source_add_archives(struct source **source, const json_t *paths, bool follows_records,
-                                  struct err *err);
 void source_drop(struct source **slot);
 
 /* Visits the records that match, oldest first. Unless the filter is raw, lines that are not
@@ -31,11 +46,8 @@ MUST_USE bool source_read(struct source *source, const struct audit_query *filte
 MUST_USE bool source_read_new(struct source *source, const struct audit_query *filter,
                               record_visit *visit, void *context, struct err *err);
 
-/* One {"broker", "first", "last"} for each chain; only the fleet's log has several. A store's is
- * as audit_head gives it. An export names no broker, and its `last` is 0 after a long record. */
-MUST_USE bool source_heads(struct source *source, json_t **out, struct err *err);
-/* The `first` of a source that has one chain. */
-MUST_USE bool source_first(struct source *source, int64_t *out, struct err *err);
+/* For the fleet's log, which has several chains, that of the first. */
+MUST_USE bool source_head(struct source *source, struct chain_head *out, struct err *err);
 /* A value for a filter's `broker` for each chain: the fleet's ids, or just `only` if that is given;
  * for any other source one null. */
 MUST_USE bool source_brokers(struct source *source, const char *only, json_t **out,
@@ -51,17 +63,10 @@ MUST_USE bool source_archives(struct source *source, json_t **out, struct err *e
 /* As store_check_newest and store_check_rows. Other sources than a store pass. */
 enum store_check { CHECK_NEWEST, CHECK_ROWS };
 MUST_USE bool source_check_store(struct source *source, enum store_check check, struct err *err);
-/* ERR_CONFLICT if records have left the table since its archives were looked for. */
-MUST_USE bool source_check_unmoved(struct source *source, struct err *err);
-/* The archive that record `seq` is read from, or NULL. */
-const char *source_archive_of(const struct source *source, int64_t seq);
-/* Where an archive and the table both hold a record, only the table's is read. This fails with
- * ERR_DAMAGED if the archive's differ; *seq is then the first that both hold. */
-MUST_USE bool source_check_overlap(struct source *source, int64_t *seq, struct err *err);
 
 /* The rest is for the kinds of source. */
 
-struct reading {
+struct source_reading {
     const struct audit_query *filter;
     record_visit *visit;
     void *context;
@@ -73,14 +78,16 @@ struct reading {
 
 struct source_ops {
     /* Applies `broker`, `after` and `through`; may leave the other terms to reading_deliver. */
-    bool (*read)(struct source *source, struct reading *reading, struct err *err);
-    bool (*heads)(struct source *source, json_t **out, struct err *err);
+    bool (*read)(struct source *source, struct source_reading *reading, struct err *err);
+    bool (*head)(struct source *source, struct chain_head *out, struct err *err);
     /* NULL for a source with no indexes. */
     bool (*check_derived)(struct source *source, const char *broker, int64_t *seq, struct err *err);
     void (*close)(struct source *source);
     /* These two are NULL for a source that is not a store. */
     bool (*archives)(struct source *source, json_t **out, struct err *err);
     bool (*check_store)(struct source *source, enum store_check check, struct err *err);
+    /* Only for the fleet's log. */
+    bool (*brokers)(struct source *source, json_t **out, struct err *err);
 };
 
 /* The first member of each kind's own struct. */
@@ -89,10 +96,11 @@ struct source {
     bool is_export;    /* it is complete, so it must end in a checkpoint */
     bool is_fleet;     /* it holds several chains */
     bool from_windows; /* a BOM or a CR was removed */
-    /* The records that its archives lack, oldest first: [{"first", "through", "files", "reason"}].
-     * One with "damaged" is about a file that is read, but is not whole. May be NULL. */
-    const json_t *gaps;
+    struct gaps gaps;
     bool lacks_only_gaps; /* all else since record 1 should be there */
 };
 
-MUST_USE bool reading_deliver(struct reading *reading, struct record *record, struct err *err);
+MUST_USE bool reading_deliver(struct source_reading *reading, struct record *record,
+                              struct err *err);
+/* From the JSON of audit_head or fleet_heads. */
+struct chain_head chain_head_of(const json_t *head);

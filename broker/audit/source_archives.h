@@ -1,11 +1,12 @@
 /* Which files hold the records that come before a log, and which records none of them holds. */
 #pragma once
 
+#include "base/arena.h"
 #include "broker/audit/source.h"
 
 /* One file's share of the chain. */
-struct part {
-    char *path;          /* opened only while it is read, so that many need one descriptor */
+struct archive_part {
+    const char *path;    /* opened only while it is read, so that many need one descriptor */
     struct source *pipe; /* kept open instead, since it cannot be opened again */
     int64_t first, last;
     int64_t after, through; /* leave out what another part has; 0 for no limit */
@@ -14,18 +15,18 @@ struct part {
 };
 
 struct archives {
-    struct buf parts; /* of struct part, oldest first */
-    json_t *gaps;     /* as struct source has them */
+    ARRAY(struct archive_part) parts; /* oldest first */
+    struct gaps gaps;
+    struct arena arena;
 };
 
 /* For the records before `first`, where `live` begins. Takes the files in `paths`. With
- * `follows_records`, it looks for the others where the records say. */
+ * `follows_records`, it looks for the others where the records say. `found` starts zeroed, and
+ * must be dropped after a failure too. */
 MUST_USE bool archives_find(struct source *live, int64_t first, const json_t *paths,
-                            bool follows_records, struct archives *out, struct err *err);
+                            bool follows_records, struct archives *found, struct err *err);
 void archives_drop(struct archives *archives);
-/* NULL past the last. */
-struct part *archives_part(const struct archives *archives, size_t index);
 
 /* The part as a source, which is borrowed from it or from *opened. */
-MUST_USE bool part_open(const struct part *part, struct source **opened, struct source **out,
-                        struct err *err);
+MUST_USE bool archive_part_open(const struct archive_part *part, struct source **opened,
+                                struct source **out, struct err *err);

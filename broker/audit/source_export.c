@@ -1,5 +1,4 @@
-/* An export or an archive: one record on each line. */
-#include "broker/audit/source.h"
+#include "broker/audit/source_export.h"
 
 #include "base/file.h"
 #include "base/text.h"
@@ -13,7 +12,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { CHUNK = 256 << 10, CHECKPOINT_MAX = 1024 };
+enum { EXPORT_CHUNK = 256 << 10, CHECKPOINT_MAX = 1024 };
 
 struct export_file {
     struct source source;
@@ -30,10 +29,8 @@ static bool read_chunk(const struct export_file *file, off_t offset, struct buf 
         return err_set(err, ERR_TOO_LARGE, "check that this file came from `chit audit export`",
                        "%s: a line is longer than %d bytes, the limit for a record", file->path,
                        AUDIT_RECORD_MAX);
-    char *room = buf_reserve(window, CHUNK);
-    if (!room)
-        return err_no_memory(err);
-    ssize_t got = TEMP_FAILURE_RETRY(pread(file->fd, room, CHUNK, offset));
+    char *room = buf_reserve(window, EXPORT_CHUNK);
+    ssize_t got = TEMP_FAILURE_RETRY(pread(file->fd, room, EXPORT_CHUNK, offset));
     if (got < 0)
         return err_errno(err, "cannot read %s", file->path);
     buf_grew(window, (size_t)got);
@@ -41,7 +38,7 @@ static bool read_chunk(const struct export_file *file, off_t offset, struct buf 
     return true;
 }
 
-static bool deliver_line(struct source *source, struct reading *reading, struct reader line,
+static bool deliver_line(struct source *source, struct source_reading *reading, struct reader line,
                          struct err *err)
 {
     const struct audit_query *filter = reading->filter;
@@ -51,7 +48,7 @@ static bool deliver_line(struct source *source, struct reading *reading, struct 
         source->from_windows = true;
     if (!line.left)
         return true;
-    AUTO(record) record = record_of(line);
+    AUTO(record) record = record_of_line(line);
     if (record.readable && record.seq <= filter->after)
         return true;
     if (filter->through && record.seq > filter->through) {
@@ -61,7 +58,7 @@ static bool deliver_line(struct source *source, struct reading *reading, struct 
     return reading_deliver(reading, &record, err);
 }
 
-static bool export_read(struct source *source, struct reading *reading, struct err *err)
+static bool export_read(struct source *source, struct source_reading *reading, struct err *err)
 {
     struct export_file *file = (struct export_file *)source;
     off_t offset = reading->only_new ? file->position : file->start;
@@ -82,7 +79,7 @@ static bool export_read(struct source *source, struct reading *reading, struct e
     }
     if (reading->only_new)
         file->position = offset;
-    return buf_check(&window, err);
+    return true;
 }
 
 static bool note_first(void *context, struct record *record, struct err *err)
@@ -106,19 +103,14 @@ static int64_t last_seq(const struct export_file *file)
     ssize_t got = pread(file->fd, bytes, sizeof bytes, MAX(info.st_size - CHECKPOINT_MAX, 0));
     struct reader in = reader_trim(reader_of(bytes, (size_t)MAX(got, 0)));
     while (reader_field(&in, '\n', &line))
-        seq = record_of(line).seq;
+        seq = record_of_line(line).seq;
     return seq;
 }
 
-static bool export_heads(struct source *source, json_t **out, struct err *err)
+static bool export_head(struct source *source, struct chain_head *out, struct err *err)
 {
-    int64_t first = 0;
-
-    if (!source_read(source, &(struct audit_query){.raw = true}, note_first, &first, err))
-        return false;
-    *out = json_pack("[{s:I, s:I}]", "first", (json_int_t)first, "last",
-                     (json_int_t)last_seq((struct export_file *)source));
-    return *out || err_no_memory(err);
+    *out = (struct chain_head){.last = last_seq((struct export_file *)source)};
+    return source_read(source, &(struct audit_query){.raw = true}, note_first, &out->first, err);
 }
 
 static void export_close(struct source *source)
@@ -133,16 +125,14 @@ static void export_close(struct source *source)
 static bool spool(struct export_file *file, struct err *err)
 {
     AUTO_FREE char *name = text_format("%s/chit-export-XXXXXX", getenv("TMPDIR") ?: "/tmp");
-    AUTO_FREE char *chunk = malloc(CHUNK);
+    AUTO_FREE char *chunk = xmalloc(EXPORT_CHUNK);
     AUTO_CLOSE int pipe = MOVE_FD(file->fd);
     ssize_t got;
 
-    if (!name || !chunk)
-        return err_no_memory(err);
     file->fd = mkostemp(name, O_CLOEXEC);
     if (file->fd < 0 || unlink(name) < 0)
         return err_errno(err, "cannot create %s", name);
-    while ((got = TEMP_FAILURE_RETRY(read(pipe, chunk, CHUNK))) > 0)
+    while ((got = TEMP_FAILURE_RETRY(read(pipe, chunk, EXPORT_CHUNK))) > 0)
         if (!fd_write_all(file->fd, chunk, (size_t)got, err))
             return err_prefix(err, "%s", name);
     return got == 0 || err_errno(err, "cannot read %s", file->path);
@@ -170,18 +160,14 @@ static bool check_encoding(struct export_file *file, struct err *err)
 
 bool source_open_export(const char *path, struct source **out, struct err *err)
 {
-    static const struct source_ops ops = {export_read, export_heads, NULL, export_close};
-    struct export_file *file = malloc(sizeof *file);
+    static const struct source_ops ops = {export_read, export_head, NULL, export_close};
+    struct export_file *file = NEW(export_file);
     bool is_input = text_equal(path, "-");
     struct stat info;
 
-    if (!file)
-        return err_no_memory(err);
     *file = (struct export_file){{&ops, .is_export = true}, .fd = -1};
     AUTO(source) *source = &file->source;
-    file->path = strdup(is_input ? "standard input" : path);
-    if (!file->path)
-        return err_no_memory(err);
+    file->path = xstrdup(is_input ? "standard input" : path);
     file->fd =
         is_input ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0) : open(path, O_RDONLY | O_CLOEXEC);
     if (file->fd < 0 || fstat(file->fd, &info) < 0)

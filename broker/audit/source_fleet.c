@@ -1,5 +1,4 @@
-/* The fleet's log in PostgreSQL. */
-#include "broker/audit/source.h"
+#include "broker/audit/source_fleet.h"
 
 #include "base/text.h"
 #include "store/fleet.h"
@@ -13,25 +12,25 @@ struct central {
     json_t *positions; /* by broker: how far source_read_new has come */
 };
 
-struct delivery {
-    struct reading *reading;
+struct central_reading {
+    struct source_reading *reading;
     json_t *positions; /* NULL unless only new records are read */
 };
 
 static bool deliver(void *context, const char *broker, struct reader bytes, bool *stop,
                     struct err *err)
 {
-    struct delivery *to = context;
-    AUTO(record) record = record_of(bytes);
+    struct central_reading *to = context;
+    AUTO(record) record = record_of_line(bytes);
 
     record.broker = broker;
     if (!reading_deliver(to->reading, &record, err))
         return false;
     *stop = to->reading->done;
     /* Noted for each record, so that a lost connection repeats none. */
-    return !to->positions || record.seq <= json_get_integer(to->positions, broker) ||
-           json_object_set_new(to->positions, broker, json_integer(record.seq)) == 0 ||
-           err_no_memory(err);
+    if (to->positions && record.seq > json_get_integer(to->positions, broker))
+        (void)json_object_set_new_nocheck(to->positions, broker, json_integer(record.seq));
+    return true;
 }
 
 static json_t *range_of(const char *broker, int64_t after, int64_t through)
@@ -40,12 +39,12 @@ static json_t *range_of(const char *broker, int64_t after, int64_t through)
                      (json_int_t)through);
 }
 
-static bool read_ranges(struct central *central, const json_t *ranges, struct reading *reading,
-                        struct err *err)
+static bool read_ranges(struct central *central, const json_t *ranges,
+                        struct source_reading *reading, struct err *err)
 {
     const struct audit_query *f = reading->filter;
     const struct fleet_query query = {ranges, f->task, f->lease, f->since, f->until};
-    struct delivery to = {reading, reading->only_new ? central->positions : NULL};
+    struct central_reading to = {reading, reading->only_new ? central->positions : NULL};
 
     return reading->done || fleet_read(central->fleet, &query, deliver, &to, err);
 }
@@ -68,7 +67,7 @@ static bool find_parent(struct central *central, const json_t *heads, const json
     if (!fleet_newest(central->fleet, json_get_string(head, "broker"),
                       json_get_integer(head, "first"), &seq, &bytes, err))
         return false;
-    AUTO(record) first = record_of(reader_of(bytes.data, bytes.len));
+    AUTO(record) first = record_of_line(reader_of(bytes.data, bytes.len));
     *parent = first.type == EVENT_BROKER_RESTORE
                   ? find_head(heads, json_get_string(record_json(&first), "previous_broker"))
                   : NULL;
@@ -79,8 +78,8 @@ static bool find_parent(struct central *central, const json_t *heads, const json
 }
 
 /* A restored broker's chain begins with records that are filed under earlier ids. */
-static bool read_lineage(struct central *central, const json_t *heads, struct reading *reading,
-                         struct err *err)
+static bool read_lineage(struct central *central, const json_t *heads,
+                         struct source_reading *reading, struct err *err)
 {
     const json_t *head = find_head(heads, reading->filter->broker);
     int64_t through = reading->filter->through ?: INT64_MAX;
@@ -90,8 +89,7 @@ static bool read_lineage(struct central *central, const json_t *heads, struct re
 
     while (head) {
         json_t *range = range_of(json_get_string(head, "broker"), reading->filter->after, through);
-        if (json_array_insert_new(steps, 0, json_pack("[o]", range)) != 0)
-            return err_no_memory(err);
+        (void)json_array_insert_new(steps, 0, json_pack("[o]", range));
         through = MIN(through, json_get_integer(head, "first") - 1);
         if (!find_parent(central, heads, head, &head, err))
             return false;
@@ -102,7 +100,7 @@ static bool read_lineage(struct central *central, const json_t *heads, struct re
     return true;
 }
 
-static bool central_read(struct source *source, struct reading *reading, struct err *err)
+static bool central_read(struct source *source, struct source_reading *reading, struct err *err)
 {
     struct central *central = (struct central *)source;
     const struct audit_query *filter = reading->filter;
@@ -125,18 +123,33 @@ static bool central_read(struct source *source, struct reading *reading, struct 
 
         if (after >= through || (filter->broker && !text_equal(broker, filter->broker)))
             continue;
-        if (json_array_append_new(ranges, range_of(broker, after, through)) != 0 ||
-            json_object_set_new(reached, broker, json_integer(through)) != 0)
-            return err_no_memory(err);
+        (void)json_array_append_new(ranges, range_of(broker, after, through));
+        (void)json_object_set_new(reached, broker, json_integer(through));
     }
-    return read_ranges(central, ranges, reading, err) &&
-           (!reading->only_new || json_object_update(central->positions, reached) == 0 ||
-            err_no_memory(err));
+    if (!read_ranges(central, ranges, reading, err))
+        return false;
+    if (reading->only_new)
+        (void)json_object_update(central->positions, reached);
+    return true;
 }
 
-static bool central_heads(struct source *source, json_t **out, struct err *err)
+static bool central_head(struct source *source, struct chain_head *out, struct err *err)
 {
-    return fleet_heads(((struct central *)source)->fleet, out, err);
+    json_auto_t *heads = NULL;
+
+    if (!fleet_heads(((struct central *)source)->fleet, &heads, err))
+        return false;
+    *out = chain_head_of(json_array_get(heads, 0));
+    return true;
+}
+
+static bool central_brokers(struct source *source, json_t **out, struct err *err)
+{
+    if (!fleet_heads(((struct central *)source)->fleet, out, err))
+        return false;
+    for (size_t i = 0; i < json_array_size(*out); i++)
+        (void)json_array_set(*out, i, json_object_get(json_array_get(*out, i), "broker"));
+    return true;
 }
 
 static bool central_check_derived(struct source *source, const char *broker, int64_t *seq,
@@ -155,16 +168,12 @@ static void central_close(struct source *source)
 
 bool source_open_fleet(const char *url, struct source **out, struct err *err)
 {
-    static const struct source_ops ops = {central_read, central_heads, central_check_derived,
-                                          central_close};
-    struct central *central = calloc(1, sizeof *central);
+    static const struct source_ops ops = {central_read, central_head, central_check_derived,
+                                          central_close, .brokers = central_brokers};
+    struct central *central = NEW(central);
 
-    if (!central)
-        return err_no_memory(err);
     *central = (struct central){{&ops, .is_fleet = true}, .positions = json_object()};
     AUTO(source) *source = &central->source;
-    if (!central->positions)
-        return err_no_memory(err);
     if (!fleet_open(url, &central->fleet, err))
         return false;
     *out = MOVE(source);

@@ -1,4 +1,5 @@
-/* Archives and what follows them, read as one chain. */
+#include "broker/audit/source_joined.h"
+
 #include "broker/audit/source_archives.h"
 
 #include <sodium.h>
@@ -14,17 +15,23 @@ struct joined {
     bool archives_read;   /* by source_read_new */
 };
 
+/* NULL past the last. */
+static const struct archive_part *part_at(const struct joined *joined, size_t index)
+{
+    return index < joined->archives.parts.count ? &joined->archives.parts.at[index] : NULL;
+}
+
 /* The earlier of two ends, where 0 is none. */
 static int64_t earlier(int64_t a, int64_t b)
 {
     return a && b ? MIN(a, b) : MAX(a, b);
 }
 
-static bool read_archive(struct joined *joined, const struct part *part, int64_t live_first,
-                         struct reading *reading, struct err *err)
+static bool read_archive(struct joined *joined, const struct archive_part *part, int64_t live_first,
+                         struct source_reading *reading, struct err *err)
 {
     struct audit_query filter = *reading->filter;
-    struct reading inner = {&filter, reading->visit, reading->context};
+    struct source_reading inner = {&filter, reading->visit, reading->context};
     AUTO(source) *opened = NULL;
     struct source *archive;
 
@@ -32,7 +39,8 @@ static bool read_archive(struct joined *joined, const struct part *part, int64_t
      * that is the one to read. */
     filter.through = earlier(earlier(filter.through, part->through), MAX(live_first - 1, 0));
     filter.after = MAX(filter.after, part->after);
-    if (!part_open(part, &opened, &archive, err) || !archive->ops->read(archive, &inner, err))
+    if (!archive_part_open(part, &opened, &archive, err) ||
+        !archive->ops->read(archive, &inner, err))
         return false;
     joined->source.from_windows |= archive->from_windows;
     reading->unreadable += inner.unreadable;
@@ -40,20 +48,19 @@ static bool read_archive(struct joined *joined, const struct part *part, int64_t
     return true;
 }
 
-static bool joined_read(struct source *source, struct reading *reading, struct err *err)
+static bool joined_read(struct source *source, struct source_reading *reading, struct err *err)
 {
     struct joined *joined = (struct joined *)source;
     bool wanted = !(reading->only_new && joined->archives_read);
-    const struct part *part;
-    int64_t live_first = 0;
+    struct chain_head live = {0};
+    const struct archive_part *part;
 
-    if (wanted && !source->is_export && !source_first(joined->newest, &live_first, err))
+    if (wanted && !source->is_export && !source_head(joined->newest, &live, err))
         return false;
-    wanted &= !live_first || reading->filter->after + 1 < live_first;
-    for (size_t i = 0; wanted && !reading->done && (part = archives_part(&joined->archives, i));
-         i++)
+    wanted &= !live.first || reading->filter->after + 1 < live.first;
+    for (size_t i = 0; wanted && !reading->done && (part = part_at(joined, i)); i++)
         if ((part->is_named || part->last > reading->filter->after) &&
-            !read_archive(joined, part, live_first, reading, err))
+            !read_archive(joined, part, live.first, reading, err))
             return false;
     joined->archives_read |= reading->only_new;
     bool ok = reading->done || joined->newest->ops->read(joined->newest, reading, err);
@@ -61,15 +68,14 @@ static bool joined_read(struct source *source, struct reading *reading, struct e
     return ok;
 }
 
-static bool joined_heads(struct source *source, json_t **out, struct err *err)
+static bool joined_head(struct source *source, struct chain_head *out, struct err *err)
 {
     struct joined *joined = (struct joined *)source;
 
-    if (!source_heads(joined->newest, out, err))
+    if (!source_head(joined->newest, out, err))
         return false;
-    const struct part *oldest = archives_part(&joined->archives, 0);
-    if (oldest)
-        json_integer_set(json_object_get(json_array_get(*out, 0), "first"), oldest->first);
+    if (part_at(joined, 0))
+        out->first = part_at(joined, 0)->first;
     return true;
 }
 
@@ -95,11 +101,11 @@ static void joined_close(struct source *source)
 const char *source_archive_of(const struct source *source, int64_t seq)
 {
     const struct joined *joined = (const struct joined *)source;
-    const struct part *part;
+    const struct archive_part *part;
 
     if (source->ops->read != joined_read || seq >= joined->newest_first)
         return NULL;
-    for (size_t i = 0; (part = archives_part(&joined->archives, i)); i++)
+    for (size_t i = 0; (part = part_at(joined, i)); i++)
         if (part->first <= seq && seq <= part->last)
             return part->path;
     return NULL;
@@ -108,12 +114,12 @@ const char *source_archive_of(const struct source *source, int64_t seq)
 bool source_check_unmoved(struct source *source, struct err *err)
 {
     struct joined *joined = (struct joined *)source;
-    int64_t first = 0;
+    struct chain_head live;
 
     if (source->ops->read != joined_read)
         return true;
-    return source_first(joined->newest, &first, err) &&
-           (first == joined->newest_first ||
+    return source_head(joined->newest, &live, err) &&
+           (live.first == joined->newest_first ||
             err_set(err, ERR_CONFLICT, "run it again once `chit audit archive` has finished",
                     "records were archived while the log was read, so some may be missing"));
 }
@@ -138,7 +144,7 @@ static bool add_overlap(void *context, struct record *record, struct err *err)
     return true;
 }
 
-static bool check_overlap(struct source *live, int64_t live_first, const struct part *part,
+static bool check_overlap(struct source *live, int64_t live_first, const struct archive_part *part,
                           int64_t *seq, struct err *err)
 {
     struct overlap file = {.from = live_first}, table = {0};
@@ -149,7 +155,7 @@ static bool check_overlap(struct source *live, int64_t live_first, const struct 
 
     crypto_hash_sha256_init(&file.state);
     crypto_hash_sha256_init(&table.state);
-    if (!part_open(part, &opened, &archive, err) ||
+    if (!archive_part_open(part, &opened, &archive, err) ||
         !source_read(archive, &range, add_overlap, &file, err))
         return false;
     if (!file.count)
@@ -169,17 +175,17 @@ static bool check_overlap(struct source *live, int64_t live_first, const struct 
 bool source_check_overlap(struct source *source, int64_t *seq, struct err *err)
 {
     struct joined *joined = (struct joined *)source;
-    int64_t live_first = 0;
+    struct chain_head live;
 
     if (source->ops->read != joined_read || source->is_export)
         return true;
-    if (!source_first(joined->newest, &live_first, err))
+    if (!source_head(joined->newest, &live, err))
         return false;
     /* With an empty table, the archives were read whole. */
-    const struct part *part;
-    for (size_t i = 0; live_first && (part = archives_part(&joined->archives, i)); i++)
-        if ((part->is_named || part->last + 1 >= live_first) &&
-            !check_overlap(joined->newest, live_first, part, seq, err))
+    const struct archive_part *part;
+    for (size_t i = 0; live.first && (part = part_at(joined, i)); i++)
+        if ((part->is_named || part->last + 1 >= live.first) &&
+            !check_overlap(joined->newest, live.first, part, seq, err))
             return false;
     return true;
 }
@@ -187,8 +193,8 @@ bool source_check_overlap(struct source *source, int64_t *seq, struct err *err)
 bool source_add_archives(struct source **source, const json_t *paths, bool follows_records,
                          struct err *err)
 {
-    static const struct source_ops ops = {joined_read,  joined_heads, joined_check_derived,
-                                          joined_close, NULL,         joined_check_store};
+    static const struct source_ops ops = {joined_read,  joined_head, joined_check_derived,
+                                          joined_close, NULL,        joined_check_store};
 
     if ((*source)->is_fleet)
         return !json_array_size(paths) ||
@@ -197,15 +203,14 @@ bool source_add_archives(struct source **source, const json_t *paths, bool follo
     follows_records &= !(*source)->is_export;
     if (!follows_records && !json_array_size(paths))
         return true;
-    struct joined *joined = calloc(1, sizeof *joined);
-    if (!joined)
-        return err_no_memory(err);
+    struct joined *joined = NEW(joined);
     joined->source = (struct source){&ops, .is_export = (*source)->is_export};
     AUTO(source) *whole = &joined->source;
-    if (!source_first(*source, &joined->newest_first, err) ||
-        !archives_find(*source, joined->newest_first, paths, follows_records, &joined->archives,
-                       err))
+    struct chain_head live;
+    if (!source_head(*source, &live, err) ||
+        !archives_find(*source, live.first, paths, follows_records, &joined->archives, err))
         return false;
+    joined->newest_first = live.first;
     whole->gaps = joined->archives.gaps;
     whole->lacks_only_gaps = follows_records;
     joined->newest = *source;

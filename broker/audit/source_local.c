@@ -1,6 +1,4 @@
-/* This host's chain. Each page comes from the broker if it answers, otherwise from the database,
- * so a reading goes on across a stop and a start. */
-#include "broker/audit/source.h"
+#include "broker/audit/source_local.h"
 
 #include "base/api.h"
 #include "base/text.h"
@@ -17,7 +15,7 @@
 #include <sys/param.h>
 #include <unistd.h>
 
-struct local {
+struct local_source {
     struct source source;
     char *socket, *database;
     struct store *store;
@@ -25,25 +23,25 @@ struct local {
     int64_t position;  /* how far source_read_new has come */
 };
 
-struct page {
+struct record_page {
     struct buf lines;
     int64_t next;
     bool more;
 };
 
-enum answer { ANSWERED, FAILED, USE_DATABASE };
+enum local_answer { ANSWERED, FAILED, USE_DATABASE };
 
-static void page_drop(struct page *page)
+static void record_page_drop(struct record_page *page)
 {
     buf_drop(&page->lines);
 }
 
-static bool open_database(struct local *local, struct err *err)
+static bool open_database(struct local_source *local, struct err *err)
 {
     return local->store || store_open_reader(local->database, &local->store, err);
 }
 
-static bool ask_broker(struct local *local, const char *target, struct api_reply *reply,
+static bool ask_broker(struct local_source *local, const char *target, struct api_reply *reply,
                        struct err *err)
 {
     /* Not kept open, since a restore may replace the file before it is next needed. */
@@ -57,7 +55,7 @@ static bool ask_broker(struct local *local, const char *target, struct api_reply
 }
 
 /* Without the file the broker is needed, so its error stays, and a follower waits for it. */
-static bool can_read_database(const struct local *local, struct err *err)
+static bool can_read_database(const struct local_source *local, struct err *err)
 {
     if (!local->database)
         return false;
@@ -69,8 +67,8 @@ static bool can_read_database(const struct local *local, struct err *err)
                    local->database);
 }
 
-static enum answer ask(struct local *local, const char *target, struct api_reply *reply,
-                       struct err *err)
+static enum local_answer ask(struct local_source *local, const char *target,
+                             struct api_reply *reply, struct err *err)
 {
     if (local->socket && ask_broker(local, target, reply, err))
         return ANSWERED;
@@ -84,29 +82,33 @@ static bool parse_reply(const struct api_reply *reply, json_t **out, struct err 
     return json_parse(reader_of(reply->body.data, reply->body.len), out, err);
 }
 
-/* The reply has one record on each line, so that its bytes need not pass through a parser. */
-static bool split_reply(const struct api_reply *reply, struct page *page, struct err *err)
+/* The records stand one on each line between the reply's first and last. They are taken as bytes,
+ * since they must stay as they are stored, and a damaged one is not JSON. */
+static bool split_reply(const struct api_reply *reply, struct record_page *page, struct err *err)
 {
     struct reader in = reader_of(reply->body.data, reply->body.len), line;
-    uint64_t next = 0;
-    bool ok = reader_skip(&in, "{\"next\":") && reader_number(&in, 10, INT64_MAX, &next);
+    json_auto_t *frame = NULL;
+    AUTO(buf) text = {0};
 
-    page->next = (int64_t)next;
-    page->more = reader_skip(&in, ",\"more\":true");
-    if (!ok || !reader_until(&in, "[\n", &line) || !reader_chop(&in, "]}"))
+    if (reader_until(&in, "\n", &line) && reader_chop(&in, "]}"))
+        buf_printf(&text, "%.*s]}", (int)line.left, line.at);
+    if (!json_parse(reader_of_text(buf_text(&text)), &frame, err) ||
+        !json_is_integer(json_object_get(frame, "next")))
         return err_set(err, ERR_UNSUPPORTED, "restart the broker, so that its version is this one",
                        "the broker sent a page of records in an unknown form");
+    page->next = json_get_integer(frame, "next");
+    page->more = json_get_bool(frame, "more");
     while (reader_field(&in, '\n', &line)) {
         if (in.left)
             reader_chop(&line, ",");
         buf_add(&page->lines, line.at, line.left);
         buf_add_char(&page->lines, '\n');
     }
-    return buf_check(&page->lines, err);
+    return true;
 }
 
-static bool fetch_page(struct local *local, const struct audit_query *filter, struct page *page,
-                       struct err *err)
+static bool fetch_page(struct local_source *local, const struct audit_query *filter,
+                       struct record_page *page, struct err *err)
 {
     struct audit_range range = {page->next, filter->through, filter->task,
                                 lease_id_parse(filter->lease)};
@@ -117,9 +119,7 @@ static bool fetch_page(struct local *local, const struct audit_query *filter, st
     buf_printf(&target, "/v1/audit/records?limit=10000&after=%" PRId64 "&through=%" PRId64,
                range.after, range.through);
     audit_query_add_to_url(filter, &target);
-    if (!buf_check(&target, err))
-        return false;
-    enum answer answer = ask(local, target.data, &reply, err);
+    enum local_answer answer = ask(local, target.data, &reply, err);
     if (answer != USE_DATABASE)
         return answer == ANSWERED && split_reply(&reply, page, err);
     if (!audit_page(local->store, &range, &page->lines, &page->more, err))
@@ -128,10 +128,10 @@ static bool fetch_page(struct local *local, const struct audit_query *filter, st
     return true;
 }
 
-static bool local_read(struct source *source, struct reading *reading, struct err *err)
+static bool local_read(struct source *source, struct source_reading *reading, struct err *err)
 {
-    struct local *local = (struct local *)source;
-    AUTO(page) page = {.more = true};
+    struct local_source *local = (struct local_source *)source;
+    AUTO(record_page) page = {.more = true};
 
     page.next = MAX(reading->filter->after, reading->only_new ? local->position : 0);
     while (page.more && !reading->done) {
@@ -139,7 +139,7 @@ static bool local_read(struct source *source, struct reading *reading, struct er
             return false;
         struct reader lines = reader_of(page.lines.data, page.lines.len), line;
         while (!reading->done && reader_until(&lines, "\n", &line)) {
-            AUTO(record) record = record_of(line);
+            AUTO(record) record = record_of_line(line);
             if (!reading_deliver(reading, &record, err))
                 return false;
         }
@@ -149,27 +149,27 @@ static bool local_read(struct source *source, struct reading *reading, struct er
     return true;
 }
 
-static bool local_heads(struct source *source, json_t **out, struct err *err)
+static bool local_head(struct source *source, struct chain_head *out, struct err *err)
 {
-    struct local *local = (struct local *)source;
+    struct local_source *local = (struct local_source *)source;
     AUTO(api_reply) reply = {0};
     json_auto_t *head = NULL;
-    enum answer answer = ask(local, "/v1/audit/head", &reply, err);
+    enum local_answer answer = ask(local, "/v1/audit/head", &reply, err);
 
     if (answer == FAILED || !(answer == ANSWERED ? parse_reply(&reply, &head, err)
                                                  : audit_head(local->store, &head, err)))
         return false;
-    *out = json_pack("[O]", head);
-    return *out || err_no_memory(err);
+    *out = chain_head_of(head);
+    return true;
 }
 
 static bool local_check_derived(struct source *source, const char *broker, int64_t *seq,
                                 struct err *err)
 {
-    struct local *local = (struct local *)source;
+    struct local_source *local = (struct local_source *)source;
     AUTO(api_reply) reply = {0};
     json_auto_t *found = NULL;
-    enum answer answer = ask(local, "/v1/audit/indexes", &reply, err);
+    enum local_answer answer = ask(local, "/v1/audit/indexes", &reply, err);
 
     (void)broker;
     if (answer == USE_DATABASE)
@@ -182,27 +182,27 @@ static bool local_check_derived(struct source *source, const char *broker, int64
 }
 
 /* A broker of an older version may be running, which lacks the route and has nothing to tell. */
-static bool is_unknown_route(enum answer answer, const struct api_reply *reply)
+static bool is_unknown_route(enum local_answer answer, const struct api_reply *reply)
 {
     return answer == FAILED && reply->status == err_status(ERR_NOT_FOUND);
 }
 
 static bool local_archives(struct source *source, json_t **out, struct err *err)
 {
-    struct local *local = (struct local *)source;
+    struct local_source *local = (struct local_source *)source;
     AUTO(api_reply) reply = {0};
-    enum answer answer = ask(local, "/v1/audit/archives", &reply, err);
+    enum local_answer answer = ask(local, "/v1/audit/archives", &reply, err);
 
     if (answer == USE_DATABASE)
         return audit_archives(local->store, out, err);
     if (!is_unknown_route(answer, &reply))
         return answer == ANSWERED && parse_reply(&reply, out, err);
     *out = json_array();
-    return *out || err_no_memory(err);
+    return true;
 }
 
 /* The log is the witness of the store beside it, but not of a backup there. */
-static bool check_newest(const struct local *local, struct err *err)
+static bool check_newest(const struct local_source *local, struct err *err)
 {
     struct reader home = reader_of_text(local->database);
 
@@ -211,19 +211,19 @@ static bool check_newest(const struct local *local, struct err *err)
     if (!reader_chop(&home, "/" STORE_FILE))
         return true;
     AUTO_FREE char *log = text_format("%.*s/" BROKER_LOG, (int)home.left, home.at);
-    return (log || err_no_memory(err)) && own_log_check(local->store, log, err);
+    return own_log_check(local->store, log, err);
 }
 
 static bool local_check_store(struct source *source, enum store_check check, struct err *err)
 {
-    struct local *local = (struct local *)source;
+    struct local_source *local = (struct local_source *)source;
     AUTO(api_reply) reply = {0};
     json_auto_t *found = NULL;
 
     /* A broker that answers has checked that itself. */
     if (check == CHECK_NEWEST && local->socket)
         return true;
-    enum answer answer = ask(local, "/v1/audit/rows", &reply, err);
+    enum local_answer answer = ask(local, "/v1/audit/rows", &reply, err);
     if (answer == USE_DATABASE)
         return check == CHECK_ROWS ? store_check_rows(local->store, err) : check_newest(local, err);
     if (answer == FAILED || !parse_reply(&reply, &found, err))
@@ -234,27 +234,19 @@ static bool local_check_store(struct source *source, enum store_check check, str
 
 static void local_close(struct source *source)
 {
-    struct local *local = (struct local *)source;
+    struct local_source *local = (struct local_source *)source;
 
     store_drop(&local->store);
     free(local->socket);
     free(local->database);
 }
 
-bool source_open_local(const char *socket, const char *database, struct source **out,
-                       struct err *err)
+struct source *source_local(const char *socket, const char *database)
 {
-    static const struct source_ops ops = {local_read,  local_heads,    local_check_derived,
+    static const struct source_ops ops = {local_read,  local_head,     local_check_derived,
                                           local_close, local_archives, local_check_store};
-    struct local *local = calloc(1, sizeof *local);
+    struct local_source *local = NEW(local_source);
 
-    if (!local)
-        return err_no_memory(err);
-    local->source.ops = &ops;
-    AUTO(source) *source = &local->source;
-    if ((socket && !(local->socket = strdup(socket))) ||
-        (database && !(local->database = strdup(database))))
-        return err_no_memory(err);
-    *out = MOVE(source);
-    return true;
+    *local = (struct local_source){{&ops}, xstrdup(socket), xstrdup(database)};
+    return &local->source;
 }

@@ -2,7 +2,7 @@
  * which of two records that do not link is the changed one. */
 #pragma once
 
-#include "broker/audit/verify.h"
+#include "broker/audit/finding.h"
 
 enum fault { FAULT_NONE, FAULT_UNREADABLE, FAULT_SEQ, FAULT_LINK, FAULT_CONTENT, FAULT_HOLE };
 

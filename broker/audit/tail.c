@@ -38,17 +38,16 @@ void tail_add(struct tail *tail, const struct record *record)
         tail->impossible = record->seq;
 }
 
-bool head_is_signed(const json_t *head, const struct signing_key *key, const char *broker,
-                    int64_t seq, const struct hash_text *hash)
+bool head_is_signed(const struct chain_head *head, const struct signing_key *key,
+                    const char *broker, int64_t seq, const struct hash_text *hash)
 {
-    const json_t *fields = json_object_get(head, "signed");
     struct signing_key named;
     AUTO(buf) message = {0};
 
-    head_add_message(&message, broker, seq, hash->text, json_get_string(fields, "rows") ?: "");
+    head_add_message(&message, broker, seq, hash->text, head->rows);
     /* `chit audit key` prints what the store names, so that must be the chain's. */
-    return text_equal(json_get_string(head, "broker"), broker) &&
-           signing_key_parse(reader_of_text(json_get_string(fields, "public_key")), &named) &&
+    return text_equal(head->broker, broker) &&
+           signing_key_parse(reader_of_text(head->public_key), &named) &&
            memcmp(named.bytes, key->bytes, sizeof key->bytes) == 0 &&
-           signing_key_signed(key, &message, json_get_string(fields, "signature"));
+           signing_key_signed(key, &message, head->signature);
 }

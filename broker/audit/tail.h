@@ -1,6 +1,7 @@
 /* The records of a store after its newest checkpoint, and whether a broker can have left them. */
 #pragma once
 
+#include "broker/audit/source.h"
 #include "broker/audit/trust.h"
 
 /* A zeroed one is empty. */
@@ -14,7 +15,7 @@ struct tail {
 /* Takes each record of the chain in turn. */
 void tail_add(struct tail *tail, const struct record *record);
 
-/* Whether `head`, as audit_head gives it, is this key's word that the broker's last commit ended
+/* Whether `head` is this key's word that the broker's last commit ended
  * with this record. */
-bool head_is_signed(const json_t *head, const struct signing_key *key, const char *broker,
-                    int64_t seq, const struct hash_text *hash);
+bool head_is_signed(const struct chain_head *head, const struct signing_key *key,
+                    const char *broker, int64_t seq, const struct hash_text *hash);

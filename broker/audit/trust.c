@@ -3,7 +3,7 @@
 #include "base/document.h"
 #include "base/file.h"
 #include "base/text.h"
-#include "broker/audit/source.h"
+#include "broker/audit/source_export.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -11,12 +11,12 @@
 #include <string.h>
 #include <sys/stat.h>
 
-enum { KEY_FILE_MAX = 1 << 20, KEPT_MAX = 1000000 };
+enum { TRUST_FILE_MAX = 1 << 20, KEPT_CHECKPOINTS_MAX = 1000000 };
 
 void trust_drop(struct trust *trust)
 {
-    buf_drop(&trust->keys);
-    buf_drop(&trust->checkpoints);
+    free(trust->keys.at);
+    free(trust->checkpoints.at);
 }
 
 static bool decode_exactly(struct reader base64, uint8_t *out, size_t size)
@@ -47,7 +47,7 @@ bool signing_key_signed(const struct signing_key *key, const struct buf *message
 {
     uint8_t bytes[crypto_sign_BYTES];
 
-    return !message->failed && decode_exactly(reader_of_text(signature), bytes, sizeof bytes) &&
+    return decode_exactly(reader_of_text(signature), bytes, sizeof bytes) &&
            crypto_sign_verify_detached(bytes, (const uint8_t *)message->data, message->len,
                                        key->bytes) == 0;
 }
@@ -62,7 +62,7 @@ static bool add_key(struct trust *trust, struct reader line)
         line = reader_of_text(json_get_string(object, "public_key"));
     if (!signing_key_parse(reader_trim(line), &key))
         return false;
-    buf_add(&trust->keys, &key, sizeof key);
+    ARRAY_ADD(&trust->keys, key);
     return true;
 }
 
@@ -71,32 +71,29 @@ bool trust_add_key(struct trust *trust, const char *text, struct err *err)
     static const char hint[] = "give what `chit audit key` prints, or a file that holds it";
     AUTO(buf) bytes = {0};
     AUTO(buf) decoded = {0};
-    size_t before = trust->keys.len, number = 0;
+    size_t before = trust->keys.count, number = 0;
 
     if (add_key(trust, reader_of_text(text)))
-        return buf_check(&trust->keys, err);
-    if (!file_read(text, KEY_FILE_MAX, &bytes, err))
+        return true;
+    if (!file_read(text, TRUST_FILE_MAX, &bytes, err))
         return err_set(err, ERR_USAGE, hint, "the key is not 32 bytes in base64, nor a file: %s",
                        err->message);
     if (!document_decode(reader_of(bytes.data, bytes.len), &decoded, err))
         return err_hint(err, hint) || err_prefix(err, "%s", text);
     struct reader in = reader_of(decoded.data, decoded.len), line;
     if (add_key(trust, in))
-        return buf_check(&trust->keys, err);
+        return true;
     while (number++, reader_field(&in, '\n', &line))
         if (reader_trim(line).left && !add_key(trust, line))
             return err_set(err, ERR_USAGE, hint, "%s: line %zu is not a public key", text, number);
-    return buf_check(&trust->keys, err) &&
-           (trust->keys.len > before || err_set(err, ERR_USAGE, hint, "%s holds no key", text));
+    return trust->keys.count > before || err_set(err, ERR_USAGE, hint, "%s holds no key", text);
 }
 
 const struct signing_key *trust_find_key(const struct trust *trust, const char *id)
 {
-    const struct signing_key *keys = (const struct signing_key *)trust->keys.data;
-
-    for (size_t i = 0; i < trust->keys.len / sizeof *keys; i++)
-        if (text_equal(keys[i].id, id))
-            return &keys[i];
+    for (size_t i = 0; i < trust->keys.count; i++)
+        if (text_equal(trust->keys.at[i].id, id))
+            return &trust->keys.at[i];
     return NULL;
 }
 
@@ -105,13 +102,6 @@ bool trust_pins(const struct trust *trust, const struct signing_key *key)
     const struct signing_key *pinned = trust_find_key(trust, key->id);
 
     return pinned && memcmp(pinned->bytes, key->bytes, sizeof key->bytes) == 0;
-}
-
-struct kept_checkpoint *trust_checkpoint(const struct trust *trust, size_t index)
-{
-    struct kept_checkpoint *all = (struct kept_checkpoint *)trust->checkpoints.data;
-
-    return index < trust->checkpoints.len / sizeof *all ? &all[index] : NULL;
 }
 
 static bool keep_checkpoint(void *context, struct record *line, struct err *err)
@@ -134,13 +124,13 @@ static bool keep_checkpoint(void *context, struct record *line, struct err *err)
     struct kept_checkpoint kept = {.seq = json_get_integer(fields, "seq")};
     if (!broker || !prev || strlen(prev) != HASH_HEX_LEN || kept.seq < 1)
         return true;
-    if (trust_checkpoint(trust, KEPT_MAX - 1))
+    if (trust->checkpoints.count == KEPT_CHECKPOINTS_MAX)
         return err_set(err, ERR_LIMIT, "keep fewer: a checkpoint covers all before it",
-                       "more than %d kept checkpoints", KEPT_MAX);
+                       "more than %d kept checkpoints", KEPT_CHECKPOINTS_MAX);
     (void)snprintf(kept.broker, sizeof kept.broker, "%s", broker);
     memcpy(kept.prev.text, prev, sizeof kept.prev.text);
-    buf_add(&trust->checkpoints, &kept, sizeof kept);
-    return buf_check(&trust->checkpoints, err);
+    ARRAY_ADD(&trust->checkpoints, kept);
+    return true;
 }
 
 static int by_seq(const void *left, const void *right)
@@ -159,34 +149,34 @@ static bool keep_whole_file(struct trust *trust, const char *path, struct err *e
 
     /* A pipe cannot be read a second time. */
     if (stat(path, &info) < 0 || !S_ISREG(info.st_mode) || !info.st_size ||
-        !file_read(path, KEY_FILE_MAX, &bytes, &ignored))
+        !file_read(path, TRUST_FILE_MAX, &bytes, &ignored))
         return true;
     return keep_checkpoint(trust, &(struct record){.bytes = reader_of(bytes.data, bytes.len)}, err);
 }
 
 bool trust_add_checkpoints(struct trust *trust, const char *path, struct err *err)
 {
-    const size_t size = sizeof(struct kept_checkpoint), before = trust->checkpoints.len;
+    const size_t before = trust->checkpoints.count;
     AUTO(source) *file = NULL;
 
     if (!source_open_export(path, &file, err) ||
         !source_read(file, &(struct audit_query){.raw = true}, keep_checkpoint, trust, err))
         return false;
-    if (trust->checkpoints.len == before && !keep_whole_file(trust, path, err))
+    if (trust->checkpoints.count == before && !keep_whole_file(trust, path, err))
         return false;
-    if (trust->checkpoints.len == before)
+    if (trust->checkpoints.count == before)
         return err_set(err, ERR_MALFORMED,
                        "give a file with lines from `chit audit checkpoint` or the broker's log",
                        "%s holds no checkpoint", path);
-    qsort(trust->checkpoints.data, trust->checkpoints.len / size, size, by_seq);
+    qsort(trust->checkpoints.at, trust->checkpoints.count, sizeof *trust->checkpoints.at, by_seq);
     return true;
 }
 
 bool trust_check_reached(const struct trust *trust, struct err *err)
 {
-    const struct kept_checkpoint *kept;
+    const struct kept_checkpoint *kept = trust->checkpoints.at;
 
-    for (size_t i = 0; (kept = trust_checkpoint(trust, i)); i++)
+    for (size_t i = 0; i < trust->checkpoints.count; i++, kept++)
         if (!kept->reached)
             return err_set(err, ERR_DAMAGED,
                            "if the checkpoint is this log's, the log was replaced; otherwise "

@@ -22,8 +22,8 @@ struct kept_checkpoint {
 
 /* A zeroed one is empty. */
 struct trust {
-    struct buf keys;         /* of struct signing_key */
-    struct buf checkpoints;  /* of struct kept_checkpoint, by seq */
+    ARRAY(struct signing_key) keys;
+    ARRAY(struct kept_checkpoint) checkpoints; /* by seq */
     const char *only_broker; /* in the fleet's log, each chain answers for its own checkpoints */
 };
 
@@ -43,7 +43,5 @@ bool trust_pins(const struct trust *trust, const struct signing_key *key);
 
 /* Takes every checkpoint in a file: saved ones, an export, or the broker's own log. */
 MUST_USE bool trust_add_checkpoints(struct trust *trust, const char *path, struct err *err);
-/* NULL past the last. */
-struct kept_checkpoint *trust_checkpoint(const struct trust *trust, size_t index);
 /* Fails if a kept checkpoint is of a broker that no verification met. */
 MUST_USE bool trust_check_reached(const struct trust *trust, struct err *err);

@@ -1,22 +1,16 @@
 /* The chain is checked in one pass and constant memory. At the first fault the checking stops, and
  * the lines after it go to the suspect. */
-#include "broker/audit/verify.h"
+#include "broker/audit/verifier.h"
 
 #include "base/text.h"
+#include "broker/audit/signatures.h"
 #include "broker/audit/suspect.h"
 #include "broker/audit/tail.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
-
-/* A restore adds one; a chain with more is refused. */
-enum { BROKERS_MAX = 256 };
-
-/* A signature costs as much as hashing 40 records, and a quiet broker signs every few. */
-enum { SIGNATURES_ALWAYS = 1000, DEFER_RECORDS = 100 };
 
 /* Records that were passed over, since their archive is absent. */
 struct hole {
@@ -26,253 +20,60 @@ struct hole {
 };
 
 struct verifier {
-    struct trust *trust;
+    struct verifier_terms terms;
     struct finding found;
     struct hash_text hash; /* of the last good record */
-    int64_t checkpoint_at; /* the newest, be it unchecked */
+    struct signatures signatures;
     struct suspect suspect;
-
-    struct signing_key key;
-    bool has_key;            /* not before a record names it, where the chain starts midway */
-    bool trusted;            /* the key is pinned, or a trusted key announced it */
-    int64_t first_untrusted; /* the first checkpoint since the last trusted one */
-    char untrusted_key[KEY_ID_LEN + 1];
-
-    struct buf holes; /* of struct hole */
-
-    const json_t *head; /* NULL unless the chain is a store's */
-    bool needs_head;    /* a record says that its store signs each commit */
+    ARRAY(struct hole) holes;
+    size_t next_kept; /* the first kept checkpoint that the reading has not come to */
+    bool needs_head;  /* a record says that its store signs each commit */
     struct tail tail;
-
-    bool may_defer;
-    int64_t signatures;
-    struct buf deferred; /* the newest checkpoint, while its signature is unchecked */
-
-    char brokers[BROKERS_MAX][BROKER_ID_SIZE];
-    size_t broker_count, next_kept;
 };
 
 static const struct hash_text no_hash = {
     "0000000000000000000000000000000000000000000000000000000000000000"};
 
-bool verifier_new(struct trust *trust, struct verifier **out, struct err *err)
+struct verifier *verifier_new(struct verifier_terms terms)
 {
-    struct verifier *verifier = calloc(1, sizeof *verifier);
+    struct verifier *v = NEW(verifier);
 
-    if (!verifier)
-        return err_no_memory(err);
-    verifier->trust = trust;
-    verifier->hash = no_hash;
-    verifier->found.pinned = trust->keys.len > 0;
-    *out = verifier;
-    return true;
+    v->terms = terms;
+    v->hash = no_hash;
+    v->found = (struct finding){
+        .gaps = terms.gaps, .pinned = terms.trust->keys.count > 0, .is_store = terms.head != NULL};
+    v->signatures.trust = terms.trust;
+    v->signatures.found = &v->found;
+    v->signatures.may_defer = terms.may_skip_signatures;
+    return v;
 }
 
 void verifier_drop(struct verifier **slot)
 {
     if (!*slot)
         return;
-    buf_drop(&(*slot)->deferred);
-    buf_drop(&(*slot)->holes);
+    buf_drop(&(*slot)->signatures.deferred);
+    free((*slot)->holes.at);
     free(MOVE(*slot));
-}
-
-void verifier_hurry(struct verifier *verifier)
-{
-    verifier->may_defer = true;
-}
-
-void verifier_expect_gaps(struct verifier *verifier, const json_t *gaps)
-{
-    verifier->found.gaps = gaps;
-}
-
-void verifier_expect_head(struct verifier *verifier, const json_t *head)
-{
-    verifier->head = head;
-    verifier->found.is_store = head != NULL;
 }
 
 static struct hole *hole_at(const struct verifier *v, size_t index)
 {
-    struct hole *all = (struct hole *)v->holes.data;
-
-    return index < v->holes.len / sizeof *all ? &all[index] : NULL;
+    return index < v->holes.count ? &v->holes.at[index] : NULL;
 }
 
-static bool knows_broker(const struct verifier *v, const char *broker)
+static struct kept_checkpoint *kept_at(const struct verifier *v, size_t index)
 {
-    for (size_t i = 0; i < v->broker_count; i++)
-        if (text_equal(v->brokers[i], broker))
-            return true;
-    return false;
+    return index < v->terms.trust->checkpoints.count ? &v->terms.trust->checkpoints.at[index]
+                                                     : NULL;
 }
 
 static bool concerns(const struct verifier *v, const struct kept_checkpoint *kept)
 {
-    const char *only = v->trust->only_broker;
+    const char *only = v->terms.trust->only_broker;
 
-    return only ? text_equal(only, kept->broker) : knows_broker(v, kept->broker);
-}
-
-static bool note_broker(struct verifier *v, const char *broker)
-{
-    if (!broker || strlen(broker) >= BROKER_ID_SIZE || v->broker_count == BROKERS_MAX)
-        return false;
-    if (!knows_broker(v, broker))
-        (void)snprintf(v->brokers[v->broker_count++], BROKER_ID_SIZE, "%s", broker);
-    (void)snprintf(v->found.broker, sizeof v->found.broker, "%s", broker);
-    return true;
-}
-
-static void use_key(struct verifier *v, const struct signing_key *key, bool vouched)
-{
-    bool same = memcmp(v->key.bytes, key->bytes, sizeof key->bytes) == 0;
-
-    v->trusted = trust_pins(v->trust, key) || (v->trusted && (vouched || same));
-    v->key = *key;
-    v->has_key = true;
-    if (!v->found.signed_through)
-        memcpy(v->found.key_id, key->id, sizeof key->id);
-}
-
-/* After a hole, no record has named the key yet. It may be the one from before, or a pinned one. */
-static void recall_key(struct verifier *v, const char *id)
-{
-    const struct signing_key *pinned = trust_find_key(v->trust, id);
-
-    if (v->has_key)
-        return;
-    if (pinned)
-        use_key(v, pinned, false);
-    else
-        v->has_key = v->key.id[0] && text_equal(id, v->key.id);
-}
-
-/* Takes over the broker and the key that a record names. */
-static bool adopt(struct verifier *v, struct record *record, bool vouched)
-{
-    const json_t *fields = record_json(record);
-    struct signing_key key;
-
-    if (!signing_key_parse(reader_of_text(json_get_string(fields, "public_key")), &key) ||
-        !text_equal(key.id, json_get_string(fields, "key_id")) ||
-        !note_broker(v, json_get_string(fields, "broker")))
-        return finding_fail(&v->found, DAMAGE_EDITED, record->seq,
-                            "it does not name a valid broker and key");
-    use_key(v, &key, vouched);
-    return true;
-}
-
-static bool is_signed(const struct verifier *v, struct record *record, const char *label,
-                      const char *last_key)
-{
-    const json_t *fields = record_json(record);
-    AUTO(buf) message = {0};
-
-    buf_printf(&message, "%s\n%s\n%" PRId64 "\n%.*s\n%s\n", label,
-               json_get_string(fields, "broker") ?: "", record->seq, HASH_HEX_LEN, record->prev.at,
-               json_get_string(fields, last_key) ?: "");
-    return v->has_key &&
-           signing_key_signed(&v->key, &message, json_get_string(fields, "signature"));
-}
-
-static bool checkpoint_is_signed(const struct verifier *v, struct record *record)
-{
-    return is_signed(v, record, "chit-checkpoint-v1", "time");
-}
-
-static bool recomputed(struct verifier *v, const struct record *record)
-{
-    return finding_fail(&v->found, DAMAGE_RECOMPUTED, record->seq,
-                        "the hashes link but its signature is wrong, so one of records %" PRId64
-                        " to %" PRId64 " was changed and the chain recomputed",
-                        MAX(v->found.signed_through + 1, v->found.first), record->seq);
-}
-
-static bool check_rotation(struct verifier *v, struct record *record)
-{
-    const char *old = json_get_string(record_json(record), "old_key_id");
-
-    recall_key(v, old);
-    if (v->has_key && !text_equal(old, v->key.id))
-        return finding_fail(&v->found, DAMAGE_FOREIGN_KEY, record->seq,
-                            "a new signing key is announced by another key than %s", v->key.id);
-    if (v->has_key && !is_signed(v, record, "chit-key-v1", "public_key"))
-        return recomputed(v, record);
-    return adopt(v, record, v->has_key);
-}
-
-/* No later hash covers the newest checkpoint, so it may hold nothing that is not signed. */
-static bool has_checkpoint_form(struct record *record)
-{
-    const json_t *fields = record_json(record);
-    const char *broker = json_get_string(fields, "broker"), *id = json_get_string(fields, "key_id");
-    const char *signature = json_get_string(fields, "signature");
-    AUTO(buf) form = {0};
-
-    if (!broker || !id || !signature)
-        return false;
-    buf_printf(&form,
-               "{\"v\":1,\"seq\":%" PRId64 ",\"prev\":\"%.*s\",\"time\":\"%.*s\",\"event\":"
-               "\"checkpoint\",\"broker\":\"%s\",\"key_id\":\"%s\",\"signature\":\"%s\"}",
-               record->seq, HASH_HEX_LEN, record->prev.at, RECORD_TIME_LEN, record->time.at, broker,
-               id, signature);
-    return reader_is(record->bytes, buf_text(&form));
-}
-
-static bool check_signature(struct verifier *v, struct record *record)
-{
-    v->signatures++;
-    if (!checkpoint_is_signed(v, record))
-        return recomputed(v, record);
-    if (!text_equal(json_get_string(record_json(record), "broker"), v->found.broker))
-        return finding_fail(&v->found, DAMAGE_FOREIGN_KEY, record->seq,
-                            "it is not signed as broker %s", v->found.broker);
-    v->found.signed_through = record->seq;
-    memcpy(v->found.key_id, v->key.id, sizeof v->key.id);
-    if (v->trusted) {
-        v->first_untrusted = 0;
-    } else if (!v->first_untrusted) {
-        v->first_untrusted = record->seq;
-        memcpy(v->untrusted_key, v->key.id, sizeof v->key.id);
-    }
-    return true;
-}
-
-static bool check_checkpoint(struct verifier *v, struct record *record)
-{
-    const char *id = json_get_string(record_json(record), "key_id");
-
-    if (!has_checkpoint_form(record))
-        return finding_fail(&v->found, DAMAGE_EDITED, record->seq,
-                            "it does not have the form of a checkpoint");
-    if (!v->has_key && !note_broker(v, json_get_string(record_json(record), "broker")))
-        return finding_fail(&v->found, DAMAGE_EDITED, record->seq,
-                            "it does not name a valid broker");
-    v->checkpoint_at = record->seq;
-    recall_key(v, id);
-    if (!v->has_key)
-        return true; /* a later checkpoint must cover this one */
-    if (!text_equal(id, v->key.id))
-        return finding_fail(&v->found, DAMAGE_FOREIGN_KEY, record->seq,
-                            "it is signed by key %.16s, but the broker's key is %s", id, v->key.id);
-    buf_truncate(&v->deferred, 0);
-    if (!v->may_defer || v->signatures < SIGNATURES_ALWAYS ||
-        record->seq - v->found.signed_through >= DEFER_RECORDS)
-        return check_signature(v, record);
-    buf_add(&v->deferred, record->bytes.at, record->bytes.left);
-    return !v->deferred.failed || check_signature(v, record);
-}
-
-/* Checks the newest checkpoint, if that was put off: before the key changes, and at the end. */
-static bool settle(struct verifier *v)
-{
-    AUTO(record) record = record_of(reader_of_text(buf_text(&v->deferred)));
-    bool ok = !v->deferred.len || check_signature(v, &record);
-
-    buf_truncate(&v->deferred, 0);
-    return ok;
+    return only ? text_equal(only, kept->broker)
+                : signatures_know_broker(&v->signatures, kept->broker);
 }
 
 static bool check_archive(struct verifier *v, struct record *record)
@@ -283,8 +84,7 @@ static bool check_archive(struct verifier *v, struct record *record)
     struct hole *hole;
 
     for (size_t i = 0; (hole = hole_at(v, i)); i++) {
-        /* More may be archived than is missing: a removal was interrupted, or this is a later one.
-         */
+        /* More may be archived than is missing, after an interrupted removal or a later one. */
         if (!hole->archived_at &&
             (through > hole->through ||
              (through == hole->through && text_equal(last_hash, hole->last.text))))
@@ -294,7 +94,7 @@ static bool check_archive(struct verifier *v, struct record *record)
                                 "it is not the record that %" PRId64 " says was archived",
                                 record->seq);
     }
-    return v->has_key || adopt(v, record, false);
+    return v->signatures.has_key || signatures_adopt_key(&v->signatures, record, false);
 }
 
 static bool rolled_back(struct verifier *v, int64_t seq)
@@ -308,7 +108,7 @@ static bool check_kept(struct verifier *v, const struct record *record)
 {
     struct kept_checkpoint *kept;
 
-    while ((kept = trust_checkpoint(v->trust, v->next_kept)) && kept->seq <= record->seq) {
+    while ((kept = kept_at(v, v->next_kept)) && kept->seq <= record->seq) {
         v->next_kept++;
         if (kept->seq < record->seq)
             continue;
@@ -335,21 +135,14 @@ static bool check_content(struct verifier *v, struct record *record)
     if (record->seq == 1 && record->type != EVENT_BROKER_INIT)
         return finding_fail(&v->found, DAMAGE_EDITED, 1, "a chain must start with broker.init");
     if (record->seq == 1 || record->type == EVENT_BROKER_RESTORE)
-        return settle(v) && adopt(v, record, false);
+        return signatures_settle(&v->signatures) &&
+               signatures_adopt_key(&v->signatures, record, false);
     if (record->type == EVENT_CHECKPOINT)
-        return check_checkpoint(v, record);
+        return signatures_check_checkpoint(&v->signatures, record);
     if (record->type == EVENT_BROKER_SIGNING_KEY)
-        return settle(v) && check_rotation(v, record);
+        return signatures_settle(&v->signatures) &&
+               signatures_check_rotation(&v->signatures, record);
     return record->type != EVENT_BROKER_ARCHIVE || check_archive(v, record);
-}
-
-static bool check_trusted(struct verifier *v)
-{
-    return !v->found.pinned || !v->first_untrusted ||
-           finding_fail(&v->found, DAMAGE_FOREIGN_KEY, v->first_untrusted,
-                        "it is signed by key %s, which is not pinned and which no pinned key "
-                        "announced in the records that were read",
-                        v->untrusted_key);
 }
 
 /* No later hash covers what comes before a hole, so that must be signed by itself. */
@@ -357,14 +150,14 @@ static bool check_before_hole(struct verifier *v)
 {
     const struct finding *found = &v->found;
 
-    if (v->checkpoint_at != found->last)
+    if (v->signatures.checkpoint_at != found->last)
         return finding_fail(
-            &v->found, DAMAGE_UNSIGNED_TAIL, MAX(v->checkpoint_at + 1, found->first),
+            &v->found, DAMAGE_UNSIGNED_TAIL, MAX(v->signatures.checkpoint_at + 1, found->first),
             "the archive that ends at record %" PRId64 " does not end in a checkpoint",
             found->last);
-    if (!settle(v))
+    if (!signatures_settle(&v->signatures))
         return false;
-    if (!found->pinned || (found->signed_through == found->last && !v->first_untrusted))
+    if (!found->pinned || (found->signed_through == found->last && !v->signatures.first_untrusted))
         return true;
     return finding_fail(
         &v->found, DAMAGE_FOREIGN_KEY, found->last,
@@ -374,14 +167,15 @@ static bool check_before_hole(struct verifier *v)
 
 static bool follows_gap(struct verifier *v, const struct record *record)
 {
-    const json_t *gap;
+    const struct gaps *gaps = v->found.gaps;
+    size_t *next = &v->found.gaps_passed;
 
-    if (!v->found.gaps)
+    if (!gaps)
         return !v->found.first && record->seq > 1 && !record_links_to(record, &no_hash);
-    while (json_get_bool(gap = json_array_get(v->found.gaps, v->found.gaps_passed), "damaged"))
-        v->found.gaps_passed++;
-    return json_get_integer(gap, "first") == v->found.last + 1 &&
-           json_get_integer(gap, "through") == record->seq - 1;
+    while (*next < gaps->count && gaps->at[*next].is_damaged)
+        ++*next;
+    return *next < gaps->count && gaps->at[*next].first == v->found.last + 1 &&
+           gaps->at[*next].through == record->seq - 1;
 }
 
 /* Goes on at `record`, as if the records before it had been read. */
@@ -392,14 +186,11 @@ static bool cross_hole(struct verifier *v, const struct record *record)
     if (v->found.first && !check_before_hole(v))
         return false;
     memcpy(hole.last.text, record->prev.at, HASH_HEX_LEN);
-    buf_add(&v->holes, &hole, sizeof hole);
-    if (v->holes.failed)
-        return finding_fail(&v->found, DAMAGE_REMOVED, hole.first,
-                            "there is no memory to account for it");
+    ARRAY_ADD(&v->holes, hole);
     v->found.skipped += v->found.first ? hole.through - v->found.last : 0;
     v->found.last = hole.through;
     v->hash = hole.last;
-    v->has_key = false;
+    v->signatures.has_key = false;
     v->found.gaps_passed++;
     return true;
 }
@@ -431,7 +222,8 @@ bool verifier_add(struct verifier *v, struct record *record)
         return true;
     }
     v->suspect = suspect_of(fault, record, &v->found, &v->hash);
-    v->suspect.is_signed = v->suspect.is_checkpoint && checkpoint_is_signed(v, record);
+    v->suspect.is_signed =
+        v->suspect.is_checkpoint && signatures_cover_checkpoint(&v->signatures, record);
     return false;
 }
 
@@ -465,9 +257,10 @@ static bool check_store_end(struct verifier *v)
     struct finding *found = &v->found;
 
     /* A record in the tail may name another key, which must not then vouch for that tail. */
-    found->has_signed_head = v->needs_head && text_equal(v->key.id, found->key_id) &&
-                             (v->trusted || !found->pinned) &&
-                             head_is_signed(v->head, &v->key, found->broker, found->last, &v->hash);
+    found->has_signed_head =
+        v->needs_head && text_equal(v->signatures.key.id, found->key_id) &&
+        (v->signatures.trusted || !found->pinned) &&
+        head_is_signed(v->terms.head, &v->signatures.key, found->broker, found->last, &v->hash);
     if (found->has_signed_head)
         return true;
     if (!v->needs_head)
@@ -495,9 +288,9 @@ static bool check_end(struct verifier *v, bool complete)
     const struct finding *found = &v->found;
     const struct kept_checkpoint *kept;
 
-    if (!check_trusted(v))
+    if (!signatures_check_trusted(&v->signatures))
         return false;
-    for (size_t i = 0; (kept = trust_checkpoint(v->trust, i)); i++) {
+    for (size_t i = 0; (kept = kept_at(v, i)); i++) {
         if (!concerns(v, kept) || (!kept->held && is_in_hole(v, kept->seq)))
             continue;
         if (kept->seq > found->last)
@@ -512,7 +305,7 @@ static bool check_end(struct verifier *v, bool complete)
         return finding_fail(&v->found, DAMAGE_UNSIGNED_TAIL, found->signed_through + 1,
                             "no checkpoint signs records %" PRId64 " to %" PRId64,
                             found->signed_through + 1, found->last);
-    return !v->head || check_store_end(v);
+    return !v->terms.head || check_store_end(v);
 }
 
 /* A kept checkpoint among records that were not read proves nothing, and must not seem to. */
@@ -521,7 +314,7 @@ static void check_kept_were_read(struct verifier *v)
     struct kept_checkpoint *kept;
     int64_t newest = 0;
 
-    for (size_t i = 0; (kept = trust_checkpoint(v->trust, i)); i++) {
+    for (size_t i = 0; (kept = kept_at(v, i)); i++) {
         if (concerns(v, kept)) {
             kept->reached = true;
             newest = kept->seq;
@@ -538,7 +331,7 @@ struct finding verifier_finish(struct verifier *v, bool complete)
 {
     if (v->suspect.fault)
         suspect_explain(&v->suspect, &v->found);
-    else if (settle(v) && check_holes(v))
+    else if (signatures_settle(&v->signatures) && check_holes(v))
         check_end(v, complete);
     check_kept_were_read(v);
     return v->found;

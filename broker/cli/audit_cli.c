@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "broker/audit/own_log.h"
+#include "broker/audit/source_local.h"
 #include "broker/cli/which_broker.h"
 #include "broker/settings/starter.h"
 #include "store/head.h"
@@ -14,7 +15,7 @@
 #include <sys/param.h>
 #include <unistd.h>
 
-enum { POLL_MS = 200, RETRY_MAX_MS = 5000 };
+enum { ROUND_PAUSE_MS = 200, ROUND_PAUSE_MAX_MS = 5000 };
 
 /* A verdict always says whose log it is about, and rests on the file itself where it can. */
 static bool open_local(bool for_verdict, struct source **out, struct err *err)
@@ -27,7 +28,8 @@ static bool open_local(bool for_verdict, struct source **out, struct err *err)
         name_broker(settings);
     const char *database = knows_store(settings) ? settings->database : NULL;
     bool direct = for_verdict && database && access(database, R_OK) == 0;
-    return source_open_local(direct ? NULL : settings->admin_socket, database, out, err);
+    *out = source_local(direct ? NULL : settings->admin_socket, database);
+    return true;
 }
 
 static bool check_broker_flag(const struct args *args, const struct source *source, struct err *err)
@@ -40,14 +42,13 @@ static bool check_broker_flag(const struct args *args, const struct source *sour
 static void say_gaps(const struct source *source)
 {
     static bool is_said; /* a follower opens its source more than once */
-    json_t *gap;
-    size_t i;
 
-    json_array_foreach (is_said ? NULL : source->gaps, i, gap)
+    for (size_t i = 0; !is_said && i < source->gaps.count; i++) {
+        const struct gap *gap = &source->gaps.at[i];
+
         print_message("Warning: archived records %" PRId64 " to %" PRId64 " %s left out: %s.",
-                      json_get_integer(gap, "first"), json_get_integer(gap, "through"),
-                      json_get_bool(gap, "damaged") ? "may be" : "are",
-                      json_get_string(gap, "reason"));
+                      gap->first, gap->through, gap->is_damaged ? "may be" : "are", gap->reason);
+    }
     is_said = true;
 }
 
@@ -77,10 +78,9 @@ bool cli_audit_evidence(const struct args *args, struct source **out, struct err
     if (!from && count)
         from = args->operands[--count];
     for (int i = 0; i < count; i++)
-        if (json_array_append_new(archives, json_string_nocheck(args->operands[i])) != 0)
-            return err_no_memory(err);
-    if (args_has(args, "archive") && json_array_extend(archives, args_values(args, "archive")) != 0)
-        return err_no_memory(err);
+        (void)json_array_append_new(archives, json_string_nocheck(args->operands[i]));
+    if (args_has(args, "archive"))
+        (void)json_array_extend(archives, args_values(args, "archive"));
     if (!(from ? source_open(from, &source, err) : open_local(true, &source, err)) ||
         !check_broker_flag(args, source, err) || !source_add_archives(&source, archives, true, err))
         return false;
@@ -97,16 +97,16 @@ bool cli_audit_filter(const struct args *args, struct source *source, struct aud
     json_t *value;
 
     json_object_foreach (args->flags, name, value)
-        if (audit_query_has_term(name) &&
-            json_object_set_new(terms, name, json_text(json_string_value(value))) != 0)
-            return err_no_memory(err);
+        if (audit_query_has_term(name))
+            (void)json_object_set_new(terms, name, json_text(json_string_value(value)));
     if (!args_has(args, "last"))
         return audit_query_parse(terms, out, err);
     if (args_has(args, "task"))
         return err_set(err, ERR_USAGE, "give one of them", "--last and --task both pick a task");
-    return source_last_task(source, args_value(args, "broker"), &last, err) &&
-           (json_object_set_new(terms, "task", json_text(last)) == 0 || err_no_memory(err)) &&
-           audit_query_parse(terms, out, err);
+    if (!source_last_task(source, args_value(args, "broker"), &last, err))
+        return false;
+    (void)json_object_set_new(terms, "task", json_text(last));
+    return audit_query_parse(terms, out, err);
 }
 
 bool cli_audit_trust(const struct args *args, struct trust *out, struct err *err)
@@ -128,8 +128,8 @@ bool cli_check_not_behind(const struct settings *settings, struct err *err)
     AUTO_FREE char *log = text_format("%s/" BROKER_LOG, settings->state_dir);
     AUTO(store) *store = NULL;
 
-    return (log || err_no_memory(err)) && store_open_reader(settings->database, &store, err) &&
-           store_check_newest(store, err) && own_log_check(store, log, err);
+    return store_open_reader(settings->database, &store, err) && store_check_newest(store, err) &&
+           own_log_check(store, log, err);
 }
 
 int64_t cli_audit_sign(void)
@@ -156,26 +156,25 @@ bool output_failed(struct err *err)
 
 bool print_bytes(struct buf *bytes, struct err *err)
 {
-    if (!buf_check(bytes, err))
-        return false;
     if (fwrite(buf_text(bytes), 1, bytes->len, stdout) != bytes->len)
         return output_failed(err);
     buf_truncate(bytes, 0);
     return true;
 }
 
-bool follower_wait(struct follower *follower, const struct err *err)
+bool rounds_wait(struct rounds *rounds, const struct err *err)
 {
     if (err && err->code != ERR_UNAVAILABLE && err->code != ERR_CONFLICT)
         return false;
-    const bool was_failing = *follower->cause.message;
+    const bool was_failing = *rounds->cause.message;
 
-    if (err && strcmp(err->message, follower->cause.message) != 0)
+    if (err && strcmp(err->message, rounds->cause.message) != 0)
         print_message("%s; trying again", err->message);
     if (!err && was_failing)
         print_message("Working again.");
-    follower->pause = err && was_failing ? MIN(follower->pause * 2, RETRY_MAX_MS) : POLL_MS;
-    follower->cause = err ? *err : (struct err){0};
-    clock_sleep(follower->pause);
+    rounds->pause =
+        err && was_failing ? MIN(rounds->pause * 2, ROUND_PAUSE_MAX_MS) : ROUND_PAUSE_MS;
+    rounds->cause = err ? *err : (struct err){0};
+    clock_sleep(rounds->pause);
     return true;
 }

@@ -1,7 +1,7 @@
 /* What the commands that read the audit chain share. */
 #pragma once
 
-#include "broker/audit/source.h"
+#include "broker/audit/source_joined.h"
 #include "broker/audit/verify.h"
 #include "broker/cli/cli.h"
 
@@ -26,17 +26,10 @@ bool output_failed(struct err *err);
 /* Writes the buffer to standard output and empties it. */
 MUST_USE bool print_bytes(struct buf *bytes, struct err *err);
 
-/* For a command that goes on until it is stopped. Waits before the next round; false if `err`,
- * which is NULL after a good round, is not one that waiting can cure. */
-struct follower {
+/* The pace of a command that goes on until it is stopped. It starts zeroed. */
+struct rounds {
     int64_t pause;
     struct err cause; /* of the last round's failure; zero after a good one */
 };
-MUST_USE bool follower_wait(struct follower *follower, const struct err *err);
-
-bool run_audit_log(struct args *args, struct err *err);
-bool run_audit_history(struct args *args, struct err *err);
-bool run_audit_verify(struct args *args, struct err *err);
-bool run_audit_report(struct args *args, struct err *err);
-bool run_audit_archive(struct args *args, struct err *err);
-bool run_audit_ship(struct args *args, struct err *err);
+/* Waits before the next round. `err` is NULL after a good one; false if waiting cannot cure it. */
+MUST_USE bool rounds_wait(struct rounds *rounds, const struct err *err);

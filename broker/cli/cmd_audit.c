@@ -2,6 +2,11 @@
 #include "broker/cli/audit_cli.h"
 
 #include "broker/audit/escape.h"
+#include "broker/cli/cmd_audit_archive.h"
+#include "broker/cli/cmd_audit_log.h"
+#include "broker/cli/cmd_audit_report.h"
+#include "broker/cli/cmd_audit_ship.h"
+#include "broker/cli/cmd_audit_verify.h"
 #include "broker/cli/which_broker.h"
 #include "store/fleet.h"
 
@@ -60,7 +65,7 @@ static bool run_export(struct args *args, struct err *err)
         print_message("The newest records are not signed, so this export will not verify.\n"
                       "Run `chit audit checkpoint` on the broker's host, then export again.");
     return source_check_unmoved(source, err) &&
-           (!json_array_size(source->gaps) || args_has(args, "partial") ||
+           (!source->gaps.count || args_has(args, "partial") ||
             err_set(err, ERR_NOT_FOUND,
                     "put them back, name them with --archive FILE, or accept that with --partial",
                     "the export is only a part of the log, since archives are absent"));
@@ -76,7 +81,7 @@ static bool get_key(json_t **out, struct err *err)
     if (!open_stopped_store(&store, err))
         return false;
     *out = store_public_key(store);
-    return *out || err_no_memory(err);
+    return true;
 }
 
 static bool run_key(struct args *args, struct err *err)
@@ -93,21 +98,20 @@ static bool run_key(struct args *args, struct err *err)
 
 static bool keep_if_checkpoint(void *context, struct record *record, struct err *err)
 {
+    (void)err;
     if (record->type == EVENT_CHECKPOINT)
         buf_add(context, record->bytes.at, record->bytes.left);
-    return buf_check(context, err);
+    return true;
 }
 
 /* A broker that stopped in good order left a checkpoint last, and need not be started. */
 static bool read_final_checkpoint(const struct args *args, struct buf *out, struct err *err)
 {
-    json_auto_t *heads = NULL;
     AUTO(source) *source = NULL;
+    struct chain_head head;
 
-    if (!cli_audit_source(args, &source, err) || !source_heads(source, &heads, err))
-        return false;
-    int64_t last = json_get_integer(json_array_get(heads, 0), "last");
-    return source_read(source, &(struct audit_query){.after = last - 1, .through = last},
+    return cli_audit_source(args, &source, err) && source_head(source, &head, err) &&
+           source_read(source, &(struct audit_query){.after = head.last - 1, .through = head.last},
                        keep_if_checkpoint, out, err);
 }
 

@@ -1,26 +1,17 @@
-/* `audit log` and `audit history`. Both stream, so their tables have columns of a fixed width. */
-#include "broker/cli/audit_cli.h"
+#include "broker/cli/cmd_audit_log.h"
 
-#include "base/text.h"
 #include "broker/audit/describe.h"
-#include "broker/audit/escape.h"
 #include "broker/audit/family.h"
 #include "broker/audit/history.h"
 #include "broker/audit/push.h"
+#include "broker/cli/audit_cli.h"
+#include "broker/cli/audit_table.h"
 
 #include <inttypes.h>
 #include <stdio.h>
-#include <string.h>
+#include <stdlib.h>
 
-enum format { FORMAT_TABLE, FORMAT_JSON, FORMAT_CSV };
-
-struct field {
-    const char *key;   /* also its title in CSV; NULL ends a list */
-    const char *title; /* in the table; NULL for a field that only CSV has */
-    size_t width;
-};
-
-static const struct field log_fields[] = {
+static const struct audit_column log_columns[] = {
     {"broker", "BROKER", 16},
     {"seq", "SEQ", 6},
     {"time", "TIME (UTC)", 19},
@@ -40,7 +31,7 @@ static const struct field log_fields[] = {
     {0},
 };
 
-static const struct field lease_fields[] = {
+static const struct audit_column lease_columns[] = {
     {"broker", "BROKER", 16},
     {"lease", "LEASE", 8},
     {"issued_at", "ISSUED (UTC)", 19},
@@ -64,7 +55,7 @@ static const struct field lease_fields[] = {
     {0},
 };
 
-static const struct field grant_fields[] = {
+static const struct audit_column grant_columns[] = {
     {"broker", "BROKER", 16},
     {"grant"},
     {"granted_at", "FROM (UTC)", 19},
@@ -86,207 +77,94 @@ static const struct field grant_fields[] = {
     {0},
 };
 
-struct listing {
-    enum format format;
-    const struct field *fields;
-    bool with_broker;
-    int64_t rows;
-    struct buf line, cell;
-};
-
-static void listing_drop(struct listing *listing)
-{
-    buf_drop(&listing->line);
-    buf_drop(&listing->cell);
-}
-
-static bool choose_format(const struct args *args, enum format *out, struct err *err)
-{
-    if (args_has(args, "json") && args_has(args, "csv"))
-        return err_set(err, ERR_USAGE, "give one of them", "--json and --csv are both given");
-    *out = args_has(args, "json") ? FORMAT_JSON : args_has(args, "csv") ? FORMAT_CSV : FORMAT_TABLE;
-    return true;
-}
-
-static void add_table_cell(struct buf *line, const struct field *field, const char *text)
-{
-    bool is_time = text_equal(field->key, "time") || strstr(field->key, "_at");
-    size_t start = line->len;
-    struct short_text time;
-
-    if (is_time && strlen(text) == RECORD_TIME_LEN) {
-        (void)snprintf(time.text, sizeof time.text, "%.10s %.8s", text, text + sizeof "2030-01-01");
-        text = time.text;
-    }
-    buf_add_printable(line, *text ? text : "-");
-    while (field->width && line->len < start + field->width && !line->failed)
-        buf_add_char(line, ' ');
-}
-
-static const char *cell_text(struct listing *listing, const json_t *row, const struct field *field)
-{
-    const json_t *value = json_object_get(row, field->key);
-
-    if (!row)
-        return listing->format == FORMAT_CSV ? field->key : field->title;
-    if (!value || json_is_null(value) || json_is_string(value))
-        return json_string_value(value) ?: "";
-    buf_truncate(&listing->cell, 0);
-    buf_add_json(&listing->cell, value);
-    /* Uses that bypass the socket are not recorded, so the count is only a floor. */
-    if (listing->format == FORMAT_TABLE && text_equal(field->key, "uses") &&
-        json_is_false(json_object_get(row, "uses_recorded")))
-        buf_add_char(&listing->cell, '+');
-    return buf_text(&listing->cell);
-}
-
-/* With no row, the titles. */
-static bool print_fields(struct listing *listing, const json_t *row, struct err *err)
-{
-    bool is_csv = listing->format == FORMAT_CSV;
-    const char *separator = "";
-
-    for (const struct field *field = listing->fields + !listing->with_broker; field->key; field++) {
-        if (!is_csv && !field->title)
-            continue;
-        buf_add_text(&listing->line, separator);
-        separator = is_csv ? "," : "  ";
-        if (is_csv)
-            buf_add_csv(&listing->line, cell_text(listing, row, field));
-        else
-            add_table_cell(&listing->line, field, cell_text(listing, row, field));
-    }
-    buf_add_text(&listing->line, is_csv ? "\r\n" : "\n");
-    return buf_check(&listing->cell, err) && print_bytes(&listing->line, err);
-}
-
-static bool listing_start(struct listing *listing, const struct args *args,
-                          const struct source *source, struct err *err)
-{
-    listing->with_broker = source->is_fleet;
-    return choose_format(args, &listing->format, err) &&
-           (listing->format != FORMAT_CSV || print_fields(listing, NULL, err));
-}
-
-static bool print_json_line(struct listing *listing, struct reader json, struct err *err)
-{
-    listing->rows++;
-    buf_add_ascii_json(&listing->line, json, false);
-    buf_add_char(&listing->line, '\n');
-    return print_bytes(&listing->line, err);
-}
-
-static bool print_row(void *context, json_t *row, struct err *err)
-{
-    struct listing *listing = context;
-
-    if (listing->format == FORMAT_JSON) {
-        buf_truncate(&listing->cell, 0);
-        buf_add_json(&listing->cell, row);
-        return buf_check(&listing->cell, err) &&
-               print_json_line(listing, reader_of(listing->cell.data, listing->cell.len), err);
-    }
-    if (listing->rows++ == 0 && listing->format == FORMAT_TABLE &&
-        !print_fields(listing, NULL, err))
-        return false;
-    return print_fields(listing, row, err);
-}
-
 /* The record's members, and those that the table and CSV derive from it. */
 static json_t *flatten(struct record *record)
 {
-    const json_t *action = json_object_get(record_json(record), "action");
+    const struct fields *fields = record_fields(record);
     AUTO(buf) detail = {0};
     AUTO(buf) commits = {0};
     json_t *ref;
     size_t i;
 
     record_describe(record, &detail);
-    json_array_foreach (json_object_get(action, "refs"), i, ref)
+    json_array_foreach (fields->refs, i, ref)
         buf_printf(&commits, "%s%s", i ? " " : "", json_get_string(ref, "new") ?: "");
-    json_auto_t *row = json_pack("{s:I, s:s*, s:s?, s:s?, s:o, s:o}", "seq",
-                                 (json_int_t)record->seq, "broker", record->broker, "outcome",
-                                 record_outcome(record), "repo", json_get_string(action, "repo"),
-                                 "commits", json_string_nocheck(buf_text(&commits)), "detail",
-                                 json_string_nocheck(buf_text(&detail)));
-    if (detail.failed || commits.failed ||
-        (record_json(record) && json_object_update_missing(row, record_json(record)) != 0))
-        return NULL;
-    return MOVE(row);
+    json_t *row = json_pack("{s:I, s:o*, s:s?, s:s?, s:o, s:o}", "seq", (json_int_t)record->seq,
+                            "broker", json_text(record->broker), "outcome", record_outcome(record),
+                            "repo", json_get_string(fields->action, "repo"), "commits",
+                            json_string_nocheck(buf_text(&commits)), "detail",
+                            json_string_nocheck(buf_text(&detail)));
+    (void)json_object_update_missing(row, fields->json);
+    return row;
 }
 
-static bool print_record(struct listing *listing, struct record *record, struct err *err)
+static bool print_record(struct audit_table *table, struct record *record, struct err *err)
 {
-    if (listing->format == FORMAT_JSON && !record->broker)
-        return print_json_line(listing, record->bytes, err);
-    bool as_is = listing->format == FORMAT_JSON && record_json(record);
+    if (table->format == TABLE_JSON && !record->broker)
+        return audit_table_print_json(table, record->bytes, err);
+    bool as_is = table->format == TABLE_JSON && record_json(record);
     json_auto_t *row = as_is ? json_incref(record_json(record)) : flatten(record);
-    if (!row || (as_is && json_object_set_new(row, "broker", json_text(record->broker)) != 0))
-        return err_no_memory(err);
-    return print_row(listing, row, err);
+    if (as_is)
+        (void)json_object_set_new(row, "broker", json_text(record->broker));
+    return audit_table_print(table, row, err);
 }
 
-struct log {
-    struct listing listing;
+struct log_view {
+    struct audit_table table;
     json_t *family;          /* NULL unless subtasks count too */
     struct audit_query rest; /* the terms that apply within the family */
     json_t *open_pushes;
+    int64_t start_seq;  /* the first record of the family's task */
+    char *start_broker; /* in the fleet's log, the broker of that record */
 };
 
-static void log_drop(struct log *log)
+static void log_view_drop(struct log_view *log)
 {
-    listing_drop(&log->listing);
+    audit_table_drop(&log->table);
     json_decref(log->family);
     json_decref(log->open_pushes);
+    free(log->start_broker);
 }
 
 static bool visit_record(void *context, struct record *record, struct err *err)
 {
-    struct log *log = context;
-    bool inside = true;
+    struct log_view *log = context;
 
-    if (!push_follow(log->open_pushes, record, err) ||
-        (log->family && !family_follow(log->family, record, &inside, err)))
-        return false;
-    if (log->family && !(inside && audit_query_matches(&log->rest, record)))
+    push_follow(log->open_pushes, record);
+    if (log->family &&
+        !(family_follow(log->family, record) && audit_query_matches(&log->rest, record)))
         return true;
-    return print_record(&log->listing, record, err);
+    return print_record(&log->table, record, err);
 }
-
-struct start {
-    int64_t seq;
-    struct buf broker;
-};
 
 static bool note_start(void *context, struct record *record, struct err *err)
 {
-    struct start *start = context;
+    struct log_view *log = context;
 
-    start->seq = record->seq;
-    buf_add_text(&start->broker, record->broker ?: "");
+    (void)err;
+    log->start_seq = record->seq;
+    log->start_broker = xstrdup(record->broker);
     record->stop = true;
-    return buf_check(&start->broker, err);
+    return true;
 }
 
 /* Subtasks are known only by their own first records, so all from the task's start is read. */
-static bool widen_to_family(struct log *log, struct source *source, struct audit_query *filter,
-                            struct start *start, struct err *err)
+static bool widen_to_family(struct log_view *log, struct source *source, struct audit_query *filter,
+                            struct err *err)
 {
     const struct audit_query own = {.task = filter->task, .broker = filter->broker};
 
     if (!filter->task)
         return err_set(err, ERR_USAGE, "add --task ID", "--subtasks needs a task");
     log->family = json_pack("{s:b}", filter->task, true);
-    if (!log->family)
-        return err_no_memory(err);
-    if (!source_read(source, &own, note_start, start, err))
+    if (!source_read(source, &own, note_start, log, err))
         return false;
     log->rest = *filter;
     log->rest.task = NULL;
-    *filter =
-        (struct audit_query){.broker = start->broker.len ? start->broker.data : filter->broker,
-                             .after = filter->after >= start->seq ? filter->after : start->seq - 1,
-                             .through = filter->through};
+    *filter = (struct audit_query){.broker = log->start_broker ?: filter->broker,
+                                   .after = filter->after >= log->start_seq ? filter->after
+                                                                            : log->start_seq - 1,
+                                   .through = filter->through};
     return true;
 }
 
@@ -303,92 +181,93 @@ static bool note_archived(const struct args *args, struct source *source, const 
                           struct err *err)
 {
     bool has_all_of_task = false;
-    int64_t first = 0;
+    struct chain_head head;
 
     if (source->is_fleet)
         return true;
-    if (!source_first(source, &first, err) ||
-        (first > 1 && task &&
+    if (!source_head(source, &head, err) ||
+        (head.first > 1 && task &&
          !source_read(source, &(struct audit_query){.task = task}, note_creation, &has_all_of_task,
                       err)))
         return false;
-    if (first > 1 && !has_all_of_task)
-        print_message(
-            "Records before %" PRId64 " are not included. If they were archived, add %s.", first,
-            source->is_export || args_has(args, "archived") ? "--archive FILE" : "--archived");
+    if (head.first > 1 && !has_all_of_task)
+        print_message("Records before %" PRId64 " are not included. If they were archived, add %s.",
+                      head.first,
+                      source->is_export || args_has(args, "archived") ? "--archive FILE"
+                                                                      : "--archived");
     return true;
 }
 
 /* A broker that is down at the start is waited for, like one that goes down later. */
 static bool await_broker(const struct args *args, struct err *err)
 {
-    struct follower follower = {0};
+    struct rounds rounds = {0};
 
     for (;;) {
         AUTO(source) *source = NULL;
-        int64_t first = 0;
+        struct chain_head head;
 
-        if (cli_audit_source(args, &source, err) && source_first(source, &first, err))
+        if (cli_audit_source(args, &source, err) && source_head(source, &head, err))
             return true;
-        if (!follower_wait(&follower, err))
+        if (!rounds_wait(&rounds, err))
             return false;
     }
 }
 
 /* An archive may take records away before a follower has come to them. `seen` is the newest
  * record at the start of the last whole round, or 0. */
-static bool read_round(struct source *source, const struct audit_query *filter, struct log *log,
-                       int64_t *seen, struct err *err)
+static bool read_round(struct source *source, const struct audit_query *filter,
+                       struct log_view *log, int64_t *seen, struct err *err)
 {
-    json_auto_t *heads = NULL;
+    struct chain_head head = {0};
 
-    if (!source->is_fleet && !source->is_export && !source_heads(source, &heads, err))
+    if (!source->is_fleet && !source->is_export && !source_head(source, &head, err))
         return false;
-    const int64_t first = json_get_integer(json_array_get(heads, 0), "first");
-    if (*seen && first > *seen + 1) {
+    if (*seen && head.first > *seen + 1) {
         print_message("Records %" PRId64 " to %" PRId64 " were archived meanwhile, and may be "
                       "missing here; see `chit audit log --archived --after %" PRId64 "`.",
-                      *seen + 1, first - 1, *seen);
-        *seen = first - 1;
+                      *seen + 1, head.first - 1, *seen);
+        *seen = head.first - 1;
     }
     if (!source_read_new(source, filter, visit_record, log, err))
         return false;
-    *seen = json_get_integer(json_array_get(heads, 0), "last");
+    *seen = head.last;
     return true;
 }
 
-static bool follow(struct source *source, const struct audit_query *filter, struct log *log,
+static bool follow(struct source *source, const struct audit_query *filter, struct log_view *log,
                    struct err *err)
 {
-    struct follower follower = {0};
+    struct rounds rounds = {0};
 
     for (int64_t seen = 0;;) {
         bool ok = read_round(source, filter, log, &seen, err);
 
         if (fflush(stdout) != 0)
             return output_failed(err);
-        if (!follower_wait(&follower, ok ? NULL : err))
+        if (!rounds_wait(&rounds, ok ? NULL : err))
             return false;
     }
 }
 
 static bool read_log(const struct args *args, struct source *source, struct audit_query filter,
-                     struct start *start, struct err *err)
+                     struct err *err)
 {
-    AUTO(log) log = {.listing.fields = log_fields, .open_pushes = json_object()};
+    AUTO(log_view) log = {.table.columns = log_columns, .open_pushes = json_object()};
     const char *task = filter.task;
 
     if ((args_has(args, "subtasks") || args_has(args, "last")) &&
-        !widen_to_family(&log, source, &filter, start, err))
+        !widen_to_family(&log, source, &filter, err))
         return false;
-    if (!note_archived(args, source, task, err) || !listing_start(&log.listing, args, source, err))
+    if (!note_archived(args, source, task, err) ||
+        !audit_table_start(&log.table, args, source, err))
         return false;
     if (args_has(args, "follow"))
         return follow(source, &filter, &log, err);
     if (!source_read(source, &filter, visit_record, &log, err) ||
         !source_check_unmoved(source, err))
         return false;
-    if (!log.listing.rows && log.listing.format == FORMAT_TABLE)
+    if (!log.table.rows && log.table.format == TABLE_TEXT)
         print_message("No record matches.");
     return true;
 }
@@ -397,32 +276,28 @@ bool run_audit_log(struct args *args, struct err *err)
 {
     AUTO(source) *source = NULL;
     AUTO(audit_query) *filter = NULL;
-    struct start start = {0};
     const bool follows_broker = args_has(args, "follow") && !args_has(args, "from");
-    bool ok = (!follows_broker || await_broker(args, err)) &&
-              cli_audit_source(args, &source, err) &&
-              cli_audit_filter(args, source, &filter, err) &&
-              audit_query_fits_records(filter, err) && read_log(args, source, *filter, &start, err);
 
-    buf_drop(&start.broker);
-    return ok;
+    return (!follows_broker || await_broker(args, err)) && cli_audit_source(args, &source, err) &&
+           cli_audit_filter(args, source, &filter, err) && audit_query_fits_records(filter, err) &&
+           read_log(args, source, *filter, err);
 }
 
 bool run_audit_history(struct args *args, struct err *err)
 {
     bool of_grants = args_has(args, "grants");
-    AUTO(listing) listing = {.fields = of_grants ? grant_fields : lease_fields};
+    AUTO(audit_table) table = {.columns = of_grants ? grant_columns : lease_columns};
     AUTO(source) *source = NULL;
     AUTO(audit_query) *filter = NULL;
 
     if (!cli_audit_source(args, &source, err) || !cli_audit_filter(args, source, &filter, err) ||
         !note_archived(args, source, filter->task, err) ||
-        !listing_start(&listing, args, source, err) ||
-        !audit_history(source, of_grants ? HISTORY_GRANTS : HISTORY_LEASES, filter, NULL, print_row,
-                       &listing, err) ||
+        !audit_table_start(&table, args, source, err) ||
+        !audit_history(source, of_grants ? HISTORY_GRANTS : HISTORY_LEASES, filter, NULL,
+                       audit_table_print, &table, err) ||
         !source_check_unmoved(source, err))
         return false;
-    if (!listing.rows && listing.format == FORMAT_TABLE)
+    if (!table.rows && table.format == TABLE_TEXT)
         print_message("No %s matches.", of_grants ? "grant" : "lease");
     return true;
 }

@@ -1,7 +1,7 @@
-/* `audit report`. */
-#include "broker/cli/audit_cli.h"
+#include "broker/cli/cmd_audit_report.h"
 
 #include "broker/audit/report.h"
+#include "broker/cli/audit_cli.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>

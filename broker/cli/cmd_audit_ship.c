@@ -1,7 +1,7 @@
-/* chit audit ship */
-#include "broker/cli/audit_cli.h"
+#include "broker/cli/cmd_audit_ship.h"
 
 #include "broker/audit/ship.h"
+#include "broker/cli/audit_cli.h"
 #include "broker/cli/which_broker.h"
 
 #include <inttypes.h>
@@ -10,10 +10,10 @@ enum { CONFLICT_TRIES = 5 };
 
 static bool ship_forever(struct shipper *shipper, struct err *err)
 {
-    struct follower follower = {0};
+    struct rounds rounds = {0};
     struct shipment total = {0};
 
-    while (follower_wait(&follower, shipper_round(shipper, &total, err) ? NULL : err))
+    while (rounds_wait(&rounds, shipper_round(shipper, &total, err) ? NULL : err))
         continue;
     return false;
 }

@@ -1,4 +1,5 @@
-/* `audit verify`. */
+#include "broker/cli/cmd_audit_verify.h"
+
 #include "broker/cli/audit_cli.h"
 
 #include <inttypes.h>
@@ -30,8 +31,8 @@ static bool show_finding(const struct args *args, const char *broker, const stru
     json_t *note;
     size_t i;
 
-    if (!shown || (broker && json_object_set_new(shown, "broker", json_text(broker)) != 0))
-        return err_no_memory(err);
+    if (broker)
+        (void)json_object_set_new(shown, "broker", json_text(broker));
     if (args_has(args, "json"))
         return print_json(shown, err);
     if (!finding->damage)

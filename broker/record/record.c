@@ -19,7 +19,7 @@ static bool take_header(struct reader in, struct record *out)
            reader_skip(&in, "\",\"event\":\"") && reader_until(&in, "\"", &out->event);
 }
 
-struct record record_of(struct reader bytes)
+struct record record_of_line(struct reader bytes)
 {
     struct record record = {.bytes = bytes, .readable = true};
 

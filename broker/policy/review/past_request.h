@@ -2,15 +2,19 @@
 #pragma once
 
 #include "broker/policy/core/model.h"
+#include "broker/record/fold.h"
 
 enum { HELD_MAX = 256 /* grants of one template in a task */, TALLY_MAX = 1000 };
 
 struct history {
     const struct template *template;
-    json_t *tasks; /* id -> {"as": the id that ${task} stands for, "grants": {id: params}} */
+    /* Follows the template's grants and their tasks. A grant keeps its parameters, and a task's
+     * notes are the id that ${task} stands for. */
+    struct fold fold;
     /* The grants of the latest request's task, bound to `template`; those that no longer bind are
      * left out. */
-    const json_t *bound_task;
+    const struct subject *task;
+    const json_t *bound_task; /* TRANSITION: {"as": task->notes}, for suggest.c */
     struct scope *scopes[HELD_MAX];
     const char *grants[HELD_MAX];
     size_t count;
@@ -27,7 +31,7 @@ struct past_request {
 MUST_USE bool history_open(struct history *history, const struct template *template,
                            struct err *err);
 void history_drop(struct history *history);
-MUST_USE bool history_read(struct history *history, const json_t *record, struct past_request *out,
+MUST_USE bool history_read(struct history *history, const json_t *json, struct past_request *out,
                            struct err *err);
 void past_request_drop(struct past_request *request);
 /* What the template's grants alone say to it today. */

@@ -3,6 +3,7 @@
 #include "base/file.h"
 #include "broker/audit/history.h"
 #include "broker/audit/report.h"
+#include "broker/audit/source_export.h"
 
 #include <fcntl.h>
 #include <stdio.h>

@@ -1,5 +1,5 @@
 /* Changes a small chain, which has a key rotation and a restore, at every byte in turn. */
-#include "broker/audit/verify.h"
+#include "broker/audit/verifier.h"
 
 #include "base/file.h"
 
@@ -18,13 +18,11 @@ static void load_chain(struct buf *chain)
 static struct finding verify_text(const struct buf *chain)
 {
     struct reader in = reader_of(chain->data, chain->len), line;
-    AUTO(verifier) *verifier = NULL;
     struct trust trust = {0};
-    struct err err;
+    AUTO(verifier) *verifier = verifier_new((struct verifier_terms){&trust});
 
-    assert_true(verifier_new(&trust, &verifier, &err));
     while (reader_field(&in, '\n', &line)) {
-        AUTO(record) record = record_of(line);
+        AUTO(record) record = record_of_line(line);
         verifier_add(verifier, &record);
     }
     return verifier_finish(verifier, true);

@@ -1,7 +1,7 @@
-/* chit audit archive */
-#include "broker/cli/audit_cli.h"
+#include "broker/cli/cmd_audit_archive.h"
 
 #include "broker/audit/archive.h"
+#include "broker/cli/audit_cli.h"
 
 #include <inttypes.h>
 
