@@ -1,7 +1,6 @@
 #include "broker/audit/describe.h"
 
 #include "base/text.h"
-#include "broker/audit/push.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -50,8 +49,7 @@ static void add_member(struct buf *out, const char *before, const json_t *object
 
     if (!value || json_is_null(value))
         return;
-    add_space(out);
-    buf_add_text(out, before);
+    add_text(out, before, "", "");
     add_value(out, value);
     buf_add_text(out, after);
 }
@@ -69,6 +67,13 @@ static void add_scope(struct buf *out, const struct fields *fields)
 }
 
 enum { REFS_SHOWN = 1000 }; /* a mirror's push would otherwise make a line of megabytes */
+
+bool ref_is_delete(const json_t *ref)
+{
+    const char *id = json_get_string(ref, "new");
+
+    return id && *id && !id[strspn(id, "0")];
+}
 
 static void add_git(struct buf *out, const json_t *action)
 {
@@ -237,14 +242,6 @@ static void describe_admin_deny(struct buf *out, const struct fields *fields)
     add_text(out, "", fields->reason, "");
 }
 
-static void describe_crash(struct buf *out, const struct fields *fields)
-{
-    add_text(out, "", fields->reason, ":");
-    add_member(out, "its last record is ", fields->json, "last_seq", "");
-    add_member(out, "at ", fields->json, "last_time", ",");
-    add_member(out, "open uses ", fields->json, "open_uses", "");
-}
-
 static void describe_settings(struct buf *out, const struct fields *fields)
 {
     const json_t *changed = json_object_get(fields->json, "changed"), *name;
@@ -303,12 +300,6 @@ static void describe_issue(struct buf *out, const struct fields *fields)
     add_text(out, "reason: ", fields->reason, "");
 }
 
-static void describe_ending(struct buf *out, const struct fields *fields)
-{
-    add_text(out, "", fields->lease, "");
-    add_text(out, "", fields->reason, "");
-}
-
 static void describe_task_create(struct buf *out, const struct fields *fields)
 {
     json_t *grant;
@@ -322,6 +313,21 @@ static void describe_task_create(struct buf *out, const struct fields *fields)
     add_text(out, "until ", fields->expires_at, "");
 }
 
+static void describe_approval(struct buf *out, const struct fields *fields)
+{
+    add_text(out, "", fields->approval, "");
+    add_scope(out, fields);
+    buf_add_request(out, fields);
+    add_text(out, "by ", fields->user, "");
+    add_text(out, "reason: ", fields->reason, "");
+}
+
+static void describe_ending(struct buf *out, const struct fields *fields)
+{
+    add_text(out, "", fields->lease, "");
+    add_text(out, "", fields->reason, "");
+}
+
 static void describe_task_end(struct buf *out, const struct fields *fields)
 {
     add_text(out, "", fields->reason, ":");
@@ -330,13 +336,12 @@ static void describe_task_end(struct buf *out, const struct fields *fields)
     add_member(out, "refusals ", fields->json, "refusals", "");
 }
 
-static void describe_approval(struct buf *out, const struct fields *fields)
+static void describe_crash(struct buf *out, const struct fields *fields)
 {
-    add_text(out, "", fields->approval, "");
-    add_scope(out, fields);
-    buf_add_request(out, fields);
-    add_text(out, "by ", fields->user, "");
-    add_text(out, "reason: ", fields->reason, "");
+    add_text(out, "", fields->reason, ":");
+    add_member(out, "its last record is ", fields->json, "last_seq", "");
+    add_member(out, "at ", fields->json, "last_time", ",");
+    add_member(out, "open uses ", fields->json, "open_uses", "");
 }
 
 /* Any other event, one from a later version included, shows its short members. */
@@ -405,7 +410,9 @@ const char *record_outcome(struct record *record)
     if (record->type != EVENT_RESULT)
         return outcomes[record->type];
     const struct fields *result = record_fields(record);
-    bool failed = result->status.value == 0 || result->status.value >= 400 || result->error ||
-                  push_was_declined(result);
+    bool failed = result->status.value == 0 || result->status.value >= 400 || result->error;
+    for (size_t i = 0; i < json_array_size(result->verdicts); i++)
+        failed |=
+            text_equal(json_get_string(json_array_get(result->verdicts, i), "verdict"), "declined");
     return failed ? "failed" : NULL;
 }

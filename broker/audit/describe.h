@@ -9,3 +9,6 @@ void record_describe(struct record *record, struct buf *out);
 void buf_add_request(struct buf *out, const struct fields *fields);
 /* "allowed", "refused", "failed", or NULL for a record that decides nothing. */
 const char *record_outcome(struct record *record);
+/* Whether a ref of a `use` or a `deny` is to be deleted. Its old id is then only the client's
+ * claim, which a server need not check. */
+bool ref_is_delete(const json_t *ref);

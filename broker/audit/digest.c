@@ -4,12 +4,11 @@
 
 #include "base/text.h"
 #include "broker/audit/describe.h"
-#include "broker/audit/push.h"
 
 #include <string.h>
 
 /* Deeper than the keeper allows; it only keeps a forged log from making a loop. */
-enum { ANCESTORS_MAX = 64 };
+enum { TASK_ANCESTORS_MAX = 64 };
 
 /* The notes on a task or an approval. It is shown if it has a record from up to the period's end,
  * and is unfinished or has one from the period's start on. A clock can be set back, so any record
@@ -18,11 +17,6 @@ struct digest_notes {
     bool began, reached;
     struct record_counts counts; /* within the period */
 };
-
-static struct digest *digest_of(struct fold *fold)
-{
-    return OWNER(fold, digest, fold);
-}
 
 static bool is_past(const struct digest *digest, const char *time)
 {
@@ -35,40 +29,33 @@ static void list(const struct digest *digest, const char *name, json_t *item)
     (void)json_array_append_new(json_object_get(digest->lists, name), item);
 }
 
-static bool begin_task(struct fold *fold, struct subject *task, struct record *record,
-                       const struct fields *terms)
-{
-    (void)fold, (void)record;
-    task->notes = arena_alloc(&task->arena, 1, sizeof(struct digest_notes));
-    task->kept = json_incref(json_object_get(terms->json, "name"));
-    return true;
-}
-
 /* Every rule starts out unused, under the name that `use` records give it. */
-static bool begin_grant(struct fold *fold, struct subject *grant, struct record *record,
-                        const struct fields *terms)
+static json_t *unused_rules(const struct fields *grant)
 {
-    const struct subject *task = fold->about[SUBJECT_TASK];
-    json_t *rule;
+    json_t *unused = json_object(), *rule;
     size_t i;
 
-    grant->kept = json_object();
-    json_array_foreach (json_object_get(terms->bound, "allow"), i, rule) {
+    json_array_foreach (json_object_get(grant->bound, "allow"), i, rule) {
         AUTO_FREE char *name = text_format("allow[%zu]", i);
 
-        (void)json_object_set(grant->kept, name, rule);
+        (void)json_object_set(unused, name, rule);
     }
-    return task && task->notes &&
-           (record->type == EVENT_TASK_CREATE ||
-            !audit_query_is_after(digest_of(fold)->period, record));
+    return unused;
 }
 
-/* For a lease or a credential. */
-static bool begin_usable(struct fold *fold, struct subject *subject, struct record *record,
-                         const struct fields *terms)
+/* A `use` says what was asked for, and only its `result` what the server did with each ref. */
+static json_t *asked_refs(const json_t *refs, bool forwarded)
 {
-    return !audit_query_is_after(digest_of(fold)->period, record) &&
-           (subject->type != SUBJECT_LEASE || !is_past(digest_of(fold), terms->expires_at));
+    json_t *copies = json_deep_copy(refs), *ref;
+    size_t i;
+
+    json_array_foreach (copies, i, ref) {
+        if (forwarded)
+            (void)json_object_set_new(ref, "verdict", json_string("unknown"));
+        if (ref_is_delete(ref))
+            (void)json_object_set_new(ref, "old_claimed", json_true());
+    }
+    return copies;
 }
 
 /* Lists a `use` or a `deny` if it is a push of the period. Gives the item, borrowed, or NULL. */
@@ -84,43 +71,66 @@ static json_t *list_push(const struct digest *digest, struct record *record)
                   f->time, "task", f->task, "user", f->user, "approver", f->approver, "origin",
                   f->origin, "code", f->code, "broker", json_text(record->broker), "seq",
                   (json_int_t)record->seq, "repo", json_object_get(f->action, "repo"), "refs",
-                  push_refs(f->refs, allowed), "allowed", allowed);
+                  asked_refs(f->refs, allowed), "allowed", allowed);
     list(digest, "pushes", push);
     return push;
 }
 
-static bool begin_use(struct fold *fold, struct subject *use, struct record *record,
-                      const struct fields *terms)
-{
-    (void)terms;
-    use->kept = json_incref(list_push(digest_of(fold), record));
-    return use->kept != NULL;
-}
-
 static void end_push(json_t *push, const struct fields *result)
 {
+    json_t *ref;
+    size_t i;
+
     if (result->status.is_set)
         (void)json_object_set_new(push, "status", json_integer(result->status.value));
     if (result->error)
         (void)json_object_set_new(push, "error", json_string(result->error));
-    push_take_verdicts(json_object_get(push, "refs"), result);
+    /* The verdicts come in the same order as the refs. */
+    json_array_foreach (json_object_get(push, "refs"), i, ref) {
+        json_t *verdict = json_array_get(result->verdicts, i);
+
+        if (text_equal(json_get_string(ref, "ref"), json_get_string(verdict, "ref")))
+            (void)json_object_update(ref, verdict);
+    }
 }
 
-static bool begin_approval(struct fold *fold, struct subject *approval, struct record *record,
-                           const struct fields *f)
+static json_t *pending_approval(const struct subject *s, const struct subject *grant,
+                                const struct fields *f)
 {
-    const struct subject *grant = fold->about[SUBJECT_GRANT];
-    const char *scope = json_get_string(f->json, "scope") ?: grant ? grant->scope : f->template;
+    const char *scope = json_get_string(f->json, "scope") ?: grant ? grant->scope : s->template;
     AUTO(buf) request = {0};
 
     buf_add_request(&request, f);
-    approval->notes = arena_alloc(&approval->arena, 1, sizeof(struct digest_notes));
-    approval->kept = json_pack(
-        "{s:s, s:s*, s:s*, s:s*, s:O*, s:s*, s:s?, s:s, s:s, s:o*, s:I}", "approval", f->approval,
-        "time", f->time, "task", f->task, "user", f->user, "kind", json_object_get(f->json, "kind"),
-        "reason", f->reason, "scope", scope, "request", buf_text(&request), "answer", "pending",
-        "broker", json_text(record->broker), "seq", (json_int_t)record->seq);
-    return true;
+    return json_pack("{s:s, s:s*, s:s*, s:s*, s:O*, s:s*, s:s?, s:s, s:s, s:o*, s:I}", "approval",
+                     s->id, "time", s->began_at, "task", s->task, "user", s->user, "kind",
+                     json_object_get(f->json, "kind"), "reason", s->reason, "scope", scope,
+                     "request", buf_text(&request), "answer", "pending", "broker",
+                     json_text(s->broker), "seq", (json_int_t)s->seq);
+}
+
+static bool begin(struct fold *fold, struct subject *s, const struct fields *terms)
+{
+    const struct digest *digest = OWNER(fold, digest, fold);
+    const struct subject *task = fold->about[SUBJECT_TASK];
+    const bool is_late = audit_query_is_after(digest->period, fold->record);
+
+    switch (s->type) {
+    case SUBJECT_GRANT:
+        s->kept = unused_rules(terms);
+        return task && task->notes && (fold->record->type == EVENT_TASK_CREATE || !is_late);
+    case SUBJECT_LEASE:
+        return !is_late && !is_past(digest, s->expires_at);
+    case SUBJECT_CREDENTIAL:
+        return !is_late;
+    case SUBJECT_USE:
+        s->kept = json_incref(list_push(digest, fold->record));
+        return s->kept != NULL;
+    default:
+        s->notes = arena_alloc(&s->arena, 1, sizeof(struct digest_notes));
+        s->kept = s->type == SUBJECT_TASK ? json_incref(json_object_get(terms->json, "name"))
+                                          : pending_approval(s, fold->about[SUBJECT_GRANT], terms);
+        return true;
+    }
 }
 
 static json_t *approval_to_json(const struct subject *s)
@@ -138,7 +148,7 @@ static json_t *task_to_json(const struct subject *s)
     const struct record_counts *counts = &((const struct digest_notes *)s->notes)->counts;
     json_t *grants = json_object();
 
-    LIST_EACH (grant, &s->members, subject, in_task)
+    LIST_EACH (grant, &s->members, subject, sibling)
         if (grant->type == SUBJECT_GRANT)
             (void)json_object_set_new(grants, grant->id,
                                       json_pack("{s:s, s:O, s:o*}", "scope", grant->scope, "unused",
@@ -211,8 +221,9 @@ static void mark_used(const struct fold *fold, const char *rule)
         return;
     (void)json_object_del(used->kept, rule);
     for (size_t depth = 1;
-         depth < ANCESTORS_MAX && (task = fold_find(fold, SUBJECT_TASK, task->parent)); depth++)
-        LIST_EACH (grant, &task->members, subject, in_task)
+         depth < TASK_ANCESTORS_MAX && (task = fold_find(fold, SUBJECT_TASK, task->parent));
+         depth++)
+        LIST_EACH (grant, &task->members, subject, sibling)
             if (grant->type == SUBJECT_GRANT && text_equal(grant->scope, used->scope))
                 (void)json_object_del(grant->kept, rule);
 }
@@ -267,12 +278,7 @@ struct digest digest_new(const struct audit_query *period)
     return (struct digest){
         .period = period,
         .now = time_format(clock_wall()),
-        .fold.begin = {[SUBJECT_TASK] = begin_task,
-                       [SUBJECT_GRANT] = begin_grant,
-                       [SUBJECT_LEASE] = begin_usable,
-                       [SUBJECT_USE] = begin_use,
-                       [SUBJECT_APPROVAL] = begin_approval,
-                       [SUBJECT_CREDENTIAL] = begin_usable},
+        .fold = {.follows = {[0 ... SUBJECT_TYPES - 1] = true}, .begin = begin},
         .lists = json_pack("{s:[], s:[], s:[], s:[], s:[]}", "tasks", "pushes", "approvals",
                            "usable", "strangers"),
     };

@@ -66,9 +66,9 @@ bool finding_is_partial(const struct finding *f)
 }
 
 /* The records that a pass says nothing of. The caller frees `at`, and nothing that is in it. */
-static struct gaps unchecked(const struct finding *f)
+static struct gap_list unchecked(const struct finding *f)
 {
-    struct gaps list = {0};
+    struct gap_list list = {0};
 
     if (f->damage)
         return list;
@@ -82,7 +82,7 @@ static struct gaps unchecked(const struct finding *f)
     return list;
 }
 
-static json_t *gaps_to_json(const struct gaps *gaps)
+static json_t *gaps_to_json(const struct gap_list *gaps)
 {
     json_t *list = json_array();
 
@@ -103,7 +103,7 @@ static void add_note(json_t *notes, char *text)
 }
 
 /* What a pass does not prove. */
-static json_t *notes(const struct finding *f, const struct gaps *gaps)
+static json_t *notes(const struct finding *f, const struct gap_list *gaps)
 {
     json_t *list = json_array();
 
@@ -134,7 +134,7 @@ static int64_t records_read(const struct finding *f)
     return f->first ? f->last - f->first + 1 - f->skipped : 0;
 }
 
-static void add_summary(struct buf *out, const struct finding *f, const struct gaps *gaps)
+static void add_summary(struct buf *out, const struct finding *f, const struct gap_list *gaps)
 {
     struct err err;
 
@@ -155,7 +155,7 @@ static void add_summary(struct buf *out, const struct finding *f, const struct g
 json_t *finding_to_json(const struct finding *f)
 {
     const char *verdict = f->damage ? "failed" : finding_is_partial(f) ? "partial" : "ok";
-    const struct gaps gaps = unchecked(f);
+    const struct gap_list gaps = unchecked(f);
     AUTO(buf) summary = {0};
 
     add_summary(&summary, f, &gaps);

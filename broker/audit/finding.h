@@ -24,12 +24,12 @@ struct finding {
     enum damage damage;
     int64_t seq; /* the first bad record */
     char detail[320];
-    int64_t first, last;     /* the records that were read and found in order */
-    int64_t signed_through;  /* the newest good checkpoint */
-    int64_t kept;            /* kept checkpoints that the chain holds */
-    int64_t skipped;         /* records between `first` and `last` that are in gaps */
-    const struct gaps *gaps; /* borrowed from the source; may be NULL */
-    size_t gaps_passed;      /* how many of them the reading has come past */
+    int64_t first, last;         /* the records that were read and found in order */
+    int64_t signed_through;      /* the newest good checkpoint */
+    int64_t kept;                /* kept checkpoints that the chain holds */
+    int64_t skipped;             /* records between `first` and `last` that are in gaps */
+    const struct gap_list *gaps; /* borrowed from the source; may be NULL */
+    size_t gaps_passed;          /* how many of them the reading has come past */
     bool pinned;
     bool is_store;
     bool has_signed_head; /* the store's last commit signs all that was read, and its rows */

@@ -169,13 +169,16 @@ static void note_record(const struct audit_query *f, struct history_row *row, st
     row->has_user = row->has_user || audit_query_matches_user(f, record_fields(record));
 }
 
-static bool begin_row(struct fold *fold, struct subject *subject, struct record *record,
-                      const struct fields *terms)
+static bool begin(struct fold *fold, struct subject *subject, const struct fields *terms)
 {
     struct history_pass *pass = OWNER(fold, history_pass, fold);
     const struct audit_query *f = pass->filter;
     const bool is_lease = subject->type == SUBJECT_LEASE;
 
+    /* A lease's record lacks the rules, so the grants that cover the filter's place are followed.
+     */
+    if (subject->type != pass->type)
+        return subject->type == SUBJECT_TASK || place_matches_grant(f, terms);
     if (!pass->takes_rows || !audit_query_matches_terms(f, terms))
         return false;
     struct history_row *row = subject->notes = arena_alloc(&subject->arena, 1, sizeof *row);
@@ -184,21 +187,13 @@ static bool begin_row(struct fold *fold, struct subject *subject, struct record 
         !asks_about_place(f) || (is_lease ? fold_find(fold, SUBJECT_GRANT, terms->grant) != NULL
                                           : place_matches_grant(f, terms));
     row->matched = (row->covered && !f->event && !f->commit && !f->outcome) ||
-                   (is_lease && matches_activity(f, row, record));
-    note_record(f, row, record, true);
+                   (is_lease && matches_activity(f, row, fold->record));
+    note_record(f, row, fold->record, true);
     subject->is_held = true;
     list_append(&pass->queue, &row->node);
     pass->queued++;
     pass->room -= pass->room > 0;
     return true;
-}
-
-/* A lease's record lacks the rules, so the grants that cover the filter's place are followed. */
-static bool begin_covering(struct fold *fold, struct subject *grant, struct record *record,
-                           const struct fields *terms)
-{
-    (void)grant, (void)record;
-    return place_matches_grant(OWNER(fold, history_pass, fold)->filter, terms);
 }
 
 /* Whether the rows that this record begins belong to this pass. */
@@ -216,7 +211,7 @@ static bool takes_rows(struct history_pass *pass, const struct record *record)
 static bool needs_record(const struct history_pass *pass, const struct record *record)
 {
     if (record->type == EVENT_TASK_CREATE || record->type == EVENT_GRANT_ADD)
-        return pass->fold.begin[SUBJECT_GRANT] != NULL;
+        return pass->fold.follows[SUBJECT_GRANT];
     if (record->type == EVENT_RESULT && !pass->filter->outcome && !pass->filter->event)
         return false;
     return pass->takes_rows || record->type == EVENT_TASK_END ||
@@ -261,7 +256,7 @@ static bool run_pass(struct source *source, const struct history_pass *question,
                                        .lease = f->lease,
                                        .broker = broker,
                                        .through = f->through,
-                                       .after = pass.fold.begin[SUBJECT_GRANT] ? 0 : page->next};
+                                       .after = pass.fold.follows[SUBJECT_GRANT] ? 0 : page->next};
 
     pass.now = time_format(clock_wall());
     pass.room = page->limit;
@@ -277,16 +272,21 @@ static bool run_pass(struct source *source, const struct history_pass *question,
 bool audit_history(struct source *source, enum history_kind kind, const struct audit_query *filter,
                    struct history_page *page, history_visit *visit, void *context, struct err *err)
 {
-    struct history_pass question = {kind == HISTORY_LEASES ? SUBJECT_LEASE : SUBJECT_GRANT, filter,
-                                    visit, context};
+    const bool of_grants = kind == HISTORY_GRANTS;
+    const struct history_pass question = {
+        of_grants ? SUBJECT_GRANT : SUBJECT_LEASE,
+        filter,
+        visit,
+        context,
+        .fold.begin = begin,
+        .fold.follows = {[SUBJECT_TASK] = of_grants,
+                         [SUBJECT_GRANT] = of_grants || asks_about_place(filter),
+                         [SUBJECT_LEASE] = !of_grants}};
     json_auto_t *brokers = NULL;
 
-    if (kind == HISTORY_GRANTS && filter->lease)
+    if (of_grants && filter->lease)
         return err_set(err, ERR_USAGE, "filter by grant or task instead",
                        "the history of grants cannot be filtered by lease");
-    question.fold.begin[SUBJECT_TASK] = kind == HISTORY_GRANTS ? fold_follow_all : NULL;
-    question.fold.begin[SUBJECT_GRANT] = asks_about_place(filter) ? begin_covering : NULL;
-    question.fold.begin[question.type] = begin_row;
     if (page) {
         page->next = filter->after;
         return run_pass(source, &question, filter->broker, page, err);

@@ -2,7 +2,7 @@
 
 #include "base/json.h"
 #include "base/text.h"
-#include "store/head.h"
+#include "store/newest.h"
 
 #include <fcntl.h>
 #include <string.h>

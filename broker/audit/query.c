@@ -11,7 +11,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { QUERY_TERM_MAX = 1024, COMMIT_MIN = 4, DATE_LEN = 10 };
+enum { QUERY_TERM_MAX = 1024, COMMIT_MIN = 4, QUERY_DATE_LEN = 10 };
 
 #define EVENT_NAME(symbol, name) name,
 static const char *const events[] = {EVENTS(EVENT_NAME) NULL};
@@ -115,7 +115,7 @@ bool audit_query_time(const char *text, bool end, struct short_text *out, struct
     (void)snprintf(day.text, sizeof day.text, "%.10sT%sZ", text, end ? "23:59:59.999" : "00:00:00");
     if (duration_parse(text, &ms, err))
         ms = clock_wall() - ms;
-    else if (!time_parse(strlen(text) == DATE_LEN ? day.text : text, &ms, err))
+    else if (!time_parse(strlen(text) == QUERY_DATE_LEN ? day.text : text, &ms, err))
         return err_set(err, ERR_USAGE, "write it like 2h, 2030-01-01 or 2030-01-01T10:00:00Z",
                        "'%.64s' is not a duration, a date or an RFC 3339 time", text);
     /* Times are compared as text, which holds only for years of four digits. */

@@ -5,11 +5,10 @@
 #include "base/file.h"
 #include "base/json_put.h"
 #include "base/text.h"
+#include "broker/audit/context.h"
 #include "broker/audit/describe.h"
 #include "broker/audit/digest.h"
 #include "broker/audit/escape.h"
-#include "broker/audit/family.h"
-#include "broker/audit/push.h"
 
 #include <string.h>
 
@@ -22,8 +21,8 @@ extern const char report_html[], report_css[], report_js[];
 struct report {
     const struct report_request *request;
     struct digest digest;
-    json_t *family; /* NULL for a report on all tasks */
-    json_t *chains, *open_pushes;
+    struct record_context context;
+    json_t *chains;
     const char *broker; /* of the chain that is being read */
     int64_t records;
     bool found_task;
@@ -35,9 +34,8 @@ struct report {
 static void report_drop(struct report *report)
 {
     digest_drop(&report->digest);
-    json_decref(report->family);
+    record_context_drop(&report->context);
     json_decref(report->chains);
-    json_decref(report->open_pushes);
     buf_drop(&report->out);
     buf_drop(&report->scratch);
 }
@@ -86,8 +84,7 @@ static bool take_record(void *context, struct record *record, struct err *err)
     if (!record->readable || record->type == EVENT_CHECKPOINT ||
         (report->broker && !text_equal(record->broker, report->broker)))
         return true;
-    push_follow(report->open_pushes, record);
-    const bool inside = !report->family || family_follow(report->family, record);
+    const bool inside = record_context_add(&report->context, record);
     if (inside || record->type == EVENT_BROKER_RESTORE)
         digest_add(&report->digest, record);
     report->found_task |= inside;
@@ -229,9 +226,8 @@ static bool write_page(struct report *report, struct err *err)
 bool report_write(const struct report_request *request, bool *is_partial, struct err *err)
 {
     const char *task = request->filter->task;
-    AUTO(report) report = {request, digest_new(request->filter),
-                           .family = task ? json_pack("{s:b}", task, true) : NULL,
-                           .chains = json_array(), .open_pushes = json_object()};
+    AUTO(report) report = {request, digest_new(request->filter), record_context_new(task),
+                           json_array()};
 
     if (!(request->as_json ? write_data(&report, err) : write_page(&report, err)) ||
         !flush(&report, err))

@@ -26,9 +26,7 @@ struct restore_note {
 
 struct shipper {
     struct ship_order order;
-    struct source *table; /* the records that are not archived */
-    struct source *local; /* the whole chain: the archives, then the table */
-    int64_t table_first;  /* where the table began when the archives were looked for */
+    struct source *local; /* with its archives; NULL until a round has looked for them */
     struct fleet *fleet;
     struct trust no_trust;
     struct verifier *verifier;
@@ -76,7 +74,6 @@ bool shipper_new(const struct ship_order *order, struct shipper **out, struct er
     AUTO(shipper) *shipper = NEW(shipper);
 
     shipper->order = *order;
-    shipper->table = source_local(order->socket, order->database);
     if (!fleet_open(order->url, &shipper->fleet, err))
         return false;
     *out = MOVE(shipper);
@@ -87,7 +84,6 @@ void shipper_drop(struct shipper **slot)
 {
     if (!*slot)
         return;
-    source_drop(&(*slot)->table);
     source_drop(&(*slot)->local);
     free((*slot)->closed_archive);
     fleet_drop(&(*slot)->fleet);
@@ -120,12 +116,8 @@ static bool check_record(void *context, struct record *record, struct err *err)
 static bool open_chain(struct shipper *shipper, struct err *err)
 {
     AUTO(source) *chain = source_local(shipper->order.socket, shipper->order.database);
-    struct chain_head table;
 
-    if (!source_head(shipper->table, &table, err))
-        return false;
-    shipper->table_first = table.first;
-    if (!source_add_archives(&chain, shipper->order.archives, true, err))
+    if (!source_add_archives(chain, shipper->order.archives, true, err))
         return false;
     shipper->local = MOVE(chain);
     forget_progress(shipper);
@@ -320,7 +312,7 @@ static bool is_closed(const char *path)
 }
 
 /* The newest file of the gap that holds this record, or NULL. */
-static const char *absent_file(const struct gaps *gaps, int64_t seq)
+static const char *absent_file(const struct gap_list *gaps, int64_t seq)
 {
     for (size_t i = 0; i < gaps->count; i++) {
         const struct gap *gap = &gaps->at[i];
@@ -357,17 +349,16 @@ bool shipper_round(struct shipper *shipper, struct shipment *total, struct err *
     }
     free(MOVE(shipper->closed_archive));
     while (!try_round(shipper, total, err)) {
-        struct chain_head table;
-        struct err other;
+        struct err moved;
 
-        if (err->code != ERR_DAMAGED && err->code != ERR_NOT_FOUND)
+        if (!shipper->local || (err->code != ERR_DAMAGED && err->code != ERR_NOT_FOUND))
             return false;
-        if (!source_head(shipper->table, &table, &other)) {
-            *err = other;
+        if (source_check_unmoved(shipper->local, &moved))
+            return shipper->missing && explain_missing(shipper, err);
+        if (moved.code != ERR_CONFLICT) {
+            *err = moved;
             return false;
         }
-        if (table.first == shipper->table_first)
-            return shipper->missing && explain_missing(shipper, err);
         source_drop(&shipper->local);
     }
     return true;

@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "broker/audit/source_export.h"
 #include "broker/audit/source_fleet.h"
+#include "broker/audit/source_joined.h"
 #include "broker/audit/source_local.h"
 
 #include <fcntl.h>
@@ -39,8 +40,10 @@ bool source_open(const char *place, struct source **out, struct err *err)
 
 void source_drop(struct source **slot)
 {
-    if (*slot)
-        (*slot)->ops->close(*slot);
+    if (!*slot)
+        return;
+    archives_drop(&(*slot)->archives);
+    (*slot)->ops->close(*slot);
     free(MOVE(*slot));
 }
 
@@ -59,7 +62,8 @@ bool reading_deliver(struct source_reading *reading, struct record *record, stru
 
 static bool run_reading(struct source *source, struct source_reading reading, struct err *err)
 {
-    if (!source->ops->read(source, &reading, err))
+    if ((source->archives && !source_read_archives(source, &reading, err)) ||
+        (!reading.done && !source->ops->read(source, &reading, err)))
         return false;
     if (reading.unreadable)
         return err_set(err, ERR_DAMAGED, "`chit audit verify` names the first damage",
@@ -83,7 +87,11 @@ bool source_read_new(struct source *source, const struct audit_query *filter, re
 
 bool source_head(struct source *source, struct chain_head *out, struct err *err)
 {
-    return source->ops->head(source, out, err);
+    if (!source->ops->head(source, out, err))
+        return false;
+    if (source->archives && source->archives->parts.count)
+        out->first = source->archives->parts.at[0].first;
+    return true;
 }
 
 static void copy_text(char out[HEAD_TEXT_SIZE], const json_t *object, const char *key)
@@ -112,22 +120,10 @@ bool source_brokers(struct source *source, const char *only, json_t **out, struc
     return true;
 }
 
-bool source_check_derived(struct source *source, const char *broker, int64_t *seq, struct err *err)
+bool source_check(struct source *source, enum source_check check, const char *broker, int64_t *seq,
+                  struct err *err)
 {
-    return !source->ops->check_derived || source->ops->check_derived(source, broker, seq, err);
-}
-
-bool source_archives(struct source *source, json_t **out, struct err *err)
-{
-    if (source->ops->archives)
-        return source->ops->archives(source, out, err);
-    *out = json_array();
-    return true;
-}
-
-bool source_check_store(struct source *source, enum store_check check, struct err *err)
-{
-    return !source->ops->check_store || source->ops->check_store(source, check, err);
+    return !source->ops->check || source->ops->check(source, check, broker, seq, err);
 }
 
 static bool note_task(void *newest, struct record *record, struct err *err)

@@ -26,7 +26,7 @@ struct gap {
     bool is_damaged; /* the file is read, but is not whole */
 };
 
-struct gaps {
+struct gap_list {
     struct gap *at; /* oldest first */
     size_t count;
 };
@@ -55,14 +55,11 @@ MUST_USE bool source_brokers(struct source *source, const char *only, json_t **o
 /* The id of the newest task that has no parent; ERR_NOT_FOUND if there is none. */
 MUST_USE bool source_last_task(struct source *source, const char *broker, char **out,
                                struct err *err);
-/* As audit_check_derived. A source with no indexes passes. */
-MUST_USE bool source_check_derived(struct source *source, const char *broker, int64_t *seq,
-                                   struct err *err);
-/* As audit_archives. Other sources than a store have none. */
-MUST_USE bool source_archives(struct source *source, json_t **out, struct err *err);
-/* As store_check_newest and store_check_rows. Other sources than a store pass. */
-enum store_check { CHECK_NEWEST, CHECK_ROWS };
-MUST_USE bool source_check_store(struct source *source, enum store_check check, struct err *err);
+/* As audit_check_derived, store_check_rows and store_check_newest; *seq is as the first has it. A
+ * source passes a check of what it does not have. */
+enum source_check { CHECK_DERIVED, CHECK_ROWS, CHECK_NEWEST };
+MUST_USE bool source_check(struct source *source, enum source_check check, const char *broker,
+                           int64_t *seq, struct err *err);
 
 /* The rest is for the kinds of source. */
 
@@ -80,24 +77,23 @@ struct source_ops {
     /* Applies `broker`, `after` and `through`; may leave the other terms to reading_deliver. */
     bool (*read)(struct source *source, struct source_reading *reading, struct err *err);
     bool (*head)(struct source *source, struct chain_head *out, struct err *err);
-    /* NULL for a source with no indexes. */
-    bool (*check_derived)(struct source *source, const char *broker, int64_t *seq, struct err *err);
     void (*close)(struct source *source);
-    /* These two are NULL for a source that is not a store. */
-    bool (*archives)(struct source *source, json_t **out, struct err *err);
-    bool (*check_store)(struct source *source, enum store_check check, struct err *err);
-    /* Only for the fleet's log. */
+    /* The rest may be NULL. */
+    bool (*check)(struct source *source, enum source_check check, const char *broker, int64_t *seq,
+                  struct err *err);
+    bool (*archives)(struct source *source, json_t **out, struct err *err); /* as audit_archives */
     bool (*brokers)(struct source *source, json_t **out, struct err *err);
 };
 
 /* The first member of each kind's own struct. */
 struct source {
     const struct source_ops *ops;
-    bool is_export;    /* it is complete, so it must end in a checkpoint */
-    bool is_fleet;     /* it holds several chains */
-    bool from_windows; /* a BOM or a CR was removed */
-    struct gaps gaps;
-    bool lacks_only_gaps; /* all else since record 1 should be there */
+    bool is_export;            /* it is complete, so it must end in a checkpoint */
+    bool is_fleet;             /* it holds several chains */
+    bool from_windows;         /* a BOM or a CR was removed */
+    struct archives *archives; /* that are read before it; may be NULL */
+    struct gap_list gaps;      /* borrowed from the archives */
+    bool lacks_only_gaps;      /* all else since record 1 should be there */
 };
 
 MUST_USE bool reading_deliver(struct source_reading *reading, struct record *record,

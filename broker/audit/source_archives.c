@@ -11,7 +11,7 @@
 #include <sys/stat.h>
 
 /* What a `broker.archive` record says. */
-struct archive_note {
+struct archive_entry {
     int64_t first, through;
     const char *file;
 };
@@ -19,7 +19,7 @@ struct archive_note {
 struct archive_search {
     struct archives *found;
     bool follows_records;
-    ARRAY(struct archive_note) notes; /* of the records that are known so far */
+    ARRAY(struct archive_entry) notes; /* of the records that are known so far */
 };
 
 static void archive_search_drop(struct archive_search *search)
@@ -27,8 +27,12 @@ static void archive_search_drop(struct archive_search *search)
     free(search->notes.at);
 }
 
-void archives_drop(struct archives *archives)
+void archives_drop(struct archives **slot)
 {
+    AUTO_FREE struct archives *archives = MOVE(*slot);
+
+    if (!archives)
+        return;
     for (size_t i = 0; i < archives->parts.count; i++)
         source_drop(&archives->parts.at[i].pipe);
     for (size_t i = 0; i < archives->gaps.count; i++)
@@ -36,15 +40,6 @@ void archives_drop(struct archives *archives)
     free(archives->parts.at);
     free(archives->gaps.at);
     arena_drop(&archives->arena);
-}
-
-bool archive_part_open(const struct archive_part *part, struct source **opened, struct source **out,
-                       struct err *err)
-{
-    if (!part->pipe && !source_open_export(part->path, opened, err))
-        return false;
-    *out = part->pipe ?: *opened;
-    return true;
 }
 
 static void add_note(struct archive_search *search, const json_t *record)
@@ -89,10 +84,11 @@ static bool add_named(struct archive_search *search, const char *path, struct er
     return true;
 }
 
-/* Gaps are found newest first, and those that touch are joined. `file` may be NULL. */
+/* Gaps are found newest first, so each goes in front. Those that touch are joined. `file` may be
+ * NULL. */
 static void add_gap(struct archives *found, struct gap gap, const char *file)
 {
-    struct gap *newer = found->gaps.count ? &found->gaps.at[found->gaps.count - 1] : NULL;
+    struct gap *newer = found->gaps.at;
 
     if (newer && !newer->is_damaged && !gap.is_damaged && newer->first == gap.through + 1) {
         newer->first = gap.first;
@@ -101,6 +97,8 @@ static void add_gap(struct archives *found, struct gap gap, const char *file)
         gap.files = json_array();
         gap.reason = arena_text(&found->arena, gap.reason);
         ARRAY_ADD(&found->gaps, gap);
+        memmove(found->gaps.at + 1, found->gaps.at, (found->gaps.count - 1) * sizeof gap);
+        found->gaps.at[0] = gap;
     }
     if (file)
         (void)json_array_insert_new(gap.files, 0, json_text(file));
@@ -115,7 +113,7 @@ static bool names_file_from(const struct archive_search *search, const char *fil
 }
 
 /* Gives the ends of the note's file as they are. Fails if that archive cannot be read there. */
-static bool look_at(const struct archive_search *search, const struct archive_note *note,
+static bool look_at(const struct archive_search *search, const struct archive_entry *note,
                     struct chain_head *ends, struct err *err)
 {
     AUTO(source) *source = NULL;
@@ -133,13 +131,13 @@ static bool look_at(const struct archive_search *search, const struct archive_no
 
 /* The note of an archive that holds `seq`, one that is in its place if there is any. Otherwise
  * *absent says why not. */
-static const struct archive_note *pick_note(const struct archive_search *search, int64_t seq,
-                                            struct chain_head *ends, struct err *absent)
+static const struct archive_entry *pick_note(const struct archive_search *search, int64_t seq,
+                                             struct chain_head *ends, struct err *absent)
 {
-    const struct archive_note *picked = NULL;
+    const struct archive_entry *picked = NULL;
 
     for (size_t i = search->notes.count; i-- > 0;) {
-        const struct archive_note *note = &search->notes.at[i];
+        const struct archive_entry *note = &search->notes.at[i];
 
         if (note->first < 1 || seq < note->first || note->through < seq ||
             !text_starts(note->file, "/"))
@@ -188,7 +186,7 @@ static int64_t known_end_before(const struct archive_search *search, int64_t seq
 static void fill(struct archive_search *search, int64_t floor, int64_t *seq)
 {
     struct archives *found = search->found;
-    const struct archive_note *note = NULL;
+    const struct archive_entry *note = NULL;
     const int64_t last = *seq;
     struct chain_head ends;
     struct err absent;
@@ -263,25 +261,29 @@ static bool read_known_records(struct source *live, struct archive_search *searc
 {
     json_auto_t *kept = NULL;
 
-    if (!source_archives(live, &kept, err))
+    if (live->ops->archives && !live->ops->archives(live, &kept, err))
         return false;
     for (size_t i = 0; i < json_array_size(kept); i++)
         add_note(search, json_array_get(kept, i));
     return source_read(live, &(struct audit_query){.raw = true}, note_archive, search, err);
 }
 
-bool archives_find(struct source *live, int64_t first, const json_t *paths, bool follows_records,
-                   struct archives *found, struct err *err)
+static bool find(struct source *live, const json_t *paths, bool follows_records,
+                 struct archives *found, struct err *err)
 {
     AUTO(archive_search) search = {found, follows_records};
+    struct chain_head head;
 
+    if (!source_head(live, &head, err))
+        return false;
+    found->live_first = head.first;
     for (size_t i = 0; i < json_array_size(paths); i++)
         if (!add_named(&search, json_string_value(json_array_get(paths, i)), err))
             return false;
-    if (follows_records && first > 1 && !read_known_records(live, &search, err))
+    if (follows_records && head.first > 1 && !read_known_records(live, &search, err))
         return false;
     sort_parts(found, newest_first);
-    for (int64_t seq = first - 1; seq > 0;) {
+    for (int64_t seq = head.first - 1; seq > 0;) {
         int64_t floor = pass_named(found, &seq);
 
         /* Whoever names the files decides where the chain begins. */
@@ -290,11 +292,24 @@ bool archives_find(struct source *live, int64_t first, const json_t *paths, bool
         fill(&search, floor, &seq);
     }
     sort_parts(found, oldest_first);
-    for (size_t i = 0, j = found->gaps.count; i + 1 < j; i++, j--) {
-        const struct gap newer = found->gaps.at[i];
+    return true;
+}
 
-        found->gaps.at[i] = found->gaps.at[j - 1];
-        found->gaps.at[j - 1] = newer;
-    }
+bool source_add_archives(struct source *source, const json_t *paths, bool follows_records,
+                         struct err *err)
+{
+    if (source->is_fleet)
+        return !json_array_size(paths) ||
+               err_set(err, ERR_USAGE, "leave them out", "the fleet's log has no archives");
+    /* An export comes from elsewhere, so the paths in it mean nothing here. */
+    follows_records &= !source->is_export;
+    if (!follows_records && !json_array_size(paths))
+        return true;
+    AUTO(archives) *found = NEW(archives);
+    if (!find(source, paths, follows_records, found, err))
+        return false;
+    source->gaps = found->gaps;
+    source->lacks_only_gaps = follows_records;
+    source->archives = MOVE(found);
     return true;
 }

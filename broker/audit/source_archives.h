@@ -16,17 +16,14 @@ struct archive_part {
 
 struct archives {
     ARRAY(struct archive_part) parts; /* oldest first */
-    struct gaps gaps;
+    struct gap_list gaps;
     struct arena arena;
+    int64_t live_first; /* where the source itself began when they were looked for */
+    bool are_read;      /* by source_read_new */
 };
 
-/* For the records before `first`, where `live` begins. Takes the files in `paths`. With
- * `follows_records`, it looks for the others where the records say. `found` starts zeroed, and
- * must be dropped after a failure too. */
-MUST_USE bool archives_find(struct source *live, int64_t first, const json_t *paths,
-                            bool follows_records, struct archives *found, struct err *err);
-void archives_drop(struct archives *archives);
-
-/* The part as a source, which is borrowed from it or from *opened. */
-MUST_USE bool archive_part_open(const struct archive_part *part, struct source **opened,
-                                struct source **out, struct err *err);
+/* Makes a source begin with its archives: the files named, and with `follows_records` all others
+ * that are where its records say. Its `gaps` then say what is lacking. */
+MUST_USE bool source_add_archives(struct source *source, const json_t *paths, bool follows_records,
+                                  struct err *err);
+void archives_drop(struct archives **slot);

@@ -110,7 +110,9 @@ static int64_t last_seq(const struct export_file *file)
 static bool export_head(struct source *source, struct chain_head *out, struct err *err)
 {
     *out = (struct chain_head){.last = last_seq((struct export_file *)source)};
-    return source_read(source, &(struct audit_query){.raw = true}, note_first, &out->first, err);
+    return export_read(
+        source,
+        &(struct source_reading){&(struct audit_query){.raw = true}, note_first, &out->first}, err);
 }
 
 static void export_close(struct source *source)
@@ -153,14 +155,14 @@ static bool check_encoding(struct export_file *file, struct err *err)
     if (reader_skip(&in, "\x1F\x8B"))
         return err_set(err, ERR_MALFORMED, "pipe it through zcat, and give - as the file",
                        "%s is compressed with gzip", file->path);
-    file->source.from_windows = reader_skip(&in, "\xEF\xBB\xBF");
+    file->source.from_windows = reader_skip_bom(&in);
     file->start = file->position = file->source.from_windows ? got : 0;
     return true;
 }
 
 bool source_open_export(const char *path, struct source **out, struct err *err)
 {
-    static const struct source_ops ops = {export_read, export_head, NULL, export_close};
+    static const struct source_ops ops = {export_read, export_head, export_close};
     struct export_file *file = NEW(export_file);
     bool is_input = text_equal(path, "-");
     struct stat info;

@@ -152,10 +152,11 @@ static bool central_brokers(struct source *source, json_t **out, struct err *err
     return true;
 }
 
-static bool central_check_derived(struct source *source, const char *broker, int64_t *seq,
-                                  struct err *err)
+static bool central_check(struct source *source, enum source_check check, const char *broker,
+                          int64_t *seq, struct err *err)
 {
-    return fleet_check_derived(((struct central *)source)->fleet, broker, seq, err);
+    return check != CHECK_DERIVED ||
+           fleet_check_derived(((struct central *)source)->fleet, broker, seq, err);
 }
 
 static void central_close(struct source *source)
@@ -168,8 +169,8 @@ static void central_close(struct source *source)
 
 bool source_open_fleet(const char *url, struct source **out, struct err *err)
 {
-    static const struct source_ops ops = {central_read, central_head, central_check_derived,
-                                          central_close, .brokers = central_brokers};
+    static const struct source_ops ops = {central_read, central_head, central_close, central_check,
+                                          .brokers = central_brokers};
     struct central *central = NEW(central);
 
     *central = (struct central){{&ops, .is_fleet = true}, .positions = json_object()};

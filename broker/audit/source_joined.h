@@ -1,14 +1,13 @@
 /* Archives and what follows them, read as one chain. */
 #pragma once
 
-#include "broker/audit/source.h"
+#include "broker/audit/source_archives.h"
 
-/* Makes *source begin with its archives: the files named, and with `follows_records` all others
- * that are where its records say. Its `gaps` then say what is lacking. */
-MUST_USE bool source_add_archives(struct source **source, const json_t *paths, bool follows_records,
-                                  struct err *err);
+/* The part of a reading that comes before the source itself. */
+MUST_USE bool source_read_archives(struct source *source, struct source_reading *reading,
+                                   struct err *err);
 
-/* These accept any source. */
+/* The rest accept a source without archives too. */
 
 /* ERR_CONFLICT if records have left the table since its archives were looked for. */
 MUST_USE bool source_check_unmoved(struct source *source, struct err *err);

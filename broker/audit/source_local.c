@@ -6,6 +6,7 @@
 #include "broker/record/lease_id.h"
 #include "broker/settings/starter.h"
 #include "store/head.h"
+#include "store/newest.h"
 #include "store/record_search.h"
 
 #include <errno.h>
@@ -163,30 +164,6 @@ static bool local_head(struct source *source, struct chain_head *out, struct err
     return true;
 }
 
-static bool local_check_derived(struct source *source, const char *broker, int64_t *seq,
-                                struct err *err)
-{
-    struct local_source *local = (struct local_source *)source;
-    AUTO(api_reply) reply = {0};
-    json_auto_t *found = NULL;
-    enum local_answer answer = ask(local, "/v1/audit/indexes", &reply, err);
-
-    (void)broker;
-    if (answer == USE_DATABASE)
-        return audit_check_derived(local->store, seq, err);
-    if (answer == FAILED || !parse_reply(&reply, &found, err))
-        return false;
-    *seq = json_get_integer(found, "seq");
-    return json_get_bool(found, "ok") ||
-           err_set(err, ERR_DAMAGED, "", "%s", json_get_string(found, "detail") ?: "");
-}
-
-/* A broker of an older version may be running, which lacks the route and has nothing to tell. */
-static bool is_unknown_route(enum local_answer answer, const struct api_reply *reply)
-{
-    return answer == FAILED && reply->status == err_status(ERR_NOT_FOUND);
-}
-
 static bool local_archives(struct source *source, json_t **out, struct err *err)
 {
     struct local_source *local = (struct local_source *)source;
@@ -195,10 +172,11 @@ static bool local_archives(struct source *source, json_t **out, struct err *err)
 
     if (answer == USE_DATABASE)
         return audit_archives(local->store, out, err);
-    if (!is_unknown_route(answer, &reply))
-        return answer == ANSWERED && parse_reply(&reply, out, err);
-    *out = json_array();
-    return true;
+    if (answer == ANSWERED)
+        return parse_reply(&reply, out, err);
+    /* A broker of an older version may be running, which lacks the route and has nothing to tell.
+     */
+    return reply.status == err_status(ERR_NOT_FOUND);
 }
 
 /* The log is the witness of the store beside it, but not of a backup there. */
@@ -214,20 +192,26 @@ static bool check_newest(const struct local_source *local, struct err *err)
     return own_log_check(local->store, log, err);
 }
 
-static bool local_check_store(struct source *source, enum store_check check, struct err *err)
+static bool local_check(struct source *source, enum source_check check, const char *broker,
+                        int64_t *seq, struct err *err)
 {
     struct local_source *local = (struct local_source *)source;
     AUTO(api_reply) reply = {0};
     json_auto_t *found = NULL;
 
+    (void)broker;
     /* A broker that answers has checked that itself. */
     if (check == CHECK_NEWEST && local->socket)
         return true;
-    enum local_answer answer = ask(local, "/v1/audit/rows", &reply, err);
+    enum local_answer answer =
+        ask(local, check == CHECK_DERIVED ? "/v1/audit/indexes" : "/v1/audit/rows", &reply, err);
+    if (answer == USE_DATABASE && check == CHECK_DERIVED)
+        return audit_check_derived(local->store, seq, err);
     if (answer == USE_DATABASE)
         return check == CHECK_ROWS ? store_check_rows(local->store, err) : check_newest(local, err);
     if (answer == FAILED || !parse_reply(&reply, &found, err))
         return false;
+    *seq = json_get_integer(found, "seq");
     return json_get_bool(found, "ok") ||
            err_set(err, ERR_DAMAGED, "", "%s", json_get_string(found, "detail") ?: "");
 }
@@ -243,8 +227,8 @@ static void local_close(struct source *source)
 
 struct source *source_local(const char *socket, const char *database)
 {
-    static const struct source_ops ops = {local_read,  local_head,     local_check_derived,
-                                          local_close, local_archives, local_check_store};
+    static const struct source_ops ops = {local_read, local_head, local_close, local_check,
+                                          local_archives};
     struct local_source *local = NEW(local_source);
 
     *local = (struct local_source){{&ops}, xstrdup(socket), xstrdup(database)};

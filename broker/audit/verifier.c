@@ -167,7 +167,7 @@ static bool check_before_hole(struct verifier *v)
 
 static bool follows_gap(struct verifier *v, const struct record *record)
 {
-    const struct gaps *gaps = v->found.gaps;
+    const struct gap_list *gaps = v->found.gaps;
     size_t *next = &v->found.gaps_passed;
 
     if (!gaps)

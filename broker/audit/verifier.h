@@ -8,7 +8,8 @@ struct verifier;
 /* The verifier borrows what these point to. */
 struct verifier_terms {
     struct trust *trust;
-    const struct gaps *gaps; /* unless NULL, the chain starts at record 1 and lacks only these */
+    const struct gap_list
+        *gaps; /* unless NULL, the chain starts at record 1 and lacks only these */
     const struct chain_head *head; /* unless NULL, the chain is a store's, and is fed up to here */
     /* Lets it skip, in a long log, signatures that a later one by the same key covers. Whether the
      * chain passes stays the same, unless the key's own holder damaged it; the record named may be

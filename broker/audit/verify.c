@@ -28,13 +28,13 @@ static bool check_beside(struct source *source, const char *broker, struct findi
 {
     int64_t seq = 0;
 
-    if (!source_check_derived(source, broker, &seq, err))
+    if (!source_check(source, CHECK_DERIVED, broker, &seq, err))
         finding->damage = DAMAGE_INDEX;
     else if (!source_check_overlap(source, &seq, err))
         finding->damage = DAMAGE_EDITED;
-    else if (finding->has_signed_head && !source_check_store(source, CHECK_ROWS, err))
+    else if (finding->has_signed_head && !source_check(source, CHECK_ROWS, broker, &seq, err))
         finding->damage = DAMAGE_ROWS;
-    else if (!source_check_store(source, CHECK_NEWEST, err))
+    else if (!source_check(source, CHECK_NEWEST, broker, &seq, err))
         finding->damage = DAMAGE_ROLLED_BACK;
     else
         return true;

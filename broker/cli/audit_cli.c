@@ -3,9 +3,11 @@
 #include "base/text.h"
 #include "broker/audit/own_log.h"
 #include "broker/audit/source_local.h"
+#include "broker/cli/admin_client.h"
+#include "broker/cli/print.h"
 #include "broker/cli/which_broker.h"
 #include "broker/settings/starter.h"
-#include "store/head.h"
+#include "store/newest.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -17,11 +19,14 @@
 
 enum { ROUND_PAUSE_MS = 200, ROUND_PAUSE_MAX_MS = 5000 };
 
-/* A verdict always says whose log it is about, and rests on the file itself where it can. */
-static bool open_local(bool for_verdict, struct source **out, struct err *err)
+/* `from`, or else this host's log. A verdict always says whose log it is about, and rests on the
+ * file itself where it can. */
+static bool open_source(const char *from, bool for_verdict, struct source **out, struct err *err)
 {
     const struct settings *settings;
 
+    if (from)
+        return source_open(from, out, err);
     if (!cli_settings(&settings, err))
         return false;
     if (for_verdict)
@@ -54,14 +59,11 @@ static void say_gaps(const struct source *source)
 
 bool cli_audit_source(const struct args *args, struct source **out, struct err *err)
 {
-    const char *from = args_value(args, "from");
     AUTO(source) *source = NULL;
 
-    if (!(from ? source_open(from, &source, err) : open_local(false, &source, err)) ||
-        !check_broker_flag(args, source, err))
-        return false;
-    if (!source_add_archives(&source, args_values(args, "archive"), args_has(args, "archived"),
-                             err))
+    if (!open_source(args_value(args, "from"), false, &source, err) ||
+        !check_broker_flag(args, source, err) ||
+        !source_add_archives(source, args_values(args, "archive"), args_has(args, "archived"), err))
         return false;
     say_gaps(source);
     *out = MOVE(source);
@@ -81,8 +83,8 @@ bool cli_audit_evidence(const struct args *args, struct source **out, struct err
         (void)json_array_append_new(archives, json_string_nocheck(args->operands[i]));
     if (args_has(args, "archive"))
         (void)json_array_extend(archives, args_values(args, "archive"));
-    if (!(from ? source_open(from, &source, err) : open_local(true, &source, err)) ||
-        !check_broker_flag(args, source, err) || !source_add_archives(&source, archives, true, err))
+    if (!open_source(from, true, &source, err) || !check_broker_flag(args, source, err) ||
+        !source_add_archives(source, archives, true, err))
         return false;
     *out = MOVE(source);
     return true;

@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "broker/audit/escape.h"
 #include "broker/cli/audit_cli.h"
+#include "broker/cli/print.h"
 
 #include <stdio.h>
 #include <string.h>

@@ -2,11 +2,11 @@
 #include "broker/cli/audit_cli.h"
 
 #include "broker/audit/escape.h"
-#include "broker/cli/cmd_audit_archive.h"
+#include "broker/cli/admin_client.h"
 #include "broker/cli/cmd_audit_log.h"
-#include "broker/cli/cmd_audit_report.h"
-#include "broker/cli/cmd_audit_ship.h"
+#include "broker/cli/cmd_audit_move.h"
 #include "broker/cli/cmd_audit_verify.h"
+#include "broker/cli/print.h"
 #include "broker/cli/which_broker.h"
 #include "store/fleet.h"
 
@@ -32,22 +32,16 @@ static bool export_record(void *context, struct record *record, struct err *err)
     return print_bytes(&exporter->line, err);
 }
 
-static bool export_chain(struct source *source, const struct audit_query *chain, bool *ends_signed,
-                         struct err *err)
+static void exporter_drop(struct exporter *exporter)
 {
-    struct exporter exporter = {.on_terminal = isatty(STDOUT_FILENO)};
-    bool ok = source_read(source, chain, export_record, &exporter, err);
-
-    buf_drop(&exporter.line);
-    *ends_signed = exporter.ends_signed;
-    return ok;
+    buf_drop(&exporter->line);
 }
 
 static bool run_export(struct args *args, struct err *err)
 {
     json_auto_t *brokers = NULL;
     AUTO(source) *source = NULL;
-    bool ends_signed = false;
+    AUTO(exporter) exporter = {.on_terminal = isatty(STDOUT_FILENO)};
 
     if (!cli_audit_source(args, &source, err) ||
         !source_brokers(source, args_value(args, "broker"), &brokers, err))
@@ -59,9 +53,9 @@ static bool run_export(struct args *args, struct err *err)
     const struct audit_query chain = {.broker = json_string_value(json_array_get(brokers, 0)),
                                       .through = args_has(args, "from") ? 0 : cli_audit_sign(),
                                       .raw = true};
-    if (!export_chain(source, &chain, &ends_signed, err))
+    if (!source_read(source, &chain, export_record, &exporter, err))
         return false;
-    if (!ends_signed)
+    if (!exporter.ends_signed)
         print_message("The newest records are not signed, so this export will not verify.\n"
                       "Run `chit audit checkpoint` on the broker's host, then export again.");
     return source_check_unmoved(source, err) &&

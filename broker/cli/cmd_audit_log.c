@@ -1,11 +1,11 @@
 #include "broker/cli/cmd_audit_log.h"
 
+#include "broker/audit/context.h"
 #include "broker/audit/describe.h"
-#include "broker/audit/family.h"
 #include "broker/audit/history.h"
-#include "broker/audit/push.h"
 #include "broker/cli/audit_cli.h"
 #include "broker/cli/audit_table.h"
+#include "broker/cli/print.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -111,18 +111,16 @@ static bool print_record(struct audit_table *table, struct record *record, struc
 
 struct log_view {
     struct audit_table table;
-    json_t *family;          /* NULL unless subtasks count too */
-    struct audit_query rest; /* the terms that apply within the family */
-    json_t *open_pushes;
-    int64_t start_seq;  /* the first record of the family's task */
-    char *start_broker; /* in the fleet's log, the broker of that record */
+    struct record_context context; /* it has a family only if subtasks count too */
+    struct audit_query rest;       /* the terms that apply within the family */
+    int64_t start_seq;             /* the first record of the family's task */
+    char *start_broker;            /* in the fleet's log, the broker of that record */
 };
 
 static void log_view_drop(struct log_view *log)
 {
     audit_table_drop(&log->table);
-    json_decref(log->family);
-    json_decref(log->open_pushes);
+    record_context_drop(&log->context);
     free(log->start_broker);
 }
 
@@ -130,11 +128,8 @@ static bool visit_record(void *context, struct record *record, struct err *err)
 {
     struct log_view *log = context;
 
-    push_follow(log->open_pushes, record);
-    if (log->family &&
-        !(family_follow(log->family, record) && audit_query_matches(&log->rest, record)))
-        return true;
-    return print_record(&log->table, record, err);
+    return !record_context_add(&log->context, record) || !audit_query_matches(&log->rest, record) ||
+           print_record(&log->table, record, err);
 }
 
 static bool note_start(void *context, struct record *record, struct err *err)
@@ -156,7 +151,6 @@ static bool widen_to_family(struct log_view *log, struct source *source, struct 
 
     if (!filter->task)
         return err_set(err, ERR_USAGE, "add --task ID", "--subtasks needs a task");
-    log->family = json_pack("{s:b}", filter->task, true);
     if (!source_read(source, &own, note_start, log, err))
         return false;
     log->rest = *filter;
@@ -253,11 +247,11 @@ static bool follow(struct source *source, const struct audit_query *filter, stru
 static bool read_log(const struct args *args, struct source *source, struct audit_query filter,
                      struct err *err)
 {
-    AUTO(log_view) log = {.table.columns = log_columns, .open_pushes = json_object()};
+    const bool with_subtasks = args_has(args, "subtasks") || args_has(args, "last");
     const char *task = filter.task;
+    AUTO(log_view) log = {{log_columns}, record_context_new(with_subtasks ? task : NULL)};
 
-    if ((args_has(args, "subtasks") || args_has(args, "last")) &&
-        !widen_to_family(&log, source, &filter, err))
+    if (with_subtasks && !widen_to_family(&log, source, &filter, err))
         return false;
     if (!note_archived(args, source, task, err) ||
         !audit_table_start(&log.table, args, source, err))

@@ -1,7 +1,5 @@
 #include "broker/record/event.h"
 
-#include "base/text.h"
-
 #define EVENT_ROW(symbol, name) name,
 static const char *const names[] = {"", EVENTS(EVENT_ROW)};
 
@@ -16,9 +14,4 @@ enum event event_of(struct reader name)
         if (reader_is(name, names[i]))
             return (enum event)i;
     return EVENT_UNKNOWN;
-}
-
-bool event_is_in(enum event event, const char *group)
-{
-    return text_starts(names[event], group);
 }

@@ -57,5 +57,3 @@ enum event { EVENT_UNKNOWN, EVENTS(EVENT_ENUM) EVENT_COUNT };
 
 const char *event_name(enum event event);
 enum event event_of(struct reader name);
-/* Whether its name starts with `group`, such as "approval.". */
-bool event_is_in(enum event event, const char *group);

@@ -81,9 +81,9 @@ void fold_forget(struct fold *fold, struct subject *subject)
     close_subject(fold, subject);
     if (fold->about[subject->type] == subject)
         fold->about[subject->type] = NULL;
-    LIST_EACH (member, &subject->members, subject, in_task)
-        list_remove(&member->in_task);
-    list_remove(&subject->in_task);
+    LIST_EACH (member, &subject->members, subject, sibling)
+        list_remove(&member->sibling);
+    list_remove(&subject->sibling);
     list_remove(&subject->node);
     json_decref(subject->kept);
     free(subject->ended_at);
@@ -132,6 +132,8 @@ static struct subject *open_subject(struct fold *fold, enum subject_type type, c
     subject->is_open = true;
     index_add(&fold->by_id[type], name->id);
     list_append(&fold->open, &subject->node);
+    if (type == SUBJECT_TASK)
+        list_append(&fold->tasks, &subject->sibling);
     return subject;
 }
 
@@ -171,31 +173,24 @@ static void take_beginning(struct subject *subject, struct record *record,
     subject->secret = arena_text(arena, terms->secret);
 }
 
-bool fold_follow_all(struct fold *fold, struct subject *subject, struct record *record,
-                     const struct fields *terms)
-{
-    (void)fold, (void)subject, (void)record, (void)terms;
-    return true;
-}
-
-static void begin(struct fold *fold, enum subject_type type, const char *id, struct record *record,
+static void begin(struct fold *fold, enum subject_type type, const char *id,
                   const struct fields *terms)
 {
     const bool is_member = type == SUBJECT_GRANT || type == SUBJECT_LEASE;
     struct subject **task = &fold->about[SUBJECT_TASK];
 
-    if (!id || !fold->begin[type])
+    if (!id || !fold->follows[type])
         return;
     struct subject *subject = fold->about[type] = open_subject(fold, type, id);
-    take_beginning(subject, record, terms, *task);
+    take_beginning(subject, fold->record, terms, *task);
     if (is_member)
         take_terms(subject, terms);
-    if (!fold->begin[type](fold, subject, record, terms)) {
+    if (!fold->begin(fold, subject, terms)) {
         fold_forget(fold, subject);
     } else if (is_member && subject->task) {
         /* It must end with its task, even if that task's beginning was not read. */
         *task = *task ?: open_subject(fold, SUBJECT_TASK, subject->task);
-        list_append(&(*task)->members, &subject->in_task);
+        list_append(&(*task)->members, &subject->sibling);
     }
 }
 
@@ -212,27 +207,13 @@ static void end(struct fold *fold, struct subject *subject, struct record *recor
     if (!subject)
         return;
     /* Only a task's first few live leases get a `revoke` record; its end stands for the rest. */
-    LIST_EACH (member, &subject->members, subject, in_task)
+    LIST_EACH (member, &subject->members, subject, sibling)
         end(fold, member, record);
     if (!subject->ended_by)
         set_end(subject, record);
     subject->is_over = true;
     if (!list_linked(&subject->handed_out))
         close_subject(fold, subject);
-}
-
-/* No task and no lease survives a restore. */
-static void end_all(struct fold *fold, struct record *record)
-{
-    ARRAY(struct subject *) ending = {0};
-
-    /* Ending a task takes its members off the list too, which LIST_EACH does not allow. */
-    LIST_EACH (subject, &fold->open, subject, node)
-        if (subject->type <= SUBJECT_LEASE)
-            ARRAY_ADD(&ending, subject);
-    for (size_t i = 0; i < ending.count; i++)
-        end(fold, ending.at[i], record);
-    free(ending.at);
 }
 
 /* Where each use needs approval, a lease can have several approvers. */
@@ -329,7 +310,7 @@ static void update_credential(struct fold *fold, struct record *record)
 
     fold->about[SUBJECT_CREDENTIAL] = fold_find(fold, SUBJECT_CREDENTIAL, fields->credential);
     if (!fold->about[SUBJECT_CREDENTIAL] && fate != FATE_DEAD)
-        begin(fold, SUBJECT_CREDENTIAL, fields->credential, record, fields);
+        begin(fold, SUBJECT_CREDENTIAL, fields->credential, fields);
     struct subject *credential = fold->about[SUBJECT_CREDENTIAL];
     if (!credential)
         return;
@@ -342,12 +323,24 @@ static void update_credential(struct fold *fold, struct record *record)
         end(fold, credential, record);
 }
 
+static void end_approval(struct fold *fold, struct record *record)
+{
+    struct subject *approval = fold_find(fold, SUBJECT_APPROVAL, record_fields(record)->approval);
+
+    if (approval && (record->type == EVENT_APPROVAL_ALLOW || record->type == EVENT_APPROVAL_DENY))
+        set_text(&approval->approver, record_fields(record)->user);
+    fold->about[SUBJECT_APPROVAL] = approval;
+    end(fold, approval, record);
+}
+
 void fold_add(struct fold *fold, struct record *record)
 {
     const struct fields *fields = record_fields(record);
     struct subject **about = fold->about;
+    struct reader event = record->event;
 
     sweep(fold);
+    fold->record = record;
     if (!fields->json)
         return;
     about[SUBJECT_TASK] = fold_find(fold, SUBJECT_TASK, fields->task);
@@ -355,21 +348,23 @@ void fold_add(struct fold *fold, struct record *record)
     update_holder(fold, SUBJECT_LEASE, fields->lease, record);
     switch (record->type) {
     case EVENT_TASK_CREATE:
-        begin(fold, SUBJECT_TASK, fields->task, record, fields);
+        begin(fold, SUBJECT_TASK, fields->task, fields);
         for (size_t i = 0; fields->task && i < json_array_size(fields->grants); i++) {
             const struct fields terms = fields_of_grant(fields, i);
 
-            begin(fold, SUBJECT_GRANT, terms.grant, record, &terms);
+            begin(fold, SUBJECT_GRANT, terms.grant, &terms);
         }
         return;
     case EVENT_TASK_END:
         end(fold, about[SUBJECT_TASK], record);
         return;
     case EVENT_BROKER_RESTORE:
-        end_all(fold, record);
+        /* No task and no lease survives a restore. */
+        LIST_EACH (task, &fold->tasks, subject, sibling)
+            end(fold, task, record);
         return;
     case EVENT_GRANT_ADD:
-        begin(fold, SUBJECT_GRANT, fields->task ? fields->grant : NULL, record, fields);
+        begin(fold, SUBJECT_GRANT, fields->task ? fields->grant : NULL, fields);
         return;
     case EVENT_GRANT_REVOKE:
     case EVENT_GRANT_RESUME:
@@ -377,33 +372,31 @@ void fold_add(struct fold *fold, struct record *record)
             set_end(about[SUBJECT_GRANT], record->type == EVENT_GRANT_REVOKE ? record : NULL);
         return;
     case EVENT_ISSUE:
-        begin(fold, SUBJECT_LEASE, fields->lease, record, fields);
+        begin(fold, SUBJECT_LEASE, fields->lease, fields);
         return;
     case EVENT_REVOKE:
     case EVENT_EXPIRE:
         end(fold, about[SUBJECT_LEASE], record);
         return;
     case EVENT_USE:
-        if (fold->begin[SUBJECT_USE])
-            begin(fold, SUBJECT_USE, seq_text(record->seq).text, record, fields);
+        if (fold->follows[SUBJECT_USE])
+            begin(fold, SUBJECT_USE, seq_text(record->seq).text, fields);
         return;
     case EVENT_RESULT:
         about[SUBJECT_USE] = fold_find(fold, SUBJECT_USE, seq_text(fields->use).text);
         end(fold, about[SUBJECT_USE], record);
         return;
     case EVENT_APPROVAL_REQUEST:
-        begin(fold, SUBJECT_APPROVAL, fields->approval, record, fields);
+        begin(fold, SUBJECT_APPROVAL, fields->approval, fields);
+        return;
+    case EVENT_APPROVAL_ALLOW:
+    case EVENT_APPROVAL_DENY:
+    case EVENT_APPROVAL_EXPIRE:
+    case EVENT_APPROVAL_CANCEL:
+        end_approval(fold, record);
         return;
     default:
-        break;
-    }
-    if (event_is_in(record->type, "credential.")) {
-        update_credential(fold, record);
-    } else if (event_is_in(record->type, "approval.")) {
-        about[SUBJECT_APPROVAL] = fold_find(fold, SUBJECT_APPROVAL, fields->approval);
-        if (about[SUBJECT_APPROVAL] &&
-            (record->type == EVENT_APPROVAL_ALLOW || record->type == EVENT_APPROVAL_DENY))
-            set_text(&about[SUBJECT_APPROVAL]->approver, fields->user);
-        end(fold, about[SUBJECT_APPROVAL], record);
+        if (fields->credential && reader_skip(&event, "credential."))
+            update_credential(fold, record);
     }
 }

@@ -64,8 +64,8 @@ struct subject {
     char *usable_until; /* NULL if no end is known */
     enum credential_fate fate;
 
-    struct list members; /* of a task: its grants and leases, by their `in_task` */
-    struct list in_task, node;
+    struct list members; /* of a task: its grants and leases, by their `sibling` */
+    struct list sibling, node;
 
     /* The reader's own. */
     void *notes;  /* allocated from `arena` */
@@ -73,20 +73,19 @@ struct subject {
     bool is_held; /* it stays after it has closed, until fold_forget */
 };
 
-struct fold;
-/* Whether to follow a new subject. `terms` are the record's fields, or those of one of its
- * `grants`. */
-typedef bool fold_begin_fn(struct fold *fold, struct subject *subject, struct record *record,
-                           const struct fields *terms);
-fold_begin_fn fold_follow_all;
-
-/* Zeroed but for `begin`, it is empty. */
+/* Zeroed but for the first two, it is empty. */
 struct fold {
-    fold_begin_fn *begin[SUBJECT_TYPES]; /* NULL to follow none of a type */
+    bool follows[SUBJECT_TYPES];
+    /* Whether to follow this new subject too. `terms` are the fields of `record`, or those of one
+     * of its `grants`. */
+    bool (*begin)(struct fold *fold, struct subject *subject, const struct fields *terms);
+
+    struct record *record; /* the latest; borrowed, and valid only during fold_add */
     /* What the latest record is about, by type. The ones that it closed are still here. */
     struct subject *about[SUBJECT_TYPES];
     /* Both are oldest first, by `node`. The closed ones are freed by the next fold_add. */
     struct list open, closed;
+    struct list tasks; /* by `sibling` */
     struct index by_id[SUBJECT_TYPES];
 };
 

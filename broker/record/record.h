@@ -18,7 +18,7 @@ struct record {
     enum event type;       /* what `event` names */
     const char *broker;    /* in the fleet's log, the broker that wrote it; otherwise NULL */
     bool stop;             /* a visitor sets this to end the reading */
-    bool ends_push;        /* see push_follow */
+    bool ends_push;        /* a reader sets this on the result of a push */
     struct fields *parsed; /* see record_fields */
 };
 

@@ -14,12 +14,10 @@ static void unbind(struct history *history)
     history->task = NULL;
 }
 
-static bool begin_grant(struct fold *fold, struct subject *grant, struct record *record,
-                        const struct fields *terms)
+static bool begin_grant(struct fold *fold, struct subject *grant, const struct fields *terms)
 {
     struct history *history = OWNER(fold, history, fold);
 
-    (void)record;
     if (!is_own(history, terms))
         return false;
     unbind(history);
@@ -30,7 +28,8 @@ static bool begin_grant(struct fold *fold, struct subject *grant, struct record 
 bool history_open(struct history *history, const struct template *template, struct err *err)
 {
     (void)err; /* TRANSITION: it cannot fail */
-    *history = (struct history){template, .fold.begin[SUBJECT_GRANT] = begin_grant};
+    *history =
+        (struct history){template, .fold = {.follows[SUBJECT_GRANT] = true, .begin = begin_grant}};
     return true;
 }
 
@@ -84,7 +83,7 @@ static void bind_task(struct history *history, const struct subject *task)
     unbind(history);
     history->task = task;
     history->bound_task = task->kept;
-    LIST_EACH (grant, &task->members, subject, in_task)
+    LIST_EACH (grant, &task->members, subject, sibling)
         if (grant->is_open && history->count < HELD_MAX)
             bind_grant(history, grant);
 }

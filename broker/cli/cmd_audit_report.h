@@ -1,6 +1,0 @@
-/* `chit audit report`. */
-#pragma once
-
-#include "broker/cli/cli.h"
-
-bool run_audit_report(struct args *args, struct err *err);
