@@ -45,7 +45,7 @@ void action_describe(const struct checked_action *action, struct buf *out);
 void action_describe_parts(const struct checked_action *action, const struct action_part *parts,
                            size_t count, struct buf *out);
 
-/* For rule types. */
+/* Fails because the action has no valid `what`. */
 bool action_fail(const char *what, struct err *err);
 /* Adds a part to be judged, to an action that states none. */
 void action_imply(struct checked_action *action, const char *op, const char *name);

@@ -10,7 +10,7 @@
 
 enum { DNS_NAME_MAX = 253, LABEL_MAX = 63 };
 
-/* Each of these returns what is wrong, or NULL. */
+/* Each take_ function appends a normal form, and returns what is wrong or NULL. */
 static const char *take_address(struct reader *in, struct buf *out)
 {
     char text[INET6_ADDRSTRLEN];

@@ -46,7 +46,7 @@ static bool has_hidden_character(const char *text)
     return in.left > 0;
 }
 
-/* Letters of any script pass. */
+/* Only ASCII is held against the list, so that letters of any script pass. */
 static bool has_plain_characters(const char *value)
 {
     for (const char *at = value; *at; at++)

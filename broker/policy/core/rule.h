@@ -23,8 +23,9 @@ struct rule {
     bool held_upstream;  /* a credential that is handed out can do no more than the rule says */
 };
 
-/* Both give NULL if there is none. A rule as it is written has its type's name as a key. */
+/* NULL if there is no such type. */
 const struct rule_type *rule_type_find(const char *name);
+/* The type that a rule as it is written has as a key, or NULL. */
 const char *rule_type_name_in(const json_t *written);
 /* The scheme outside HTTP that an origin starts with, if a rule type has it; else NULL. */
 const struct origin_scheme *rule_scheme_of(const char *origin);
@@ -38,7 +39,7 @@ MUST_USE bool rule_read_origin(const struct binding *binding, const char *key, c
                                const struct origin_scheme *scheme, struct buf *out,
                                struct err *err);
 
-/* For a type's `parse`. This one puts a text into `normal`, and returns that copy. */
+/* Puts a text into `normal`, and returns that copy. */
 const char *rule_put_text(struct rule *rule, const char *key, const char *text);
 /* Reads the value of the type's own key, which must be one of a NULL-ended list. */
 MUST_USE bool rule_read_op(const struct binding *binding, const json_t *written,
@@ -58,7 +59,8 @@ bool rule_allows(const struct rule *rule, const struct checked_action *action,
 bool rule_might_match(const struct rule *rule, const struct checked_action *action,
                       const struct action_part *part, bool carries);
 
-/* Plain words: without, and with, its origin and approval. */
+/* Plain words for what it covers. */
 void rule_describe_briefly(const struct rule *rule, struct buf *out);
+/* Adds its origin and approval to those words. */
 void rule_describe(const struct rule *rule, struct buf *out);
 const char *rule_list_name(const struct rule *rule);

@@ -93,8 +93,8 @@ struct rule_type {
                            size_t count, struct buf *out);
 
     /* Secrets. By default any secret serves its rules, except one that signs for AWS. */
-    bool for_aws; /* it is the other way round, and the session policy holds its deny rules too */
-    bool (*served_by)(const struct powers *powers); /* in place of both */
+    bool for_aws; /* only such a secret does, and its session policy holds the rules */
+    bool (*served_by)(const struct powers *powers); /* decides in place of either */
     bool names_repository;                          /* its subject is a repository */
     bool hides_repository; /* its requests name repositories where no rule can see */
 
@@ -112,7 +112,7 @@ struct rule_type {
     const char *const *verbs;
     const char *forms;        /* for a hint, such as "fetch REPO, push REPO REF" */
     const char *leading_word; /* may stand before the verb; it ends in a space */
-    /* The default is words_read_parts. */
+    /* Fills in words->action and words->parts. The default is words_read_parts. */
     bool (*read_words)(struct request_words *words, struct reader first, struct err *err);
     /* Sees a request that the general type has read, and may make it one of this type. */
     void (*read_url)(struct request_words *words);

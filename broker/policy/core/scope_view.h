@@ -18,7 +18,7 @@ typedef ARRAY(struct rule_route) rule_routes;
 
 /* The routes of every allow and deny rule, without repeats. */
 rule_routes scope_list_routes(const struct scope *scope);
-/* The same for the agent API: [{"origin", "rule", SUBJECT_KEY, "virtual"}]. */
+/* The routes as the agent API shows them: [{"origin", "rule", SUBJECT_KEY, "virtual"}]. */
 json_t *scope_routes_view(const struct scope *scope);
 /* {"allow": [...], "deny": [...]}: one plain sentence for each rule. */
 json_t *scope_describe(const struct scope *scope);

@@ -46,7 +46,7 @@ static const struct {
     {"/repos/", 2, "releases/tags/", SLASH_SEPARATES},
 };
 
-/* Each with the slash after it. */
+/* Removes the last segments, each with the slash after it. */
 static bool chop_segments(struct reader *path, unsigned count)
 {
     for (; count; count--) {

@@ -106,7 +106,7 @@ static void note_part(struct suggestion *s, const struct scope *scope,
     const struct binding binding = {
         json_object_get(s->document, "params"),
         scope->terms.params,
-        json_get_string(s->history.bound_task, "as"),
+        s->history.task->notes,
         .plaintext = json_get_bool(s->document, "plaintext"),
     };
     const struct rule *rule = scope_first_allowing(scope, action, part);
