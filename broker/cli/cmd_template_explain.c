@@ -4,7 +4,7 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "broker/policy/core/decide.h"
-#include "broker/policy/core/params.h"
+#include "broker/policy/core/grant_text.h"
 #include "broker/policy/core/scope_view.h"
 #include "broker/policy/rules/request_words.h"
 

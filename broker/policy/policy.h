@@ -6,14 +6,13 @@
 #include "broker/policy/core/demand.h"
 #include "broker/policy/core/direct.h"
 #include "broker/policy/core/foreign_check.h"
+#include "broker/policy/core/grant_text.h"
 #include "broker/policy/core/origin.h"
 #include "broker/policy/core/override.h"
 #include "broker/policy/core/pattern.h"
 #include "broker/policy/core/scope_view.h"
 #include "broker/policy/core/secret_fit.h"
 #include "broker/policy/core/url_path.h"
-
-MUST_USE bool grant_text_parse(const char *text, json_t **out, struct err *err); /* params.h */
 
 /* The `struct action` of these is the first member of a checked one. */
 MUST_USE bool action_parse(json_t *value, struct action **out, struct err *err);

@@ -1,19 +1,19 @@
 #include "broker/policy/core/params.h"
 
 #include "base/document.h"
+#include "broker/policy/core/grant_text.h"
 #include "broker/policy/core/pattern.h"
 #include "broker/policy/core/url_path.h"
 
 #include <stdio.h>
 #include <string.h>
 
-enum { PARAM_NAME_MAX = 20, WRITTEN_GRANT_MAX = 20 << 10 };
+enum { PARAM_NAME_MAX = 20 };
 
 #define NAME_BYTES LOWER UPPER DIGITS "_-"
 #define VALUE_BYTES LOWER UPPER DIGITS "-._/@+=~! "
-#define GRANT_HINT "write a grant as NAME or NAME:key=value,key=value"
 
-static bool is_param_name(const char *name)
+bool is_param_name(const char *name)
 {
     return text_only(name, NAME_BYTES) && strlen(name) <= PARAM_NAME_MAX;
 }
@@ -310,45 +310,5 @@ bool params_resolve(const json_t *document, const json_t *given, const char *tas
         if (!resolve(&resolver, name, spec, err))
             return false;
     *out = MOVE(values);
-    return true;
-}
-
-static bool add_assignment(struct reader pair, json_t *params, struct err *err)
-{
-    AUTO(buf) key = {0};
-    struct reader name;
-
-    if (!reader_until(&pair, "=", &name))
-        return err_set(err, ERR_MALFORMED, GRANT_HINT "; a value cannot hold a comma",
-                       "'%.*s' in the grant is not key=value", (int)pair.left, pair.at);
-    buf_add(&key, name.at, name.left);
-    if (!is_param_name(buf_text(&key)))
-        return err_set(err, ERR_MALFORMED, GRANT_HINT ", without spaces",
-                       "'%.64s' in the grant is not a parameter's name", buf_text(&key));
-    if (json_object_get(params, key.data))
-        return err_set(err, ERR_MALFORMED, "for two values, give the grant twice",
-                       "the grant sets %s twice", key.data);
-    json_object_set_new(params, key.data, json_bytes(pair));
-    return true;
-}
-
-bool grant_text_parse(const char *text, json_t **out, struct err *err)
-{
-    struct reader in = reader_of_text(text), name = in, pair;
-    json_auto_t *params = json_object();
-
-    if (in.left > WRITTEN_GRANT_MAX)
-        return err_set(err, ERR_TOO_LARGE, GRANT_HINT, "the grant is longer than %d bytes",
-                       WRITTEN_GRANT_MAX);
-    if (!reader_until(&in, ":", &name))
-        in = reader_of_text("");
-    json_auto_t *grant = json_pack("{s:o, s:O}", "template", json_bytes(name), "params", params);
-    if (!text_is_name(json_get_string(grant, "template")))
-        return err_set(err, ERR_MALFORMED, GRANT_HINT, "'%.80s' is not a template's name",
-                       json_get_string(grant, "template"));
-    while (reader_field(&in, ',', &pair))
-        if (!add_assignment(pair, params, err))
-            return false;
-    *out = MOVE(grant);
     return true;
 }

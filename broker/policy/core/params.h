@@ -1,11 +1,9 @@
-/* Parameters: their declarations, their values, and the text of a grant. A value is a literal. */
+/* Parameters: their declarations and their values. A value is a literal. */
 #pragma once
 
 #include "broker/policy/core/field.h"
 
-/* Splits NAME or NAME:key=value,key=value into {"template": NAME, "params": {...}}. */
-MUST_USE bool grant_text_parse(const char *text, json_t **out, struct err *err);
-
+bool is_param_name(const char *name);
 /* Checks a template's `params`. */
 MUST_USE bool params_check(const json_t *specs, struct err *err);
 /* Each parameter's checked value. With `sample`, a missing one gets a stand-in. */

@@ -1,7 +1,7 @@
 /* The input is a pattern, a line end and a text. Each also serves as an origin and as a grant. */
 #include "base/text.h"
+#include "broker/policy/core/grant_text.h"
 #include "broker/policy/core/origin.h"
-#include "broker/policy/core/params.h"
 #include "broker/policy/core/pattern.h"
 
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 /* A template's file, through all that `template check` and a grant do with it. */
 #include "base/document.h"
 #include "broker/policy/core/foreign_check.h"
-#include "broker/policy/core/params.h"
+#include "broker/policy/core/grant_text.h"
 #include "broker/policy/core/scope_view.h"
 #include "broker/policy/core/secret_fit.h"
 #include "broker/policy/review/examples.h"

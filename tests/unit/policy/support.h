@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "broker/policy/core/decide.h"
 #include "broker/policy/core/foreign_check.h"
+#include "broker/policy/core/grant_text.h"
 #include "broker/policy/core/rule_type.h"
 #include "broker/policy/core/scope_view.h"
 #include "broker/policy/core/secret_fit.h"
