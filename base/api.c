@@ -14,12 +14,12 @@
 
 enum {
     REPLY_MAX = 256 << 20,
-    READ_STEP = 4096,
+    REPLY_READ_STEP = 4096,
     SLOW_CALL_MS = HOUR_MS,
     HEALTH_AFTER_MS = 2 * SECOND_MS,
     HEALTH_WAIT_MS = 18 * SECOND_MS,
     HEALTH_RECHECK_MS = 200,
-    RETRY_MS = 20,
+    RECONNECT_MS = 20,
     UNREAD_TRIES = 3,
 };
 
@@ -92,7 +92,7 @@ static bool connect_in_time(struct api_request *request, struct err *err)
         request->timed_out = errno == EAGAIN && clock_boot() >= deadline;
         if (errno != EAGAIN || request->timed_out)
             return false;
-        clock_sleep(RETRY_MS);
+        clock_sleep(RECONNECT_MS);
     }
     return true;
 }
@@ -115,7 +115,7 @@ static bool send_request(struct api_request *request)
 static bool receive_reply(struct api_request *request, struct buf *out)
 {
     while (out->len <= REPLY_MAX && await(request, POLLIN)) {
-        size_t step = READ_STEP + out->len;
+        size_t step = REPLY_READ_STEP + out->len;
         ssize_t got = recv(request->fd, buf_reserve(out, step), step, 0);
 
         if (got > 0)
@@ -224,7 +224,7 @@ static bool exchange(struct api_request *request, const char *method, const char
     for (int tries = 1;
          (reply->outcome = try_once(request, reply, err)) == API_UNREAD && tries < UNREAD_TRIES;
          tries++)
-        clock_sleep(RETRY_MS);
+        clock_sleep(RECONNECT_MS);
     return reply->outcome == API_ANSWERED && check_status(reply, err);
 }
 

@@ -11,12 +11,12 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-enum { READ_STEP = 4096 };
+enum { FILE_READ_STEP = 4096 };
 
 bool fd_read_all(int fd, size_t max, struct buf *out, struct err *err)
 {
     for (size_t total = 0; total <= max;) {
-        size_t step = READ_STEP + total;
+        size_t step = FILE_READ_STEP + total;
         ssize_t got = TEMP_FAILURE_RETRY(read(fd, buf_reserve(out, step), step));
         if (got < 0)
             return err_errno(err, "cannot read");

@@ -25,7 +25,7 @@ bool url_authority(const char *url, struct authority *out)
 
     if (!tls && !reader_skip(&in, "http://"))
         return false;
-    if (!take_host(&in, &host) || host.left == 0 || host.left > HOST_MAX)
+    if (!take_host(&in, &host) || host.left == 0 || host.left > URL_HOST_MAX)
         return false;
     if (reader_skip(&in, ":") && !reader_number(&in, 10, UINT16_MAX, &port))
         return false;

@@ -4,11 +4,11 @@
 
 #include "base/reader.h"
 
-enum { HOST_MAX = 255 };
+enum { URL_HOST_MAX = 255 };
 
 struct authority {
     bool tls;
-    char host[HOST_MAX + 1]; /* an IPv6 address has no brackets */
+    char host[URL_HOST_MAX + 1]; /* an IPv6 address has no brackets */
     unsigned port;
 };
 

@@ -6,7 +6,7 @@
 #include <string.h>
 
 enum {
-    LOCK_WAIT_MS = 10000,
+    UNCHECKED_OPEN_WAIT_MS = 10000,
     /* Far more rows than a page holds, so that no sound page between two bad ones is skipped. */
     SINGLE_STEPS = 4096,
 };
@@ -46,7 +46,7 @@ bool store_open_unchecked(const char *path, int flags, struct store **out, struc
     for (size_t i = 0; i < COUNT(options); i++)
         if (sqlite3_db_config(store->db, options[i][0], options[i][1], NULL) != SQLITE_OK)
             return db_fail(store, err);
-    (void)sqlite3_busy_timeout(store->db, LOCK_WAIT_MS);
+    (void)sqlite3_busy_timeout(store->db, UNCHECKED_OPEN_WAIT_MS);
     if (!db_script(store, "PRAGMA cell_size_check = ON; PRAGMA temp_store = MEMORY", err))
         return false;
     *out = MOVE(store);

@@ -13,8 +13,8 @@
  * it comes from. */
 MUST_USE bool store_check_holds(struct store *store, int64_t seq, struct reader record,
                                 const char *witness, struct err *err);
-/* The same for the record that the file beside the store names, if there is one. store_open does
- * this itself. */
+/* ERR_DAMAGED unless the chain holds the record that the file beside the store names, if there is
+ * such a file. store_open does this itself. */
 MUST_USE bool store_check_newest(struct store *store, struct err *err);
 
 /* For store/ only. */

@@ -18,7 +18,7 @@
 #include <endian.h>
 #include <string.h>
 
-enum { COLUMNS_MAX = 9, ROW_HASH_SIZE = crypto_stream_chacha20_KEYBYTES };
+enum { ROW_COLUMNS_MAX = 9, ROW_HASH_SIZE = crypto_stream_chacha20_KEYBYTES };
 
 /* What names a row, and what it holds. */
 struct row {
@@ -69,9 +69,9 @@ static struct row row_of(enum row_table table, const struct value *columns)
 
 static struct row row_at(enum row_table table, const struct query *query)
 {
-    struct value columns[COLUMNS_MAX + 1] = {0};
+    struct value columns[ROW_COLUMNS_MAX + 1] = {0};
 
-    for (int i = 0; i < (table == TABLE_LEASES ? COLUMNS_MAX : 3); i++)
+    for (int i = 0; i < (table == TABLE_LEASES ? ROW_COLUMNS_MAX : 3); i++)
         columns[i] = db_column_value(query, i);
     return row_of(table, columns);
 }

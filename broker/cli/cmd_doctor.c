@@ -27,7 +27,7 @@
 enum {
     FREE_BYTES_NEEDED = 4 << 20,
     LOCKED_BYTES_NEEDED = 64 << 10,
-    CLOCK_SLACK_MS = MINUTE_MS,
+    STORE_AHEAD_MAX_MS = MINUTE_MS,
     TRIAL_PROCESSES = 16
 };
 
@@ -163,7 +163,7 @@ static enum check_result check_clock(const struct settings *settings, struct err
     struct stat store;
 
     if (stat(settings->database, &store) == 0 &&
-        store.st_mtime * SECOND_MS > clock_wall() + CLOCK_SLACK_MS)
+        store.st_mtime * SECOND_MS > clock_wall() + STORE_AHEAD_MAX_MS)
         return FOUND(RESULT_FAILED, finding, fix, "it is %s, but the store was written at %s",
                      time_format(clock_wall()).text, time_format(store.st_mtime * SECOND_MS).text);
     if (adjtimex(&reading) == TIME_ERROR)

@@ -25,7 +25,7 @@ enum {
     START_TIMEOUT_MS = 2 * MINUTE_MS,
     START_POLL_MS = 2,
     START_REPORT_MAX = 1 << 20,
-    LOCK_POLL_MS = 10,
+    START_LOCK_POLL_MS = 10,
     /* How long systemd, or a script around `chit serve`, may take to start the next broker. */
     SERVICE_RESTART_MS = 5 * SECOND_MS,
     SERVE_RESTART_MS = SECOND_MS,
@@ -184,7 +184,7 @@ static bool take_turn(const struct settings *settings, int64_t ms, int *lock)
     AUTO_FREE char *path = text_format("%s/start.lock", settings->home);
 
     *lock = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
-    for (int64_t end = clock_boot() + ms; clock_boot() < end; clock_sleep(LOCK_POLL_MS))
+    for (int64_t end = clock_boot() + ms; clock_boot() < end; clock_sleep(START_LOCK_POLL_MS))
         if (*lock < 0 || flock(*lock, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK ||
             unix_is_served(settings->admin_socket))
             return true;
@@ -262,7 +262,7 @@ static int64_t restart_time_left(const struct settings *settings)
 bool launch_on_demand(const struct settings *settings, struct err *err)
 {
     for (int64_t end = clock_boot() + restart_time_left(settings); clock_boot() < end;
-         clock_sleep(LOCK_POLL_MS))
+         clock_sleep(START_LOCK_POLL_MS))
         if (unix_is_served(settings->admin_socket))
             return true;
     return launch_detached(settings, false, err);

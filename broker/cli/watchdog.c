@@ -19,7 +19,7 @@
 #include <unistd.h>
 
 enum {
-    POLL_MS = 50,
+    RETURN_POLL_MS = 50,
     UNSEEN_POLL_MS = 500, /* for a broker whose process cannot be watched */
     START_AGAIN_MS = 500, /* at the soonest, should a broker die each time it starts */
     TRY_AGAIN_MS = 5 * SECOND_MS,
@@ -91,7 +91,7 @@ static void await_return(struct watched_broker *broker)
     struct err err;
 
     for (; task_lives(broker) && !unix_is_served(broker->settings->admin_socket);
-         clock_sleep(POLL_MS)) {
+         clock_sleep(RETURN_POLL_MS)) {
         enum starter starter = starter_get(broker->settings);
 
         if (starter != STARTER_COMMAND || !broker->may_start) {

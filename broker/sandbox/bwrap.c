@@ -19,7 +19,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { OUTPUT_MAX = 64 << 10, NUMBER_TEXT = 24 };
+enum { BWRAP_OUTPUT_MAX = 64 << 10, NUMBER_TEXT = 24 };
 
 void invocation_drop(struct invocation *invocation)
 {
@@ -170,7 +170,7 @@ static bool capture(const struct invocation *invocation, struct buf *output, str
     if (child < 0 || TEMP_FAILURE_RETRY(waitpid(child, &status, 0)) < 0 ||
         lseek(file, 0, SEEK_SET) < 0)
         return err_errno(err, "cannot run %s", invocation->words.data);
-    if (!fd_read_all(file, OUTPUT_MAX, output, err))
+    if (!fd_read_all(file, BWRAP_OUTPUT_MAX, output, err))
         return false;
     struct reader said = reader_trim(reader_of_text(buf_text(output)));
     return status == 0 || err_set(err, ERR_UNSUPPORTED, "run chit doctor", "%s failed: %.*s",

@@ -12,7 +12,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { REPOSITORIES_MAX = 200, NESTING_MAX = 16 };
+enum { SHIELDED_REPOSITORIES_MAX = 200, NESTING_MAX = 16 };
 
 /* Git writes a branch's upstream to the configuration, and would fail to create the branch. */
 #define READ_ONLY_SETTINGS "[branch]\n\tautoSetupMerge = false\n"
@@ -187,10 +187,11 @@ static bool count_in(const struct survey *survey, const char *real, bool *first,
 {
     *first = !json_object_get(survey->seen, real);
     json_object_set_new_nocheck(survey->seen, real, json_true());
-    return (json_object_size(survey->seen) <= REPOSITORIES_MAX && survey->depth <= NESTING_MAX) ||
+    return (json_object_size(survey->seen) <= SHIELDED_REPOSITORIES_MAX &&
+            survey->depth <= NESTING_MAX) ||
            err_set(err, ERR_TOO_LARGE, "work inside one submodule, or pass --writable-git",
-                   "more than %d repositories to protect, or more than %d deep", REPOSITORIES_MAX,
-                   NESTING_MAX);
+                   "more than %d repositories to protect, or more than %d deep",
+                   SHIELDED_REPOSITORIES_MAX, NESTING_MAX);
 }
 
 static bool shield_checkout(struct survey *survey, const char *checkout, struct err *err);

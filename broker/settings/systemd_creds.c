@@ -10,7 +10,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { OUTPUT_MAX = 1 << 20, TIME_LIMIT_SECONDS = 60, STREAMS = 3 };
+enum { CREDENTIAL_FILE_MAX = 1 << 20, TIME_LIMIT_SECONDS = 60, STREAMS = 3 };
 
 /* Memory files, so that a key is never in an argument or on a disk. */
 struct streams {
@@ -63,7 +63,7 @@ static bool run_tool(const char *verb, struct reader input, bool per_user, struc
         return err_errno(err, "cannot run systemd-creds");
     const int said = fds[status == 0 ? STDOUT_FILENO : STDERR_FILENO];
     if (!rewind_file(said, err) ||
-        !fd_read_all(said, OUTPUT_MAX, status == 0 ? out : &complaint, err))
+        !fd_read_all(said, CREDENTIAL_FILE_MAX, status == 0 ? out : &complaint, err))
         return false;
     const struct reader words = reader_trim(reader_of_text(buf_text(&complaint)));
     return status == 0 ||
@@ -80,6 +80,6 @@ bool creds_read(const char *path, bool per_user, struct buf *out, struct err *er
 {
     AUTO(buf) sealed = {0};
 
-    return file_read(path, OUTPUT_MAX, &sealed, err) &&
+    return file_read(path, CREDENTIAL_FILE_MAX, &sealed, err) &&
            run_tool("decrypt", reader_of(sealed.data, sealed.len), per_user, out, err);
 }

@@ -14,7 +14,7 @@
 #include <string.h>
 #include <unistd.h>
 
-/* The same passphrase, whichever system's editor saved it. */
+/* Undoes what editors differ in: the encoding, a BOM and line ends. */
 static bool decode_passphrase(struct reader bytes, struct buf *out, struct err *err)
 {
     AUTO(buf) text = {0};

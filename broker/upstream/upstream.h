@@ -25,7 +25,8 @@ MUST_USE bool upstream_configure(const struct upstream *upstream, CURL *easy, st
 /* Says why a transfer ended with `code`, and returns false. */
 bool upstream_failure(CURL *easy, CURLcode code, struct err *err);
 
-/* For the address guard; `origin` is in normal form. Whether `connect_to` gives the address, and
- * whether the connection is sure to go to the proxy. Either way the admin chose the address. */
+/* For the address guard; `origin` is in normal form. upstream_maps says whether `connect_to` gives
+ * the address, and upstream_proxies whether the connection is sure to go to the proxy. Either way
+ * the admin chose the address. */
 bool upstream_maps(const struct upstream *upstream, const char *origin);
 bool upstream_proxies(const struct upstream *upstream, const char *origin);

@@ -138,3 +138,9 @@ def test_home_follows_the_environment(home, tmp_path, env, place):
     env = {"HOME": tmp_path, "CHIT_HOME": "", **{k: v.format(tmp_path) for k, v in env.items()}}
     home.chit("init", "--key-file", home.key_file, env=env, cwd=tmp_path)
     assert (tmp_path / place / "chit.db").exists()
+
+
+def test_a_flag_of_serve_that_is_not_utf8_is_named(make_broker):
+    broker = make_broker(start=False)
+    refused = broker.chit("serve", "--ca-file", "ca-\udcff.pem", check=2)
+    assert "--ca-file is not UTF-8" in refused.stderr
