@@ -43,32 +43,11 @@ bool archive_find_end(struct source *live, const struct audit_query *limit, int6
                            "nothing to archive: the live log has no checkpoint that old");
 }
 
-struct archive_writer {
-    int fd;
-    struct buf pending;
-};
-
-static void archive_writer_drop(struct archive_writer *writer)
+static bool write_record(void *file, struct record *record, struct err *err)
 {
-    fd_drop(&writer->fd);
-    buf_drop(&writer->pending);
-}
-
-static bool flush(struct archive_writer *writer, struct err *err)
-{
-    if (!fd_write_all(writer->fd, writer->pending.data, writer->pending.len, err))
-        return false;
-    buf_truncate(&writer->pending, 0);
-    return true;
-}
-
-static bool write_record(void *context, struct record *record, struct err *err)
-{
-    struct archive_writer *writer = context;
-
-    buf_add(&writer->pending, record->bytes.at, record->bytes.left);
-    buf_add_char(&writer->pending, '\n');
-    return writer->pending.len < ARCHIVE_WRITE_STEP || flush(writer, err);
+    return (fwrite(record->bytes.at, 1, record->bytes.left, file) == record->bytes.left &&
+            fputc('\n', file) != EOF) ||
+           err_errno(err, "cannot write");
 }
 
 /* What a file holds, from reading it. */
@@ -109,13 +88,6 @@ static bool read_file(const char *path, struct archive_contents *contents, struc
     return true;
 }
 
-static bool verify_rest(void *context, struct record *record, struct err *err)
-{
-    (void)err;
-    verifier_add(context, record);
-    return true;
-}
-
 static bool verify_file(struct source *live, int64_t through, const char *path,
                         struct archive_contents *contents, struct err *err)
 {
@@ -124,7 +96,7 @@ static bool verify_file(struct source *live, int64_t through, const char *path,
 
     contents->verifier = verifier;
     if (!read_file(path, contents, err) ||
-        !source_read(live, &(struct audit_query){.after = through, .raw = true}, verify_rest,
+        !source_read(live, &(struct audit_query){.after = through, .raw = true}, verifier_visit,
                      verifier, err))
         return false;
     struct finding finding = verifier_finish(verifier, false);
@@ -134,17 +106,17 @@ static bool verify_file(struct source *live, int64_t through, const char *path,
            err_set(err, ERR_DAMAGED, "check the disk", "%s did not read back whole", path);
 }
 
-static bool fill(struct source *live, int64_t through, struct archive_writer *writer,
-                 struct err *err)
+static bool fill(struct source *live, int64_t through, FILE *file, struct err *err)
 {
     if (!source_read(live, &(struct audit_query){.through = through, .raw = true}, write_record,
-                     writer, err) ||
-        !flush(writer, err))
+                     file, err))
         return false;
-    if (fsync(writer->fd) < 0)
+    if (fflush(file) != 0)
+        return err_errno(err, "cannot write");
+    if (fsync(fileno(file)) < 0)
         return err_errno(err, "cannot sync");
     /* So that what is verified comes from the disk. */
-    (void)posix_fadvise(writer->fd, 0, 0, POSIX_FADV_DONTNEED);
+    (void)posix_fadvise(fileno(file), 0, 0, POSIX_FADV_DONTNEED);
     return true;
 }
 
@@ -166,16 +138,19 @@ bool archive_write(struct source *live, int64_t through, const char *path, json_
                    struct err *err)
 {
     AUTO_FREE char *draft = text_format("%s.partial-XXXXXX", path);
-    AUTO(archive_writer) writer = {.fd = -1};
     struct archive_contents contents = {0};
 
     if (access(path, F_OK) == 0)
         return exists(path, err);
-    writer.fd = mkostemp(draft, O_CLOEXEC);
-    if (writer.fd < 0)
+    const int fd = mkostemp(draft, O_CLOEXEC);
+    if (fd < 0)
         return err_errno(err, "cannot create %s", path);
-    bool ok = (fill(live, through, &writer, err) || err_prefix(err, "%s", path)) &&
+    FILE *file = allocated(fdopen(fd, "w"));
+    AUTO_FREE char *pending = xmalloc(ARCHIVE_WRITE_STEP);
+    setbuffer(file, pending, ARCHIVE_WRITE_STEP);
+    bool ok = (fill(live, through, file, err) || err_prefix(err, "%s", path)) &&
               verify_file(live, through, draft, &contents, err) && publish(draft, path, err);
+    (void)fclose(file);
     (void)unlink(draft);
     if (!ok || !file_sync(path, err))
         return false;

@@ -80,14 +80,9 @@ static const char *state_of(const struct subject *s, const char *now)
     return is_before(s->expires_at, now) ? "expired" : "live";
 }
 
-static json_t *text_or_null(const char *text)
+static void put_text(json_t *row, const char *key, const char *text)
 {
-    return text ? json_string_nocheck(text) : json_null();
-}
-
-static void put(json_t *row, const char *key, json_t *value)
-{
-    (void)json_object_set_new_nocheck(row, key, value);
+    (void)json_object_set_new_nocheck(row, key, text ? json_string_nocheck(text) : json_null());
 }
 
 static json_t *row_to_json(const struct subject *s, const char *now)
@@ -95,35 +90,35 @@ static json_t *row_to_json(const struct subject *s, const char *now)
     const bool is_lease = s->type == SUBJECT_LEASE;
     json_t *row = json_object();
 
-    put(row, is_lease ? "lease" : "grant", text_or_null(s->id));
+    put_text(row, is_lease ? "lease" : "grant", s->id);
     if (s->broker)
-        put(row, "broker", json_text(s->broker));
-    put(row, "scope", text_or_null(s->scope));
-    put(row, "state", text_or_null(state_of(s, now)));
-    put(row, "ended_at", text_or_null(s->ended_at));
-    put(row, "end_reason",
-        text_or_null(s->ended_by == EVENT_BROKER_RESTORE ? "the broker was restored from a backup"
-                                                         : s->end_reason));
-    put(row, "uses", json_integer(s->counts.uses));
-    put(row, "refusals", json_integer(s->counts.refusals));
-    put(row, "template", text_or_null(s->template));
-    put(row, "secret", text_or_null(s->secret));
-    put(row, is_lease ? "issued_at" : "granted_at", text_or_null(s->began_at));
-    put(row, "task", text_or_null(s->task));
-    put(row, "reason", text_or_null(s->reason));
-    put(row, "approver", text_or_null(s->approver));
-    put(row, "user", text_or_null(s->user));
-    put(row, "uid", s->uid.is_set ? json_integer(s->uid.value) : json_null());
-    put(row, "expires_at", text_or_null(s->expires_at));
+        (void)json_object_set_new(row, "broker", json_text(s->broker));
+    put_text(row, "scope", s->scope);
+    put_text(row, "state", state_of(s, now));
+    put_text(row, "ended_at", s->ended_at);
+    put_text(row, "end_reason",
+             s->ended_by == EVENT_BROKER_RESTORE ? "the broker was restored from a backup"
+                                                 : s->end_reason);
+    (void)json_object_set_new(row, "uses", json_integer(s->counts.uses));
+    (void)json_object_set_new(row, "refusals", json_integer(s->counts.refusals));
+    put_text(row, "template", s->template);
+    put_text(row, "secret", s->secret);
+    put_text(row, is_lease ? "issued_at" : "granted_at", s->began_at);
+    put_text(row, "task", s->task);
+    put_text(row, "reason", s->reason);
+    put_text(row, "approver", s->approver);
+    put_text(row, "user", s->user);
+    (void)json_object_set_new(row, "uid", s->uid.is_set ? json_integer(s->uid.value) : json_null());
+    put_text(row, "expires_at", s->expires_at);
     if (is_lease) {
-        put(row, "grant", text_or_null(s->grant));
-        put(row, "delivery", text_or_null(s->delivery));
-        put(row, "uses_recorded", json_boolean(!s->has_unrecorded_uses));
+        put_text(row, "grant", s->grant);
+        put_text(row, "delivery", s->delivery);
+        (void)json_object_set_new(row, "uses_recorded", json_boolean(!s->has_unrecorded_uses));
     } else {
-        put(row, "leases", json_integer(s->counts.leases));
+        (void)json_object_set_new(row, "leases", json_integer(s->counts.leases));
     }
     if (s->has_usable_until)
-        put(row, "usable_until", text_or_null(s->usable_until));
+        put_text(row, "usable_until", s->usable_until);
     return row;
 }
 

@@ -1,8 +1,7 @@
 /* One row for each lease, or for each grant: for whom, what, who approved, and how it ended. */
 #pragma once
 
-#include "broker/audit/record.h" /* TRANSITION: for keeper/admin_audit.c */
-#include "broker/audit/source.h"
+#include "broker/audit/source_local.h" /* TRANSITION: source.h is enough, but for the keeper */
 
 enum history_kind { HISTORY_LEASES, HISTORY_GRANTS };
 

@@ -55,21 +55,17 @@ static json_t *newest_checkpoint(const char *path, const char *broker)
     return checkpoint;
 }
 
-static bool check_holds(struct store *store, const json_t *checkpoint, struct err *err)
-{
-    AUTO(buf) record = {0};
-
-    /* The log keeps the members in their order, so these are the record's bytes. */
-    buf_add_json(&record, checkpoint);
-    return store_check_holds(store, json_get_integer(checkpoint, "seq"),
-                             reader_of(record.data, record.len), "the broker's log", err);
-}
-
 bool own_log_check(struct store *store, const char *path, struct err *err)
 {
     AUTO_FREE char *older = text_format("%s.1", path);
     json_auto_t *checkpoint = newest_checkpoint(path, store_broker_id(store))
                                   ?: newest_checkpoint(older, store_broker_id(store));
+    AUTO(buf) record = {0};
 
-    return !checkpoint || check_holds(store, checkpoint, err);
+    if (!checkpoint)
+        return true;
+    /* The log keeps the members in their order, so these are the record's bytes. */
+    buf_add_json(&record, checkpoint);
+    return store_check_holds(store, json_get_integer(checkpoint, "seq"),
+                             reader_of(record.data, record.len), "the broker's log", err);
 }

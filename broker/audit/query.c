@@ -358,11 +358,13 @@ static bool is_verbatim(const char *text)
     return true;
 }
 
-static bool mentions_nocase(struct reader in, const char *lower)
+/* Leaves out the header, whose hash has many letters to stop at. */
+static bool mentions_nocase(const struct record *record, const char *lower)
 {
+    struct reader in = record->bytes;
     size_t len = strlen(lower);
 
-    for (size_t i = 0; i + len <= in.left; i++)
+    for (size_t i = (size_t)(record->event.at - in.at); i + len <= in.left; i++)
         if ((in.at[i] | 0x20) == (*lower | 0x20) &&
             strncasecmp((const char *)in.at + i, lower, len) == 0)
             return true;
@@ -376,7 +378,7 @@ static bool may_match_place(const struct audit_query *filter, const struct recor
         return true;
     return (!filter->origin || record_mentions(record, filter->origin)) &&
            (!filter->repo || !is_verbatim(filter->repo) || record_mentions(record, "%") ||
-            mentions_nocase(record->bytes, filter->repo));
+            mentions_nocase(record, filter->repo));
 }
 
 bool audit_query_matches(const struct audit_query *filter, struct record *record)

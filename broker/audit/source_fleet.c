@@ -9,27 +9,23 @@
 struct central {
     struct source source;
     struct fleet *fleet;
-    json_t *positions; /* by broker: how far source_read_new has come */
-};
-
-struct central_reading {
-    struct source_reading *reading;
-    json_t *positions; /* NULL unless only new records are read */
+    json_t *positions;              /* by broker: how far source_read_new has come */
+    struct source_reading *reading; /* the one that is under way */
 };
 
 static bool deliver(void *context, const char *broker, struct reader bytes, bool *stop,
                     struct err *err)
 {
-    struct central_reading *to = context;
+    struct central *central = context;
     AUTO(record) record = record_of_line(bytes);
 
     record.broker = broker;
-    if (!reading_deliver(to->reading, &record, err))
+    if (!reading_deliver(central->reading, &record, err))
         return false;
-    *stop = to->reading->done;
+    *stop = central->reading->done;
     /* Noted for each record, so that a lost connection repeats none. */
-    if (to->positions && record.seq > json_get_integer(to->positions, broker))
-        (void)json_object_set_new_nocheck(to->positions, broker, json_integer(record.seq));
+    if (central->reading->only_new && record.seq > json_get_integer(central->positions, broker))
+        (void)json_object_set_new_nocheck(central->positions, broker, json_integer(record.seq));
     return true;
 }
 
@@ -44,9 +40,9 @@ static bool read_ranges(struct central *central, const json_t *ranges,
 {
     const struct audit_query *f = reading->filter;
     const struct fleet_query query = {ranges, f->task, f->lease, f->since, f->until};
-    struct central_reading to = {reading, reading->only_new ? central->positions : NULL};
 
-    return reading->done || fleet_read(central->fleet, &query, deliver, &to, err);
+    central->reading = reading;
+    return reading->done || fleet_read(central->fleet, &query, deliver, central, err);
 }
 
 static const json_t *find_head(const json_t *heads, const char *broker)

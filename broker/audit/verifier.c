@@ -227,6 +227,14 @@ bool verifier_add(struct verifier *v, struct record *record)
     return false;
 }
 
+bool verifier_visit(void *verifier, struct record *record, struct err *err)
+{
+    const struct verifier_terms *terms = &((struct verifier *)verifier)->terms;
+
+    verifier_add(verifier, record);
+    return !terms->next || terms->next(terms->context, record, err);
+}
+
 static bool check_holes(struct verifier *v)
 {
     const struct hole *hole;

@@ -15,11 +15,15 @@ struct verifier_terms {
      * chain passes stays the same, unless the key's own holder damaged it; the record named may be
      * later. */
     bool may_skip_signatures;
+    record_visit *next; /* unless NULL, verifier_visit passes every line on to it, with `context` */
+    void *context;
 };
 
 struct verifier *verifier_new(struct verifier_terms terms);
 void verifier_drop(struct verifier **slot);
 /* False once there is a fault. Lines after it still help to tell its kind. */
 bool verifier_add(struct verifier *verifier, struct record *record);
+/* The same as a visitor, which reads on after a fault. */
+record_visit verifier_visit;
 /* `complete`: the chain must end in a checkpoint. More lines may be added after a pass. */
 struct finding verifier_finish(struct verifier *verifier, bool complete);

@@ -8,20 +8,6 @@
 #include <stdio.h>
 #include <string.h>
 
-struct verify_pass {
-    struct verifier *verifier;
-    record_visit *visit;
-    void *context;
-};
-
-static bool feed(void *context, struct record *record, struct err *err)
-{
-    struct verify_pass *pass = context;
-
-    verifier_add(pass->verifier, record);
-    return !pass->visit || pass->visit(pass->context, record, err);
-}
-
 /* Checks what reading the chain does not show. */
 static bool check_beside(struct source *source, const char *broker, struct finding *finding,
                          struct err *err)
@@ -43,9 +29,8 @@ static bool check_beside(struct source *source, const char *broker, struct findi
     return err->code == ERR_DAMAGED;
 }
 
-/* `visit` may be NULL. */
-static bool run_pass(struct source *source, struct verifier_terms terms, record_visit *visit,
-                     void *context, struct finding *out, struct err *err)
+static bool run_pass(struct source *source, struct verifier_terms terms, struct finding *out,
+                     struct err *err)
 {
     const struct audit_query chain = {.broker = terms.trust->only_broker,
                                       .through = terms.head ? terms.head->last : 0,
@@ -53,7 +38,7 @@ static bool run_pass(struct source *source, struct verifier_terms terms, record_
 
     terms.gaps = source->lacks_only_gaps ? &source->gaps : NULL;
     AUTO(verifier) *verifier = verifier_new(terms);
-    if (!source_read(source, &chain, feed, &(struct verify_pass){verifier, visit, context}, err))
+    if (!source_read(source, &chain, verifier_visit, verifier, err))
         return false;
     *out = verifier_finish(verifier, source->is_export);
     return true;
@@ -86,15 +71,14 @@ bool audit_verify(struct source *source, const char *broker, struct trust *trust
     const bool is_store = !source->is_export && !source->is_fleet;
     struct chain_head head;
     struct verifier_terms terms = {trust, .head = is_store ? &head : NULL,
-                                   .may_skip_signatures = true};
+                                   .may_skip_signatures = true, .next = visit, .context = context};
 
     trust->only_broker = broker;
-    if ((is_store && !source_head(source, &head, err)) ||
-        !run_pass(source, terms, visit, context, &finding, err))
+    if ((is_store && !source_head(source, &head, err)) || !run_pass(source, terms, &finding, err))
         return false;
     /* Only every signature shows where damage begins. The first reading's failure stands. */
-    terms.may_skip_signatures = false;
-    if (finding.damage && !run_pass(source, terms, NULL, NULL, &exact, err))
+    if (finding.damage &&
+        !run_pass(source, (struct verifier_terms){trust, .head = terms.head}, &exact, err))
         return false;
     if (finding.damage == DAMAGE_REMOVED && !source_check_unmoved(source, err))
         return false;
@@ -126,7 +110,7 @@ bool audit_verify_records(const char *path, struct err *err)
     struct trust none = {0};
     struct finding finding;
 
-    return run_pass(source, (struct verifier_terms){&none, .may_skip_signatures = true}, NULL, NULL,
-                    &finding, err) &&
+    return run_pass(source, (struct verifier_terms){&none, .may_skip_signatures = true}, &finding,
+                    err) &&
            finding_check(&finding, err);
 }

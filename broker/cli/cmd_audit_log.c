@@ -9,7 +9,6 @@
 
 #include <inttypes.h>
 #include <stdio.h>
-#include <stdlib.h>
 
 static const struct audit_column log_columns[] = {
     {"broker", "BROKER", 16},
@@ -109,19 +108,24 @@ static bool print_record(struct audit_table *table, struct record *record, struc
     return audit_table_print(table, row, err);
 }
 
+/* The first record of a task that a source has. */
+struct task_start {
+    int64_t seq;
+    enum event type;
+    char broker[HEAD_TEXT_SIZE]; /* empty outside the fleet's log */
+};
+
 struct log_view {
     struct audit_table table;
     struct record_context context; /* it has a family only if subtasks count too */
     struct audit_query rest;       /* the terms that apply within the family */
-    int64_t start_seq;             /* the first record of the family's task */
-    char *start_broker;            /* in the fleet's log, the broker of that record */
+    struct task_start start;
 };
 
 static void log_view_drop(struct log_view *log)
 {
     audit_table_drop(&log->table);
     record_context_drop(&log->context);
-    free(log->start_broker);
 }
 
 static bool visit_record(void *context, struct record *record, struct err *err)
@@ -134,11 +138,11 @@ static bool visit_record(void *context, struct record *record, struct err *err)
 
 static bool note_start(void *context, struct record *record, struct err *err)
 {
-    struct log_view *log = context;
+    struct task_start *start = context;
 
     (void)err;
-    log->start_seq = record->seq;
-    log->start_broker = xstrdup(record->broker);
+    *start = (struct task_start){record->seq, record->type};
+    (void)snprintf(start->broker, sizeof start->broker, "%s", record->broker ?: "");
     record->stop = true;
     return true;
 }
@@ -151,22 +155,14 @@ static bool widen_to_family(struct log_view *log, struct source *source, struct 
 
     if (!filter->task)
         return err_set(err, ERR_USAGE, "add --task ID", "--subtasks needs a task");
-    if (!source_read(source, &own, note_start, log, err))
+    if (!source_read(source, &own, note_start, &log->start, err))
         return false;
     log->rest = *filter;
     log->rest.task = NULL;
-    *filter = (struct audit_query){.broker = log->start_broker ?: filter->broker,
-                                   .after = filter->after >= log->start_seq ? filter->after
-                                                                            : log->start_seq - 1,
-                                   .through = filter->through};
-    return true;
-}
-
-static bool note_creation(void *found, struct record *record, struct err *err)
-{
-    (void)err;
-    *(bool *)found = record->type == EVENT_TASK_CREATE;
-    record->stop = true;
+    *filter = (struct audit_query){
+        .broker = *log->start.broker ? log->start.broker : filter->broker,
+        .after = filter->after >= log->start.seq ? filter->after : log->start.seq - 1,
+        .through = filter->through};
     return true;
 }
 
@@ -174,17 +170,16 @@ static bool note_creation(void *found, struct record *record, struct err *err)
 static bool note_archived(const struct args *args, struct source *source, const char *task,
                           struct err *err)
 {
-    bool has_all_of_task = false;
+    struct task_start start = {0};
     struct chain_head head;
 
     if (source->is_fleet)
         return true;
     if (!source_head(source, &head, err) ||
         (head.first > 1 && task &&
-         !source_read(source, &(struct audit_query){.task = task}, note_creation, &has_all_of_task,
-                      err)))
+         !source_read(source, &(struct audit_query){.task = task}, note_start, &start, err)))
         return false;
-    if (head.first > 1 && !has_all_of_task)
+    if (head.first > 1 && start.type != EVENT_TASK_CREATE)
         print_message("Records before %" PRId64 " are not included. If they were archived, add %s.",
                       head.first,
                       source->is_export || args_has(args, "archived") ? "--archive FILE"

@@ -1,49 +1,61 @@
 #include "broker/record/fields.h"
 
-static struct field_number number_of(const json_t *record, const char *key)
-{
-    const json_t *value = json_object_get(record, key);
+#include <string.h>
 
-    return (struct field_number){json_is_integer(value), json_integer_value(value)};
+/* With a literal, this compiles to a few comparisons of words. */
+#define KEY_IS(name) (len == sizeof(name) - 1 && memcmp(key, name, sizeof(name) - 1) == 0)
+#define TAKE(name, value) (out->name = KEY_IS(#name) ? (value) : out->name)
+
+static void take_member(struct fields *out, const char *key, size_t len, json_t *value)
+{
+    const struct field_number number = {json_is_integer(value), json_integer_value(value)};
+    const char *text = json_string_value(value);
+
+    TAKE(time, text);
+    TAKE(expires_at, text);
+    TAKE(task, text);
+    TAKE(parent, text);
+    TAKE(lease, text);
+    TAKE(grant, text);
+    TAKE(template, text);
+    TAKE(secret, text);
+    TAKE(approval, text);
+    TAKE(credential, text);
+    TAKE(user, text);
+    TAKE(approver, text);
+    TAKE(origin, text);
+    TAKE(rule, text);
+    TAKE(code, text);
+    TAKE(reason, text);
+    TAKE(error, text);
+    TAKE(delivery, text);
+    TAKE(uid, number);
+    TAKE(status, number);
+    TAKE(use, number.value);
+    TAKE(count, number.value);
+    TAKE(usable_until, value);
+    TAKE(params, value);
+    TAKE(bound, value);
+    TAKE(grants, value);
+    out->is_outsider |= KEY_IS("peer_uid");
+    out->has_unrecorded_uses |= KEY_IS("uses_recorded") && json_is_false(value);
+    if (KEY_IS("refs"))
+        out->verdicts = value;
+    if (KEY_IS("action"))
+        out->refs = json_object_get(value, "refs");
+    if (KEY_IS("action") || (KEY_IS("request") && !out->action))
+        out->action = value;
 }
 
+/* One walk over the members costs much less than looking up each field. */
 struct fields fields_of(json_t *record)
 {
-    json_t *action = json_object_get(record, "action");
+    struct fields fields = {.json = record};
 
-    return (struct fields){
-        .json = record,
-        .time = json_get_string(record, "time"),
-        .expires_at = json_get_string(record, "expires_at"),
-        .task = json_get_string(record, "task"),
-        .parent = json_get_string(record, "parent"),
-        .lease = json_get_string(record, "lease"),
-        .grant = json_get_string(record, "grant"),
-        .template = json_get_string(record, "template"),
-        .secret = json_get_string(record, "secret"),
-        .approval = json_get_string(record, "approval"),
-        .credential = json_get_string(record, "credential"),
-        .user = json_get_string(record, "user"),
-        .approver = json_get_string(record, "approver"),
-        .origin = json_get_string(record, "origin"),
-        .rule = json_get_string(record, "rule"),
-        .code = json_get_string(record, "code"),
-        .reason = json_get_string(record, "reason"),
-        .error = json_get_string(record, "error"),
-        .delivery = json_get_string(record, "delivery"),
-        .uid = number_of(record, "uid"),
-        .status = number_of(record, "status"),
-        .use = json_get_integer(record, "use"),
-        .count = json_get_integer(record, "count"),
-        .is_outsider = json_object_get(record, "peer_uid") != NULL,
-        .usable_until = json_object_get(record, "usable_until"),
-        .params = json_object_get(record, "params"),
-        .bound = json_object_get(record, "bound"),
-        .grants = json_object_get(record, "grants"),
-        .action = action ?: json_object_get(record, "request"),
-        .refs = json_object_get(action, "refs"),
-        .verdicts = json_object_get(record, "refs"),
-    };
+    for (void *at = json_object_iter(record); at; at = json_object_iter_next(record, at))
+        take_member(&fields, json_object_iter_key(at), json_object_iter_key_len(at),
+                    json_object_iter_value(at));
+    return fields;
 }
 
 struct fields fields_of_grant(const struct fields *creation, size_t index)

@@ -18,7 +18,8 @@ struct fields {
     struct field_number uid, status;
     int64_t use, count;
     bool is_outsider; /* a `deny` of a user who may not use the task, and so no act of the task's */
-    json_t *usable_until; /* a time, or JSON's null if no end is known */
+    bool has_unrecorded_uses; /* those of a lease may bypass the broker */
+    json_t *usable_until;     /* a time, or JSON's null if no end is known */
     json_t *params, *bound, *grants;
     json_t *action;   /* or else the `request` that was refused before it became one */
     json_t *refs;     /* that the action asks to push */

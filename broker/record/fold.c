@@ -5,14 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Longer than any id of a task, a grant or a lease. */
+/* Longer than any id of a grant or a lease. */
 enum { PEEKED_ID_SIZE = 128 };
-
-/* What the index holds: it leads from an id to its subject. */
-struct subject_name {
-    struct subject *subject;
-    char id[];
-};
 
 /* A credential that the holder of a `direct` lease got. */
 struct handed_out {
@@ -30,18 +24,16 @@ struct subject *fold_find(const struct fold *fold, enum subject_type type, const
 {
     char *found = index_find(&fold->by_id[type], id);
 
-    return found ? OWNER(found, subject_name, id)->subject : NULL;
+    return found ? OWNER(found, subject, id) : NULL;
 }
 
 bool fold_may_concern(const struct fold *fold, enum subject_type type, const struct record *record)
 {
-    static const char *const starts[] = {[SUBJECT_TASK] = "\"task\":\"",
-                                         [SUBJECT_GRANT] = "\"grant\":\"",
-                                         [SUBJECT_LEASE] = "\"lease\":\""};
+    const char *start = type == SUBJECT_GRANT ? "\"grant\":\"" : "\"lease\":\"";
     struct reader in = record->bytes, id;
     char text[PEEKED_ID_SIZE];
 
-    while (reader_until(&in, starts[type], &id) && reader_until(&in, "\"", &id)) {
+    while (reader_until(&in, start, &id) && reader_until(&in, "\"", &id)) {
         if (id.left >= sizeof text)
             return true;
         *(char *)mempcpy(text, id.at, id.left) = '\0';
@@ -119,18 +111,16 @@ void fold_drop(struct fold *fold)
 
 static struct subject *open_subject(struct fold *fold, enum subject_type type, const char *id)
 {
-    struct subject *subject = NEW(subject), *earlier = fold_find(fold, type, id);
-    const size_t size = strlen(id) + 1;
-    struct subject_name *name = arena_alloc(&subject->arena, 1, sizeof *name + size);
+    struct subject *subject = xcalloc(1, sizeof *subject + strlen(id) + 1);
+    struct subject *earlier = fold_find(fold, type, id);
 
     /* Only a forged log uses an id twice. */
     if (earlier)
         close_subject(fold, earlier);
-    name->subject = subject;
-    subject->id = memcpy(name->id, id, size);
+    memcpy(subject->id, id, strlen(id));
     subject->type = type;
     subject->is_open = true;
-    index_add(&fold->by_id[type], name->id);
+    index_add(&fold->by_id[type], subject->id);
     list_append(&fold->open, &subject->node);
     if (type == SUBJECT_TASK)
         list_append(&fold->tasks, &subject->sibling);
@@ -147,7 +137,7 @@ static void take_terms(struct subject *subject, const struct fields *terms)
     subject->scope = arena_text(&subject->arena, buf_text(&scope));
     subject->delivery = arena_text(&subject->arena, delivery);
     subject->is_direct = text_equal(delivery, "direct");
-    subject->has_unrecorded_uses = json_is_false(json_object_get(terms->json, "uses_recorded"));
+    subject->has_unrecorded_uses = terms->has_unrecorded_uses;
 }
 
 static void take_beginning(struct subject *subject, struct record *record,
@@ -211,6 +201,8 @@ static void end(struct fold *fold, struct subject *subject, struct record *recor
         end(fold, member, record);
     if (!subject->ended_by)
         set_end(subject, record);
+    if (record->type == EVENT_APPROVAL_ALLOW || record->type == EVENT_APPROVAL_DENY)
+        set_text(&subject->approver, record_fields(record)->user);
     subject->is_over = true;
     if (!list_linked(&subject->handed_out))
         close_subject(fold, subject);
@@ -266,25 +258,18 @@ void record_counts_add(struct record_counts *counts, struct record *record)
         counts->refusals += record_fields(record)->count ?: 1;
 }
 
-/* What any record adds to the grant or the lease that it names. */
-static void update_holder(struct fold *fold, enum subject_type type, const char *id,
-                          struct record *record)
+/* What any record adds to a grant or a lease that it is about. */
+static void update_holder(struct fold *fold, struct subject *holder, struct record *record)
 {
     const struct fields *fields = record_fields(record);
-    const char *approver = fields->approver
-                               ?: record->type == EVENT_APPROVAL_ALLOW ? fields->user
-                                                                       : NULL;
-    struct subject *holder = fold_find(fold, type, id);
+    const char *approver = record->type == EVENT_APPROVAL_ALLOW ? fields->user : fields->approver;
 
-    if (!holder || fields->is_outsider)
+    if (!holder)
         return;
-    fold->about[type] = holder;
     record_counts_add(&holder->counts, record);
     if (approver)
         add_approver(holder, approver);
-    if (record->type == EVENT_ISSUE)
-        holder->has_unrecorded_uses |=
-            json_is_false(json_object_get(fields->json, "uses_recorded"));
+    holder->has_unrecorded_uses |= fields->has_unrecorded_uses;
     if (holder->is_direct && fields->credential)
         follow_handed_out(fold, holder, record);
 }
@@ -308,7 +293,6 @@ static void update_credential(struct fold *fold, struct record *record)
     const struct fields *fields = record_fields(record);
     const enum credential_fate fate = fate_after(record);
 
-    fold->about[SUBJECT_CREDENTIAL] = fold_find(fold, SUBJECT_CREDENTIAL, fields->credential);
     if (!fold->about[SUBJECT_CREDENTIAL] && fate != FATE_DEAD)
         begin(fold, SUBJECT_CREDENTIAL, fields->credential, fields);
     struct subject *credential = fold->about[SUBJECT_CREDENTIAL];
@@ -323,16 +307,6 @@ static void update_credential(struct fold *fold, struct record *record)
         end(fold, credential, record);
 }
 
-static void end_approval(struct fold *fold, struct record *record)
-{
-    struct subject *approval = fold_find(fold, SUBJECT_APPROVAL, record_fields(record)->approval);
-
-    if (approval && (record->type == EVENT_APPROVAL_ALLOW || record->type == EVENT_APPROVAL_DENY))
-        set_text(&approval->approver, record_fields(record)->user);
-    fold->about[SUBJECT_APPROVAL] = approval;
-    end(fold, approval, record);
-}
-
 void fold_add(struct fold *fold, struct record *record)
 {
     const struct fields *fields = record_fields(record);
@@ -344,8 +318,12 @@ void fold_add(struct fold *fold, struct record *record)
     if (!fields->json)
         return;
     about[SUBJECT_TASK] = fold_find(fold, SUBJECT_TASK, fields->task);
-    update_holder(fold, SUBJECT_GRANT, fields->grant, record);
-    update_holder(fold, SUBJECT_LEASE, fields->lease, record);
+    if (fields->is_outsider)
+        return;
+    about[SUBJECT_GRANT] = fold_find(fold, SUBJECT_GRANT, fields->grant);
+    about[SUBJECT_LEASE] = fold_find(fold, SUBJECT_LEASE, fields->lease);
+    update_holder(fold, about[SUBJECT_GRANT], record);
+    update_holder(fold, about[SUBJECT_LEASE], record);
     switch (record->type) {
     case EVENT_TASK_CREATE:
         begin(fold, SUBJECT_TASK, fields->task, fields);
@@ -389,14 +367,13 @@ void fold_add(struct fold *fold, struct record *record)
     case EVENT_APPROVAL_REQUEST:
         begin(fold, SUBJECT_APPROVAL, fields->approval, fields);
         return;
-    case EVENT_APPROVAL_ALLOW:
-    case EVENT_APPROVAL_DENY:
-    case EVENT_APPROVAL_EXPIRE:
-    case EVENT_APPROVAL_CANCEL:
-        end_approval(fold, record);
-        return;
     default:
-        if (fields->credential && reader_skip(&event, "credential."))
+        if (reader_skip(&event, "approval.")) {
+            about[SUBJECT_APPROVAL] = fold_find(fold, SUBJECT_APPROVAL, fields->approval);
+            end(fold, about[SUBJECT_APPROVAL], record);
+        } else if (reader_skip(&event, "credential.")) {
+            about[SUBJECT_CREDENTIAL] = fold_find(fold, SUBJECT_CREDENTIAL, fields->credential);
             update_credential(fold, record);
+        }
     }
 }

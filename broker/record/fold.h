@@ -37,7 +37,6 @@ struct record_counts {
 /* Times are as records write them. A string that no record gave is NULL. */
 struct subject {
     enum subject_type type;
-    const char *id; /* for a use, its seq */
     struct arena arena;
 
     /* From the record that began it. A grant has the user and the expiry of its task. */
@@ -50,7 +49,7 @@ struct subject {
     bool is_open;        /* a later record may still change it */
     enum event ended_by; /* also set while a grant is suspended */
     char *ended_at, *end_reason;
-    char *approver; /* all who approved, joined by ", " */
+    char *approver; /* all who approved, joined by ", "; of an approval, who answered */
 
     /* For a grant or a lease. */
     const char *scope, *delivery;
@@ -71,6 +70,8 @@ struct subject {
     void *notes;  /* allocated from `arena` */
     json_t *kept; /* released with the subject */
     bool is_held; /* it stays after it has closed, until fold_forget */
+
+    char id[]; /* for a use, its seq */
 };
 
 /* Zeroed but for the first two, it is empty. */
@@ -96,7 +97,7 @@ void fold_finish(struct fold *fold);
 
 /* The open subject with this id, or NULL. Accepts a NULL id. */
 struct subject *fold_find(const struct fold *fold, enum subject_type type, const char *id);
-/* Whether the record may be about an open task, grant or lease. It is not parsed for that. */
+/* Whether the record may be about an open grant, or an open lease. It is not parsed for that. */
 bool fold_may_concern(const struct fold *fold, enum subject_type type, const struct record *record);
 /* Frees a subject, open or not. */
 void fold_forget(struct fold *fold, struct subject *subject);
