@@ -1,12 +1,10 @@
 /* chit-gateway: serves one task's socket. The keeper starts it; see docs/gateway.md. */
 #include "base/log.h"
-#include "base/text.h"
-#include "broker/gateway/body/mask_known.h"
+#include "broker/gateway/http/follow.h"
 #include "broker/gateway/http/http1_server.h"
-#include "broker/gateway/http/http_stream.h"
-#include "broker/gateway/keeper_link/route_table.h"
+#include "broker/gateway/http/pool.h"
+#include "broker/gateway/http/tunnel.h"
 #include "broker/gateway/net/confine.h"
-#include "broker/gateway/net/gateway_loop.h"
 #include "broker/gateway/net/resolver.h"
 
 #include <malloc.h>
@@ -15,27 +13,22 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
-enum { IDLE_EXIT = 30 * SECOND_MS, DRAIN_SWEEP = 100, STOP_TURNS_MAX = 100 };
+enum { IDLE_EXIT = 30 * SECOND_MS, STOP_TURNS_MAX = 100 };
 
-/* What is open now is handed over at once, in case the keeper ends the drain before it is done. */
-static void drain(void)
+/* The first that claims a connection serves it. */
+static const struct front_end *const front_ends[] = {&tunnel_front_end, &http1_front_end, NULL};
+
+static void on_revoked(const char *lease, const char *grant)
 {
-    clients_drain();
-    link_send_followed(follow_save());
+    follow_forget(lease, grant);
+    streams_revoke(lease, grant);
 }
 
-static void on_push(const json_t *message)
+/* What is open now is handed over at once, in case the keeper ends the drain before it is done. */
+static void on_drain(void)
 {
-    const char *op = json_get_string(message, "op");
-    const char *key = json_object_get(message, "lease") ? "lease" : "grant";
-
-    mask_known_update(json_object_get(message, "mask"));
-    if (text_equal(op, "routes"))
-        routes_set(json_object_get(message, "routes"));
-    else if (text_equal(op, "cut"))
-        exchanges_cut(key, json_get_string(message, key));
-    else if (text_equal(op, "drain"))
-        drain();
+    clients_drain();
+    keeper_send_followed();
 }
 
 /* libcurl takes and frees large buffers for each request. By default glibc then merges all small
@@ -51,7 +44,8 @@ static void tune_allocator(void)
 
 static bool start(struct err *err)
 {
-    json_auto_t *hello = NULL;
+    static const struct keeper_hooks hooks = {streams_update_masks, on_revoked, on_drain};
+    struct keeper_hello hello;
 
     /* A keeper that is gone can no longer end the task. One that went earlier shows on the channel.
      */
@@ -60,26 +54,30 @@ static bool start(struct err *err)
     /* Before the hello, which has the CA's key. */
     if (!base_forbid_dumps())
         return err_errno(err, "cannot forbid core dumps");
-    if (!resolver_open(err) || !link_open(CHANNEL_FD, &hello, err))
+    if (!resolver_open(err) || !keeper_link_open(CHANNEL_FD, &hello, err))
         return false;
-    routes_set(json_object_get(hello, "routes"));
-    mask_known_update(json_object_get(hello, "mask"));
-    follow_restore(json_object_get(hello, "followed"));
-    leaves_open(json_object_get(hello, "ca"));
-    return loop_open(err) && pool_open(json_object_get(hello, "upstream"), err) && confine(err) &&
-           clients_open(LISTENER_FD, json_object_get(hello, "uids"), err) &&
-           link_start(on_push, err);
+    leaves_open(hello.ca_cert, hello.ca_key);
+    return loop_open(err) && pool_open(hello.upstream, err) && confine(err) &&
+           clients_open(LISTENER_FD, hello.uids, hello.uid_count, front_ends, err) &&
+           keeper_link_start(&hooks, err);
+}
+
+static void only_wake(struct timer *timer)
+{
+    (void)timer;
 }
 
 /* Results go out before the replies that they are about, and asks as soon as they are made. */
-static bool turn(int timeout)
+static void turn(void)
 {
-    loop_wait(pool_timeout(timeout));
+    static struct timer again;
+
+    loop_turn();
     pool_run();
-    link_flush();
-    bool more = server_run();
-    link_flush();
-    return more;
+    keeper_flush();
+    if (http1_server_run())
+        timer_soon(&again, only_wake);
+    keeper_flush();
 }
 
 static bool connection_waits(void)
@@ -89,48 +87,40 @@ static bool connection_waits(void)
 
 static void serve(void)
 {
-    int64_t busy_at = loop_now(), swept_at = loop_now();
-    bool more = false;
+    for (int64_t busy_at = loop_now(); keeper_link_is_up();) {
+        turn();
+        bool has_urls = follow_expire(loop_now());
 
-    while (link_is_up()) {
-        int sweep = clients_draining() ? DRAIN_SWEEP : SECOND_MS;
-
-        more = turn(more ? 0 : sweep);
+        /* When idle it leaves, and the keeper starts another gateway for the next connection. */
         if (clients_count() > 0)
             busy_at = loop_now();
-        else if (clients_draining() && !connection_waits())
-            return;
-        if (loop_now() - swept_at < sweep)
-            continue;
-        swept_at = loop_now();
-        clients_sweep();
-        more = true;
-        /* The keeper keeps the listener, and starts another gateway for the next connection. */
-        if (!follow_expire(loop_now()) && loop_now() - busy_at >= IDLE_EXIT)
+        else if ((clients_draining() && !connection_waits()) ||
+                 (!has_urls && loop_now() - busy_at >= IDLE_EXIT))
             return;
     }
 }
 
 static void stop(void)
 {
+    static struct timer moment;
     struct err reason;
 
     err_set(&reason, ERR_UNAVAILABLE, "", "the broker stopped");
     if (clients_draining())
-        link_send_followed(follow_save());
+        keeper_send_followed();
     clients_close(&reason);
-    loop_forget(CHANNEL_FD);
-    for (int i = 0; i < STOP_TURNS_MAX && clients_count() > 0; i++)
-        (void)turn(1);
-    link_finish();
+    keeper_link_stop();
+    for (int i = 0; i < STOP_TURNS_MAX && clients_count() > 0; i++) {
+        timer_after(&moment, 1, only_wake);
+        turn();
+    }
+    keeper_link_close();
     if (clients_count() > 0)
         _exit(1); /* libmicrohttpd cannot be stopped while it has a connection suspended */
-    server_close();
+    http1_server_close();
     pool_close();
     resolver_close();
     leaves_close();
-    link_close();
-    loop_close();
 }
 
 int main(void)

@@ -1,7 +1,7 @@
 /* Measures the mask alone, on replies that come in pieces as TLS hands them over.
  * Usage: masking MEGABYTES. Prints a JSON object of MB/s, by kind of text. */
 #include "base/text.h"
-#include "broker/gateway/body/body.h"
+#include "broker/gateway/body/mask_filter.h"
 
 #include <sodium.h>
 #include <stdio.h>
@@ -78,16 +78,16 @@ static double cpu_seconds(void)
 
 static double measure(const struct mask *mask, const struct buf *sample, size_t megabytes)
 {
-    AUTO(filter) filter = {.mask = mask};
+    AUTO(body) body = {0};
     double start = cpu_seconds();
     struct reader ready;
-    struct err err;
 
+    body_add_mask(&body, mask);
     for (size_t at = 0; at < megabytes * SAMPLE; at += PIECE) {
-        filter_feed(&filter, reader_of(sample->data + at % SAMPLE, PIECE));
-        if (!filter_read(&filter, &ready, &err))
-            exit(err_report(&err));
-        filter_consume(&filter, ready.left);
+        body_feed(&body, reader_of(sample->data + at % SAMPLE, PIECE));
+        if (!body_read(&body, &ready))
+            exit(err_report(body.failure));
+        body_consume(&body, ready.left);
     }
     return (double)(megabytes * SAMPLE) / 1e6 / (cpu_seconds() - start);
 }

@@ -14,6 +14,17 @@ enum {
     LENGTH_64 = 127,
 };
 
+struct frame_filter {
+    struct body_filter filter;
+    const struct mask *mask;
+    uint64_t left;   /* of the payload of the data frame under way */
+    bool last;       /* that frame ends its message */
+    uint8_t opcode;  /* for the next fragment that is written */
+    bool in_message; /* a message has begun and not ended */
+    struct mask_stream stream;
+    struct buf payload; /* masked, and about to be written */
+};
+
 struct frame_head {
     uint8_t first;
     bool scrambled;
@@ -49,14 +60,7 @@ static void add_frame(struct buf *out, uint8_t first, const void *payload, size_
     buf_add(out, payload, len);
 }
 
-void frames_drop(struct frames *frames)
-{
-    mask_stream_drop(&frames->stream);
-    buf_drop(&frames->payload);
-}
-
-static void pass_payload(struct frames *frames, const struct mask *mask, struct reader *in,
-                         struct buf *out)
+static void pass_payload(struct frame_filter *frames, struct reader *in, struct buf *out)
 {
     struct buf *payload = &frames->payload;
     struct reader piece;
@@ -65,10 +69,10 @@ static void pass_payload(struct frames *frames, const struct mask *mask, struct 
         return;
     frames->left -= piece.left;
     frames->in_message = !frames->last || frames->left > 0;
-    mask_stream_feed(&frames->stream, mask, piece, payload);
+    mask_stream_feed(&frames->stream, frames->mask, piece, payload);
     if (!frames->in_message)
         mask_stream_end(&frames->stream, payload);
-    if (payload->failed || (payload->len == 0 && frames->in_message))
+    if (payload->len == 0 && frames->in_message)
         return;
     add_frame(out, frames->opcode | (frames->in_message ? 0 : FINAL), payload->data, payload->len);
     frames->opcode = CONTINUATION;
@@ -84,12 +88,11 @@ static bool pass_control(const struct frame_head *head, const struct mask *mask,
     if (!reader_take(in, head->length, &payload))
         return false;
     add_frame(out, head->first, payload.at, payload.left);
-    if (!out->failed && !mask_apply(mask, out->data + out->len - payload.left, payload.left))
-        out->failed = true;
+    mask_apply(mask, out->data + out->len - payload.left, payload.left);
     return true;
 }
 
-static bool is_readable(const struct frames *frames, const struct frame_head *head)
+static bool is_readable(const struct frame_filter *frames, const struct frame_head *head)
 {
     if (head->scrambled || (head->first & RESERVED))
         return false;
@@ -98,33 +101,54 @@ static bool is_readable(const struct frames *frames, const struct frame_head *he
     return (head->first & OPCODE) == CONTINUATION || !frames->in_message;
 }
 
-bool frames_mask(struct frames *frames, const struct mask *mask, struct reader *in, struct buf *out,
-                 struct err *err)
+static enum filter_step feed(struct body_filter *filter, struct reader *in, struct buf *out,
+                             struct err *err)
 {
-    while (in->left && !frames->payload.failed) {
+    struct frame_filter *frames = OWNER(filter, frame_filter, filter);
+
+    while (in->left) {
         struct reader rest = *in;
         struct frame_head head;
 
         if (frames->left) {
-            pass_payload(frames, mask, in, out);
+            pass_payload(frames, in, out);
             continue;
         }
         if (!take_head(&rest, &head))
             break;
-        if (!is_readable(frames, &head))
-            return err_set(err, ERR_UPSTREAM, "report this to the server's operator",
-                           "the server sent a WebSocket frame that cannot be checked");
+        if (!is_readable(frames, &head)) {
+            err_set(err, ERR_UPSTREAM, "report this to the server's operator",
+                    "the server sent a WebSocket frame that cannot be checked");
+            return FILTER_FAILED;
+        }
         if (head.first & CONTROL) {
-            if (!pass_control(&head, mask, &rest, out))
+            if (!pass_control(&head, frames->mask, &rest, out))
                 break;
         } else {
             frames->left = head.length;
             frames->last = head.first & FINAL;
             if ((head.first & OPCODE) != CONTINUATION)
                 frames->opcode = head.first & OPCODE;
-            pass_payload(frames, mask, &rest, out);
+            pass_payload(frames, &rest, out);
         }
         *in = rest;
     }
-    return buf_check(&frames->payload, err) && buf_check(out, err);
+    return FILTER_OK;
+}
+
+static void drop(struct body_filter *filter)
+{
+    struct frame_filter *frames = OWNER(filter, frame_filter, filter);
+
+    mask_stream_drop(&frames->stream);
+    buf_drop(&frames->payload);
+}
+
+void body_add_frame_mask(struct body *body, const struct mask *mask)
+{
+    static const struct filter_type type = {.feed = feed, .drop = drop};
+    struct frame_filter *frames = NEW(frame_filter);
+
+    frames->mask = mask;
+    body_add_filter(body, &frames->filter, &type);
 }

@@ -29,7 +29,6 @@ void mask_add_other(struct mask *mask, const struct fingerprint *print)
             return;
     if (print->len)
         buf_add(&mask->prints, print, sizeof *print);
-    mask->failed |= mask->prints.failed;
 }
 
 void mask_add(struct mask *mask, const char *secret)
@@ -54,20 +53,12 @@ size_t mask_reach(const struct mask *mask)
     return longest * MASK_SPELLING_MAX;
 }
 
-static bool search(const struct mask *mask, struct reader text, char *out)
-{
-    return !mask->failed && mask_search(prints_of(mask), count_of(mask), text, out);
-}
-
-bool mask_apply(const struct mask *mask, char *bytes, size_t len)
+void mask_apply(const struct mask *mask, char *bytes, size_t len)
 {
     AUTO(buf) received = {0};
 
     buf_add(&received, bytes, len);
-    if (!received.failed && search(mask, reader_of(received.data, len), bytes))
-        return true;
-    memset(bytes, '*', len);
-    return false;
+    mask_search(prints_of(mask), count_of(mask), reader_of(received.data, len), bytes);
 }
 
 void mask_stream_drop(struct mask_stream *stream)
@@ -90,18 +81,12 @@ void mask_stream_feed(struct mask_stream *stream, const struct mask *mask, struc
     buf_add(out, piece.at, piece.left);
     buf_add(received, piece.at, piece.left);
     struct reader text = reader_of(received->data, received->len);
-    if (out->failed || received->failed || masked->failed ||
-        !search(mask, text, out->data + start)) {
-        buf_truncate(out, start);
-        out->failed = true;
-        return;
-    }
+    mask_search(prints_of(mask), count_of(mask), text, out->data + start);
     size_t held = printable_tail(text, mask_reach(mask));
     buf_consume(received, received->len - held);
     buf_truncate(masked, 0);
     buf_add(masked, out->data + out->len - held, held);
     buf_truncate(out, out->len - held);
-    out->failed = masked->failed;
 }
 
 void mask_stream_end(struct mask_stream *stream, struct buf *out)

@@ -1,55 +1,57 @@
 #include "broker/gateway/body/mask_known.h"
 
-#include "broker/gateway/http/http_stream.h"
+#include "base/arena.h"
+#include "base/list.h"
+#include "base/text.h"
 
-static json_t *known; /* {"grants", "prints"} by name */
-static bool incomplete;
+#include <stdlib.h>
+
+struct known_credential {
+    struct list node;
+    struct arena arena;
+    const char *name;
+    const char **grants; /* NULL-ended */
+    struct fingerprint *prints;
+    size_t print_count;
+};
+
+static struct list known;
+
+void mask_known_add(const char *name, const char *const *grants, size_t grant_count,
+                    const struct fingerprint *prints, size_t print_count)
+{
+    struct known_credential *added = NEW(known_credential);
+
+    added->name = arena_text(&added->arena, name);
+    added->grants = arena_alloc(&added->arena, grant_count + 1, sizeof *grants);
+    for (size_t i = 0; i < grant_count; i++)
+        added->grants[i] = arena_text(&added->arena, grants[i]);
+    added->prints = arena_alloc(&added->arena, print_count, sizeof *prints);
+    for (; added->print_count < print_count; added->print_count++)
+        added->prints[added->print_count] = prints[added->print_count];
+    list_append(&known, &added->node);
+}
+
+void mask_known_remove(const char *name)
+{
+    LIST_EACH (credential, &known, known_credential, node) {
+        if (name && !text_equal(credential->name, name))
+            continue;
+        list_remove(&credential->node);
+        arena_drop(&credential->arena);
+        free(credential);
+    }
+}
 
 void mask_known_apply(struct mask *mask, const char *grant)
 {
     mask_forget_others(mask);
-    mask->failed |= incomplete;
-    for (void *at = json_object_iter(known); at; at = json_object_iter_next(known, at)) {
-        const json_t *entry = json_object_iter_value(at);
-        const json_t *prints = json_object_get(entry, "prints");
+    LIST_EACH (credential, &known, known_credential, node) {
+        const char **at = credential->grants;
 
-        if (!json_has_string(json_object_get(entry, "grants"), grant))
-            continue;
-        for (size_t i = 0; i < json_array_size(prints); i++) {
-            struct fingerprint print;
-
-            if (fingerprint_read(json_array_get(prints, i), &print))
-                mask_add_other(mask, &print);
-            else
-                mask->failed = true;
-        }
-    }
-}
-
-void mask_known_update(const json_t *list)
-{
-    const char *key = json_get_string(list, "key"), *name;
-    json_t *entry;
-
-    if (!list)
-        return;
-    if (key) {
-        fingerprint_set_key(key);
-        json_decref(known);
-        known = json_object();
-        incomplete = false;
-    }
-    json_object_foreach (json_object_get(list, "credentials"), name, entry) {
-        if (json_is_null(entry))
-            (void)json_object_del(known, name);
-        else
-            incomplete |= json_object_set(known, name, entry) != 0;
-    }
-    for (struct client *client = clients_first(); client; client = TAILQ_NEXT(client, entry)) {
-        struct exchange *exchange = client->exchange;
-
-        if (exchange && exchange->phase == PHASE_FORWARDING)
-            mask_known_apply(&exchange->transfer.mask,
-                             json_get_string(exchange->transfer.use, "grant"));
+        while (*at && !text_equal(*at, grant))
+            at++;
+        for (size_t i = 0; *at && i < credential->print_count; i++)
+            mask_add_other(mask, &credential->prints[i]);
     }
 }

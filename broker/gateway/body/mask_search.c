@@ -15,7 +15,6 @@ enum alphabet { PRINTABLE, BASE64 };
 struct mask_scan {
     const struct fingerprint *prints;
     size_t count, shortest, longest;
-    bool failed;
 
     /* Where the search stands, from the outside in. This takes a match back to the reply. */
     char *out; /* the stretch of printable text */
@@ -149,10 +148,6 @@ static void search_base64(struct mask_scan *search, struct reader digits, size_t
     AUTO(buf) scratch = {0};
     uint8_t *values = (uint8_t *)buf_reserve(&scratch, 2 * (digits.left + WORD));
 
-    if (!values) {
-        search->failed = true;
-        return;
-    }
     memcpy(values, digits.at, digits.left);
     memset(values + digits.left, 0, WORD);
     for (size_t at = 0; at < digits.left; at += WORD)
@@ -183,8 +178,8 @@ static void search_part(struct mask_scan *search, const uint8_t *text, size_t st
 /* The rest of the layer is as it was in the one before. */
 static void search_near_escapes(struct mask_scan *search, const struct unescaped *layer)
 {
-    const struct escape *list = unescaped_list(layer);
-    size_t count = unescaped_count(layer), near = base64_len(search->longest) + BASE64_GROUP;
+    const struct escape *list = layer->escapes.at;
+    size_t count = layer->escapes.count, near = base64_len(search->longest) + BASE64_GROUP;
 
     for (size_t i = 0; i < count; i++) {
         size_t start = list[i].at - MIN(list[i].at, near);
@@ -204,8 +199,8 @@ static unsigned search_layers(struct mask_scan *search, struct reader text, unsi
     while (search->depth < LAYERS_MAX) {
         struct unescaped *layer = &search->layers[search->depth++];
 
-        search->failed |= !unescape(text, kinds, layer);
-        if (search->failed || !layer->kinds)
+        unescape(text, kinds, layer);
+        if (!layer->kinds)
             break;
         met |= layer->kinds;
         search_near_escapes(search, layer);
@@ -226,7 +221,7 @@ static void search_stretch(struct mask_scan *search, struct reader text)
         (void)search_layers(search, text, kinds);
 }
 
-bool mask_search(const struct fingerprint *prints, size_t count, struct reader text, char *out)
+void mask_search(const struct fingerprint *prints, size_t count, struct reader text, char *out)
 {
     struct mask_scan search = {.prints = prints, .count = count, .shortest = SIZE_MAX};
     struct reader in = text, stretch;
@@ -235,9 +230,8 @@ bool mask_search(const struct fingerprint *prints, size_t count, struct reader t
         search.shortest = MIN(search.shortest, prints[i].len);
         search.longest = MAX(search.longest, prints[i].len);
     }
-    while (count && !search.failed && take_stretch(&in, PRINTABLE, search.shortest, &stretch)) {
+    while (count && take_stretch(&in, PRINTABLE, search.shortest, &stretch)) {
         search.out = out + (stretch.at - text.at);
         search_stretch(&search, stretch);
     }
-    return !search.failed;
 }

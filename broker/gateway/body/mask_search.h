@@ -5,10 +5,8 @@
 
 #include "broker/wire/fingerprint.h"
 
-/* Writes stars over each match in `out`, which is as long as `text` and does not overlap it. False
- * without memory. */
-MUST_USE bool mask_search(const struct fingerprint *prints, size_t count, struct reader text,
-                          char *out);
+/* Writes stars over each match in `out`, which is as long as `text` and does not overlap it. */
+void mask_search(const struct fingerprint *prints, size_t count, struct reader text, char *out);
 
 /* How many of the last bytes are printable ASCII, up to `most`. No match has any other byte. */
 size_t printable_tail(struct reader text, size_t most);

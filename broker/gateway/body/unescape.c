@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 #include <endian.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
 
@@ -26,8 +27,8 @@ static const struct {
 void unescaped_drop(struct unescaped *layer)
 {
     buf_drop(&layer->text);
-    buf_drop(&layer->escapes);
-    layer->kinds = 0;
+    free(layer->escapes.at);
+    *layer = (struct unescaped){0};
 }
 
 /* These read what follows an escape's first character. They return how many bytes that took, or 0.
@@ -118,7 +119,7 @@ static size_t next_candidate(struct reader text, size_t at, unsigned kinds)
     return at;
 }
 
-bool unescape(struct reader text, unsigned kinds, struct unescaped *out)
+void unescape(struct reader text, unsigned kinds, struct unescaped *out)
 {
     size_t copied = 0, len = 0;
     char *room = NULL;
@@ -130,13 +131,13 @@ bool unescape(struct reader text, unsigned kinds, struct unescaped *out)
 
         if (more == 0)
             continue;
-        if (!room && !(room = buf_reserve(&out->text, text.left)))
-            return false;
+        if (!room)
+            room = buf_reserve(&out->text, text.left);
         memcpy(room + len, text.at + copied, at - copied);
         len += at - copied;
         at += more;
         copied = at + 1;
-        buf_add(&out->escapes, &(struct escape){len, copied}, sizeof(struct escape));
+        ARRAY_ADD(&out->escapes, (struct escape){len, copied});
         room[len++] = (char)character;
         out->kinds |= kind;
     }
@@ -144,25 +145,14 @@ bool unescape(struct reader text, unsigned kinds, struct unescaped *out)
         memcpy(room + len, text.at + copied, text.left - copied);
         buf_grew(&out->text, len + text.left - copied);
     }
-    return !out->escapes.failed;
-}
-
-size_t unescaped_count(const struct unescaped *layer)
-{
-    return layer->escapes.len / sizeof(struct escape);
-}
-
-const struct escape *unescaped_list(const struct unescaped *layer)
-{
-    return (const struct escape *)(const void *)layer->escapes.data;
 }
 
 size_t unescaped_source(const struct unescaped *layer, size_t at)
 {
-    const struct escape *list = unescaped_list(layer);
+    const struct escape *list = layer->escapes.at;
     size_t before = 0; /* how many escapes stand before `at` */
 
-    for (size_t most = unescaped_count(layer); before < most;) {
+    for (size_t most = layer->escapes.count; before < most;) {
         size_t middle = before + (most - before) / 2;
 
         if (list[middle].at < at)

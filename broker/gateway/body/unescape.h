@@ -18,16 +18,14 @@ struct escape {
 };
 
 struct unescaped {
-    struct buf text;    /* empty if there was no escape */
-    struct buf escapes; /* of struct escape, in order */
-    unsigned kinds;     /* that were found */
+    struct buf text;              /* empty if there was no escape */
+    ARRAY(struct escape) escapes; /* in order */
+    unsigned kinds;               /* that were found */
 };
 
 void unescaped_drop(struct unescaped *layer);
-/* `kinds` are those to undo. False without memory. */
-MUST_USE bool unescape(struct reader text, unsigned kinds, struct unescaped *out);
+/* `kinds` are those to undo. */
+void unescape(struct reader text, unsigned kinds, struct unescaped *out);
 
-size_t unescaped_count(const struct unescaped *layer);
-const struct escape *unescaped_list(const struct unescaped *layer);
 /* Where the character at `at` of the new text began in the old one. */
 size_t unescaped_source(const struct unescaped *layer, size_t at);

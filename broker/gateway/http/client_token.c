@@ -21,8 +21,8 @@ static const char *const carriers[] = {"Authorization",
 
 static bool is_carrier(const struct client_request *request, const char *name)
 {
-    for (size_t i = 0; i < json_array_size(request->routes); i++) {
-        const char *own = json_get_string(json_array_get(request->routes, i), "header");
+    for (size_t i = 0; i < request->routes.list.count; i++) {
+        const char *own = request->routes.list.at[i]->header;
         if (own && strcasecmp(own, name) == 0)
             return true;
     }
@@ -54,103 +54,58 @@ static void search_value(struct reader value, struct buf *token)
         if (reader_field(&password, ':', &user) && !add_if_token(token, password))
             add_if_token(token, user);
     }
-    token->failed |= pair.failed;
 }
 
-void credential_find_token(const struct client_request *request, const struct protocol *protocol,
-                           struct buf *token)
+void client_token_find(const struct client_request *request, const struct protocol *protocol,
+                       struct buf *token)
 {
     AUTO(buf) own = {0};
 
     if (protocol->find_token)
         protocol->find_token(request, &own);
     add_if_token(token, reader_of(own.data, own.len));
-    token->failed |= own.failed;
     for (size_t i = 0; i < request->headers.count && token->len == 0; i++)
         if (is_carrier(request, request->headers.at[i].name))
             search_value(reader_of_text(request->headers.at[i].value), token);
 }
 
-void credential_remove_headers(struct client_request *request)
+void client_token_remove_headers(struct client_request *request)
 {
     for (size_t i = request->headers.count; i-- > 0;)
         if (is_carrier(request, request->headers.at[i].name))
             headers_remove_at(&request->headers, i);
 }
 
-static bool is_credential_parameter(struct reader pair, bool *failed)
+static bool is_credential_parameter(struct reader pair)
 {
     AUTO(buf) key = {0};
     struct reader name;
 
     if (reader_field(&pair, '=', &name))
         (void)query_add_decoded(&key, name);
-    bool found = query_key_reads_as(buf_text(&key), "access_token") ||
-                 query_key_reads_as(buf_text(&key), "private_token") ||
-                 query_key_reads_as(buf_text(&key), "job_token");
-    *failed |= key.failed;
-    return found;
+    return query_key_reads_as(buf_text(&key), "access_token") ||
+           query_key_reads_as(buf_text(&key), "private_token") ||
+           query_key_reads_as(buf_text(&key), "job_token");
 }
 
-void credential_remove_from_query(struct buf *query)
+void client_token_remove_from_query(struct buf *query)
 {
     struct reader rest = reader_of(query->data, query->len), pair;
     struct buf kept = {0};
     bool found = false;
 
     while (reader_field(&rest, '&', &pair)) {
-        if (is_credential_parameter(pair, &kept.failed)) {
+        if (is_credential_parameter(pair)) {
             found = true;
             continue;
         }
         buf_add_text(&kept, kept.len ? "&" : "");
         buf_add(&kept, pair.at, pair.left);
     }
-    if (!found && !kept.failed) {
+    if (!found) {
         buf_drop(&kept);
         return;
     }
     buf_drop(query);
     *query = kept;
-}
-
-static void add_basic(struct buf *out, const char *username, const char *token)
-{
-    AUTO(buf) pair = {0};
-
-    buf_add_text(&pair, username ? username : "x-access-token");
-    buf_add_char(&pair, ':');
-    buf_add_text(&pair, token);
-    buf_add_base64(out, buf_text(&pair), pair.len, BASE64_PADDED);
-    out->failed |= pair.failed;
-}
-
-bool attach_token(struct client_request *request, const json_t *credential, const char *scheme,
-                  struct mask *mask, struct err *err)
-{
-    const char *token = json_get_string(credential, "token");
-    const char *header = json_get_string(credential, "header");
-    AUTO(buf) value = {0};
-    AUTO(buf) basic = {0};
-
-    if (!token || !text_equal(json_get_string(credential, "type"), "token"))
-        return err_set(err, ERR_UNSUPPORTED, "use a rule that fits the kind of the secret",
-                       "the grant's credential cannot be attached to this kind of request");
-    if (!header)
-        header = "Authorization";
-    if (json_object_get(credential, "scheme") || strcasecmp(header, "Authorization") != 0)
-        scheme = json_get_string(credential, "scheme");
-    if (scheme && scheme[0]) {
-        buf_add_text(&value, scheme);
-        buf_add_char(&value, ' ');
-    }
-    if (scheme && strcasecmp(scheme, "Basic") == 0)
-        add_basic(&basic, json_get_string(credential, "username"), token);
-    buf_add_text(&value, basic.len ? basic.data : token);
-    headers_set(&request->headers, header, buf_text(&value));
-    /* An echo may drop the padding. */
-    buf_truncate(&basic, strcspn(buf_text(&basic), "="));
-    mask_add(mask, basic.data);
-    mask_add(mask, token);
-    return buf_check(&value, err) && buf_check(&basic, err);
 }

@@ -4,8 +4,8 @@
 #include "broker/gateway/protocols/protocol.h"
 
 /* Adds the chit_ token that the request carries, if it has one other than the placeholder. */
-void credential_find_token(const struct client_request *request, const struct protocol *protocol,
-                           struct buf *token);
-void credential_remove_headers(struct client_request *request);
+void client_token_find(const struct client_request *request, const struct protocol *protocol,
+                       struct buf *token);
+void client_token_remove_headers(struct client_request *request);
 /* Forges take a token from the query in preference to the one that the gateway attaches. */
-void credential_remove_from_query(struct buf *query);
+void client_token_remove_from_query(struct buf *query);

@@ -1,180 +1,209 @@
 #include "broker/gateway/http/follow.h"
 
+#include "base/index.h"
 #include "base/text.h"
 #include "broker/gateway/http/gate.h"
 #include "broker/policy/policy.h"
 
 #include <curl/curl.h>
+#include <stdlib.h>
 #include <string.h>
 
-static json_t *named; /* by key_for, oldest first */
-static size_t named_bytes;
+/* What an entry and each of its headers count for besides their text, and the most that one byte
+ * of a header can grow on its way to the keeper. */
+enum { ENTRY_BYTES = 128, HEADER_BYTES = 8, ESCAPED_BYTE_MAX = 6 };
 
-/* Clients differ in what they percent-encode again, so the key is decoded. That is safe because the
- * URL that is forwarded is the one remembered. */
-static void add_key(struct buf *key, const struct client_request *request)
+static struct {
+    struct list all; /* oldest first, which is also the order of the deadlines */
+    struct index by_key;
+    size_t count, bytes;
+} named;
+
+/* Clients differ in what they percent-encode again, so the key has one spelling for each byte. That
+ * is safe because the URL that is forwarded is the one remembered. */
+static void add_key(struct buf *key, const char *method, const char *origin, const char *path,
+                    const char *query)
 {
     AUTO(buf) target = {0};
     AUTO(buf) decoded = {0};
 
-    buf_printf(&target, "%s?%s", buf_text(&request->path), buf_text(&request->query));
+    buf_printf(&target, "%s?%s", path, query);
     bool well_formed = buf_add_unpercent(&decoded, reader_of(target.data, target.len));
     const struct buf *text = well_formed ? &decoded : &target;
-    buf_printf(key, "%s %s", request->method, buf_text(&request->origin));
-    buf_add(key, text->data, text->len);
-    key->failed |= target.failed || decoded.failed;
+    buf_printf(key, "%s %s", method, origin);
+    buf_add_percent(key, reader_of(text->data, text->len), "!$&'()*+,/:;=?@");
 }
 
-static void forget(void *iterator)
+void follow_release(struct followed_url *url)
 {
-    named_bytes -= (size_t)json_get_integer(json_object_iter_value(iterator), "bytes");
-    (void)json_object_deln(named, json_object_iter_key(iterator),
-                           json_object_iter_key_len(iterator));
+    if (!url || --url->users)
+        return;
+    headers_drop(&url->headers);
+    headers_drop(&url->next.headers);
+    arena_drop(&url->arena);
+    wipe_free(url);
 }
 
-static bool covers(const json_t *patterns, const char *origin)
+static void forget(struct followed_url *url)
 {
-    for (size_t i = 0; i < json_array_size(patterns); i++) {
-        const char *pattern = json_string_value(json_array_get(patterns, i));
-        if (pattern && origin_matches(pattern, origin))
-            return true;
+    index_remove(&named.by_key, url->key);
+    list_remove(&url->node);
+    named.count--;
+    named.bytes -= url->bytes;
+    follow_release(url);
+}
+
+static struct followed_url *find(const struct buf *key)
+{
+    char *found = index_find(&named.by_key, key->data);
+
+    return found ? OWNER(found, followed_url, key) : NULL;
+}
+
+static void count_text(struct followed_url *url, struct reader text)
+{
+    url->bytes += text.left * (header_value_is_valid(text) ? 1 : ESCAPED_BYTE_MAX);
+}
+
+static const char *keep_text(struct followed_url *url, const char *text)
+{
+    count_text(url, reader_of_text(text));
+    return arena_text(&url->arena, text);
+}
+
+static void keep_headers(struct followed_url *url, const struct headers *from, struct headers *to)
+{
+    for (size_t i = 0; i < from->count; i++) {
+        struct reader name = reader_of_text(from->at[i].name);
+        struct reader value = reader_of_text(from->at[i].value);
+
+        headers_add(to, name, value);
+        count_text(url, name);
+        count_text(url, value);
+        url->bytes += HEADER_BYTES;
     }
+}
+
+void follow_keep(const struct followed_url *url)
+{
+    AUTO(buf) key = {0};
+
+    add_key(&key, url->method, url->origin, url->path, url->query);
+    struct followed_url *kept = xcalloc(1, sizeof *kept + key.len + 1), *older = find(&key);
+    memcpy(kept->key, key.data, key.len);
+    kept->users = 1;
+    kept->bytes = ENTRY_BYTES + key.len;
+    kept->until = url->until;
+    kept->grant = keep_text(kept, url->grant);
+    kept->lease = keep_text(kept, url->lease);
+    kept->method = keep_text(kept, url->method);
+    kept->origin = keep_text(kept, url->origin);
+    kept->path = keep_text(kept, url->path);
+    kept->query = keep_text(kept, url->query);
+    kept->next.href = keep_text(kept, url->next.href);
+    keep_headers(kept, &url->headers, &kept->headers);
+    keep_headers(kept, &url->next.headers, &kept->next.headers);
+    if (older)
+        forget(older);
+    index_add(&named.by_key, kept->key);
+    list_append(&named.all, &kept->node);
+    named.count++;
+    named.bytes += kept->bytes;
+    LIST_EACH (oldest, &named.all, followed_url, node) {
+        if (named.count <= FOLLOW_URLS_MAX && named.bytes <= FOLLOW_BYTES_MAX)
+            break;
+        forget(oldest);
+    }
+}
+
+static bool covers(const struct permit *permit, const char *origin)
+{
+    for (size_t i = 0; i < permit->follow_count; i++)
+        if (origin_matches(permit->follow[i], origin))
+            return true;
     return false;
 }
 
-static void add_part(struct buf *out, CURLU *url, CURLUPart part, const char *suffix)
+static bool add_part(struct buf *out, CURLU *url, CURLUPart part, const char *suffix)
 {
     char *text = NULL;
     CURLUcode code = curl_url_get(url, part, &text, CURLU_DEFAULT_PORT);
 
     if (code == CURLUE_OK)
         buf_printf(out, "%s%s", text, suffix);
-    else if (code != CURLUE_NO_QUERY)
-        out->failed = true;
     curl_free(text);
+    return code == CURLUE_OK || code == CURLUE_NO_QUERY;
 }
 
 /* The request that a client would make for the reference. */
 static bool resolve(const char *base, const char *reference, struct client_request *out)
 {
     AUTO(buf) origin = {0};
-    CURLU *url = curl_url();
+    CURLU *url = allocated(curl_url());
     struct err err;
-    bool parsed = url && curl_url_set(url, CURLUPART_URL, base, 0) == CURLUE_OK &&
-                  curl_url_set(url, CURLUPART_URL, reference, 0) == CURLUE_OK;
+    bool parsed = curl_url_set(url, CURLUPART_URL, base, 0) == CURLUE_OK &&
+                  curl_url_set(url, CURLUPART_URL, reference, 0) == CURLUE_OK &&
+                  add_part(&origin, url, CURLUPART_SCHEME, "://") &&
+                  add_part(&origin, url, CURLUPART_HOST, ":") &&
+                  add_part(&origin, url, CURLUPART_PORT, "") &&
+                  add_part(&out->path, url, CURLUPART_PATH, "") &&
+                  add_part(&out->query, url, CURLUPART_QUERY, "");
 
-    if (parsed) {
-        add_part(&origin, url, CURLUPART_SCHEME, "://");
-        add_part(&origin, url, CURLUPART_HOST, ":");
-        add_part(&origin, url, CURLUPART_PORT, "");
-        add_part(&out->path, url, CURLUPART_PATH, "");
-        add_part(&out->query, url, CURLUPART_QUERY, "");
-    }
     curl_url_cleanup(url);
-    return parsed && !origin.failed && !out->path.failed && !out->query.failed &&
-           gate_is_plain(reader_of(out->path.data, out->path.len)) &&
+    return parsed && gate_is_plain(reader_of(out->path.data, out->path.len)) &&
            gate_is_plain(reader_of(out->query.data, out->query.len)) &&
-           origin_normalise(origin.data, false, &out->origin, &err) && !out->origin.failed;
+           origin_normalise(origin.data, false, &out->origin, &err);
 }
 
-static bool store(json_t *entry)
+bool follow_open(const struct follow_source *source, const char *method,
+                 const struct named_url *url, const struct named_url *next)
 {
-    AUTO(client_request) request = {0};
-    AUTO(buf) key = {0};
+    const struct permit *permit = source->permit;
 
-    (void)snprintf(request.method, sizeof request.method, "%s",
-                   json_get_string(entry, "method") ?: "");
-    buf_add_text(&request.origin, json_get_string(entry, "origin") ?: "");
-    buf_add_text(&request.path, json_get_string(entry, "path") ?: "");
-    buf_add_text(&request.query, json_get_string(entry, "query") ?: "");
-    add_key(&key, &request);
-    if (key.failed || request.origin.failed || request.path.failed || request.query.failed)
+    if (!url->href || permit->follow_count == 0 || strlen(url->href) > REQUEST_TARGET_MAX)
         return false;
-    size_t bytes = key.len + json_dumpb(entry, NULL, 0, JSON_COMPACT);
-    if (!named)
-        named = json_object();
-    /* Taken out first, so that the order stays that of the deadlines. */
-    named_bytes -= (size_t)json_get_integer(json_object_getn(named, key.data, key.len), "bytes");
-    (void)json_object_deln(named, key.data, key.len);
-    if (json_object_set_new(entry, "bytes", json_integer((json_int_t)bytes)) != 0 ||
-        json_object_setn_nocheck(named, key.data, key.len, entry) != 0)
+    AUTO(client_request) request = {0};
+    if (!resolve(source->base, url->href, &request) || !covers(permit, request.origin.data))
         return false;
-    named_bytes += bytes;
-    while (json_object_size(named) > FOLLOW_URLS_MAX || named_bytes > FOLLOW_BYTES_MAX)
-        forget(json_object_iter(named));
+    follow_keep(&(struct followed_url){permit->grant, permit->lease, source->now + FOLLOW_LIFE,
+                                       method, request.origin.data, request.path.data,
+                                       buf_text(&request.query), url->headers,
+                                       next ? *next : (struct named_url){0}});
     return true;
 }
 
-static bool remember(const struct follow_source *follower, const char *method, const char *url,
-                     const json_t *headers, const json_t *verify)
-{
-    AUTO(client_request) request = {0};
-
-    if (!url || json_array_size(follower->origins) == 0 || strlen(url) > REQUEST_TARGET_MAX ||
-        !resolve(follower->base, url, &request) || !covers(follower->origins, request.origin.data))
-        return false;
-    json_auto_t *entry =
-        json_pack("{s:s, s:s, s:I, s:s, s:s, s:s, s:s, s:O?, s:O*}", "grant", follower->grant,
-                  "lease", follower->lease, "until", (json_int_t)follower->now + FOLLOW_LIFE,
-                  "method", method, "origin", request.origin.data, "path", request.path.data,
-                  "query", buf_text(&request.query), "headers", headers, "verify", verify);
-    return entry && store(entry);
-}
-
-bool follow_url(const struct follow_source *follower, const char *method, const char *url)
-{
-    return remember(follower, method, url, NULL, NULL);
-}
-
-bool follow_action(const struct follow_source *follower, const char *method, const json_t *action,
-                   const json_t *verify)
-{
-    return remember(follower, method, json_get_string(action, "href"),
-                    json_object_get(action, "header"), verify);
-}
-
-json_t *follow_find(const struct client_request *request, int64_t now)
+struct followed_url *follow_find(const struct client_request *request, int64_t now)
 {
     AUTO(buf) key = {0};
 
     if (!follow_expire(now))
         return NULL;
-    add_key(&key, request);
-    return key.failed ? NULL : json_object_getn(named, key.data, key.len);
+    add_key(&key, request->method, request->origin.data, buf_text(&request->path),
+            buf_text(&request->query));
+    struct followed_url *url = find(&key);
+    if (url)
+        url->users++;
+    return url;
 }
 
-void follow_forget(const char *key, const char *id)
+void follow_forget(const char *lease, const char *grant)
 {
-    for (void *at = json_object_iter(named), *next; at; at = next) {
-        next = json_object_iter_next(named, at);
-        if (text_equal(json_get_string(json_object_iter_value(at), key), id))
-            forget(at);
-    }
-}
-
-json_t *follow_save(void)
-{
-    json_t *entries = json_array();
-
-    for (void *at = json_object_iter(named); at; at = json_object_iter_next(named, at))
-        (void)json_array_append(entries, json_object_iter_value(at));
-    return entries;
-}
-
-void follow_restore(const json_t *entries)
-{
-    for (size_t i = 0; i < json_array_size(entries); i++)
-        (void)store(json_array_get(entries, i));
+    LIST_EACH (url, &named.all, followed_url, node)
+        if (lease ? text_equal(url->lease, lease) : text_equal(url->grant, grant))
+            forget(url);
 }
 
 bool follow_expire(int64_t now)
 {
-    void *oldest;
-
-    while ((oldest = json_object_iter(named)) &&
-           json_get_integer(json_object_iter_value(oldest), "until") <= now)
+    LIST_EACH (oldest, &named.all, followed_url, node) {
+        if (oldest->until > now)
+            return true;
         forget(oldest);
-    if (!oldest)
-        json_decref(MOVE(named));
-    return oldest != NULL;
+    }
+    return false;
+}
+
+const struct list *follow_list(void)
+{
+    return &named.all;
 }

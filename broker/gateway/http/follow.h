@@ -1,9 +1,11 @@
-/* URLs that an allowed reply named, in Location or an LFS action. Each may be requested for a
- * short time, with one method and the headers supplied for it. */
+/* URLs that an allowed reply named, in Location or in its body. Each may be requested for a short
+ * time, with one method and the headers supplied for it. */
 #pragma once
 
 #include "base/clock.h"
-#include "broker/gateway/protocols/protocol.h"
+#include "base/list.h"
+#include "broker/gateway/http/client_request.h"
+#include "broker/gateway/keeper_link/keeper_link.h"
 
 enum {
     FOLLOW_LIFE = 5 * MINUTE_MS,
@@ -13,25 +15,42 @@ enum {
 
 /* The use whose reply is being read. */
 struct follow_source {
-    const char *grant, *lease;
-    const json_t *origins; /* its template's `follow` */
-    const char *base;      /* its URL, for relative references */
+    const struct permit *permit;
+    const char *base; /* its URL, for relative references */
     int64_t now;
 };
 
-/* Remembers the URL if `follow` covers it, and says whether it did. */
-bool follow_url(const struct follow_source *follower, const char *method, const char *url);
-/* The same for an LFS action, {"href", "header"}. `verify` is the action that follows an upload, or
- * NULL. It is kept with the upload, however long that takes, so that it can be opened again. */
-bool follow_action(const struct follow_source *follower, const char *method, const json_t *action,
-                   const json_t *verify);
-/* A borrowed {"grant", "path", "query", "headers", "verify"} for a request that was named, or NULL.
- */
-json_t *follow_find(const struct client_request *request, int64_t now);
-/* Forgets what was named under a lease or a grant; `key` says which. */
-void follow_forget(const char *key, const char *id);
-/* What is open, for the gateway that takes over after a restart of the broker. */
-json_t *follow_save(void);
-void follow_restore(const json_t *entries);
+/* As the reply has it. */
+struct named_url {
+    const char *href; /* NULL if there is none */
+    struct headers headers;
+};
+
+struct followed_url {
+    const char *grant, *lease;
+    int64_t until;
+    const char *method, *origin, *path, *query;
+    struct headers headers;
+    struct named_url next; /* opened for a POST by this one's success, however long that takes */
+
+    /* For follow.c. */
+    struct list node;
+    struct arena arena;
+    size_t users, bytes;
+    char key[];
+};
+
+/* Opens the URL if the permit's `follow` covers it, and says whether it did. `next` may be NULL. */
+bool follow_open(const struct follow_source *source, const char *method,
+                 const struct named_url *url, const struct named_url *next);
+/* NULL unless the request was named. The entry stays as it is until it is released. */
+struct followed_url *follow_find(const struct client_request *request, int64_t now);
+void follow_release(struct followed_url *url);
+/* Forgets what was named under a lease or, if that is NULL, a grant. */
+void follow_forget(const char *lease, const char *grant);
 /* Forgets what has expired, and says whether anything is left. */
 bool follow_expire(int64_t now);
+
+/* To hand the URLs from one gateway to the next: all of them, oldest first, and keeping a copy. */
+const struct list *follow_list(void);
+void follow_keep(const struct followed_url *url);

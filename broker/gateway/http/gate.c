@@ -1,6 +1,8 @@
 #include "broker/gateway/http/gate.h"
 
 #include "base/text.h"
+#include "broker/gateway/http/gate_headers.h"
+#include "broker/gateway/http/gate_path.h"
 #include "broker/policy/policy.h"
 
 #include <string.h>
@@ -14,6 +16,9 @@ static bool check_method(const char *method, struct client_request *request, str
     if (len == 0 || method[len] || len >= sizeof request->method)
         return err_set(err, ERR_MALFORMED, SEND_PLAIN_HTTP, "the method is not a word in capitals");
     memcpy(request->method, method, len + 1);
+    /* PUT and DELETE are idempotent by name only: a second merge or delete gets another answer. */
+    request->only_reads =
+        text_equal(method, "GET") || text_equal(method, "HEAD") || text_equal(method, "OPTIONS");
     if (text_equal(method, "CONNECT"))
         return err_set(err, ERR_UNSUPPORTED, "open a new connection for each tunnel",
                        "CONNECT must be the first request of a connection");
@@ -55,8 +60,7 @@ static bool add_origin(struct buf *out, const char *scheme, struct reader author
                        "the host of the request is not valid");
     buf_add_text(&text, scheme);
     buf_add(&text, authority.at, authority.left);
-    if (buf_check(&text, err) && origin_normalise(text.data, false, out, err) &&
-        buf_check(out, err))
+    if (origin_normalise(text.data, false, out, err))
         return true;
     buf_drop(out);
     return false;
@@ -106,12 +110,12 @@ static bool check_target(const struct request_line *line, struct client_request 
     if (reader_peek(&path) != '/')
         return err_set(err, ERR_MALFORMED, SEND_PLAIN_HTTP, "the host of the URL is not valid");
     if (memchr(path.at, '%', path.left) && !buf_add_unpercent(&decoded, path))
-        return buf_check(&decoded, err) && err_set(err, ERR_MALFORMED, "write a '%' as %25",
-                                                   "the path has a bad percent escape");
+        return err_set(err, ERR_MALFORMED, "write a '%' as %25",
+                       "the path has a bad percent escape");
     buf_add(&request->path, path.at, path.left);
     if (target.left)
         buf_add(&request->query, target.at, target.left);
-    return buf_check(&request->path, err) && buf_check(&request->query, err);
+    return true;
 }
 
 bool gate_settle_url(struct reader url, const char *origin, struct buf *path, struct err *err)
@@ -122,14 +126,14 @@ bool gate_settle_url(struct reader url, const char *origin, struct buf *path, st
     if (url.left > REQUEST_TARGET_MAX || !gate_is_plain(url) || memchr(url.at, '?', url.left))
         return err_set(err, ERR_MALFORMED, hint, "it is not a plain URL");
     if (reader_peek(&url) != '/' && !take_origin(&url, &named, err))
-        return err->code != ERR_INTERNAL && err_set(err, ERR_MALFORMED, hint, "it is not a URL");
+        return err_set(err, ERR_MALFORMED, hint, "it is not a URL");
     if (named.len && !text_equal(named.data, origin))
         return err_set(err, ERR_UNSUPPORTED, hint, "it names %s, but the request goes to %s",
                        named.data, origin);
     if (reader_peek(&url) != '/')
         return err_set(err, ERR_MALFORMED, hint, "it has no path");
     buf_add(path, url.at, url.left);
-    return buf_check(path, err) && gate_settle_path(path, err) && buf_check(path, err);
+    return gate_settle_path(path, err);
 }
 
 /* The tunnel, the target and Host must all name one origin, or a front end that serves many hosts
@@ -141,8 +145,6 @@ static bool check_host(const char *tunnel, struct client_request *request, struc
 
     if (tunnel && request->origin.len == 0)
         buf_add_text(&request->origin, tunnel);
-    if (!buf_check(&request->origin, err))
-        return false;
     const char *origin = request->origin.data, *scheme = scheme_of(origin);
     request->host = origin + strlen(scheme);
     if (tunnel && !text_equal(tunnel, origin))
@@ -215,9 +217,8 @@ bool gate_check_connect(struct reader in, struct connect_head *out, struct err *
         if (!reader_until(&line, ":", &name) || !header_name_is_valid(name))
             return err_set(err, ERR_MALFORMED, SEND_PLAIN_HTTP,
                            "the CONNECT request has a line that is not a header");
-        line = reader_trim(line);
         if (reader_is_nocase(name, "User-Agent"))
-            out->from_git = reader_skip(&line, "git/");
+            out->user_agent = reader_trim(line);
     }
     return add_origin(&out->secure, "https://", authority, err) &&
            add_origin(&out->plain, "http://", authority, err);

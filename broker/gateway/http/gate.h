@@ -2,14 +2,9 @@
  * read in different ways, and libcurl would send it on unchanged. */
 #pragma once
 
-#include "broker/gateway/protocols/protocol.h"
+#include "broker/gateway/http/client_request.h"
 
-enum {
-    REQUEST_TARGET_MAX = 16 << 10,
-    REQUEST_HEAD_MAX = 32 << 10, /* the target and all header fields */
-    REQUEST_HEADERS_MAX = 100,
-    CONNECT_HEAD_MAX = 8 << 10,
-};
+enum { REQUEST_TARGET_MAX = 16 << 10 };
 
 #define SEND_PLAIN_HTTP "send the request as RFC 9112 writes it"
 #define SEND_WHAT_YOU_MEAN "leave it out, and send the request that you mean"
@@ -25,13 +20,7 @@ struct request_line {
 MUST_USE bool gate_check(const struct request_line *line, struct client_request *request,
                          struct err *err);
 
-/* Two steps of gate_check. */
-MUST_USE bool gate_check_headers(const struct headers *headers, size_t target_len, struct err *err);
-void gate_remove_consumed_headers(struct headers *headers);
-
-/* Gives the path the one spelling that is both judged and forwarded, or refuses it. */
-MUST_USE bool gate_settle_path(struct buf *path, struct err *err);
-/* The same for the path of a URL in a header, which must stay within `origin`. */
+/* Gives the path of a URL in a header its one spelling. The URL must stay within `origin`. */
 MUST_USE bool gate_settle_url(struct reader url, const char *origin, struct buf *path,
                               struct err *err);
 /* Whether a path or a query is visible ASCII without a fragment. */
@@ -39,7 +28,7 @@ bool gate_is_plain(struct reader text);
 
 struct connect_head {
     struct buf secure, plain; /* the https:// and the http:// origin that it may mean */
-    bool from_git;
+    struct reader user_agent;
 };
 
 void connect_head_drop(struct connect_head *head);

@@ -1,4 +1,5 @@
-/* The gate's check of a request's header fields. */
+#include "broker/gateway/http/gate_headers.h"
+
 #include "broker/gateway/http/gate.h"
 
 #include <string.h>
@@ -56,8 +57,6 @@ bool gate_check_headers(const struct headers *headers, size_t target_len, struct
 {
     size_t size = target_len;
 
-    if (headers->failed)
-        return err_no_memory(err);
     if (headers->count > REQUEST_HEADERS_MAX)
         return err_set(err, ERR_TOO_LARGE, "send fewer headers",
                        "the request has more than %d headers", REQUEST_HEADERS_MAX);

@@ -1,5 +1,4 @@
-/* The gate's check of a path: one that servers read in different ways cannot be judged. */
-#include "broker/gateway/http/gate.h"
+#include "broker/gateway/http/gate_path.h"
 
 #include "base/text.h"
 #include "broker/policy/policy.h"
@@ -68,8 +67,6 @@ static bool check_parts(struct reader segment, struct err *err)
 
     if (memchr(segment.at, '%', segment.left) && buf_add_unpercent(&decoded, segment))
         segment = reader_of(decoded.data, decoded.len);
-    if (!buf_check(&decoded, err))
-        return false;
     if (segment.left == 0 || reader_chop(&segment, "/"))
         return ambiguous(err, "an empty segment");
     while (reader_field(&segment, '/', &part)) {
@@ -123,8 +120,6 @@ bool gate_settle_path(struct buf *path, struct err *err)
     }
     if (path->data[path->len - 1] == '/')
         buf_add_char(&out, '/');
-    if (!buf_check(&out, err))
-        return false;
     buf_truncate(path, 0);
     buf_add(path, out.data, out.len);
     return true;

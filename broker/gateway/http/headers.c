@@ -5,8 +5,6 @@
 #include <string.h>
 #include <strings.h>
 
-enum { FIRST_CAPACITY = 16 };
-
 /* Most names differ in their first letter, and every request compares hundreds of them. */
 static bool same_name(const char *a, const char *b)
 {
@@ -21,33 +19,16 @@ void headers_drop(struct headers *headers)
     *headers = (struct headers){0};
 }
 
-static bool make_room(struct headers *headers)
-{
-    if (headers->count < headers->capacity)
-        return true;
-    size_t capacity = headers->capacity ? headers->capacity * 2 : FIRST_CAPACITY;
-    struct header *at = realloc(headers->at, capacity * sizeof *at);
-    if (!at)
-        return false;
-    headers->at = at;
-    headers->capacity = capacity;
-    return true;
-}
-
 void headers_add(struct headers *headers, struct reader name, struct reader value)
 {
-    char *text = make_room(headers) ? malloc(name.left + value.left + 2) : NULL;
-
-    if (!text) {
-        headers->failed = true;
-        return;
-    }
+    char *text = xmalloc(name.left + value.left + 2);
     struct header added = {text, text + name.left + 1};
+
     memcpy(added.name, name.at, name.left);
     added.name[name.left] = '\0';
     memcpy(added.value, value.at, value.left);
     added.value[value.left] = '\0';
-    headers->at[headers->count++] = added;
+    ARRAY_ADD(headers, added);
 }
 
 void headers_remove_at(struct headers *headers, size_t index)
@@ -71,8 +52,6 @@ void headers_set(struct headers *headers, const char *name, const char *value)
 
     /* Added first, because the arguments may point into the fields that go. */
     headers_add(headers, reader_of_text(name), reader_of_text(value));
-    if (headers->count == old_count)
-        return;
     for (size_t i = old_count; i-- > 0;)
         if (same_name(headers->at[i].name, headers->at[headers->count - 1].name))
             headers_remove_at(headers, i);

@@ -1,5 +1,5 @@
 /* The header fields of a request or a reply, in order. Names compare without case. Values may hold
- * a credential, so they are wiped. A failed allocation sticks, as in a buf. */
+ * a credential, so they are wiped. */
 #pragma once
 
 #include "base/reader.h"
@@ -11,8 +11,7 @@ struct header {
 
 struct headers {
     struct header *at;
-    size_t count, capacity;
-    bool failed;
+    size_t count;
 };
 
 void headers_drop(struct headers *headers);
@@ -32,8 +31,8 @@ bool headers_list_has(const struct headers *headers, const char *name, const cha
 
 /* Whether a name is among a NULL-ended list. */
 bool header_name_in(const char *name, const char *const *names);
-/* The same as CGI and its heirs read a name, with any mark for a hyphen. An entry that ends in '*'
- * stands for all that start so. */
+/* Whether it is there as CGI and its heirs read a name, with any mark for a hyphen. An entry that
+ * ends in '*' stands for all that start so. */
 bool header_name_reads_as(const char *name, const char *const *names);
 /* What RFC 9110 allows: a token, and text without control characters. */
 bool header_name_is_valid(struct reader name);

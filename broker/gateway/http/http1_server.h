@@ -1,17 +1,13 @@
-/* The two libmicrohttpd daemons, one plain and one that ends TLS, run from the gateway's loop.
- * Neither listens: connections are handed to them. */
+/* The front end for HTTP/1.1: two libmicrohttpd daemons, one plain and one that ends TLS. Neither
+ * listens: connections are handed to them. Two limits of this version or library end here: a reset
+ * cuts the whole connection, and a reply waits for the end of its request. */
 #pragma once
 
 #include "broker/gateway/net/client.h"
 
-/* Takes the client. It is freed when its connection closes, which may be at once. */
-void server_adopt(struct client *client);
-/* Only from inside a callback of this client's connection. */
-void server_pause(struct client *client);
-/* Has the client's exchange looked at again. */
-void server_wake(struct client *client);
+extern const struct front_end http1_front_end;
 
-/* Serves what is ready, and says whether more is. */
-bool server_run(void);
+/* Due in each turn of the loop. Serves what is ready, and says whether more is. */
+bool http1_server_run(void);
 /* Once no client is left. */
-void server_close(void);
+void http1_server_close(void);

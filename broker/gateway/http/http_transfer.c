@@ -1,495 +1,327 @@
 #include "broker/gateway/http/http_transfer.h"
 
-#include "base/text.h"
-#include "broker/gateway/body/mask_known.h"
-#include "broker/gateway/keeper_link/keeper_link.h"
-#include "broker/gateway/net/gateway_loop.h"
+#include "broker/gateway/http/kept_sockets.h"
+#include "broker/gateway/http/outgoing.h"
+#include "broker/gateway/http/pool.h"
+#include "broker/gateway/http/repeat.h"
+#include "broker/gateway/net/address.h"
 
 #include <fcntl.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
 
-enum { PROGRESS_STEP_MIN = 256 << 10, PROGRESS_STEPS = 32 };
+/* One try at sending the request, on the connection that libcurl finds for it. */
+struct send_attempt {
+    bool connected_anew;  /* otherwise libcurl has offered a kept connection */
+    bool address_refused; /* by the guard */
+    bool passed_over;     /* the kept connection was unfit. Nothing was sent, and it is closed */
+    bool sent;            /* some of the request may have reached the server */
+    int paused;           /* CURLPAUSE_ flags */
+    int64_t repeat_after; /* if not 0, the reply is dropped and the next attempt waits this long */
+};
 
-static size_t edited_total;
+struct http_transfer {
+    struct upstream_side side;
+    struct pool_job job;
+    struct http_stream *http;
+    struct stream *stream;
+    struct repeat repeat;
+    struct outgoing outgoing;
+    struct send_attempt attempt;
+    struct err *bad_head;    /* why the reply was refused, kept until libcurl has let go */
+    struct watch server_end; /* on a copy of a WebSocket's upstream socket, while that is open */
+    struct timer end_upload;
+};
 
-static struct result result_so_far(const struct transfer *transfer)
+static void stop_watching(struct http_transfer *transfer)
 {
-    return (struct result){.use = json_get_integer(transfer->use, "use"),
-                           .status = transfer->reply.status,
-                           .bytes_up = transfer->bytes_up,
-                           .bytes_down = transfer->bytes_down,
-                           .sends = transfer->earlier_sends + transfer->attempt.sent,
-                           .duration = loop_now() - transfer->started_at,
-                           .error = transfer->failed ? transfer->failure.message : NULL};
-}
-
-static void report(struct transfer *transfer)
-{
-    if (transfer->reported)
+    if (!transfer->server_end.ready)
         return;
-    struct result result = result_so_far(transfer);
-    result.push = push_report_finish(&transfer->push, result.status);
-    transfer->reported = true;
-    link_send_result(&result);
+    watch_stop(&transfer->server_end);
+    fd_drop(&transfer->server_end.fd);
 }
 
-void transfer_tell_progress(struct transfer *transfer)
+static void stop(struct upstream_side *side)
 {
-    if (transfer->reported || transfer->bytes_up + transfer->bytes_down == transfer->bytes_told)
-        return;
-    struct result so_far = result_so_far(transfer);
-    transfer->bytes_told = so_far.bytes_up + so_far.bytes_down;
-    link_send_progress(&so_far);
+    struct http_transfer *transfer = OWNER(side, http_transfer, side);
+
+    stop_watching(transfer);
+    timer_stop(&transfer->end_upload);
+    pool_give_back(&transfer->job, false);
+    outgoing_drop(&transfer->outgoing);
+    free(transfer->bad_head);
+    free(transfer);
 }
 
-/* The steps grow with the transfer, so a large one costs the keeper few messages. */
-static void count_bytes(struct transfer *transfer, int64_t *counter, size_t len)
+/* `failure` is NULL if the reply is whole. */
+static void finish(struct http_transfer *transfer, const struct err *failure)
 {
-    *counter += (int64_t)len;
-    if (transfer->bytes_up + transfer->bytes_down - transfer->bytes_told >=
-        MAX(PROGRESS_STEP_MIN, transfer->bytes_told / PROGRESS_STEPS))
-        transfer_tell_progress(transfer);
+    stream_reply_end(transfer->stream, transfer->bad_head ? transfer->bad_head : failure);
+    stop(&transfer->side);
 }
 
-void transfer_continue(struct transfer *transfer, json_t *use)
+static bool resume(struct upstream_side *side, enum direction direction)
 {
-    report(transfer);
-    json_decref(transfer->use);
-    transfer->use = json_incref(use);
-    transfer->repeat = (struct repeat){0}; /* it borrowed from the old answer */
-    transfer->started_at = loop_now();
-    transfer->bytes_up = transfer->bytes_down = transfer->bytes_told = 0;
-    transfer->earlier_sends = 0;
-    transfer->reported = false;
-    /* It ended while the keeper was deciding. */
-    if (transfer->failed || transfer->filter.complete)
-        report(transfer);
-}
-
-/* The first cause is the one that counts. Safe inside libcurl's callbacks. */
-static void fail(struct transfer *transfer, const struct err *err)
-{
-    if (transfer->failed)
-        return;
-    transfer->failed = true;
-    transfer->failure = *err;
-    mask_apply(&transfer->mask, transfer->failure.message, strlen(transfer->failure.message));
-    report(transfer);
-    transfer->on_change(transfer->owner);
-}
-
-static struct follow_source follower_of(const struct transfer *transfer)
-{
-    return (struct follow_source){.grant = json_get_string(transfer->use, "grant"),
-                                  .lease = json_get_string(transfer->use, "lease"),
-                                  .origins = json_object_get(transfer->use, "follow"),
-                                  .base = transfer->outgoing.url.data,
-                                  .now = loop_now()};
-}
-
-static void resume(struct transfer *transfer, int direction)
-{
+    struct http_transfer *transfer = OWNER(side, http_transfer, side);
+    int flag = direction == DIRECTION_UP ? CURLPAUSE_SEND : CURLPAUSE_RECV;
     struct err err;
 
-    if (!(transfer->paused & direction) || !transfer->job.easy)
-        return;
-    transfer->paused &= ~direction;
-    CURLcode code = curl_easy_pause(transfer->job.easy, transfer->paused);
+    if (!(transfer->attempt.paused & flag))
+        return false;
+    transfer->attempt.paused &= ~flag;
+    CURLcode code = curl_easy_pause(transfer->job.easy, transfer->attempt.paused);
     /* A bad argument is a transfer that has just ended. Its own outcome is on its way. */
     if (code != CURLE_OK && code != CURLE_BAD_FUNCTION_ARGUMENT) {
         upstream_failure(transfer->job.easy, code, &err);
-        transfer_abort(transfer, &err);
+        finish(transfer, &err);
     }
-}
-
-static void stop_watching(struct transfer *transfer)
-{
-    if (!transfer->watching)
-        return;
-    transfer->watching = false;
-    loop_forget(transfer->sentinel);
-    fd_drop(&transfer->sentinel);
-}
-
-static void on_server_gone(void *arg, int fd, uint32_t events)
-{
-    (void)fd, (void)events;
-    stop_watching(arg);
-    resume(arg, CURLPAUSE_SEND);
-}
-
-/* libcurl ends no transfer whose upload is paused, not even when the server has closed. */
-static bool watch_server(struct transfer *transfer, struct err *err)
-{
-    transfer->sentinel = fcntl(transfer->job.socket, F_DUPFD, 0);
-    transfer->watching = transfer->sentinel >= 0;
-    return loop_watch(transfer->sentinel, EPOLLRDHUP, on_server_gone, transfer) ||
-           err_errno(err, "cannot watch the WebSocket");
-}
-
-static bool take_head(struct transfer *transfer, struct err *err)
-{
-    struct reply *reply = &transfer->reply;
-
-    if (!outgoing_note_status(transfer->request, transfer->job.easy, reply->status))
-        return err_no_memory(err);
-    if (!reply_settle(reply, transfer->request, transfer->protocol, err) ||
-        !range_narrow(&transfer->range, reply, &transfer->filter, err))
-        return false;
-    if (reply->coding == CODING_WEBSOCKET && !watch_server(transfer, err))
-        return false;
-    transfer->filter.coding = reply->coding;
-
-    const char *location = headers_get(&reply->headers, "Location");
-    struct follow_source follower = follower_of(transfer);
-    if (location)
-        (void)follow_url(&follower, reply_next_method(reply, transfer->request->method), location);
-    if (reply->status / 100 == 2)
-        (void)follow_action(&follower, "POST", transfer->verify, NULL);
-    transfer->head_taken = true;
-    transfer->on_change(transfer->owner);
     return true;
 }
 
-/* A large body is forgotten as it goes up. */
-static bool can_start_over(const struct transfer *transfer)
+/* ---- WebSockets, which go up as a body without a length while the server keeps them open ---- */
+
+static void end_upload(struct timer *timer)
 {
-    return !transfer->failed && transfer->bytes_up == (int64_t)transfer->sent;
+    resume(&OWNER(timer, http_transfer, end_upload)->side, DIRECTION_UP);
 }
 
-static size_t on_header(char *line, size_t size, size_t count, void *arg)
+static void on_server_gone(struct watch *watch)
 {
-    struct transfer *transfer = arg;
-    struct reply *reply = &transfer->reply;
-    struct err err;
+    struct http_transfer *transfer = OWNER(watch, http_transfer, server_end);
 
-    if (!reply_add_line(reply, reader_of(line, size * count), &transfer->mask, &err)) {
-        fail(transfer, &err);
-        return 0;
+    stop_watching(transfer);
+    resume(&transfer->side, DIRECTION_UP);
+}
+
+/* libcurl ends no transfer whose upload is paused, not even when the server has closed. */
+static bool follow_upgrade(struct http_transfer *transfer, struct err *err)
+{
+    if (transfer->http->reply.coding != CODING_WEBSOCKET) {
+        timer_soon(&transfer->end_upload, end_upload);
+        return true;
     }
-    if (!reply->complete || transfer->head_taken)
-        return size * count;
-    if (can_start_over(transfer))
-        transfer->pause = repeat_pause(&transfer->repeat, reply, loop_now());
-    if (transfer->pause)
-        return 0; /* which ends this attempt */
-    if (take_head(transfer, &err))
-        return size * count;
-    fail(transfer, &err);
-    return 0;
+    AUTO_CLOSE int fd = fcntl(transfer->job.socket, F_DUPFD, 0);
+    if (fd < 0 || !watch_start(&transfer->server_end, fd, EPOLLRDHUP, on_server_gone, err))
+        return err_errno(err, "cannot watch the WebSocket");
+    (void)MOVE_FD(fd);
+    return true;
 }
 
-static size_t on_download(char *bytes, size_t size, size_t count, void *arg)
-{
-    struct transfer *transfer = arg;
+/* ---- libcurl's callbacks ---- */
 
-    if (transfer->failed || !transfer->head_taken)
-        return 0;
-    if (filter_is_full(&transfer->filter)) {
-        transfer->paused |= CURLPAUSE_RECV;
-        return CURL_WRITEFUNC_PAUSE;
+/* The address is checked as it is used, so a name that changes its answer gains nothing. */
+static curl_socket_t on_open_socket(void *arg, curlsocktype purpose, struct curl_sockaddr *address)
+{
+    struct http_transfer *transfer = arg;
+    const char *origin = transfer->http->request.origin.data;
+
+    (void)purpose;
+    if (transfer->attempt.sent)
+        return CURL_SOCKET_BAD;
+    if (!transfer->stream->permit.may_reach_private && !upstream_maps(pool_upstream(), origin) &&
+        !upstream_proxies(pool_upstream(), origin) && !address_is_public(&address->addr)) {
+        transfer->attempt.address_refused = true;
+        return CURL_SOCKET_BAD;
     }
-    count_bytes(transfer, &transfer->bytes_down, size * count);
-    push_report_feed(&transfer->push, &transfer->mask, reader_of(bytes, size * count));
-    filter_feed(&transfer->filter, reader_of(bytes, size * count));
-    transfer->on_change(transfer->owner);
-    return size * count;
+    transfer->attempt.connected_anew = true;
+    return kept_socket_open(address);
 }
 
-/* A WebSocket goes up as a body without a length, which stays open only if the server agrees. */
-static bool upload_has_ended(const struct transfer *transfer)
+/* libcurl calls this each time that it is about to send the request. */
+static int before_sending(void *arg, char *address, char *local_address, int port, int local_port)
 {
-    if (transfer->request->upgrade)
-        return transfer->head_taken && !transfer->watching;
-    return transfer->request->body_complete;
+    struct http_transfer *transfer = arg;
+    const struct client_request *request = &transfer->http->request;
+    struct send_attempt *attempt = &transfer->attempt;
+
+    (void)address, (void)local_address, (void)port;
+    if (attempt->sent)
+        return CURL_PREREQFUNC_ABORT;
+    attempt->passed_over =
+        !attempt->connected_anew &&
+        !kept_socket_is_fit(local_port, request->origin.data, request->only_reads);
+    attempt->sent = !attempt->passed_over && upstream_peer_is_trusted(transfer->job.easy);
+    transfer->stream->result.sends += attempt->sent;
+    return attempt->sent ? CURL_PREREQFUNC_OK : CURL_PREREQFUNC_ABORT;
 }
 
 static size_t on_upload(char *room, size_t size, size_t count, void *arg)
 {
-    struct transfer *transfer = arg;
-    const struct buf *body = &transfer->request->body;
-    size_t len = MIN(size * count, body->len - transfer->sent);
+    struct http_transfer *transfer = arg;
+    const struct http_stream *http = transfer->http;
+    struct reader ready;
+    bool ended = stream_request_read(transfer->stream, &ready) == FLOW_COMPLETE ||
+                 (http->request.upgrade && http->reply.settled && !transfer->server_end.ready);
+    size_t len = MIN(size * count, ready.left);
 
-    if (body->failed)
-        return CURL_READFUNC_ABORT;
-    if (len == 0 && !upload_has_ended(transfer)) {
-        transfer->paused |= CURLPAUSE_SEND;
+    if (len == 0 && !ended) {
+        transfer->attempt.paused |= CURLPAUSE_SEND;
         return CURL_READFUNC_PAUSE;
     }
-    memcpy(room, buf_text(body) + transfer->sent, len);
-    if (!outgoing_note_body(&transfer->outgoing, transfer->job.easy, reader_of(room, len)))
-        return CURL_READFUNC_ABORT;
-    transfer->sent += len;
-    count_bytes(transfer, &transfer->bytes_up, len);
-    if (transfer->sent == body->len && body->len >= WINDOW)
-        transfer->on_change(transfer->owner);
+    memcpy(room, ready.at, len);
+    outgoing_note_body(&transfer->outgoing, transfer->job.easy, reader_of(room, len));
+    stream_request_consume(transfer->stream, len);
     return len;
 }
 
-static bool set_callbacks(CURL *easy, struct transfer *transfer)
+static bool take_header(struct http_transfer *transfer, struct reader line, struct err *err)
 {
-    return !curl_easy_setopt(easy, CURLOPT_HEADERFUNCTION, on_header) &&
-           !curl_easy_setopt(easy, CURLOPT_HEADERDATA, transfer) &&
-           !curl_easy_setopt(easy, CURLOPT_WRITEFUNCTION, on_download) &&
-           !curl_easy_setopt(easy, CURLOPT_WRITEDATA, transfer) &&
-           !curl_easy_setopt(easy, CURLOPT_READFUNCTION, on_upload) &&
-           !curl_easy_setopt(easy, CURLOPT_READDATA, transfer);
-}
+    struct http_stream *http = transfer->http;
 
-static bool launch(struct transfer *transfer, bool new_connection, struct err *err)
-{
-    struct pool_job *job = &transfer->job;
-    const struct client_request *request = transfer->request;
-
-    transfer->attempt = (struct send_attempt){
-        .origin = request->origin.data,
-        .guard_address = json_get_bool(transfer->use, "guard_address"),
-        .repeatable = transfer->repeat.only_reads,
-    };
-    if (!pool_take(job, err) || !outgoing_apply(&transfer->outgoing, request, job->easy, err))
+    if (!reply_add_line(&http->reply, line, &http->stream.mask, err))
         return false;
-    if (!set_callbacks(job->easy, transfer) || !attempt_attach(&transfer->attempt, job->easy) ||
-        curl_easy_setopt(job->easy, CURLOPT_FRESH_CONNECT,
-                         (long)(new_connection || request->upgrade)))
-        return err_no_memory(err);
-    pool_start(job, transfer->pause);
-    transfer->pause = 0;
+    if (!http->reply.complete || http->reply.settled)
+        return true;
+    if (stream_request_can_rewind(&http->stream))
+        transfer->attempt.repeat_after = repeat_pause(&transfer->repeat, &http->reply, loop_now());
+    if (transfer->attempt.repeat_after)
+        return true;
+    outgoing_note_status(&http->request, transfer->job.easy, http->reply.status);
+    if (!http_stream_take_head(http, err) ||
+        (http->request.upgrade && !follow_upgrade(transfer, err))) {
+        http->reply.settled = false;
+        return false;
+    }
+    stream_reply_write(&http->stream, reader_of(NULL, 0));
     return true;
 }
 
-static void launch_again(struct transfer *transfer, bool new_connection)
+/* Returning 0 ends the attempt. */
+static size_t on_header(char *line, size_t size, size_t count, void *arg)
 {
+    struct http_transfer *transfer = arg;
     struct err err;
 
-    pool_give_back(&transfer->job);
+    if (!transfer->bad_head && !take_header(transfer, reader_of(line, size * count), &err))
+        *(transfer->bad_head = NEW(err)) = err;
+    transfer->stream->result.status = transfer->http->reply.status;
+    return transfer->bad_head || transfer->attempt.repeat_after ? 0 : size * count;
+}
+
+static size_t on_download(char *bytes, size_t size, size_t count, void *arg)
+{
+    struct http_transfer *transfer = arg;
+
+    if (!transfer->http->reply.settled)
+        return 0;
+    if (!body_has_room(&transfer->stream->down)) {
+        transfer->attempt.paused |= CURLPAUSE_RECV;
+        return CURL_WRITEFUNC_PAUSE;
+    }
+    stream_reply_write(transfer->stream, reader_of(bytes, size * count));
+    return size * count;
+}
+
+/* ---- Attempts ---- */
+
+static bool launch(struct http_transfer *transfer, bool new_connection, int64_t delay,
+                   struct err *err)
+{
+    const struct http_stream *http = transfer->http;
+
+    if (!pool_take(&transfer->job, err))
+        return false;
+    CURL *easy = transfer->job.easy;
+    if (!outgoing_apply(&transfer->outgoing, &http->request, easy, err))
+        return false;
+    if (curl_easy_setopt(easy, CURLOPT_URL, http->url.data) ||
+        curl_easy_setopt(easy, CURLOPT_OPENSOCKETFUNCTION, on_open_socket) ||
+        curl_easy_setopt(easy, CURLOPT_OPENSOCKETDATA, transfer) ||
+        curl_easy_setopt(easy, CURLOPT_CLOSESOCKETFUNCTION, kept_socket_close) ||
+        curl_easy_setopt(easy, CURLOPT_PREREQFUNCTION, before_sending) ||
+        curl_easy_setopt(easy, CURLOPT_PREREQDATA, transfer) ||
+        curl_easy_setopt(easy, CURLOPT_READFUNCTION, on_upload) ||
+        curl_easy_setopt(easy, CURLOPT_READDATA, transfer) ||
+        curl_easy_setopt(easy, CURLOPT_HEADERFUNCTION, on_header) ||
+        curl_easy_setopt(easy, CURLOPT_HEADERDATA, transfer) ||
+        curl_easy_setopt(easy, CURLOPT_WRITEFUNCTION, on_download) ||
+        curl_easy_setopt(easy, CURLOPT_WRITEDATA, transfer) ||
+        curl_easy_setopt(easy, CURLOPT_FRESH_CONNECT,
+                         (long)(new_connection || http->request.upgrade)))
+        return pool_option_refused(err);
+    pool_start(&transfer->job, delay);
+    return true;
+}
+
+static void launch_again(struct http_transfer *transfer, bool new_connection)
+{
+    struct reply *reply = &transfer->http->reply;
+    int64_t delay = transfer->attempt.repeat_after;
+    struct err err;
+
+    pool_give_back(&transfer->job, false);
     outgoing_drop(&transfer->outgoing);
-    headers_drop(&transfer->reply.headers);
-    transfer->reply = (struct reply){0};
-    transfer->earlier_sends += transfer->attempt.sent;
-    transfer->paused = 0;
-    transfer->sent = 0;
-    transfer->bytes_up = 0;
-    if (!launch(transfer, new_connection, &err))
-        transfer_abort(transfer, &err);
+    headers_drop(&reply->headers);
+    *reply = (struct reply){0};
+    transfer->attempt = (struct send_attempt){0};
+    transfer->stream->result.status = 0;
+    stream_request_rewind(transfer->stream);
+    if (!launch(transfer, new_connection, delay, &err))
+        finish(transfer, &err);
 }
 
 /* WebSocket servers often close without ending TLS first, which newer versions of libcurl take for
  * a failure. The frames show the client whether anything is missing. */
-static bool ended_well(const struct transfer *transfer, CURLcode code)
+static bool ended_well(const struct http_transfer *transfer, CURLcode code)
 {
+    const struct reply *reply = &transfer->http->reply;
     long cause = 0;
 
-    if (code == CURLE_RECV_ERROR && transfer->reply.coding == CODING_WEBSOCKET)
+    if (code == CURLE_RECV_ERROR && reply->coding == CODING_WEBSOCKET)
         return !curl_easy_getinfo(transfer->job.easy, CURLINFO_OS_ERRNO, &cause) && cause == 0;
-    return code == CURLE_OK && transfer->head_taken;
+    return code == CURLE_OK && reply->settled;
 }
 
-static bool got_no_reply(const struct transfer *transfer)
+static void on_done(struct pool_job *job, CURLcode code)
 {
-    return transfer->attempt.sent && transfer->reply.size == 0;
-}
-
-static void explain_failure(const struct transfer *transfer, CURLcode code, struct err *err)
-{
+    struct http_transfer *transfer = OWNER(job, http_transfer, job);
     const struct send_attempt *attempt = &transfer->attempt;
-
-    if (code == CURLE_COULDNT_CONNECT && attempt->address_refused) {
-        err_set(err, ERR_FORBIDDEN, "an admin can name the host in a rule, without a wildcard",
-                "%s resolves to a private or link-local address, which a wildcard or followed "
-                "host may not",
-                transfer->request->host);
-        return;
-    }
-    /* On a kept connection, the code only says how libcurl was stopped from sending again. */
-    bool died = got_no_reply(transfer) && !attempt->connected_anew;
-    upstream_failure(transfer->job.easy, code == CURLE_OK || died ? CURLE_GOT_NOTHING : code, err);
-    if (got_no_reply(transfer) && !transfer->repeat.only_reads)
-        err_hint(err, "the request may have taken effect, so check before you send it again");
-}
-
-static bool on_done(struct pool_job *job, CURLcode code)
-{
-    struct transfer *transfer = (struct transfer *)job;
-    const struct send_attempt *attempt = &transfer->attempt;
+    const struct client_request *request = &transfer->http->request;
+    bool no_reply = attempt->sent && transfer->http->reply.size == 0;
+    bool kept_one_died = no_reply && !attempt->connected_anew;
+    bool read_lost = kept_one_died && request->only_reads;
     struct err err;
 
     if (ended_well(transfer, code)) {
-        filter_end(&transfer->filter);
-        if (transfer->reply.coding == CODING_IDENTITY && !transfer->request->edit_reply)
-            report(transfer);
-        transfer->on_change(transfer->owner);
-        return true;
+        pool_give_back(job, code == CURLE_OK);
+        finish(transfer, NULL);
+        return;
     }
     /* Each of these ends: the first closes one kept connection, the second has a deadline, and the
      * third goes to a new connection. */
-    bool read_lost =
-        got_no_reply(transfer) && !attempt->connected_anew && transfer->repeat.only_reads;
-    if ((attempt->passed_over || transfer->pause || read_lost) && can_start_over(transfer)) {
+    if ((attempt->passed_over || attempt->repeat_after || read_lost) &&
+        stream_request_can_rewind(transfer->stream)) {
         launch_again(transfer, read_lost);
-        return false;
+        return;
     }
-    explain_failure(transfer, code, &err);
-    fail(transfer, &err);
-    return true;
-}
-
-static bool attach(struct transfer *transfer, struct err *err)
-{
-    const json_t *credential = json_object_get(transfer->use, "credential");
-
-    if (!credential)
-        return true;
-    if (transfer->protocol->attach)
-        return transfer->protocol->attach(transfer->request, credential, &transfer->mask, err);
-    return attach_token(transfer->request, credential, "Bearer", &transfer->mask, err);
-}
-
-static bool start(struct transfer *transfer, struct err *err)
-{
-    outgoing_set_own_headers(transfer->request, transfer->protocol);
-    if (!attach(transfer, err))
-        return false;
-    mask_known_apply(&transfer->mask, json_get_string(transfer->use, "grant"));
-    range_widen(&transfer->range, transfer->request, transfer->protocol, &transfer->mask);
-    if (transfer->mask.failed)
-        return err_no_memory(err);
-    return launch(transfer, false, err);
-}
-
-void transfer_start(struct transfer *transfer)
-{
-    struct err err;
-
-    transfer->job.on_done = on_done;
-    transfer->filter.mask = &transfer->mask;
-    transfer->started_at = loop_now();
-    if (!start(transfer, &err))
-        transfer_abort(transfer, &err);
-}
-
-void transfer_abort(struct transfer *transfer, const struct err *reason)
-{
-    fail(transfer, reason);
-    transfer->aborted = true;
-    stop_watching(transfer);
-    pool_give_back(&transfer->job);
-}
-
-void transfer_hang_up(struct transfer *transfer)
-{
-    struct err reason;
-
-    if (transfer->reply.coding == CODING_WEBSOCKET)
-        report(transfer);
-    err_set(&reason, ERR_UNAVAILABLE, "", HUNG_UP);
-    transfer_abort(transfer, &reason);
-}
-
-void transfer_drop(struct transfer *transfer)
-{
-    stop_watching(transfer);
-    pool_give_back(&transfer->job);
-    outgoing_drop(&transfer->outgoing);
-    headers_drop(&transfer->reply.headers);
-    filter_drop(&transfer->filter);
-    mask_drop(&transfer->mask);
-    push_report_drop(&transfer->push);
-    buf_drop(&transfer->edited);
-    edited_total -= transfer->edited_share;
-    json_decref(transfer->use);
-    json_decref(transfer->verify);
-}
-
-bool transfer_has_room(struct transfer *transfer)
-{
-    struct buf *body = &transfer->request->body;
-
-    /* Once the upstream has answered or failed, the rest is only drained. */
-    if (body->len >= WINDOW && (transfer->sent == body->len || !transfer->job.easy)) {
-        buf_truncate(body, 0);
-        transfer->sent = 0;
+    if (code == CURLE_COULDNT_CONNECT && attempt->address_refused) {
+        err_set(&err, ERR_FORBIDDEN, "an admin can name the host in a rule, without a wildcard",
+                "%s resolves to a private or link-local address, which a wildcard or followed "
+                "host may not",
+                request->host);
+    } else {
+        /* On a kept connection, the code only says how libcurl was stopped from sending again. */
+        upstream_failure(job->easy, code == CURLE_OK || kept_one_died ? CURLE_GOT_NOTHING : code,
+                         &err);
+        if (no_reply && !request->only_reads)
+            err_hint(&err, "the request may have taken effect, so check before you send it again");
     }
-    return body->len < WINDOW;
+    finish(transfer, &err);
 }
 
-void transfer_body_grew(struct transfer *transfer)
+bool http_transfer_start(struct http_stream *http, struct err *err)
 {
-    resume(transfer, CURLPAUSE_SEND);
-}
+    struct http_transfer *transfer = NEW(http_transfer);
 
-static bool wants_edit(const struct transfer *transfer)
-{
-    return transfer->request->edit_reply && transfer->reply.status / 100 == 2;
-}
-
-/* Gathers the whole body, then puts the rewritten one in its place. */
-static bool edit(struct transfer *transfer, struct err *err)
-{
-    struct follow_source follower = follower_of(transfer);
-    struct reader ready;
-
-    do {
-        resume(transfer, CURLPAUSE_RECV);
-        if (!filter_read(&transfer->filter, &ready, err))
-            return false;
-        if (transfer->edited.len + ready.left > EDITED_REPLY_MAX)
-            return err_set(err, ERR_UPSTREAM, "ask for fewer objects at a time",
-                           "the reply is over %d bytes, too large to check", EDITED_REPLY_MAX);
-        if (edited_total + ready.left > EDITED_REPLIES_MAX)
-            return err_set(err, ERR_LIMIT, "read the earlier replies, then try again",
-                           "this task's unread LFS replies hold more than %d bytes",
-                           EDITED_REPLIES_MAX);
-        edited_total += ready.left;
-        transfer->edited_share += ready.left;
-        buf_add(&transfer->edited, ready.at, ready.left);
-        filter_consume(&transfer->filter, ready.left);
-    } while (ready.left);
-    if (!transfer->filter.complete)
-        return true;
-    if (!buf_check(&transfer->edited, err) ||
-        !transfer->protocol->edit(transfer->request, &transfer->edited, &follower, err))
-        return false;
-    /* Masked once more: parsing has undone any escapes that hid the credential. */
-    filter_drop(&transfer->filter);
-    transfer->filter.mask = &transfer->mask;
-    filter_feed(&transfer->filter, reader_of(transfer->edited.data, transfer->edited.len));
-    filter_end(&transfer->filter);
-    buf_drop(&transfer->edited);
-    transfer->reply.length = LENGTH_UNKNOWN;
-    transfer->request->edit_reply = false;
-    return true;
-}
-
-enum flow transfer_read(struct transfer *transfer, struct reader *ready)
-{
-    struct err err;
-
-    *ready = reader_of(NULL, 0);
-    if (transfer->head_taken && !transfer->aborted && wants_edit(transfer) && !edit(transfer, &err))
-        transfer_abort(transfer, &err);
-    if (!transfer->head_taken || wants_edit(transfer))
-        return transfer->failed ? FLOW_BROKEN : FLOW_NO_HEAD;
-    if (transfer->request->upgrade && upload_has_ended(transfer))
-        resume(transfer, CURLPAUSE_SEND);
-    for (bool again = true; again && !transfer->aborted;) {
-        if (!filter_read(&transfer->filter, ready, &err))
-            transfer_abort(transfer, &err);
-        again = ready->left == 0 && (transfer->paused & CURLPAUSE_RECV) && transfer->job.easy;
-        if (again)
-            resume(transfer, CURLPAUSE_RECV);
-    }
-    if (transfer->aborted)
-        *ready = reader_of(NULL, 0);
-    if (transfer->failed)
-        return ready->left ? FLOW_OPEN : FLOW_BROKEN;
-    if (!transfer->filter.complete)
-        return FLOW_OPEN;
-    report(transfer);
-    return FLOW_COMPLETE;
-}
-
-void transfer_consume(struct transfer *transfer, size_t len)
-{
-    filter_consume(&transfer->filter, len);
+    *transfer = (struct http_transfer){
+        .side = {resume, stop},
+        .job.on_done = on_done,
+        .http = http,
+        .stream = &http->stream,
+        .repeat = {&http->request, http->protocol, &http->stream.permit,
+                   loop_now() + http->stream.permit.fresh_ms},
+    };
+    http->stream.upstream = &transfer->side;
+    return launch(transfer, false, 0, err);
 }

@@ -1,17 +1,14 @@
 #include "broker/gateway/http/outgoing.h"
 
 #include "base/text.h"
+#include "broker/gateway/http/pool.h"
 
 #include <string.h>
 #include <sys/param.h>
 
-static bool add_line(struct outgoing *outgoing, const char *line)
+static void add_line(struct outgoing *outgoing, const char *line)
 {
-    struct curl_slist *longer = curl_slist_append(outgoing->header_lines, line);
-
-    if (longer)
-        outgoing->header_lines = longer;
-    return longer != NULL;
+    outgoing->header_lines = allocated(curl_slist_append(outgoing->header_lines, line));
 }
 
 static bool takes_body(const char *method)
@@ -33,20 +30,20 @@ static bool opens_like_a_request(struct reader body)
     return reader_span(&body, " \t\r\n\v\f\x1C\x1D\x1E\x1F\x85\xA0").left > 0;
 }
 
-bool outgoing_note_body(struct outgoing *outgoing, CURL *easy, struct reader bytes)
+void outgoing_note_body(struct outgoing *outgoing, CURL *easy, struct reader bytes)
 {
     size_t len = MIN(bytes.left, sizeof outgoing->opening - outgoing->opening_len);
 
     memcpy(outgoing->opening + outgoing->opening_len, bytes.at, len);
     outgoing->opening_len += len;
-    return len == 0 || !opens_like_a_request(reader_of(outgoing->opening, outgoing->opening_len)) ||
-           !curl_easy_setopt(easy, CURLOPT_FORBID_REUSE, 1L);
+    if (len && opens_like_a_request(reader_of(outgoing->opening, outgoing->opening_len)))
+        (void)curl_easy_setopt(easy, CURLOPT_FORBID_REUSE, 1L);
 }
 
-bool outgoing_note_status(const struct client_request *request, CURL *easy, unsigned status)
+void outgoing_note_status(const struct client_request *request, CURL *easy, unsigned status)
 {
-    return request->length == 0 || status / 100 == 2 ||
-           !curl_easy_setopt(easy, CURLOPT_FORBID_REUSE, 1L);
+    if (request->length != 0 && status / 100 != 2)
+        (void)curl_easy_setopt(easy, CURLOPT_FORBID_REUSE, 1L);
 }
 
 void outgoing_set_own_headers(struct client_request *request, const struct protocol *protocol)
@@ -83,13 +80,14 @@ static bool build_headers(struct outgoing *outgoing, const struct client_request
         buf_add_text(&line, header->name);
         buf_add_text(&line, header->value[0] ? ": " : ";");
         buf_add_text(&line, header->value);
-        if (line.failed || !add_line(outgoing, line.data))
-            return err_no_memory(err);
+        add_line(outgoing, line.data);
     }
-    return (add_line(outgoing, "Expect:") &&
-            (headers_get(&request->headers, "Accept") || add_line(outgoing, "Accept:")) &&
-            (!request->upgrade || add_line(outgoing, "Transfer-Encoding:"))) ||
-           err_no_memory(err);
+    add_line(outgoing, "Expect:");
+    if (!headers_get(&request->headers, "Accept"))
+        add_line(outgoing, "Accept:");
+    if (request->upgrade)
+        add_line(outgoing, "Transfer-Encoding:");
+    return true;
 }
 
 static bool set_method(CURL *easy, const struct client_request *request)
@@ -110,20 +108,11 @@ static bool set_method(CURL *easy, const struct client_request *request)
 bool outgoing_apply(struct outgoing *outgoing, const struct client_request *request, CURL *easy,
                     struct err *err)
 {
-    struct buf *url = &outgoing->url;
-
-    buf_add_text(url, request->origin.data);
-    buf_add_text(url, buf_text(&request->path));
-    buf_add_text(url, request->query.len ? "?" : "");
-    buf_add_text(url, buf_text(&request->query));
-    if (request->headers.failed || request->path.failed || request->query.failed || url->failed)
-        return err_no_memory(err);
     if (!build_headers(outgoing, request, err))
         return false;
-    return (!curl_easy_setopt(easy, CURLOPT_URL, url->data) &&
-            !curl_easy_setopt(easy, CURLOPT_HTTPHEADER, outgoing->header_lines) &&
+    return (!curl_easy_setopt(easy, CURLOPT_HTTPHEADER, outgoing->header_lines) &&
             set_method(easy, request)) ||
-           err_no_memory(err);
+           pool_option_refused(err);
 }
 
 void outgoing_drop(struct outgoing *outgoing)
@@ -131,6 +120,5 @@ void outgoing_drop(struct outgoing *outgoing)
     for (const struct curl_slist *line = outgoing->header_lines; line; line = line->next)
         explicit_bzero(line->data, strlen(line->data));
     curl_slist_free_all(MOVE(outgoing->header_lines));
-    buf_drop(&outgoing->url);
     outgoing->opening_len = 0;
 }

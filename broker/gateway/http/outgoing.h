@@ -9,7 +9,6 @@
 enum { OPENING_MAX = 24 }; /* longer than any method */
 
 struct outgoing {
-    struct buf url;
     struct curl_slist *header_lines;
     char opening[OPENING_MAX]; /* of the body */
     size_t opening_len;
@@ -22,7 +21,6 @@ MUST_USE bool outgoing_apply(struct outgoing *outgoing, const struct client_requ
                              CURL *easy, struct err *err);
 /* These keep the connection out of the pool if the body could pass for a request, or if the server
  * may have answered without reading it. The first takes each piece of the body as it is sent. */
-MUST_USE bool outgoing_note_body(struct outgoing *outgoing, CURL *easy, struct reader bytes);
-MUST_USE bool outgoing_note_status(const struct client_request *request, CURL *easy,
-                                   unsigned status);
+void outgoing_note_body(struct outgoing *outgoing, CURL *easy, struct reader bytes);
+void outgoing_note_status(const struct client_request *request, CURL *easy, unsigned status);
 void outgoing_drop(struct outgoing *outgoing);

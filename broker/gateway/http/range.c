@@ -1,6 +1,7 @@
 #include "broker/gateway/http/range.h"
 
 #include "base/text.h"
+#include "broker/gateway/body/cut_filter.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -54,17 +55,6 @@ static bool asks_for_bytes(const struct header *header)
            strcasestr(header->value, "bytes");
 }
 
-static bool asks_for_stored_part(const struct client_request *request,
-                                 const struct protocol *protocol)
-{
-    struct reader query = reader_of(request->query.data, request->query.len), pair;
-
-    while (protocol->stored_replies && reader_field(&query, '&', &pair))
-        if (reader_skip(&pair, "partNumber="))
-            return true;
-    return false;
-}
-
 void range_widen(struct range *range, struct client_request *request,
                  const struct protocol *protocol, const struct mask *mask)
 {
@@ -77,7 +67,7 @@ void range_widen(struct range *range, struct client_request *request,
         .protocol = protocol,
         .margin = mask_reach(mask),
         .only_reads = text_equal(request->method, "GET") || text_equal(request->method, "HEAD"),
-        .stored_part = asks_for_stored_part(request, protocol),
+        .stored_part = protocol->asks_for_stored_part && protocol->asks_for_stored_part(request),
     };
     /* With other methods a range says where to write. */
     if (range->margin == 0 || !(range->only_reads || text_equal(request->method, "POST")))
@@ -148,7 +138,7 @@ static bool withhold(const struct range *range, const char *what, struct err *er
         "the reply is %s, in which chit cannot find a credential that is cut in two", what);
 }
 
-/* They are of the wider range. */
+/* The server computed its checksums over the wider range. */
 static void remove_checksums(struct headers *headers)
 {
     static const char *const sums[] = {"Content-MD5", "Content-Digest", "x-ms-content-crc64",
@@ -161,19 +151,18 @@ static void remove_checksums(struct headers *headers)
 }
 
 /* The margin made a range past the end a valid one, so the server has sent no error to pass on. */
-static bool write_range_error(const struct protocol *protocol, uint64_t size, struct reply *reply,
-                              struct filter *filter, struct err *err)
+static void write_range_error(const struct protocol *protocol, uint64_t size, struct reply *reply,
+                              struct buf *text)
 {
     if (!protocol->range_error || reply->bodiless)
-        return true;
-    headers_set(&reply->headers, "Content-Type", protocol->range_error(size, &filter->text));
+        return;
+    headers_set(&reply->headers, "Content-Type", protocol->range_error(size, text));
     headers_remove(&reply->headers, "Content-Encoding");
-    reply->length = (int64_t)filter->text.len;
-    return buf_check(&filter->text, err);
+    reply->length = (int64_t)text->len;
 }
 
 static bool cut_margins(const struct range *range, const struct served *served, struct reply *reply,
-                        struct filter *filter, struct err *err)
+                        struct body *body, struct err *err)
 {
     /* A server may send less than was asked for; the margin then comes out of that. */
     uint64_t safe_start = served->start ? served->start + range->margin : 0;
@@ -197,10 +186,10 @@ static bool cut_margins(const struct range *range, const struct served *served, 
     headers_set(&reply->headers, "Content-Range", field);
     remove_checksums(&reply->headers);
     reply->length = (int64_t)(end - start);
-    filter_cut(filter, start - served->start, end - start);
-    if (start == end && !write_range_error(range->protocol, served->end, reply, filter, err))
-        return false;
-    return !reply->headers.failed || err_no_memory(err);
+    body_add_cut(body, start - served->start, end - start);
+    if (start == end)
+        write_range_error(range->protocol, served->end, reply, &body->out);
+    return true;
 }
 
 /* Some servers send a part with the status 200. After a write, that says what was written. */
@@ -221,7 +210,7 @@ static bool is_page(const struct range *range, const struct reply *reply)
            !strcasestr(field, "bytes");
 }
 
-bool range_narrow(const struct range *range, struct reply *reply, struct filter *filter,
+bool range_narrow(const struct range *range, struct reply *reply, struct body *body,
                   struct err *err)
 {
     const char *type = headers_get(&reply->headers, "Content-Type");
@@ -250,5 +239,5 @@ bool range_narrow(const struct range *range, struct reply *reply, struct filter 
         return withhold(range, "a compressed range", err);
     if (!range->widened)
         return whole || withhold(range, "a part of a body", err);
-    return cut_margins(range, &served, reply, filter, err);
+    return cut_margins(range, &served, reply, body, err);
 }

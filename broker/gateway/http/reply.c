@@ -50,12 +50,10 @@ bool reply_add_line(struct reply *reply, struct reader line, const struct mask *
         !header_value_is_valid(reader_trim(line)))
         return err_set(err, ERR_UPSTREAM, TELL_OPERATOR, "the reply has a malformed header");
     headers_add(&reply->headers, name, reader_trim(line));
-    if (reply->headers.failed)
-        return err_no_memory(err);
     const struct header *added = &reply->headers.at[reply->headers.count - 1];
-    return (mask_apply(mask, added->name, name.left) &&
-            mask_apply(mask, added->value, strlen(added->value))) ||
-           err_no_memory(err);
+    mask_apply(mask, added->name, name.left);
+    mask_apply(mask, added->value, strlen(added->value));
+    return true;
 }
 
 /* "" for none. Several fields are a stack of codings, which is not read. */

@@ -1,10 +1,11 @@
 /* The head of an upstream's reply, made fit for the client. */
 #pragma once
 
-#include "broker/gateway/body/body.h"
 #include "broker/gateway/protocols/protocol.h"
 
 enum { REPLY_HEAD_MAX = 28 << 10 };
+
+enum coding { CODING_IDENTITY, CODING_ZLIB, CODING_WEBSOCKET };
 
 struct reply {
     unsigned status;
@@ -12,8 +13,10 @@ struct reply {
     int64_t length;         /* of the body as the client gets it, or LENGTH_UNKNOWN */
     enum coding coding;
     bool bodiless;
-    bool complete; /* the head has ended */
-    size_t size;
+    bool comes_whole; /* a filter gathers the body and may yet refuse it, so the head waits */
+    bool complete;    /* the head has ended */
+    bool settled;     /* it has passed every check, and may go to the client */
+    size_t size;      /* of the head so far */
 };
 
 /* Takes one line of the head. Interim replies and trailers are passed over. */

@@ -1,7 +1,7 @@
-/* The start of a connection. libmicrohttpd cannot tunnel, so CONNECT is answered here, and the
- * connection then goes to the server that ends TLS. Any other goes to the plain one untouched. */
+/* The front end for CONNECT. It makes no stream: once the keeper has agreed, the connection has an
+ * origin and is offered to the front ends again. */
 #pragma once
 
 #include "broker/gateway/net/client.h"
 
-void tunnel_await(struct client *client);
+extern const struct front_end tunnel_front_end;

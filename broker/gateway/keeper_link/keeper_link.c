@@ -1,33 +1,41 @@
 #include "broker/gateway/keeper_link/keeper_link.h"
 
+#include "base/list.h"
 #include "base/log.h"
-#include "broker/gateway/net/gateway_loop.h"
+#include "base/loop.h"
+#include "base/text.h"
+#include "broker/gateway/keeper_link/keeper_json.h"
 
 #include <errno.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
-#include <sys/queue.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
-enum { READ_STEP_MIN = 1 << 10, READ_STEP_MAX = 32 << 10, FINISH_WAIT_MS = 1000 };
+enum { READ_STEP_MIN = 1 << 10, READ_STEP_MAX = 32 << 10, CLOSE_WAIT_MS = 1000 };
 
-struct ask {
-    TAILQ_ENTRY(ask) entry;
+struct open_ask {
+    struct list node;
     int64_t id;
-    answer_handler *handler; /* NULL once cancelled */
+    enum question_type type;
+    decision_fn *handler; /* NULL once cancelled */
     void *arg;
+    struct open_ask **slot;
 };
 
 static struct {
     int fd;
-    bool up, blocked, holds_result;
+    struct watch watch;
+    bool up, holds_result;
     struct buf in, out;
-    TAILQ_HEAD(, ask) asks; /* oldest first, which is how most are answered */
+    struct list asks; /* oldest first, which is how most are answered */
     size_t ask_count, read_step;
     int64_t last_id;
-    push_handler *on_push;
+    const struct keeper_hooks *hooks;
+    json_t *hello;
+    struct arena hello_arena;
 } channel;
 
 static void fail(const struct err *err)
@@ -42,8 +50,7 @@ static void fail(const struct err *err)
 static void receive(void)
 {
     size_t step = MAX(channel.read_step, READ_STEP_MIN);
-    char *room = buf_reserve(&channel.in, step);
-    ssize_t got = room ? recv(channel.fd, room, step, MSG_DONTWAIT) : 0;
+    ssize_t got = recv(channel.fd, buf_reserve(&channel.in, step), step, MSG_DONTWAIT);
 
     channel.read_step = got == (ssize_t)step ? MIN(2 * step, READ_STEP_MAX) : 0;
     if (got > 0)
@@ -55,41 +62,35 @@ static void receive(void)
 /* Answers carry credentials, and buf_consume leaves old bytes behind the end. */
 static void discard_input(size_t len)
 {
-    size_t before = channel.in.len;
-
     buf_consume(&channel.in, len);
     if (len)
-        explicit_bzero(channel.in.data + channel.in.len, before - channel.in.len);
+        explicit_bzero(channel.in.data + channel.in.len, len);
 }
 
-bool link_open(int fd, json_t **hello, struct err *err)
+bool keeper_link_open(int fd, struct keeper_hello *hello, struct err *err)
 {
     channel.fd = fd;
     channel.up = true;
-    TAILQ_INIT(&channel.asks);
-    while (channel.up) {
-        struct reader in = reader_of(channel.in.data, channel.in.len);
-
-        if (!channel_take(&in, hello, err))
-            return false;
-        discard_input(channel.in.len - in.left);
-        if (*hello)
-            return true;
+    while (!channel.hello) {
         (void)poll(&(struct pollfd){fd, POLLIN, 0}, 1, -1);
         receive();
+        if (!channel.up)
+            return err_set(err, ERR_USAGE, "run `chit serve`, which starts a gateway for each task",
+                           "no keeper speaks on descriptor %d", fd);
+        struct reader in = reader_of(channel.in.data, channel.in.len);
+        if (!channel_take(&in, &channel.hello, err))
+            return false;
+        discard_input(channel.in.len - in.left);
     }
-    return err_set(err, ERR_USAGE, "run `chit serve`, which starts a gateway for each task",
-                   "no keeper speaks on descriptor %d", fd);
+    hello_from_json(channel.hello, &channel.hello_arena, hello);
+    return tables_from_json(channel.hello, err);
 }
 
-static struct ask *take_ask(int64_t id)
+static struct open_ask *take_ask(int64_t id)
 {
-    struct ask *ask;
-
-    TAILQ_FOREACH(ask, &channel.asks, entry)
-    {
+    LIST_EACH (ask, &channel.asks, open_ask, node) {
         if (ask->id == id) {
-            TAILQ_REMOVE(&channel.asks, ask, entry);
+            list_remove(&ask->node);
             channel.ask_count--;
             return ask;
         }
@@ -97,23 +98,48 @@ static struct ask *take_ask(int64_t id)
     return NULL;
 }
 
-static void deliver(const json_t *message)
+void permit_drop(struct permit *permit)
 {
-    AUTO_FREE struct ask *ask = take_ask(json_get_integer(message, "id"));
-    const json_t *problem = json_object_get(message, "error");
-    struct answer answer;
+    json_decref(permit->credential);
+    arena_drop(&permit->arena);
+    *permit = (struct permit){0};
+}
+
+static void deliver_answer(const json_t *message)
+{
+    AUTO_FREE struct open_ask *ask = take_ask(json_get_integer(message, "id"));
+    struct keeper_decision decision = {0};
 
     if (!ask)
         return;
-    answer.fields = problem ? NULL : message;
-    answer.retry_after = json_get_integer(message, "retry_after");
-    if (problem)
-        err_from_problem(&answer.refusal, problem);
-    if (ask->handler)
-        ask->handler(ask->arg, &answer);
-    else if (json_get_integer(answer.fields, "use"))
-        link_send_result(
-            &(struct result){.use = json_get_integer(message, "use"), .error = HUNG_UP});
+    decision_from_json(message, ask->type, &decision);
+    if (ask->handler) {
+        *ask->slot = NULL;
+        ask->handler(ask->arg, &decision);
+    } else if (decision.permit.use) {
+        keeper_send_result(&(struct use_result){.use = decision.permit.use, .error = HUNG_UP});
+    }
+    permit_drop(&decision.permit);
+    buf_drop(&decision.body);
+}
+
+static void deliver_news(const json_t *message)
+{
+    const char *op = json_get_string(message, "op");
+    struct err err;
+
+    /* A gateway that cannot tell what to mask must pass no more replies. */
+    if (!tables_from_json(message, &err)) {
+        log_error("gateway.channel", &err);
+        _exit(1);
+    }
+    if (json_object_get(message, "mask"))
+        channel.hooks->masks_changed();
+    if (text_equal(op, "cut"))
+        channel.hooks->revoked(json_get_string(message, "lease"),
+                               json_get_string(message, "grant"));
+    else if (text_equal(op, "drain"))
+        channel.hooks->drain();
 }
 
 static void dispatch(void)
@@ -129,47 +155,51 @@ static void dispatch(void)
         if (!message)
             break;
         if (json_object_get(message, "id"))
-            deliver(message);
+            deliver_answer(message);
         else
-            channel.on_push(message);
+            deliver_news(message);
     }
     discard_input(channel.in.len - in.left);
 }
 
-static void on_ready(void *arg, int fd, uint32_t events)
+static void on_ready(struct watch *watch)
 {
-    (void)arg;
-    (void)fd;
-    if (events & ~(uint32_t)EPOLLOUT) {
+    if (watch->happened & ~(uint32_t)EPOLLOUT) {
         receive();
         dispatch();
     }
 }
 
-bool link_start(push_handler *handler, struct err *err)
+bool keeper_link_start(const struct keeper_hooks *hooks, struct err *err)
 {
-    channel.on_push = handler;
-    if (!loop_watch(channel.fd, EPOLLIN, on_ready, NULL))
-        return err_errno(err, "cannot watch the channel");
+    channel.hooks = hooks;
+    if (!watch_start(&channel.watch, channel.fd, EPOLLIN, on_ready, err))
+        return false;
     dispatch(); /* what came in one piece with the hello */
     return true;
 }
 
-void link_close(void)
-{
-    for (struct ask *ask = TAILQ_FIRST(&channel.asks), *next; ask; ask = next) {
-        next = TAILQ_NEXT(ask, entry);
-        free(ask);
-    }
-    TAILQ_INIT(&channel.asks);
-    channel.ask_count = 0;
-    buf_drop(&channel.in);
-    buf_drop(&channel.out);
-}
-
-bool link_is_up(void)
+bool keeper_link_is_up(void)
 {
     return channel.up;
+}
+
+void keeper_link_stop(void)
+{
+    watch_stop(&channel.watch);
+}
+
+void keeper_link_close(void)
+{
+    while (channel.up && channel.out.len &&
+           poll(&(struct pollfd){channel.fd, POLLOUT, 0}, 1, CLOSE_WAIT_MS) > 0)
+        keeper_flush();
+    LIST_EACH (ask, &channel.asks, open_ask, node)
+        free(take_ask(ask->id));
+    buf_drop(&channel.in);
+    buf_drop(&channel.out);
+    json_decref(MOVE(channel.hello));
+    arena_drop(&channel.hello_arena);
 }
 
 /* Queues a message whole or not at all. */
@@ -178,50 +208,49 @@ static bool put(const json_t *message, struct err *err)
     size_t start = channel.out.len;
 
     channel_put(&channel.out, message);
-    if (!channel.out.failed && channel.out.len - start <= CHANNEL_FRAME_MAX)
+    if (channel.out.len - start <= CHANNEL_FRAME_MAX)
         return true;
-    bool no_memory = channel.out.failed;
-    channel.out.failed = false;
     buf_truncate(&channel.out, start);
-    if (no_memory)
-        return err_no_memory(err);
     return err_set(err, ERR_TOO_LARGE, "split the request",
                    "the request takes more than %d bytes to describe", CHANNEL_FRAME_MAX);
 }
 
-/* A lost result or cancel would leave the keeper waiting; a gateway that exits does not. */
+/* Takes the message. A lost result or cancel would leave the keeper waiting; a gateway that exits
+ * does not. */
 static void tell(json_t *message)
 {
-    json_auto_t *owned = message;
     struct err err;
 
-    if (!put(owned, &err))
+    if (!put(message, &err))
         fail(&err);
+    json_decref(message);
 }
 
-bool link_ask(json_t *message, answer_handler *handler, void *arg, struct ask **out,
-              struct err *err)
+bool keeper_ask(const struct keeper_question *question, decision_fn *handler, void *arg,
+                struct open_ask **slot, struct err *err)
 {
-    json_auto_t *owned = message;
+    json_auto_t *message = NULL;
 
+    if (!question_to_json(question, &message, err))
+        return false;
     if (channel.ask_count >= OPEN_ASKS_MAX)
         return err_set(err, ERR_LIMIT, "wait for earlier requests, then try again",
                        "%d requests of this task are waiting for the broker", OPEN_ASKS_MAX);
-    AUTO_FREE struct ask *ask = malloc(sizeof *ask);
-    if (!ask || json_object_set_new_nocheck(owned, "id", json_integer(++channel.last_id)) != 0)
-        return err_no_memory(err);
-    if (!put(owned, err))
+    json_object_set_new_nocheck(message, "id", json_integer(++channel.last_id));
+    if (!put(message, err))
         return false;
-    *ask = (struct ask){.id = channel.last_id, .handler = handler, .arg = arg};
-    TAILQ_INSERT_TAIL(&channel.asks, ask, entry);
+    struct open_ask *ask = NEW(open_ask);
+    *ask = (struct open_ask){{0}, channel.last_id, question->type, handler, arg, slot};
+    list_append(&channel.asks, &ask->node);
     channel.ask_count++;
-    *out = MOVE(ask);
+    if (slot)
+        *slot = ask;
     return true;
 }
 
-void link_cancel(struct ask **slot)
+void keeper_cancel(struct open_ask **slot)
 {
-    struct ask *ask = MOVE(*slot);
+    struct open_ask *ask = MOVE(*slot);
 
     if (!ask)
         return;
@@ -229,36 +258,34 @@ void link_cancel(struct ask **slot)
     tell(json_pack("{s:s, s:I}", "op", "cancel", "id", (json_int_t)ask->id));
 }
 
-void link_send_result(const struct result *result)
+void keeper_send_result(const struct use_result *result)
 {
-    tell(json_pack("{s:s, s:I, s:i, s:i, s:I, s:I, s:I, s:o*, s:o*}", "op", "result", "use",
-                   (json_int_t)result->use, "status", (int)result->status, "sends", result->sends,
-                   "bytes_up", (json_int_t)result->bytes_up, "bytes_down",
-                   (json_int_t)result->bytes_down, "duration_ms", (json_int_t)result->duration,
-                   "error", json_text(result->error), "push", result->push));
+    tell(result_to_json(result));
     channel.holds_result = true;
 }
 
-void link_send_progress(const struct result *so_far)
+void keeper_send_progress(const struct use_result *so_far)
 {
     tell(json_pack("{s:s, s:I, s:i, s:I, s:I}", "op", "progress", "use", (json_int_t)so_far->use,
                    "status", (int)so_far->status, "bytes_up", (json_int_t)so_far->bytes_up,
                    "bytes_down", (json_int_t)so_far->bytes_down));
 }
 
-void link_send_followed(json_t *urls)
+void keeper_send_followed(void)
 {
-    tell(json_pack("{s:s, s:o}", "op", "followed", "urls", urls));
+    tell(json_pack("{s:s, s:o}", "op", "followed", "urls", followed_to_json()));
 }
 
-void link_flush_results(void)
+void keeper_flush_results(void)
 {
     if (channel.holds_result)
-        link_flush();
+        keeper_flush();
 }
 
-void link_flush(void)
+void keeper_flush(void)
 {
+    struct err err;
+
     if (channel.out.len == 0)
         return;
     ssize_t sent = send(channel.fd, channel.out.data, channel.out.len, MSG_DONTWAIT | MSG_NOSIGNAL);
@@ -268,16 +295,8 @@ void link_flush(void)
         channel.up = false;
 
     bool blocked = channel.out.len > 0;
-    if (blocked != channel.blocked &&
-        !loop_watch(channel.fd, blocked ? EPOLLIN | EPOLLOUT : EPOLLIN, on_ready, NULL))
-        channel.up = false;
-    channel.blocked = blocked;
     channel.holds_result &= blocked;
-}
-
-void link_finish(void)
-{
-    while (channel.up && channel.out.len &&
-           poll(&(struct pollfd){channel.fd, POLLOUT, 0}, 1, FINISH_WAIT_MS) > 0)
-        link_flush();
+    if (channel.watch.ready && !watch_start(&channel.watch, channel.fd,
+                                            EPOLLIN | (blocked ? EPOLLOUT : 0), on_ready, &err))
+        fail(&err);
 }

@@ -1,26 +1,58 @@
 #include "broker/gateway/keeper_link/route_table.h"
 
+#include "base/arena.h"
 #include "broker/policy/policy.h"
 
-static json_t *task_routes;
+#include <stdlib.h>
 
-void routes_set(json_t *routes)
+struct route_table {
+    size_t users;
+    struct arena arena;
+};
+
+static struct route_set current;
+
+void route_set_drop(struct route_set *set)
 {
-    json_incref(routes);
-    json_decref(task_routes);
-    task_routes = routes;
+    if (set->table && --set->table->users == 0) {
+        arena_drop(&set->table->arena);
+        free(set->table);
+    }
+    free(set->list.at);
+    *set = (struct route_set){0};
 }
 
-json_t *routes_for(const char *origin)
+void routes_clear(void)
 {
-    json_auto_t *matching = json_array();
-    json_t *route;
-    size_t i;
+    route_set_drop(&current);
+    current.table = NEW(route_table);
+    current.table->users = 1;
+}
 
-    json_array_foreach (task_routes, i, route) {
-        const char *pattern = json_get_string(route, "origin");
-        if (pattern && origin_matches(pattern, origin) && json_array_append(matching, route) != 0)
-            return NULL;
-    }
-    return MOVE(matching);
+void routes_add(const struct origin_route *route)
+{
+    struct arena *arena = &current.table->arena;
+    struct origin_route *copy = arena_alloc(arena, 1, sizeof *copy);
+
+    *copy = (struct origin_route){arena_text(arena, route->origin),
+                                  arena_text(arena, route->rule),
+                                  arena_text(arena, route->header),
+                                  arena_text(arena, route->path),
+                                  arena_text(arena, route->service),
+                                  arena_text(arena, route->bucket),
+                                  route->bucket_in_host};
+    if (copy->origin)
+        ARRAY_ADD(&current.list, copy);
+}
+
+struct route_set routes_for(const char *origin)
+{
+    struct route_set set = {.table = current.table};
+
+    for (size_t i = 0; i < current.list.count; i++)
+        if (origin_matches(current.list.at[i]->origin, origin))
+            ARRAY_ADD(&set.list, current.list.at[i]);
+    if (set.table)
+        set.table->users++;
+    return set;
 }

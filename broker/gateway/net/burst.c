@@ -7,8 +7,7 @@ enum { HELD_MAX = 64 << 10, PIECES_MAX = 32 };
 
 static bool hold(struct burst *burst, const giovec_t *pieces, int count, size_t len)
 {
-    if ((!burst->head_first && burst->promised <= len) || burst->held.len + len > HELD_MAX ||
-        !buf_reserve(&burst->held, len))
+    if ((!burst->head_first && burst->promised <= len) || burst->held.len + len > HELD_MAX)
         return false;
     for (int i = 0; i < count; i++)
         buf_add(&burst->held, pieces[i].iov_base, pieces[i].iov_len);

@@ -1,5 +1,6 @@
 #include "broker/gateway/net/leaf.h"
 
+#include "base/list.h"
 #include "base/text.h"
 
 #include <arpa/inet.h>
@@ -7,7 +8,6 @@
 #include <sodium.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/queue.h>
 
 enum {
     UNUSED_LEAVES_MAX = 64,
@@ -18,25 +18,25 @@ enum {
 };
 
 struct leaf {
-    TAILQ_ENTRY(leaf) entry;
+    struct list node;
     char host[HOST_MAX + 1];
     gnutls_pcert_st certificate;
     size_t users;
 };
 
 static struct {
-    json_t *pem;
+    const char *cert_pem, *key_pem;
     gnutls_x509_crt_t ca;
     gnutls_x509_privkey_t ca_key;
     gnutls_x509_privkey_t key; /* one for all leaves: it never leaves this process */
-    gnutls_privkey_t signer;   /* the same, as TLS wants it */
-    TAILQ_HEAD(, leaf) leaves; /* the last used first */
+    gnutls_privkey_t signer;   /* that key in the form that TLS wants */
+    struct list leaves;        /* the one that was used last is last */
 } issuer;
 
-void leaves_open(json_t *ca)
+void leaves_open(const char *cert, const char *key)
 {
-    issuer.pem = json_incref(ca);
-    TAILQ_INIT(&issuer.leaves);
+    issuer.cert_pem = cert;
+    issuer.key_pem = key;
 }
 
 static void unload(void)
@@ -49,15 +49,15 @@ static void unload(void)
 
 static void evict(size_t keep)
 {
-    for (struct leaf *leaf = TAILQ_FIRST(&issuer.leaves), *next; leaf; leaf = next) {
-        next = TAILQ_NEXT(leaf, entry);
-        if (leaf->users)
+    size_t unused = 0;
+
+    LIST_EACH (leaf, &issuer.leaves, leaf, node)
+        unused += leaf->users == 0;
+    LIST_EACH (leaf, &issuer.leaves, leaf, node) {
+        if (leaf->users || unused <= keep)
             continue;
-        if (keep) {
-            keep--;
-            continue;
-        }
-        TAILQ_REMOVE(&issuer.leaves, leaf, entry);
+        unused--;
+        list_remove(&leaf->node);
         gnutls_pcert_deinit(&leaf->certificate);
         free(leaf);
     }
@@ -67,20 +67,16 @@ void leaves_close(void)
 {
     evict(0);
     unload();
-    json_decref(MOVE(issuer.pem));
 }
 
-static gnutls_datum_t pem_of(const char *name)
+static gnutls_datum_t datum_of(const char *text)
 {
-    const json_t *text = json_object_get(issuer.pem, name);
-
-    return (gnutls_datum_t){(unsigned char *)json_string_value(text),
-                            (unsigned)json_string_length(text)};
+    return (gnutls_datum_t){(unsigned char *)text, text ? (unsigned)strlen(text) : 0};
 }
 
 static bool load(void)
 {
-    gnutls_datum_t cert = pem_of("cert"), key = pem_of("key");
+    gnutls_datum_t cert = datum_of(issuer.cert_pem), key = datum_of(issuer.key_pem);
 
     if (issuer.signer)
         return true;
@@ -161,27 +157,31 @@ static struct reader host_of(const char *origin)
     return reader_field(&in, end, &host) ? host : in;
 }
 
+/* NULL if it cannot be made. */
+static struct leaf *leaf_for(struct reader host)
+{
+    LIST_EACH (leaf, &issuer.leaves, leaf, node)
+        if (reader_is(host, leaf->host))
+            return leaf;
+    if (host.left > HOST_MAX)
+        return NULL;
+    AUTO_FREE struct leaf *fresh = NEW(leaf);
+    memcpy(fresh->host, host.at, host.left);
+    if (!sign(fresh))
+        return NULL;
+    evict(UNUSED_LEAVES_MAX);
+    return MOVE(fresh);
+}
+
 bool leaf_take(const char *origin, struct leaf **out, struct err *err)
 {
-    struct reader host = host_of(origin);
-    struct leaf *leaf;
+    struct leaf *leaf = leaf_for(host_of(origin));
 
-    TAILQ_FOREACH(leaf, &issuer.leaves, entry)
-    if (reader_is(host, leaf->host))
-        break;
-    if (leaf) {
-        TAILQ_REMOVE(&issuer.leaves, leaf, entry);
-    } else {
-        AUTO_FREE struct leaf *fresh = host.left <= HOST_MAX ? calloc(1, sizeof *fresh) : NULL;
-        if (fresh)
-            memcpy(fresh->host, host.at, host.left);
-        if (!fresh || !sign(fresh))
-            return err_set(err, ERR_INTERNAL, "check the memory limits, or create a new task",
-                           "cannot make a certificate for %s", origin);
-        evict(UNUSED_LEAVES_MAX);
-        leaf = MOVE(fresh);
-    }
-    TAILQ_INSERT_HEAD(&issuer.leaves, leaf, entry);
+    if (!leaf)
+        return err_set(err, ERR_INTERNAL, "check the memory limits, or create a new task",
+                       "cannot make a certificate for %s", origin);
+    list_remove(&leaf->node);
+    list_append(&issuer.leaves, &leaf->node);
     leaf->users++;
     *out = leaf;
     return true;

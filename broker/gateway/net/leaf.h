@@ -1,14 +1,15 @@
 /* Certificates for the hosts that a task connects to, signed by the task's own CA. */
 #pragma once
 
-#include "base/json.h"
+#include "base/err.h"
 
 #include <gnutls/abstract.h>
 
 struct leaf;
 
-/* Keeps a reference to {"cert", "key"}; nothing is parsed until the first leaf is needed. */
-void leaves_open(json_t *ca);
+/* Borrows the CA's certificate and key, as PEM. Nothing is parsed until the first leaf is needed.
+ */
+void leaves_open(const char *cert, const char *key);
 void leaves_close(void);
 
 /* `origin` is in normal form. Give the leaf back when its connection has closed. */

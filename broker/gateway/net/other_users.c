@@ -1,63 +1,69 @@
 #include "broker/gateway/net/other_users.h"
 
+#include "base/clock.h"
+#include "base/loop.h"
 #include "broker/gateway/keeper_link/keeper_link.h"
 
 #include <string.h>
 
 /* More uids than this at a time are refused all the same, but not counted. */
-enum { WAITING_MAX = 256 };
+enum { COUNTED_USERS_MAX = 256 };
 
 static struct {
-    struct stranger {
+    struct counted_user {
         uid_t uid;
         int64_t count;
-    } waiting[WAITING_MAX]; /* oldest first */
+    } waiting[COUNTED_USERS_MAX]; /* oldest first */
     size_t count;
     int told; /* lately: each message adds one, and each second takes one off */
-} strangers;
-
-static json_t *ask_for(struct stranger stranger)
-{
-    strangers.told++;
-    return json_pack("{s:s, s:I, s:I}", "op", "strangers", "uid", (json_int_t)stranger.uid, "count",
-                     (json_int_t)stranger.count);
-}
-
-json_t *strangers_note(uid_t uid)
-{
-    size_t i = 0;
-
-    if (strangers.told < STRANGERS_BURST)
-        return ask_for((struct stranger){uid, 1});
-    while (i < strangers.count && strangers.waiting[i].uid != uid)
-        i++;
-    if (i == WAITING_MAX)
-        return NULL;
-    if (i == strangers.count)
-        strangers.waiting[strangers.count++] = (struct stranger){.uid = uid};
-    strangers.waiting[i].count++;
-    return NULL;
-}
+    struct timer timer;
+} users;
 
 static void tell_keeper(void)
 {
-    struct ask *unheard;
     struct err ignored;
 
-    while (strangers.count && strangers.told < STRANGERS_BURST &&
-           link_ask(ask_for(strangers.waiting[0]), NULL, NULL, &unheard, &ignored))
-        memmove(strangers.waiting, strangers.waiting + 1,
-                --strangers.count * sizeof *strangers.waiting);
+    while (users.count && users.told < STRANGERS_BURST) {
+        struct keeper_question question = {
+            .type = ASK_OTHER_USER, .uid = users.waiting[0].uid, .count = users.waiting[0].count};
+
+        users.told++;
+        if (!keeper_ask(&question, NULL, NULL, NULL, &ignored))
+            return;
+        memmove(users.waiting, users.waiting + 1, --users.count * sizeof *users.waiting);
+    }
 }
 
-void strangers_sweep(void)
+static void each_second(struct timer *timer)
 {
-    strangers.told -= strangers.told > 0;
+    users.told -= users.told > 0;
     tell_keeper();
+    if (users.told)
+        timer_after(timer, SECOND_MS, each_second);
 }
 
-void strangers_close(void)
+bool other_users_note(uid_t uid)
 {
-    strangers.told = 0;
+    size_t i = 0;
+
+    timer_after(&users.timer, SECOND_MS, each_second);
+    if (users.told < STRANGERS_BURST) {
+        users.told++;
+        return true;
+    }
+    while (i < users.count && users.waiting[i].uid != uid)
+        i++;
+    if (i == COUNTED_USERS_MAX)
+        return false;
+    if (i == users.count)
+        users.waiting[users.count++] = (struct counted_user){.uid = uid};
+    users.waiting[i].count++;
+    return false;
+}
+
+void other_users_close(void)
+{
+    timer_stop(&users.timer);
+    users.told = 0;
     tell_keeper();
 }

@@ -2,13 +2,10 @@
  * counted, so that they cost the task none of its rate and cannot fill the log. */
 #pragma once
 
-#include "base/json.h"
-
+#include <stdbool.h>
 #include <sys/types.h>
 
-/* The ask that has this one recorded, or NULL if it was counted for a later record. */
-json_t *strangers_note(uid_t uid);
-/* Call it each second. It has the keeper record some that were counted. */
-void strangers_sweep(void);
-/* The same, for as many as a burst allows. */
-void strangers_close(void);
+/* True if the caller is to have this one recorded now. Otherwise it counts in a later record. */
+bool other_users_note(uid_t uid);
+/* Has as many of those recorded as a burst allows. */
+void other_users_close(void);

@@ -190,11 +190,9 @@ struct address_list {
 int getaddrinfo(const char *host, const char *service, const struct addrinfo *hints,
                 struct addrinfo **out)
 {
-    AUTO_FREE struct address_list *list = calloc(1, sizeof *list);
+    AUTO_FREE struct address_list *list = NEW(address_list);
     struct name_question question = {0};
 
-    if (!list)
-        return EAI_MEMORY;
     if (!host || strlen(host) >= sizeof question.host)
         return EAI_NONAME;
     (void)snprintf(question.host, sizeof question.host, "%s", host);

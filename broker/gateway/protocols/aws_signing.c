@@ -40,7 +40,7 @@ static bool looks_like_region(struct reader label)
            reader_span(&label, "0123456789").left && label.left == 0;
 }
 
-struct reader aws_region_of(const struct client_request *request)
+static struct reader region_of(const struct client_request *request)
 {
     struct reader claimed = aws_scope_of(request).region, labels, label = reader_of_text("");
 
@@ -54,15 +54,30 @@ struct reader aws_region_of(const struct client_request *request)
     return aws_is_scope_word(claimed) ? claimed : reader_of_text("us-east-1");
 }
 
-static bool replace(struct buf *target, struct buf *spelt, struct err *err)
+static void free_target(void *state)
 {
-    struct buf old = *target;
+    struct aws_target *target = state;
 
-    if (!buf_check(spelt, err))
-        return false;
-    *target = *spelt;
-    *spelt = old;
-    return true;
+    free(target->service);
+    free(target->region);
+    free(target);
+}
+
+void aws_note_target(struct client_request *request, const char *service)
+{
+    struct reader region = region_of(request);
+    struct aws_target *target = request->state = NEW(aws_target);
+
+    *target = (struct aws_target){xstrdup(service), xstrndup((const char *)region.at, region.left)};
+    request->free_state = free_target;
+}
+
+static void swap(struct buf *a, struct buf *b)
+{
+    struct buf old = *a;
+
+    *a = *b;
+    *b = old;
 }
 
 bool aws_respell_query(struct client_request *request, struct err *err)
@@ -85,7 +100,8 @@ bool aws_respell_query(struct client_request *request, struct err *err)
         buf_add_text(&spelt, memchr(param.at, '=', param.left) ? "=" : "");
         buf_add_percent(&spelt, reader_of(value.data, value.len), "");
     }
-    return replace(&request->query, &spelt, err);
+    swap(&request->query, &spelt);
+    return true;
 }
 
 /* AWS reads a bare plus in a key as a space and MinIO as a plus; both read %2B as a plus. */
@@ -95,11 +111,11 @@ bool aws_respell_s3_path(struct client_request *request, struct err *err)
     AUTO(buf) spelt = {0};
 
     if (!buf_add_unpercent(&decoded, reader_of(request->path.data, request->path.len)))
-        return buf_check(&decoded, err) &&
-               err_set(err, ERR_MALFORMED, "write a percent sign as %25",
+        return err_set(err, ERR_MALFORMED, "write a percent sign as %25",
                        "the path has a bad percent escape");
     buf_add_percent(&spelt, reader_of(decoded.data, decoded.len), "/");
-    return replace(&request->path, &spelt, err);
+    swap(&request->path, &spelt);
+    return true;
 }
 
 static bool is_presigned(const struct client_request *request)
@@ -157,12 +173,10 @@ static bool must_be_signed(const char *name)
 static bool sign_headers(struct client_request *request, struct sigv4_request *signing,
                          struct err *err)
 {
-    AUTO_FREE struct sigv4_header *chosen = calloc(request->headers.count + 1, sizeof *chosen);
+    AUTO_FREE struct sigv4_header *chosen = xcalloc(request->headers.count + 1, sizeof *chosen);
     AUTO(buf) authorization = {0};
     size_t count = 0;
 
-    if (!chosen || request->headers.failed)
-        return err_no_memory(err);
     chosen[count++] = (struct sigv4_header){"Host", request->host};
     for (size_t i = 0; i < request->headers.count; i++) {
         const struct header *header = &request->headers.at[i];
@@ -174,7 +188,7 @@ static bool sign_headers(struct client_request *request, struct sigv4_request *s
     if (!sigv4_sign(signing, &authorization, err))
         return false;
     headers_set(&request->headers, "Authorization", authorization.data);
-    return !request->headers.failed || err_no_memory(err);
+    return true;
 }
 
 bool aws_sign_again(struct client_request *request, const json_t *credential, const char *service,
@@ -209,10 +223,10 @@ bool aws_sign_again(struct client_request *request, const json_t *credential, co
      */
     signing.payload_hash = headers_get(&request->headers, PAYLOAD_HEADER);
     if (!signing.payload_hash) {
-        sigv4_add_hash(&hash, reader_of(request->body.data, request->body.len));
+        sigv4_add_hash(&hash, request->body);
         signing.payload_hash = hash.data;
     }
-    return buf_check(&hash, err) && sign_headers(request, &signing, err);
+    return sign_headers(request, &signing, err);
 }
 
 const char *aws_error_code(const struct err *err, bool s3)
@@ -235,7 +249,7 @@ void aws_add_error_text(struct buf *out, const struct err *err)
 }
 
 void aws_refuse_xml(const struct err *err, const char *before, const char *after,
-                    struct refusal *refusal)
+                    struct own_reply *refusal)
 {
     AUTO(buf) text = {0};
 

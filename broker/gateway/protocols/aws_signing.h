@@ -11,8 +11,13 @@ struct aws_scope {
 
 struct aws_scope aws_scope_of(const struct client_request *request);
 void aws_find_token(const struct client_request *request, struct buf *token);
-/* The region in one of AWS's host names, else the client's, else us-east-1. */
-struct reader aws_region_of(const struct client_request *request);
+/* The request's `state`: what it is signed for. The client's signature is gone by `attach`. */
+struct aws_target {
+    char *service, *region;
+};
+
+/* Sets that. The region is the one in AWS's own host name, else the client's, else us-east-1. */
+void aws_note_target(struct client_request *request, const char *service);
 
 /* Spells the query, or an S3 path, in the one way that every server reads alike. */
 MUST_USE bool aws_respell_query(struct client_request *request, struct err *err);
@@ -29,4 +34,4 @@ const char *aws_error_code(const struct err *err, bool s3);
 void aws_add_error_text(struct buf *out, const struct err *err);
 /* <Error>, wrapped in what the service puts around it. */
 void aws_refuse_xml(const struct err *err, const char *before, const char *after,
-                    struct refusal *refusal);
+                    struct own_reply *refusal);

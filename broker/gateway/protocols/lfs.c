@@ -1,11 +1,25 @@
 #include "broker/gateway/protocols/lfs.h"
 
 #include "base/text.h"
+#include "broker/gateway/body/mask_filter.h"
 #include "broker/gateway/http/follow.h"
+#include "broker/gateway/http/reply.h"
 
 #include <string.h>
 
 #define USE_LFS "use git-lfs, or send what its batch API describes"
+
+enum { EDITED_REPLY_MAX = 4 << 20, EDITED_REPLIES_MAX = 16 << 20 };
+
+struct batch_filter {
+    struct body_filter filter;
+    const char *host;
+    struct follow_source source;
+    struct buf text;
+    size_t share; /* of EDITED_REPLIES_MAX, until the client has read the reply */
+};
+
+static size_t edited_total;
 
 static bool is_batch_key(const char *key)
 {
@@ -50,7 +64,7 @@ bool lfs_is_plain_unlock(const struct client_request *request)
         !reader_field(&parameters, ';', &media) ||
         (!reader_is(media, "application/vnd.git-lfs+json") &&
          !reader_is(media, "application/json")) ||
-        !json_parse(reader_of(request->body.data, request->body.len), &body, &ignored))
+        !json_parse(request->body, &body, &ignored))
         return false;
     size_t harmless = json_is_false(json_object_get(body, "force"));
     harmless += json_object_get(body, "ref") != NULL;
@@ -58,59 +72,116 @@ bool lfs_is_plain_unlock(const struct client_request *request)
 }
 
 /* Tells git-lfs to ask again before the gateway forgets the URL. */
-static bool shorten_life(json_t *action)
+static void shorten_life(json_t *action)
 {
     int64_t stated = json_get_integer(action, "expires_in"), ours = FOLLOW_LIFE / SECOND_MS;
 
-    return (stated > 0 && stated < ours) ||
-           json_object_set_new(action, "expires_in", json_integer(ours)) == 0;
+    if (stated <= 0 || stated >= ours)
+        json_object_set_new(action, "expires_in", json_integer(ours));
+}
+
+/* It borrows `href`. The caller drops the headers. */
+static struct named_url url_of(const json_t *action)
+{
+    struct named_url url = {json_get_string(action, "href")};
+    const char *name;
+    json_t *value;
+
+    json_object_foreach (json_object_get(action, "header"), name, value)
+        if (json_is_string(value))
+            headers_add(&url.headers, reader_of_text(name),
+                        reader_of_text(json_string_value(value)));
+    return url;
 }
 
 /* git-lfs uploads an object again if its verify action has expired meanwhile. So that one keeps the
  * life that the server gave it: the end of the upload opens its URL anew. */
-static bool edit_actions(json_t *actions, const struct follow_source *follower)
+static void edit_actions(json_t *actions, const struct follow_source *source)
 {
-    json_auto_t *verify = json_copy(json_object_get(actions, "verify"));
+    struct named_url verify = url_of(json_object_get(actions, "verify"));
     const char *name;
     json_t *action;
 
     json_object_foreach (actions, name, action) {
         bool is_upload = text_equal(name, "upload");
         const char *method = is_upload ? "PUT" : text_equal(name, "download") ? "GET" : "POST";
-        bool followed = follow_action(follower, method, action, is_upload ? verify : NULL);
+        struct named_url url = url_of(action);
 
+        if (follow_open(source, method, &url, is_upload ? &verify : NULL) &&
+            !text_equal(name, "verify"))
+            shorten_life(action);
+        headers_drop(&url.headers);
         (void)json_object_del(action, "header");
-        if (followed && !text_equal(name, "verify") && !shorten_life(action))
-            return false;
     }
-    return true;
+    headers_drop(&verify.headers);
 }
 
-static bool edit_object(json_t *object, const struct follow_source *follower)
+static enum filter_step gather(struct body_filter *filter, struct reader *in, struct buf *out,
+                               struct err *err)
 {
-    /* _links is the older name, which git-lfs still reads. */
-    if (!edit_actions(json_object_get(object, "actions"), follower) ||
-        !edit_actions(json_object_get(object, "_links"), follower))
-        return false;
-    /* Or git-lfs would look for a password for each URL. */
-    return !json_is_object(object) ||
-           json_object_set_new(object, "authenticated", json_true()) == 0;
+    struct batch_filter *batch = OWNER(filter, batch_filter, filter);
+
+    (void)out;
+    if (batch->share + in->left > EDITED_REPLY_MAX) {
+        err_set(err, ERR_UPSTREAM, "ask for fewer objects at a time",
+                "the reply is over %d bytes, too large to check", EDITED_REPLY_MAX);
+        return FILTER_FAILED;
+    }
+    if (edited_total + in->left > EDITED_REPLIES_MAX) {
+        err_set(err, ERR_LIMIT, "read the earlier replies, then try again",
+                "this task's unread LFS replies hold more than %d bytes", EDITED_REPLIES_MAX);
+        return FILTER_FAILED;
+    }
+    edited_total += in->left;
+    batch->share += in->left;
+    buf_add(&batch->text, in->at, in->left);
+    in->left = 0;
+    return FILTER_OK;
 }
 
-bool lfs_edit_batch(const struct client_request *request, struct buf *body,
-                    const struct follow_source *follower, struct err *err)
+static enum filter_step edit(struct body_filter *filter, struct buf *out, struct err *err)
 {
-    json_auto_t *batch = NULL;
+    struct batch_filter *batch = OWNER(filter, batch_filter, filter);
+    json_auto_t *document = NULL;
     json_t *object;
     size_t i;
 
-    if (!json_parse(reader_of(body->data, body->len), &batch, err))
-        return err_set(err, ERR_UPSTREAM, "check that the server has LFS switched on",
-                       "the LFS reply of %s cannot be read: %s", request->host, err->message);
-    json_array_foreach (json_object_get(batch, "objects"), i, object)
-        if (!edit_object(object, follower))
-            return err_no_memory(err);
-    buf_truncate(body, 0);
-    buf_add_json(body, batch);
-    return buf_check(body, err);
+    if (!json_parse(reader_of(batch->text.data, batch->text.len), &document, err)) {
+        err_set(err, ERR_UPSTREAM, "check that the server has LFS switched on",
+                "the LFS reply of %s cannot be read: %s", batch->host, err->message);
+        return FILTER_FAILED;
+    }
+    buf_drop(&batch->text);
+    batch->source.now = loop_now();
+    json_array_foreach (json_object_get(document, "objects"), i, object) {
+        edit_actions(json_object_get(object, "actions"), &batch->source);
+        /* _links is the older name, which git-lfs still reads. */
+        edit_actions(json_object_get(object, "_links"), &batch->source);
+        /* Or git-lfs would look for a password for each URL. */
+        json_object_set_new(object, "authenticated", json_true());
+    }
+    buf_add_json(out, document);
+    return FILTER_OK;
+}
+
+static void drop(struct body_filter *filter)
+{
+    struct batch_filter *batch = OWNER(filter, batch_filter, filter);
+
+    edited_total -= batch->share;
+    buf_drop(&batch->text);
+}
+
+void lfs_edit_reply(const struct client_request *request, struct reply *reply,
+                    struct stream *stream, const struct follow_source *source)
+{
+    static const struct filter_type type = {.feed = gather, .end = edit, .drop = drop};
+    struct batch_filter *batch = NEW(batch_filter);
+
+    *batch = (struct batch_filter){.host = request->host, .source = *source};
+    body_add_filter(&stream->down, &batch->filter, &type);
+    /* Masked once more: parsing has undone any escapes that hid the credential. */
+    body_add_mask(&stream->down, &stream->mask);
+    reply->length = LENGTH_UNKNOWN;
+    reply->comes_whole = true;
 }

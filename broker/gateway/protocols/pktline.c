@@ -1,5 +1,6 @@
 #include "broker/gateway/protocols/pktline.h"
 
+#include <stdlib.h>
 #include <sys/param.h>
 
 enum { LENGTH_DIGITS = 4, SHA1_DIGITS = 40, SHA256_DIGITS = 64, CAPABILITIES_MAX = 64 };
@@ -55,51 +56,60 @@ static bool is_ref_name(struct reader name)
     return name.left > 0 && name.left <= REF_NAME_MAX;
 }
 
-static bool read_capabilities(struct reader words, json_t *push, struct err *err)
+static bool read_capabilities(struct reader words, struct push_head *push, struct err *err)
 {
-    json_auto_t *list = json_array();
+    struct push_capabilities found = {0};
     struct reader word, name;
+    size_t count = 0;
 
     while (reader_field(&words, ' ', &word)) {
         /* The server also splits at other white space, and would see a word that is hidden here. */
-        if (json_array_size(list) == CAPABILITIES_MAX || (word.left && !is_ref_name(word)))
+        if (count == CAPABILITIES_MAX || (word.left && !is_ref_name(word)))
             return err_set(err, ERR_MALFORMED, USE_GIT, "the push has a bad list of capabilities");
         /* To the server, NAME=anything switches NAME on. */
-        if (reader_field(&word, '=', &name) && json_array_append_new(list, json_bytes(name)) != 0)
-            return err_no_memory(err);
+        if (!reader_field(&word, '=', &name))
+            continue;
+        count++;
+        found.report_status |=
+            reader_is(name, "report-status") || reader_is(name, "report-status-v2");
+        found.side_band |= reader_is(name, "side-band-64k");
+        found.push_options |= reader_is(name, "push-options");
     }
-    return json_object_set(push, "capabilities", list) == 0 || err_no_memory(err);
+    push->capabilities = found;
+    return true;
 }
 
-static bool read_command(struct reader line, json_t *push, struct err *err)
+static struct reader keep(struct push_head *push, struct reader bytes)
 {
-    json_t *refs = json_object_get(push, "refs");
+    return reader_of(arena_copy(&push->arena, bytes), bytes.left);
+}
+
+static bool read_command(struct reader line, struct push_head *push, struct err *err)
+{
+    size_t count = push->commands.count;
     struct reader old_id, new_id, ref;
 
     if (!take_id(&line, &old_id) || !reader_skip(&line, " ") || !take_id(&line, &new_id) ||
         new_id.left != old_id.left || !reader_skip(&line, " ") || !reader_field(&line, '\0', &ref))
         return err_set(err, ERR_MALFORMED, USE_GIT, "command %zu of the push is not OLD NEW REF",
-                       json_array_size(refs) + 1);
+                       count + 1);
     if (!is_ref_name(ref))
         return err_set(err, ERR_MALFORMED, "rename the ref",
                        "command %zu of the push has a ref name that is not valid or over %d bytes",
-                       json_array_size(refs) + 1, REF_NAME_MAX);
-    if (json_array_size(refs) > 0 && line.left)
+                       count + 1, REF_NAME_MAX);
+    if (count > 0 && line.left)
         return err_set(err, ERR_MALFORMED, USE_GIT, "only the first command may have capabilities");
-    if (json_array_size(refs) == 0 && !read_capabilities(line, push, err))
+    if (count == 0 && !read_capabilities(line, push, err))
         return false;
-    if (json_array_size(refs) == PUSH_REFS_MAX)
+    if (count == PUSH_REFS_MAX)
         return err_set(err, ERR_TOO_LARGE, "push fewer refs at a time",
                        "the push has more than %d refs", PUSH_REFS_MAX);
-    json_t *command = json_object();
-    return (json_array_append_new(refs, command) == 0 &&
-            json_object_set_new(command, "ref", json_bytes(ref)) == 0 &&
-            json_object_set_new(command, "old", json_bytes(old_id)) == 0 &&
-            json_object_set_new(command, "new", json_bytes(new_id)) == 0) ||
-           err_no_memory(err);
+    ARRAY_ADD(&push->commands,
+              (struct push_command){keep(push, ref), keep(push, old_id), keep(push, new_id)});
+    return true;
 }
 
-static bool read_line(struct reader line, json_t *push, struct err *err)
+static bool read_line(struct reader line, struct push_head *push, struct err *err)
 {
     struct reader id;
 
@@ -113,12 +123,14 @@ static bool read_line(struct reader line, json_t *push, struct err *err)
            err_set(err, ERR_MALFORMED, USE_GIT, "the push has a bad shallow line");
 }
 
-enum parse_state push_read(struct reader *in, json_t *push, struct err *err)
+void push_head_drop(struct push_head *push)
 {
-    if (!json_object_get(push, "refs") && json_object_set_new(push, "refs", json_array()) != 0) {
-        err_no_memory(err);
-        return READ_FAILED;
-    }
+    free(push->commands.at);
+    arena_drop(&push->arena);
+}
+
+enum parse_state push_read(struct reader *in, struct push_head *push, struct err *err)
+{
     for (;;) {
         struct reader line;
         enum parse_state reading = pktline_take(in, &line, err);

@@ -17,6 +17,19 @@ void pktline_add_band(struct buf *out, char band, struct reader payload);
 /* A flush has an empty payload. Packets that are empty or special in another way are refused. */
 enum parse_state pktline_take(struct reader *in, struct reader *payload, struct err *err);
 
-/* Takes the whole packets of `in`, up to the flush that ends the commands. They go into `push`, an
- * object that starts empty: "refs" is [{"ref", "old", "new"}], "capabilities" a list of names. */
-enum parse_state push_read(struct reader *in, json_t *push, struct err *err);
+struct push_command {
+    struct reader ref, old_id, new_id;
+};
+
+/* Zeroed, it has read nothing. */
+struct push_head {
+    ARRAY(struct push_command) commands;
+    struct push_capabilities {
+        bool report_status, side_band, push_options;
+    } capabilities;
+    struct arena arena;
+};
+
+void push_head_drop(struct push_head *push);
+/* Takes the whole packets of `in`, up to the flush that ends the commands. */
+enum parse_state push_read(struct reader *in, struct push_head *push, struct err *err);

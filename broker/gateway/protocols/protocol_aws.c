@@ -39,8 +39,8 @@ static bool find_service(const struct client_request *request, struct buf *servi
     const char *found = NULL;
     size_t cursor = 0;
 
-    for (const json_t *route; (route = request_route(request, "aws", &cursor));) {
-        const char *name = json_get_string(route, "service");
+    for (const struct origin_route *route; (route = request_route(request, "aws", &cursor));) {
+        const char *name = route->service;
         if (!name || (claimed.left && !reader_is(claimed, signing_name(name))))
             continue;
         if (found && !claimed.left && !text_equal(found, name))
@@ -55,7 +55,7 @@ static bool find_service(const struct client_request *request, struct buf *servi
     if (found)
         claimed = reader_of_text(found);
     buf_add(service, claimed.at, claimed.left);
-    return buf_check(service, err);
+    return true;
 }
 
 static bool has_content_type(const struct client_request *request, const char *start)
@@ -87,14 +87,14 @@ static bool note_operation(struct buf *operation, struct reader name, struct err
         return err_set(err, ERR_MALFORMED, "name it once",
                        "the request names more than one operation");
     buf_add(operation, name.at, name.left);
-    return buf_check(operation, err);
+    return true;
 }
 
 /* SDKs encode a semicolon, and some servers part the pairs at a bare one. */
-static bool find_action_param(const struct buf *params, bool any_case, struct buf *operation,
+static bool find_action_param(struct reader in, bool any_case, struct buf *operation,
                               struct err *err)
 {
-    struct reader in = reader_of(params->data, params->len), pair, param, name;
+    struct reader pair, param, name;
     AUTO(buf) key = {0};
     AUTO(buf) value = {0};
 
@@ -107,12 +107,11 @@ static bool find_action_param(const struct buf *params, bool any_case, struct bu
             if (!(any_case ? query_key_reads_as : text_equal)(buf_text(&key), "Action"))
                 continue;
             (void)query_add_decoded(&value, param);
-            if (!buf_check(&value, err) ||
-                !note_operation(operation, reader_of(value.data, value.len), err))
+            if (!note_operation(operation, reader_of(value.data, value.len), err))
                 return false;
         }
     }
-    return buf_check(&key, err);
+    return true;
 }
 
 /* Takes the start of /service/NAME/operation/OPERATION. */
@@ -145,9 +144,10 @@ static bool find_operation(const struct client_request *request, struct buf *ope
         return err_set(err, ERR_MALFORMED, "send it once", "X-Amz-Target is repeated");
     return (!smithy || note_operation(operation, path, err)) &&
            (!target || note_operation(operation, reader_of_text(dot ? dot + 1 : target), err)) &&
-           find_action_param(&request->query, any_case, operation, err) &&
+           find_action_param(reader_of(request->query.data, request->query.len), any_case,
+                             operation, err) &&
            (!has_readable_form(request) ||
-            find_action_param(&request->body, any_case, operation, err));
+            find_action_param(request->body, any_case, operation, err));
 }
 
 /* Whether the request is wholly in one RPC style, so that the service runs the operation that it
@@ -166,10 +166,9 @@ static bool is_plain_rpc(const struct client_request *request)
 }
 
 /* What these pass on is for the customer's own code, where `Action` may mean anything. */
-static bool fronts_an_application(const struct client_request *request)
+static bool fronts_an_application(const struct client_request *request, const char *service)
 {
-    return text_equal(json_get_string(request->notes, "service"), "execute-api") ||
-           strstr(request->host, ".lambda-url.");
+    return text_equal(service, "execute-api") || strstr(request->host, ".lambda-url.");
 }
 
 static bool begin(struct client_request *request, struct err *err)
@@ -180,45 +179,47 @@ static bool begin(struct client_request *request, struct err *err)
         !find_service(request, &service, err) ||
         (text_equal(service.data, "s3") && !aws_respell_s3_path(request, err)))
         return false;
-    request->notes = json_pack("{s:s, s:o}", "service", service.data, "region",
-                               json_bytes(aws_region_of(request)));
-    return request->notes || err_no_memory(err);
+    aws_note_target(request, service.data);
+    return true;
 }
 
 static enum parse_state aws_read(struct client_request *request, json_t *action, struct err *err)
 {
     AUTO(buf) operation = {0};
 
-    if (!request->notes && !begin(request, err))
+    if (!request->state && !begin(request, err))
         return READ_FAILED;
-    bool s3 = text_equal(json_get_string(request->notes, "service"), "s3");
+    const struct aws_target *target = request->state;
+    bool s3 = text_equal(target->service, "s3");
     bool hash_stated = headers_get(&request->headers, "X-Amz-Content-Sha256");
     if (!request->body_complete && !s3 && (!hash_stated || is_form(request)))
         return READ_MORE;
-    if (!s3 && !fronts_an_application(request) && !find_operation(request, &operation, err))
+    if (!s3 && !fronts_an_application(request, target->service) &&
+        !find_operation(request, &operation, err))
         return READ_FAILED;
     const char *key = is_plain_rpc(request) ? "operation" : "claimed_operation";
-    if (json_object_update(action, request->notes) != 0 ||
-        (operation.len && json_object_set_new(action, key, json_string(operation.data)) != 0)) {
-        err_no_memory(err);
-        return READ_FAILED;
-    }
+    json_object_set_new(action, "service", json_text(target->service));
+    json_object_set_new(action, "region", json_text(target->region));
+    if (operation.len)
+        json_object_set_new(action, key, json_text(operation.data));
     return READ_DONE;
 }
 
 static bool aws_attach(struct client_request *request, const json_t *credential, struct mask *mask,
                        struct err *err)
 {
-    return aws_sign_again(request, credential,
-                          signing_name(json_get_string(request->notes, "service")),
-                          json_get_string(request->notes, "region"), mask, err);
+    const struct aws_target *target = request->state;
+
+    return aws_sign_again(request, credential, signing_name(target->service), target->region, mask,
+                          err);
 }
 
 static void aws_refuse(const struct client_request *request, const struct err *err,
-                       struct refusal *refusal)
+                       struct own_reply *refusal)
 {
-    const char *noted = json_get_string(request->notes, "service");
-    struct reader service = noted ? reader_of_text(noted) : aws_scope_of(request).service;
+    const struct aws_target *target = request->state;
+    struct reader service =
+        target ? reader_of_text(target->service) : aws_scope_of(request).service;
     AUTO(buf) text = {0};
 
     if (reader_is(service, "s3")) {

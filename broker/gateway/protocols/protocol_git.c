@@ -3,7 +3,9 @@
 #include "base/text.h"
 #include "broker/gateway/protocols/lfs.h"
 #include "broker/gateway/protocols/pktline.h"
+#include "broker/gateway/protocols/push_report.h"
 
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
@@ -30,6 +32,13 @@ struct place {
     enum endpoint endpoint;
     struct reader repo;
     const char *rest; /* of the path, after the marker */
+};
+
+/* The request's `state`, for a POST to git-receive-pack. */
+struct push_state {
+    struct push_head head;
+    size_t parsed; /* bytes of the body already parsed, so that `read` resumes there */
+    bool complete; /* the flush after the commands has been read */
 };
 
 static const struct marker *marker_at(const char *at)
@@ -68,10 +77,11 @@ static bool git_claims(const struct client_request *request)
     return locate(request->path.data).endpoint != NOT_GIT;
 }
 
-static enum parse_state set_op(json_t *action, bool push, struct err *err)
+static enum parse_state set_op(struct client_request *request, json_t *action, bool push)
 {
-    return action_set(action, "op", json_string(push ? "push" : "fetch"), err) ? READ_DONE
-                                                                               : READ_FAILED;
+    request->only_reads |= !push;
+    json_object_set_new(action, "op", json_string(push ? "push" : "fetch"));
+    return READ_DONE;
 }
 
 static enum parse_state unsupported(struct err *err, const char *what)
@@ -81,7 +91,7 @@ static enum parse_state unsupported(struct err *err, const char *what)
     return READ_FAILED;
 }
 
-static enum parse_state read_discovery(const struct client_request *request, json_t *action,
+static enum parse_state read_discovery(struct client_request *request, json_t *action,
                                        struct err *err)
 {
     bool push = text_equal(request->query.data, "service=git-receive-pack");
@@ -89,50 +99,68 @@ static enum parse_state read_discovery(const struct client_request *request, jso
     if (!text_equal(request->method, "GET") ||
         (!push && !text_equal(request->query.data, "service=git-upload-pack")))
         return unsupported(err, "info/refs but as a GET with one service");
-    return set_op(action, push, err);
+    return set_op(request, action, push);
 }
 
 /* Before a large push git sends a lone flush, to learn whether it is let in. */
-static enum parse_state read_probe(const struct client_request *request, json_t *action,
-                                   struct err *err)
+static enum parse_state read_probe(struct client_request *request, json_t *action, struct err *err)
 {
-    if (!text_equal(request->body.data, "0000") || request->body.len != strlen("0000"))
+    if (!reader_is(request->body, "0000"))
         return unsupported(err, "a push without commands");
-    return request->body_complete ? set_op(action, true, err) : READ_MORE;
+    return request->body_complete ? set_op(request, action, true) : READ_MORE;
+}
+
+static void free_push(void *state)
+{
+    push_head_drop(&((struct push_state *)state)->head);
+    free(state);
+}
+
+static json_t *refs_of(const struct push_head *push)
+{
+    json_t *refs = json_array();
+
+    for (size_t i = 0; i < push->commands.count; i++) {
+        const struct push_command *command = &push->commands.at[i];
+
+        json_array_append_new(refs, json_pack("{s:o, s:o, s:o}", "ref", json_bytes(command->ref),
+                                              "old", json_bytes(command->old_id), "new",
+                                              json_bytes(command->new_id)));
+    }
+    return refs;
 }
 
 static enum parse_state read_push(struct client_request *request, json_t *action, struct err *err)
 {
-    struct reader in = reader_of(request->body.data, request->body.len);
-
-    if (!request->notes)
-        request->notes = json_object();
-    if (!json_object_get(request->notes, "complete")) {
-        enum parse_state reading = reader_take(&in, request->scanned, NULL)
-                                       ? push_read(&in, request->notes, err)
-                                       : READ_MORE;
-        request->scanned = request->body.len - in.left;
-        if (reading != READ_DONE)
-            return reading;
+    if (!request->state) {
+        request->state = NEW(push_state);
+        request->free_state = free_push;
     }
-    json_t *refs = json_object_get(request->notes, "refs");
-    if (!action_set(request->notes, "complete", json_true(), err))
-        return READ_FAILED;
-    if (json_array_size(refs) == 0)
+    struct push_state *push = request->state;
+    if (!push->complete) {
+        struct reader in =
+            reader_of(request->body.at + push->parsed, request->body.left - push->parsed);
+        enum parse_state read = push_read(&in, &push->head, err);
+
+        push->parsed = request->body.left - in.left;
+        if (read != READ_DONE)
+            return read;
+        push->complete = true;
+    }
+    if (push->head.commands.count == 0)
         return read_probe(request, action, err);
-    if (json_has_string(json_object_get(request->notes, "capabilities"), "push-options")) {
+    if (push->head.capabilities.push_options) {
         err_set(err, ERR_UNSUPPORTED, "push without -o, and unset push.pushOption",
                 "push options are refused, since they can merge branches or change settings");
         return READ_FAILED;
     }
     headers_remove(&request->headers, "Accept-Encoding"); /* see push_report.h */
-    return action_set(action, "refs", json_incref(refs), err) ? set_op(action, true, err)
-                                                              : READ_FAILED;
+    json_object_set_new(action, "refs", refs_of(&push->head));
+    return set_op(request, action, true);
 }
 
 /* Any write to the locks that is not known to be harmless may remove another user's. */
-static enum parse_state read_locks(const struct client_request *request, const char *rest,
-                                   json_t *action, struct err *err)
+static enum parse_state read_locks(struct client_request *request, const char *rest, json_t *action)
 {
     const char *operation = "lock";
 
@@ -143,9 +171,8 @@ static enum parse_state read_locks(const struct client_request *request, const c
             return READ_MORE;
         operation = lfs_is_plain_unlock(request) ? "unlock" : "force-unlock";
     }
-    if (!action_set(action, "operation", json_string(operation), err))
-        return READ_FAILED;
-    return set_op(action, true, err);
+    json_object_set_new(action, "operation", json_string(operation));
+    return set_op(request, action, true);
 }
 
 static enum parse_state read_lfs(struct client_request *request, const char *rest, json_t *action,
@@ -153,24 +180,21 @@ static enum parse_state read_lfs(struct client_request *request, const char *res
 {
     bool upload = !text_equal(request->method, "GET") && !text_equal(request->method, "HEAD");
 
-    if (!action_set(action, "lfs", json_true(), err))
-        return READ_FAILED;
+    json_object_set_new(action, "lfs", json_true());
     /* An escape may hide the word, from all but a server that folds case. */
     bool about_locks =
         strcasestr(rest, "lock") || (strchr(rest, '%') && !text_equal(request->method, "PUT"));
     if (upload && about_locks && !strcasestr(rest, "/batch"))
-        return read_locks(request, rest, action, err);
+        return read_locks(request, rest, action);
     if (!strcasestr(rest, "/batch"))
-        return set_op(action, upload, err);
+        return set_op(request, action, upload);
     if (!text_equal(rest, "/objects/batch") || !text_equal(request->method, "POST") ||
         request->query.len)
         return unsupported(err, "an LFS batch but as a POST to objects/batch");
     if (!request->body_complete)
         return READ_MORE;
-    request->edit_reply = true;
-    return lfs_read_batch(reader_of(request->body.data, request->body.len), &upload, err)
-               ? set_op(action, upload, err)
-               : READ_FAILED;
+    return lfs_read_batch(request->body, &upload, err) ? set_op(request, action, upload)
+                                                       : READ_FAILED;
 }
 
 static enum parse_state git_read(struct client_request *request, json_t *action, struct err *err)
@@ -179,8 +203,7 @@ static enum parse_state git_read(struct client_request *request, json_t *action,
 
     if (place.endpoint == UNSUPPORTED || request->upgrade)
         return unsupported(err, "this form of git request");
-    if (!action_set(action, "repo", json_bytes(place.repo), err))
-        return READ_FAILED;
+    json_object_set_new(action, "repo", json_bytes(place.repo));
     if (place.endpoint == DISCOVERY)
         return read_discovery(request, action, err);
     /* Git compresses only fetch requests, whose body decides nothing. */
@@ -191,7 +214,24 @@ static enum parse_state git_read(struct client_request *request, json_t *action,
     if (!text_equal(request->method, "POST") || request->query.len)
         return unsupported(err, "a git service but as a POST without a query");
     return place.endpoint == RECEIVE_PACK ? read_push(request, action, err)
-                                          : set_op(action, false, err);
+                                          : set_op(request, action, false);
+}
+
+static void git_add_filters(const struct client_request *request, struct stream *stream)
+{
+    const struct push_state *push = request->state;
+
+    if (push && push->head.commands.count)
+        body_add_push_report(&stream->down, &push->head, &stream->mask);
+}
+
+static void git_edit_reply(const struct client_request *request, struct reply *reply,
+                           struct stream *stream, const struct follow_source *source)
+{
+    struct place place = locate(request->path.data);
+
+    if (place.endpoint == LFS && text_equal(place.rest, "/objects/batch"))
+        lfs_edit_reply(request, reply, stream, source);
 }
 
 static bool git_attach(struct client_request *request, const json_t *credential, struct mask *mask,
@@ -200,79 +240,67 @@ static bool git_attach(struct client_request *request, const json_t *credential,
     return attach_token(request, credential, "Basic", mask, err);
 }
 
-static void add_ref_status(struct buf *report, const json_t *ref, const char *reason)
+static void add_ref_status(struct buf *report, struct reader ref, const char *reason)
 {
     AUTO(buf) line = {0};
 
     buf_add_text(&line, "ng ");
-    buf_add_json_bytes(&line, ref);
+    buf_add(&line, ref.at, ref.left);
     buf_add_text(&line, " chit: ");
     buf_add_printable(&line, reason);
     buf_add_char(&line, '\n');
     pktline_add(report, reader_of(line.data, line.len));
-    report->failed |= line.failed;
 }
 
 /* What receive-pack itself answers when a hook declines, so git prints each ref with the reason. */
-static void refuse_push(const json_t *push, const struct err *err, struct refusal *refusal)
+static void refuse_push(const struct push_head *push, const struct err *err,
+                        struct own_reply *refusal)
 {
-    bool side_band = json_has_string(json_object_get(push, "capabilities"), "side-band-64k");
-    struct refusal words = {0};
+    struct own_reply words = {0};
     AUTO(buf) report = {0};
-    json_t *command;
-    size_t i;
 
     pktline_add(&report, reader_of_text("unpack ok\n"));
-    json_array_foreach (json_object_get(push, "refs"), i, command)
-        add_ref_status(&report, json_object_get(command, "ref"),
+    for (size_t i = 0; i < push->commands.count; i++)
+        add_ref_status(&report, push->commands.at[i].ref,
                        i < EXPLAINED_REFS_MAX ? err->message : "refused with the rest");
     buf_add_text(&report, "0000");
     refusal_text(err, &words);
-    if (side_band) {
+    if (push->capabilities.side_band) {
         pktline_add_band(&refusal->body, 2, reader_of(words.body.data, words.body.len));
         pktline_add_band(&refusal->body, 1, reader_of(report.data, report.len));
         buf_add_text(&refusal->body, "0000");
     } else {
         buf_add(&refusal->body, report.data, report.len);
     }
-    refusal->body.failed |= report.failed || words.body.failed;
     refusal->status = 200;
     refusal->content_type = "application/x-git-receive-pack-result";
     buf_drop(&words.body);
 }
 
 /* Git shows no body of a failed POST, but does show an ERR packet in one that succeeded. */
-static void refuse_in_packet(const struct err *err, struct refusal *refusal)
+static void refuse_in_packet(const struct err *err, struct own_reply *refusal)
 {
-    struct refusal words = {0};
+    struct own_reply words = {0};
 
     buf_add_text(&words.body, "ERR ");
     refusal_text(err, &words);
     pktline_add(&refusal->body, reader_of(words.body.data, words.body.len));
-    refusal->body.failed |= words.body.failed;
     refusal->status = 200;
     refusal->content_type = "application/x-git-upload-pack-result";
     buf_drop(&words.body);
 }
 
-static bool wants_report(const json_t *push)
-{
-    const json_t *capabilities = json_object_get(push, "capabilities");
-
-    return json_has_string(capabilities, "report-status") ||
-           json_has_string(capabilities, "report-status-v2");
-}
-
 static void git_refuse(const struct client_request *request, const struct err *err,
-                       struct refusal *refusal)
+                       struct own_reply *refusal)
 {
     enum endpoint endpoint = locate(request->path.data).endpoint;
+    const struct push_state *push = request->state;
 
     if (endpoint == LFS) {
         refusal_json(err, refusal);
         refusal->content_type = "application/vnd.git-lfs+json";
-    } else if (wants_report(request->notes)) {
-        refuse_push(request->notes, err, refusal);
+    } else if (push && push->head.capabilities.report_status) {
+        refuse_push(&push->head, err, refusal);
     } else if (endpoint == UPLOAD_PACK &&
                text_starts(headers_get(&request->headers, "User-Agent"), "git/")) {
         refuse_in_packet(err, refusal);
@@ -284,9 +312,13 @@ static void git_refuse(const struct client_request *request, const struct err *e
 const struct protocol protocol_git = {
     .name = "git",
     .body_max = PUSH_HEAD_MAX,
+    .expects_success = true,
+    .judges_named_urls = true,
+    .text_only_agent = "git/",
     .claims = git_claims,
     .read = git_read,
+    .add_filters = git_add_filters,
     .attach = git_attach,
-    .edit = lfs_edit_batch,
+    .edit_reply = git_edit_reply,
     .refuse = git_refuse,
 };

@@ -9,11 +9,9 @@ static bool graphql_claims(const struct client_request *request)
 {
     size_t cursor = 0;
 
-    for (const json_t *route; (route = request_route(request, "graphql", &cursor));) {
-        const char *pattern = json_get_string(route, "path");
-        if (pattern && pattern_matches(pattern, request->path.data))
+    for (const struct origin_route *route; (route = request_route(request, "graphql", &cursor));)
+        if (route->path && pattern_matches(route->path, request->path.data))
             return true;
-    }
     return false;
 }
 
@@ -45,9 +43,10 @@ static enum parse_state graphql_read(struct client_request *request, json_t *act
         return READ_FAILED;
     if (!request->body_complete)
         return READ_MORE;
-    if (!graphql_operations(reader_of(request->body.data, request->body.len), &operations, err))
+    if (!graphql_operations(request->body, &operations, err))
         return READ_FAILED;
-    return action_set(action, "operations", operations, err) ? READ_DONE : READ_FAILED;
+    json_object_set_new(action, "operations", operations);
+    return READ_DONE;
 }
 
 const struct protocol protocol_graphql = {

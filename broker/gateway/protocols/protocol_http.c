@@ -3,6 +3,7 @@
 #include "broker/gateway/http/gate.h"
 
 #include "base/text.h"
+#include "broker/gateway/protocols/protocol.h"
 
 #include <string.h>
 
@@ -52,8 +53,8 @@ static bool read_destination(struct client_request *request, json_t *action, str
         return err_prefix(err, DESTINATION);
     buf_printf(&spelt, "%s%s", reader_peek(&url) == '/' ? "" : request->origin.data, path.data);
     headers_set(&request->headers, DESTINATION, buf_text(&spelt));
-    return buf_check(&spelt, err) && (!request->headers.failed || err_no_memory(err)) &&
-           action_set(action, "destination", json_string(path.data), err);
+    json_object_set_new(action, "destination", json_text(path.data));
+    return true;
 }
 
 static enum parse_state http_read(struct client_request *request, json_t *action, struct err *err)
@@ -63,9 +64,10 @@ static enum parse_state http_read(struct client_request *request, json_t *action
         headers_get(&request->headers, DESTINATION);
 
     if (!check_no_source(&request->headers, err) ||
-        (has_destination && !read_destination(request, action, err)) ||
-        (request->upgrade && !action_set(action, "upgrade", json_true(), err)))
+        (has_destination && !read_destination(request, action, err)))
         return READ_FAILED;
+    if (request->upgrade)
+        json_object_set_new(action, "upgrade", json_true());
     return READ_DONE;
 }
 

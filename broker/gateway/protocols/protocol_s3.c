@@ -6,6 +6,7 @@
 #include "broker/upstream/xml.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
 #define COPY_HEADER "X-Amz-Copy-Source"
@@ -29,14 +30,13 @@ static bool s3_claims(const struct client_request *request)
     return !service.left || reader_is(service, "s3") || !request_route(request, "aws", &aws_cursor);
 }
 
-static bool host_names_bucket(const struct client_request *request, const json_t *route)
+static bool host_names_bucket(const struct client_request *request,
+                              const struct origin_route *route)
 {
     struct reader host = reader_of_text(request->host);
-    const char *bucket = json_get_string(route, "bucket");
 
-    return bucket && reader_skip(&host, bucket) &&
-           (json_get_bool(route, "virtual") || reader_skip(&host, ".s3.") ||
-            reader_skip(&host, ".s3-"));
+    return route->bucket && reader_skip(&host, route->bucket) &&
+           (route->bucket_in_host || reader_skip(&host, ".s3.") || reader_skip(&host, ".s3-"));
 }
 
 /* Takes the bucket from the host, or else from the decoded path, which is left as the key. */
@@ -47,13 +47,13 @@ static bool take_bucket(const struct client_request *request, struct reader *pat
     size_t cursor = 0;
 
     (void)reader_skip(path, "/");
-    for (const json_t *route; (route = request_route(request, "s3", &cursor));) {
+    for (const struct origin_route *route; (route = request_route(request, "s3", &cursor));) {
         if (host_names_bucket(request, route)) {
-            *bucket = reader_of_text(json_get_string(route, "bucket"));
+            *bucket = reader_of_text(route->bucket);
             return true;
         }
         /* A host that only a wildcard names may be another bucket's. */
-        path_style |= text_equal(json_get_string(route, "origin"), buf_text(&request->origin));
+        path_style |= text_equal(route->origin, buf_text(&request->origin));
     }
     if (!path_style)
         return err_set(err, ERR_OUT_OF_SCOPE, "see the buckets with `chit-shim grants`",
@@ -78,23 +78,23 @@ static bool add_object(json_t *objects, const char *op, struct reader bucket, st
                        "a key has a NUL, or more than %d bytes", S3_KEY_MAX);
     json_t *object = json_pack("{s:s, s:o, s:o}", "op", op, "bucket", json_bytes(bucket), "key",
                                json_bytes(key));
-    return json_array_append_new(objects, object) == 0 || err_no_memory(err);
+    json_array_append_new(objects, object);
+    return true;
 }
 
 /* Names stay encoded: every known one is plain, so any other is refused all the same. */
-static bool decode_params(const struct client_request *request, json_t *params, struct buf *prefix,
-                          struct err *err)
+static bool decode_params(const struct client_request *request, struct s3_params *params,
+                          struct buf *prefix, struct err *err)
 {
     struct reader in = reader_of(request->query.data, request->query.len), param, name;
 
     while (reader_field(&in, '&', &param) && reader_field(&param, '=', &name)) {
-        const char *key = (const char *)name.at;
-        if (json_object_getn(params, key, name.left))
+        if (s3_params_have(params, name))
             return err_set(err, ERR_MALFORMED, "send it once", "the parameter %.*s is repeated",
-                           (int)name.left, key);
-        if (json_object_setn_new(params, key, name.left, json_bytes(param)) != 0 ||
-            (reader_is(name, "prefix") && !buf_add_unpercent(prefix, param)))
-            return err_no_memory(err);
+                           (int)name.left, name.at);
+        ARRAY_ADD(params, name);
+        if (reader_is(name, "prefix"))
+            (void)!buf_add_unpercent(prefix, param); /* respelling has made it well-formed */
     }
     return true;
 }
@@ -120,7 +120,7 @@ static bool add_copy_source(struct client_request *request, json_t *objects, str
     buf_add_text(&spelt, version.len ? "?versionId=" : "");
     buf_add_percent(&spelt, reader_of(version.data, version.len), "");
     headers_set(&request->headers, COPY_HEADER, buf_text(&spelt));
-    return (!spelt.failed && !request->headers.failed) || err_no_memory(err);
+    return true;
 }
 
 static bool bad_batch(const char *what, struct err *err)
@@ -144,7 +144,7 @@ static bool is_batch_detail(const char *path)
 static bool add_batch(const struct client_request *request, struct reader bucket, json_t *objects,
                       struct err *err)
 {
-    AUTO(xml) xml = {.in = reader_of(request->body.data, request->body.len)};
+    AUTO(xml) xml = {.in = request->body};
     size_t closed = 0;
     enum xml_step step;
 
@@ -175,6 +175,7 @@ static bool add_batch(const struct client_request *request, struct reader bucket
 /* What the request line and the headers say. */
 struct s3_request {
     struct buf path, prefix; /* decoded */
+    struct s3_params params;
     struct reader bucket, key;
     const struct s3_operation *operation;
 };
@@ -183,22 +184,20 @@ static void s3_request_drop(struct s3_request *s3)
 {
     buf_drop(&s3->path);
     buf_drop(&s3->prefix);
+    free(s3->params.at);
 }
 
 static bool read_head(struct client_request *request, struct s3_request *s3, struct err *err)
 {
-    json_auto_t *params = json_object();
-
     if (!aws_respell_s3_path(request, err) || !aws_respell_query(request, err) ||
         !aws_check_signable(request, err))
         return false;
-    if (!params || !buf_add_unpercent(&s3->path, reader_of(request->path.data, request->path.len)))
-        return err_no_memory(err);
+    (void)!buf_add_unpercent(&s3->path, reader_of(request->path.data, request->path.len));
     s3->key = reader_of(s3->path.data, s3->path.len);
     if (!take_bucket(request, &s3->key, &s3->bucket, err) ||
-        !decode_params(request, params, &s3->prefix, err))
+        !decode_params(request, &s3->params, &s3->prefix, err))
         return false;
-    s3->operation = s3_operation_find(request->method, s3->key.left > 0, params, err);
+    s3->operation = s3_operation_find(request->method, s3->key.left > 0, &s3->params, err);
     return s3->operation && s3_check_headers(&request->headers, err);
 }
 
@@ -224,37 +223,35 @@ static bool describe(struct client_request *request, const struct s3_request *s3
         return false;
     if (copies && !add_copy_source(request, objects, err))
         return false;
-    return (json_object_set_new(action, "operation", json_string(name)) == 0 &&
-            json_object_set(action, "objects", objects) == 0) ||
-           err_no_memory(err);
+    json_object_set_new(action, "operation", json_string(name));
+    json_object_set(action, "objects", objects);
+    return true;
 }
 
 static enum parse_state s3_read(struct client_request *request, json_t *action, struct err *err)
 {
     AUTO(s3_request) s3 = {0};
 
-    if (request->scanned && !request->body_complete)
+    /* The head of a batch is checked before its body comes, and once more with all of it. */
+    if (request->state && !request->body_complete)
         return READ_MORE;
     if (!read_head(request, &s3, err) || !s3.operation)
         return READ_FAILED;
-    if (is_batch(s3.operation) && !request->body_complete) {
-        request->scanned = 1; /* the head has passed */
+    if (!request->state)
+        aws_note_target(request, "s3");
+    if (is_batch(s3.operation) && !request->body_complete)
         return READ_MORE;
-    }
-    if (!describe(request, &s3, action, err))
-        return READ_FAILED;
-    /* The client's signature is gone by the time of `attach`. */
-    request->notes = json_bytes(aws_region_of(request));
-    return request->notes || err_no_memory(err) ? READ_DONE : READ_FAILED;
+    return describe(request, &s3, action, err) ? READ_DONE : READ_FAILED;
 }
 
 /* A server other than AWS has one region, which the secret knows and the sandbox need not. */
 static bool s3_attach(struct client_request *request, const json_t *credential, struct mask *mask,
                       struct err *err)
 {
+    const struct aws_target *target = request->state;
     struct reader labels;
     const char *region = aws_owns_host(reader_of_text(request->host), &labels)
-                             ? json_string_value(request->notes)
+                             ? target->region
                              : json_get_string(credential, "region");
 
     /* Google's storage speaks this protocol too, with a token. */
@@ -264,10 +261,20 @@ static bool s3_attach(struct client_request *request, const json_t *credential, 
 }
 
 static void s3_refuse(const struct client_request *request, const struct err *err,
-                      struct refusal *refusal)
+                      struct own_reply *refusal)
 {
     (void)request;
     aws_refuse_xml(err, "", "", refusal);
+}
+
+static bool s3_asks_for_stored_part(const struct client_request *request)
+{
+    struct reader query = reader_of(request->query.data, request->query.len), pair;
+
+    while (reader_field(&query, '&', &pair))
+        if (reader_skip(&pair, "partNumber="))
+            return true;
+    return false;
 }
 
 /* Its clients know an error by the code in the body. */
@@ -291,5 +298,6 @@ const struct protocol protocol_s3 = {
     .read = s3_read,
     .attach = s3_attach,
     .refuse = s3_refuse,
+    .asks_for_stored_part = s3_asks_for_stored_part,
     .range_error = s3_range_error,
 };

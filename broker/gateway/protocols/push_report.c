@@ -1,117 +1,182 @@
 #include "broker/gateway/protocols/push_report.h"
 
-#include "broker/gateway/protocols/pktline.h"
-#include "broker/wire/channel.h"
-
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 #include <sys/param.h>
 
-void push_report_drop(struct push_report *report)
+struct push_report {
+    struct body_filter filter;
+    const struct push_head *push;
+    const struct mask *mask;
+    struct buf packets; /* the start of a packet of the reply */
+    struct buf band;    /* the start of a packet of the report inside side band 1 */
+    size_t *by_ref;     /* the commands' numbers, sorted by ref and then by number */
+    char *verdicts;     /* one letter for each command */
+    struct {
+        size_t command;
+        struct reader words;
+    } declined[PUSH_REASONS_MAX]; /* the first that the server named */
+    size_t declined_count, line_count;
+    struct reader reasons[PUSH_REASONS_MAX];
+    struct arena arena;
+    bool unreadable;
+};
+
+static int compare_refs(struct reader a, struct reader b)
 {
-    buf_drop(&report->packets);
-    buf_drop(&report->band);
-    json_decref(report->answers);
+    int order = memcmp(a.at, b.at, MIN(a.left, b.left));
+
+    return order ? order : (a.left > b.left) - (a.left < b.left);
 }
 
-static json_t *reason_of(struct push_report *report, const struct mask *mask, struct reader words)
+static int compare_commands(const void *a, const void *b, void *arg)
+{
+    const struct push_command *commands = arg;
+    size_t i = *(const size_t *)a, j = *(const size_t *)b;
+    int order = compare_refs(commands[i].ref, commands[j].ref);
+
+    return order ? order : (i > j) - (i < j);
+}
+
+/* The first command for the ref that has no verdict: one that is named twice gets two in turn. */
+static bool find_command(const struct push_report *report, struct reader ref, size_t *out)
+{
+    const struct push_command *commands = report->push->commands.at;
+    size_t low = 0, count = report->push->commands.count;
+
+    for (size_t high = count; low < high;) {
+        size_t middle = low + (high - low) / 2, command = report->by_ref[middle];
+        int order = compare_refs(commands[command].ref, ref);
+
+        if (order < 0 || (order == 0 && report->verdicts[command] != REF_UNKNOWN))
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    if (low == count)
+        return false;
+    *out = report->by_ref[low];
+    return compare_refs(commands[*out].ref, ref) == 0;
+}
+
+static void keep_reason(struct push_report *report, size_t command, struct reader words)
 {
     AUTO(buf) masked = {0};
 
-    if (report->reason_count++ >= PUSH_REASONS_MAX)
-        return json_string("");
     buf_add(&masked, words.at, words.left);
-    mask_apply(mask, masked.data, masked.len);
-    return json_bytes(reader_of(masked.data, MIN(masked.len, PUSH_REASON_MAX)));
+    mask_apply(report->mask, masked.data, masked.len);
+    words = reader_of(masked.data, MIN(masked.len, PUSH_REASON_MAX));
+    report->declined[report->declined_count].command = command;
+    report->declined[report->declined_count++].words =
+        reader_of(arena_copy(&report->arena, words), words.left);
 }
 
 /* "ok REF" or "ng REF REASON". The other lines say nothing that these do not. */
-static void read_line(struct push_report *report, const struct mask *mask, struct reader line)
+static void read_line(struct push_report *report, struct reader line)
 {
     bool accepted = reader_skip(&line, "ok ");
     struct reader ref;
+    size_t command;
 
     reader_chop(&line, "\n");
     if ((!accepted && !reader_skip(&line, "ng ")) || !reader_field(&line, ' ', &ref) ||
         ref.left > REF_NAME_MAX)
         return;
-    /* A hook may answer one command several times, but a server must not fill the memory. */
-    if (report->answer_count++ > 2 * json_array_size(report->commands)) {
-        report->unreadable = true;
+    /* A hook may answer one command several times, but a report that goes on and on is none. */
+    report->unreadable = report->line_count++ > 2 * report->push->commands.count;
+    if (report->unreadable || !find_command(report, ref, &command))
         return;
-    }
-    json_auto_t *name = json_bytes(ref);
-    const char *key = json_string_value(name);
-    if (!report->answers)
-        report->answers = json_object();
-    if (!json_object_get(report->answers, key))
-        (void)json_object_set_new(report->answers, key, json_array());
-    report->unreadable |=
-        json_array_append_new(json_object_get(report->answers, key),
-                              accepted ? json_null() : reason_of(report, mask, line)) != 0;
+    report->verdicts[command] = accepted ? REF_ACCEPTED : REF_DECLINED;
+    if (!accepted && report->declined_count < PUSH_REASONS_MAX)
+        keep_reason(report, command, line);
 }
 
-typedef void packet_reader(struct push_report *report, const struct mask *mask,
-                           struct reader payload);
-
-static void read_packets(struct push_report *report, const struct mask *mask, struct buf *pending,
-                         struct reader more, packet_reader *read)
+static void read_packets(struct push_report *report, struct buf *pending, struct reader more,
+                         void (*read)(struct push_report *report, struct reader payload))
 {
     buf_add(pending, more.at, more.left);
     struct reader in = reader_of(pending->data, pending->len), payload;
-    enum parse_state reading = READ_MORE;
+    enum parse_state state = READ_MORE;
     struct err ignored;
 
-    while (!report->unreadable && (reading = pktline_take(&in, &payload, &ignored)) == READ_DONE)
-        read(report, mask, payload);
-    report->unreadable |= reading == READ_FAILED || pending->failed;
+    while (!report->unreadable && (state = pktline_take(&in, &payload, &ignored)) == READ_DONE)
+        read(report, payload);
+    report->unreadable |= state == READ_FAILED;
     buf_consume(pending, pending->len - in.left);
 }
 
 /* With side bands the report is a second stream of packets, cut anywhere, inside band 1. What hooks
  * print is in band 2, where it starts like no line of a report. */
-static void read_outer(struct push_report *report, const struct mask *mask, struct reader payload)
+static void read_outer(struct push_report *report, struct reader payload)
 {
     if (reader_skip(&payload, "\1"))
-        read_packets(report, mask, &report->band, payload, read_line);
+        read_packets(report, &report->band, payload, read_line);
     else
-        read_line(report, mask, payload);
+        read_line(report, payload);
 }
 
-void push_report_feed(struct push_report *report, const struct mask *mask, struct reader bytes)
+static enum filter_step feed(struct body_filter *filter, struct reader *in, struct buf *out,
+                             struct err *err)
 {
-    if (report->commands && !report->unreadable)
-        read_packets(report, mask, &report->packets, bytes, read_outer);
+    struct push_report *report = OWNER(filter, push_report, filter);
+
+    (void)err;
+    if (!report->unreadable)
+        read_packets(report, &report->packets, *in, read_outer);
+    buf_add(out, in->at, in->left);
+    in->left = 0;
+    return FILTER_OK;
 }
 
-/* A new reference. A ref that a push names twice gets its answers in turn. */
-static json_t *take_answer(struct push_report *report, const json_t *command)
+static struct reader reason_for(const struct push_report *report, size_t command)
 {
-    json_t *answers = json_object_get(report->answers, json_get_string(command, "ref"));
-    json_t *answer = json_incref(json_array_get(answers, 0));
-
-    (void)json_array_remove(answers, 0);
-    return answer;
+    for (size_t i = 0; i < report->declined_count; i++)
+        if (report->declined[i].command == command)
+            return report->declined[i].words;
+    return reader_of_text("");
 }
 
-json_t *push_report_finish(struct push_report *report, unsigned status)
+static void add_verdicts(struct body_filter *filter, struct use_result *result)
 {
-    if (!report->commands)
-        return NULL;
-    json_auto_t *reasons = json_array();
-    AUTO(buf) verdicts = {0};
+    struct push_report *report = OWNER(filter, push_report, filter);
+    size_t count = report->push->commands.count;
+    bool answered = result->status / 100 == 2;
+    char words[32];
 
-    for (size_t i = 0; i < json_array_size(report->commands); i++) {
-        /* After a server's own error, the push may have been applied or not. */
-        json_auto_t *answer = status / 100 == 2
-                                  ? take_answer(report, json_array_get(report->commands, i))
-                              : status / 100 == 4 ? json_sprintf("HTTP status %u", status)
-                                                  : NULL;
-        bool declined = json_is_string(answer);
+    /* After a server's own error, the push may have been applied or not. */
+    if (!answered)
+        memset(report->verdicts, result->status / 100 == 4 ? REF_DECLINED : REF_UNKNOWN, count);
+    (void)snprintf(words, sizeof words, "HTTP status %u", result->status);
+    struct reader status = reader_of_text(arena_text(&report->arena, words));
+    result->verdicts = report->verdicts;
+    result->reasons = report->reasons;
+    for (size_t i = 0; i < count && result->reason_count < PUSH_REASONS_MAX; i++)
+        if (report->verdicts[i] == REF_DECLINED)
+            report->reasons[result->reason_count++] = answered ? reason_for(report, i) : status;
+}
 
-        buf_add_char(&verdicts, (char)(declined ? REF_DECLINED
-                                       : answer ? REF_ACCEPTED
-                                                : REF_UNKNOWN));
-        if (declined && json_array_size(reasons) < PUSH_REASONS_MAX)
-            (void)json_array_append(reasons, answer);
-    }
-    return json_pack("{s:s, s:O}", "verdicts", buf_text(&verdicts), "reasons", reasons);
+static void drop(struct body_filter *filter)
+{
+    struct push_report *report = OWNER(filter, push_report, filter);
+
+    buf_drop(&report->packets);
+    buf_drop(&report->band);
+    arena_drop(&report->arena);
+}
+
+void body_add_push_report(struct body *body, const struct push_head *push, const struct mask *mask)
+{
+    static const struct filter_type type = {.feed = feed, .report = add_verdicts, .drop = drop};
+    struct push_report *report = NEW(push_report);
+    size_t count = push->commands.count;
+
+    report->push = push;
+    report->mask = mask;
+    report->verdicts = memset(arena_alloc(&report->arena, count + 1, 1), REF_UNKNOWN, count);
+    report->by_ref = arena_alloc(&report->arena, count, sizeof *report->by_ref);
+    for (size_t i = 0; i < count; i++)
+        report->by_ref[i] = i;
+    qsort_r(report->by_ref, count, sizeof *report->by_ref, compare_commands, push->commands.at);
+    body_add_filter(body, &report->filter, &type);
 }

@@ -4,6 +4,7 @@
 
 #include <string.h>
 #include <strings.h>
+#include <sys/param.h>
 
 #define READ_PARAMS                                                                                \
     "versionId partNumber response-cache-control response-content-disposition "                    \
@@ -38,52 +39,64 @@ static const struct s3_operation operations[] = {
     {"GetBucketLocation", "GET", false, "list", "location", ""},
 };
 
-static bool takes_param(const struct s3_operation *operation, const char *name)
+static bool is_same(struct reader a, struct reader b)
 {
-    struct reader list = reader_of_text(operation->may_have), word;
+    return a.left == b.left && memcmp(a.at, b.at, a.left) == 0;
+}
 
-    /* Some SDKs repeat the operation's name in x-id, which S3 ignores. */
-    if (text_equal(name, operation->needs) || text_equal(name, "x-id"))
-        return true;
-    while (reader_field(&list, ' ', &word))
-        if (reader_is(word, name))
+bool s3_params_have(const struct s3_params *params, struct reader name)
+{
+    for (size_t i = 0; i < params->count; i++)
+        if (is_same(params->at[i], name))
             return true;
     return false;
 }
 
-static const char *first_foreign_param(const struct s3_operation *operation, json_t *params)
+static bool takes_param(const struct s3_operation *operation, struct reader name)
 {
-    const json_t *value;
-    const char *name;
+    struct reader list = reader_of_text(operation->may_have), word;
 
-    json_object_foreach (params, name, value)
-        if (!takes_param(operation, name))
-            return name;
+    /* Some SDKs repeat the operation's name in x-id, which S3 ignores. */
+    if ((operation->needs && reader_is(name, operation->needs)) || reader_is(name, "x-id"))
+        return true;
+    while (reader_field(&list, ' ', &word))
+        if (is_same(word, name))
+            return true;
+    return false;
+}
+
+static const struct reader *first_foreign_param(const struct s3_operation *operation,
+                                                const struct s3_params *params)
+{
+    for (size_t i = 0; i < params->count; i++)
+        if (!takes_param(operation, params->at[i]))
+            return &params->at[i];
     return NULL;
 }
 
-const struct s3_operation *s3_operation_find(const char *method, bool on_object, json_t *params,
-                                             struct err *err)
+const struct s3_operation *s3_operation_find(const char *method, bool on_object,
+                                             const struct s3_params *params, struct err *err)
 {
-    const char *foreign = NULL;
+    const struct reader *foreign = NULL;
 
     for (size_t i = 0; i < COUNT(operations); i++) {
         const struct s3_operation *operation = &operations[i];
         if (!text_equal(operation->method, method) || operation->on_object != on_object ||
-            (operation->needs && !json_object_get(params, operation->needs)))
+            (operation->needs && !s3_params_have(params, reader_of_text(operation->needs))))
             continue;
         if (!(foreign = first_foreign_param(operation, params)))
             return operation;
     }
-    if (!foreign)
-        foreign = json_object_iter_key(json_object_iter(params));
+    if (!foreign && params->count)
+        foreign = &params->at[0];
     if (!foreign && !on_object && text_equal(method, "POST"))
         err_set(err, ERR_UNSUPPORTED, "upload with PUT",
                 "a POST form upload cannot be signed again");
     else
-        err_set(err, ERR_OUT_OF_SCOPE, SCOPE_HINT, "no s3 rule allows %s on %s%s%.64s", method,
+        err_set(err, ERR_OUT_OF_SCOPE, SCOPE_HINT, "no s3 rule allows %s on %s%s%.*s", method,
                 on_object ? "an object" : "a bucket", foreign ? " with ?" : "",
-                foreign ? foreign : "");
+                foreign ? (int)MIN(foreign->left, 64) : 0,
+                foreign ? (const char *)foreign->at : "");
     return NULL;
 }
 

@@ -13,8 +13,14 @@ struct s3_operation {
     const char *as_copy;  /* its name with X-Amz-Copy-Source, if it can have that */
 };
 
-/* `params` is the decoded query, as an object of strings. */
-const struct s3_operation *s3_operation_find(const char *method, bool on_object, json_t *params,
-                                             struct err *err);
+/* The names of a query's parameters, in order. */
+struct s3_params {
+    struct reader *at;
+    size_t count;
+};
+
+bool s3_params_have(const struct s3_params *params, struct reader name);
+const struct s3_operation *s3_operation_find(const char *method, bool on_object,
+                                             const struct s3_params *params, struct err *err);
 /* Refuses a header that does more than the operation, such as setting an ACL. */
 MUST_USE bool s3_check_headers(struct headers *headers, struct err *err);

@@ -2,6 +2,7 @@
 #include "base/text.h"
 #include "broker/gateway/http/client_token.h"
 #include "broker/gateway/http/gate.h"
+#include "broker/gateway/http/gate_path.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -27,14 +28,14 @@ static void check_settled(struct buf *path)
 static void read_request(struct client_request *request, struct reader body)
 {
     const struct protocol *protocol = protocol_for(request);
-    json_auto_t *action = request_action(request, protocol);
+    json_auto_t *action = protocol_begin_action(protocol, request);
     AUTO(buf) token = {0};
-    struct refusal refusal = {0};
+    struct own_reply refusal = {0};
     struct err err = {0};
 
-    credential_find_token(request, protocol, &token);
-    credential_remove_from_query(&request->query);
-    buf_add(&request->body, body.at, body.left);
+    client_token_find(request, protocol, &token);
+    client_token_remove_from_query(&request->query);
+    request->body = body;
     request->body_complete = true;
     if (protocol->read(request, action, &err) == READ_FAILED && protocol->refuse)
         protocol->refuse(request, &err, &refusal);

@@ -1,5 +1,8 @@
 /* The input is a digit for the coding, a digit for the size of the pieces, and a body. */
-#include "broker/gateway/body/body.h"
+#include "broker/gateway/body/frame_filter.h"
+#include "broker/gateway/body/inflate_filter.h"
+#include "broker/gateway/body/mask_filter.h"
+#include "broker/gateway/http/reply.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -15,16 +18,15 @@ static const char *const spellings[] = {"abaabac",
                                         "sk-live&#x2F;0123456789",
                                         "c2stbGl2ZS8wMTIzNDU2Nzg5"};
 
-static bool drain(struct filter *filter, struct buf *out)
+static bool drain(struct body *body, struct buf *out)
 {
     struct reader ready;
-    struct err err;
 
     do {
-        if (out->len > OUTPUT_MAX || !filter_read(filter, &ready, &err))
+        if (out->len > OUTPUT_MAX || !body_read(body, &ready))
             return false;
         buf_add(out, ready.at, ready.left);
-        filter_consume(filter, ready.left);
+        body_consume(body, ready.left);
     } while (ready.left);
     return true;
 }
@@ -72,19 +74,26 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         return 0;
     for (size_t i = 0; i < COUNT(secrets); i++)
         mask_add(&mask, secrets[i]);
-    AUTO(filter) filter = {.mask = &mask, .coding = (enum coding)(coding % 3)};
+    AUTO(body) body = {0};
+    coding %= 3;
+    if (coding == CODING_ZLIB)
+        body_add_inflate(&body);
+    if (coding == CODING_WEBSOCKET)
+        body_add_frame_mask(&body, &mask);
+    else
+        body_add_mask(&body, &mask);
     size_t len = in.left, piece_len = (size_t)1 << (step % 16);
     bool ok = true;
     while (ok && in.left && reader_take(&in, MIN(in.left, piece_len), &piece)) {
-        filter_feed(&filter, piece);
-        ok = drain(&filter, &out);
+        body_feed(&body, piece);
+        ok = drain(&body, &out);
     }
-    filter_end(&filter);
-    if (ok && drain(&filter, &out) && !filter.complete)
+    body_end(&body);
+    if (ok && drain(&body, &out) && body.state != BODY_COMPLETE)
         abort();
-    if (filter.coding == CODING_IDENTITY && ok && out.len != len)
+    if (coding == CODING_IDENTITY && ok && out.len != len)
         abort();
-    if (filter.coding == CODING_WEBSOCKET)
+    if (coding == CODING_WEBSOCKET)
         check_messages(reader_of(out.data, out.len));
     else
         check_text(reader_of(out.data, out.len));

@@ -3,6 +3,7 @@
 #include "broker/gateway/http/range.h"
 
 #include "base/text.h"
+#include "broker/gateway/body/mask_filter.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -44,20 +45,20 @@ static bool read_field(const char *field, size_t size, struct span *out)
 }
 
 /* Whatever was cut, the client gets a piece of the body as it is when masked whole. */
-static void check_piece(struct filter *filter, const struct reply *reply, struct reader body)
+static void check_piece(struct body *down, const struct mask *mask, const struct reply *reply,
+                        struct reader body)
 {
     AUTO(buf) masked = {0};
     struct reader piece;
     struct span span;
-    struct err err;
 
-    filter_end(filter);
-    if (!filter_read(filter, &piece, &err) || (int64_t)piece.left != reply->length)
+    body_end(down);
+    if (!body_read(down, &piece) || (int64_t)piece.left != reply->length)
         abort();
     if (piece.left == 0)
         return;
     buf_add(&masked, body.at, body.left);
-    mask_apply(filter->mask, masked.data, masked.len);
+    mask_apply(mask, masked.data, masked.len);
     if (!read_field(headers_get(&reply->headers, "Content-Range"), body.left, &span) ||
         span.last - span.first + 1 != piece.left ||
         memcmp(piece.at, masked.data + span.first, piece.left) != 0)
@@ -67,19 +68,20 @@ static void check_piece(struct filter *filter, const struct reply *reply, struct
 static void serve(const struct range *range, const struct mask *mask, const char *field,
                   struct reader body, bool as_asked)
 {
-    AUTO(filter) filter = {.mask = mask};
+    AUTO(body) down = {0};
     struct reply reply = {.status = 206, .length = LENGTH_UNKNOWN};
     struct span span;
     struct err err;
 
+    body_add_mask(&down, mask);
     headers_set(&reply.headers, "Content-Range", field);
     bool honest = read_field(field, body.left, &span);
-    bool accepted = range_narrow(range, &reply, &filter, &err);
+    bool accepted = range_narrow(range, &reply, &down, &err);
     if (honest && as_asked && !accepted)
         abort();
     if (honest && accepted) {
-        filter_feed(&filter, reader_of(body.at + span.first, span.last - span.first + 1));
-        check_piece(&filter, &reply, body);
+        body_feed(&down, reader_of(body.at + span.first, span.last - span.first + 1));
+        check_piece(&down, mask, &reply, body);
     }
     headers_drop(&reply.headers);
 }

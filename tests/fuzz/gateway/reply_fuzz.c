@@ -19,29 +19,32 @@ static void check_head(const struct headers *headers)
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     const struct client_request request = {.method = "GET", .host = "a.test"};
-    json_auto_t *origins = json_pack("[s]", "https://*.test");
-    struct follow_source follower = {"g-1", "l-1", origins, "https://a.test/", 0};
+    static const char *const origins[] = {"https://*.test"};
+    struct stream stream = {
+        .permit = {.lease = "l-1", .grant = "g-1", .follow = origins, .follow_count = 1}};
+    struct follow_source source = {&stream.permit, "https://a.test/", 0};
     struct reader in = reader_of(data, size), line;
-    AUTO(mask) mask = {0};
-    AUTO(buf) body = {0};
     struct reply reply = {0};
     struct err err;
 
-    mask_add(&mask, "secret");
+    mask_add(&stream.mask, "secret");
     while (!reply.complete && reader_until(&in, "\n", &line) &&
-           reply_add_line(&reply, reader_of(line.at, line.left + 1), &mask, &err))
+           reply_add_line(&reply, reader_of(line.at, line.left + 1), &stream.mask, &err))
         ;
     if (reply.complete && reply_settle(&reply, &request, &protocol_http, &err)) {
         const char *location = headers_get(&reply.headers, "Location");
 
         check_head(&reply.headers);
-        if (location)
-            (void)follow_url(&follower, "GET", location);
-        buf_add(&body, in.at, in.left);
-        if (lfs_edit_batch(&request, &body, &follower, &err) && body.len == 0)
+        follow_open(&source, "GET", &(struct named_url){location}, NULL);
+        lfs_edit_reply(&request, &reply, &stream, &source);
+        body_feed(&stream.down, in);
+        body_end(&stream.down);
+        if (body_read(&stream.down, &in) && in.left == 0)
             abort();
     }
     headers_drop(&reply.headers);
+    body_drop(&stream.down);
+    mask_drop(&stream.mask);
     if (follow_expire(FOLLOW_LIFE))
         abort();
     return 0;

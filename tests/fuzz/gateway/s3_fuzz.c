@@ -24,16 +24,17 @@ static bool fill(struct client_request *request, struct reader *in)
     buf_add_text(&request->origin, "https://s3.test");
     request->host = "s3.test";
     request->length = (int64_t)in->left;
-    request->routes =
-        json_pack("[{s:s, s:s, s:s}, {s:s, s:s}]", "rule", "s3", "origin", "https://s3.test",
-                  "bucket", "data", "rule", "aws", "service", "sqs");
+    routes_clear();
+    routes_add(&(struct origin_route){"https://s3.test", "s3", .bucket = "data"});
+    routes_add(&(struct origin_route){"https://s3.test", "aws", .service = "sqs"});
+    request->routes = routes_for("https://s3.test");
     return true;
 }
 
 static void check_refusal(const struct protocol *protocol, const struct client_request *request,
                           const struct err *err)
 {
-    struct refusal refusal = {0};
+    struct own_reply refusal = {0};
 
     protocol->refuse(request, err, &refusal);
     AUTO(buf) body = refusal.body;
@@ -42,7 +43,7 @@ static void check_refusal(const struct protocol *protocol, const struct client_r
 
     while ((step = xml_next(&xml)) == XML_ELEMENT)
         continue;
-    if (body.failed || (strstr(refusal.content_type, "xml") && step != XML_DONE))
+    if (strstr(refusal.content_type, "xml") && step != XML_DONE)
         abort();
 }
 
@@ -57,7 +58,7 @@ static void check_accepted(const struct protocol *protocol, struct client_reques
     AUTO(mask) mask = {0};
     struct err err;
 
-    json_decref(MOVE(request->notes));
+    request->free_state(MOVE(request->state));
     if (protocol->read(request, again, &err) != READ_DONE || !json_equal(action, again) ||
         !protocol->attach(request, credential, &mask, &err))
         abort();
@@ -77,7 +78,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     protocol->find_token(&request, &token);
     enum parse_state reading = protocol->read(&request, action, &err);
     if (reading == READ_MORE) {
-        buf_add(&request.body, in.at, in.left);
+        request.body = in;
         request.body_complete = true;
         reading = protocol->read(&request, action, &err);
     }

@@ -22,15 +22,18 @@ struct row {
     const char *headers, *body;
 };
 
-static json_t *routes_for(const char *host)
+static struct route_set routes_of(const struct client_request *request)
 {
+    const char *host = request->host;
     bool virtual = text_starts(host, "data.");
     const char *origin = virtual                       ? "https://data.s3.test"
                          : text_equal(host, "s3.test") ? "https://s3.test"
                                                        : "https://*.test";
 
-    return json_pack("[{s:s, s:s, s:s, s:b}, {s:s, s:s}]", "rule", "s3", "origin", origin, "bucket",
-                     "data", "virtual", virtual, "rule", "aws", "service", "cloudwatch");
+    routes_clear();
+    routes_add(&(struct origin_route){origin, "s3", .bucket = "data", .bucket_in_host = virtual});
+    routes_add(&(struct origin_route){origin, "aws", .service = "cloudwatch"});
+    return routes_for(strchr(origin, '*') ? "https://any.test" : origin);
 }
 
 static void fill(struct client_request *request, const struct row *row)
@@ -49,7 +52,7 @@ static void fill(struct client_request *request, const struct row *row)
     buf_add(&request->query, line.at, line.left);
     while (reader_field(&headers, '\n', &field) && reader_until(&field, ": ", &name))
         headers_add(&request->headers, name, field);
-    request->routes = routes_for(request->host);
+    request->routes = routes_of(request);
     request->length = row->body ? (int64_t)strlen(row->body) : 0;
     request->body_complete = !row->body;
 }
@@ -78,7 +81,7 @@ static void check(const struct protocol *protocol, const struct row *row,
     fill(request, row);
     enum parse_state reading = protocol->read(request, action, &err);
     if (reading == READ_MORE) {
-        buf_add_text(&request->body, row->body);
+        request->body = reader_of_text(row->body);
         request->body_complete = true;
         reading = protocol->read(request, action, &err);
     }

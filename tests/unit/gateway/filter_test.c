@@ -1,6 +1,6 @@
 #include "tests/unit/gateway/support.h"
 
-#include "broker/gateway/http/reply.h"
+#include "broker/gateway/body/cut_filter.h"
 
 #include <zlib.h>
 
@@ -106,18 +106,18 @@ static void frames_that_could_hide_a_secret_are_refused(void **state)
 }
 
 /* The client gets its last byte only once the upstream has ended, so that must not wait for it. */
-static void the_margin_after_a_range_is_taken_however_full_the_filter_is(void **state)
+static void the_margin_after_a_range_is_taken_while_the_last_byte_waits(void **state)
 {
-    static const char body[WINDOW];
-    const struct mask mask = {0};
-    AUTO(filter) filter = {.mask = &mask};
+    static const char bytes[WINDOW];
+    AUTO(body) body = {0};
 
     (void)state;
-    filter_cut(&filter, 0, WINDOW + 1);
-    filter_feed(&filter, reader_of(body, WINDOW));
-    assert_true(filter_is_full(&filter));
-    filter_feed(&filter, reader_of(body, 2));
-    assert_false(filter_is_full(&filter));
+    body_add_cut(&body, 0, WINDOW + 1);
+    body_feed(&body, reader_of(bytes, WINDOW - 1));
+    body_feed(&body, reader_of(bytes, 3));
+    assert_false(body_has_room(&body));
+    body_consume(&body, WINDOW);
+    assert_true(body_has_room(&body));
 }
 
 int main(void)
@@ -126,7 +126,7 @@ int main(void)
         cmocka_unit_test(masking_does_not_depend_on_the_pieces),
         cmocka_unit_test(a_secret_is_found_at_every_offset_of_a_long_text),
         cmocka_unit_test(a_compressed_body_that_is_cut_never_completes),
-        cmocka_unit_test(the_margin_after_a_range_is_taken_however_full_the_filter_is),
+        cmocka_unit_test(the_margin_after_a_range_is_taken_while_the_last_byte_waits),
         cmocka_unit_test(frames_that_could_hide_a_secret_are_refused),
     };
 

@@ -1,6 +1,7 @@
 #include "tests/unit/gateway/support.h"
 
 #include "broker/gateway/http/follow.h"
+#include "broker/gateway/keeper_link/keeper_json.h"
 #include "broker/gateway/net/address.h"
 
 #include <arpa/inet.h>
@@ -61,20 +62,22 @@ static void only_public_addresses_pass(void **state)
 
 static bool name(const char *url, const char *lease, int64_t now)
 {
-    json_auto_t *origins = json_pack("[s]", "https://forge.test");
+    static const char *const origins[] = {"https://forge.test"};
+    struct permit permit = {.lease = lease, .grant = "g-1", .follow = origins, .follow_count = 1};
 
-    return follow_url(
-        &(struct follow_source){"g-1", lease, origins, "https://forge.test/a/b?q", now}, "GET",
-        url);
+    return follow_open(&(struct follow_source){&permit, "https://forge.test/a/b?q", now}, "GET",
+                       &(struct named_url){url}, NULL);
 }
 
-static const json_t *find(const char *method, const char *target, int64_t now)
+static const struct followed_url *find(const char *method, const char *target, int64_t now)
 {
     AUTO(client_request) request = {0};
     struct err err;
 
     assert_true(gated(method, target, "", &request, &err));
-    return follow_find(&request, now);
+    struct followed_url *url = follow_find(&request, now);
+    follow_release(url); /* the table still has it */
+    return url;
 }
 
 static void a_url_is_open_briefly_and_for_one_method(void **state)
@@ -86,13 +89,13 @@ static void a_url_is_open_briefly_and_for_one_method(void **state)
     assert_true(name("../%7ec?d=%2F#part", "l-1", 0));
     assert_true(name("https://FORGE.test:443/e", "l-2", 1));
 
-    assert_string_equal(json_get_string(find("GET", "/~c?d=/", 1), "query"), "d=%2F");
+    assert_string_equal(find("GET", "/~c?d=/", 1)->query, "d=%2F");
     assert_null(find("PUT", "/~c?d=/", 1));
     assert_null(find("GET", "/~c", 1));
     assert_null(find("GET", "/~c?d=/", FOLLOW_LIFE));
-    follow_forget("lease", "l-1");
+    follow_forget("l-1", NULL);
     assert_non_null(find("GET", "/e", FOLLOW_LIFE));
-    follow_forget("grant", "g-1");
+    follow_forget(NULL, "g-1");
     assert_false(follow_expire(0));
 }
 
@@ -110,12 +113,35 @@ static void the_oldest_urls_make_room(void **state)
     assert_false(follow_expire(FOLLOW_LIFE));
 }
 
+/* A task's row may hold what an older build wrote. */
+static void saved_urls_keep_their_form(void **state)
+{
+    static const char row[] =
+        "{\"followed\": [{\"grant\": \"g-1\", \"lease\": \"l-1\", \"until\": 9, \"method\": "
+        "\"PUT\","
+        "\"origin\": \"https://forge.test\", \"path\": \"/o\", \"query\": \"a=%2F\","
+        "\"headers\": {\"Authorization\": \"one\"}, \"bytes\": 300,"
+        "\"verify\": {\"href\": \"/v\", \"header\": {\"Authorization\": \"two\"}}}]}";
+    json_auto_t *hello = json_loads(row, 0, NULL);
+    json_t *entries = json_object_get(hello, "followed");
+    AUTO(arena) arena = {0};
+
+    (void)state;
+    hello_from_json(hello, &arena, &(struct keeper_hello){0});
+    assert_string_equal(find("PUT", "/o?a=/", 8)->next.href, "/v");
+    json_auto_t *saved = followed_to_json();
+    json_object_del(json_array_get(entries, 0), "bytes");
+    assert_true(json_equal(saved, entries));
+    assert_false(follow_expire(9));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(only_public_addresses_pass),
         cmocka_unit_test(a_url_is_open_briefly_and_for_one_method),
         cmocka_unit_test(the_oldest_urls_make_room),
+        cmocka_unit_test(saved_urls_keep_their_form),
     };
 
     base_init();

@@ -1,8 +1,7 @@
 #include "tests/unit/gateway/support.h"
 
 #include "base/text.h"
-#include "broker/gateway/http/api_call.h"
-#include "broker/gateway/http/client_token.h"
+#include "broker/gateway/http/gate_path.h"
 
 static void paths_get_one_spelling_or_are_refused(void **state)
 {

@@ -15,18 +15,14 @@ static const char push[] = "0035shallow " ID "\n"
 static bool read_action(struct client_request *request, struct reader body, json_t **out,
                         struct err *err)
 {
-    json_auto_t *action = request_action(request, &protocol_git);
+    json_auto_t *action = protocol_begin_action(&protocol_git, request);
     enum parse_state reading;
-    struct reader piece = {0};
 
-    if (!action)
-        return err_no_memory(err);
+    request->body = reader_of(body.at, 0);
     while ((reading = protocol_git.read(request, action, err)) == READ_MORE) {
-        assert_true(body.left && reader_take(&body, 1 + pick(body.left), &piece));
-        buf_add(&request->body, piece.at, piece.left);
-        request->body_complete = body.left == 0;
-        if (!buf_check(&request->body, err))
-            return false;
+        assert_true(request->body.left < body.left);
+        request->body.left += 1 + pick(body.left - request->body.left);
+        request->body_complete = request->body.left == body.left;
     }
     if (reading == READ_DONE)
         *out = MOVE(action);
@@ -83,7 +79,7 @@ static bool read_and_refuse_push(void *context)
                                  "001cng refs/tags/\xff chit: no\n00000000";
     AUTO(client_request) request = {0};
     json_auto_t *action = NULL;
-    struct refusal refusal = {0};
+    struct own_reply refusal = {0};
 
     if (!gated("POST", "/a/git-receive-pack", "Transfer-Encoding: chunked", &request, err) ||
         !read_action(&request, reader_of(push, sizeof push - 1), &action, err))
@@ -95,8 +91,6 @@ static bool read_and_refuse_push(void *context)
 
     protocol_git.refuse(&request, &(struct err){.message = "no"}, &refusal);
     AUTO(buf) body = refusal.body;
-    if (!buf_check(&body, err))
-        return false;
     assert_string_equal(body.data, report);
     return true;
 }
@@ -135,12 +129,12 @@ static void bad_commands_are_refused(void **state)
     (void)state;
     for (size_t i = 0; i < COUNT(rows); i++) {
         AUTO(buf) wire = {0};
-        json_auto_t *notes = json_object();
+        AUTO(push_head) head = {0};
         struct err err;
 
         pktline_add(&wire, reader_of(rows[i].line, rows[i].len));
         struct reader in = reader_of(wire.data, wire.len);
-        if (push_read(&in, notes, &err) != READ_FAILED)
+        if (push_read(&in, &head, &err) != READ_FAILED)
             fail_msg("row %zu passed", i);
     }
 }

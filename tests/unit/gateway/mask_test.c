@@ -62,7 +62,7 @@ static void spellings_are_found(void **state)
             }
         }
         mask_add(&mask, rows[i].secret);
-        assert_true(mask_apply(&mask, text.data, text.len));
+        mask_apply(&mask, text.data, text.len);
         assert_string_equal(text.data, wanted.data);
     }
 }
@@ -117,7 +117,8 @@ static void add_deflated(struct buf *out, z_stream *zlib, struct reader text, in
 /* A server that sends a text piece by piece, and what its client sees. */
 struct trial {
     struct mask mask;
-    struct filter filter;
+    enum coding coding;
+    struct body body;
     z_stream zlib;
     size_t pieces;
     struct buf framing; /* when bytes came, how many, and the heads of frames */
@@ -127,7 +128,7 @@ struct trial {
 static void trial_drop(struct trial *trial)
 {
     (void)deflateEnd(&trial->zlib);
-    filter_drop(&trial->filter);
+    body_drop(&trial->body);
     mask_drop(&trial->mask);
     buf_drop(&trial->framing);
     buf_drop(&trial->text);
@@ -136,7 +137,8 @@ static void trial_drop(struct trial *trial)
 static void trial_start(struct trial *trial, enum coding coding, const char *secret)
 {
     mask_add(&trial->mask, secret);
-    trial->filter = (struct filter){.mask = &trial->mask, .coding = coding};
+    trial->coding = coding;
+    add_reply_filters(&trial->body, coding, &trial->mask);
     if (coding == CODING_ZLIB)
         assert_int_equal(deflateInit(&trial->zlib, Z_DEFAULT_COMPRESSION), Z_OK);
 }
@@ -160,18 +162,17 @@ static void note_frames(struct trial *trial, struct reader in)
 static void receive(struct trial *trial)
 {
     struct reader ready;
-    struct err err;
 
     for (;;) {
-        assert_true(filter_read(&trial->filter, &ready, &err));
+        assert_true(body_read(&trial->body, &ready));
         if (ready.left == 0)
             return;
         buf_printf(&trial->framing, "%zu after piece %zu, ", ready.left, trial->pieces);
-        if (trial->filter.coding == CODING_WEBSOCKET)
+        if (trial->coding == CODING_WEBSOCKET)
             note_frames(trial, ready);
         else
             buf_add(&trial->text, ready.at, ready.left);
-        filter_consume(&trial->filter, ready.left);
+        body_consume(&trial->body, ready.left);
     }
 }
 
@@ -179,16 +180,16 @@ static void send_piece(struct trial *trial, struct reader piece, bool last)
 {
     AUTO(buf) wire = {0};
 
-    if (trial->filter.coding == CODING_ZLIB)
+    if (trial->coding == CODING_ZLIB)
         add_deflated(&wire, &trial->zlib, piece, last ? Z_FINISH : Z_SYNC_FLUSH);
-    else if (trial->filter.coding == CODING_WEBSOCKET)
+    else if (trial->coding == CODING_WEBSOCKET)
         add_frame(&wire, (uint8_t)((trial->pieces == 0) | (last ? 0x80 : 0)), piece);
     else
         buf_add(&wire, piece.at, piece.left);
     trial->pieces++;
-    filter_feed(&trial->filter, reader_of(wire.data, wire.len));
-    if (last && trial->filter.coding != CODING_WEBSOCKET)
-        filter_end(&trial->filter);
+    body_feed(&trial->body, reader_of(wire.data, wire.len));
+    if (last && trial->coding != CODING_WEBSOCKET)
+        body_end(&trial->body);
     receive(trial);
 }
 
@@ -240,7 +241,7 @@ static void base64_is_found_at_any_alignment(void **state)
         add_random(&bytes, "a:\n\xff", pick(5));
         add_random(&text, "k", lead);
         buf_add_base64(&text, bytes.data, bytes.len, round % 2 ? BASE64_URL : BASE64_PADDED);
-        assert_true(mask_apply(&mask, text.data, text.len));
+        mask_apply(&mask, text.data, text.len);
         size_t start = strcspn(text.data, "*"), end = start + strspn(text.data + start, "*");
         assert_int_equal(start - lead, 8 * before / 6);
         assert_int_equal(end - lead, (8 * (before + strlen(TOKEN)) + 5) / 6);
@@ -318,7 +319,7 @@ static void framing_does_not_show_how_well_a_reply_compresses(void **state)
         add_deflated(&wire, &trial.zlib, reader_of(text.data, text.len), Z_FINISH);
         for (struct reader in = reader_of(wire.data, wire.len); in.left; receive(&trial))
             if (reader_take(&in, MIN(in.left, 16384), &packet))
-                filter_feed(&trial.filter, packet);
+                body_feed(&trial.body, packet);
         if (i == 0)
             buf_add_text(&first, trial.framing.data);
         assert_string_equal(trial.framing.data, first.data);
@@ -343,7 +344,7 @@ static void a_line_passes_when_it_ends_and_no_more_than_the_reach_is_held(void *
         buf_add(&sent, line.at, line.left);
         send_piece(&plain, line, false);
         add_deflated(&wire, &packed.zlib, line, flushes[pick(COUNT(flushes))]);
-        filter_feed(&packed.filter, reader_of(wire.data, wire.len));
+        body_feed(&packed.body, reader_of(wire.data, wire.len));
         receive(&packed);
         assert_int_equal(plain.text.len, sent.len);
         assert_int_equal(packed.text.len, sent.len);
@@ -371,7 +372,7 @@ static void long_secrets_are_found_across_blocks(void **state)
         add_random(&text, round % 3 ? "." : ".\n", before);
         buf_add_text(&text, secret.data);
         add_random(&text, ".", pick(3));
-        assert_true(mask_apply(&mask, text.data, text.len));
+        mask_apply(&mask, text.data, text.len);
         assert_int_equal(strcspn(text.data, "*"), before);
         assert_int_equal(strspn(text.data + before, "*"), secret.len);
     }

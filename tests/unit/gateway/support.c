@@ -1,5 +1,9 @@
 #include "tests/unit/gateway/support.h"
 
+#include "broker/gateway/body/frame_filter.h"
+#include "broker/gateway/body/inflate_filter.h"
+#include "broker/gateway/body/mask_filter.h"
+
 #include <sys/param.h>
 
 bool gated(const char *method, const char *target, const char *headers,
@@ -14,35 +18,49 @@ bool gated(const char *method, const char *target, const char *headers,
                       request, err);
 }
 
-static bool drain(struct filter *filter, struct buf *out, struct err *err)
+void add_reply_filters(struct body *body, enum coding coding, const struct mask *mask)
+{
+    if (coding == CODING_ZLIB)
+        body_add_inflate(body);
+    if (coding == CODING_WEBSOCKET)
+        body_add_frame_mask(body, mask);
+    else
+        body_add_mask(body, mask);
+}
+
+static bool drain(struct body *body, struct buf *out, struct err *err)
 {
     struct reader ready;
 
     do {
-        if (!filter_read(filter, &ready, err))
+        if (!body_read(body, &ready)) {
+            *err = *body->failure;
             return false;
+        }
         size_t len = ready.left ? 1 + pick(ready.left) : 0;
         buf_add(out, ready.at, len);
-        filter_consume(filter, len);
+        body_consume(body, len);
     } while (ready.left);
-    return buf_check(out, err);
+    return true;
 }
 
 bool filtered(enum coding coding, const struct mask *mask, struct reader wire, size_t piece_max,
               struct buf *out, struct err *err)
 {
-    AUTO(filter) filter = {.mask = mask, .coding = coding};
+    AUTO(body) body = {0};
     struct reader piece;
 
+    add_reply_filters(&body, coding, mask);
+
     while (wire.left && reader_take(&wire, 1 + pick(MIN(wire.left, piece_max)), &piece)) {
-        filter_feed(&filter, piece);
-        if (!drain(&filter, out, err))
+        body_feed(&body, piece);
+        if (!drain(&body, out, err))
             return false;
     }
-    filter_end(&filter);
-    if (!drain(&filter, out, err))
+    body_end(&body);
+    if (!drain(&body, out, err))
         return false;
-    assert_true(filter.complete);
+    assert_int_equal(body.state, BODY_COMPLETE);
     return true;
 }
 

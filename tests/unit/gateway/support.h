@@ -1,8 +1,8 @@
 /* What the gateway's unit tests share. */
 #pragma once
 
-#include "broker/gateway/body/body.h"
 #include "broker/gateway/http/gate.h"
+#include "broker/gateway/http/reply.h"
 
 #include <setjmp.h>
 #include <stdarg.h>
@@ -15,7 +15,9 @@
 MUST_USE bool gated(const char *method, const char *target, const char *headers,
                     struct client_request *request, struct err *err);
 
-/* Feeds `wire` to a filter in pieces of 1 to `piece_max` bytes, and gathers what comes out. */
+/* Adds the filters that a reply in this coding gets. */
+void add_reply_filters(struct body *body, enum coding coding, const struct mask *mask);
+/* Feeds `wire` to them in pieces of 1 to `piece_max` bytes, and gathers what comes out. */
 MUST_USE bool filtered(enum coding coding, const struct mask *mask, struct reader wire,
                        size_t piece_max, struct buf *out, struct err *err);
 

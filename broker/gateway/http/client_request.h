@@ -1,0 +1,32 @@
+/* An HTTP request that passed the gate. What goes upstream is built from these fields alone. */
+#pragma once
+
+#include "base/buf.h"
+#include "broker/gateway/http/headers.h"
+#include "broker/gateway/keeper_link/route_table.h"
+
+enum { LENGTH_UNKNOWN = -1 };
+
+struct client_request {
+    char method[16];
+    struct buf origin; /* in normal form */
+    const char *host;  /* the origin without its scheme: the Host header that is sent */
+    struct buf path;   /* as on the wire; starts with '/' */
+    struct buf query;  /* as on the wire, without '?'; empty if there is none */
+    /* Without Host, Content-Length, Expect and hop-by-hop fields. The client's own credentials
+     * (Authorization, X-Amz-Security-Token and the like) are here until just before `attach`. */
+    struct headers headers;
+    int64_t length;     /* of the body; LENGTH_UNKNOWN if it is chunked */
+    struct reader body; /* what has come of the body; valid only in `read` and `attach` */
+    bool body_complete; /* whether that is all of it */
+    bool upgrade;       /* it asks for a WebSocket */
+    bool only_reads;    /* so sending it twice does no harm; a protocol may know that of a POST */
+    struct route_set routes;
+    void *state; /* NULL, or what the protocol keeps between its calls */
+    void (*free_state)(void *state);
+};
+
+void client_request_drop(struct client_request *request);
+/* The next of the request's routes with this `rule`, or NULL. Start with *cursor at 0. */
+const struct origin_route *request_route(const struct client_request *request, const char *rule,
+                                         size_t *cursor);

@@ -1,0 +1,550 @@
+#include "broker/gateway/stream/stream.h"
+
+#include "base/text.h"
+#include "broker/gateway/body/mask_known.h"
+
+#include <string.h>
+#include <sys/param.h>
+
+enum { PROGRESS_STEP_MIN = 256 << 10, PROGRESS_STEPS = 32 };
+
+static struct list streams;
+static size_t held_total;
+
+static void on_timer(struct timer *timer);
+
+static void enter(struct stream *stream, enum stream_state state)
+{
+    stream->state = state;
+    stream->active_at = loop_now();
+    timer_at(&stream->timer, loop_now() + SECOND_MS, on_timer);
+}
+
+static bool is_under_way(const struct stream *stream)
+{
+    return stream->state == STREAM_FORWARDING || stream->state == STREAM_ASKING_AGAIN;
+}
+
+static bool has_failed(const struct stream *stream)
+{
+    return stream->failure.message[0];
+}
+
+static void hold(struct stream *stream, size_t len)
+{
+    held_total = held_total - stream->held + len;
+    stream->held = len;
+}
+
+/* ---- The result of a use ---- */
+
+static void report(struct stream *stream)
+{
+    if (stream->reported)
+        return;
+    stream->reported = true;
+    struct use_result result = stream->result;
+    result.duration = loop_now() - stream->started_at;
+    result.error = has_failed(stream) ? stream->failure.message : NULL;
+    body_report(&stream->up, &result);
+    body_report(&stream->down, &result);
+    keeper_send_result(&result);
+}
+
+static void tell_progress(struct stream *stream, int64_t least)
+{
+    int64_t bytes = stream->result.bytes_up + stream->result.bytes_down;
+
+    if (stream->reported || bytes - stream->bytes_told < least)
+        return;
+    stream->bytes_told = bytes;
+    keeper_send_progress(&stream->result);
+}
+
+/* The steps grow with the stream, so a large one costs the keeper few messages. */
+static void count_bytes(struct stream *stream, int64_t *counter, size_t len)
+{
+    *counter += (int64_t)len;
+    stream->active_at = loop_now();
+    tell_progress(stream, MAX(PROGRESS_STEP_MIN, stream->bytes_told / PROGRESS_STEPS));
+}
+
+/* Ends the use. The first cause is the one that counts, and what is in `down` can still be read. */
+static void fail(struct stream *stream, const struct err *err)
+{
+    struct upstream_side *upstream = MOVE(stream->upstream);
+
+    if (!has_failed(stream)) {
+        stream->failure = *err;
+        mask_apply(&stream->mask, stream->failure.message, strlen(stream->failure.message));
+    }
+    report(stream);
+    if (upstream)
+        upstream->stop(upstream);
+}
+
+/* ---- The broker's own replies ---- */
+
+static void answer(struct stream *stream, const struct keeper_decision *decision)
+{
+    keeper_cancel(&stream->ask);
+    stream->kind->answer(stream, decision);
+    body_drop(&stream->up);
+    hold(stream, 0);
+    enter(stream, STREAM_ANSWERING);
+    stream->front->wake(stream);
+}
+
+void stream_answer(struct stream *stream, const struct err *err)
+{
+    answer(stream, &(struct keeper_decision){.refusal = *err});
+}
+
+static void on_recorded(void *arg, struct keeper_decision *decision)
+{
+    struct stream *stream = arg;
+
+    if (decision->allowed)
+        stream_answer(stream, &stream->failure);
+    else
+        answer(stream, decision);
+}
+
+static struct keeper_question refusal_of(const struct stream *stream, const struct err *err)
+{
+    struct keeper_question question = {.type = ASK_REFUSE, .refusal = err};
+
+    stream->kind->describe(stream, &question);
+    return question;
+}
+
+void stream_refuse(struct stream *stream, const struct err *err)
+{
+    struct keeper_question question = refusal_of(stream, err);
+    struct err unasked;
+
+    keeper_cancel(&stream->ask);
+    stream->failure = *err;
+    body_drop(&stream->up);
+    hold(stream, 0);
+    if (keeper_ask(&question, on_recorded, stream, &stream->ask, &unasked))
+        enter(stream, STREAM_RECORDING);
+    else
+        stream_answer(stream, &unasked);
+}
+
+void stream_record_refusal(struct stream *stream, const struct err *err)
+{
+    struct keeper_question question = refusal_of(stream, err);
+    struct err ignored;
+
+    (void)!keeper_ask(&question, NULL, NULL, NULL, &ignored);
+}
+
+void stream_answer_failure(struct stream *stream)
+{
+    if (stream->failure.code == ERR_FORBIDDEN)
+        stream_refuse(stream, &stream->failure);
+    else
+        stream_answer(stream, &stream->failure);
+}
+
+/* ---- Asking the keeper ---- */
+
+static void take_permit(struct stream *stream, struct permit *permit)
+{
+    permit_drop(&stream->permit);
+    stream->permit = *permit;
+    *permit = (struct permit){0};
+    stream->result.use = stream->permit.use;
+    stream->started_at = loop_now();
+}
+
+/* Asking or failing could stop the upstream side in the middle of its own call, so the timer does
+ * that. */
+static void check_filters(struct stream *stream)
+{
+    if ((stream->state == STREAM_FORWARDING && (stream->up.holder || stream->down.holder)) ||
+        (stream->up.failure && !has_failed(stream)))
+        timer_soon(&stream->timer, on_timer);
+}
+
+static bool start(struct stream *stream, struct err *err)
+{
+    if (!stream->kind->attach(stream, err))
+        return false;
+    mask_known_apply(&stream->mask, stream->permit.grant);
+    return stream->kind->start(stream, err);
+}
+
+static void on_decision(void *arg, struct keeper_decision *decision)
+{
+    struct stream *stream = arg;
+    struct err err;
+
+    if (!decision->allowed || !stream->kind->start) {
+        answer(stream, decision);
+        return;
+    }
+    take_permit(stream, &decision->permit);
+    enter(stream, STREAM_FORWARDING);
+    if (!start(stream, &err))
+        fail(stream, &err);
+    check_filters(stream);
+    /* A front end that has written the whole request waits only for the reply. */
+    if (stream->up.state == BODY_OPEN || has_failed(stream))
+        stream->front->wake(stream);
+}
+
+static bool may_read_more(struct stream *stream, struct err *err)
+{
+    if (stream->up.state != BODY_OPEN)
+        return err_set(err, ERR_MALFORMED, "send the whole request",
+                       "the body ends before it says what the request does");
+    hold(stream, stream->up.out.len);
+    if (stream->held > stream->read_max)
+        return err_set(err, ERR_TOO_LARGE, "split the request",
+                       "chit would have to read more than %zu bytes of the body to judge it",
+                       stream->read_max);
+    return held_total <= HELD_BODIES_MAX ||
+           err_set(err, ERR_LIMIT, "wait for earlier requests, then try again",
+                   "this task's requests hold more than %d bytes that are not yet judged",
+                   HELD_BODIES_MAX);
+}
+
+static void read_request(struct stream *stream)
+{
+    struct keeper_question question = {0};
+    struct err err;
+    enum parse_state read = stream->kind->read(stream, &question, &err);
+
+    if (read == READ_MORE && may_read_more(stream, &err))
+        return;
+    if (read == READ_DONE && keeper_ask(&question, on_decision, stream, &stream->ask, &err)) {
+        stream->action = question.action;
+        enter(stream, STREAM_ASKING);
+        if (stream->hung_up)
+            stream_hang_up(stream, false);
+    } else if (stream->kind->start) {
+        stream_refuse(stream, &err);
+    } else {
+        stream_answer(stream, &err);
+    }
+}
+
+static struct body *body_with_holder(struct stream *stream)
+{
+    return stream->up.holder ? &stream->up : stream->down.holder ? &stream->down : NULL;
+}
+
+/* Each use has a result of its own, which counts the bytes that passed under it. */
+static void continue_under(struct stream *stream, struct permit *permit)
+{
+    struct use_result *result = &stream->result;
+
+    report(stream);
+    *result = (struct use_result){.status = result->status, .sends = MIN(result->sends, 1)};
+    take_permit(stream, permit);
+    stream->bytes_told = 0;
+    stream->reported = false;
+    if (stream->lease_ends)
+        stream_make_open_ended(stream);
+}
+
+static void on_second_decision(void *arg, struct keeper_decision *decision)
+{
+    struct stream *stream = arg;
+
+    if (!decision->allowed) {
+        fail(stream, &decision->refusal);
+        answer(stream, decision);
+        return;
+    }
+    stream->state = STREAM_FORWARDING;
+    if (decision->permit.use != stream->permit.use)
+        continue_under(stream, &decision->permit);
+    if (stream->asking_for)
+        body_release(stream->asking_for);
+    check_filters(stream);
+    if (stream->upstream)
+        stream->upstream->resume(stream->upstream, DIRECTION_UP);
+    /* It may have ended while the keeper was deciding. */
+    if (has_failed(stream) || stream->down.state == BODY_COMPLETE)
+        report(stream);
+    stream->front->wake(stream);
+}
+
+static void ask_again(struct stream *stream)
+{
+    struct body *body = stream->asking_for = body_with_holder(stream);
+    struct keeper_question question = {.type = ASK_USE,
+                                       .action = body ? body->holder->action : stream->action,
+                                       .continues = stream->permit.use};
+    struct keeper_decision unasked = {0};
+
+    stream->state = STREAM_ASKING_AGAIN;
+    if (!keeper_ask(&question, on_second_decision, stream, &stream->ask, &unasked.refusal))
+        on_second_decision(stream, &unasked);
+}
+
+/* ---- Time ---- */
+
+static bool lease_has_ended(const struct stream *stream, int64_t now)
+{
+    return stream->lease_ends && now >= stream->lease_ends;
+}
+
+static bool is_paused(const struct stream *stream)
+{
+    return stream->state == STREAM_ASKING_AGAIN ||
+           (stream->state == STREAM_FORWARDING && lease_has_ended(stream, loop_now()));
+}
+
+/* It runs each second, at the end of an open-ended stream's lease, and when a filter needs it. */
+static void on_timer(struct timer *timer)
+{
+    struct stream *stream = OWNER(timer, stream, timer);
+    int64_t now = clock_boot();
+    /* An approval takes as long as it takes; the keeper bounds that. */
+    bool may_wait = stream->state == STREAM_ASKING || stream->state == STREAM_RECORDING;
+    struct err reason;
+
+    if (!may_wait &&
+        now - stream->active_at >= (stream->hung_up ? HUNG_UP_TIMEOUT : STREAM_IDLE_TIMEOUT)) {
+        err_set(&reason, ERR_UPSTREAM, "try again", "nothing was sent or received for too long");
+        stream_reset(stream, &reason);
+        return;
+    }
+    timer_at(timer, now + SECOND_MS, on_timer);
+    if (!is_under_way(stream))
+        return;
+    tell_progress(stream, 1);
+    if (stream->up.failure && !has_failed(stream)) {
+        fail(stream, stream->up.failure);
+        stream->front->wake(stream);
+    } else if (stream->state == STREAM_FORWARDING &&
+               (lease_has_ended(stream, now) || (body_with_holder(stream) && !stream->reported))) {
+        ask_again(stream);
+    } else if (stream->lease_ends > now) {
+        timer_at(timer, stream->lease_ends, on_timer);
+    }
+}
+
+void stream_make_open_ended(struct stream *stream)
+{
+    stream->lease_ends = stream->started_at + MAX(stream->permit.lease_ms, 0);
+    timer_at(&stream->timer, stream->lease_ends, on_timer);
+}
+
+/* ---- The front end's side ---- */
+
+void stream_open(struct stream *stream, struct list *connection, const struct stream_front *front,
+                 void *owner)
+{
+    stream->front = front;
+    stream->owner = owner;
+    stream->up.rewindable = true;
+    list_append(connection, &stream->sibling);
+    list_append(&streams, &stream->node);
+}
+
+void stream_begin(struct stream *stream)
+{
+    enter(stream, STREAM_READING);
+    read_request(stream);
+}
+
+/* After a refusal, or once the upstream has answered, the rest of the request is only drained,
+ * since many clients read no reply until they have sent it. */
+static bool wants_request(const struct stream *stream)
+{
+    return stream->state == STREAM_READING || stream->state == STREAM_ASKING || stream->upstream;
+}
+
+bool stream_has_room(struct stream *stream)
+{
+    /* While it is being read, the kind's own limit holds. */
+    if (stream->state == STREAM_READING)
+        return true;
+    return !is_paused(stream) && (!wants_request(stream) || body_has_room(&stream->up));
+}
+
+static void request_changed(struct stream *stream)
+{
+    check_filters(stream);
+    if (stream->state == STREAM_READING)
+        read_request(stream);
+    else if (stream->upstream)
+        stream->upstream->resume(stream->upstream, DIRECTION_UP);
+}
+
+void stream_write(struct stream *stream, struct reader bytes)
+{
+    stream->active_at = loop_now();
+    if (!wants_request(stream))
+        return;
+    body_feed(&stream->up, bytes);
+    request_changed(stream);
+}
+
+void stream_end(struct stream *stream)
+{
+    if (!wants_request(stream) || stream->up.state != BODY_OPEN)
+        return;
+    body_end(&stream->up);
+    request_changed(stream);
+}
+
+enum flow stream_read(struct stream *stream, struct reader *ready)
+{
+    *ready = reader_of(NULL, 0);
+    if (stream->state == STREAM_READING || stream->state == STREAM_ASKING || is_paused(stream))
+        return FLOW_OPEN;
+    if (stream->state != STREAM_FORWARDING)
+        return FLOW_BROKEN;
+    do {
+        if (!body_read(&stream->down, ready))
+            fail(stream, stream->down.failure);
+    } while (stream->upstream && body_has_room(&stream->down) &&
+             stream->upstream->resume(stream->upstream, DIRECTION_DOWN));
+    check_filters(stream);
+    if (has_failed(stream) ? ready->left > 0 : stream->down.state != BODY_COMPLETE)
+        return FLOW_OPEN;
+    report(stream);
+    keeper_flush_results();
+    return has_failed(stream) ? FLOW_BROKEN : FLOW_COMPLETE;
+}
+
+void stream_consume(struct stream *stream, size_t len)
+{
+    stream->active_at = loop_now();
+    body_consume(&stream->down, len);
+}
+
+void stream_reset(struct stream *stream, const struct err *reason)
+{
+    if (stream->state == STREAM_RESET)
+        return;
+    keeper_cancel(&stream->ask);
+    if (is_under_way(stream))
+        fail(stream, reason);
+    stream->state = STREAM_RESET;
+    timer_stop(&stream->timer);
+    stream->front->reset(stream, reason);
+}
+
+/* A client that leaves has cut its use short, unless that is how the stream ends. */
+static void leave(struct stream *stream, struct err *reason)
+{
+    err_set(reason, ERR_UNAVAILABLE, "", HUNG_UP);
+    if (!is_under_way(stream))
+        return;
+    if (stream->lease_ends)
+        report(stream);
+    fail(stream, reason);
+}
+
+void stream_hang_up(struct stream *stream, bool deaf)
+{
+    struct err reason;
+
+    stream->hung_up = true;
+    stream->active_at = loop_now();
+    if (stream->state == STREAM_ASKING ? deaf || stream->kind->start
+                                       : is_under_way(stream) && !stream->reported) {
+        leave(stream, &reason);
+        stream_reset(stream, &reason);
+    }
+}
+
+void stream_close(struct stream *stream)
+{
+    struct err reason;
+
+    keeper_cancel(&stream->ask);
+    if (!stream->reported || stream->upstream)
+        leave(stream, &reason);
+    timer_stop(&stream->timer);
+    list_remove(&stream->sibling);
+    list_remove(&stream->node);
+    hold(stream, 0);
+    body_drop(&stream->up);
+    body_drop(&stream->down);
+    mask_drop(&stream->mask);
+    permit_drop(&stream->permit);
+}
+
+/* ---- The upstream's side ---- */
+
+enum flow stream_request_read(struct stream *stream, struct reader *ready)
+{
+    /* After a filter's failure the request stays open until the timer stops the upstream side. */
+    (void)!body_read(&stream->up, ready);
+    check_filters(stream);
+    return stream->up.state == BODY_COMPLETE ? FLOW_COMPLETE : FLOW_OPEN;
+}
+
+void stream_request_consume(struct stream *stream, size_t len)
+{
+    struct body *up = &stream->up;
+
+    body_consume(up, len);
+    count_bytes(stream, &stream->result.bytes_up, len);
+    /* The front end can have been waiting only for a full window, or for a filter. */
+    if (up->taken == up->out.len && (up->out.len >= WINDOW || up->first))
+        stream->front->wake(stream);
+}
+
+bool stream_request_can_rewind(const struct stream *stream)
+{
+    return !stream->up.forgotten;
+}
+
+void stream_request_rewind(struct stream *stream)
+{
+    stream->up.taken = 0;
+    stream->result.bytes_up = 0;
+}
+
+void stream_reply_write(struct stream *stream, struct reader bytes)
+{
+    count_bytes(stream, &stream->result.bytes_down, bytes.left);
+    if (bytes.left)
+        body_feed(&stream->down, bytes);
+    stream->front->wake(stream);
+}
+
+void stream_reply_end(struct stream *stream, const struct err *failure)
+{
+    stream->upstream = NULL;
+    stream->active_at = loop_now();
+    if (failure)
+        fail(stream, failure);
+    else
+        body_end(&stream->down);
+    if (stream->down.state == BODY_COMPLETE)
+        report(stream);
+    check_filters(stream);
+    stream->front->wake(stream);
+}
+
+/* ---- The keeper's news ---- */
+
+void streams_revoke(const char *lease, const char *grant)
+{
+    struct err reason;
+
+    err_set(&reason, ERR_TOKEN_REVOKED, "", "cut, because the %s was revoked",
+            lease ? "lease" : "grant");
+    LIST_EACH (stream, &streams, stream, node)
+        if (is_under_way(stream) && (lease ? text_equal(stream->permit.lease, lease)
+                                           : text_equal(stream->permit.grant, grant)))
+            stream_reset(stream, &reason);
+}
+
+void streams_update_masks(void)
+{
+    LIST_EACH (stream, &streams, stream, node)
+        if (is_under_way(stream))
+            mask_known_apply(&stream->mask, stream->permit.grant);
+}
