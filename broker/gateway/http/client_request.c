@@ -18,7 +18,7 @@ const struct origin_route *request_route(const struct client_request *request, c
                                          size_t *cursor)
 {
     while (*cursor < request->routes.list.count) {
-        const struct origin_route *route = request->routes.list.at[(*cursor)++];
+        const struct origin_route *route = &request->routes.list.at[(*cursor)++];
 
         if (text_equal(route->rule, rule))
             return route;

@@ -1,7 +1,7 @@
 #include "broker/gateway/http/client_token.h"
 
 #include "base/text.h"
-#include "broker/policy/policy.h"
+#include "broker/policy/core/override.h"
 #include "broker/wire/channel.h"
 
 #include <string.h>
@@ -22,7 +22,7 @@ static const char *const carriers[] = {"Authorization",
 static bool is_carrier(const struct client_request *request, const char *name)
 {
     for (size_t i = 0; i < request->routes.list.count; i++) {
-        const char *own = request->routes.list.at[i]->header;
+        const char *own = request->routes.list.at[i].header;
         if (own && strcasecmp(own, name) == 0)
             return true;
     }

@@ -3,7 +3,7 @@
 #include "base/index.h"
 #include "base/text.h"
 #include "broker/gateway/http/gate.h"
-#include "broker/policy/policy.h"
+#include "broker/policy/core/origin.h"
 
 #include <curl/curl.h>
 #include <stdlib.h>

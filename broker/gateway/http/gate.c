@@ -3,7 +3,8 @@
 #include "base/text.h"
 #include "broker/gateway/http/gate_headers.h"
 #include "broker/gateway/http/gate_path.h"
-#include "broker/policy/policy.h"
+#include "broker/policy/core/origin.h"
+#include "broker/policy/core/override.h"
 
 #include <string.h>
 
@@ -162,13 +163,12 @@ static bool check_host(const char *tunnel, struct client_request *request, struc
 
 static bool check_query(const struct buf *query, struct err *err)
 {
-    const char *name = NULL;
+    const char *name = query_override(reader_of(query->data, query->len));
 
-    return query_find_override(reader_of(query->data, query->len), &name, err) &&
-           (!name || err_set(err, ERR_UNSUPPORTED, SEND_WHAT_YOU_MEAN,
-                             "a parameter that servers read as %s could change what the request "
-                             "means",
-                             name));
+    return !name || err_set(err, ERR_UNSUPPORTED, SEND_WHAT_YOU_MEAN,
+                            "a parameter that servers read as %s could change what the request "
+                            "means",
+                            name);
 }
 
 static bool check_upgrade(struct client_request *request, struct err *err)

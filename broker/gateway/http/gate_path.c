@@ -1,7 +1,7 @@
 #include "broker/gateway/http/gate_path.h"
 
 #include "base/text.h"
-#include "broker/policy/policy.h"
+#include "broker/policy/core/url_path.h"
 
 #include <ctype.h>
 #include <string.h>

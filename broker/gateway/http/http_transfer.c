@@ -141,7 +141,7 @@ static int before_sending(void *arg, char *address, char *local_address, int por
     attempt->passed_over =
         !attempt->connected_anew &&
         !kept_socket_is_fit(local_port, request->origin.data, request->only_reads);
-    attempt->sent = !attempt->passed_over && upstream_peer_is_trusted(transfer->job.easy);
+    attempt->sent = !attempt->passed_over;
     transfer->stream->result.sends += attempt->sent;
     return attempt->sent ? CURL_PREREQFUNC_OK : CURL_PREREQFUNC_ABORT;
 }

@@ -1,7 +1,7 @@
 #include "broker/gateway/keeper_link/route_table.h"
 
 #include "base/arena.h"
-#include "broker/policy/policy.h"
+#include "broker/policy/core/origin.h"
 
 #include <stdlib.h>
 
@@ -32,17 +32,14 @@ void routes_clear(void)
 void routes_add(const struct origin_route *route)
 {
     struct arena *arena = &current.table->arena;
-    struct origin_route *copy = arena_alloc(arena, 1, sizeof *copy);
 
-    *copy = (struct origin_route){arena_text(arena, route->origin),
-                                  arena_text(arena, route->rule),
-                                  arena_text(arena, route->header),
-                                  arena_text(arena, route->path),
-                                  arena_text(arena, route->service),
-                                  arena_text(arena, route->bucket),
-                                  route->bucket_in_host};
-    if (copy->origin)
-        ARRAY_ADD(&current.list, copy);
+    if (!route->origin)
+        return;
+    ARRAY_ADD(&current.list, (struct origin_route){
+                                 arena_text(arena, route->origin), arena_text(arena, route->rule),
+                                 arena_text(arena, route->header), arena_text(arena, route->path),
+                                 arena_text(arena, route->service),
+                                 arena_text(arena, route->bucket), route->bucket_in_host});
 }
 
 struct route_set routes_for(const char *origin)
@@ -50,7 +47,7 @@ struct route_set routes_for(const char *origin)
     struct route_set set = {.table = current.table};
 
     for (size_t i = 0; i < current.list.count; i++)
-        if (origin_matches(current.list.at[i]->origin, origin))
+        if (origin_matches(current.list.at[i].origin, origin))
             ARRAY_ADD(&set.list, current.list.at[i]);
     if (set.table)
         set.table->users++;

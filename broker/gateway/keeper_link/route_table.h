@@ -16,8 +16,8 @@ struct origin_route {
 
 /* The routes that matched an origin. They stay as they are when the keeper sends new ones. */
 struct route_set {
-    ARRAY(const struct origin_route *) list;
-    struct route_table *table;
+    ARRAY(struct origin_route) list;
+    struct route_table *table; /* owns their strings */
 };
 
 void routes_clear(void);

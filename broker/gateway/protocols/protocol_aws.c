@@ -3,7 +3,7 @@
 #include "broker/gateway/protocols/aws_signing.h"
 
 #include "base/text.h"
-#include "broker/policy/policy.h"
+#include "broker/policy/core/override.h"
 #include "broker/upstream/sigv4.h"
 
 #include <string.h>
