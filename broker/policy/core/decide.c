@@ -4,9 +4,9 @@
 #include "broker/policy/core/rule_type.h"
 #include "broker/policy/core/scope_view.h"
 
-#include <stdarg.h>
 #include <stdio.h>
-#include <string.h>
+#include <stdlib.h>
+#include <sys/param.h>
 
 /* A refusal leaves room for the rule after the request. */
 enum { REQUEST_WORDS_MAX = 200 };
@@ -16,6 +16,7 @@ enum { REQUEST_WORDS_MAX = 200 };
 struct policy_question {
     const struct scope *const *scopes;
     size_t count;
+    ptrdiff_t only; /* the one scope that may allow it, or ANY_SCOPE */
     const struct checked_action *action;
 };
 
@@ -115,12 +116,14 @@ static bool names_host_exactly(const struct scope *scope, const char *origin)
     return false;
 }
 
-static void name_rule(struct decision *verdict, struct rule_finding finding)
+static struct decision verdict_of(struct rule_finding finding)
 {
-    verdict->scope = finding.scope;
+    struct decision verdict = {.scope = finding.scope};
+
     if (finding.rule)
-        (void)snprintf(verdict->rule, sizeof verdict->rule, "%s[%zu]", rule_list_name(finding.rule),
+        (void)snprintf(verdict.rule, sizeof verdict.rule, "%s[%zu]", rule_list_name(finding.rule),
                        finding.rule->index);
+    return verdict;
 }
 
 static size_t nearness(const struct rule *rule, const struct checked_action *action,
@@ -135,14 +138,13 @@ static size_t nearness(const struct rule *rule, const struct checked_action *act
            (rule->type->nearness ? rule->type->nearness(rule, action, part) : 0);
 }
 
-static struct rule_finding find_nearest(const struct policy_question *q, ptrdiff_t only)
+static struct rule_finding find_nearest(const struct policy_question *q)
 {
-    struct rule_finding nearest = {.scope = only == ANY_SCOPE ? 0 : (size_t)only,
-                                   .part = q->action->parts};
+    struct rule_finding nearest = {.scope = (size_t)MAX(q->only, 0), .part = q->action->parts};
     size_t best = 0;
 
     for (size_t s = 0; s < q->count; s++) {
-        if (only != ANY_SCOPE && (size_t)only != s)
+        if (q->only != ANY_SCOPE && (size_t)q->only != s)
             continue;
         const struct scope *scope = q->scopes[s];
         const struct action_part *part = &q->action->parts[allowed_parts(scope, q->action)];
@@ -159,25 +161,22 @@ static struct rule_finding find_nearest(const struct policy_question *q, ptrdiff
 }
 
 static void describe_part(const struct checked_action *action, const struct action_part *part,
-                          bool with_origin, struct buf *out)
+                          struct buf *out)
 {
     action_describe_parts(action, part, 1, out);
     if (out->len > REQUEST_WORDS_MAX) {
         buf_truncate(out, REQUEST_WORDS_MAX);
         buf_add_text(out, "...");
     }
-    if (with_origin)
-        buf_printf(out, " on %s", action->stated.origin);
 }
 
 static struct decision refuse_by_deny(const struct policy_question *q, struct rule_finding denial)
 {
-    struct decision verdict = {0};
+    struct decision verdict = verdict_of(denial);
     AUTO(buf) request = {0};
     AUTO(buf) words = {0};
 
-    name_rule(&verdict, denial);
-    describe_part(q->action, denial.part, false, &request);
+    describe_part(q->action, denial.part, &request);
     rule_describe_briefly(denial.rule, &words);
     err_set(&verdict.refusal, ERR_OUT_OF_SCOPE,
             "no grant overrides a deny rule, so do without it; " GRANTS_HINT,
@@ -188,22 +187,24 @@ static struct decision refuse_by_deny(const struct policy_question *q, struct ru
 
 static const char *next_step(const struct checked_action *action, struct rule_finding near)
 {
-    const char *step = action->type->next_step ? action->type->next_step(action, near.part) : NULL;
+    const char *step =
+        action->type->part_advice ? action->type->part_advice(action, near.part) : NULL;
 
-    if (!step && near.rule->type->next_step)
-        step = near.rule->type->next_step(NULL, NULL);
-    return step ?: "do only what it allows";
+    if (step)
+        return step;
+    return near.rule->type->advice ?: "do only what it allows";
 }
 
-static struct decision refuse_by_nearest(const struct policy_question *q, ptrdiff_t only)
+static struct decision refuse_by_nearest(const struct policy_question *q)
 {
-    struct rule_finding near = find_nearest(q, only);
+    struct rule_finding near = find_nearest(q);
     bool elsewhere = !near.rule || !rule_names_origin(near.rule, q->action->stated.origin);
-    struct decision verdict = {0};
+    struct decision verdict = verdict_of(near);
     AUTO(buf) message = {0};
 
-    name_rule(&verdict, near);
-    describe_part(q->action, near.part, elsewhere, &message);
+    describe_part(q->action, near.part, &message);
+    if (elsewhere)
+        buf_printf(&message, " on %s", q->action->stated.origin);
     buf_add_text(&message, " is not allowed");
     if (near.rule) {
         buf_printf(&message, "; nearest is %s of %s: ", verdict.rule,
@@ -215,7 +216,7 @@ static struct decision refuse_by_nearest(const struct policy_question *q, ptrdif
     err_set(&verdict.refusal, ERR_OUT_OF_SCOPE, "ask for a grant that covers it; " GRANTS_HINT,
             "%s", message.data);
 
-    size_t other = only == ANY_SCOPE ? q->count : find_carrier(q, ANY_SCOPE);
+    size_t other = q->only == ANY_SCOPE ? q->count : find_carrier(q, ANY_SCOPE);
     if (other < q->count)
         err_hint(&verdict.refusal, "the grant %s allows it: send its token, or none",
                  q->scopes[other]->terms.text);
@@ -225,77 +226,74 @@ static struct decision refuse_by_nearest(const struct policy_question *q, ptrdif
     return verdict;
 }
 
-PRINTF(4, 5)
-static struct decision refuse_form(const struct policy_question *q, ptrdiff_t only,
-                                   const char *hint, const char *fmt, ...)
+/* Takes `why`. */
+static struct decision refuse_form(const struct policy_question *q, const char *hint, char *why)
 {
-    struct decision verdict = {.scope = only == ANY_SCOPE ? 0 : (size_t)only};
+    struct decision verdict = {.scope = (size_t)MAX(q->only, 0)};
     const struct action_http *http = &q->action->stated.http;
     AUTO(buf) request = {0};
-    char why[128];
-    va_list args;
 
-    va_start(args, fmt);
-    (void)vsnprintf(why, sizeof why, fmt, args);
-    va_end(args);
     if (http->method)
         buf_printf(&request, "%s %.*s", http->method, REQUEST_WORDS_MAX, http->path);
     else
-        describe_part(q->action, q->action->parts, false, &request);
+        describe_part(q->action, q->action->parts, &request);
     err_set(&verdict.refusal, ERR_OUT_OF_SCOPE, hint, "%s is not allowed: %s", request.data, why);
+    free(why);
     return verdict;
 }
 
-static struct decision allow(const struct policy_question *q, size_t carrier)
+/* Without a rule, it is `follow` that allows. */
+static struct decision allow(const struct policy_question *q, size_t carrier,
+                             const struct rule *rule)
 {
     bool exact = names_host_exactly(q->scopes[carrier], q->action->stated.origin);
-
-    return (struct decision){
+    struct decision verdict = {
         .allowed = true,
         .scope = carrier,
+        .rule = "follow",
         .approval = policy_demand(q->scopes, q->count, carrier, q->action).level,
         .may_reach_private = exact,
         .guard_address = !exact,
     };
+
+    if (rule)
+        (void)snprintf(verdict.rule, sizeof verdict.rule, "allow[%zu]", rule->index);
+    return verdict;
 }
 
 struct decision policy_decide(const struct scope *const *scopes, size_t count, ptrdiff_t only,
                               const struct checked_action *action)
 {
-    const struct policy_question q = {scopes, count, action};
+    const struct policy_question q = {scopes, count, only, action};
 
     if (action->flaw)
-        return refuse_form(&q, only, "send the request in its plain form", "it %s", action->flaw);
+        return refuse_form(&q, "send the request in its plain form",
+                           text_format("it %s", action->flaw));
     size_t carrier = find_carrier(&q, only);
     struct rule_finding denial = find_denial(&q, carrier);
     if (denial.rule)
         return refuse_by_deny(&q, denial);
     const struct rule_type *claim = policy_find_claim(scopes, count, action);
     if (claim)
-        return refuse_form(&q, only, "use that protocol's usual client and form; " GRANTS_HINT,
-                           "only %s rules open this path", claim->name);
+        return refuse_form(&q, "use that protocol's usual client and form; " GRANTS_HINT,
+                           text_format("only %s rules open this path", claim->name));
     if (carrier == count)
-        return refuse_by_nearest(&q, only);
-
-    struct decision verdict = allow(&q, carrier);
-    name_rule(&verdict, (struct rule_finding){
-                            carrier, scope_first_allowing(scopes[carrier], action, action->parts)});
-    return verdict;
+        return refuse_by_nearest(&q);
+    return allow(&q, carrier, scope_first_allowing(scopes[carrier], action, action->parts));
 }
 
 struct decision policy_decide_followed(const struct scope *const *scopes, size_t count, size_t from,
                                        const struct checked_action *action)
 {
-    const struct policy_question q = {scopes, count, action};
+    const struct policy_question q = {scopes, count, from < count ? (ptrdiff_t)from : ANY_SCOPE,
+                                      action};
+    const char *origin = action->stated.origin;
     struct rule_finding denial = find_denial(&q, count);
 
     if (denial.rule)
         return refuse_by_deny(&q, denial);
-    if (from >= count || !scope_follows(scopes[from], action->stated.origin))
-        return refuse_form(&q, from < count ? (ptrdiff_t)from : ANY_SCOPE,
-                           "ask for the host to be added to the template's \"follow\"",
-                           "the grant does not follow to %.80s", action->stated.origin);
-    struct decision verdict = allow(&q, from);
-    (void)snprintf(verdict.rule, sizeof verdict.rule, "follow");
-    return verdict;
+    if (from >= count || !scope_follows(scopes[from], origin))
+        return refuse_form(&q, "ask for the host to be added to the template's \"follow\"",
+                           text_format("the grant does not follow to %.80s", origin));
+    return allow(&q, from, NULL);
 }

@@ -2,21 +2,15 @@
 
 #include "broker/policy/core/rule_type.h"
 
-/* Whether one request could match both, which are of one type. */
-static bool rules_may_meet(const struct rule *one, const struct rule *other)
-{
-    if (!rules_share_op(one, other))
-        return false;
-    if (one->type->subjects_meet)
-        return one->type->subjects_meet(one, other);
-    return !one->subject || patterns_may_meet(one->subject, other->subject);
-}
-
 /* A credential reaches further than its rule, except where the upstream narrows it to that. */
-static bool may_reach(const struct scope *direct, const struct rule *own, const struct rule *deny)
+static bool may_meet(const struct scope *direct, const struct rule *own, const struct rule *other)
 {
-    return own->type != deny->type || !own->type->may_reach ||
-           own->type->may_reach(direct, own, deny);
+    if (own->type != other->type)
+        return other->deny;
+    if (own->type->may_meet)
+        return own->type->may_meet(direct, own, other);
+    return other->deny || (rules_share_op(own, other) &&
+                           (!own->subject || patterns_may_meet(own->subject, other->subject)));
 }
 
 static bool gets_round(const struct scope *direct, const struct rule *rule)
@@ -27,10 +21,8 @@ static bool gets_round(const struct scope *direct, const struct rule *rule)
     for (size_t i = 0; i < direct->allow_count; i++) {
         const struct rule *own = &direct->rules[i];
 
-        if (!rule_names_origin(own, rule->origin) && !rule_names_origin(rule, own->origin))
-            continue;
-        if (rule->deny ? may_reach(direct, own, rule)
-                       : own->type == rule->type && rules_may_meet(own, rule))
+        if ((rule_names_origin(own, rule->origin) || rule_names_origin(rule, own->origin)) &&
+            may_meet(direct, own, rule))
             return true;
     }
     return false;

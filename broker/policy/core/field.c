@@ -6,51 +6,71 @@
 #include <stdio.h>
 #include <string.h>
 
-bool field_blame(const struct binding *binding, const char *key, struct err *err)
+struct binding binding_of(const json_t *document, json_t *values, const char *task, struct err *err)
 {
-    return err_prefix(err, "%s%s%s", binding->place, *binding->place && *key ? "." : "", key);
+    return (struct binding){document, err,  json_object_get(document, "params"),
+                            values,   task, json_get_bool(document, "plaintext")};
 }
 
-bool field_fail(const struct binding *binding, const char *key, struct err *err, const char *hint,
-                const char *fmt, ...)
+struct binding binding_at(const struct binding *outer, const json_t *object, const char *fmt, ...)
 {
-    char what[sizeof err->message];
+    struct binding inner = *outer;
+    va_list args;
+
+    inner.object = object;
+    va_start(args, fmt);
+    (void)vsnprintf(inner.place, sizeof inner.place, fmt, args);
+    va_end(args);
+    return inner;
+}
+
+bool field_blame(const struct binding *binding, const char *key)
+{
+    const char *dot = *binding->place && *key ? "." : "";
+
+    return err_prefix(binding->err, "%s%s%s", binding->place, dot, key);
+}
+
+bool field_fail(const struct binding *binding, const char *key, const char *hint, const char *fmt,
+                ...)
+{
+    char what[sizeof binding->err->message];
     va_list args;
 
     va_start(args, fmt);
     (void)vsnprintf(what, sizeof what, fmt, args);
     va_end(args);
-    err_set(err, ERR_MALFORMED, hint, "%s", what);
-    return field_blame(binding, key, err);
+    err_set(binding->err, ERR_MALFORMED, hint, "%s", what);
+    return field_blame(binding, key);
 }
 
-bool field_string(const struct binding *binding, const json_t *object, const char *key,
-                  const char **out, struct err *err)
+json_t *field_value(const struct binding *binding, const char *key)
 {
-    const json_t *value = json_object_get(object, key);
+    return json_object_get(binding->object, key);
+}
+
+bool field_string(const struct binding *binding, const char *key, const char **out)
+{
+    const json_t *value = field_value(binding, key);
 
     if (!value)
-        return field_fail(binding, key, err, "add the key", "is missing");
+        return *out || field_fail(binding, key, "add the key", "is missing");
     if (!json_is_string(value))
-        return field_fail(binding, key, err, "write one value in double quotes",
-                          "must be a string");
+        return field_fail(binding, key, "write one value in double quotes", "must be a string");
     *out = json_string_value(value);
     return true;
 }
 
-bool field_bool(const struct binding *binding, const json_t *object, const char *key, bool *out,
-                struct err *err)
+bool field_is_bool(const struct binding *binding, const char *key)
 {
-    const json_t *value = json_object_get(object, key);
+    const json_t *value = field_value(binding, key);
 
-    if (value && !json_is_boolean(value))
-        return field_fail(binding, key, err, "write it without quotes", "must be true or false");
-    *out = json_is_true(value);
-    return true;
+    return !value || json_is_boolean(value) ||
+           field_fail(binding, key, "write it without quotes", "must be true or false");
 }
 
 bool field_choice(const struct binding *binding, const char *key, const char *word,
-                  const char *const *choices, struct err *err)
+                  const char *const *choices)
 {
     AUTO(buf) hint = {0};
 
@@ -61,72 +81,61 @@ bool field_choice(const struct binding *binding, const char *key, const char *wo
         buf_printf(&hint, "did you mean \"%s\"? ", nearest);
     for (size_t i = 0; choices[i]; i++)
         buf_printf(&hint, "%s%s", i ? ", " : "use one of ", choices[i]);
-    return field_fail(binding, key, err, buf_text(&hint), "unknown value \"%.64s\"", word);
+    return field_fail(binding, key, buf_text(&hint), "unknown value \"%.64s\"", word);
 }
 
-bool field_text(const struct binding *binding, const json_t *object, const char *key,
-                enum slot slot, struct buf *out, struct err *err)
+bool field_text(const struct binding *binding, const char *key, enum slot slot, struct buf *out)
 {
-    const char *text = "";
+    const char *text = NULL;
 
-    return field_string(binding, object, key, &text, err) &&
-           params_expand(binding, key, text, slot, out, err);
+    return field_string(binding, key, &text) && params_expand(binding, key, text, slot, out);
 }
 
-bool field_pattern(const struct binding *binding, const char *key, const char *text,
-                   struct buf *out, struct err *err)
+bool field_list(const struct binding *binding, const json_t *value, const char *key, enum slot slot,
+                entry_check *check, json_t *list)
 {
-    return params_expand(binding, key, text, SLOT_PATTERN, out, err);
-}
+    size_t count = json_is_array(value) ? json_array_size(value) : value != NULL;
 
-static bool add_entry(const struct binding *binding, const char *key, const json_t *entry,
-                      entry_reader *read, json_t *list, struct err *err)
-{
-    AUTO(buf) text = {0};
-
-    if (!json_is_string(entry))
-        return field_fail(binding, key, err, "write a string, or a list of strings",
-                          "must be a string");
-    if (!read(binding, key, json_string_value(entry), &text, err))
-        return false;
-    if (!json_has_string(list, buf_text(&text)))
-        json_array_append_new(list, json_text(buf_text(&text)));
-    return true;
-}
-
-bool field_list(const struct binding *binding, const json_t *value, const char *key,
-                entry_reader *read, json_t **out, struct err *err)
-{
-    json_auto_t *list = json_array();
-    char entry_key[96];
-
-    if (json_array_size(value) > LIST_MAX)
-        return field_fail(binding, key, err, "use a pattern, or split the list",
+    if (count > LIST_MAX)
+        return field_fail(binding, key, "use a pattern, or split the list",
                           "has more than %d entries", LIST_MAX);
-    if (value && !json_is_array(value) && !add_entry(binding, key, value, read, list, err))
-        return false;
-    for (size_t i = 0; i < json_array_size(value); i++) {
-        (void)snprintf(entry_key, sizeof entry_key, "%.64s[%zu]", key, i);
-        if (!add_entry(binding, entry_key, json_array_get(value, i), read, list, err))
+    for (size_t i = 0; i < count; i++) {
+        const char *text = json_string_value(value) ?: string_at(value, i);
+        AUTO_FREE char *place =
+            json_is_array(value) ? text_format("%.64s[%zu]", key, i) : xstrdup(key);
+        AUTO(buf) entry = {0};
+
+        if (!text)
+            return field_fail(binding, place, "write a string, or a list of strings",
+                              "must be a string");
+        if (slot == SLOT_NONE)
+            buf_add_text(&entry, text);
+        else if (!params_expand(binding, place, text, slot, &entry))
             return false;
+        if (check && !check(binding, place, &entry))
+            return false;
+        if (!json_has_string(list, buf_text(&entry)))
+            json_array_append_new(list, json_text(buf_text(&entry)));
     }
-    *out = MOVE(list);
     return true;
 }
 
-bool field_put_list(const struct binding *binding, const json_t *object, const char *key,
-                    entry_reader *read, json_t *normal, struct err *err)
+bool field_put_list(const struct binding *binding, const char *key, enum slot slot,
+                    entry_check *check, json_t *normal)
 {
-    const json_t *value = json_object_get(object, key);
-    json_auto_t *list = NULL;
+    const json_t *value = field_value(binding, key);
+    json_t *list = add_list(normal, key);
 
-    if (!field_list(binding, value, key, read, &list, err))
+    if (!field_list(binding, value, key, slot, check, list))
         return false;
-    if (json_array_size(list) == 0)
-        return field_fail(binding, key, err, "list at least one entry",
-                          value ? "is empty" : "is missing");
-    json_object_set(normal, key, list);
-    return true;
+    return json_array_size(list) ||
+           field_fail(binding, key, "list at least one entry", value ? "is empty" : "is missing");
+}
+
+json_t *add_list(json_t *object, const char *key)
+{
+    json_object_set_new(object, key, json_array());
+    return json_object_get(object, key);
 }
 
 const char *string_at(const json_t *array, size_t index)
@@ -138,6 +147,15 @@ void buf_add_joined(struct buf *out, const json_t *strings, const char *separato
 {
     for (size_t i = 0; i < json_array_size(strings); i++)
         buf_printf(out, "%s%s", i ? separator : "", string_at(strings, i));
+}
+
+void buf_add_replaced(struct buf *out, const char *text, const char *old, const char *new)
+{
+    struct reader in = reader_of_text(text), before;
+
+    while (reader_until(&in, old, &before))
+        buf_printf(out, "%.*s%s", (int)before.left, before.at, new);
+    buf_add(out, in.at, in.left);
 }
 
 int text_index(const char *word, const char *const *list)
@@ -158,6 +176,15 @@ bool text_ends(const char *text, const char *suffix)
     struct reader in = reader_of_text(text);
 
     return reader_chop(&in, suffix);
+}
+
+size_t text_count(const char *text, char c)
+{
+    size_t count = 0;
+
+    for (; *text; text++)
+        count += *text == c;
+    return count;
 }
 
 size_t common_prefix(const char *a, const char *b)

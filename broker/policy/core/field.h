@@ -5,51 +5,62 @@
 #include "base/text.h"
 #include "broker/policy/core/policy_limits.h"
 
-/* What a rule is read with. */
+/* An object of a template, with all that it takes to read it. A failure is written to *err. */
 struct binding {
-    const json_t *specs;  /* the template's `params` */
-    const json_t *values; /* an optional parameter that was left out has none */
+    const json_t *object;
+    struct err *err;
+    const json_t *specs; /* the template's `params` */
+    json_t *values;      /* an optional parameter that was left out has none */
     const char *task;
     bool plaintext, deny;
-    char place[32]; /* such as allow[2]; empty at the top */
+    char place[32]; /* of the object, such as allow[2]; empty at the top */
 };
 
-/* Where a parameter stands, which decides what its value may do there. */
-enum slot { SLOT_LITERAL, SLOT_PATTERN, SLOT_PATH, SLOT_ORIGIN };
+/* Where a parameter stands, which decides what its value may do there. SLOT_NONE takes none. */
+enum slot { SLOT_LITERAL, SLOT_PATTERN, SLOT_PATH, SLOT_ORIGIN, SLOT_NONE };
 
-PRINTF(5, 6)
-bool field_fail(const struct binding *binding, const char *key, struct err *err, const char *hint,
-                const char *fmt, ...);
-/* Puts the place before the message of *err. */
-bool field_blame(const struct binding *binding, const char *key, struct err *err);
-MUST_USE bool field_string(const struct binding *binding, const json_t *object, const char *key,
-                           const char **out, struct err *err);
-/* A missing one is false. */
-MUST_USE bool field_bool(const struct binding *binding, const json_t *object, const char *key,
-                         bool *out, struct err *err);
+/* The binding for the top of a template's document. */
+struct binding binding_of(const json_t *document, json_t *values, const char *task,
+                          struct err *err);
+/* The binding for another object of the same template, whose place the format gives. */
+PRINTF(3, 4)
+struct binding binding_at(const struct binding *outer, const json_t *object, const char *fmt, ...);
+
+PRINTF(4, 5)
+bool field_fail(const struct binding *binding, const char *key, const char *hint, const char *fmt,
+                ...);
+/* Puts the place before the message of the error. */
+bool field_blame(const struct binding *binding, const char *key);
+/* NULL if it is missing. */
+json_t *field_value(const struct binding *binding, const char *key);
+/* The string is required, unless *out already holds a default. */
+MUST_USE bool field_string(const struct binding *binding, const char *key, const char **out);
+/* Fails unless it is true, false or missing. */
+MUST_USE bool field_is_bool(const struct binding *binding, const char *key);
 /* Fails unless `word` is in a NULL-ended list. */
 MUST_USE bool field_choice(const struct binding *binding, const char *key, const char *word,
-                           const char *const *choices, struct err *err);
+                           const char *const *choices);
 /* A required string with its parameters replaced. */
-MUST_USE bool field_text(const struct binding *binding, const json_t *object, const char *key,
-                         enum slot slot, struct buf *out, struct err *err);
-/* Checks one entry of a list and appends its normal form. */
-typedef bool entry_reader(const struct binding *binding, const char *key, const char *text,
-                          struct buf *out, struct err *err);
-/* An entry_reader that takes any pattern. */
-entry_reader field_pattern;
-/* A string or a list of strings, as a new list without repeats. A missing one is empty. */
+MUST_USE bool field_text(const struct binding *binding, const char *key, enum slot slot,
+                         struct buf *out);
+/* Checks one entry of a list, and may change it to its normal form. */
+typedef bool entry_check(const struct binding *binding, const char *key, struct buf *entry);
+/* Appends a string or a list of strings to `list`, without repeats. `check` may be NULL. */
 MUST_USE bool field_list(const struct binding *binding, const json_t *value, const char *key,
-                         entry_reader *read, json_t **out, struct err *err);
+                         enum slot slot, entry_check *check, json_t *list);
 /* Reads such a list, which must have an entry, into `normal` under the same key. */
-MUST_USE bool field_put_list(const struct binding *binding, const json_t *object, const char *key,
-                             entry_reader *read, json_t *normal, struct err *err);
+MUST_USE bool field_put_list(const struct binding *binding, const char *key, enum slot slot,
+                             entry_check *check, json_t *normal);
 
+/* Puts an empty list under the key, and returns it. */
+json_t *add_list(json_t *object, const char *key);
 const char *string_at(const json_t *array, size_t index);
 void buf_add_joined(struct buf *out, const json_t *strings, const char *separator);
+void buf_add_replaced(struct buf *out, const char *text, const char *old, const char *new);
 /* The index of a word in a NULL-ended list, or -1. */
 int text_index(const char *word, const char *const *list);
 /* Whether it is not empty, and has only bytes of the set. */
 bool text_only(const char *text, const char *set);
 bool text_ends(const char *text, const char *suffix);
+size_t text_count(const char *text, char c);
 size_t common_prefix(const char *a, const char *b);

@@ -9,8 +9,7 @@ enum { WRITTEN_MAX = 4 * PATTERN_MAX }; /* bounds the search, whose cost is quad
 
 struct written_text {
     const char *text;
-    enum foreign_field field;
-    bool takes_list;
+    const struct rule_key *key;
     const json_t *specs;
 };
 
@@ -32,7 +31,7 @@ static void add_respelt(const struct written_text *written, const struct reader 
     size_t from = 0;
 
     buf_add_char(out, '"');
-    while (foreign_find(written->text, from, written->field, written->specs, &foreign)) {
+    while (foreign_find(written->text, from, written->key->syntax, written->specs, &foreign)) {
         buf_add(out, foreign.before.at, foreign.before.left);
         from += foreign.before.left + foreign.found.left;
         if (choice && foreign.choices.left) {
@@ -48,13 +47,13 @@ static void add_respelt(const struct written_text *written, const struct reader 
 static void add_choices(const struct written_text *written, struct reader choices, struct buf *hint)
 {
     char separator = memchr(choices.at, '|', choices.left) ? '|' : ',';
-    bool takes_list = written->takes_list;
+    bool takes_list = written->key->takes_list;
     struct reader choice;
 
     buf_printf(hint, "write %s",
-               takes_list                   ? "the list ["
-               : written->field == IN_MATCH ? "one pattern with *, or a template for each of "
-                                            : "one rule for each of ");
+               takes_list                         ? "the list ["
+               : written->key->syntax == IN_MATCH ? "one pattern with *, or a template for each of "
+                                                  : "one rule for each of ");
     for (size_t i = 0; i < LIST_MAX && reader_field(&choices, separator, &choice); i++) {
         choice = reader_trim(choice);
         buf_add_text(hint, i ? ", " : "");
@@ -68,7 +67,7 @@ static void add_hint(const struct written_text *written, const struct foreign *f
 {
     if (foreign->choices.left) {
         add_choices(written, foreign->choices, hint);
-    } else if (written->field == IN_PREFIX && !foreign->param.left) {
+    } else if (written->key->syntax == IN_PREFIX && !foreign->param.left) {
         buf_add_text(hint, "a prefix covers all keys below it and has no wildcard: end it before "
                            "that part, or write a parameter as ${name}");
     } else {
@@ -77,14 +76,14 @@ static void add_hint(const struct written_text *written, const struct foreign *f
         if (!foreign->param.left)
             buf_add_text(hint, "; chit has only *, ** and ${parameter}");
     }
-    if (written->field == IN_PATH)
+    if (written->key->syntax == IN_PATH)
         buf_add_text(hint, "; percent-encode a mark that the path really has");
 }
 
 static bool check_text(const struct binding *binding, const char *key, const char *text,
-                       const struct rule_key *kind, struct err *err)
+                       const struct rule_key *kind)
 {
-    const struct written_text written = {text, kind->syntax, kind->takes_list, binding->specs};
+    const struct written_text written = {text, kind, binding->specs};
     struct foreign foreign;
     AUTO(buf) hint = {0};
 
@@ -92,55 +91,54 @@ static bool check_text(const struct binding *binding, const char *key, const cha
         !foreign_find(text, 0, kind->syntax, binding->specs, &foreign))
         return true;
     add_hint(&written, &foreign, &hint);
-    return field_fail(binding, key, err, buf_text(&hint),
+    return field_fail(binding, key, buf_text(&hint),
                       "\"%.*s\" is another tool's syntax, which chit would take letter for letter",
                       (int)foreign.found.left, foreign.found.at);
 }
 
 /* A string or a list of them. */
 static bool check_value(const struct binding *binding, const char *key, const json_t *value,
-                        const struct rule_key *kind, struct err *err)
+                        const struct rule_key *kind)
 {
     char entry_key[96];
 
     for (size_t i = 0; i < json_array_size(value) && i < LIST_MAX; i++) {
         (void)snprintf(entry_key, sizeof entry_key, "%.64s[%zu]", key, i);
-        if (!check_text(binding, entry_key, string_at(value, i), kind, err))
+        if (!check_text(binding, entry_key, string_at(value, i), kind))
             return false;
     }
-    return check_text(binding, key, json_string_value(value), kind, err);
+    return check_text(binding, key, json_string_value(value), kind);
 }
 
 /* A key that has IN_VALUE holds an object, each of whose members is a list of patterns. */
-static bool check_member(const struct binding *binding, const json_t *object,
-                         const struct rule_key *kind, struct err *err)
+static bool check_member(const struct binding *binding, const struct rule_key *kind)
 {
-    json_t *member = json_object_get(object, kind->name), *value;
+    json_t *member = field_value(binding, kind->name), *value;
     const char *name;
     char key[80];
 
     if (kind->syntax != IN_VALUE)
-        return check_value(binding, kind->name, member, kind, err);
+        return check_value(binding, kind->name, member, kind);
     json_object_foreach (member, name, value) {
         (void)snprintf(key, sizeof key, "%s.%.64s", kind->name, name);
-        if (!check_value(binding, key, value, kind, err))
+        if (!check_value(binding, key, value, kind))
             return false;
     }
     return true;
 }
 
 /* The keys without a syntax take so few marks that template_parse refuses such a slip. */
-bool foreign_check_members(const struct binding *binding, const json_t *object, struct err *err)
+bool foreign_check_members(const struct binding *binding)
 {
     static const struct rule_key common[] = {
         {"origin", IN_HOST}, {"follow", IN_HOST}, {"match", IN_MATCH}};
-    const struct rule_type *own = rule_type_find(rule_type_name_in(object));
+    const struct rule_type *own = rule_type_find(rule_type_name_in(binding->object));
 
     for (size_t i = 0; own && i < RULE_KEYS_MAX; i++)
-        if (own->keys[i].syntax && !check_member(binding, object, &own->keys[i], err))
+        if (own->keys[i].syntax && !check_member(binding, &own->keys[i]))
             return false;
     for (size_t i = 0; i < COUNT(common); i++)
-        if (!check_member(binding, object, &common[i], err))
+        if (!check_member(binding, &common[i]))
             return false;
     return true;
 }
@@ -148,25 +146,24 @@ bool foreign_check_members(const struct binding *binding, const json_t *object, 
 bool template_check_syntax(const json_t *document, struct err *err)
 {
     static const char *const lists[] = {"allow", "deny"};
-    json_t *specs = json_object_get(document, "params"), *spec;
-    struct binding binding = {.specs = specs};
+    struct binding binding = binding_of(document, NULL, NULL, err);
     const char *name;
+    json_t *member;
+    size_t i;
 
-    if (!foreign_check_members(&binding, document, err))
+    if (!foreign_check_members(&binding))
         return false;
     for (size_t list = 0; list < COUNT(lists); list++) {
-        const json_t *rules = json_object_get(document, lists[list]);
-
-        for (size_t i = 0; i < json_array_size(rules); i++) {
-            (void)snprintf(binding.place, sizeof binding.place, "%s[%zu]", lists[list], i);
-            if (!foreign_check_members(&binding, json_array_get(rules, i), err))
+        json_array_foreach (json_object_get(document, lists[list]), i, member) {
+            binding = binding_at(&binding, member, "%s[%zu]", lists[list], i);
+            if (!foreign_check_members(&binding))
                 return false;
         }
     }
     binding.specs = NULL; /* a `match` can name no parameter */
-    json_object_foreach (specs, name, spec) {
-        (void)snprintf(binding.place, sizeof binding.place, "params.%.20s", name);
-        if (!foreign_check_members(&binding, spec, err))
+    json_object_foreach (json_object_get(document, "params"), name, member) {
+        binding = binding_at(&binding, member, "params.%.20s", name);
+        if (!foreign_check_members(&binding))
             return false;
     }
     return true;

@@ -12,5 +12,4 @@ MUST_USE bool template_check_syntax(const json_t *document, struct err *err);
 /* That finding as a sentence, for a stored document. NULL if there is none. */
 json_t *template_syntax_warning(const json_t *document);
 /* Checks the members of one rule, of one parameter or of the template itself. */
-MUST_USE bool foreign_check_members(const struct binding *binding, const json_t *object,
-                                    struct err *err);
+MUST_USE bool foreign_check_members(const struct binding *binding);

@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "broker/policy/core/letters.h"
+#include "broker/policy/core/url_path.h"
 
 #include <string.h>
 
@@ -42,21 +43,12 @@ bool query_key_reads_as(const char *key, const char *name)
 bool query_add_decoded(struct buf *out, struct reader in)
 {
     size_t start = out->len;
-    bool clear = true;
-    uint8_t byte;
+    bool clear = true, escaped;
+    uint8_t byte = 0;
 
-    while (reader_byte(&in, &byte)) {
-        struct reader rest = in, digits;
-        uint64_t value = byte == '+' ? ' ' : byte, escaped;
-
-        if (byte == '%' && reader_take(&rest, 2, &digits) &&
-            reader_number(&digits, 16, UINT8_MAX, &escaped) && digits.left == 0) {
-            in = rest;
-            value = escaped;
-        } else if (byte == '%') {
-            clear = false;
-        }
-        buf_add_char(out, (char)value);
+    while (in.left) {
+        clear &= path_take_decoded(&in, &byte, &escaped);
+        buf_add_char(out, (char)(byte == '+' && !escaped ? ' ' : byte));
     }
     size_t end = start + strlen(buf_text(out) + start);
     clear &= end == out->len;

@@ -18,15 +18,6 @@ bool is_param_name(const char *name)
     return text_only(name, NAME_BYTES) && strlen(name) <= PARAM_NAME_MAX;
 }
 
-static size_t count_dots(const char *text)
-{
-    size_t count = 0;
-
-    for (; *text; text++)
-        count += *text == '.';
-    return count;
-}
-
 /* Controls, marks that hide in a line or reorder it, and spaces that only look like one. A rule
  * with one of them would not match what its author sees. */
 static bool has_hidden_character(const char *text)
@@ -79,28 +70,17 @@ static const char *value_flaw(const char *value)
 }
 
 /* `match` and `default` may name the task, but no other parameter. */
-static bool expand_spec(const char *name, const json_t *spec, const char *key, const char *task,
-                        struct buf *out, struct err *err)
+static bool expand_spec(const struct binding *top, const char *name, const char *key,
+                        struct buf *out)
 {
-    struct binding binding = {.task = task};
+    struct binding spec = binding_at(top, json_object_get(top->specs, name), "params.%s", name);
 
-    (void)snprintf(binding.place, sizeof binding.place, "params.%s", name);
-    return field_text(&binding, spec, key, SLOT_PATTERN, out, err);
-}
-
-static bool add_left_out(const struct binding *binding, const char *key, const char *name,
-                         enum slot slot, struct buf *out, struct err *err)
-{
-    /* Anywhere else, giving a value would allow more than leaving it out. */
-    if (binding->deny || (slot != SLOT_PATTERN && slot != SLOT_PATH))
-        return field_fail(binding, key, err, "give the parameter a \"default\" instead",
-                          "the optional ${%s} may stand only in a pattern of an allow rule", name);
-    return expand_spec(name, json_object_get(binding->specs, name), "match", binding->task, out,
-                       err);
+    spec.specs = NULL;
+    return field_text(&spec, key, SLOT_PATTERN, out);
 }
 
 static bool add_value(const struct binding *binding, const char *key, const char *name,
-                      enum slot slot, struct buf *out, struct err *err)
+                      enum slot slot, struct buf *out)
 {
     const json_t *spec = json_object_get(binding->specs, name);
     const char *value = json_get_string(binding->values, name);
@@ -110,17 +90,21 @@ static bool add_value(const struct binding *binding, const char *key, const char
         return true;
     }
     if (!spec)
-        return field_fail(binding, key, err,
+        return field_fail(binding, key,
                           binding->specs ? "declare it under \"params\", or correct the name"
                                          : "only ${task} may stand here",
                           "${%s} is not a parameter", name);
+    /* Anywhere else, giving a value would allow more than leaving it out. */
+    if (!value && (binding->deny || (slot != SLOT_PATTERN && slot != SLOT_PATH)))
+        return field_fail(binding, key, "give the parameter a \"default\" instead",
+                          "the optional ${%s} may stand only in a pattern of an allow rule", name);
     if (!value)
-        return add_left_out(binding, key, name, slot, out, err);
+        return expand_spec(binding, name, "match", out);
     /* In a host a label is a segment, so a value has only the dots that its `match` spells out. */
     if (slot == SLOT_ORIGIN && *value &&
         (!text_only(value, NAME_BYTES ".") ||
-         count_dots(value) != count_dots(json_get_string(spec, "match"))))
-        return field_fail(binding, key, err, "give a value without further dots or marks",
+         text_count(value, '.') != text_count(json_get_string(spec, "match"), '.')))
+        return field_fail(binding, key, "give a value without further dots or marks",
                           "the value of %s would add structure to the origin", name);
     if (slot == SLOT_PATH)
         buf_add_percent(out, reader_of_text(value),
@@ -136,21 +120,8 @@ static bool ends_in_escape(struct reader text)
     return reader_chop(&text, "%") || (text.left >= 2 && text.at[text.left - 2] == '%');
 }
 
-static bool check_expanded(const struct binding *binding, const char *key, const struct buf *out,
-                           struct err *err)
-{
-    if (out->len > PATTERN_MAX)
-        return field_fail(binding, key, err, "shorten it", "is longer than %d bytes", PATTERN_MAX);
-    if (strstr(buf_text(out), "***"))
-        return field_fail(binding, key, err, "use * within a segment, and ** across segments",
-                          "has three stars in a row");
-    return !has_hidden_character(buf_text(out)) ||
-           field_fail(binding, key, err, "type it again without that character",
-                      "has a control character, an invisible one or a no-break space");
-}
-
 bool params_expand(const struct binding *binding, const char *key, const char *text, enum slot slot,
-                   struct buf *out, struct err *err)
+                   struct buf *out)
 {
     struct reader in = reader_of_text(text), before;
     char name[PARAM_NAME_MAX + 1];
@@ -159,58 +130,60 @@ bool params_expand(const struct binding *binding, const char *key, const char *t
         struct reader word = reader_span(&in, NAME_BYTES);
 
         if (!reader_skip(&in, "}") || word.left == 0 || word.left > PARAM_NAME_MAX)
-            return field_fail(binding, key, err, "write a parameter as ${name}",
+            return field_fail(binding, key, "write a parameter as ${name}",
                               "has a \"${\" without a name and \"}\"");
         if (slot == SLOT_PATH && ends_in_escape(before))
-            return field_fail(binding, key, err, "finish the escape first",
+            return field_fail(binding, key, "finish the escape first",
                               "has a parameter inside a percent-escape");
         (void)snprintf(name, sizeof name, "%.*s", (int)word.left, word.at);
         buf_add(out, before.at, before.left);
-        if (!add_value(binding, key, name, slot, out, err))
+        if (!add_value(binding, key, name, slot, out))
             return false;
     }
     buf_add(out, in.at, in.left);
-    return check_expanded(binding, key, out, err);
+    if (out->len > PATTERN_MAX)
+        return field_fail(binding, key, "shorten it", "is longer than %d bytes", PATTERN_MAX);
+    if (strstr(buf_text(out), "***"))
+        return field_fail(binding, key, "use * within a segment, and ** across segments",
+                          "has three stars in a row");
+    return !has_hidden_character(buf_text(out)) ||
+           field_fail(binding, key, "type it again without that character",
+                      "has a control character, an invisible one or a no-break space");
 }
 
-static bool check_spec(const char *name, const json_t *spec, struct err *err)
+static bool check_spec(const struct binding *top, const char *name, const json_t *object)
 {
     static const char *const keys[] = {"match", "default", "optional", "description", NULL};
-    struct binding binding = {0};
-    const char *text = "";
-    bool optional = false;
+    const struct binding spec = binding_at(top, object, "params.%s", name);
+    const char *text = NULL;
 
     if (!is_param_name(name) || text_equal(name, "task"))
-        return err_set(err, ERR_MALFORMED,
-                       "use 1 to 20 letters, digits, '_' or '-'; ${task} is always there",
-                       "params: \"%.64s\" cannot name a parameter", name);
-    (void)snprintf(binding.place, sizeof binding.place, "params.%s", name);
-    if (!document_check_keys(spec, binding.place, keys, err) ||
-        !field_string(&binding, spec, "match", &text, err) ||
-        !field_bool(&binding, spec, "optional", &optional, err))
+        return field_fail(top, "params",
+                          "use 1 to 20 letters, digits, '_' or '-'; ${task} is always there",
+                          "\"%.64s\" cannot name a parameter", name);
+    if (!document_check_keys(object, spec.place, keys, top->err) ||
+        !field_string(&spec, "match", &text) || !field_is_bool(&spec, "optional"))
         return false;
     if (!*text)
-        return field_fail(&binding, "match", err, "write a pattern such as acme/*", "is empty");
-    if (optional && json_object_get(spec, "default"))
-        return field_fail(&binding, "optional", err, "keep one of the two",
-                          "cannot go with a default");
-    return !json_object_get(spec, "description") ||
-           field_string(&binding, spec, "description", &text, err);
+        return field_fail(&spec, "match", "write a pattern such as acme/*", "is empty");
+    if (json_get_bool(object, "optional") && field_value(&spec, "default"))
+        return field_fail(&spec, "optional", "keep one of the two", "cannot go with a default");
+    return field_string(&spec, "description", &text);
 }
 
-bool params_check(const json_t *specs, struct err *err)
+bool params_check(const struct binding *top)
 {
+    json_t *specs = field_value(top, "params"), *spec;
     const char *name;
-    json_t *spec;
 
     if (specs && !json_is_object(specs))
-        return err_set(err, ERR_MALFORMED, "write it like {\"repo\": {\"match\": \"acme/*\"}}",
-                       "params: must be an object");
+        return field_fail(top, "params", "write it like {\"repo\": {\"match\": \"acme/*\"}}",
+                          "must be an object");
     if (json_object_size(specs) > PARAMS_MAX)
-        return err_set(err, ERR_MALFORMED, "split the template", "params: has more than %d entries",
-                       PARAMS_MAX);
-    json_object_foreach ((json_t *)specs, name, spec)
-        if (!check_spec(name, spec, err))
+        return field_fail(top, "params", "split the template", "has more than %d entries",
+                          PARAMS_MAX);
+    json_object_foreach (specs, name, spec)
+        if (!check_spec(top, name, spec))
             return false;
     return true;
 }
@@ -239,76 +212,53 @@ static json_t *sample_value(const char *match)
     return json_text(buf_text(&value));
 }
 
-struct param_resolver {
-    const char *template, *task;
-    const json_t *given;
-    bool sample;
-    json_t *values;
-};
-
-static bool resolve(const struct param_resolver *r, const char *name, const json_t *spec,
-                    struct err *err)
+/* `value` is the one that was given, or NULL. */
+static bool resolve(const struct binding *top, const char *name, const char *value, bool sample)
 {
-    const char *value = json_get_string(r->given, name);
+    const json_t *spec = json_object_get(top->specs, name);
     bool has_default = json_object_get(spec, "default") != NULL;
     AUTO(buf) match = {0};
     AUTO(buf) fallback = {0};
 
-    if (!expand_spec(name, spec, "match", r->task, &match, err) ||
-        (has_default && !expand_spec(name, spec, "default", r->task, &fallback, err)))
+    if (!expand_spec(top, name, "match", &match) ||
+        (has_default && !expand_spec(top, name, "default", &fallback)))
         return false;
     if (!value && has_default)
         value = buf_text(&fallback);
     if (!value && json_get_bool(spec, "optional"))
         return true;
-    if (!value && r->sample) {
-        json_object_set_new(r->values, name, sample_value(buf_text(&match)));
+    if (!value && sample) {
+        json_object_set_new(top->values, name, sample_value(buf_text(&match)));
         return true;
     }
     if (!value) {
-        err_set(err, ERR_MALFORMED, "", "the parameter %s has no value", name);
-        return err_hint(err, "write %s:%s=VALUE, with a value that matches %s", r->template, name,
-                        buf_text(&match));
+        err_set(top->err, ERR_MALFORMED, "", "the parameter %s has no value", name);
+        return err_hint(top->err, "write %s:%s=VALUE, with a value that matches %s",
+                        json_get_string(top->object, "name"), name, buf_text(&match));
     }
     bool empty_default = has_default && !fallback.len && !*value;
-    if (!empty_default && !check_value(name, value, buf_text(&match), err))
-        return r->sample ? err_prefix(err, "params.%s.default", name) : false;
-    json_object_set_new(r->values, name, json_text(value));
+    if (!empty_default && !check_value(name, value, buf_text(&match), top->err))
+        return sample ? err_prefix(top->err, "params.%s.default", name) : false;
+    json_object_set_new(top->values, name, json_text(value));
     return true;
 }
 
-static bool check_given(const json_t *specs, const json_t *given, struct err *err)
+bool params_resolve(const struct binding *top, const json_t *given, bool sample)
 {
     const char *names[PARAMS_MAX + 1] = {0}, *name;
     size_t count = 0;
     json_t *value;
 
-    if (!given)
-        return true;
-    json_object_foreach ((json_t *)specs, name, value)
+    json_object_foreach ((json_t *)top->specs, name, value)
         names[count++] = name;
-    if (!document_check_keys(given, "params", names, err))
-        return count ? false : err_hint(err, "this template has no parameters");
+    if (given && !document_check_keys(given, "params", names, top->err))
+        return count ? false : err_hint(top->err, "this template has no parameters");
     json_object_foreach ((json_t *)given, name, value)
         if (!json_is_string(value))
-            return err_set(err, ERR_MALFORMED, GRANT_HINT, "the value of %s is no string", name);
-    return true;
-}
-
-bool params_resolve(const json_t *document, const json_t *given, const char *task, bool sample,
-                    json_t **out, struct err *err)
-{
-    json_t *specs = json_object_get(document, "params"), *spec;
-    json_auto_t *values = json_object();
-    struct param_resolver resolver = {json_get_string(document, "name"), task, given, sample,
-                                      values};
-    const char *name;
-
-    if (!check_given(specs, given, err))
-        return false;
-    json_object_foreach (specs, name, spec)
-        if (!resolve(&resolver, name, spec, err))
+            return err_set(top->err, ERR_MALFORMED, GRANT_HINT, "the value of %s is no string",
+                           name);
+    for (size_t i = 0; i < count; i++)
+        if (!resolve(top, names[i], json_get_string(given, names[i]), sample))
             return false;
-    *out = MOVE(values);
     return true;
 }

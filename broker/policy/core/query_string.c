@@ -15,13 +15,11 @@ struct query_pair {
     const char *key, *value;
 };
 
-/* Appends the decoded text and a NUL. */
-static bool add_decoded(struct reader in, struct buf *out)
+/* Each key and each value is followed by a NUL. */
+static void add_decoded(struct decoded_query *query, struct reader in)
 {
-    bool clear = query_add_decoded(out, in);
-
-    buf_add_char(out, '\0');
-    return clear;
+    query->unclear |= !query_add_decoded(&query->pairs, in);
+    buf_add_char(&query->pairs, '\0');
 }
 
 void query_decode(const char *raw, struct decoded_query *query)
@@ -30,14 +28,10 @@ void query_decode(const char *raw, struct decoded_query *query)
 
     query->unclear = raw && strpbrk(raw, ";#");
     while (reader_field(&in, '&', &value)) {
-        if (value.left == 0)
+        if (!reader_field(&value, '=', &key))
             continue;
-        if (!reader_until(&value, "=", &key)) {
-            key = value;
-            value = reader_of_text("");
-        }
-        query->unclear |= !add_decoded(key, &query->pairs);
-        query->unclear |= !add_decoded(value, &query->pairs);
+        add_decoded(query, key);
+        add_decoded(query, value);
     }
 }
 
@@ -56,31 +50,28 @@ static bool take_pair(struct reader *pairs, struct query_pair *out)
     return true;
 }
 
-bool query_parse_rule(const struct binding *binding, const json_t *written, json_t *normal,
-                      struct err *err)
+bool query_parse_rule(const struct binding *binding, json_t *normal)
 {
     static const char hint[] = "write it like {\"state\": [\"open\", \"closed\"], \"page\": \"*\"}";
-    json_t *query = json_object_get(written, "query"), *value;
+    json_t *query = field_value(binding, "query"), *value;
     const char *name;
 
     if (!query)
         return true;
     if (!json_is_object(query) || json_object_size(query) > LIST_MAX)
-        return field_fail(binding, "query", err, hint, "must be an object of at most %d keys",
-                          LIST_MAX);
+        return field_fail(binding, "query", hint, "must be an object of at most %d keys", LIST_MAX);
     json_object_set_new(normal, "query", json_object());
     json_object_foreach (query, name, value) {
-        json_auto_t *patterns = NULL;
+        json_t *patterns = add_list(json_object_get(normal, "query"), name);
         char key[80];
 
         (void)snprintf(key, sizeof key, "query.%.64s", name);
         if (!*name || strstr(name, "${") || strchr(name, '*'))
-            return field_fail(binding, key, err, hint, "a key must be a plain name");
-        if (!field_list(binding, value, key, field_pattern, &patterns, err))
+            return field_fail(binding, key, hint, "a key must be a plain name");
+        if (!field_list(binding, value, key, SLOT_PATTERN, NULL, patterns))
             return false;
         if (json_array_size(patterns) == 0)
-            return field_fail(binding, key, err, hint, "is empty");
-        json_object_set(json_object_get(normal, "query"), name, patterns);
+            return field_fail(binding, key, hint, "is empty");
     }
     return true;
 }

@@ -34,7 +34,7 @@ const struct origin_scheme *rule_scheme_of(const char *origin)
     return NULL;
 }
 
-static bool fail_without_type(const struct binding *binding, const json_t *written, struct err *err)
+static bool fail_without_type(const struct binding *binding)
 {
     const char *names[RULE_TYPES_MAX + 1] = {0}, *key;
     AUTO(buf) hint = {0};
@@ -44,37 +44,36 @@ static bool fail_without_type(const struct binding *binding, const json_t *writt
         names[i] = rule_types[i]->name;
         buf_printf(&hint, "%s%s", i ? ", " : "a rule is an object with one of the keys ", names[i]);
     }
-    json_object_foreach ((json_t *)written, key, value) {
+    json_object_foreach ((json_t *)binding->object, key, value) {
         const char *nearest = text_nearest(key, names);
 
         if (nearest) {
-            field_fail(binding, key, err, "", "unknown key");
-            return err_hint(err, "did you mean \"%s\"? %s", nearest, buf_text(&hint));
+            field_fail(binding, key, "", "unknown key");
+            return err_hint(binding->err, "did you mean \"%s\"? %s", nearest, buf_text(&hint));
         }
     }
-    return field_fail(binding, "", err, buf_text(&hint), "names no type of rule");
+    return field_fail(binding, "", buf_text(&hint), "names no type of rule");
 }
 
-static bool find_type(const struct binding *binding, const json_t *written, struct rule *rule,
-                      struct err *err)
+static bool find_type(const struct binding *binding, struct rule *rule)
 {
     EACH_RULE_TYPE (type) {
-        if (!json_object_get(written, type->name))
+        if (!field_value(binding, type->name))
             continue;
         if (rule->type)
-            return field_fail(binding, "", err, "write one rule for each", "has both %s and %s",
+            return field_fail(binding, "", "write one rule for each", "has both %s and %s",
                               rule->type->name, type->name);
         rule->type = type;
     }
     if (!rule->type)
-        return fail_without_type(binding, written, err);
+        return fail_without_type(binding);
 
     const char *keys[RULE_KEYS_MAX + 4] = {rule->type->name}, **next = keys + 1;
     for (size_t i = 0; i < RULE_KEYS_MAX && rule->type->keys[i].name; i++)
         *next++ = rule->type->keys[i].name;
     *next++ = "origin";
     *next = "approval";
-    return document_check_keys(written, binding->place, keys, err);
+    return document_check_keys(binding->object, binding->place, keys, binding->err);
 }
 
 const char *rule_put_text(struct rule *rule, const char *key, const char *text)
@@ -83,29 +82,33 @@ const char *rule_put_text(struct rule *rule, const char *key, const char *text)
     return json_get_string(rule->normal, key);
 }
 
-bool rule_read_op(const struct binding *binding, const json_t *written, const char *const *ops,
-                  struct rule *rule, struct err *err)
+bool rule_read_op(const struct binding *binding, const char *const *ops, struct rule *rule)
 {
-    const char *key = rule->type->name, *op = "";
+    const char *key = rule->type->name, *op = NULL;
 
-    if (!field_string(binding, written, key, &op, err) || !field_choice(binding, key, op, ops, err))
+    if (!field_string(binding, key, &op) || !field_choice(binding, key, op, ops))
         return false;
     rule_put_text(rule, key, op);
     return true;
 }
 
-bool rule_read_path(const struct binding *binding, const json_t *written, struct rule *rule,
-                    struct err *err)
+bool rule_read_flag(const struct binding *binding, const char *key, struct rule *rule)
+{
+    json_object_set_new(rule->normal, key, json_boolean(json_get_bool(binding->object, key)));
+    return field_is_bool(binding, key);
+}
+
+bool rule_read_path(const struct binding *binding, struct rule *rule)
 {
     AUTO(buf) text = {0};
     char folded[PATTERN_MAX + 1];
 
-    if (!field_text(binding, written, "path", SLOT_PATH, &text, err))
+    if (!field_text(binding, "path", SLOT_PATH, &text))
         return false;
     AUTO(spelt_path) path = {.raw = buf_text(&text)};
     const char *flaw = path_canonical(path.raw, true, &path.canonical);
     if (flaw)
-        return field_fail(binding, "path", err,
+        return field_fail(binding, "path",
                           "write a plain path such as /api/v1/things/**; a query goes in \"query\"",
                           "%s", flaw);
     pattern_fold(path_folded(&path, FOLD_KEEP_SLASHES), folded);
@@ -115,53 +118,51 @@ bool rule_read_path(const struct binding *binding, const json_t *written, struct
 }
 
 bool rule_read_origin(const struct binding *binding, const char *key, const char *text,
-                      const struct origin_scheme *scheme, struct buf *out, struct err *err)
+                      const struct origin_scheme *scheme, struct buf *out)
 {
     AUTO(buf) expanded = {0};
 
-    if (!params_expand(binding, key, text, SLOT_ORIGIN, &expanded, err))
+    if (!params_expand(binding, key, text, SLOT_ORIGIN, &expanded))
         return false;
-    if (!origin_normalise_as(scheme, buf_text(&expanded), true, out, err))
-        return field_blame(binding, key, err);
+    if (!origin_normalise_as(scheme, buf_text(&expanded), true, out, binding->err))
+        return field_blame(binding, key);
     if (!binding->plaintext && text_starts(buf_text(out), "http://"))
-        return field_fail(binding, key, err,
+        return field_fail(binding, key,
                           "use https://, or set \"plaintext\": true to send requests in clear",
                           "%s is not encrypted", buf_text(out));
     return true;
 }
 
-static bool parse_origin(const struct binding *binding, const json_t *written,
-                         const json_t *defaults, struct rule *rule, struct err *err)
+static bool parse_origin(const struct binding *binding, const json_t *defaults, struct rule *rule)
 {
     const char *text = json_get_string(defaults, "origin");
     AUTO(buf) origin = {0};
 
-    if (json_object_get(written, "origin") && !field_string(binding, written, "origin", &text, err))
+    if (field_value(binding, "origin") && !field_string(binding, "origin", &text))
         return false;
     if (!text)
-        return field_fail(binding, "origin", err,
+        return field_fail(binding, "origin",
                           "name an \"origin\" in the rule, or one for the whole template",
                           "is missing");
-    if (!rule_read_origin(binding, "origin", text, rule->type->scheme, &origin, err))
+    if (!rule_read_origin(binding, "origin", text, rule->type->scheme, &origin))
         return false;
     rule->origin = rule_put_text(rule, "origin", origin.data);
     return true;
 }
 
-static bool parse_approval(const struct binding *binding, const json_t *written,
-                           const json_t *defaults, struct rule *rule, struct err *err)
+static bool parse_approval(const struct binding *binding, const json_t *defaults, struct rule *rule)
 {
     const char *word = json_get_string(defaults, "approval");
-    bool own = json_object_get(written, "approval") != NULL;
+    bool own = field_value(binding, "approval") != NULL;
 
     if (own && binding->deny)
-        return field_fail(binding, "approval", err, "move it to an allow rule",
+        return field_fail(binding, "approval", "move it to an allow rule",
                           "nobody can approve what a deny rule refuses");
-    if (own && !field_string(binding, written, "approval", &word, err))
+    if (own && !field_string(binding, "approval", &word))
         return false;
     if (!word || binding->deny)
         return true;
-    if (!field_choice(binding, "approval", word, approval_names, err))
+    if (!field_choice(binding, "approval", word, approval_names))
         return false;
     rule->approval = (enum approval_level)text_index(word, approval_names);
     if (own)
@@ -169,15 +170,12 @@ static bool parse_approval(const struct binding *binding, const json_t *written,
     return true;
 }
 
-bool rule_parse(const struct binding *binding, const json_t *written, const json_t *defaults,
-                struct rule *rule, struct err *err)
+bool rule_parse(const struct binding *binding, const json_t *defaults, struct rule *rule)
 {
     rule->deny = binding->deny;
     rule->normal = json_object();
-    if (!find_type(binding, written, rule, err) ||
-        !parse_origin(binding, written, defaults, rule, err) ||
-        !rule->type->parse(binding, written, rule, err) ||
-        !parse_approval(binding, written, defaults, rule, err))
+    if (!find_type(binding, rule) || !parse_origin(binding, defaults, rule) ||
+        !rule->type->parse(binding, rule) || !parse_approval(binding, defaults, rule))
         return false;
     rule->ops = json_object_get(rule->normal, rule->type->name);
     return true;

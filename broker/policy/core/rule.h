@@ -31,22 +31,21 @@ const char *rule_type_name_in(const json_t *written);
 const struct origin_scheme *rule_scheme_of(const char *origin);
 
 /* `defaults` is the template's document, for its `origin` and `approval`. */
-MUST_USE bool rule_parse(const struct binding *binding, const json_t *written,
-                         const json_t *defaults, struct rule *rule, struct err *err);
+MUST_USE bool rule_parse(const struct binding *binding, const json_t *defaults, struct rule *rule);
 void rule_drop(struct rule *rule);
 /* Reads an origin of a template, which may have parameters and a wildcard. */
 MUST_USE bool rule_read_origin(const struct binding *binding, const char *key, const char *text,
-                               const struct origin_scheme *scheme, struct buf *out,
-                               struct err *err);
+                               const struct origin_scheme *scheme, struct buf *out);
 
 /* Puts a text into `normal`, and returns that copy. */
 const char *rule_put_text(struct rule *rule, const char *key, const char *text);
 /* Reads the value of the type's own key, which must be one of a NULL-ended list. */
-MUST_USE bool rule_read_op(const struct binding *binding, const json_t *written,
-                           const char *const *ops, struct rule *rule, struct err *err);
+MUST_USE bool rule_read_op(const struct binding *binding, const char *const *ops,
+                           struct rule *rule);
+/* Puts a true or false key into `normal`; a missing one is false. */
+MUST_USE bool rule_read_flag(const struct binding *binding, const char *key, struct rule *rule);
 /* Reads `path`, as the rule's subject. */
-MUST_USE bool rule_read_path(const struct binding *binding, const json_t *written,
-                             struct rule *rule, struct err *err);
+MUST_USE bool rule_read_path(const struct binding *binding, struct rule *rule);
 
 bool rule_names_origin(const struct rule *rule, const char *origin);
 /* Whether `op` is its op, or one of them. */

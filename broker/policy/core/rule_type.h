@@ -9,7 +9,6 @@
 #include "broker/policy/core/foreign.h"
 #include "broker/policy/core/params.h"
 #include "broker/policy/core/pattern.h"
-#include "broker/policy/core/powers.h"
 #include "broker/policy/core/rule.h"
 
 enum { RULE_TYPES_MAX = 16, RULE_KEYS_MAX = 8 };
@@ -35,11 +34,9 @@ struct rule_narrowing {
     const char *list_key;
     /* A true or false key that is dropped unless a use needs it. */
     const char *switch_key;
-    bool (*needs_switch)(const struct checked_action *action, const struct action_part *part);
     /* The patterns that can show two rules to be apart; without them any two may overlap. */
     const char *overlap_key;
-    /* A true or false key under which patterns match more than they say, and so are not narrowed.
-     */
+    /* A true or false key under which patterns match more than they say, and stay as written. */
     const char *lenient_key;
 };
 
@@ -50,8 +47,7 @@ struct rule_type {
     /* Rules. `keys` lists all but the type's name, `origin` and `approval`. */
     struct rule_key keys[RULE_KEYS_MAX];
     /* Checks the written rule, and adds the type's keys to rule->normal. */
-    bool (*parse)(const struct binding *binding, const json_t *written, struct rule *rule,
-                  struct err *err);
+    bool (*parse)(const struct binding *binding, struct rule *rule);
     /* What a route calls the rule's subject, or its op if it has none, if a gateway needs that. */
     const char *route_key;
 
@@ -80,33 +76,30 @@ struct rule_type {
     bool (*claims_path)(const struct spelt_path *path);
     bool (*claims)(const struct rule *rule, const struct checked_action *action);
 
-    /* Refusals. Larger for a rule that came closer to allowing the part; at most 4 * PATTERN_MAX.
-     */
+    /* Refusals. Larger for a rule that came closer to allowing it; at most 4 * PATTERN_MAX. */
     size_t (*nearness)(const struct rule *rule, const struct checked_action *action,
                        const struct action_part *part);
-    /* With a refused part: a step that only this part calls for, or NULL. With NULL for both: how
-     * to stay within a rule of this type. */
-    const char *(*next_step)(const struct checked_action *action, const struct action_part *part);
+    const char *advice; /* how to stay within a rule of this type */
+    /* Advice that only this refused part calls for, or NULL. */
+    const char *(*part_advice)(const struct checked_action *action, const struct action_part *part);
     /* Plain words, without the origin. The defaults are "OPS SUBJECT" and "OP NAME". */
     void (*describe_rule)(const struct rule *rule, struct buf *out);
     void (*describe_parts)(const struct checked_action *action, const struct action_part *parts,
                            size_t count, struct buf *out);
 
     /* Secrets. By default any secret serves its rules, except one that signs for AWS. */
-    bool for_aws; /* only such a secret does, and its session policy holds the rules */
-    bool (*served_by)(const struct powers *powers); /* decides in place of either */
-    bool names_repository;                          /* its subject is a repository */
+    bool for_aws;          /* only such a secret does, and its session policy holds the rules */
+    bool for_storage;      /* so does any other that is narrowed to buckets, such as Google's */
+    bool names_repository; /* its subject is a repository */
     bool hides_repository; /* its requests name repositories where no rule can see */
 
     /* Direct delivery. The word under `unenforced` for a rule that is not `held_upstream`; the
      * default is the type's name. */
     const char *unenforced;
-    /* Whether one request could match two rules that share an op. By default their subjects are
-     * compared as patterns. */
-    bool (*subjects_meet)(const struct rule *one, const struct rule *other);
-    /* Whether a credential for `own` can do what `deny`, of the same type, refuses. By default it
-     * can. */
-    bool (*may_reach)(const struct scope *direct, const struct rule *own, const struct rule *deny);
+    /* Whether a credential for `own` could do what `other`, of the same type, denies or wants
+     * approved. By default it gets round any deny rule, and an approval whose op and subject it may
+     * share. */
+    bool (*may_meet)(const struct scope *direct, const struct rule *own, const struct rule *other);
 
     /* Requests in words; see request_words.h. The general type also has every verb in capitals. */
     const char *const *verbs;

@@ -13,93 +13,65 @@ enum { DEFAULT_TTL_MS = 5 * MINUTE_MS, DEFAULT_MAX_TTL_MS = HOUR_MS, STATED_USES
 
 const char *const approval_names[] = {"none", "grant", "use", NULL};
 
-struct scope_builder {
-    const json_t *document;
-    struct binding top;
-    struct scope *scope;
-    json_t *bound;
-};
-
-static bool read_duration(const struct scope_builder *b, const char *key, int64_t *ms,
-                          struct err *err)
+static bool read_duration(const struct binding *top, const char *key, int64_t *ms)
 {
-    const json_t *value = json_object_get(b->document, key);
+    const json_t *value = field_value(top, key);
 
     if (value && !json_is_string(value))
-        return field_fail(&b->top, key, err, "write it with a unit, like \"90s\" or \"5m\"",
+        return field_fail(top, key, "write it with a unit, like \"90s\" or \"5m\"",
                           "must be a string");
-    return !value || duration_parse(json_string_value(value), ms, err) ||
-           field_blame(&b->top, key, err);
+    return !value || duration_parse(json_string_value(value), ms, top->err) ||
+           field_blame(top, key);
 }
 
-static bool read_lifetimes(const struct scope_builder *b, struct err *err)
+static bool read_limits(const struct binding *top, struct scope_terms *terms)
 {
-    struct scope_terms *terms = &b->scope->terms;
+    double uses = json_number_value(field_value(top, "max_uses"));
 
     terms->max_ttl = DEFAULT_MAX_TTL_MS;
-    if (!read_duration(b, "max_ttl", &terms->max_ttl, err))
+    if (!read_duration(top, "max_ttl", &terms->max_ttl))
         return false;
     terms->ttl = MIN(DEFAULT_TTL_MS, terms->max_ttl);
-    if (!read_duration(b, "ttl", &terms->ttl, err))
+    if (!read_duration(top, "ttl", &terms->ttl))
         return false;
     if (terms->ttl > terms->max_ttl)
-        return field_fail(&b->top, "ttl", err, "shorten it, or raise \"max_ttl\"",
+        return field_fail(top, "ttl", "shorten it, or raise \"max_ttl\"",
                           "is longer than max_ttl, which is %s",
                           duration_format(terms->max_ttl).text);
-    json_object_set_new(b->bound, "ttl", json_string(duration_format(terms->ttl).text));
-    json_object_set_new(b->bound, "max_ttl", json_string(duration_format(terms->max_ttl).text));
-    return true;
-}
-
-static bool read_max_uses(const struct scope_builder *b, struct err *err)
-{
-    const json_t *value = json_object_get(b->document, "max_uses");
-    double uses = json_number_value(value);
-
-    if (!value)
+    json_object_set_new(terms->bound, "ttl", json_string(duration_format(terms->ttl).text));
+    json_object_set_new(terms->bound, "max_ttl", json_string(duration_format(terms->max_ttl).text));
+    if (!field_value(top, "max_uses"))
         return true;
     if (uses < 1 || uses > STATED_USES_MAX || uses != (double)(int64_t)uses)
-        return field_fail(&b->top, "max_uses", err, "leave it out for no limit",
+        return field_fail(top, "max_uses", "leave it out for no limit",
                           "must be a whole number from 1 to %d, without quotes", STATED_USES_MAX);
-    b->scope->terms.max_uses = (int64_t)uses;
-    json_object_set_new(b->bound, "max_uses", json_integer((int64_t)uses));
+    terms->max_uses = (int64_t)uses;
+    json_object_set_new(terms->bound, "max_uses", json_integer(terms->max_uses));
     return true;
 }
 
-/* The first choice is the default. */
-static bool read_choice(const struct scope_builder *b, const char *key, const char *const *choices,
-                        int *out, struct err *err)
-{
-    const char *word = choices[0];
-
-    if (json_object_get(b->document, key) && !field_string(&b->top, b->document, key, &word, err))
-        return false;
-    json_object_set_new(b->bound, key, json_string(word));
-    *out = text_index(word, choices);
-    return field_choice(&b->top, key, word, choices, err);
-}
-
-static bool read_modes(const struct scope_builder *b, struct err *err)
+static bool read_modes(const struct binding *top, struct scope_terms *terms)
 {
     static const char *const deliveries[] = {"proxy", "direct", NULL};
-    int delivery = 0, approval = 0;
-    bool plaintext = false;
+    const char *delivery = "proxy", *approval = "none";
 
-    if (!read_choice(b, "delivery", deliveries, &delivery, err) ||
-        !read_choice(b, "approval", approval_names, &approval, err) ||
-        !field_bool(&b->top, b->document, "plaintext", &plaintext, err))
+    if (!field_string(top, "delivery", &delivery) ||
+        !field_choice(top, "delivery", delivery, deliveries) ||
+        !field_string(top, "approval", &approval) ||
+        !field_choice(top, "approval", approval, approval_names) ||
+        !field_is_bool(top, "plaintext"))
         return false;
-    b->scope->terms.direct = delivery != 0;
-    b->scope->terms.approval = (enum approval_level)approval;
-    if (delivery != 0 && !json_object_get(b->document, "secret"))
-        return field_fail(&b->top, "delivery", err, "name a \"secret\", or remove \"delivery\"",
+    terms->direct = text_equal(delivery, "direct");
+    terms->approval = (enum approval_level)text_index(approval, approval_names);
+    if (terms->direct && !terms->secret)
+        return field_fail(top, "delivery", "name a \"secret\", or remove \"delivery\"",
                           "direct hands out a credential, but the template has no secret");
-    json_object_set_new(b->bound, "plaintext", json_boolean(plaintext));
+    json_join(terms->bound, json_pack("{s:s, s:s, s:b}", "delivery", delivery, "approval", approval,
+                                      "plaintext", top->plaintext));
     return true;
 }
 
-static bool read_unenforced(const struct binding *binding, const char *key, const char *text,
-                            struct buf *out, struct err *err)
+static bool check_unenforced(const struct binding *top, const char *key, struct buf *word)
 {
     static const char *const common[] = {"deny", "ttl", "max_uses", "approval", NULL};
     const char *words[COUNT(common) + (size_t)2 * RULE_TYPES_MAX], **next = words;
@@ -111,127 +83,113 @@ static bool read_unenforced(const struct binding *binding, const char *key, cons
             *next++ = "repo";
     }
     memcpy(next, common, sizeof common);
-    buf_add_text(out, text);
-    return field_choice(binding, key, text, words, err);
+    return field_choice(top, key, buf_text(word), words);
 }
 
-static bool read_variable(const struct binding *binding, const char *key, const char *text,
-                          struct buf *out, struct err *err)
+static bool check_variable(const struct binding *top, const char *key, struct buf *name)
 {
-    buf_add_text(out, text);
-    return (text_only(text, LOWER UPPER DIGITS "_") && !strchr(DIGITS, *text) &&
-            strlen(text) <= PARAM_VALUE_MAX) ||
-           field_fail(binding, key, err, "give only its name, like GH_TOKEN; chit sets the value",
+    return (text_only(name->data, LOWER UPPER DIGITS "_") && !strchr(DIGITS, *name->data) &&
+            name->len <= PARAM_VALUE_MAX) ||
+           field_fail(top, key, "give only its name, like GH_TOKEN; chit sets the value",
                       "is not the name of a variable");
 }
 
 /* A host alone means https. */
-static bool read_followed(const struct binding *binding, const char *key, const char *text,
-                          struct buf *out, struct err *err)
+static bool check_followed(const struct binding *top, const char *key, struct buf *origin)
 {
-    AUTO_FREE char *origin = text_format("%s%s", strstr(text, "://") ? "" : "https://", text);
+    const char *written = buf_text(origin);
+    AUTO_FREE char *text = text_format("%s%s", strstr(written, "://") ? "" : "https://", written);
 
-    return rule_read_origin(binding, key, origin, NULL, out, err);
+    buf_truncate(origin, 0);
+    return rule_read_origin(top, key, text, NULL, origin);
 }
 
-static bool read_list(const struct scope_builder *b, const char *key, entry_reader *read,
-                      struct err *err)
+static bool read_list(const struct binding *top, const char *key, entry_check *check, json_t *bound)
 {
-    json_t *list = NULL;
-
-    if (!field_list(&b->top, json_object_get(b->document, key), key, read, &list, err))
-        return false;
-    json_object_set_new(b->bound, key, list);
-    return true;
+    return field_list(top, field_value(top, key), key, SLOT_NONE, check, add_list(bound, key));
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion): MINT_DEPTH_MAX bounds it */
-static bool expand_tree(const struct binding *top, json_t *value, unsigned depth, struct err *err)
+static bool expand_tree(const struct binding *top, json_t *value, unsigned depth)
 {
     AUTO(buf) text = {0};
     const char *key;
     json_t *member;
-    size_t i;
 
     if (depth > MINT_DEPTH_MAX)
-        return field_fail(top, "mint", err, "flatten it", "is nested more than %d deep",
-                          MINT_DEPTH_MAX);
+        return field_fail(top, "mint", "flatten it", "is nested more than %d deep", MINT_DEPTH_MAX);
     if (json_is_string(value)) {
-        if (!params_expand(top, "mint", json_string_value(value), SLOT_LITERAL, &text, err))
+        if (!params_expand(top, "mint", json_string_value(value), SLOT_LITERAL, &text))
             return false;
         json_string_set(value, buf_text(&text)); /* params_expand lets only UTF-8 pass */
     }
-    json_array_foreach (value, i, member)
-        if (!expand_tree(top, member, depth + 1, err))
+    for (size_t i = 0; i < json_array_size(value); i++)
+        if (!expand_tree(top, json_array_get(value, i), depth + 1))
             return false;
     json_object_foreach (value, key, member)
-        if (!expand_tree(top, member, depth + 1, err))
+        if (!expand_tree(top, member, depth + 1))
             return false;
     return true;
 }
 
 /* Its fields belong to the secret's kind, whose provider checks them. */
-static bool read_mint(const struct scope_builder *b, struct err *err)
+static bool read_mint(const struct binding *top, json_t *bound)
 {
-    json_t *written = json_object_get(b->document, "mint");
+    json_t *written = field_value(top, "mint");
 
     if (written && !json_is_object(written))
-        return field_fail(&b->top, "mint", err, "write it as {\"key\": value, ...}",
-                          "must be an object");
-    json_object_set_new(b->bound, "mint", written ? json_deep_copy(written) : json_object());
-    return expand_tree(&b->top, json_object_get(b->bound, "mint"), 0, err);
+        return field_fail(top, "mint", "write it as {\"key\": value, ...}", "must be an object");
+    json_object_set_new(bound, "mint", written ? json_deep_copy(written) : json_object());
+    return expand_tree(top, json_object_get(bound, "mint"), 0);
 }
 
-static bool read_rule_list(const struct scope_builder *b, const char *key, struct err *err)
+static bool read_rule_list(const struct binding *top, const char *key, struct scope *scope)
 {
-    const json_t *written = json_object_get(b->document, key);
-    struct binding binding = b->top;
+    const json_t *written = field_value(top, key);
+    json_t *normal = add_list(scope->terms.bound, key);
 
-    binding.deny = text_equal(key, "deny");
-    json_object_set_new(b->bound, key, json_array());
     for (size_t i = 0; i < json_array_size(written); i++) {
-        struct rule *rule = &b->scope->rules[b->scope->rule_count++];
+        struct binding binding = binding_at(top, json_array_get(written, i), "%s[%zu]", key, i);
+        struct rule *rule = &scope->rules[scope->rule_count++];
 
+        binding.deny = text_equal(key, "deny");
         rule->index = i;
-        (void)snprintf(binding.place, sizeof binding.place, "%s[%zu]", key, i);
-        if (!rule_parse(&binding, json_array_get(written, i), b->document, rule, err))
+        if (!rule_parse(&binding, top->object, rule))
             return false;
-        json_array_append(json_object_get(b->bound, key), rule->normal);
+        json_array_append(normal, rule->normal);
     }
     return true;
 }
 
-static bool check_rule_list(const struct scope_builder *b, const char *key, struct err *err)
+static bool check_rule_list(const struct binding *top, const char *key)
 {
-    const json_t *written = json_object_get(b->document, key);
+    const json_t *written = field_value(top, key);
 
     if (written && !json_is_array(written))
-        return field_fail(&b->top, key, err, "put the rules between [ and ]", "must be a list");
+        return field_fail(top, key, "put the rules between [ and ]", "must be a list");
     return json_array_size(written) <= RULES_MAX ||
-           field_fail(&b->top, key, err, "split the template", "has more than %d rules", RULES_MAX);
+           field_fail(top, key, "split the template", "has more than %d rules", RULES_MAX);
 }
 
-static bool read_rules(const struct scope_builder *b, struct err *err)
+static bool read_rules(const struct binding *top, struct scope *scope)
 {
-    size_t allow_count = json_array_size(json_object_get(b->document, "allow"));
-    size_t count = allow_count + json_array_size(json_object_get(b->document, "deny"));
     AUTO(buf) origin = {0};
-    const char *text = "";
+    const char *text = NULL;
 
-    /* Read here too, so that a fault in it is not blamed on the first rule. */
-    if (json_object_get(b->document, "origin") &&
-        !(field_string(&b->top, b->document, "origin", &text, err) &&
-          rule_read_origin(&b->top, "origin", text, rule_scheme_of(text), &origin, err)))
+    /* The origin is read here too, so that a fault in it is not blamed on the first rule. */
+    if (field_value(top, "origin") &&
+        !(field_string(top, "origin", &text) &&
+          rule_read_origin(top, "origin", text, rule_scheme_of(text), &origin)))
         return false;
-    if (!check_rule_list(b, "allow", err) || !check_rule_list(b, "deny", err))
+    if (!check_rule_list(top, "allow") || !check_rule_list(top, "deny"))
         return false;
+    scope->allow_count = json_array_size(field_value(top, "allow"));
+    size_t count = scope->allow_count + json_array_size(field_value(top, "deny"));
     if (count == 0)
-        return field_fail(&b->top, "allow", err,
-                          "add a rule, like {\"http\": \"GET\", \"path\": \"/**\"}",
+        return field_fail(top, "allow", "add a rule, like {\"http\": \"GET\", \"path\": \"/**\"}",
                           "the template has no rule");
-    b->scope->rules = xcalloc(count, sizeof *b->scope->rules);
-    b->scope->allow_count = allow_count;
-    return read_rule_list(b, "allow", err) && read_rule_list(b, "deny", err);
+    scope->rules = xcalloc(count, sizeof *scope->rules);
+    return read_rule_list(top, "allow", scope) && read_rule_list(top, "deny", scope);
 }
 
 static char *grant_text(const struct scope_terms *terms)
@@ -249,49 +207,36 @@ static char *grant_text(const struct scope_terms *terms)
     return buf_take(&text);
 }
 
-static int hash_piece(const char *piece, size_t len, void *state)
-{
-    return crypto_hash_sha256_update(state, (const uint8_t *)piece, len);
-}
-
 static void write_digest(const json_t *document, struct scope *scope)
 {
+    AUTO_WIPE char *text = allocated(json_dumps(document, JSON_COMPACT | JSON_SORT_KEYS));
     uint8_t hash[crypto_hash_sha256_BYTES];
-    crypto_hash_sha256_state state;
 
-    crypto_hash_sha256_init(&state);
-    (void)json_dump_callback(document, hash_piece, &state, JSON_COMPACT | JSON_SORT_KEYS);
-    crypto_hash_sha256_final(&state, hash);
+    crypto_hash_sha256(hash, (const uint8_t *)text, strlen(text));
     scope->terms.digest = sodium_bin2hex(scope->digest, sizeof scope->digest, hash, sizeof hash);
 }
 
-bool scope_build(const json_t *document, json_t *values, const char *task, struct scope **out,
-                 struct err *err)
+bool scope_build(const struct binding *top, struct scope **out)
 {
+    const json_t *document = top->object;
     AUTO(scope) *scope = NEW(scope);
     json_t *bound = json_pack("{s:i, s:s, s:s, s:s*, s:O}", "version", 1, "name",
                               json_get_string(document, "name"), "description",
                               json_get_string(document, "description") ?: "", "secret",
-                              json_get_string(document, "secret"), "params", values);
+                              json_get_string(document, "secret"), "params", top->values);
 
     scope->terms = (struct scope_terms){
         .template = json_get_string(bound, "name"),
         .description = json_get_string(bound, "description"),
         .secret = json_get_string(bound, "secret"),
-        .params = values,
+        .params = top->values,
         .bound = bound,
     };
-    const struct scope_builder b = {
-        .document = document,
-        .top = {json_object_get(document, "params"), values, task,
-                .plaintext = json_get_bool(document, "plaintext")},
-        .scope = scope,
-        .bound = bound,
-    };
-    if (!read_modes(&b, err) || !read_rules(&b, err) || !read_lifetimes(&b, err) ||
-        !read_max_uses(&b, err) || !read_list(&b, "unenforced", read_unenforced, err) ||
-        !read_list(&b, "follow", read_followed, err) || !read_list(&b, "env", read_variable, err) ||
-        !read_mint(&b, err))
+    if (!read_modes(top, &scope->terms) || !read_rules(top, scope) ||
+        !read_limits(top, &scope->terms) ||
+        !read_list(top, "unenforced", check_unenforced, bound) ||
+        !read_list(top, "follow", check_followed, bound) ||
+        !read_list(top, "env", check_variable, bound) || !read_mint(top, bound))
         return false;
     scope->follow = json_object_get(bound, "follow");
     scope->terms.text = scope->text = grant_text(&scope->terms);

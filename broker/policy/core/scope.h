@@ -32,8 +32,8 @@ struct scope {
 };
 
 /* For template.c, which has checked the document's heading and the values. See scope_bind. */
-MUST_USE bool scope_build(const json_t *document, json_t *values, const char *task,
-                          struct scope **out, struct err *err);
+struct binding;
+MUST_USE bool scope_build(const struct binding *top, struct scope **out);
 void scope_drop(struct scope **slot);
 const struct scope_terms *scope_terms(const struct scope *scope);
 /* Whether `unenforced` lists the word. */

@@ -89,8 +89,8 @@ static bool check_origin(const struct rule *rule, const struct secret_facts *sec
 static bool check_carried(const struct rule *rule, const struct secret_facts *secret,
                           struct err *err)
 {
-    bool carried = rule->type->served_by ? rule->type->served_by(&secret->powers)
-                                         : rule->type->for_aws == secret->powers.signs_aws;
+    bool carried = rule->type->for_storage ? secret->powers.holds_s3
+                                           : rule->type->for_aws == secret->powers.signs_aws;
 
     return carried ||
            err_set(err, ERR_MALFORMED,

@@ -13,40 +13,37 @@ enum { TEMPLATE_FORMAT = 1 };
 /* The build compiles the built-in templates in, as the text of one JSON array. */
 extern const char builtin_templates[];
 
-static const struct binding top = {0};
-
-static bool check_version(const json_t *document, struct err *err)
+static bool check_version(const struct binding *top)
 {
-    const json_t *version = json_object_get(document, "version");
+    const json_t *version = field_value(top, "version");
 
     if (!version || json_number_value(version) == TEMPLATE_FORMAT)
         return true;
     if (json_number_value(version) > TEMPLATE_FORMAT)
-        return field_fail(&top, "version", err, "upgrade chit, or write format 1",
+        return field_fail(top, "version", "upgrade chit, or write format 1",
                           "format %g is newer than this chit reads", json_number_value(version));
-    return field_fail(&top, "version", err, "write \"version\": 1, or leave it out",
+    return field_fail(top, "version", "write \"version\": 1, or leave it out",
                       "must be the number 1");
 }
 
-static bool check_name(const json_t *document, const char *key, struct err *err)
+static bool check_name(const struct binding *top, const char *key)
 {
-    const char *name = "";
+    const char *name = NULL;
 
-    return field_string(&top, document, key, &name, err) &&
-           (text_is_name(name) || field_fail(&top, key, err, NAME_HINT, "is not a valid name"));
+    return field_string(top, key, &name) &&
+           (text_is_name(name) || field_fail(top, key, NAME_HINT, "is not a valid name"));
 }
 
-static bool check_note(const json_t *document, const char *key, struct err *err)
+static bool check_note(const struct binding *top, const char *key)
 {
     const char *text = "";
 
-    if (json_object_get(document, key) && !field_string(&top, document, key, &text, err))
-        return false;
-    return strlen(text) <= DESCRIPTION_MAX ||
-           field_fail(&top, key, err, "shorten it", "is longer than %d bytes", DESCRIPTION_MAX);
+    return field_string(top, key, &text) &&
+           (strlen(text) <= DESCRIPTION_MAX ||
+            field_fail(top, key, "shorten it", "is longer than %d bytes", DESCRIPTION_MAX));
 }
 
-static bool check_heading(const json_t *document, struct err *err)
+static bool check_heading(const struct binding *top)
 {
     static const char *const keys[] = {
         "version",   "name", "description", "secret",   "origin",   "params",     "allow",
@@ -55,46 +52,41 @@ static bool check_heading(const json_t *document, struct err *err)
     };
 
     /* The version comes first, since a newer format has other keys. */
-    return check_version(document, err) && document_check_keys(document, "", keys, err) &&
-           check_name(document, "name", err) &&
-           (!json_object_get(document, "secret") || check_name(document, "secret", err)) &&
-           check_note(document, "description", err) && check_note(document, "$schema", err) &&
-           params_check(json_object_get(document, "params"), err);
+    return check_version(top) && document_check_keys(top->object, "", keys, top->err) &&
+           check_name(top, "name") && (!field_value(top, "secret") || check_name(top, "secret")) &&
+           check_note(top, "description") && check_note(top, "$schema") && params_check(top);
 }
 
-static bool check_requests(const struct binding *binding, const json_t *example, const char *key,
-                           struct err *err)
+static bool check_requests(const struct binding *example, const char *key)
 {
-    const json_t *requests = json_object_get(example, key);
+    const json_t *requests = field_value(example, key);
     bool fits = !requests || (json_is_array(requests) && json_array_size(requests) <= LIST_MAX);
 
     for (size_t i = 0; fits && i < json_array_size(requests); i++)
         fits = string_at(requests, i) != NULL;
-    return fits || field_fail(binding, key, err, "write it like [\"fetch acme/app\"]",
+    return fits || field_fail(example, key, "write it like [\"fetch acme/app\"]",
                               "must be a list of at most %d requests", LIST_MAX);
 }
 
-/* Only their form; `template check` runs them. */
-static bool check_examples(const json_t *examples, struct err *err)
+/* Checks only their form; `template check` runs them. */
+static bool check_examples(const struct binding *top)
 {
     static const char *const keys[] = {"params", "allow", "deny", NULL};
+    const json_t *list = field_value(top, "examples");
 
-    if (examples && (!json_is_array(examples) || json_array_size(examples) > LIST_MAX))
-        return field_fail(&top, "examples", err,
+    if (list && (!json_is_array(list) || json_array_size(list) > LIST_MAX))
+        return field_fail(top, "examples",
                           "write it like [{\"params\": {}, \"allow\": [], \"deny\": []}]",
                           "must be a list of at most %d objects", LIST_MAX);
-    for (size_t i = 0; i < json_array_size(examples); i++) {
-        const json_t *example = json_array_get(examples, i);
-        const json_t *params = json_object_get(example, "params");
-        struct binding binding = {0};
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        const struct binding example = binding_at(top, json_array_get(list, i), "examples[%zu]", i);
+        const json_t *params = field_value(&example, "params");
 
-        (void)snprintf(binding.place, sizeof binding.place, "examples[%zu]", i);
-        if (!document_check_keys(example, binding.place, keys, err) ||
-            !check_requests(&binding, example, "allow", err) ||
-            !check_requests(&binding, example, "deny", err))
+        if (!document_check_keys(example.object, example.place, keys, top->err) ||
+            !check_requests(&example, "allow") || !check_requests(&example, "deny"))
             return false;
         if (params && !json_is_object(params))
-            return field_fail(&binding, "params", err, "write it like {\"repo\": \"acme/app\"}",
+            return field_fail(&example, "params", "write it like {\"repo\": \"acme/app\"}",
                               "must be an object");
     }
     return true;
@@ -103,13 +95,11 @@ static bool check_examples(const json_t *examples, struct err *err)
 bool template_parse(const json_t *document, struct template **out, struct err *err)
 {
     AUTO(template) *template = NEW(template);
-    json_auto_t *values = NULL;
+    json_auto_t *values = json_object();
+    const struct binding top = binding_of(document, values, SAMPLE_TASK, err);
 
-    if (!check_heading(document, err) ||
-        !check_examples(json_object_get(document, "examples"), err) ||
-        !params_resolve(document, NULL, SAMPLE_TASK, true, &values, err) ||
-        !scope_build(document, values, SAMPLE_TASK, &template->sample, err) ||
-        !scope_check_enforceable(template->sample, err))
+    if (!check_heading(&top) || !check_examples(&top) || !params_resolve(&top, NULL, true) ||
+        !scope_build(&top, &template->sample) || !scope_check_enforceable(template->sample, err))
         return false;
     template->document = json_incref((json_t *)document);
     *out = MOVE(template);
@@ -159,11 +149,11 @@ json_t *template_builtins(void)
 bool scope_bind(const struct template *template, const json_t *params, const char *task,
                 struct scope **out, struct err *err)
 {
-    json_auto_t *values = NULL;
+    json_auto_t *values = json_object();
+    const struct binding top = binding_of(template->document, values, task, err);
 
     if (!text_is_name(task))
         return err_set(err, ERR_MALFORMED, NAME_HINT, "the task's id is not valid");
-    return (params_resolve(template->document, params, task, false, &values, err) &&
-            scope_build(template->document, values, task, out, err)) ||
+    return (params_resolve(&top, params, false) && scope_build(&top, out)) ||
            err_prefix(err, "%s", template_name(template));
 }

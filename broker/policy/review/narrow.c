@@ -5,7 +5,7 @@
 
 #include <ctype.h>
 #include <string.h>
-#include <strings.h>
+#include <sys/param.h>
 
 const char *narrow_subject_key(const struct rule *rule)
 {
@@ -31,16 +31,6 @@ static size_t head_len(const char *written)
     return len;
 }
 
-static void add_with_task_as(const char *text, const char *task, const char *stand_in,
-                             struct buf *out)
-{
-    struct reader in = reader_of_text(text), before;
-
-    while (reader_until(&in, task, &before))
-        buf_printf(out, "%.*s%s", (int)before.left, before.at, stand_in);
-    buf_add(out, in.at, in.left);
-}
-
 /* Whether `tail` matches `rest` whatever stands before both, and whatever the task's id is. */
 static bool always_matches(const char *tail, const char *rest, const char *task, bool at_start)
 {
@@ -53,35 +43,33 @@ static bool always_matches(const char *tail, const char *rest, const char *task,
 
         buf_printf(&pattern, "%s%s", at_start ? "" : leads[i], tail);
         buf_add_text(&text, at_start ? "" : leads[i]);
-        add_with_task_as(rest, task, "\x01", &text); /* only a wildcard matches this */
+        buf_add_replaced(&text, rest, task, "\x01"); /* only a wildcard matches this */
         matches &= pattern_matches(buf_text(&pattern), buf_text(&text));
     }
     return matches;
 }
 
 /* Keeps the written pattern up to its last parameter, and spells out the rest as it was used. */
-static bool narrow_pattern(const struct binding *binding, const char *written, enum slot slot,
-                           const char *used, struct buf *out, struct err *err)
+static void narrow_pattern(const struct binding *top, const char *written, enum slot slot,
+                           const char *used, struct buf *out)
 {
     size_t len = head_len(written);
     AUTO(buf) head = {0};
     AUTO(buf) rest = {0};
 
     buf_add(out, written, len);
-    if (!params_expand(binding, "", buf_text(out), slot, &head, err))
-        return false;
-    if (!strchr(written + len, '*') || strchr(buf_text(&head), '*') ||
-        strncasecmp(used, buf_text(&head), head.len) != 0 || strpbrk(used + head.len, "*$") ||
-        !always_matches(written + len, used + head.len, binding->task, len == 0)) {
+    if (!params_expand(top, "", buf_text(out), slot, &head) || !strchr(written + len, '*') ||
+        strchr(buf_text(&head), '*') || strncasecmp(used, buf_text(&head), head.len) != 0 ||
+        strpbrk(used + head.len, "*$") ||
+        !always_matches(written + len, used + head.len, top->task, len == 0)) {
         buf_add_text(out, written + len);
-        return true;
+        return;
     }
     if (slot == SLOT_PATH)
         buf_add_percent(&rest, reader_of_text(used + head.len), "/%@+=!:,");
     else
         buf_add_text(&rest, used + head.len);
-    add_with_task_as(buf_text(&rest), binding->task, "${task}", out);
-    return true;
+    buf_add_replaced(out, buf_text(&rest), top->task, "${task}");
 }
 
 /* The folder of the key. */
@@ -95,98 +83,92 @@ static void narrow_prefix(const char *written, const char *bound, const char *ke
     buf_add_text(out, written ? written : "");
     if (end && *rest != '/')
         buf_add(&folder, rest, (size_t)(end + 1 - rest));
-    add_with_task_as(buf_text(&folder), task, "${task}", out);
+    buf_add_replaced(out, buf_text(&folder), task, "${task}");
 }
 
-static bool narrow_subject(const struct binding *binding, const struct rule *rule,
-                           const struct checked_action *action, const struct action_part *part,
-                           json_t *narrow, struct err *err)
+static void narrow_subject(const struct binding *top, const struct rule *rule, const char *used,
+                           json_t *narrow)
 {
-    const struct rule_narrowing *how = &rule->type->narrowing;
     const char *key = narrow_subject_key(rule), *written = json_get_string(narrow, key);
+    enum slot slot = rule->type->narrowing.subject_slot;
     AUTO(buf) text = {0};
 
-    if (!key)
-        return true;
-    const char *used = how->subject_of ? how->subject_of(action, part) : part->name;
-    if (how->subject_slot == SLOT_LITERAL)
-        narrow_prefix(written, json_get_string(rule->normal, key), used, binding->task, &text);
-    else if (!narrow_pattern(binding, written, how->subject_slot, used, &text, err))
-        return false;
+    if (slot == SLOT_LITERAL)
+        narrow_prefix(written, json_get_string(rule->normal, key), used, top->task, &text);
+    else
+        narrow_pattern(top, written, slot, used, &text);
     json_object_set_new(narrow, key, json_text(buf_text(&text)));
-    return true;
 }
 
 /* Narrows the first of the written patterns that matches the name. */
-static bool narrow_name(const struct binding *binding, const json_t *written, const char *name,
-                        struct buf *out, struct err *err)
+static void narrow_name(const struct binding *top, const json_t *written, const char *name,
+                        struct buf *out)
 {
-    size_t count = json_is_array(written) ? json_array_size(written) : 1;
-
-    for (size_t i = 0; i < count; i++) {
-        const char *pattern =
-            json_is_array(written) ? string_at(written, i) : json_string_value(written);
+    for (size_t i = 0; i < MAX(json_array_size(written), 1); i++) {
+        const char *pattern = json_string_value(written) ?: string_at(written, i);
         AUTO(buf) bound = {0};
 
-        if (!params_expand(binding, "", pattern, SLOT_PATTERN, &bound, err))
-            return false;
-        if (pattern_matches(buf_text(&bound), name))
-            return narrow_pattern(binding, pattern, SLOT_PATTERN, name, out, err);
+        if (params_expand(top, "", pattern, SLOT_PATTERN, &bound) &&
+            pattern_matches(buf_text(&bound), name)) {
+            narrow_pattern(top, pattern, SLOT_PATTERN, name, out);
+            return;
+        }
     }
     buf_add_text(out, name); /* every rule of its type allows it, as with __typename */
-    return true;
 }
 
-static bool narrow_list(const struct binding *binding, const struct rule *rule,
-                        const struct action_part *part, json_t *narrow, struct err *err)
+static void narrow_list(const struct binding *top, const struct rule *rule,
+                        const struct action_part *part, json_t *narrow)
 {
     const char *key = narrow_list_key(rule);
     AUTO(buf) entry = {0};
 
-    if (!key)
-        return true;
     if (text_equal(key, rule->type->name))
         buf_add_text(&entry, part->op);
-    else if (part->name &&
-             !narrow_name(binding, json_object_get(narrow, key), part->name, &entry, err))
-        return false;
-    json_object_set_new(narrow, key,
-                        entry.len ? json_pack("[o]", json_text(entry.data)) : json_array());
-    return true;
+    else if (part->name)
+        narrow_name(top, json_object_get(narrow, key), part->name, &entry);
+    json_object_set_new(narrow, key, json_pack("[o*]", entry.len ? json_text(entry.data) : NULL));
 }
 
 /* Not every name can be written as a pattern, so the result is tried on the request. */
-static bool still_allows(const struct binding *binding, const json_t *document,
-                         const json_t *narrow, const struct checked_action *action,
-                         const struct action_part *part)
+static bool still_allows(const struct binding *top, const json_t *narrow,
+                         const struct checked_action *action, const struct action_part *part)
 {
+    const struct binding binding = binding_at(top, narrow, "allow");
     AUTO(rule) rule = {0};
-    struct err ignored;
 
-    return foreign_check_members(binding, narrow, &ignored) &&
-           rule_parse(binding, narrow, document, &rule, &ignored) &&
+    return foreign_check_members(&binding) && rule_parse(&binding, top->object, &rule) &&
            rule_allows(&rule, action, part);
 }
 
-json_t *narrow_rule(const struct binding *binding, const json_t *document, const struct rule *rule,
+static bool needs_switch(struct rule rule, const struct checked_action *action,
+                         const struct action_part *part)
+{
+    json_auto_t *without = json_copy(rule.normal);
+
+    json_object_del(without, rule.type->narrowing.switch_key);
+    rule.normal = without;
+    return !rule_allows(&rule, action, part);
+}
+
+json_t *narrow_rule(const struct binding *top, const struct rule *rule,
                     const struct checked_action *action, const struct action_part *part,
                     bool keep_subject)
 {
     const struct rule_narrowing *how = &rule->type->narrowing;
-    json_t *written = json_array_get(json_object_get(document, "allow"), rule->index);
+    json_t *written = json_array_get(field_value(top, "allow"), rule->index);
     json_auto_t *narrow = json_copy(written);
-    struct err ignored;
 
-    if (how->switch_key && !how->needs_switch(action, part))
+    if (json_object_get(narrow, how->switch_key) && !needs_switch(*rule, action, part))
         json_object_del(narrow, how->switch_key);
-    if (!keep_subject && !narrow_subject(binding, rule, action, part, narrow, &ignored))
-        return json_copy(written);
-    /* A preamble's list becomes empty, which would not parse, so it is tried with the written one.
-     */
+    if (!keep_subject && narrow_subject_key(rule))
+        narrow_subject(top, rule, how->subject_of ? how->subject_of(action, part) : part->name,
+                       narrow);
+    /* A preamble's list becomes empty, which would not parse, so the written one is tried. */
     json_auto_t *tried = action->preamble ? json_copy(narrow) : json_incref(narrow);
-    bool narrowed = narrow_list(binding, rule, part, narrow, &ignored) &&
-                    still_allows(binding, document, tried, action, part);
-    return narrowed ? MOVE(narrow) : json_copy(written);
+    if (narrow_list_key(rule))
+        narrow_list(top, rule, part, narrow);
+    return still_allows(top, tried, action, part) ? MOVE(narrow) : json_copy(written);
 }
 
 static bool has_optional(const json_t *specs)

@@ -6,7 +6,7 @@
 /* A rule that allows the part, and for any values of the parameters nothing that the written one
  * does not. Its list (methods, refs, fields or operations) has just the entry that was used; a
  * preamble gives an empty one. With `keep_subject` the repository, path or prefix stays. */
-json_t *narrow_rule(const struct binding *binding, const json_t *document, const struct rule *rule,
+json_t *narrow_rule(const struct binding *top, const struct rule *rule,
                     const struct checked_action *action, const struct action_part *part,
                     bool keep_subject);
 /* The keys of a rule's subject and of its list; either may be NULL. */

@@ -103,20 +103,17 @@ static void merge(const struct suggestion *s, const struct rule *rule, json_t **
 static void note_part(struct suggestion *s, const struct scope *scope,
                       const struct checked_action *action, const struct action_part *part)
 {
-    const struct binding binding = {
-        json_object_get(s->document, "params"),
-        scope->terms.params,
-        s->history.task->notes,
-        .plaintext = json_get_bool(s->document, "plaintext"),
-    };
+    struct err ignored;
+    const struct binding top =
+        binding_of(s->document, scope->terms.params, s->history.task->notes, &ignored);
     const struct rule *rule = scope_first_allowing(scope, action, part);
     struct rule_usage *usage = &s->usages[rule->index];
-    json_auto_t *broad = narrow_rule(&binding, s->document, rule, action, part, true);
+    json_auto_t *broad = narrow_rule(&top, rule, action, part, true);
 
     merge(s, rule, &usage->merged, "", broad);
     if (json_object_size(usage->variants) > variants_max(s))
         return;
-    json_auto_t *exact = narrow_rule(&binding, s->document, rule, action, part, false);
+    json_auto_t *exact = narrow_rule(&top, rule, action, part, false);
     merge(s, rule, &usage->variants, json_get_string(exact, narrow_subject_key(rule)) ?: "", exact);
 }
 

@@ -28,7 +28,7 @@ static const char *skip_ignored(struct reader *in)
 {
     for (;;) {
         reader_span(in, " \t\r\n,");
-        if (reader_skip(in, "\xEF\xBB\xBF"))
+        if (reader_skip_bom(in))
             continue;
         if (!reader_skip(in, "#"))
             return NULL;

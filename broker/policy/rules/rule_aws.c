@@ -8,52 +8,42 @@
 
 enum { IAM_MATCH = MATCH_FLAT | MATCH_ANY_CASE };
 
-static bool read_iam_action(const struct binding *binding, const char *key, const char *text,
-                            struct buf *out, struct err *err)
+static bool check_iam_action(const struct binding *binding, const char *key, struct buf *entry)
 {
-    if (!params_expand(binding, key, text, SLOT_PATTERN, out, err))
-        return false;
-    const char *name = buf_text(out);
+    const char *name = buf_text(entry);
     size_t prefix_len = strspn(name, LOWER DIGITS "-");
+
     if (prefix_len && name[prefix_len] == ':')
         name += prefix_len + 1;
     return text_only(name, LOWER UPPER DIGITS "*") ||
-           field_fail(binding, key, err, "write it like GetItem, dynamodb:GetItem or Describe*",
-                      "\"%.200s\" is not an action", buf_text(out));
+           field_fail(binding, key, "write it like GetItem, dynamodb:GetItem or Describe*",
+                      "\"%.200s\" is not an action", buf_text(entry));
 }
 
-static bool read_resource(const struct binding *binding, const char *key, const char *text,
-                          struct buf *out, struct err *err)
+static bool check_resource(const struct binding *binding, const char *key, struct buf *arn)
 {
-    if (!params_expand(binding, key, text, SLOT_PATTERN, out, err))
+    return text_starts(buf_text(arn), "arn:") || text_equal(buf_text(arn), "*") ||
+           field_fail(binding, key, "write an ARN, or * for any resource",
+                      "\"%.200s\" is not a resource", buf_text(arn));
+}
+
+static bool parse(const struct binding *binding, struct rule *rule)
+{
+    const char *service = NULL;
+
+    if (!field_string(binding, "aws", &service))
         return false;
-    return text_starts(buf_text(out), "arn:") || text_equal(buf_text(out), "*") ||
-           field_fail(binding, key, err, "write an ARN, or * for any resource",
-                      "\"%.200s\" is not a resource", buf_text(out));
-}
-
-static void add_service_prefixes(const char *service, json_t *actions)
-{
+    if (!text_only(service, LOWER DIGITS "-") || !text_is_name(service))
+        return field_fail(binding, "aws", "write its signing name, like dynamodb or sqs",
+                          "\"%.64s\" is not a service", service);
+    rule_put_text(rule, "aws", service);
+    if (!field_put_list(binding, "actions", SLOT_PATTERN, check_iam_action, rule->normal))
+        return false;
+    json_t *actions = json_object_get(rule->normal, "actions");
     for (size_t i = 0; i < json_array_size(actions); i++)
         if (!strchr(string_at(actions, i), ':'))
             json_array_set_new(actions, i, json_pack("s++", service, ":", string_at(actions, i)));
-}
-
-static bool parse(const struct binding *binding, const json_t *written, struct rule *rule,
-                  struct err *err)
-{
-    const char *service = "";
-
-    if (!field_string(binding, written, "aws", &service, err))
-        return false;
-    if (!text_only(service, LOWER DIGITS "-") || !text_is_name(service))
-        return field_fail(binding, "aws", err, "write its signing name, like dynamodb or sqs",
-                          "\"%.64s\" is not a service", service);
-    rule_put_text(rule, "aws", service);
-    if (!field_put_list(binding, written, "actions", read_iam_action, rule->normal, err))
-        return false;
-    add_service_prefixes(service, json_object_get(rule->normal, "actions"));
-    return field_put_list(binding, written, "resources", read_resource, rule->normal, err);
+    return field_put_list(binding, "resources", SLOT_PATTERN, check_resource, rule->normal);
 }
 
 /* A claimed operation may or may not be what the service runs, so the request must pass both as
@@ -128,12 +118,6 @@ static void describe_parts(const struct checked_action *action, const struct act
         buf_printf(out, ", which names %s", parts[1].name);
 }
 
-static const char *next_step(const struct checked_action *action, const struct action_part *part)
-{
-    (void)part;
-    return action ? NULL : "use only the actions that it names";
-}
-
 static bool read_words(struct request_words *words, struct reader name, struct err *err)
 {
     struct reader service;
@@ -177,7 +161,7 @@ const struct rule_type aws_rules = {
     .might_match = might_match,
     .claims = claims,
     .nearness = nearness,
-    .next_step = next_step,
+    .advice = "use only the actions that it names",
     .describe_rule = describe_rule,
     .describe_parts = describe_parts,
     .for_aws = true,

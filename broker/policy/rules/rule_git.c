@@ -80,48 +80,37 @@ static bool is_ref(const char *name, bool is_pattern)
     return true;
 }
 
-static bool read_ref(const struct binding *binding, const char *key, const char *text,
-                     struct buf *out, struct err *err)
+static bool check_ref(const struct binding *binding, const char *key, struct buf *ref)
 {
-    if (!params_expand(binding, key, text, SLOT_PATTERN, out, err))
-        return false;
-    return text_equal(buf_text(out), "**") || is_ref(buf_text(out), true) ||
-           field_fail(binding, key, err, "write it in full, like refs/heads/main or refs/tags/v*",
-                      "\"%.200s\" is not the name of a ref", buf_text(out));
+    return text_equal(buf_text(ref), "**") || is_ref(buf_text(ref), true) ||
+           field_fail(binding, key, "write it in full, like refs/heads/main or refs/tags/v*",
+                      "\"%.200s\" is not the name of a ref", buf_text(ref));
 }
 
-static bool parse_push(const struct binding *binding, const json_t *written, struct rule *rule,
-                       struct err *err)
+static bool parse_push(const struct binding *binding, struct rule *rule)
 {
-    bool may_delete = false;
-
     /* A deny rule without refs refuses every push. */
-    if ((!binding->deny || json_object_get(written, "refs")) &&
-        !field_put_list(binding, written, "refs", read_ref, rule->normal, err))
+    if ((!binding->deny || field_value(binding, "refs")) &&
+        !field_put_list(binding, "refs", SLOT_PATTERN, check_ref, rule->normal))
         return false;
-    if (!field_bool(binding, written, "delete", &may_delete, err))
-        return false;
-    json_object_set_new(rule->normal, "delete", json_boolean(may_delete));
-    return true;
+    return rule_read_flag(binding, "delete", rule);
 }
 
-static bool parse(const struct binding *binding, const json_t *written, struct rule *rule,
-                  struct err *err)
+static bool parse(const struct binding *binding, struct rule *rule)
 {
     AUTO(buf) text = {0};
     AUTO(buf) repo = {0};
 
-    if (!rule_read_op(binding, written, ops, rule, err) ||
-        !field_text(binding, written, "repo", SLOT_PATTERN, &text, err))
+    if (!rule_read_op(binding, ops, rule) || !field_text(binding, "repo", SLOT_PATTERN, &text))
         return false;
     if (!add_repo(buf_text(&text), &repo))
-        return field_fail(binding, "repo", err, "write its path on the server, like acme/app",
+        return field_fail(binding, "repo", "write its path on the server, like acme/app",
                           "\"%.200s\" is not a repository", buf_text(&text));
     rule->subject = rule_put_text(rule, "repo", repo.data);
     if (is_push(json_get_string(rule->normal, "git")))
-        return parse_push(binding, written, rule, err);
-    if (json_object_get(written, "refs") || json_object_get(written, "delete"))
-        return field_fail(binding, json_object_get(written, "refs") ? "refs" : "delete", err,
+        return parse_push(binding, rule);
+    if (field_value(binding, "refs") || field_value(binding, "delete"))
+        return field_fail(binding, field_value(binding, "refs") ? "refs" : "delete",
                           "remove it; a fetch reads the whole repository", "is only for a push");
     rule->held_upstream = true;
     return true;
@@ -246,11 +235,7 @@ static bool is_object_file(struct reader in)
 /* Many APIs end a path in HEAD, so it is git's only where a repository's would be. */
 static bool is_head_file(const char *path)
 {
-    size_t depth = 0;
-
-    for (const char *at = path; *at; at++)
-        depth += *at == '/';
-    return depth <= 3 && text_ends(path, "/HEAD");
+    return text_ends(path, "/HEAD") && text_count(path, '/') <= 3;
 }
 
 /* Whether it is an endpoint of smart or dumb git, or of LFS. */
@@ -329,21 +314,23 @@ static void describe_parts(const struct checked_action *action, const struct act
     buf_printf(out, " %s %s", deletes(&parts[count - 1]) ? "in" : "to", repo);
 }
 
-static const char *next_step(const struct checked_action *action, const struct action_part *part)
+static const char *part_advice(const struct checked_action *action, const struct action_part *part)
 {
-    if (!action)
-        return "use a repository and ref that it names";
     if (forces_unlock(action))
         return "that takes a push rule for refs/heads/**, since a lock holds for every branch: "
                "have its owner unlock it";
     return deletes(part) ? "that takes a rule with \"delete\": true for the ref: leave it" : NULL;
 }
 
-/* A credential that may push may also fetch. */
-static bool may_reach(const struct scope *direct, const struct rule *own, const struct rule *deny)
+static bool may_meet(const struct scope *direct, const struct rule *own, const struct rule *other)
 {
-    return (rule_has_op(own, "push") || rules_share_op(own, deny)) &&
-           (scope_waives(direct, "repo") || patterns_may_meet(own->subject, deny->subject));
+    bool same_repo = patterns_may_meet(own->subject, other->subject);
+
+    if (!other->deny)
+        return same_repo && rules_share_op(own, other);
+    /* A credential that may push may also fetch. */
+    return (same_repo || scope_waives(direct, "repo")) &&
+           (rules_share_op(own, other) || rule_has_op(own, "push"));
 }
 
 static void state_repo(struct request_words *words, struct reader repo, const char *op)
@@ -431,12 +418,6 @@ static const char *subject_of(const struct checked_action *action, const struct 
     return buf_text(&action->subject);
 }
 
-static bool needs_delete(const struct checked_action *action, const struct action_part *part)
-{
-    (void)action;
-    return deletes(part);
-}
-
 static const struct action_member members[] = {
     ACTION_TEXT("op", op), ACTION_TEXT("repo", subject),        ACTION_FLAG("lfs", extension),
     ACTION_PARTS("refs"),  ACTION_TEXT("operation", operation), {0},
@@ -458,12 +439,13 @@ const struct rule_type git_rules = {
     .own_rules_only = true,
     .claims_path = claims_path,
     .nearness = nearness,
-    .next_step = next_step,
+    .advice = "use a repository and ref that it names",
+    .part_advice = part_advice,
     .describe_rule = describe_rule,
     .describe_parts = describe_parts,
     .names_repository = true,
     .unenforced = "refs",
-    .may_reach = may_reach,
+    .may_meet = may_meet,
     .verbs = ops,
     .forms = "fetch REPO, push REPO REF",
     .leading_word = "git ",
@@ -476,6 +458,5 @@ const struct rule_type git_rules = {
                   .subject_of = subject_of,
                   .list_key = "refs",
                   .switch_key = "delete",
-                  .needs_switch = needs_delete,
                   .overlap_key = "refs"},
 };

@@ -9,22 +9,17 @@
 
 static const char *const ops[] = {"query", "mutation", NULL};
 
-static bool read_field(const struct binding *binding, const char *key, const char *text,
-                       struct buf *out, struct err *err)
+static bool check_field(const struct binding *binding, const char *key, struct buf *name)
 {
-    if (!params_expand(binding, key, text, SLOT_PATTERN, out, err))
-        return false;
-    return text_only(buf_text(out), NAME_BYTES "*") ||
-           field_fail(binding, key, err, "name a top-level field, or write * for any",
-                      "\"%.200s\" is not a field's name", buf_text(out));
+    return text_only(buf_text(name), NAME_BYTES "*") ||
+           field_fail(binding, key, "name a top-level field, or write * for any",
+                      "\"%.200s\" is not a field's name", buf_text(name));
 }
 
-static bool parse(const struct binding *binding, const json_t *written, struct rule *rule,
-                  struct err *err)
+static bool parse(const struct binding *binding, struct rule *rule)
 {
-    return rule_read_op(binding, written, ops, rule, err) &&
-           rule_read_path(binding, written, rule, err) &&
-           field_put_list(binding, written, "fields", read_field, rule->normal, err);
+    return rule_read_op(binding, ops, rule) && rule_read_path(binding, rule) &&
+           field_put_list(binding, "fields", SLOT_PATTERN, check_field, rule->normal);
 }
 
 /* A group of parts is the fields of one operation. */
@@ -136,12 +131,6 @@ static void describe_parts(const struct checked_action *action, const struct act
     buf_printf(out, " at %s", action->stated.http.path);
 }
 
-static const char *next_step(const struct checked_action *action, const struct action_part *part)
-{
-    (void)part;
-    return action ? NULL : "use only the fields that it names";
-}
-
 static bool read_words(struct request_words *words, struct reader first, struct err *err)
 {
     const struct rule *rule = words_read_parts(words, first);
@@ -188,7 +177,7 @@ const struct rule_type graphql_rules = {
     .might_match = might_match,
     .claims = claims,
     .nearness = nearness,
-    .next_step = next_step,
+    .advice = "use only the fields that it names",
     .describe_rule = describe_rule,
     .describe_parts = describe_parts,
     .hides_repository = true, /* in arguments and opaque ids */

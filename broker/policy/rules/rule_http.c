@@ -6,8 +6,7 @@
 
 #include <string.h>
 
-static bool read_method(const struct binding *binding, const char *key, const char *text,
-                        struct buf *out, struct err *err)
+static bool check_method(const struct binding *binding, const char *key, struct buf *method)
 {
     /* Not CONNECT, which would tunnel, or TRACE, which would echo the credential. */
     static const char *const methods[] = {
@@ -15,30 +14,23 @@ static bool read_method(const struct binding *binding, const char *key, const ch
         "MOVE", "LOCK", "MKCOL", "UNLOCK", "PROPFIND", "PROPPATCH", "REPORT",  "*",     NULL,
     };
 
-    buf_add_text(out, text);
-    return field_choice(binding, key, text, methods, err);
+    return field_choice(binding, key, buf_text(method), methods);
 }
 
-static bool parse(const struct binding *binding, const json_t *written, struct rule *rule,
-                  struct err *err)
+static bool parse(const struct binding *binding, struct rule *rule)
 {
-    bool websocket = false, python = false;
+    const json_t *query = field_value(binding, "query");
 
-    if (binding->deny && json_is_object(json_object_get(written, "query")) &&
-        json_object_size(json_object_get(written, "query")) == 0)
-        return field_fail(binding, "query", err, "name the keys to refuse, or remove it",
-                          "is empty");
-    if (json_object_get(written, "python_names") && binding->deny)
-        return field_fail(binding, "python_names", err, "write a deny rule for each spelling",
+    if (binding->deny && json_is_object(query) && json_object_size(query) == 0)
+        return field_fail(binding, "query", "name the keys to refuse, or remove it", "is empty");
+    if (binding->deny && field_value(binding, "python_names"))
+        return field_fail(binding, "python_names", "write a deny rule for each spelling",
                           "is only for an allow rule");
-    if (!field_put_list(binding, written, "http", read_method, rule->normal, err) ||
-        !rule_read_path(binding, written, rule, err) ||
-        !query_parse_rule(binding, written, rule->normal, err) ||
-        !field_bool(binding, written, "websocket", &websocket, err) ||
-        !field_bool(binding, written, "python_names", &python, err))
+    if (!field_put_list(binding, "http", SLOT_NONE, check_method, rule->normal) ||
+        !rule_read_path(binding, rule) || !query_parse_rule(binding, rule->normal) ||
+        !rule_read_flag(binding, "websocket", rule) || !field_is_bool(binding, "python_names"))
         return false;
-    json_object_set_new(rule->normal, "websocket", json_boolean(websocket));
-    if (python)
+    if (json_get_bool(binding->object, "python_names"))
         json_object_set_new(rule->normal, "python_names", json_true());
     return true;
 }
@@ -167,12 +159,6 @@ static void describe_parts(const struct checked_action *action, const struct act
         buf_printf(out, " to %s", parts[1].name);
 }
 
-static const char *next_step(const struct checked_action *action, const struct action_part *part)
-{
-    (void)part;
-    return action ? NULL : "use a method and path that it names";
-}
-
 static bool read_words(struct request_words *words, struct reader url, struct err *err)
 {
     struct action_http *http = &words->action.http;
@@ -274,12 +260,6 @@ static void warn(struct lint *lint, const struct rule *rule)
             "any git rule; list each write endpoint singly");
 }
 
-static bool upgrades(const struct checked_action *action, const struct action_part *part)
-{
-    (void)part;
-    return action->stated.http.upgrade;
-}
-
 static const struct action_member members[] = {
     ACTION_FLAG("upgrade", http.upgrade), ACTION_TEXT("destination", http.destination), {0}};
 
@@ -296,7 +276,7 @@ const struct rule_type http_rules = {
     .might_match = might_match,
     .general = true,
     .nearness = nearness,
-    .next_step = next_step,
+    .advice = "use a method and path that it names",
     .describe_rule = describe_rule,
     .describe_parts = describe_parts,
     .unenforced = "paths",
@@ -310,7 +290,6 @@ const struct rule_type http_rules = {
                   .subject_of = subject_of,
                   .list_key = "http",
                   .switch_key = "websocket",
-                  .needs_switch = upgrades,
                   .overlap_key = "path",
                   .lenient_key = "python_names"},
 };

@@ -1,6 +1,7 @@
 /* s3 rules: operations on the keys below a prefix. AWS takes a key as it is, but MinIO and
  * other stores on a file system clean it like a path. So an allow rule is held against the key's
  * bytes, a deny rule also against the cleaned key, and a dot segment is refused. */
+#include "base/url.h"
 #include "broker/policy/core/rule_type.h"
 #include "broker/policy/rules/lint.h"
 #include "broker/policy/rules/request_words.h"
@@ -11,60 +12,54 @@ enum { BUCKET_MAX = 222 };
 
 static const char *const ops[] = {"read", "list", "write", "delete", NULL};
 
-static bool read_op(const struct binding *binding, const char *key, const char *text,
-                    struct buf *out, struct err *err)
+static bool check_op(const struct binding *binding, const char *key, struct buf *op)
 {
-    buf_add_text(out, text);
-    return field_choice(binding, key, text, ops, err);
+    return field_choice(binding, key, buf_text(op), ops);
 }
 
-static bool parse_bucket(const struct binding *binding, const json_t *written, struct rule *rule,
-                         struct err *err)
+static bool parse_bucket(const struct binding *binding, struct rule *rule)
 {
-    const char *host = strstr(rule->origin, "://") + strlen("://");
+    const char *host = (const char *)origin_host(rule->origin).at;
     AUTO(buf) bucket = {0};
 
-    if (!field_text(binding, written, "bucket", SLOT_LITERAL, &bucket, err))
+    if (!field_text(binding, "bucket", SLOT_LITERAL, &bucket))
         return false;
     if (!text_only(buf_text(&bucket), LOWER DIGITS ".-_") || strchr(".-_", *bucket.data) ||
         bucket.len > BUCKET_MAX || strstr(bucket.data, ".."))
-        return field_fail(binding, "bucket", err,
+        return field_fail(binding, "bucket",
                           "name one bucket, in lower-case letters, digits, '.' and '-'",
                           "\"%.200s\" is not a bucket's name", buf_text(&bucket));
     rule->subject = rule_put_text(rule, "bucket", bucket.data);
     /* An address or a wildcard has no virtual-host style. */
-    if (strchr("*[", *host) || text_only(host, DIGITS ".:"))
+    if (strpbrk(rule->origin, "*[") || text_only(host, DIGITS ".:"))
         return true;
     rule->second_origin =
         text_format("%.*s%s.%s", (int)(host - rule->origin), rule->origin, rule->subject, host);
     return true;
 }
 
-static bool parse_prefix(const struct binding *binding, const json_t *written, struct rule *rule,
-                         struct err *err)
+static bool parse_prefix(const struct binding *binding, struct rule *rule)
 {
     AUTO(buf) prefix = {0};
 
-    if (json_object_get(written, "prefix") &&
-        !field_text(binding, written, "prefix", SLOT_LITERAL, &prefix, err))
+    if (field_value(binding, "prefix") && !field_text(binding, "prefix", SLOT_LITERAL, &prefix))
         return false;
     const char *text = buf_text(&prefix);
     /* These three are special in the session policy that is made from the rule. */
     if (strpbrk(text, "*?$"))
-        return field_fail(binding, "prefix", err, "a prefix covers all keys below it",
+        return field_fail(binding, "prefix", "a prefix covers all keys below it",
                           "is a literal, and may not hold '*', '?' or '$'");
     if (prefix.len && (text[prefix.len - 1] != '/' || text[0] == '/'))
-        return field_fail(binding, "prefix", err, "write it like reports/ or reports/2030/",
+        return field_fail(binding, "prefix", "write it like reports/ or reports/2030/",
                           "\"%.200s\" must end in '/', and not start with one", text);
     rule_put_text(rule, "prefix", text);
     return true;
 }
 
-static bool parse(const struct binding *binding, const json_t *written, struct rule *rule,
-                  struct err *err)
+static bool parse(const struct binding *binding, struct rule *rule)
 {
-    return field_put_list(binding, written, "s3", read_op, rule->normal, err) &&
-           parse_bucket(binding, written, rule, err) && parse_prefix(binding, written, rule, err);
+    return field_put_list(binding, "s3", SLOT_NONE, check_op, rule->normal) &&
+           parse_bucket(binding, rule) && parse_prefix(binding, rule);
 }
 
 /* On Windows a backslash parts segments too. */
@@ -85,12 +80,11 @@ static bool has_dot_segment(const char *key)
 /* In virtual-host style the bucket stands in front of the service's own host. */
 static void note_service_origin(struct checked_action *action)
 {
-    struct reader host = reader_of_text(action->stated.origin), scheme;
+    const char *origin = action->stated.origin, *host = (const char *)origin_host(origin).at;
+    struct reader rest = reader_of_text(host);
 
-    if (reader_until(&host, "://", &scheme) && reader_skip(&host, action->parts->within) &&
-        reader_skip(&host, "."))
-        buf_printf(&action->service_origin, "%.*s://%.*s", (int)scheme.left, scheme.at,
-                   (int)host.left, host.at);
+    if (host[-1] != '[' && reader_skip(&rest, action->parts->within) && reader_skip(&rest, "."))
+        buf_printf(&action->service_origin, "%.*s%s", (int)(host - origin), origin, rest.at);
 }
 
 static bool check(struct checked_action *action, struct err *err)
@@ -198,29 +192,13 @@ static void describe_parts(const struct checked_action *action, const struct act
                    parts[i].name);
 }
 
-static const char *next_step(const struct checked_action *action, const struct action_part *part)
+static bool may_meet(const struct scope *direct, const struct rule *own, const struct rule *other)
 {
-    (void)part;
-    return action ? NULL : "stay within its bucket and prefix";
-}
+    const char *a = prefix_of(own), *b = prefix_of(other);
 
-/* Google's storage speaks this protocol too, with a token. */
-static bool served_by(const struct powers *powers)
-{
-    return powers->holds_s3;
-}
-
-static bool subjects_meet(const struct rule *one, const struct rule *other)
-{
-    const char *a = prefix_of(one), *b = prefix_of(other);
-
-    return text_equal(one->subject, other->subject) && (text_starts(a, b) || text_starts(b, a));
-}
-
-static bool may_reach(const struct scope *direct, const struct rule *own, const struct rule *deny)
-{
     (void)direct;
-    return rules_share_op(own, deny) && subjects_meet(own, deny);
+    return rules_share_op(own, other) && text_equal(own->subject, other->subject) &&
+           (text_starts(a, b) || text_starts(b, a));
 }
 
 static bool read_words(struct request_words *words, struct reader first, struct err *err)
@@ -265,13 +243,12 @@ const struct rule_type s3_rules = {
     .might_match = might_match,
     .claims = claims,
     .nearness = nearness,
-    .next_step = next_step,
+    .advice = "stay within its bucket and prefix",
     .describe_rule = describe_rule,
     .describe_parts = describe_parts,
     .for_aws = true,
-    .served_by = served_by,
-    .subjects_meet = subjects_meet,
-    .may_reach = may_reach,
+    .for_storage = true,
+    .may_meet = may_meet,
     .verbs = ops,
     .forms = "read s3://BUCKET/KEY",
     .read_words = read_words,

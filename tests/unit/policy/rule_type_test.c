@@ -4,13 +4,11 @@
 
 static const char *const ops[] = {"select", "insert", NULL};
 
-static bool parse(const struct binding *binding, const json_t *written, struct rule *rule,
-                  struct err *err)
+static bool parse(const struct binding *binding, struct rule *rule)
 {
     AUTO(buf) table = {0};
 
-    if (!rule_read_op(binding, written, ops, rule, err) ||
-        !field_text(binding, written, "table", SLOT_PATTERN, &table, err))
+    if (!rule_read_op(binding, ops, rule) || !field_text(binding, "table", SLOT_PATTERN, &table))
         return false;
     rule->subject = rule_put_text(rule, "table", buf_text(&table));
     return true;
