@@ -1,1 +1,1 @@
-chit_library(providers upstream wire)
+chit_library(providers policy upstream wire)

@@ -131,7 +131,7 @@ static bool find_profile(struct reader *in, const char *profile, struct err *err
             continue;
         count++;
         *in = rest;
-        if (reader_is(name, profile ? profile : "default"))
+        if (reader_is(name, profile ?: "default"))
             return true;
     }
     if (profile)

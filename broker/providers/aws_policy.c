@@ -1,10 +1,9 @@
 #include "broker/providers/aws_policy.h"
 
 #include "base/clock.h"
-#include "base/document.h"
-#include "base/text.h"
+#include "broker/policy/core/pattern.h"
+#include "broker/providers/narrowing.h"
 
-#include <ctype.h>
 #include <string.h>
 
 enum {
@@ -76,37 +75,9 @@ static const char *const revealing_actions[] = {
     "sts:GetWebIdentityToken",
 };
 
-/* Without case, where * is any run and ? any one character. */
-static bool iam_matches(const char *pattern, const char *action)
-{
-    const char *after_star = NULL, *resume = NULL;
-
-    while (*action) {
-        if (*pattern == '*') {
-            after_star = ++pattern;
-            resume = action;
-        } else if (*pattern == '?' ||
-                   tolower((unsigned char)*pattern) == tolower((unsigned char)*action)) {
-            pattern++;
-            action++;
-        } else if (after_star) {
-            pattern = after_star;
-            action = ++resume;
-        } else {
-            return false;
-        }
-    }
-    return pattern[strspn(pattern, "*")] == '\0';
-}
-
 static bool rule_covers(const json_t *rule, const char *action)
 {
-    const json_t *actions = json_object_get(rule, "actions");
-
-    for (size_t i = 0; i < json_array_size(actions); i++)
-        if (iam_matches(json_string_value(json_array_get(actions, i)), action))
-            return true;
-    return false;
+    return patterns_match(json_object_get(rule, "actions"), action, MATCH_FLAT | MATCH_ANY_CASE);
 }
 
 static bool denies_everywhere(const json_t *bound, const char *action)
@@ -122,11 +93,9 @@ static bool denies_everywhere(const json_t *bound, const char *action)
 
 static bool check_reveals(const json_t *bound, const json_t *rule, struct err *err)
 {
-    const json_t *accepted = json_object_get(json_object_get(bound, "mint"), "reveals");
-
     for (size_t i = 0; i < COUNT(revealing_actions); i++) {
         const char *action = revealing_actions[i];
-        if (!rule_covers(rule, action) || json_has_string(accepted, action) ||
+        if (!rule_covers(rule, action) || json_has_string(mint_value(bound, "reveals"), action) ||
             denies_everywhere(bound, action))
             continue;
         err_set(err, ERR_MALFORMED, "",
@@ -156,37 +125,35 @@ static bool check_rules(const json_t *bound, const char *list, struct err *err)
     return true;
 }
 
-static bool check_mint_list(const json_t *mint, const char *key, const char *start, struct err *err)
+static bool check_mint_list(const json_t *bound, const char *key, const char *start,
+                            struct err *err)
 {
-    const json_t *list = json_object_get(mint, key);
+    const json_t *list = mint_value(bound, key);
     bool ok = !list || json_array_size(list) > 0;
 
     for (size_t i = 0; i < json_array_size(list); i++)
-        ok &= text_starts(json_string_value(json_array_get(list, i)), start);
+        ok &= text_starts(string_at(list, i), start);
     return ok || err_set(err, ERR_MALFORMED, "see docs/aws.md", "mint.%s must be a list of %s", key,
                          start[0] ? "ARNs" : "actions");
 }
 
-static bool check_mint(const json_t *mint, struct err *err)
+static bool check_mint(const json_t *bound, struct err *err)
 {
     static const char *const keys[] = {"role_arn", "kms_keys", "reveals", NULL};
-    const json_t *role = json_object_get(mint, "role_arn");
+    const json_t *role = mint_value(bound, "role_arn");
 
-    if (!mint)
-        return true;
     if (role && !text_starts(json_string_value(role), "arn:"))
         return err_set(err, ERR_MALFORMED, "write it like arn:aws:iam::123456789012:role/NAME",
                        "mint.role_arn is not an ARN");
-    return document_check_keys(mint, "mint", keys, err) &&
-           check_mint_list(mint, "kms_keys", "arn:", err) &&
-           check_mint_list(mint, "reveals", "", err);
+    return mint_only(bound, keys, err) && check_mint_list(bound, "kms_keys", "arn:", err) &&
+           check_mint_list(bound, "reveals", "", err);
 }
 
 bool aws_policy_check(const json_t *bound, const char *region, struct err *err)
 {
     AUTO(buf) policy = {0};
 
-    return check_mint(json_object_get(bound, "mint"), err) && check_rules(bound, "allow", err) &&
+    return check_mint(bound, err) && check_rules(bound, "allow", err) &&
            check_rules(bound, "deny", err) && aws_policy_write(bound, region, 0, &policy, err);
 }
 
@@ -195,8 +162,7 @@ struct session_policy {
     const char *partition;
 };
 
-/* Takes its values; `condition` may be NULL. Rules that differ only in origin give one statement.
- */
+/* Takes its values; `condition` may be NULL. Rules that differ only in origin give one. */
 static void add_statement(struct session_policy *policy, bool allow, json_t *actions,
                           json_t *resources, json_t *condition)
 {
@@ -205,14 +171,11 @@ static void add_statement(struct session_policy *policy, bool allow, json_t *act
         allocated(json_pack("{s:s, s:o, s:o, s:o*}", "Effect", allow ? "Allow" : "Deny", "Action",
                             actions, "Resource", resources, "Condition", condition));
 
-    for (size_t i = 0; i < json_array_size(policy->statements); i++)
-        if (json_equal(json_array_get(policy->statements, i), statement))
-            return;
-    json_array_append(policy->statements, statement);
+    if (!list_has(policy->statements, statement))
+        json_array_append(policy->statements, statement);
 }
 
-/* Takes `value`. A condition that went missing would widen its statement, so this never gives NULL.
- */
+/* Takes `value`. It never gives NULL, since a missing condition would widen its statement. */
 static json_t *condition(const char *test, const char *key, json_t *value)
 {
     return allocated(json_pack("{s:{s:o}}", test, key, value));
@@ -256,10 +219,10 @@ static void add_listing(struct session_policy *policy, bool allow, const char *b
 static void add_s3_rule(struct session_policy *policy, bool allow, const json_t *rule)
 {
     const json_t *ops = json_object_get(rule, "s3");
-    const char *bucket = json_get_string(rule, "bucket"), *prefix = json_get_string(rule, "prefix");
+    const char *bucket = json_get_string(rule, "bucket"),
+               *prefix = json_get_string(rule, "prefix") ?: "";
     json_auto_t *actions = json_array();
 
-    prefix = prefix ? prefix : "";
     for (size_t i = 0; i < COUNT(object_actions); i++) {
         const char *const *names = object_actions[i].actions;
         if (!json_has_string(ops, object_actions[i].op))
@@ -283,21 +246,20 @@ static void add_rules(struct session_policy *policy, bool allow, const json_t *r
         if (json_object_get(rule, "s3"))
             add_s3_rule(policy, allow, rule);
         else if (json_object_get(rule, "aws"))
-            add_statement(policy, allow, json_deep_copy(json_object_get(rule, "actions")),
-                          json_deep_copy(json_object_get(rule, "resources")), NULL);
+            add_statement(policy, allow, json_incref(json_object_get(rule, "actions")),
+                          json_incref(json_object_get(rule, "resources")), NULL);
     }
 }
 
 /* Whether a rule of the list is about deletes that no gateway judges key by key. */
 static bool leaves_deletes_to_policy(const json_t *bound, const char *list)
 {
-    bool direct = text_equal(json_get_string(bound, "delivery"), "direct");
     const json_t *rule;
     size_t index;
 
     json_array_foreach (json_object_get(bound, list), index, rule)
         if (rule_covers(rule, "s3:DeleteObject") ||
-            (direct && json_has_string(json_object_get(rule, "s3"), "delete")))
+            (bound_is_direct(bound) && json_has_string(json_object_get(rule, "s3"), "delete")))
             return true;
     return false;
 }
@@ -326,9 +288,9 @@ static bool allows_only_buckets(const json_t *bound, const char *any_bucket)
     json_array_foreach (json_object_get(bound, "allow"), index, rule)
         json_array_foreach (json_object_get(rule, "resources"), inner, resource)
             if (!text_equal(json_get_string(rule, "aws"), "s3") ||
-                !iam_matches(any_bucket, json_string_value(resource)))
+                strncasecmp(json_string_value(resource), any_bucket, strcspn(any_bucket, "*")) != 0)
                 return false;
-    return !json_object_get(json_object_get(bound, "mint"), "kms_keys");
+    return !mint_value(bound, "kms_keys");
 }
 
 /* 2030-01-01T10:00:00Z, the form that both AWS and MinIO read. */
@@ -351,38 +313,32 @@ static void add_deadline(struct session_policy *policy, const json_t *bound, int
                   condition("DateGreaterThanEquals", "aws:CurrentTime", policy_time(deadline)));
 }
 
-static int add_piece(const char *piece, size_t len, void *buf)
-{
-    buf_add(buf, piece, len);
-    return 0;
-}
-
 bool aws_policy_write(const json_t *bound, const char *region, int64_t deadline, struct buf *out,
                       struct err *err)
 {
     json_auto_t *document = json_pack("{s:s, s:[]}", "Version", "2012-10-17", "Statement");
-    const json_t *kms_keys = json_object_get(json_object_get(bound, "mint"), "kms_keys");
+    json_t *kms_keys = mint_value(bound, "kms_keys");
     struct session_policy policy = {
         .statements = json_object_get(document, "Statement"),
         .partition = text_starts(region, "cn-")       ? "aws-cn"
                      : text_starts(region, "us-gov-") ? "aws-us-gov"
                                                       : "aws",
     };
-    size_t start = out->len;
 
     add_rules(&policy, true, json_object_get(bound, "allow"));
     if (kms_keys)
         add_statement(&policy, true, json_pack("[ss]", "kms:Decrypt", "kms:GenerateDataKey"),
-                      json_deep_copy(kms_keys),
+                      json_incref(kms_keys),
                       condition("StringLike", "kms:ViaService", json_string("s3.*")));
     add_rules(&policy, false, json_object_get(bound, "deny"));
     deny_unclean_deletes(&policy, bound);
     add_deadline(&policy, bound, deadline);
     /* STS takes nothing above U+00FF, but reads JSON's escapes. */
-    json_dump_callback(document, add_piece, out, JSON_COMPACT | JSON_ENSURE_ASCII);
-    if (out->len - start > AWS_POLICY_MAX)
+    AUTO_FREE char *text = allocated(json_dumps(document, JSON_COMPACT | JSON_ENSURE_ASCII));
+    buf_add_text(out, text);
+    if (strlen(text) > AWS_POLICY_MAX)
         return err_set(err, ERR_TOO_LARGE, "use fewer or shorter rules, or split the template",
                        "the session policy for these rules has %zu characters, and STS takes %d",
-                       out->len - start, AWS_POLICY_MAX);
+                       strlen(text), AWS_POLICY_MAX);
     return true;
 }

@@ -2,16 +2,16 @@
  * one, and its shortest life is 900 s, so the policy itself carries the deadline. */
 #include "broker/providers/aws_sts.h"
 
+#include "base/url.h"
 #include "broker/providers/aws_keys.h"
 #include "broker/providers/aws_policy.h"
 #include "broker/providers/input.h"
+#include "broker/providers/narrowing.h"
 #include "broker/providers/rest.h"
 #include "broker/upstream/sigv4.h"
-#include "broker/upstream/url.h"
 #include "broker/upstream/xml.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
 
@@ -25,23 +25,19 @@ enum {
 
 static const char *region_of(const struct secret *secret)
 {
-    const char *region = secret_setting(secret, "region");
-
-    return region ? region : "us-east-1";
+    return secret_setting(secret, "region") ?: "us-east-1";
 }
 
-/* `url` may be an origin with a wildcard, which counts as any one name. */
+/* `url` may be an origin with a wildcard. */
 static bool is_at_aws(const char *url)
 {
-    AUTO_FREE char *example = xstrdup(url);
-    char *star = strchr(example, '*');
-    struct authority at;
-    struct reader labels;
+    struct reader host = origin_host(url), port = reader_of_text((const char *)host.at + host.left);
+    uint64_t number = 443;
 
-    if (star)
-        *star = 'x';
-    return url_authority(example, &at) && (at.port == 443 || (!at.tls && at.port == 80)) &&
-           aws_owns_host(reader_of_text(at.host), &labels);
+    if (reader_skip(&port, ":") && !reader_number(&port, 10, UINT16_MAX, &number))
+        return false;
+    return (number == 443 || (number == 80 && text_starts(url, "http://"))) &&
+           aws_owns_host(host, &host);
 }
 
 /* A server that is not AWS, such as MinIO, answers STS calls at its own origin. */
@@ -124,14 +120,13 @@ static void sts_session_drop(struct sts_session *session)
 {
     rest_drop(&session->rest);
     buf_drop(&session->url);
-    json_decref(MOVE(session->fields));
+    json_decref(session->fields);
 }
 
 static void session_start(struct sts_session *session, int64_t deadline)
 {
     struct mint *mint = session->rest.mint;
     const char *url = secret_setting(mint->secret, "sts_url"), *region = region_of(mint->secret);
-    const char *role = json_get_string(json_object_get(mint->bound, "mint"), "role_arn");
     int64_t seconds = (deadline - clock_wall() + SECOND_MS - 1) / SECOND_MS;
 
     if (url)
@@ -140,7 +135,7 @@ static void session_start(struct sts_session *session, int64_t deadline)
         buf_printf(&session->url, "https://sts.%s.amazonaws.com%s", region,
                    text_starts(region, "cn-") ? ".cn" : "");
     session->rest.service = "STS";
-    session->role = role ? role : secret_setting(mint->secret, "role_arn");
+    session->role = mint_text(mint->bound, "role_arn") ?: secret_setting(mint->secret, "role_arn");
     session->federated = !session->role && is_at_aws(buf_text(&session->url));
     session->deadline = deadline;
     session->seconds = MIN(MAX(seconds, SESSION_MIN_S), SESSION_MAX_S);
@@ -253,9 +248,9 @@ static bool explain_refusal(struct sts_session *session, struct err *err)
             rest->mint->failure.retry = !hint;
         }
     }
-    rest_redact(&cause, code ? code : "no error code", rest->mint->secret);
+    rest_redact(&cause, code ?: "no error code", rest->mint->secret);
     buf_add_text(&cause, message ? ": " : "");
-    rest_redact(&cause, message ? message : "", rest->mint->secret);
+    rest_redact(&cause, message ?: "", rest->mint->secret);
     return err_set(err, ERR_UPSTREAM, rest->mint->failure.retry ? "try again later" : hint,
                    "STS refused to issue a credential (HTTP %u): %.*s", rest->response.status,
                    STS_MESSAGE_MAX, buf_text(&cause));
@@ -329,7 +324,7 @@ static bool aws_test(struct mint *mint, struct buf *finding, struct err *err)
         return false;
     const char *arn = json_get_string(session.fields, "Arn");
     buf_printf(finding, "STS at %s accepts the key and issues temporary credentials%s%.200s.",
-               session.url.data, arn ? ", as " : "", arn ? arn : "");
+               session.url.data, arn ? ", as " : "", arn ?: "");
     return true;
 }
 

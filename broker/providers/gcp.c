@@ -1,12 +1,10 @@
 /* `gcp`: a service account's access token, downscoped for Cloud Storage. It cannot be revoked. */
+#include "base/clock.h"
 #include "broker/providers/gcp_boundary.h"
 #include "broker/providers/input.h"
 #include "broker/providers/jwt.h"
 #include "broker/providers/narrowing.h"
 #include "broker/providers/rest.h"
-
-#include "base/clock.h"
-#include "base/text.h"
 
 #include <string.h>
 #include <sys/param.h>
@@ -63,7 +61,7 @@ static bool parse(struct secret *secret, struct reader input, struct err *err)
     json_object_set(secret->settings, "account", json_object_get(file, "client_email"));
     if (!secret_setting(secret, "token_url"))
         json_object_set_new(secret->settings, "token_url",
-                            json_string(url ? url : "https://oauth2.googleapis.com/token"));
+                            json_string(url ?: "https://oauth2.googleapis.com/token"));
     if (!settings_url(secret, "token_url", err))
         return false;
     secret->material = json_pack("{s:s, s:s*}", "private_key", json_get_string(file, "private_key"),
@@ -71,78 +69,78 @@ static bool parse(struct secret *secret, struct reader input, struct err *err)
     return true;
 }
 
-struct gcp_need {
+/* One mint. Each step trades the token for a narrower one. */
+struct gcp_minting {
+    struct rest rest;
     json_t *scopes;
     struct buf boundary; /* empty unless the rules are for Cloud Storage */
+    struct buf token;
+    int64_t expires_at;
 };
 
-static void gcp_need_drop(struct gcp_need *need)
+static void gcp_minting_drop(struct gcp_minting *m)
 {
-    json_decref(need->scopes);
-    buf_drop(&need->boundary);
+    rest_drop(&m->rest);
+    json_decref(m->scopes);
+    buf_drop(&m->boundary);
+    buf_drop(&m->token);
 }
 
-static bool find_need(const json_t *bound, struct gcp_need *need, struct err *err)
+static bool find_need(const json_t *bound, struct gcp_minting *m, struct err *err)
 {
     static const char *const keys[] = {"scopes", NULL};
-    json_t *scopes = NULL;
+    json_t *scopes = mint_value(bound, "scopes");
 
-    if (!mint_only(bound, keys, err) || !mint_words(bound, "scopes", &scopes, err) ||
-        !gcp_boundary(bound, &need->boundary, err))
+    if (!mint_only(bound, keys, err) || !mint_words(bound, "scopes", err) ||
+        !gcp_boundary(bound, &m->boundary, err))
         return false;
-    if (json_array_size(scopes) == 0 && need->boundary.len == 0)
+    if (json_array_size(scopes) == 0 && m->boundary.len == 0)
         return err_set(err, ERR_MALFORMED,
                        "add \"mint\": {\"scopes\": [\"https://www.googleapis.com/auth/...\"]}",
                        "outside Cloud Storage only OAuth scopes narrow a Google token");
-    need->scopes = json_array_size(scopes) ? json_incref(scopes) : words_split(CLOUD_SCOPE);
+    m->scopes = json_array_size(scopes) ? json_incref(scopes) : words_split(CLOUD_SCOPE);
     return true;
 }
 
 static bool check(const struct secret *secret, const json_t *bound, struct err *err)
 {
-    AUTO(gcp_need) need = {0};
+    AUTO(gcp_minting) m = {0};
 
     (void)secret;
-    return find_need(bound, &need, err);
+    return find_need(bound, &m, err);
 }
 
-/* The token so far; each step trades it for a narrower one. */
-struct gcp_token {
-    struct buf text;
-    int64_t expires_at;
-    bool broader; /* then *err says how, and no further step runs */
-};
-
-static void gcp_token_drop(struct gcp_token *token)
-{
-    buf_drop(&token->text);
-}
-
-static bool take_token(struct rest *rest, const char *key, int64_t expires_at,
-                       struct gcp_token *token, struct err *err)
+static bool take_token(struct gcp_minting *m, const char *key, int64_t expires_at, struct err *err)
 {
     const char *text;
 
-    if (!rest_token(rest, key, &text, err))
+    if (!rest_token(&m->rest, key, &text, err))
         return false;
-    buf_drop(&token->text);
-    buf_add_text(&token->text, text);
-    rest->also_secret = token->text.data;
-    if (expires_at)
-        token->expires_at = expires_at;
+    buf_drop(&m->token);
+    buf_add_text(&m->token, text);
+    m->rest.also_secret = m->token.data;
+    m->expires_at = expires_at ?: m->expires_at;
     return true;
 }
 
-static bool sign_in(struct rest *rest, const json_t *scopes, struct gcp_token *token,
-                    struct err *err)
+/* Ends the mint with the token so far. Unless that is acceptable, *err says why not. */
+static bool deliver(struct gcp_minting *m, bool acceptable, struct err *err)
 {
+    const struct minted made = {{CREDENTIAL_TOKEN, m->token.data}, .expires_at = m->expires_at};
+
+    return rest_deliver(&m->rest, &made, acceptable, err);
+}
+
+static bool sign_in(struct gcp_minting *m, const json_t *scopes, struct err *err)
+{
+    struct rest *rest = &m->rest;
     const struct secret *secret = rest->mint->secret;
     const char *url = secret_setting(secret, "token_url");
     json_int_t now = clock_wall() / SECOND_MS;
     AUTO(buf) scope = {0};
     AUTO(buf) jwt = {0};
 
-    words_join(&scope, scopes);
+    buf_add_joined(&scope, scopes, " ");
     if (!jwt_sign(secret_material(secret, "private_key"), secret_material(secret, "private_key_id"),
                   json_pack("{s:s, s:s, s:s, s:I, s:I}", "iss", secret_setting(secret, "account"),
                             "aud", url, "scope", scope.data, "iat", now, "exp",
@@ -151,30 +149,26 @@ static bool sign_in(struct rest *rest, const json_t *scopes, struct gcp_token *t
         return false;
     rest_add_field(rest, "grant_type", "urn:ietf:params:oauth:grant-type:jwt-bearer");
     rest_add_field(rest, "assertion", jwt.data);
-    token->expires_at = clock_wall() + HOUR_MS;
+    m->expires_at = clock_wall() + HOUR_MS;
     if (!rest_send(rest, "POST", err, "%s", url) ||
         !rest_succeeded(rest, "issue a token",
                         "check that the key and its account are enabled, and this machine's clock",
                         err) ||
-        !take_token(rest, "access_token", rest_expiry(rest), token, err))
+        !take_token(m, "access_token", rest_expiry(rest), err))
         return false;
     json_auto_t *granted = words_split(json_get_string(rest->reply, "scope"));
     const char *extra = first_extra(granted, scopes);
-    token->broader = extra != NULL;
-    if (extra)
-        err_set(err, ERR_UPSTREAM, BROADER_HINT,
-                "Google granted more than was asked for: the scope %s", extra);
-    return true;
+    return !extra || deliver(m, fail_broader(err, "Google", "the scope ", extra), err);
 }
 
-static bool impersonate(struct rest *rest, const char *target, json_t *scopes,
-                        struct gcp_token *token, struct err *err)
+static bool impersonate(struct gcp_minting *m, const char *target, struct err *err)
 {
+    struct rest *rest = &m->rest;
     int64_t wanted = (rest->mint->deadline - clock_wall()) / SECOND_MS + 1;
     int64_t seconds = MIN(GCP_LONGEST_LIFE_S, MAX(GCP_SHORTEST_LIFE_S, wanted));
 
-    rest_use_token(rest, "Authorization: Bearer", token->text.data);
-    rest_set_json(rest, json_pack("{s:O, s:o}", "scope", scopes, "lifetime",
+    rest_use_token(rest, "Authorization: Bearer", m->token.data);
+    rest_set_json(rest, json_pack("{s:O, s:o}", "scope", m->scopes, "lifetime",
                                   json_sprintf("%llds", (long long)seconds)));
     if (!rest_send(rest, "POST", err,
                    "https://iamcredentials.googleapis.com/v1/projects/-/serviceAccounts/"
@@ -184,74 +178,68 @@ static bool impersonate(struct rest *rest, const char *target, json_t *scopes,
                         "give the key's account roles/iam.serviceAccountTokenCreator on it", err))
         return false;
     int64_t expires_at = rest_local_time(rest, json_get_string(rest->reply, "expireTime"));
-    if (!take_token(rest, "accessToken", expires_at, token, err))
+    if (!take_token(m, "accessToken", expires_at, err))
         return false;
-    token->broader = token->expires_at > clock_wall() + seconds * SECOND_MS + LIFE_SLACK_MS;
-    if (token->broader)
-        err_set(err, ERR_UPSTREAM, BROADER_HINT,
-                "Google granted more than was asked for: a longer life");
-    return true;
+    return m->expires_at <= clock_wall() + seconds * SECOND_MS + LIFE_SLACK_MS ||
+           deliver(m, fail_broader(err, "Google", "a longer life", ""), err);
 }
 
-static bool downscope(struct rest *rest, const char *boundary, struct gcp_token *token,
-                      struct err *err)
+static bool downscope(struct gcp_minting *m, struct err *err)
 {
+    struct rest *rest = &m->rest;
     AUTO(buf) options = {0};
 
     buf_drop(&rest->authorization);
     /* Encoded once more than the form needs, as Google's own library does. */
-    buf_add_percent(&options, reader_of_text(boundary), "/");
+    buf_add_percent(&options, reader_of_text(m->boundary.data), "/");
     rest_add_field(rest, "grant_type", "urn:ietf:params:oauth:grant-type:token-exchange");
-    rest_add_field(rest, "subject_token", token->text.data);
+    rest_add_field(rest, "subject_token", m->token.data);
     rest_add_field(rest, "subject_token_type", ACCESS_TOKEN);
     rest_add_field(rest, "requested_token_type", ACCESS_TOKEN);
     rest_add_field(rest, "options", options.data);
     if (!rest_send(rest, "POST", err, "https://sts.googleapis.com/v1/token") ||
         !rest_succeeded(rest, "downscope the token", "check the buckets and prefixes", err))
         return false;
-    token->broader = text_equal(json_get_string(rest->reply, "access_token"), token->text.data);
-    if (token->broader)
+    bool same = text_equal(json_get_string(rest->reply, "access_token"), m->token.data);
+    if (same)
         err_set(err, ERR_UPSTREAM, BROADER_HINT, "Google returned the token without narrowing it");
-    return take_token(rest, "access_token", rest_expiry(rest), token, err);
+    return take_token(m, "access_token", rest_expiry(rest), err) &&
+           (!same || deliver(m, false, err));
 }
 
-static bool create(struct mint *mint, const struct gcp_need *need, struct err *err)
+/* For a test, which has no template, the token is for all of the cloud. */
+static bool create(struct mint *mint, bool for_test, struct err *err)
 {
     const char *target = secret_setting(mint->secret, "impersonate");
     /* Cloud Audit Logs show the reason. */
     AUTO_FREE char *reason = text_format("X-Goog-Request-Reason: %s", mint->name);
     const char *headers[] = {"Accept: application/json", reason, NULL};
     json_auto_t *cloud = words_split(CLOUD_SCOPE);
-    AUTO(gcp_token) token = {0};
     /* Not `creates`: these calls leave no object behind, and Google documents them as retryable. */
-    AUTO(rest) rest = {mint, "Google", headers};
+    AUTO(gcp_minting) m = {.rest = {mint, "Google", headers}};
 
-    if (!sign_in(&rest, target ? cloud : need->scopes, &token, err) ||
-        (target && !token.broader && !impersonate(&rest, target, need->scopes, &token, err)) ||
-        (need->boundary.len && !token.broader &&
-         !downscope(&rest, need->boundary.data, &token, err)))
+    if (for_test)
+        m.scopes = json_incref(cloud);
+    else if (!find_need(mint->bound, &m, err))
         return false;
-    const struct minted made = {{CREDENTIAL_TOKEN, token.text.data},
-                                .expires_at = token.expires_at};
-    return rest_deliver(&rest, &made, !token.broader, err);
+    return sign_in(&m, target ? cloud : m.scopes, err) &&
+           (!target || impersonate(&m, target, err)) && (!m.boundary.len || downscope(&m, err)) &&
+           deliver(&m, true, err);
 }
 
 static bool mint_token(struct mint *mint, struct err *err)
 {
-    AUTO(gcp_need) need = {0};
-
-    return find_need(mint->bound, &need, err) && create(mint, &need, err);
+    return create(mint, false, err);
 }
 
 static bool test(struct mint *mint, struct buf *finding, struct err *err)
 {
     const char *target = secret_setting(mint->secret, "impersonate");
-    AUTO(gcp_need) need = {.scopes = words_split(CLOUD_SCOPE)};
 
-    if (!create(mint, &need, err))
+    if (!create(mint, true, err))
         return false;
     buf_printf(finding, "Google issued a token for %s",
-               target ? target : secret_setting(mint->secret, "account"));
+               target ?: secret_setting(mint->secret, "account"));
     return true;
 }
 

@@ -1,9 +1,6 @@
 #include "broker/providers/gcp_boundary.h"
 
-#include "base/text.h"
 #include "broker/providers/narrowing.h"
-
-#include <string.h>
 
 enum { BOUNDARY_RULES_MAX = 10, BOUNDARY_MAX = 2048 };
 
@@ -13,7 +10,7 @@ enum { BOUNDARY_RULES_MAX = 10, BOUNDARY_MAX = 2048 };
 struct bucket_rights {
     struct reader bucket;
     const char *prefix;
-    bool read, list, write, delete;
+    bool read, list, write, deletes;
 };
 
 /* For BUCKET.storage.googleapis.com, *bucket is that label; otherwise it is empty. */
@@ -34,11 +31,10 @@ static bool is_storage_rule(const json_t *rule, struct reader *bucket)
 static struct bucket_rights reach_of_s3(const json_t *rule)
 {
     const json_t *operations = json_object_get(rule, "s3");
-    const char *prefix = json_get_string(rule, "prefix");
 
     return (struct bucket_rights){
         reader_of_text(json_get_string(rule, "bucket")),
-        prefix ? prefix : "",
+        json_get_string(rule, "prefix") ?: "",
         json_has_string(operations, "read"),
         json_has_string(operations, "list"),
         json_has_string(operations, "write"),
@@ -121,25 +117,22 @@ static void add_rule(json_t *rules, const struct bucket_rights *reach, const cha
     if (condition.len)
         json_object_set_new(rule, "availabilityCondition",
                             json_pack("{s:s}", "expression", condition.data));
-    for (size_t i = 0; i < json_array_size(rules); i++)
-        if (json_equal(json_array_get(rules, i), rule))
-            return;
-    json_array_append(rules, rule);
+    if (!list_has(rules, rule))
+        json_array_append(rules, rule);
 }
 
-/* A boundary names roles, not permissions, and the least role that deletes also reads and writes.
- */
+/* A boundary names roles, and the least role that deletes also reads and writes. */
 static bool add_reach(json_t *rules, const struct bucket_rights *reach, bool direct,
                       struct err *err)
 {
     if (!is_plain_name(reach->bucket, "-_."))
         return err_set(err, ERR_MALFORMED, "name the bucket, or use a parameter for it",
                        "a Google token can be narrowed only to whole bucket names");
-    if (reach->delete &&direct && !(reach->read && reach->write))
+    if (reach->deletes && direct && !(reach->read && reach->write))
         return err_set(err, ERR_MALFORMED,
                        "allow read and write in this rule too, or use proxy delivery",
                        "Google has no role that deletes without reading and writing");
-    if (reach->delete) {
+    if (reach->deletes) {
         add_rule(rules, reach, "objectUser", true, reach->list);
         return true;
     }
@@ -147,18 +140,6 @@ static bool add_reach(json_t *rules, const struct bucket_rights *reach, bool dir
         add_rule(rules, reach, "objectCreator", true, false);
     if (reach->read || reach->list)
         add_rule(rules, reach, "objectViewer", reach->read, reach->list);
-    return true;
-}
-
-static bool check_boundary(const json_t *rules, size_t others, struct err *err)
-{
-    if (others)
-        return err_set(err, ERR_MALFORMED, "put the Cloud Storage rules in a template of their own",
-                       "a token that is downscoped for Cloud Storage works for no other service");
-    if (json_array_size(rules) > BOUNDARY_RULES_MAX)
-        return err_set(err, ERR_TOO_LARGE, "use fewer buckets and prefixes in one template",
-                       "the rules need %zu entries in Google's access boundary, which holds %d",
-                       json_array_size(rules), BOUNDARY_RULES_MAX);
     return true;
 }
 
@@ -183,8 +164,13 @@ bool gcp_boundary(const json_t *bound, struct buf *options, struct err *err)
     }
     if (others == json_array_size(allow))
         return true;
-    if (!check_boundary(rules, others, err))
-        return false;
+    if (others)
+        return err_set(err, ERR_MALFORMED, "put the Cloud Storage rules in a template of their own",
+                       "a token that is downscoped for Cloud Storage works for no other service");
+    if (json_array_size(rules) > BOUNDARY_RULES_MAX)
+        return err_set(err, ERR_TOO_LARGE, "use fewer buckets and prefixes in one template",
+                       "the rules need %zu entries in Google's access boundary, which holds %d",
+                       json_array_size(rules), BOUNDARY_RULES_MAX);
     json_auto_t *boundary = json_pack("{s:{s:O}}", "accessBoundary", "accessBoundaryRules", rules);
     buf_add_json(options, boundary);
     if (options->len > BOUNDARY_MAX)

@@ -3,8 +3,6 @@
 #include "broker/providers/narrowing.h"
 #include "broker/providers/rest.h"
 
-#include "base/text.h"
-
 #define RIGHTS_HINT                                                                                \
     "check username and api_url; the secret must be that user's password, or a token of theirs "   \
     "with write:user"
@@ -28,13 +26,12 @@ static bool add_scope(json_t *rights, const char *scope, struct err *err)
 
     if ((!write && !reader_skip(&area, "read:")) || !is_plain_name(area, ""))
         return err_set(err, ERR_MALFORMED, "write scopes such as read:repository or write:issue",
-                       "%s is not a narrow Gitea scope", scope ? scope : "an entry");
+                       "%s is not a narrow Gitea scope", scope ?: "an entry");
     rights_raise(rights, (const char *)area.at, write ? ACCESS_WRITE : ACCESS_READ);
     return true;
 }
 
-/* `path` is what follows /repos/. Issues, and the comments of pull requests, have their own scope.
- */
+/* `path` follows /repos/. Issues, and the comments of pull requests, have their own scope. */
 static void need_for_repository(json_t *rights, struct reader path, enum access access)
 {
     struct reader segment = {0};
@@ -95,12 +92,12 @@ static bool find_rights(const struct secret *secret, const json_t *bound, json_t
 {
     static const char *const keys[] = {"scopes", NULL};
     const json_t *rules = json_object_get(bound, "allow");
-    json_t *scopes = NULL;
+    const json_t *scopes = mint_value(bound, "scopes");
 
-    if (!mint_only(bound, keys, err) || !mint_words(bound, "scopes", &scopes, err))
+    if (!mint_only(bound, keys, err) || !mint_words(bound, "scopes", err))
         return false;
     for (size_t i = 0; i < json_array_size(scopes); i++)
-        if (!add_scope(rights, json_string_value(json_array_get(scopes, i)), err))
+        if (!add_scope(rights, string_at(scopes, i), err))
             return err_prefix(err, "mint.scopes[%zu]", i);
     for (size_t i = 0; i < json_array_size(rules); i++) {
         const json_t *rule = json_array_get(rules, i);
@@ -124,14 +121,13 @@ static bool check(const struct secret *secret, const json_t *bound, struct err *
     return find_rights(secret, bound, rights, err);
 }
 
-/* Signs in, and gives the URL of the bot's tokens. Only Basic may manage tokens. */
-static void begin(struct rest *rest, struct buf *url)
+/* Returns the bot's name. Only Basic may manage tokens. */
+static const char *sign_in(struct rest *rest)
 {
-    const struct secret *secret = rest->mint->secret;
-    const char *username = secret_setting(secret, "username");
+    const char *user = secret_setting(rest->mint->secret, "username");
 
-    rest_use_basic(rest, username, secret_material(secret, "token"));
-    buf_printf(url, "%s/users/%s/tokens", secret_setting(secret, "api_url"), username);
+    rest_use_basic(rest, user, secret_material(rest->mint->secret, "token"));
+    return user;
 }
 
 static bool is_narrow(const json_t *reply, const json_t *rights, struct err *err)
@@ -144,9 +140,8 @@ static bool is_narrow(const json_t *reply, const json_t *rights, struct err *err
     if (json_array_size(scopes) == 0)
         return err_set(err, ERR_UPSTREAM, BROADER_HINT, "Gitea did not state the token's scopes");
     for (size_t i = 0; i < json_array_size(scopes); i++)
-        if (!add_scope(granted, json_string_value(json_array_get(scopes, i)), err))
-            return err_set(err, ERR_UPSTREAM, BROADER_HINT,
-                           "Gitea granted more than was asked for: %s", err->message);
+        if (!add_scope(granted, string_at(scopes, i), err))
+            return fail_broader(err, "Gitea", "", err->message);
     json_object_foreach (granted, area, level)
         if (access_named(json_string_value(level)) > access_named(json_get_string(rights, area)))
             return err_set(err, ERR_UPSTREAM, BROADER_HINT,
@@ -158,7 +153,6 @@ static bool is_narrow(const json_t *reply, const json_t *rights, struct err *err
 static bool create(struct mint *mint, json_t *rights, struct err *err)
 {
     AUTO(rest) rest = {mint, "Gitea", .creates = true};
-    AUTO(buf) url = {0};
     json_auto_t *scopes = json_array();
     const char *area = NULL;
     json_t *level = NULL;
@@ -166,8 +160,7 @@ static bool create(struct mint *mint, json_t *rights, struct err *err)
     json_object_foreach (rights, area, level)
         json_array_append_new(scopes, json_sprintf("%s:%s", json_string_value(level), area));
     rest_set_json(&rest, json_pack("{s:s, s:O}", "name", mint->name, "scopes", scopes));
-    begin(&rest, &url);
-    if (!rest_send(&rest, "POST", err, "%s", url.data) ||
+    if (!rest_send(&rest, "POST", err, "/users/%s/tokens", sign_in(&rest)) ||
         !rest_succeeded(&rest, "create a token", RIGHTS_HINT, err))
         return false;
     const char *token = json_get_string(rest.reply, "sha1");
@@ -184,14 +177,14 @@ static bool mint_token(struct mint *mint, struct err *err)
     return find_rights(mint->secret, mint->bound, rights, err) && create(mint, rights, err);
 }
 
-static bool delete_by_name(struct rest *rest, const char *url, struct err *err)
+static bool delete_by_name(struct rest *rest, const char *user, struct err *err)
 {
-    if (!rest_send(rest, "DELETE", err, "%s/%s", url, rest->mint->name))
+    if (!rest_send(rest, "DELETE", err, "/users/%s/tokens/%s", user, rest->mint->name))
         return false;
     if (rest->response.status != 404)
         return rest_succeeded(rest, "delete the token", RIGHTS_HINT, err);
     /* A reverse proxy may say 404 too, while Gitea is down. So ask for the list as well. */
-    return rest_send(rest, "GET", err, "%s?limit=1", url) &&
+    return rest_send(rest, "GET", err, "/users/%s/tokens?limit=1", user) &&
            rest_succeeded(rest, "list the tokens", RIGHTS_HINT, err) &&
            (json_is_array(rest->reply) || rest_unreadable(rest, "list of tokens", err));
 }
@@ -199,10 +192,8 @@ static bool delete_by_name(struct rest *rest, const char *url, struct err *err)
 static bool revoke_token(struct mint *mint, struct err *err)
 {
     AUTO(rest) rest = {mint, "Gitea"};
-    AUTO(buf) url = {0};
 
-    begin(&rest, &url);
-    if (delete_by_name(&rest, url.data, err))
+    if (delete_by_name(&rest, sign_in(&rest), err))
         return true;
     mint->failure.retry = true; /* a refusal passes once an admin has rotated the secret */
     return false;

@@ -1,11 +1,9 @@
 /* `github-app`: an installation token for the grant's repositories and permissions. */
+#include "base/clock.h"
 #include "broker/providers/input.h"
 #include "broker/providers/jwt.h"
 #include "broker/providers/narrowing.h"
 #include "broker/providers/rest.h"
-
-#include "base/clock.h"
-#include "base/text.h"
 
 #include <ctype.h>
 #include <sodium.h>
@@ -152,10 +150,10 @@ static bool need_from_mint(struct github_need *need, const json_t *bound, json_t
                            struct err *err)
 {
     static const char *const keys[] = {"permissions", "repositories", NULL};
-    json_t *repositories = NULL, *level = NULL;
+    json_t *repositories = mint_value(bound, "repositories"), *level = NULL;
     const char *name = NULL;
 
-    if (!mint_only(bound, keys, err) || !mint_words(bound, "repositories", &repositories, err))
+    if (!mint_only(bound, keys, err) || !mint_words(bound, "repositories", err))
         return false;
     if (permissions && json_object_size(permissions) == 0)
         return err_set(err, ERR_MALFORMED, "write it like {\"contents\": \"read\"}",
@@ -169,7 +167,7 @@ static bool need_from_mint(struct github_need *need, const json_t *bound, json_t
         rights_raise(need->permissions, name, access);
     }
     for (size_t i = 0; i < json_array_size(repositories); i++) {
-        struct reader path = reader_of_text(json_string_value(json_array_get(repositories, i)));
+        struct reader path = reader_of_text(string_at(repositories, i));
         AUTO(buf) unused = {0};
 
         if (!need_repository(need, &path, &unused, err))
@@ -182,7 +180,7 @@ static bool need_from_mint(struct github_need *need, const json_t *bound, json_t
 static bool find_need(const struct secret *secret, const json_t *bound, struct github_need *need,
                       struct err *err)
 {
-    json_t *given = json_object_get(json_object_get(bound, "mint"), "permissions");
+    json_t *given = mint_value(bound, "permissions");
     const json_t *rules = json_object_get(bound, "allow");
 
     *need = (struct github_need){
@@ -282,27 +280,24 @@ static bool sign_in(struct rest *rest, int64_t now_ms, struct err *err)
 /* The first request of a call. If GitHub disputes the time, it signs again by GitHub's clock. */
 static bool get_as_app(struct rest *rest, const char *path, struct err *err)
 {
-    const char *api_url = secret_setting(rest->mint->secret, "api_url");
-
-    if (!sign_in(rest, clock_wall(), err) || !rest_send(rest, "GET", err, "%s%s", api_url, path))
+    if (!sign_in(rest, clock_wall(), err) || !rest_send(rest, "GET", err, "%s", path))
         return false;
     const char *message = json_get_string(rest->reply, "message");
     if (rest->response.status != 401 || !rest->response.date || !message ||
         !(strstr(message, "'exp'") || strstr(message, "'iat'")))
         return true;
-    return sign_in(rest, rest->response.date, err) &&
-           rest_send(rest, "GET", err, "%s%s", api_url, path);
+    return sign_in(rest, rest->response.date, err) && rest_send(rest, "GET", err, "%s", path);
 }
 
 static bool find_installation(struct rest *rest, const struct github_need *need, int64_t *id,
                               struct err *err)
 {
-    const char *name = json_string_value(json_array_get(need->repositories, 0));
+    const char *name = string_at(need->repositories, 0);
     /* An organization is a user too, for this route. */
     AUTO_FREE char *path = name ? text_format("/repos/%s/%s/installation", need->owner.data, name)
                                 : text_format("/users/%s/installation", need->owner.data);
     AUTO_FREE char *act =
-        text_format("find the app's installation for %s/%s", need->owner.data, name ? name : "*");
+        text_format("find the app's installation for %s/%s", need->owner.data, name ?: "*");
 
     if (!get_as_app(rest, path, err) ||
         !succeeded(rest, act, "check the repository's name, and install the app on it", err))
@@ -314,7 +309,7 @@ static bool find_installation(struct rest *rest, const struct github_need *need,
 static bool is_asked_for(const struct github_need *need, const char *name)
 {
     for (size_t i = 0; name && i < json_array_size(need->repositories); i++)
-        if (strcasecmp(name, json_string_value(json_array_get(need->repositories, i))) == 0)
+        if (strcasecmp(name, string_at(need->repositories, i)) == 0)
             return true;
     return false;
 }
@@ -332,19 +327,16 @@ static bool is_narrow(const json_t *reply, const struct github_need *need, struc
 
         if (access == ACCESS_NONE ||
             access > access_named(json_get_string(need->permissions, name)))
-            return err_set(err, ERR_UPSTREAM, BROADER_HINT,
-                           "GitHub granted more than was asked for: the permission %s", name);
+            return fail_broader(err, "GitHub", "the permission ", name);
     }
     if (need->all)
         return true;
     if (!json_is_array(repositories) ||
         text_equal(json_get_string(reply, "repository_selection"), "all"))
-        return err_set(err, ERR_UPSTREAM, BROADER_HINT,
-                       "GitHub granted more than was asked for: every repository");
+        return fail_broader(err, "GitHub", "every repository", "");
     for (size_t i = 0; i < json_array_size(repositories); i++)
         if (!is_asked_for(need, json_get_string(json_array_get(repositories, i), "name")))
-            return err_set(err, ERR_UPSTREAM, BROADER_HINT,
-                           "GitHub granted more than was asked for: another repository");
+            return fail_broader(err, "GitHub", "another repository", "");
     return true;
 }
 
@@ -383,8 +375,8 @@ static bool mint_token(struct mint *mint, struct err *err)
     rest_set_json(&rest,
                   json_pack("{s:O*, s:O}", "repositories", need.all ? NULL : need.repositories,
                             "permissions", need.permissions));
-    if (!rest_send(&rest, "POST", err, "%s/app/installations/%lld/access_tokens",
-                   secret_setting(mint->secret, "api_url"), (long long)installation) ||
+    if (!rest_send(&rest, "POST", err, "/app/installations/%lld/access_tokens",
+                   (long long)installation) ||
         !succeeded(&rest, "create an installation token",
                    "give the app the permissions and repositories that the template needs, and "
                    "have the owner accept them",
@@ -402,8 +394,7 @@ static bool revoke_token(struct mint *mint, struct err *err)
         return err_set(err, ERR_UPSTREAM, "nobody received it, and it expires within an hour",
                        "GitHub revokes a token only by its value, which was lost with the reply");
     rest_use_token(&rest, "Authorization: Bearer", mint->minted->credential.token);
-    if (!rest_send(&rest, "DELETE", err, "%s/installation/token",
-                   secret_setting(mint->secret, "api_url")))
+    if (!rest_send(&rest, "DELETE", err, "/installation/token"))
         return false;
     if (rest.response.status == 401 &&
         clock_wall() - json_get_integer(mint->minted->handle, "minted_at") > REPLICATION_MS)

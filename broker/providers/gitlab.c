@@ -1,10 +1,8 @@
 /* `gitlab`: a project access token with the least role and scopes, made with a personal token. */
+#include "base/clock.h"
 #include "broker/providers/input.h"
 #include "broker/providers/narrowing.h"
 #include "broker/providers/rest.h"
-
-#include "base/clock.h"
-#include "base/text.h"
 
 #include <string.h>
 #include <sys/param.h>
@@ -84,9 +82,9 @@ static bool find_project(struct gitlab_need *need, const struct secret *secret, 
                          struct err *err)
 {
     const json_t *rules = json_object_get(bound, "allow");
-    const char *given = NULL;
+    const char *given = mint_text(bound, "project");
 
-    if (!mint_word(bound, "project", &given, err))
+    if (!mint_word(bound, "project", err))
         return false;
     if (given)
         return need_project(need, reader_of_text(given), err) || err_prefix(err, "mint.project");
@@ -125,10 +123,10 @@ static bool rights_from_mint(struct gitlab_need *need, const json_t *bound, stru
                  {"reporter", REPORTER},
                  {"developer", DEVELOPER},
                  {"maintainer", 40}};
-    json_t *scopes = NULL;
-    const char *role = NULL;
+    json_t *scopes = mint_value(bound, "scopes");
+    const char *role = mint_text(bound, "role");
 
-    if (!mint_words(bound, "scopes", &scopes, err) || !mint_word(bound, "role", &role, err))
+    if (!mint_words(bound, "scopes", err) || !mint_word(bound, "role", err))
         return false;
     if (scopes && (json_array_size(scopes) == 0 || json_has_string(scopes, "self_rotate")))
         return err_set(
@@ -166,7 +164,7 @@ static bool check(const struct secret *secret, const json_t *bound, struct err *
     return find_need(secret, bound, &need, err);
 }
 
-/* Signs in, and gives the URL of the project's tokens. */
+/* Signs in, and gives the path of the project's tokens. */
 static bool begin(struct rest *rest, struct gitlab_need *need, struct buf *url, struct err *err)
 {
     const struct secret *secret = rest->mint->secret;
@@ -174,7 +172,7 @@ static bool begin(struct rest *rest, struct gitlab_need *need, struct buf *url, 
     if (!find_need(secret, rest->mint->bound, need, err))
         return false;
     rest_use_token(rest, "PRIVATE-TOKEN:", secret_material(secret, "token"));
-    buf_printf(url, "%s/projects/", secret_setting(secret, "api_url"));
+    buf_add_text(url, "/projects/");
     buf_add_percent(url, reader_of_text(need->project.data), "");
     buf_add_text(url, "/access_tokens");
     return true;
@@ -183,12 +181,12 @@ static bool begin(struct rest *rest, struct gitlab_need *need, struct buf *url, 
 /* A token dies at the start of its date, in UTC. Gives 0 for no date. */
 static int64_t reply_expiry(const json_t *reply)
 {
-    const char *date = json_get_string(reply, "expires_at");
-    AUTO_FREE char *text = date ? text_format("%.10sT00:00:00Z", date) : NULL;
+    AUTO_FREE char *text =
+        text_format("%.10sT00:00:00Z", json_get_string(reply, "expires_at") ?: "");
     struct err ignored;
     int64_t time = 0;
 
-    return text && time_parse(text, &time, &ignored) ? time : 0;
+    return time_parse(text, &time, &ignored) ? time : 0;
 }
 
 static bool is_narrow(const json_t *reply, const struct gitlab_need *need, int64_t midnight,
@@ -201,12 +199,10 @@ static bool is_narrow(const json_t *reply, const struct gitlab_need *need, int64
     if (!json_is_array(scopes) || level <= 0)
         return err_set(err, ERR_UPSTREAM, BROADER_HINT, "GitLab did not state the token's rights");
     if (extra)
-        return err_set(err, ERR_UPSTREAM, BROADER_HINT,
-                       "GitLab granted more than was asked for: the scope %s", extra);
+        return fail_broader(err, "GitLab", "the scope ", extra);
     if (level > need->level || expiry == 0 || expiry > midnight)
-        return err_set(err, ERR_UPSTREAM, BROADER_HINT,
-                       "GitLab granted more than was asked for: %s",
-                       level > need->level ? "a higher role" : "a longer life");
+        return fail_broader(err, "GitLab", level > need->level ? "a higher role" : "a longer life",
+                            "");
     return true;
 }
 
@@ -303,8 +299,7 @@ static bool test(struct mint *mint, struct buf *finding, struct err *err)
     AUTO(rest) rest = {mint, "GitLab"};
 
     rest_use_token(&rest, "PRIVATE-TOKEN:", secret_material(mint->secret, "token"));
-    if (!rest_send(&rest, "GET", err, "%s/personal_access_tokens/self",
-                   secret_setting(mint->secret, "api_url")) ||
+    if (!rest_send(&rest, "GET", err, "/personal_access_tokens/self") ||
         !rest_succeeded(&rest, "accept the token", "check api_url; it ends in /api/v4", err))
         return false;
     const json_t *scopes = json_object_get(rest.reply, "scopes");
@@ -316,7 +311,7 @@ static bool test(struct mint *mint, struct buf *finding, struct err *err)
                        "make a personal token with the scope api, and rotate to it",
                        "the token lacks the scope api, so it cannot create project tokens");
     buf_printf(finding, "GitLab accepts the token; it has the scope api and expires: %s",
-               expiry ? expiry : "never");
+               expiry ?: "never");
     return true;
 }
 

@@ -2,7 +2,7 @@
 
 #include "base/document.h"
 #include "base/text.h"
-#include "broker/upstream/url.h"
+#include "base/url.h"
 
 #include <arpa/inet.h>
 #include <string.h>

@@ -1,47 +1,33 @@
 #include "broker/providers/narrowing.h"
 
 #include "base/document.h"
-#include "base/text.h"
 #include "broker/providers/input.h"
 
+#include <ctype.h>
 #include <string.h>
 
-static const char *const access_names[] = {"none", "read", "write", "admin"};
+static const char *const access_names[] = {"none", "read", "write", "admin", NULL};
 
 enum access access_named(const char *word)
 {
-    for (size_t i = 0; i < COUNT(access_names); i++)
-        if (text_equal(access_names[i], word))
-            return (enum access)i;
-    return ACCESS_NONE;
-}
+    int index = text_index(word, access_names);
 
-const char *access_name(enum access access)
-{
-    return access_names[access];
+    return index < 0 ? ACCESS_NONE : (enum access)index;
 }
 
 void rights_raise(json_t *rights, const char *area, enum access access)
 {
     if (access > access_named(json_get_string(rights, area)))
-        json_object_set_new(rights, area, json_string(access_name(access)));
+        json_object_set_new(rights, area, json_string(access_names[access]));
 }
 
 enum access rule_access(const json_t *rule)
 {
-    const json_t *methods = json_object_get(rule, "http");
+    bool writes = methods_write(json_object_get(rule, "http")) ||
+                  text_equal(json_get_string(rule, "git"), "push") ||
+                  text_equal(json_get_string(rule, "graphql"), "mutation");
 
-    for (size_t i = 0; i < json_array_size(methods); i++) {
-        const char *method = json_string_value(json_array_get(methods, i));
-
-        if (!text_equal(method, "GET") && !text_equal(method, "HEAD") &&
-            !text_equal(method, "OPTIONS"))
-            return ACCESS_WRITE;
-    }
-    return text_equal(json_get_string(rule, "git"), "push") ||
-                   text_equal(json_get_string(rule, "graphql"), "mutation")
-               ? ACCESS_WRITE
-               : ACCESS_READ;
+    return writes ? ACCESS_WRITE : ACCESS_READ;
 }
 
 bool rule_api_path(const json_t *rule, const char *api_url, const char *prefix, struct reader *rest)
@@ -69,8 +55,7 @@ bool is_plain_name(struct reader text, const char *marks)
     if (text.left == 0 || reader_is(text, ".") || reader_is(text, ".."))
         return false;
     for (uint8_t c; reader_byte(&text, &c);)
-        if (!((c | 0x20) >= 'a' && (c | 0x20) <= 'z') && !(c >= '0' && c <= '9') &&
-            !(c && strchr(marks, c)))
+        if (!isalnum(c) && !(c && strchr(marks, c)))
             return false;
     return true;
 }
@@ -92,47 +77,46 @@ bool mint_only(const json_t *bound, const char *const *keys, struct err *err)
     return !mint || document_check_keys(mint, "mint", keys, err);
 }
 
-bool mint_word(const json_t *bound, const char *key, const char **out, struct err *err)
+json_t *mint_value(const json_t *bound, const char *key)
 {
-    const json_t *value = json_object_get(json_object_get(bound, "mint"), key);
-
-    if (value && !is_visible_ascii(json_string_value(value)))
-        return err_set(err, ERR_MALFORMED, "write it in quotes, with no spaces",
-                       "mint.%s must be one word", key);
-    *out = json_string_value(value);
-    return true;
+    return json_object_get(json_object_get(bound, "mint"), key);
 }
 
-bool mint_words(const json_t *bound, const char *key, json_t **out, struct err *err)
+const char *mint_text(const json_t *bound, const char *key)
+{
+    return json_string_value(mint_value(bound, key));
+}
+
+bool mint_word(const json_t *bound, const char *key, struct err *err)
+{
+    return !mint_value(bound, key) || is_visible_ascii(mint_text(bound, key)) ||
+           err_set(err, ERR_MALFORMED, "write it in quotes, with no spaces",
+                   "mint.%s must be one word", key);
+}
+
+bool mint_words(const json_t *bound, const char *key, struct err *err)
 {
     const char *hint = "write it like [\"one\", \"two\"], with no spaces in an entry";
-    json_t *list = json_object_get(json_object_get(bound, "mint"), key);
+    json_t *list = mint_value(bound, key);
 
     if (list && (!json_is_array(list) || json_array_size(list) > MINT_LIST_MAX))
         return err_set(err, ERR_MALFORMED, hint, "mint.%s must be a list of at most %d words", key,
                        MINT_LIST_MAX);
     for (size_t i = 0; i < json_array_size(list); i++)
-        if (!is_visible_ascii(json_string_value(json_array_get(list, i))))
+        if (!is_visible_ascii(string_at(list, i)))
             return err_set(err, ERR_MALFORMED, hint, "mint.%s[%zu] must be one word", key, i);
-    *out = list;
     return true;
 }
 
 const char *first_extra(const json_t *granted, const json_t *asked)
 {
     for (size_t i = 0; i < json_array_size(granted); i++) {
-        const char *word = json_string_value(json_array_get(granted, i));
+        const char *word = string_at(granted, i);
 
         if (!json_has_string(asked, word))
-            return word ? word : "an unreadable entry";
+            return word ?: "an unreadable entry";
     }
     return NULL;
-}
-
-void words_join(struct buf *out, const json_t *words)
-{
-    for (size_t i = 0; i < json_array_size(words); i++)
-        buf_printf(out, "%s%s", i ? " " : "", json_string_value(json_array_get(words, i)));
 }
 
 json_t *words_split(const char *text)

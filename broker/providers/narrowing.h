@@ -1,7 +1,7 @@
 /* Reads a bound template (see scope_terms) for the least that a credential needs. */
 #pragma once
 
-#include "base/json.h"
+#include "broker/policy/core/field.h"
 
 enum { MINT_LIST_MAX = 100 };
 
@@ -10,7 +10,6 @@ enum access { ACCESS_NONE, ACCESS_READ, ACCESS_WRITE, ACCESS_ADMIN };
 
 /* ACCESS_NONE for a word that is not read, write or admin. */
 enum access access_named(const char *word);
-const char *access_name(enum access access);
 /* `rights` is an object from an area of an API to the name of an access. */
 void rights_raise(json_t *rights, const char *area, enum access access);
 
@@ -24,18 +23,18 @@ bool has_wildcard(struct reader pattern);
 bool is_plain_name(struct reader text, const char *marks);
 
 bool bound_is_direct(const json_t *bound);
-/* Whether the credential itself must hold this: it is handed out, and `unenforced` lacks the word.
- */
+/* Whether the credential is handed out, and `unenforced` does not waive the word. */
 bool bound_must_enforce(const json_t *bound, const char *word);
 /* Fails if the template's `mint` has a key that is not in the NULL-ended list. */
 MUST_USE bool mint_only(const json_t *bound, const char *const *keys, struct err *err);
-/* mint_word and mint_words leave *out NULL if the key is missing, and borrow from `bound`. Every
- * string must be a non-empty run of visible ASCII. */
-MUST_USE bool mint_word(const json_t *bound, const char *key, const char **out, struct err *err);
-MUST_USE bool mint_words(const json_t *bound, const char *key, json_t **out, struct err *err);
+/* A member of `mint`, or NULL. */
+json_t *mint_value(const json_t *bound, const char *key);
+const char *mint_text(const json_t *bound, const char *key);
+/* These fail unless the member is missing, or is one word of visible ASCII, or a list of them. */
+MUST_USE bool mint_word(const json_t *bound, const char *key, struct err *err);
+MUST_USE bool mint_words(const json_t *bound, const char *key, struct err *err);
 
 /* The first of the `granted` strings that is not among the `asked`, or NULL. */
 const char *first_extra(const json_t *granted, const json_t *asked);
 /* OAuth writes a list as words with a space between. */
-void words_join(struct buf *out, const json_t *words);
 json_t *words_split(const char *text);

@@ -1,11 +1,9 @@
 /* `oauth2`: the client credentials grant (RFC 6749), revoked by RFC 7009 where the server can. */
+#include "base/clock.h"
 #include "broker/providers/input.h"
 #include "broker/providers/jwt.h"
 #include "broker/providers/narrowing.h"
 #include "broker/providers/rest.h"
-
-#include "base/clock.h"
-#include "base/text.h"
 
 #include <string.h>
 #include <strings.h>
@@ -26,33 +24,19 @@ static bool parse(struct secret *secret, struct reader input, struct err *err)
     return input_password(input, &secret->material, err);
 }
 
-/* What to ask the server for. All of it is borrowed. */
-struct oauth2_need {
-    json_t *scopes;
-    const char *audience, *resource;
-};
-
-static bool find_need(const json_t *bound, struct oauth2_need *need, struct err *err)
+static bool check(const struct secret *secret, const json_t *bound, struct err *err)
 {
     static const char *const keys[] = {"scopes", "audience", "resource", NULL};
 
-    if (!mint_only(bound, keys, err) || !mint_words(bound, "scopes", &need->scopes, err) ||
-        !mint_word(bound, "audience", &need->audience, err) ||
-        !mint_word(bound, "resource", &need->resource, err))
+    (void)secret;
+    if (!mint_only(bound, keys, err) || !mint_words(bound, "scopes", err) ||
+        !mint_word(bound, "audience", err) || !mint_word(bound, "resource", err))
         return false;
-    return need->scopes ||
+    return mint_value(bound, "scopes") ||
            err_set(
                err, ERR_MALFORMED,
                "add \"mint\": {\"scopes\": [\"read\"]}; write [] if the server has no scopes",
                "mint.scopes is missing, and without it a token may get all the client's rights");
-}
-
-static bool check(const struct secret *secret, const json_t *bound, struct err *err)
-{
-    struct oauth2_need need = {0};
-
-    (void)secret;
-    return find_need(bound, &need, err);
 }
 
 static void sign_in(struct rest *rest)
@@ -76,7 +60,7 @@ static void sign_in(struct rest *rest)
 /* Entra's RESOURCE/.default stands for whatever the client may do there. */
 static bool asks_for_default(const json_t *scopes)
 {
-    struct reader only = reader_of_text(json_string_value(json_array_get(scopes, 0)));
+    struct reader only = reader_of_text(string_at(scopes, 0));
 
     return json_array_size(scopes) == 0 ||
            (json_array_size(scopes) == 1 && reader_chop(&only, "/.default"));
@@ -127,17 +111,17 @@ static bool deliver(struct rest *rest, const char *token, const json_t *scopes, 
     return rest_deliver(rest, &made, acceptable, err);
 }
 
-static bool create(struct mint *mint, const struct oauth2_need *need, struct err *err)
+static bool create(struct mint *mint, const json_t *scopes, struct err *err)
 {
     AUTO(rest) rest = {mint, SERVICE, .creates = true};
     AUTO(buf) scope = {0};
     const char *token;
 
-    words_join(&scope, need->scopes);
+    buf_add_joined(&scope, scopes, " ");
     rest_add_field(&rest, "grant_type", "client_credentials");
     rest_add_field(&rest, "scope", scope.data);
-    rest_add_field(&rest, "audience", need->audience);
-    rest_add_field(&rest, "resource", need->resource);
+    rest_add_field(&rest, "audience", mint_text(mint->bound, "audience"));
+    rest_add_field(&rest, "resource", mint_text(mint->bound, "resource"));
     sign_in(&rest);
     if (!rest_send(&rest, "POST", err, "%s", secret_setting(mint->secret, "token_url")) ||
         !rest_succeeded(&rest, "issue a token",
@@ -145,15 +129,13 @@ static bool create(struct mint *mint, const struct oauth2_need *need, struct err
                         "client_id and token_url",
                         err))
         return false;
-    return rest_token(&rest, "access_token", &token, err) &&
-           deliver(&rest, token, need->scopes, err);
+    return rest_token(&rest, "access_token", &token, err) && deliver(&rest, token, scopes, err);
 }
 
 static bool mint_token(struct mint *mint, struct err *err)
 {
-    struct oauth2_need need = {0};
-
-    return find_need(mint->bound, &need, err) && create(mint, &need, err);
+    return check(mint->secret, mint->bound, err) &&
+           create(mint, mint_value(mint->bound, "scopes"), err);
 }
 
 static bool revoke_token(struct mint *mint, struct err *err)
@@ -182,7 +164,7 @@ static bool test(struct mint *mint, struct buf *finding, struct err *err)
 {
     json_auto_t *scopes = words_split(secret_setting(mint->secret, "test_scope"));
 
-    if (!create(mint, &(struct oauth2_need){.scopes = scopes}, err))
+    if (!create(mint, scopes, err))
         return false;
     bool revocable = mint->minted->revocable;
     if (revocable && !revoke_token(mint, err))

@@ -16,7 +16,7 @@ const struct provider *provider_find(const char *kind, struct err *err)
     for (size_t i = 0; i < COUNT(kinds); i++)
         if (text_equal(kinds[i].name, kind))
             return kinds[i].provider;
-    err_set(err, ERR_MALFORMED, "", "unknown secret kind \"%s\"", kind ? kind : "");
+    err_set(err, ERR_MALFORMED, "", "unknown secret kind \"%s\"", kind ?: "");
     err_hint(err, "the kinds are%s", names + 1);
     return NULL;
 }

@@ -22,8 +22,8 @@ struct mint {
     const char *task;
     const char *name; /* chit-TASK-N: unique, lower case, and recorded before the call */
     int64_t deadline; /* Unix ms at which the credential should stop working */
-    struct minted
-        *minted; /* `mint` and `test` may set it, `revoke` reads it; the caller drops it */
+    /* `mint` and `test` may set this, and `revoke` reads it. The caller drops it. */
+    struct minted *minted;
     struct provider_failure failure; /* zeroed before the call */
 };
 

@@ -1,8 +1,7 @@
 #include "broker/providers/rest.h"
 
 #include "base/clock.h"
-#include "base/json.h"
-#include "base/text.h"
+#include "broker/policy/core/field.h"
 #include "broker/providers/input.h"
 
 #include <stdarg.h>
@@ -10,14 +9,13 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define TOKEN_BYTES "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+=%"
+#define TOKEN_BYTES LOWER UPPER DIGITS "_-+=%"
 #define REDACTED "[redacted]"
 
 enum {
     REST_HEADERS_MAX = 8,
     REST_CAUSE_MAX = 300,
-    QUOTED_WORD_MAX =
-        36, /* a UUID, which vendors' support asks for; a longer word may be a token */
+    QUOTED_WORD_MAX = 36, /* a UUID, which support asks for; a longer word may be a token */
     REST_SKEW_NOISE_MS = 5 * SECOND_MS, /* Date has whole seconds, and replies take time */
 };
 
@@ -101,8 +99,7 @@ static bool send_to(struct rest *rest, const char *method, const char *url, stru
         return err_prefix(err, "no answer from %s", rest->service);
     }
     struct reader reply = reader_of(rest->response.body.data, rest->response.body.len);
-    if (!json_parse(reply, &rest->reply, &ignored))
-        rest->reply = NULL;
+    (void)!json_parse(reply, &rest->reply, &ignored);
     return true;
 }
 
@@ -116,23 +113,17 @@ bool rest_send(struct rest *rest, const char *method, struct err *err, const cha
     if (vasprintf(&url, url_fmt, args) < 0)
         out_of_memory();
     va_end(args);
-    return send_to(rest, method, url, err);
+    const char *base = *url == '/' ? secret_setting(rest->mint->secret, "api_url") : "";
+    AUTO_FREE char *whole = text_format("%s%s", base, url);
+    return send_to(rest, method, whole, err);
 }
 
 static void hide(struct buf *text, const char *secret)
 {
-    struct reader rest = reader_of(text->data, text->len), before;
-    struct buf hidden = {0};
-
     if (!secret || !*secret)
         return;
-    while (reader_until(&rest, secret, &before)) {
-        buf_add(&hidden, before.at, before.left);
-        buf_add_text(&hidden, REDACTED);
-    }
-    buf_add(&hidden, rest.at, rest.left);
-    buf_drop(text);
-    *text = hidden;
+    AUTO_WIPE char *plain = buf_take(text);
+    buf_add_replaced(text, plain, secret, REDACTED);
 }
 
 void rest_redact(struct buf *out, const char *text, const struct secret *secret)
@@ -251,6 +242,12 @@ int64_t rest_expiry(const struct rest *rest)
     if (seconds == 0 && !reader_number(&text, 10, UINT32_MAX, &seconds))
         return 0;
     return seconds ? clock_wall() + (int64_t)seconds * SECOND_MS : 0;
+}
+
+bool fail_broader(struct err *err, const char *service, const char *what, const char *name)
+{
+    return err_set(err, ERR_UPSTREAM, BROADER_HINT, "%s granted more than was asked for: %s%s",
+                   service, what, name);
 }
 
 bool rest_deliver(struct rest *rest, const struct minted *made, bool acceptable, struct err *err)

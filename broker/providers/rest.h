@@ -29,7 +29,7 @@ void rest_set_json(struct rest *rest, json_t *body);
 /* Adds a form field, unless `value` is NULL. */
 void rest_add_field(struct rest *rest, const char *name, const char *value);
 
-/* True if a reply came, whatever its status. */
+/* True if a reply came, whatever its status. A URL that is only a path goes to `api_url`. */
 PRINTF(4, 5)
 MUST_USE bool rest_send(struct rest *rest, const char *method, struct err *err, const char *url_fmt,
                         ...);
@@ -52,6 +52,7 @@ MUST_USE bool rest_deliver(struct rest *rest, const struct minted *made, bool ac
                            struct err *err);
 /* For the error of a reply that is broader than the request. */
 #define BROADER_HINT "check that the secret's URLs name the real service, in a current version"
+bool fail_broader(struct err *err, const char *service, const char *what, const char *name);
 
 /* Fills in what a reply that is no success, or the lack of one, means for the next try. */
 void failure_from_response(struct provider_failure *failure, const struct response *response,

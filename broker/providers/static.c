@@ -1,14 +1,13 @@
 /* `static`: a token that the gateway attaches as it is. */
+#include "base/text.h"
+#include "broker/policy/core/policy_limits.h"
 #include "broker/providers/input.h"
 #include "broker/providers/rest.h"
-
-#include "base/text.h"
 
 #include <string.h>
 #include <strings.h>
 
-#define HTTP_TOKEN_BYTES                                                                           \
-    "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789!#$%&'*+-.^_`|~"
+#define HTTP_TOKEN_BYTES LOWER UPPER DIGITS "!#$%&'*+-.^_`|~"
 
 static bool check_word(const struct secret *secret, const char *key, const char *hint,
                        struct err *err)
@@ -74,8 +73,8 @@ static void attach(struct rest *rest, const struct secret *secret)
 
     if (!scheme && (!header || strcasecmp(header, "Authorization") == 0))
         scheme = "Bearer";
-    buf_printf(&rest->authorization, "%s: %s%s", header ? header : "Authorization",
-               scheme ? scheme : "", scheme ? " " : "");
+    buf_printf(&rest->authorization, "%s: %s%s", header ?: "Authorization", scheme ?: "",
+               scheme ? " " : "");
     if (!scheme || strcasecmp(scheme, "Basic") != 0) {
         buf_add_text(&rest->authorization, own.token);
         return;
@@ -90,11 +89,11 @@ static bool test_origin(struct mint *mint, const char *origin, struct buf *findi
     const char *path = secret_setting(mint->secret, "test_path");
     AUTO(rest) rest = {mint, origin};
 
-    if (!rest_send(&rest, "GET", err, "%s%s", origin, path ? path : "/"))
+    if (!rest_send(&rest, "GET", err, "%s%s", origin, path ?: "/"))
         return false;
     unsigned without = rest.response.status;
     attach(&rest, mint->secret);
-    if (!rest_send(&rest, "GET", err, "%s%s", origin, path ? path : "/"))
+    if (!rest_send(&rest, "GET", err, "%s%s", origin, path ?: "/"))
         return false;
     unsigned with = rest.response.status;
     if (with == 401 || with >= 500 || (with == 403 && (path || without != with)))

@@ -26,20 +26,15 @@ static void signed_items_drop(struct signed_items *signed_items)
     free(signed_items->at);
 }
 
-static int by_name_and_value(const void *left, const void *right)
+/* Headers of one name keep their order. Parameters have no position, and so go by their values. */
+static int compare_items(const void *left, const void *right)
 {
     const struct signed_item *a = left, *b = right;
     int order = strcmp(buf_text(&a->name), buf_text(&b->name));
 
-    return order ? order : strcmp(buf_text(&a->value), buf_text(&b->value));
-}
-
-static int by_name_and_position(const void *left, const void *right)
-{
-    const struct signed_item *a = left, *b = right;
-    int order = strcmp(buf_text(&a->name), buf_text(&b->name));
-
-    return order ? order : (a->position > b->position) - (a->position < b->position);
+    if (order == 0 && a->position != b->position)
+        return a->position < b->position ? -1 : 1;
+    return order ?: strcmp(buf_text(&a->value), buf_text(&b->value));
 }
 
 static bool add_form_decoded(struct buf *out, struct reader in)
@@ -89,7 +84,7 @@ static bool add_canonical_query(struct buf *out, const char *query, struct err *
         buf_add_percent(&item->name, reader_of(name.data, name.len), "");
         buf_add_percent(&item->value, reader_of(value.data, value.len), "");
     }
-    qsort(params.at, params.count, sizeof *params.at, by_name_and_value);
+    qsort(params.at, params.count, sizeof *params.at, compare_items);
     for (size_t i = 0; i < params.count; i++)
         buf_printf(out, "%s%s=%s", i ? "&" : "", buf_text(&params.at[i].name),
                    buf_text(&params.at[i].value));
@@ -143,7 +138,7 @@ static void add_canonical_headers(struct buf *out, struct buf *names,
         add_collapsed(&item->value, request->headers[i].value);
         item->position = i;
     }
-    qsort(headers.at, headers.count, sizeof *headers.at, by_name_and_position);
+    qsort(headers.at, headers.count, sizeof *headers.at, compare_items);
     for (size_t i = 0; i < headers.count; i++) {
         const char *name = buf_text(&headers.at[i].name), *value = buf_text(&headers.at[i].value);
         if (i && text_equal(name, buf_text(&headers.at[i - 1].name))) {

@@ -25,8 +25,7 @@ void action_put(struct buf *out, const char *key, const struct checked_action *a
  * a query's keys are judged. */
 MUST_USE bool action_read_record(const json_t *record, struct checked_action **out,
                                  struct err *err);
-/* Reads such an object and checks it, with the origin and the query that a record keeps out of it.
- */
+/* Reads and checks such an object. A record keeps the origin and the query apart from it. */
 MUST_USE bool action_read(const json_t *object, const char *origin, const char *query,
                           struct checked_action **out, struct err *err);
 

@@ -1,6 +1,5 @@
 #include "broker/policy/core/checked_action.h"
 
-#include "broker/policy/core/action_record.h"
 #include "broker/policy/core/rule_type.h"
 #include "broker/policy/core/url_path.h"
 

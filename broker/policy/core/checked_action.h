@@ -34,8 +34,7 @@ struct checked_action {
     json_t *source;
 };
 
-/* What `action` points to must outlive the result. A field that the type does not use is an error.
- */
+/* What `action` points to must outlive the result. It refuses a field that the type lacks. */
 MUST_USE bool action_check(const struct action *action, struct checked_action **out,
                            struct err *err);
 void checked_action_drop(struct checked_action **slot);

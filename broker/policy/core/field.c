@@ -138,6 +138,14 @@ json_t *add_list(json_t *object, const char *key)
     return json_object_get(object, key);
 }
 
+bool list_has(const json_t *list, const json_t *entry)
+{
+    for (size_t i = 0; i < json_array_size(list); i++)
+        if (json_equal(json_array_get(list, i), entry))
+            return true;
+    return false;
+}
+
 const char *string_at(const json_t *array, size_t index)
 {
     return json_string_value(json_array_get(array, index));
@@ -164,6 +172,13 @@ int text_index(const char *word, const char *const *list)
         if (text_equal(word, list[i]))
             return i;
     return -1;
+}
+
+bool methods_write(const json_t *methods)
+{
+    return json_array_size(methods) > (size_t)json_has_string(methods, "GET") +
+                                          json_has_string(methods, "HEAD") +
+                                          json_has_string(methods, "OPTIONS");
 }
 
 bool text_only(const char *text, const char *set)

@@ -54,11 +54,14 @@ MUST_USE bool field_put_list(const struct binding *binding, const char *key, enu
 
 /* Puts an empty list under the key, and returns it. */
 json_t *add_list(json_t *object, const char *key);
+bool list_has(const json_t *list, const json_t *entry);
 const char *string_at(const json_t *array, size_t index);
 void buf_add_joined(struct buf *out, const json_t *strings, const char *separator);
 void buf_add_replaced(struct buf *out, const char *text, const char *old, const char *new);
 /* The index of a word in a NULL-ended list, or -1. */
 int text_index(const char *word, const char *const *list);
+/* Whether a list of HTTP methods has one that may change something. */
+bool methods_write(const json_t *methods);
 /* Whether it is not empty, and has only bytes of the set. */
 bool text_only(const char *text, const char *set);
 bool text_ends(const char *text, const char *suffix);

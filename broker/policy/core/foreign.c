@@ -1,6 +1,7 @@
 #include "broker/policy/core/foreign.h"
 
-#include "broker/policy/core/field.h"
+#include "base/text.h"
+#include "broker/policy/core/policy_limits.h"
 
 #include <string.h>
 

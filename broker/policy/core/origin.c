@@ -65,41 +65,33 @@ static const char *take_authority(struct reader in, uint16_t usual_port, bool wi
     return in.left ? "it has a path, a query or another character after the host" : NULL;
 }
 
-static bool add_hint(const struct origin_scheme *scheme, struct err *err)
-{
-    const char *name = scheme ? scheme->name : "https";
-
-    return err_hint(err, "write it like %s://example.com or %s://example.com:8443", name, name);
-}
-
 bool origin_normalise_as(const struct origin_scheme *scheme, const char *text, bool wildcard,
                          struct buf *out, struct err *err)
 {
     static const struct origin_scheme https = {"https", 443}, http = {"http", 80};
     struct reader in = reader_of_text(text), name = {0};
+    bool has_scheme = reader_until(&in, "://", &name);
+    const struct origin_scheme *usual = scheme ?: &https;
+    const struct origin_scheme *wanted = !scheme && reader_is_nocase(name, "http") ? &http : usual;
     size_t start = out->len;
 
-    /* Not quoted, since it may hold a password. */
     if (text && strchr(text, '@')) {
+        /* The text is not quoted, since it may hold a password. */
         err_set(err, ERR_MALFORMED, "", "an origin may not hold a user or a password");
-        return add_hint(scheme, err);
-    }
-    bool has_scheme = reader_until(&in, "://", &name);
-    const struct origin_scheme *wanted = scheme ?: reader_is_nocase(name, "http") ? &http : &https;
-    if (has_scheme && reader_is_nocase(name, wanted->name)) {
+    } else if (!has_scheme || !reader_is_nocase(name, wanted->name)) {
+        err_set(err, ERR_MALFORMED, "", "'%.120s' is not an origin: it must start with %s://",
+                text ?: "", scheme ? scheme->name : "https:// or http");
+    } else {
         buf_add_text(out, wanted->name);
         buf_add_text(out, "://");
         const char *fault = take_authority(in, wanted->usual_port, wildcard, out);
         if (!fault)
             return true;
         buf_truncate(out, start);
-        err_set(err, ERR_MALFORMED, "", "%s", fault);
-    } else {
-        err_set(err, ERR_MALFORMED, "", "it must start with %s://",
-                scheme ? scheme->name : "https:// or http");
+        err_set(err, ERR_MALFORMED, "", "'%.120s' is not an origin: %s", text, fault);
     }
-    err_prefix(err, "'%.120s' is not an origin", text ?: "");
-    return add_hint(scheme, err);
+    return err_hint(err, "write it like %s://example.com or %s://example.com:8443", usual->name,
+                    usual->name);
 }
 
 bool origin_normalise(const char *text, bool wildcard, struct buf *out, struct err *err)

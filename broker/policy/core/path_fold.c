@@ -1,8 +1,9 @@
 #include "broker/policy/core/path_fold.h"
 
-#include "broker/policy/core/field.h"
+#include "base/text.h"
 #include "broker/policy/core/letters.h"
 #include "broker/policy/core/pattern.h"
+#include "broker/policy/core/policy_limits.h"
 #include "broker/policy/core/url_path.h"
 
 #include <string.h>

@@ -178,17 +178,12 @@ bool patterns_match(const json_t *patterns, const char *text, unsigned flags)
     return false;
 }
 
-/* False only if they differ before either has a wildcard. */
-static bool starts_agree(const char *one, const char *other)
+bool patterns_may_meet(const char *one, const char *other)
 {
     size_t len = MIN(strcspn(one, "*"), strcspn(other, "*"));
 
-    /* A final wildcard may take the slash before it along. */
+    if (!strchr(one, '*') && !strchr(other, '*'))
+        return strcasecmp(one, other) == 0;
+    /* Only what precedes a wildcard tells, and a final one may take the slash before it along. */
     return strncasecmp(one, other, len - (len && one[len - 1] == '/')) == 0;
-}
-
-bool patterns_may_meet(const char *one, const char *other)
-{
-    return strchr(one, '*') || strchr(other, '*') ? starts_agree(one, other)
-                                                  : strcasecmp(one, other) == 0;
 }

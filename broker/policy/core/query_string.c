@@ -35,18 +35,15 @@ void query_decode(const char *raw, struct decoded_query *query)
     }
 }
 
-static struct reader pairs_of(const struct decoded_query *query)
+/* Steps to the pair after *pair, or from a zeroed one to the first. */
+static bool next_pair(const struct decoded_query *query, struct query_pair *pair)
 {
-    return reader_of(query->pairs.data, query->pairs.len);
-}
+    const char *start = buf_text(&query->pairs);
 
-static bool take_pair(struct reader *pairs, struct query_pair *out)
-{
-    struct reader key, value;
-
-    if (!reader_field(pairs, '\0', &key) || !reader_field(pairs, '\0', &value))
+    pair->key = pair->value ? pair->value + strlen(pair->value) + 1 : start;
+    if (pair->key == start + query->pairs.len)
         return false;
-    *out = (struct query_pair){(const char *)key.at, (const char *)value.at};
+    pair->value = pair->key + strlen(pair->key) + 1;
     return true;
 }
 
@@ -78,9 +75,7 @@ bool query_parse_rule(const struct binding *binding, json_t *normal)
 
 static bool has_key(const struct decoded_query *query, const char *name)
 {
-    struct query_pair pair;
-
-    for (struct reader in = pairs_of(query); take_pair(&in, &pair);)
+    for (struct query_pair pair = {0}; next_pair(query, &pair);)
         if (text_equal(pair.key, name))
             return true;
     return json_has_string(query->recorded_keys, name);
@@ -88,14 +83,13 @@ static bool has_key(const struct decoded_query *query, const char *name)
 
 bool query_allows(const json_t *wanted, const struct decoded_query *query)
 {
-    struct query_pair pair;
     const char *name;
     json_t *patterns;
 
     for (size_t i = 0; i < json_array_size(query->recorded_keys); i++)
         if (!json_object_get(wanted, string_at(query->recorded_keys, i)))
             return false;
-    for (struct reader in = pairs_of(query); take_pair(&in, &pair);)
+    for (struct query_pair pair = {0}; next_pair(query, &pair);)
         if (!patterns_match(json_object_get(wanted, pair.key), pair.value, MATCH_FLAT))
             return false;
     json_object_foreach ((json_t *)wanted, name, patterns)
@@ -107,9 +101,7 @@ bool query_allows(const json_t *wanted, const struct decoded_query *query)
 static bool might_have_pair(const struct decoded_query *query, const char *name,
                             const json_t *patterns)
 {
-    struct query_pair pair;
-
-    for (struct reader in = pairs_of(query); take_pair(&in, &pair);)
+    for (struct query_pair pair = {0}; next_pair(query, &pair);)
         if (query_key_reads_as(pair.key, name) &&
             patterns_match(patterns, pair.value, MATCH_FLAT | MATCH_ANY_CASE))
             return true;
@@ -132,11 +124,10 @@ bool query_might_match(const json_t *wanted, bool all_required, const struct dec
 void query_put_keys(struct buf *out, const struct decoded_query *query)
 {
     char keys[RECORDED_KEYS_MAX][RECORDED_KEY_LEN_MAX + 1];
-    struct reader in = pairs_of(query);
-    struct query_pair pair;
+    struct query_pair pair = {0};
 
     json_put_open(out, "query_keys", '[');
-    for (size_t count = 0; count < RECORDED_KEYS_MAX && take_pair(&in, &pair);) {
+    for (size_t count = 0; count < RECORDED_KEYS_MAX && next_pair(query, &pair);) {
         size_t first = 0;
 
         (void)snprintf(keys[count], sizeof keys[count], "%s", pair.key);

@@ -5,7 +5,6 @@
 #include "broker/policy/core/url_path.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 const struct rule_type *rule_type_find(const char *name)
 {

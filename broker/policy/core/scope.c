@@ -4,7 +4,6 @@
 #include "broker/policy/core/rule_type.h"
 
 #include <sodium.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>

@@ -4,7 +4,6 @@
 #include "broker/policy/core/params.h"
 #include "broker/policy/core/secret_fit.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 

@@ -1,12 +1,6 @@
 #include "broker/policy/review/difference.h"
 
-static bool has_entry(const json_t *array, const json_t *entry)
-{
-    for (size_t i = 0; i < json_array_size(array); i++)
-        if (json_equal(json_array_get(array, i), entry))
-            return true;
-    return false;
-}
+#include "broker/policy/core/field.h"
 
 /* What `value` has and `other` lacks. */
 static json_t *surplus(json_t *value, const json_t *other)
@@ -17,7 +11,7 @@ static json_t *surplus(json_t *value, const json_t *other)
     if (value && !json_is_array(value))
         json_array_append(list, value);
     json_array_foreach (value, i, entry)
-        if (!has_entry(other, entry))
+        if (!list_has(other, entry))
             json_array_append(list, entry);
     return list;
 }

@@ -35,6 +35,7 @@ struct graphql_parser {
     struct reader in;
     size_t len;
     struct graphql_token token; /* the next one */
+    struct reader name;         /* the last that take_name took */
     ARRAY(struct graphql_definition) definitions;
     json_t *fragments; /* by name, the index of each in `definitions` */
     struct graphql_request *request;
@@ -88,13 +89,13 @@ static bool at_word(const struct graphql_parser *p, const char *word)
     return p->token.kind == TOKEN_NAME && reader_is(p->token.text, word);
 }
 
-static bool take_name(struct graphql_parser *p, struct reader *out)
+static bool take_name(struct graphql_parser *p)
 {
     if (p->token.kind != TOKEN_NAME)
         return fail(p, "expected a name");
     if (p->token.text.left > GRAPHQL_NAME_MAX)
         return fail_over(p->err, "bytes in a name", GRAPHQL_NAME_MAX);
-    *out = p->token.text;
+    p->name = p->token.text;
     return advance(p);
 }
 
@@ -125,31 +126,27 @@ static bool skip_group(struct graphql_parser *p, int opener)
 
 static bool skip_directives(struct graphql_parser *p)
 {
-    struct reader name;
-
     while (p->token.kind == '@')
-        if (!advance(p) || !take_name(p, &name) || !skip_group(p, '('))
+        if (!advance(p) || !take_name(p) || !skip_group(p, '('))
             return false;
     return true;
 }
 
-static bool note(const struct graphql_parser *p, json_t *set, struct reader name)
+/* Adds the name that was just taken to the set. */
+static bool note(const struct graphql_parser *p, json_t *set)
 {
     if (json_object_size(set) >= SELECTIONS_MAX)
         return fail_over(p->err, "top-level fields and spreads", SELECTIONS_MAX);
-    json_object_setn_new_nocheck(set, (const char *)name.at, name.left, json_true());
+    json_object_setn_new_nocheck(set, (const char *)p->name.at, p->name.left, json_true());
     return true;
 }
 
 static bool parse_field(struct graphql_parser *p, struct graphql_definition *definition)
 {
-    struct reader name = {0};
-
-    if (!take_name(p, &name))
+    /* A name before a colon is an alias. */
+    if (!take_name(p) || (p->token.kind == ':' && !(advance(p) && take_name(p))))
         return false;
-    if (p->token.kind == ':' && !(advance(p) && take_name(p, &name))) /* that was an alias */
-        return false;
-    return note(p, definition->fields, name) && skip_group(p, '(') && skip_directives(p) &&
+    return note(p, definition->fields) && skip_group(p, '(') && skip_directives(p) &&
            skip_group(p, '{');
 }
 
@@ -168,13 +165,11 @@ static bool open_selections(struct graphql_parser *p, size_t *depth)
 static bool parse_spread(struct graphql_parser *p, struct graphql_definition *definition,
                          size_t *depth)
 {
-    struct reader name = {0};
-
     if (at_word(p, "on"))
-        return advance(p) && take_name(p, &name) && open_selections(p, depth);
+        return advance(p) && take_name(p) && open_selections(p, depth);
     if (p->token.kind != TOKEN_NAME)
         return open_selections(p, depth);
-    return take_name(p, &name) && note(p, definition->spreads, name) && skip_directives(p);
+    return take_name(p) && note(p, definition->spreads) && skip_directives(p);
 }
 
 static bool parse_selections(struct graphql_parser *p, struct graphql_definition *definition)
@@ -197,31 +192,27 @@ static bool parse_selections(struct graphql_parser *p, struct graphql_definition
 
 static bool parse_fragment(struct graphql_parser *p, struct graphql_definition *definition)
 {
-    struct reader name = {0}, type;
-
-    if (!advance(p) || !take_name(p, &name))
+    if (!advance(p) || !take_name(p))
         return false;
-    if (json_object_getn(p->fragments, (const char *)name.at, name.left))
+    if (json_object_getn(p->fragments, (const char *)p->name.at, p->name.left))
         return fail(p, "two fragments have the same name");
-    if (!at_word(p, "on") || reader_is(name, "on"))
+    if (!at_word(p, "on") || reader_is(p->name, "on"))
         return fail(p, "expected a fragment's name, then 'on'");
-    json_object_setn_new_nocheck(p->fragments, (const char *)name.at, name.left,
+    json_object_setn_new_nocheck(p->fragments, (const char *)p->name.at, p->name.left,
                                  json_integer(definition - p->definitions.at));
-    return advance(p) && take_name(p, &type) && parse_selections(p, definition);
+    return advance(p) && take_name(p) && parse_selections(p, definition);
 }
 
 static bool parse_operation(struct graphql_parser *p, struct graphql_definition *definition)
 {
-    struct reader op = reader_of_text("query"), name;
-
+    definition->op = "query";
     if (p->token.kind != '{') {
         if (!at_word(p, "query") && !at_word(p, "mutation") && !at_word(p, "subscription"))
             return fail(p, "expected a query, a mutation or a fragment");
-        if (!take_name(p, &op) || (p->token.kind == TOKEN_NAME && !take_name(p, &name)) ||
-            !skip_group(p, '('))
+        definition->op = arena_copy(p->request->arena, p->token.text);
+        if (!advance(p) || (p->token.kind == TOKEN_NAME && !take_name(p)) || !skip_group(p, '('))
             return false;
     }
-    definition->op = arena_copy(p->request->arena, op);
     return parse_selections(p, definition);
 }
 

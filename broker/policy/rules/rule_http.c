@@ -219,13 +219,6 @@ static bool is_forge(const struct scope *scope, const struct rule *rule)
            strstr(rule->origin, "gitea") || strstr(rule->origin, "bitbucket");
 }
 
-static bool writes(const struct rule *rule)
-{
-    return json_array_size(rule->ops) > (size_t)json_has_string(rule->ops, "GET") +
-                                            json_has_string(rule->ops, "HEAD") +
-                                            json_has_string(rule->ops, "OPTIONS");
-}
-
 /* A star that stands for the number of a pull request or an issue opens no other endpoint. */
 static bool opens_endpoints(const char *path)
 {
@@ -252,7 +245,7 @@ static void warn(struct lint *lint, const struct rule *rule)
         (strstr(rule->folded, "/git-receive-pack") || strstr(rule->folded, "/git-upload-pack") ||
          strstr(rule->folded, "/info/refs") || strstr(rule->folded, "/info/lfs")))
         lint_warn(lint, rule, "can never match: only a git rule refuses git and LFS requests");
-    if (!rule->deny && writes(rule) && opens_endpoints(rule->subject) &&
+    if (!rule->deny && methods_write(rule->ops) && opens_endpoints(rule->subject) &&
         is_forge(lint->scope, rule))
         lint_warn(
             lint, rule,

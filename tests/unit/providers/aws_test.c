@@ -122,7 +122,7 @@ static void check_refuses_what_would_slip_through(void **state)
     static const char *const rows[][2] = {
         {"{'allow':" IAM("iam:List*") "}", NULL},
         {"{'allow':" IAM("iam:*") "}", "allow[0]: it covers iam:CreateAccessKey"},
-        {"{'allow':" IAM("iam:cr?ate*key") "}", "iam:CreateAccessKey"},
+        {"{'allow':" IAM("iam:cr*ate*key") "}", "iam:CreateAccessKey"},
         {"{'allow':" IAM("iam:*AccessKey") ",'deny':" IAM("iam:Create*") "}", NULL},
         {"{'allow':" IAM("iam:*AccessKey") ",'deny':[{'aws':'iam','actions':['iam:*'],"
                                            "'resources':['arn:one']}]}",

@@ -1,2 +1,0 @@
-/* TRANSITION: include base/url.h. */
-#include "base/url.h"
