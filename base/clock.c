@@ -1,7 +1,5 @@
 #include "base/clock.h"
 
-#include "base/reader.h"
-
 #include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>

@@ -1,7 +1,7 @@
 /* Clocks, times and durations, all in milliseconds. */
 #pragma once
 
-#include "base/err.h"
+#include "base/text.h"
 
 enum { SECOND_MS = 1000, MINUTE_MS = 60 * 1000, HOUR_MS = 60 * 60 * 1000 };
 
@@ -10,10 +10,6 @@ int64_t clock_wall(void);
 /* Time since boot, suspend included: for deadlines, since nobody can set it back. */
 int64_t clock_boot(void);
 void clock_sleep(int64_t ms);
-
-struct short_text {
-    char text[40];
-};
 
 /* 2030-01-01T10:00:00.123Z */
 struct short_text time_format(int64_t unix_ms);

@@ -6,6 +6,7 @@
 #include <libgen.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/un.h>
@@ -47,6 +48,17 @@ bool fd_write_all(int fd, const void *bytes, size_t len, struct err *err)
         done += (size_t)put;
     }
     return true;
+}
+
+int fd_in_memory(struct reader contents)
+{
+    AUTO_CLOSE int fd = memfd_create("chit", MFD_CLOEXEC);
+    struct err ignored;
+
+    if (fd < 0 || !fd_write_all(fd, contents.at, contents.left, &ignored) ||
+        lseek(fd, 0, SEEK_SET) < 0)
+        return -1;
+    return MOVE_FD(fd);
 }
 
 bool file_create(const char *path, mode_t mode, const void *bytes, size_t len, struct err *err)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/buf.h"
+#include "base/reader.h"
 
 #include <sys/types.h>
 
@@ -9,6 +10,8 @@
 MUST_USE bool fd_read_all(int fd, size_t max, struct buf *out, struct err *err);
 MUST_USE bool file_read(const char *path, size_t max, struct buf *out, struct err *err);
 MUST_USE bool fd_write_all(int fd, const void *bytes, size_t len, struct err *err);
+/* A file that is on no disk, ready to be read from its start; or -1 with errno. */
+int fd_in_memory(struct reader contents);
 /* Creates a file that must not exist yet, with exactly this mode. It does not sync. */
 MUST_USE bool file_create(const char *path, mode_t mode, const void *bytes, size_t len,
                           struct err *err);

@@ -8,6 +8,14 @@
 #include <string.h>
 #include <sys/param.h>
 
+struct short_text integer_format(int64_t number)
+{
+    struct short_text out;
+
+    (void)snprintf(out.text, sizeof out.text, "%lld", (long long)number);
+    return out;
+}
+
 bool text_equal(const char *a, const char *b)
 {
     return a && b && strcmp(a, b) == 0;

@@ -6,6 +6,12 @@
 
 enum { NAME_MAX_LEN = 64 };
 
+struct short_text {
+    char text[40];
+};
+
+struct short_text integer_format(int64_t number);
+
 /* False if either is NULL. */
 bool text_equal(const char *a, const char *b);
 bool text_starts(const char *text, const char *prefix);

@@ -2,12 +2,9 @@
 
 #include "base/clock.h"
 #include "base/file.h"
-#include "base/text.h"
+#include "store/chain.h"
 #include "store/db.h"
 #include "store/draft.h"
-#include "store/internal.h"
-#include "store/keys.h"
-#include "store/rows.h"
 #include "store/vault.h"
 
 #include <sys/stat.h>
@@ -17,7 +14,7 @@
 static bool snapshot(const char *from, const char *target, struct draft *draft, struct err *err)
 {
     AUTO(store) *source = NULL;
-    int64_t unused = 0, shrinks = 0;
+    int64_t shrinks = 0;
 
     if (!store_open_reader(from, &source, err) || !draft_start(target, draft, err))
         return false;
@@ -29,7 +26,7 @@ static bool snapshot(const char *from, const char *target, struct draft *draft, 
     AUTO_FREE char *absolute = realpath(draft->path, NULL);
     if (!absolute)
         return err_errno(err, "cannot resolve %s", draft->path);
-    return db_number(source, "VACUUM INTO ?", VALUES(db_text(absolute)), &unused, err) ||
+    return db_run(source, "VACUUM INTO ?", VALUES(db_text(absolute)), err) ||
            err_prefix(err, "%s", target);
 }
 

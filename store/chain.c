@@ -1,8 +1,8 @@
-/* Writing the audit chain. */
+#include "store/chain.h"
+
 #include "base/clock.h"
 #include "base/json_put.h"
-#include "base/text.h"
-#include "store/internal.h"
+#include "store/db.h"
 
 enum { HEADER_MAX = 160 };
 
@@ -75,17 +75,23 @@ bool audit_unsigned(const struct store *store)
 
 static bool read_newest(struct store *store, int64_t *seq, struct buf *line, struct err *err)
 {
-    AUTO(query) row = {0};
+    AUTO(query) row =
+        db_query(store, "SELECT seq, record FROM audit ORDER BY seq DESC LIMIT 1", NULL, err);
 
-    if (!db_query(store, "SELECT seq, record FROM audit ORDER BY seq DESC LIMIT 1", NULL, &row,
-                  err))
-        return false;
     if (db_next(&row, err)) {
         struct reader record = db_column(&row, 1);
         *seq = db_column_integer(&row, 0);
         buf_add(line, record.at, record.left);
     }
     return !row.failed;
+}
+
+void chain_add_statement(struct buf *out, const struct store *store, const char *label,
+                         const char *text)
+{
+    buf_printf(out, "%s\n%s\n%lld\n", label, store->state.broker, (long long)store->state.seq + 1);
+    buf_add_hex(out, store->state.hash, sizeof store->state.hash);
+    buf_printf(out, "\n%s\n", text);
 }
 
 static bool append_checkpoint(struct store *store, struct buf *line, struct err *err)
@@ -96,9 +102,7 @@ static bool append_checkpoint(struct store *store, struct buf *line, struct err 
     AUTO(buf) message = {0};
     AUTO(buf) members = {0};
 
-    buf_printf(&message, "chit-checkpoint-v1\n%s\n%lld\n", head->broker, (long long)head->seq + 1);
-    buf_add_hex(&message, head->hash, sizeof head->hash);
-    buf_printf(&message, "\n%s\n", time.text);
+    chain_add_statement(&message, store, "chit-checkpoint-v1", time.text);
     json_auto_t *signature = keys_sign(store->keys, &message);
     json_put_string(&members, "event", "checkpoint");
     json_put_string(&members, "broker", head->broker);

@@ -1,27 +1,23 @@
 #include "store/damage.h"
 
-#include "base/text.h"
 #include "store/db.h"
 
 #include <string.h>
 
-enum {
-    UNCHECKED_OPEN_WAIT_MS = 10000,
-    /* Far more rows than a page holds, so that no sound page between two bad ones is skipped. */
-    SINGLE_STEPS = 4096,
-};
+/* Far more rows than a page holds, so that no sound page between two bad ones is skipped. */
+enum { SINGLE_STEPS = 4096 };
 
 bool store_check(const char *path, struct err *err)
 {
     AUTO(store) *store = NULL;
-    AUTO(query) verdict = {0};
-    struct reader first, line;
+    struct reader line;
 
-    if (!store_open_reader(path, &store, err) ||
-        !db_query(store, "PRAGMA integrity_check(1)", NULL, &verdict, err) ||
-        !db_next(&verdict, err))
+    if (!store_open_reader(path, &store, err))
         return false;
-    first = db_column(&verdict, 0);
+    AUTO(query) verdict = db_query(store, "PRAGMA integrity_check(1)", NULL, err);
+    if (!db_next(&verdict, err))
+        return false;
+    struct reader first = db_column(&verdict, 0);
     if (reader_is(first, "ok"))
         return true;
     /* A heading may come first, which names the database as SQL does. */
@@ -33,21 +29,14 @@ bool store_check(const char *path, struct err *err)
 
 bool store_open_unchecked(const char *path, int flags, struct store **out, struct err *err)
 {
-    /* Nothing in the file may run code. WRITABLE_SCHEMA lets a truncated file be read. */
-    const int options[][2] = {{SQLITE_DBCONFIG_ENABLE_TRIGGER, 0},
-                              {SQLITE_DBCONFIG_ENABLE_VIEW, 0},
-                              {SQLITE_DBCONFIG_TRUSTED_SCHEMA, 0},
-                              {SQLITE_DBCONFIG_WRITABLE_SCHEMA, flags == SQLITE_OPEN_READONLY}};
     AUTO(store) *store = NEW(store);
 
     *store = (struct store){.lock = -1, .newest = -1, .path = xstrdup(path)};
     if (sqlite3_open_v2(path, &store->db, flags, NULL) != SQLITE_OK)
         return db_fail(store, err);
-    for (size_t i = 0; i < COUNT(options); i++)
-        if (sqlite3_db_config(store->db, options[i][0], options[i][1], NULL) != SQLITE_OK)
-            return db_fail(store, err);
-    (void)sqlite3_busy_timeout(store->db, UNCHECKED_OPEN_WAIT_MS);
-    if (!db_script(store, "PRAGMA cell_size_check = ON; PRAGMA temp_store = MEMORY", err))
+    /* WRITABLE_SCHEMA lets a truncated file be read. */
+    if (!db_configure(store, SQLITE_DBCONFIG_WRITABLE_SCHEMA, flags == SQLITE_OPEN_READONLY, err) ||
+        !db_script(store, "PRAGMA cell_size_check = ON; PRAGMA temp_store = MEMORY", err))
         return false;
     *out = MOVE(store);
     return true;
@@ -66,11 +55,9 @@ bool store_can_salvage(const char *path)
 /* Whether a search from this rowid ends well: at a row, or past the last. */
 static bool can_seek(struct store *store, const char *sql, int64_t rowid)
 {
-    AUTO(query) row = {0};
     struct err ignored;
 
-    return db_query(store, sql, VALUES(db_integer(rowid)), &row, &ignored) &&
-           (db_next(&row, &ignored) || !row.failed);
+    return db_run(store, sql, VALUES(db_integer(rowid)), &ignored);
 }
 
 /* The first rowid after `bad` from which reading works again, or 0. A damaged page can stand for
@@ -97,9 +84,9 @@ bool rows_around_damage(struct store *store, const char *sql, row_visit *visit, 
                         bool *whole, struct err *err)
 {
     for (int64_t from = 1; from; from = past_damage(store, sql, from)) {
-        AUTO(query) rows = {0};
+        AUTO(query) rows = db_query(store, sql, VALUES(db_integer(from)), err);
 
-        if (!db_query(store, sql, VALUES(db_integer(from)), &rows, err))
+        if (rows.failed)
             return false;
         while (db_next(&rows, err)) {
             int64_t rowid = db_column_integer(&rows, 0);

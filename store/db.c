@@ -2,6 +2,9 @@
 
 #include <string.h>
 
+/* At opening, another connection may be recovering the WAL. */
+enum { OPEN_WAIT_MS = 10000 };
+
 bool db_fail(struct store *store, struct err *err)
 {
     const char *cause = sqlite3_errmsg(store->db);
@@ -30,6 +33,21 @@ bool db_fail(struct store *store, struct err *err)
                        "cannot use the store: %s%s%s", cause, number ? ": " : "",
                        number ? strerror_r(number, text, sizeof text) : "");
     }
+}
+
+/* Whoever edits the file must not get to run code in it: a trigger could swallow records. */
+bool db_configure(struct store *store, int option, bool on, struct err *err)
+{
+    const int options[][2] = {{option, on},
+                              {SQLITE_DBCONFIG_ENABLE_TRIGGER, 0},
+                              {SQLITE_DBCONFIG_ENABLE_VIEW, 0},
+                              {SQLITE_DBCONFIG_TRUSTED_SCHEMA, 0}};
+
+    for (size_t i = 0; i < COUNT(options); i++)
+        if (sqlite3_db_config(store->db, options[i][0], options[i][1], NULL) != SQLITE_OK)
+            return db_fail(store, err);
+    (void)sqlite3_busy_timeout(store->db, OPEN_WAIT_MS);
+    return true;
 }
 
 struct value db_integer(int64_t number)
@@ -81,25 +99,22 @@ static sqlite3_stmt *prepare(struct store *store, const char *sql, struct err *e
     return NULL;
 }
 
-bool db_query(struct store *store, const char *sql, const struct value *values, struct query *out,
-              struct err *err)
+struct query db_query(struct store *store, const char *sql, const struct value *values,
+                      struct err *err)
 {
     sqlite3_stmt *statement = prepare(store, sql, err);
+    bool ok = statement != NULL;
 
-    *out = (struct query){.store = store};
-    if (!statement)
-        return false;
-    for (int i = 0; values && values[i].type; i++)
-        if (bind_value(statement, i + 1, &values[i]) != SQLITE_OK)
-            return db_fail(store, err);
-    out->row = statement;
-    return true;
+    for (int i = 0; ok && values && values[i].type; i++)
+        ok = bind_value(statement, i + 1, &values[i]) == SQLITE_OK || db_fail(store, err);
+    return (struct query){.store = store, .row = statement, .failed = !ok};
 }
 
 bool db_next(struct query *query, struct err *err)
 {
+    if (query->failed)
+        return false;
     int result = sqlite3_step(query->row);
-
     query->failed = result != SQLITE_ROW && result != SQLITE_DONE;
     return query->failed ? db_fail(query->store, err) : result == SQLITE_ROW;
 }
@@ -142,23 +157,26 @@ struct value db_column_value(const struct query *query, int column)
 bool db_number(struct store *store, const char *sql, const struct value *values, int64_t *out,
                struct err *err)
 {
-    AUTO(query) query = {0};
+    AUTO(query) query = db_query(store, sql, values, err);
 
-    if (!db_query(store, sql, values, &query, err))
-        return false;
     *out = db_next(&query, err) ? db_column_integer(&query, 0) : 0;
     return !query.failed;
 }
 
-bool db_write(struct store *store, const char *sql, const struct value *values, struct err *err)
+bool db_run(struct store *store, const char *sql, const struct value *values, struct err *err)
 {
     int64_t unused = 0;
 
+    return db_number(store, sql, values, &unused, err);
+}
+
+bool db_write(struct store *store, const char *sql, const struct value *values, struct err *err)
+{
     /* SQLite ends a transaction by itself after some errors, and would then commit each write. */
     if (store->write_failed || sqlite3_get_autocommit(store->db))
         return err_set(err, ERR_CANNOT_RECORD, "try again",
                        "cannot write the store: the transaction has failed");
-    store->write_failed = !db_number(store, sql, values, &unused, err);
+    store->write_failed = !db_run(store, sql, values, err);
     return !store->write_failed;
 }
 
@@ -169,11 +187,9 @@ bool db_script(struct store *store, const char *sql, struct err *err)
 
 bool fact_get(struct store *store, const char *name, struct buf *out, struct err *err)
 {
-    AUTO(query) query = {0};
+    AUTO(query) query =
+        db_query(store, "SELECT value FROM facts WHERE name = ?", VALUES(db_text(name)), err);
 
-    if (!db_query(store, "SELECT value FROM facts WHERE name = ?", VALUES(db_text(name)), &query,
-                  err))
-        return false;
     if (db_next(&query, err))
         buf_add_text(out, db_column_text(&query, 0));
     return !query.failed;

@@ -23,9 +23,10 @@ struct query {
 };
 
 /* `sql` is static text: its statement is prepared once and found again by that address. `values`
- * may be NULL. Use as: while (db_next(&query, err)) { ... } return !query.failed; */
-MUST_USE bool db_query(struct store *store, const char *sql, const struct value *values,
-                       struct query *out, struct err *err);
+ * may be NULL. A query that could not start has `failed` set and no rows, so one check is enough:
+ * while (db_next(&query, err)) { ... } return !query.failed; */
+MUST_USE struct query db_query(struct store *store, const char *sql, const struct value *values,
+                               struct err *err);
 MUST_USE bool db_next(struct query *query, struct err *err);
 void query_drop(struct query *query);
 /* Columns of the current row. NULL reads as empty. */
@@ -38,11 +39,16 @@ struct value db_column_value(const struct query *query, int column);
 /* The first column of the first row; 0 if there is none. */
 MUST_USE bool db_number(struct store *store, const char *sql, const struct value *values,
                         int64_t *out, struct err *err);
+/* One statement, whose rows are of no interest. */
+MUST_USE bool db_run(struct store *store, const char *sql, const struct value *values,
+                     struct err *err);
 /* One change, inside a transaction. */
 MUST_USE bool db_write(struct store *store, const char *sql, const struct value *values,
                        struct err *err);
 /* Any number of statements, not kept. */
 MUST_USE bool db_script(struct store *store, const char *sql, struct err *err);
+/* Makes a new connection safe, and sets one further SQLITE_DBCONFIG option. */
+MUST_USE bool db_configure(struct store *store, int option, bool on, struct err *err);
 /* Turns SQLite's last error into *err, and returns false. */
 bool db_fail(struct store *store, struct err *err);
 

@@ -9,7 +9,6 @@
 #include <libgen.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 /* A database and the files beside it that are about its contents. */
@@ -36,6 +35,20 @@ void give_to_directory_owner(const char *path)
     if (fd >= 0 && fstat(fd, &file) == 0 && S_ISREG(file.st_mode) && file.st_nlink == 1 &&
         stat(dirname(copy), &directory) == 0 && directory.st_uid != file.st_uid)
         (void)!fchownat(fd, "", directory.st_uid, directory.st_gid, AT_EMPTY_PATH);
+}
+
+int open_beside(const char *path, const char *ending, int flags, struct stat *info)
+{
+    AUTO_FREE char *name = text_format("%s%s", path, ending);
+    AUTO_CLOSE int fd = open(name, flags | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, 0600);
+
+    /* Root must not overwrite a file that the directory's owner has linked here. */
+    if (fd < 0 || fstat(fd, info) < 0 || !S_ISREG(info->st_mode) ||
+        (flags & O_CREAT && info->st_nlink != 1))
+        return -1;
+    if (flags & O_CREAT && info->st_size == 0)
+        give_to_directory_owner(name);
+    return MOVE_FD(fd);
 }
 
 static int rename_new(const char *from, const char *to)

@@ -4,6 +4,8 @@
 
 #include "base/err.h"
 
+#include <sys/stat.h>
+
 struct draft {
     char *path;
 };
@@ -14,6 +16,8 @@ MUST_USE bool draft_publish(struct draft *draft, const char *target, bool replac
 /* For root only: gives a file of the store to the owner of its directory, as SQLite does with the
  * WAL, so that `sudo chit restore` does not lock a service out. */
 void give_to_directory_owner(const char *path);
+/* Opens the regular file that is named `path` and `ending`, and fills in *info; or gives -1. */
+int open_beside(const char *path, const char *ending, int flags, struct stat *info);
 /* Removes the file, unless it was published. */
 void draft_drop(struct draft *draft);
 /* Renames a database, if there is one, with the files beside it that belong to it. */

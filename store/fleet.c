@@ -1,10 +1,7 @@
 #include "store/fleet.h"
 
 #include "base/text.h"
-#include "store/fleet_link.h"
 
-#include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 #define PARAMS(...) ((const char *const[]){__VA_ARGS__, NULL})
@@ -49,8 +46,7 @@ static bool add_head(void *context, const char *const *cells, bool *stop, struct
     json_t *head = json_pack("{s:o, s:I, s:I}", "broker", json_text(cells[0]), "first",
                              strtoll(cells[1], NULL, 10), "last", strtoll(cells[2], NULL, 10));
 
-    (void)err;
-    *stop = false;
+    (void)stop, (void)err;
     json_array_append_new(context, head);
     return true;
 }
@@ -81,29 +77,16 @@ static bool take_numbered(void *context, const char *const *cells, bool *stop, s
 {
     struct numbered *out = context;
 
-    (void)err;
-    *stop = false;
+    (void)stop, (void)err;
     *out->seq = strtoll(cells[0], NULL, 10);
     buf_add_text(out->text, cells[1]);
     return true;
 }
 
-struct decimal {
-    char text[24];
-};
-
-static struct decimal decimal(int64_t number)
-{
-    struct decimal out;
-
-    (void)snprintf(out.text, sizeof out.text, "%" PRId64, number);
-    return out;
-}
-
 bool fleet_newest(struct fleet *fleet, const char *broker, int64_t through, int64_t *seq,
                   struct buf *record, struct err *err)
 {
-    const struct decimal limit = decimal(through ?: INT64_MAX);
+    const struct short_text limit = integer_format(through ?: INT64_MAX);
 
     *seq = 0;
     return fleet_run(fleet,
@@ -150,8 +133,8 @@ bool fleet_read(struct fleet *fleet, const struct fleet_query *query, fleet_visi
         " WHERE a.broker = r.broker AND seq > r.after AND seq <= r.through" TERMS
         " ORDER BY max(time) OVER (PARTITION BY a.broker ORDER BY seq), a.broker, seq";
     const json_t *first = json_array_get(query->ranges, 0);
-    const struct decimal after = decimal(json_get_integer(first, "after"));
-    const struct decimal through = decimal(json_get_integer(first, "through"));
+    const struct short_text after = integer_format(json_get_integer(first, "after"));
+    const struct short_text through = integer_format(json_get_integer(first, "through"));
     bool is_one = json_array_size(query->ranges) == 1;
     AUTO(buf) ranges = {0};
 

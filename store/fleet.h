@@ -2,13 +2,7 @@
  * broker that wrote it. ERR_UNAVAILABLE means that the same call may work later. */
 #pragma once
 
-#include "base/json.h"
-
-struct fleet;
-
-/* Checks the URL. The connection is made, and made again, whenever a call needs it. */
-MUST_USE bool fleet_open(const char *url, struct fleet **out, struct err *err);
-void fleet_drop(struct fleet **slot);
+#include "store/fleet_link.h"
 
 /* The SQL that creates the table. */
 extern const char fleet_schema[];

@@ -1,7 +1,13 @@
-/* A connection to PostgreSQL: all that touches libpq. Only fleet.c includes this. */
+/* A connection to PostgreSQL: all that touches libpq. */
 #pragma once
 
-#include "store/fleet.h"
+#include "base/json.h"
+
+struct fleet;
+
+/* Checks the URL. The connection is made, and made again, whenever a call needs it. */
+MUST_USE bool fleet_open(const char *url, struct fleet **out, struct err *err);
+void fleet_drop(struct fleet **slot);
 
 /* One row; NULL reads as empty. Set *stop to drop the connection and skip the rest. */
 typedef bool fleet_row_fn(void *context, const char *const *cells, bool *stop, struct err *err);

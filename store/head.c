@@ -13,8 +13,6 @@
 
 #include "base/text.h"
 #include "store/db.h"
-#include "store/keys.h"
-#include "store/rows.h"
 
 #include <string.h>
 
@@ -77,13 +75,12 @@ bool head_check_chain(const struct store *store, const struct buf *fact, int64_t
                       struct err *err)
 {
     const struct head head = head_of(reader_of_text(buf_text(fact)));
-    AUTO(buf) seq = {0};
     AUTO(buf) mac = {0};
 
-    buf_add_integer(&seq, store->state.seq);
     add_mac(&mac, store, head.rows);
-    if ((format > 1) == (head.rows.left > 0) && reader_is(head.seq, buf_text(&seq)) &&
-        head.mac.left == mac.len && sodium_memcmp(head.mac.at, mac.data, mac.len) == 0)
+    if ((format > 1) == (head.rows.left > 0) &&
+        reader_is(head.seq, integer_format(store->state.seq).text) && head.mac.left == mac.len &&
+        sodium_memcmp(head.mac.at, mac.data, mac.len) == 0)
         return true;
     return err_set(err, ERR_DAMAGED, EVIDENCE_HINT,
                    "the audit chain in %s, or its head, was changed: record %lld at its end is not "

@@ -1,7 +1,6 @@
 /* What shows that a store is the one that its broker last wrote. */
 #pragma once
 
-#include "store/newest.h" /* TRANSITION: for audit/ and the keeper */
 #include "store/rows.h"
 
 /* Appends the bytes that a commit signs. `hash` is that of record `seq`, in hex, and `rows` is as

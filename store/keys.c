@@ -1,6 +1,7 @@
 #include "store/keys.h"
 
 #include "base/text.h"
+#include "store/chain.h"
 #include "store/db.h"
 #include "store/leases.h"
 #include "store/slots.h"
@@ -163,15 +164,6 @@ bool identity_load(struct store *store, struct err *err)
     return !store->keys || load_signing_key(store, err);
 }
 
-/* What the old key signs to vouch for the new one, at the place of the next record. */
-static void add_announcement(struct buf *out, const struct store *store, const json_t *new_key)
-{
-    buf_printf(out, "chit-key-v1\n%s\n%lld\n", store->state.broker,
-               (long long)store->state.seq + 1);
-    buf_add_hex(out, store->state.hash, sizeof store->state.hash);
-    buf_printf(out, "\n%s\n", json_get_string(new_key, "public_key"));
-}
-
 bool signing_key_rotate(struct store *store, json_t *record, struct err *err)
 {
     AUTO(buf) message = {0};
@@ -181,7 +173,8 @@ bool signing_key_rotate(struct store *store, json_t *record, struct err *err)
     json_auto_t *old_key = store_public_key(store);
     identity_new_signing_key(store);
     json_auto_t *new_key = store_public_key(store);
-    add_announcement(&message, store, new_key);
+    /* The old key vouches for the new one, at the place of the next record. */
+    chain_add_statement(&message, store, "chit-key-v1", json_get_string(new_key, "public_key"));
     json_object_update(record, new_key);
     json_object_set(record, "old_key_id", json_object_get(old_key, "key_id"));
     json_object_set_new(record, "signature", keys_sign(store->durable_keys, &message));

@@ -1,9 +1,15 @@
 /* The data key, and the broker's identity: its id and its signing key. A rotation stands between
- * store_begin and store_commit, and is followed by vault_scrub. */
+ * store_begin and store_commit, and is followed by store_truncate_wal. */
 #pragma once
 
-#include "store/slots.h" /* TRANSITION: for the keeper */
 #include "store/store.h"
+
+const char *store_broker_id(const struct store *store);
+/* {"broker", "key_id", "public_key"} of the current signing key. */
+json_t *store_public_key(const struct store *store);
+/* The same with "format", for the records that a log can begin with. By that, a verifier knows that
+ * the store must have a signed head, whatever format its file claims. */
+json_t *store_identity(const struct store *store);
 
 /* Puts every row under a new data key, which all slots then open. It needs none of their keys. */
 MUST_USE bool data_key_rotate(struct store *store, struct err *err);
@@ -13,7 +19,6 @@ MUST_USE bool signing_key_rotate(struct store *store, json_t *record, struct err
 
 /* For store/ only. */
 
-struct keys;
 enum { MAC_SIZE = 32 };
 
 MUST_USE bool keys_allocate(struct store *store, struct err *err);

@@ -2,8 +2,6 @@
 #include "store/leases.h"
 
 #include "store/db.h"
-#include "store/keys.h"
-#include "store/rows.h"
 
 #include <endian.h>
 #include <string.h>
@@ -88,12 +86,10 @@ static bool read_row(const struct query *query, const struct keys *keys, struct 
 static bool each_row(struct store *store, const struct keys *keys, lease_row_visit *visit,
                      void *context, struct err *err)
 {
-    AUTO(query) rows = {0};
+    AUTO(query) rows = db_query(store, SELECT_LEASES, NULL, err);
     struct lease_row row;
     size_t count = 0;
 
-    if (!db_query(store, SELECT_LEASES, NULL, &rows, err))
-        return false;
     for (; db_next(&rows, err); count++)
         if (!read_row(&rows, keys, &row, err) || (visit && !visit(context, &row, err)))
             return false;
@@ -114,9 +110,4 @@ static bool reseal_row(void *context, const struct lease_row *row, struct err *e
 bool leases_reseal(struct store *store, const struct keys *old, struct err *err)
 {
     return each_row(store, old, reseal_row, store, err);
-}
-
-bool leases_check(struct store *store, struct err *err)
-{
-    return each_row(store, store->keys, NULL, NULL, err);
 }

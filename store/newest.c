@@ -5,7 +5,6 @@
  * is never synced and its writes may fail, so it can be behind the store, but never ahead. */
 #include "store/newest.h"
 
-#include "base/file.h"
 #include "base/text.h"
 #include "store/db.h"
 #include "store/draft.h"
@@ -13,26 +12,10 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 /* Each note has the same length, so that it replaces the last and needs no new room. */
 enum { NOTE_SIZE = 128, HASH_HEX_SIZE = 2 * crypto_hash_sha256_BYTES + 1 };
-
-static int open_note(const char *path, int flags)
-{
-    AUTO_FREE char *name = text_format("%s" NEWEST_ENDING, path);
-    struct stat info;
-
-    AUTO_CLOSE int fd = open(name, flags | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, 0600);
-    /* Root must not overwrite a file that the directory's owner has linked here. */
-    if (fd < 0 || fstat(fd, &info) < 0 || !S_ISREG(info.st_mode) ||
-        (flags & O_CREAT && info.st_nlink != 1))
-        return -1;
-    if (flags & O_CREAT && info.st_size == 0)
-        give_to_directory_owner(name);
-    return MOVE_FD(fd);
-}
 
 static void write_note(struct store *store, int64_t seq, const char *hash)
 {
@@ -41,7 +24,8 @@ static void write_note(struct store *store, int64_t seq, const char *hash)
     if (store->lock < 0)
         return; /* a reader, or a draft */
     if (store->newest < 0)
-        store->newest = open_note(store->path, O_WRONLY | O_CREAT);
+        store->newest =
+            open_beside(store->path, NEWEST_ENDING, O_WRONLY | O_CREAT, &(struct stat){0});
     int len = snprintf(note, sizeof note, "%s %lld %s", store->state.broker, (long long)seq, hash);
     if (store->newest < 0 || len < 0 || len >= NOTE_SIZE)
         return;
@@ -79,10 +63,10 @@ static bool check_holds(struct store *store, int64_t seq, struct reader hash, co
 {
     static const char sql[] = "SELECT (SELECT min(seq) FROM audit), (SELECT max(seq) FROM audit),"
                               " (SELECT record FROM audit WHERE seq = ?)";
-    AUTO(query) row = {0};
+    AUTO(query) row = db_query(store, sql, VALUES(db_integer(seq)), err);
     char found[HASH_HEX_SIZE];
 
-    if (!db_query(store, sql, VALUES(db_integer(seq)), &row, err) || !db_next(&row, err))
+    if (!db_next(&row, err))
         return false;
     const int64_t first = db_column_integer(&row, 0), last = db_column_integer(&row, 1);
     if (seq > last)
@@ -113,7 +97,7 @@ bool store_check_holds(struct store *store, int64_t seq, struct reader record, c
 /* A read is not atomic against the broker's write, so it takes two that agree. */
 static bool read_note(const char *path, char note[NOTE_SIZE])
 {
-    AUTO_CLOSE int fd = open_note(path, O_RDONLY);
+    AUTO_CLOSE int fd = open_beside(path, NEWEST_ENDING, O_RDONLY, &(struct stat){0});
     char again[NOTE_SIZE];
 
     do {

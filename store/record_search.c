@@ -3,10 +3,9 @@
 #include "base/text.h"
 #include "store/db.h"
 #include "store/head.h"
-#include "store/last_task.h"
 #include "store/schema.h"
 
-enum { PAGE_BYTES = 256 << 10 };
+enum { PAGE_BYTES = 256 << 10, SEARCHED_MAX = 4096 };
 
 /* Each query names its index, so audit_check_derived checks the very ones that are used. */
 static const char by_seq[] = "SELECT seq, record FROM audit NOT INDEXED"
@@ -19,24 +18,22 @@ static const char by_lease[] = "SELECT seq, record FROM audit NOT INDEXED"
                                " SELECT seq, record FROM audit INDEXED BY audit_lease"
                                " WHERE lease = ?3 AND seq > ?1 AND seq <= ?2 ORDER BY seq";
 
-static bool start_page(struct store *store, const struct audit_range *range, struct query *rows,
-                       struct err *err)
+static struct query start_page(struct store *store, const struct audit_range *range,
+                               struct err *err)
 {
     const char *sql = range->lease ? by_lease : range->task ? by_task : by_seq;
 
     return db_query(store, sql,
                     VALUES(db_integer(range->after), db_integer(range->through ?: INT64_MAX),
                            range->lease ? db_integer(range->lease) : db_text(range->task)),
-                    rows, err);
+                    err);
 }
 
 bool audit_page(struct store *store, struct audit_range *range, struct buf *lines, bool *more,
                 struct err *err)
 {
-    AUTO(query) rows = {0};
+    AUTO(query) rows = start_page(store, range, err);
 
-    if (!start_page(store, range, &rows, err))
-        return false;
     for (size_t left = range->rows ?: SIZE_MAX;
          (*more = db_next(&rows, err)) && left && lines->len < PAGE_BYTES; left--) {
         struct reader record = db_column(&rows, 1);
@@ -48,19 +45,64 @@ bool audit_page(struct store *store, struct audit_range *range, struct buf *line
     return !rows.failed;
 }
 
+/* The id of the newest task that has no parent. NULL if there is none, and also if the index is
+ * damaged, which must not keep a verification from starting.
+ *
+ * The keeper makes task ids ascend, so the index finds the newest. A log may also have ids that
+ * simply follow a clock that was set back, so its newest records are searched for a later task. */
+static json_t *last_task(struct store *store)
+{
+    /* Each step back takes two seeks, however long the task's log is. */
+    static const char by_id[] =
+        "WITH RECURSIVE newest(id) AS ("
+        " SELECT max(task) FROM audit INDEXED BY audit_task WHERE task IS NOT NULL UNION ALL"
+        " SELECT (SELECT max(task) FROM audit INDEXED BY audit_task WHERE task < id)"
+        " FROM newest WHERE id IS NOT NULL)"
+        " SELECT id, (SELECT min(seq) FROM audit INDEXED BY audit_task WHERE task = id)"
+        " FROM newest WHERE id IS NOT NULL AND (SELECT json_extract(record, '$.parent')"
+        " FROM audit INDEXED BY audit_task WHERE task = id ORDER BY seq LIMIT 1) IS NULL LIMIT 1";
+    static const char by_position[] =
+        "SELECT task FROM audit NOT INDEXED"
+        " WHERE seq > max(?1, (SELECT max(seq) FROM audit) - ?2) AND task < ?3 AND lease IS NULL"
+        " AND instr(record, '\"event\":\"task.create\"')"
+        " AND json_extract(record, '$.parent') IS NULL ORDER BY seq DESC LIMIT 1";
+    struct err ignored;
+    AUTO(query) greatest = db_query(store, by_id, NULL, &ignored);
+
+    if (!db_next(&greatest, &ignored))
+        return NULL;
+    const char *id = db_column_text(&greatest, 0);
+    AUTO(query) later = db_query(
+        store, by_position,
+        VALUES(db_integer(db_column_integer(&greatest, 1)), db_integer(SEARCHED_MAX), db_text(id)),
+        &ignored);
+    return json_text(db_next(&later, &ignored) ? db_column_text(&later, 0) : id);
+}
+
+bool audit_greatest_task(struct store *store, struct buf *out, struct err *err)
+{
+    AUTO(query) row =
+        db_query(store, "SELECT max(task) FROM audit WHERE task IS NOT NULL", NULL, err);
+
+    if (!db_next(&row, err))
+        return false;
+    buf_add_text(out, db_column_text(&row, 0));
+    return true;
+}
+
 bool audit_head(struct store *store, json_t **out, struct err *err)
 {
     static const char sql[] = "SELECT (SELECT value FROM facts WHERE name = 'broker'),"
                               " (SELECT min(seq) FROM audit), (SELECT max(seq) FROM audit),"
                               " (SELECT value FROM facts WHERE name = 'head'),"
                               " (SELECT value FROM facts WHERE name = 'public_key')";
-    AUTO(query) row = {0};
+    AUTO(query) row = db_query(store, sql, NULL, err);
 
-    if (!db_query(store, sql, NULL, &row, err) || !db_next(&row, err))
+    if (!db_next(&row, err))
         return false;
     *out = json_pack("{s:o, s:I, s:I, s:o?, s:o?}", "broker", json_text(db_column_text(&row, 0)),
                      "first", (json_int_t)db_column_integer(&row, 1), "last",
-                     (json_int_t)db_column_integer(&row, 2), "last_task", audit_last_task(store),
+                     (json_int_t)db_column_integer(&row, 2), "last_task", last_task(store),
                      "signed", head_to_json(db_column(&row, 3), db_column_text(&row, 4)));
     return true;
 }
@@ -71,10 +113,10 @@ bool audit_archives(struct store *store, json_t **out, struct err *err)
     AUTO(query) rows = {0};
     int64_t format = 0;
 
-    if (!schema_format(store, &format, err) ||
-        (format > 1 &&
-         !db_query(store, "SELECT record FROM archives ORDER BY seq", NULL, &rows, err)))
+    if (!schema_format(store, &format, err))
         return false;
+    if (format > 1)
+        rows = db_query(store, "SELECT record FROM archives ORDER BY seq", NULL, err);
     while (format > 1 && db_next(&rows, err)) {
         json_t *record = NULL;
         struct err ignored;
@@ -98,10 +140,8 @@ static bool check_columns(struct store *store, int64_t *seq, struct err *err)
         " WHEN lease IS NOT nullif(CAST(substr(json_extract(record, '$.lease'), 3) AS INTEGER), "
         "seq)"
         " THEN 'lease' END AS name FROM audit NOT INDEXED) WHERE name IS NOT NULL LIMIT 1";
-    AUTO(query) row = {0};
+    AUTO(query) row = db_query(store, sql, NULL, err);
 
-    if (!db_query(store, sql, NULL, &row, err))
-        return false;
     if (!db_next(&row, err))
         return !row.failed;
     *seq = db_column_integer(&row, 0);
@@ -111,14 +151,12 @@ static bool check_columns(struct store *store, int64_t *seq, struct err *err)
 }
 
 /* An index that was dropped or narrowed no longer serves the query that names it. */
-static bool check_index_definitions(struct store *store, struct err *err)
+static bool check_index_serves(struct store *store, const struct audit_range *range,
+                               struct err *err)
 {
-    AUTO(query) task = {0};
-    AUTO(query) lease = {0};
+    AUTO(query) rows = start_page(store, range, err);
 
-    return (start_page(store, &(struct audit_range){.task = ""}, &task, err) &&
-            start_page(store, &(struct audit_range){.lease = 1}, &lease, err)) ||
-           err_prefix(err, "an index was dropped or redefined");
+    return !rows.failed || err_prefix(err, "an index was dropped or redefined");
 }
 
 static bool check_index_entries(struct store *store, int64_t *seq, struct err *err)
@@ -129,7 +167,6 @@ static bool check_index_entries(struct store *store, int64_t *seq, struct err *e
         "   WHERE task = row.task AND seq = row.seq)) OR"
         " (lease IS NOT NULL AND NOT EXISTS (SELECT 1 FROM audit INDEXED BY audit_lease"
         "   WHERE lease = row.lease AND seq = row.seq)) LIMIT 1";
-    AUTO(query) row = {0};
 
     if (!db_number(store, first_hidden, NULL, seq, err))
         return false;
@@ -137,7 +174,8 @@ static bool check_index_entries(struct store *store, int64_t *seq, struct err *e
         return err_set(err, ERR_DAMAGED, DAMAGED_HINT,
                        "an index lacks it, which hides it from queries by task or lease");
     /* Every entry can be found; this shows that they are in order, too. */
-    if (!db_query(store, "PRAGMA integrity_check(audit)", NULL, &row, err) || !db_next(&row, err))
+    AUTO(query) row = db_query(store, "PRAGMA integrity_check(audit)", NULL, err);
+    if (!db_next(&row, err))
         return false;
     return text_equal(db_column_text(&row, 0), "ok") ||
            err_set(err, ERR_DAMAGED, DAMAGED_HINT, "%s", db_column_text(&row, 0));
@@ -146,7 +184,9 @@ static bool check_index_entries(struct store *store, int64_t *seq, struct err *e
 bool audit_check_derived(struct store *store, int64_t *seq, struct err *err)
 {
     *seq = 0;
-    return check_columns(store, seq, err) && check_index_definitions(store, err) &&
+    return check_columns(store, seq, err) &&
+           check_index_serves(store, &(struct audit_range){.task = ""}, err) &&
+           check_index_serves(store, &(struct audit_range){.lease = 1}, err) &&
            check_index_entries(store, seq, err);
 }
 

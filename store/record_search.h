@@ -19,6 +19,8 @@ MUST_USE bool audit_page(struct store *store, struct audit_range *range, struct 
 /* {"broker", "first", "last", "last_task", "signed"}: the table's ends; the newest task that has no
  * parent, or null; and {"rows", "signature", "public_key"} of the last commit, or null. */
 MUST_USE bool audit_head(struct store *store, json_t **out, struct err *err);
+/* Appends the greatest id that any record has as its task, if there is one. */
+MUST_USE bool audit_greatest_task(struct store *store, struct buf *out, struct err *err);
 
 /* The `broker.archive` records that have left the table, oldest first. They say where an archive is
  * even if the one that holds its record has gone. Nothing authenticates these copies. */

@@ -2,15 +2,12 @@
 #include "store/reserve.h"
 
 #include "base/clock.h"
-#include "base/text.h"
 #include "store/db.h"
 #include "store/draft.h"
-#include "store/internal.h"
 
 #include <fcntl.h>
 #include <sys/param.h>
 #include <sys/resource.h>
-#include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
 
@@ -28,18 +25,12 @@ enum {
 /* The file is not kept open, so that removing it does free its room. *size is what it holds. */
 static int open_reserve(const char *path, int64_t *size)
 {
-    AUTO_FREE char *name = text_format("%s" RESERVE_ENDING, path);
-    struct stat info;
+    struct stat info = {0};
+    const int fd = open_beside(path, RESERVE_ENDING, O_WRONLY | O_CREAT, &info);
 
-    AUTO_CLOSE int fd = open(name, O_WRONLY | O_CREAT | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, 0600);
-    /* Root must not empty a file that the directory's owner has linked here. */
-    if (fd < 0 || fstat(fd, &info) < 0 || !S_ISREG(info.st_mode) || info.st_nlink != 1)
-        return -1;
-    if (info.st_size == 0)
-        give_to_directory_owner(name);
     /* A copy of it may be all holes. */
     *size = info.st_blocks * DEV_BSIZE < info.st_size ? 0 : info.st_size;
-    return MOVE_FD(fd);
+    return fd;
 }
 
 static int64_t free_room(int fd)
@@ -97,8 +88,7 @@ void reserve_release(struct store *store)
     if (fd >= 0 && ftruncate(fd, 0) == 0)
         store->reserve.released += size;
     store->reserve.is_released = true;
-    /* A WAL that is all in the main file is written from its start again, and needs no more room.
-     */
+    /* Once it is all in the main file, the WAL is written from its start, in the room it has. */
     if (store->db)
         (void)sqlite3_wal_checkpoint_v2(store->db, NULL, SQLITE_CHECKPOINT_RESTART, NULL, NULL);
 }

@@ -12,7 +12,6 @@
  */
 #include "store/rows.h"
 
-#include "base/text.h"
 #include "store/db.h"
 
 #include <endian.h>
@@ -105,11 +104,9 @@ const char *rows_digest(struct row_sum *sum)
 static bool recall(struct store *store, const struct row *row, uint8_t hash[ROW_HASH_SIZE],
                    bool *found, struct err *err)
 {
-    AUTO(query) known = {0};
+    AUTO(query) known = db_query(store, "SELECT hash FROM temp.bound WHERE kind = ? AND name = ?",
+                                 VALUES(row->kind, row->name), err);
 
-    if (!db_query(store, "SELECT hash FROM temp.bound WHERE kind = ? AND name = ?",
-                  VALUES(row->kind, row->name), &known, err))
-        return false;
     *found = db_next(&known, err) && db_column(&known, 0).left == ROW_HASH_SIZE;
     if (*found)
         memcpy(hash, db_column(&known, 0).at, ROW_HASH_SIZE);
@@ -212,11 +209,10 @@ bool rows_require_count(struct store *store, const char *kind, size_t count, str
 
 static bool add_table(struct store *store, enum row_table table, struct err *err)
 {
-    AUTO(query) rows = {0};
+    AUTO(query) rows =
+        db_query(store, table == TABLE_LEASES ? SELECT_LEASES : SELECT_VAULT, NULL, err);
     bool is_new = false;
 
-    if (!db_query(store, table == TABLE_LEASES ? SELECT_LEASES : SELECT_VAULT, NULL, &rows, err))
-        return false;
     while (db_next(&rows, err)) {
         const struct row row = row_at(table, &rows);
 

@@ -2,15 +2,12 @@
 
 #include "base/clock.h"
 #include "base/file.h"
-#include "base/text.h"
+#include "store/chain.h"
 #include "store/damage.h"
 #include "store/db.h"
 #include "store/draft.h"
 #include "store/head.h"
-#include "store/internal.h"
-#include "store/keys.h"
 #include "store/record_search.h"
-#include "store/rows.h"
 #include "store/schema.h"
 #include "store/slots.h"
 #include "store/vault.h"
@@ -45,14 +42,6 @@ static void salvage_drop(struct salvage *salvage)
     buf_drop(&salvage->head);
 }
 
-/* A column as it is, whatever damage has made of its type. */
-static struct value column_value(const struct query *row, int column)
-{
-    struct value value = db_column_value(row, column);
-
-    return value.type == SQLITE_FLOAT ? db_integer(db_column_integer(row, column)) : value;
-}
-
 struct copy {
     struct store *to;
     const char *insert; /* takes every column that was selected, the rowid too */
@@ -63,8 +52,11 @@ static bool copy_row(void *context, const struct query *row, struct err *err)
     const struct copy *copy = context;
     struct value values[10] = {0};
 
-    for (int i = 0; i < sqlite3_column_count(row->row); i++)
-        values[i] = column_value(row, i);
+    for (int i = 0; i < sqlite3_column_count(row->row); i++) {
+        values[i] = db_column_value(row, i);
+        if (values[i].type == SQLITE_FLOAT) /* damage can give a column any type */
+            values[i] = db_integer(db_column_integer(row, i));
+    }
     return db_write(copy->to, copy->insert, values, err);
 }
 
@@ -116,7 +108,6 @@ static bool copy_vault_row(void *context, const struct query *row, struct err *e
 
 static bool copy_vault(struct salvage *salvage, struct err *err)
 {
-    AUTO(query) names = {0};
     bool whole = true, sound;
 
     if (!rows_around_damage(
@@ -126,8 +117,9 @@ static bool copy_vault(struct salvage *salvage, struct err *err)
         !rows_forget_tasks(salvage->fresh, err))
         return false;
     /* The table's index lies in other pages, and still knows what the unreadable rows were. */
-    if (!db_query(salvage->damaged, "SELECT kind, name FROM vault ORDER BY kind, name", NULL,
-                  &names, err))
+    AUTO(query) names =
+        db_query(salvage->damaged, "SELECT kind, name FROM vault ORDER BY kind, name", NULL, err);
+    if (names.failed)
         return false;
     while (db_next(&names, err))
         if (!check_row(salvage, db_column_text(&names, 0), db_column_text(&names, 1), &sound, err))
@@ -142,9 +134,8 @@ static bool mend_slot(struct salvage *salvage, const struct unseal *unseal, stru
 {
     json_auto_t *row = NULL, *removed = NULL, *added = NULL;
     AUTO(new_slot) *slot = NULL;
-    struct short_text id;
+    const struct short_text id = integer_format(salvage->fresh->state.slot_id);
 
-    (void)snprintf(id.text, sizeof id.text, "%lld", (long long)salvage->fresh->state.slot_id);
     if (sealed_get(salvage->fresh, "slot", id.text, &row, err))
         return true;
     for (size_t i = json_array_size(salvage->lost); i-- > 0;) {
@@ -260,22 +251,17 @@ static bool write_records(struct salvage *salvage, struct err *err)
     return true;
 }
 
-static json_t *reason_of(const struct salvage *salvage, bool chain_is_whole)
-{
-    return json_sprintf("a damaged store was salvaged%s%s%s",
-                        chain_is_whole ? "" : ", and its chain was not whole",
-                        salvage->is_behind ? "; it had gone back in time" : "",
-                        salvage->is_confirmed ? "" : "; its vault was not shown to be the newest");
-}
-
 static bool record_salvage(struct salvage *salvage, bool chain_is_whole, struct err *err)
 {
     struct store *fresh = salvage->fresh;
-    json_auto_t *record =
-        json_pack("{s:s, s:I, s:s*, s:o}", "event",
-                  chain_is_whole ? "broker.restore" : "broker.init", "uid", (json_int_t)getuid(),
-                  "previous_broker", salvage->previous_broker[0] ? salvage->previous_broker : NULL,
-                  "reason", reason_of(salvage, chain_is_whole));
+    json_t *reason = json_sprintf(
+        "a damaged store was salvaged%s%s%s", chain_is_whole ? "" : ", and its chain was not whole",
+        salvage->is_behind ? "; it had gone back in time" : "",
+        salvage->is_confirmed ? "" : "; its vault was not shown to be the newest");
+    json_auto_t *record = json_pack(
+        "{s:s, s:I, s:s*, s:o}", "event", chain_is_whole ? "broker.restore" : "broker.init", "uid",
+        (json_int_t)getuid(), "previous_broker",
+        salvage->previous_broker[0] ? salvage->previous_broker : NULL, "reason", reason);
 
     json_object_update_new(record, store_identity(fresh));
     if (!chain_is_whole) {

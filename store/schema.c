@@ -1,6 +1,7 @@
 /* The tables, and the steps from each format to the next. */
 #include "store/schema.h"
 
+#include "base/text.h"
 #include "store/db.h"
 
 enum { APPLICATION_ID = 0x63686974 }; /* "chit" */
@@ -64,7 +65,6 @@ bool schema_check(struct store *store, struct err *err)
 
 bool schema_migrate(struct store *store, struct err *err)
 {
-    AUTO(buf) stamp = {0};
     int64_t format = 0;
 
     if (!schema_format(store, &format, err))
@@ -74,7 +74,7 @@ bool schema_migrate(struct store *store, struct err *err)
     for (; format < STORE_FORMAT; format++)
         if (!db_script(store, migrations[format], err))
             return err_prefix(err, "cannot migrate to format %lld", (long long)format + 1);
-    buf_printf(&stamp, "PRAGMA application_id = %d; PRAGMA user_version = %d", APPLICATION_ID,
-               STORE_FORMAT);
-    return db_script(store, stamp.data, err);
+    AUTO_FREE char *stamp = text_format("PRAGMA application_id = %d; PRAGMA user_version = %d",
+                                        APPLICATION_ID, STORE_FORMAT);
+    return db_script(store, stamp, err);
 }

@@ -7,12 +7,9 @@
 #include "store/slots.h"
 
 #include "base/clock.h"
-#include "base/text.h"
 #include "store/db.h"
-#include "store/keys.h"
 #include "store/vault.h"
 
-#include <stdio.h>
 #include <string.h>
 
 /* The costs of a new slot are RFC 9106's second recommendation. Each slot stores its own, and the
@@ -158,14 +155,13 @@ bool slots_unseal(struct store *store, const struct unseal *unseal, struct err *
         "give its key file with --key-file, or as key_file in config.json",
         "give its passphrase with --passphrase-file, or on a terminal"};
     const char *word = kind_words[unseal->kind];
-    AUTO(query) rows = {0};
+    AUTO(query) rows =
+        db_query(store,
+                 "SELECT id, salt, passes, memory, wrapped FROM slots WHERE kind = ?"
+                 " ORDER BY id LIMIT ?",
+                 VALUES(db_text(kind_names[unseal->kind]), db_integer(SLOTS_MAX)), err);
     bool opened = false, tried = false, all_sound = true;
 
-    if (!db_query(store,
-                  "SELECT id, salt, passes, memory, wrapped FROM slots WHERE kind = ?"
-                  " ORDER BY id LIMIT ?",
-                  VALUES(db_text(kind_names[unseal->kind]), db_integer(SLOTS_MAX)), &rows, err))
-        return false;
     /* One bad row must not lock out the holders of the others. */
     for (; !opened && db_next(&rows, err); tried = true)
         all_sound &= try_slot(store, &rows, unseal, &opened, err);
@@ -204,11 +200,9 @@ int64_t store_slot_of(const char *path, const struct unseal *unseal)
 bool store_slots(struct store *store, json_t **out, struct err *err)
 {
     json_auto_t *slots = json_array();
-    AUTO(query) rows = {0};
+    AUTO(query) rows =
+        db_query(store, "SELECT id, kind, name, created_at FROM slots ORDER BY id", NULL, err);
 
-    if (!db_query(store, "SELECT id, kind, name, created_at FROM slots ORDER BY id", NULL, &rows,
-                  err))
-        return false;
     while (db_next(&rows, err)) {
         json_int_t id = db_column_integer(&rows, 0);
         const char *name = db_column_text(&rows, 2);
@@ -227,10 +221,7 @@ bool store_slots(struct store *store, json_t **out, struct err *err)
 
 static struct short_text slot_id_text(const json_t *slot)
 {
-    struct short_text id;
-
-    (void)snprintf(id.text, sizeof id.text, "%lld", (long long)json_get_integer(slot, "id"));
-    return id;
+    return integer_format(json_get_integer(slot, "id"));
 }
 
 static json_t *find_slot(const json_t *slots, const char *which)

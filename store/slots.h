@@ -1,5 +1,4 @@
-/* Key slots. A change stands between store_begin and store_commit, and is followed by vault_scrub.
- */
+/* Key slots. A change is made in a transaction, and is followed by store_truncate_wal. */
 #pragma once
 
 #include "store/store.h"
@@ -14,6 +13,10 @@ MUST_USE bool slot_kind_parse(const char *name, enum slot_kind *out);
 MUST_USE bool store_unseals(const char *path, const struct unseal *unseal, struct err *err);
 /* The id of that slot, or 0 on failure. */
 int64_t store_slot_of(const char *path, const struct unseal *unseal);
+
+/* [{"id", "kind", "name", "created_at"}]; needs no key. A writer adds "in_use": whether that slot
+ * opened it. */
+MUST_USE bool store_slots(struct store *store, json_t **out, struct err *err);
 
 /* A slot that is not in a store yet. */
 struct new_slot;

@@ -1,17 +1,17 @@
-/* Creating, opening and closing a store.
+/* Creating, opening and closing a store, and its transactions.
  *
  * Only SQLite ever opens the database: closing any other descriptor of that file would drop all of
  * this process's POSIX locks on it. So the writer's lock is a file of its own. */
+#include "store/store.h"
+
 #include "base/text.h"
+#include "store/chain.h"
 #include "store/db.h"
 #include "store/draft.h"
 #include "store/head.h"
-#include "store/internal.h"
-#include "store/keys.h"
 #include "store/leases.h"
 #include "store/newest.h"
 #include "store/reserve.h"
-#include "store/rows.h"
 #include "store/schema.h"
 #include "store/slots.h"
 #include "store/vault.h"
@@ -23,9 +23,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* Waits for SQLite's locks. At opening, another connection may be recovering the WAL. Later the
- * writer must be brief, because the keeper decides nothing meanwhile. */
-enum { OPEN_WAIT_MS = 10000, WRITER_WAIT_MS = 25 };
+/* A writer waits only briefly for SQLite's locks, because the keeper decides nothing meanwhile. */
+enum { WRITER_WAIT_MS = 25 };
 
 static const char writer_settings[] = "PRAGMA journal_mode = WAL;"
                                       "PRAGMA synchronous = FULL;"
@@ -81,11 +80,6 @@ static struct store *store_new(const char *path, struct err *err)
 
 static bool connect_to(struct store *store, const char *path, const char *mode, struct err *err)
 {
-    /* Whoever edits the file must not get to run code in it: a trigger could swallow records. */
-    static const int options[][2] = {{SQLITE_DBCONFIG_DEFENSIVE, 1},
-                                     {SQLITE_DBCONFIG_ENABLE_TRIGGER, 0},
-                                     {SQLITE_DBCONFIG_ENABLE_VIEW, 0},
-                                     {SQLITE_DBCONFIG_TRUSTED_SCHEMA, 0}};
     const int flags = SQLITE_OPEN_READWRITE | SQLITE_OPEN_URI | SQLITE_OPEN_NOMUTEX;
     AUTO(buf) uri = {0};
 
@@ -94,11 +88,7 @@ static bool connect_to(struct store *store, const char *path, const char *mode, 
     buf_printf(&uri, "?%s", mode);
     if (sqlite3_open_v2(uri.data, &store->db, flags, NULL) != SQLITE_OK)
         return db_fail(store, err) || err_prefix(err, "%s", store->path);
-    for (size_t i = 0; i < COUNT(options); i++)
-        if (sqlite3_db_config(store->db, options[i][0], options[i][1], NULL) != SQLITE_OK)
-            return db_fail(store, err);
-    (void)sqlite3_busy_timeout(store->db, OPEN_WAIT_MS);
-    return true;
+    return db_configure(store, SQLITE_DBCONFIG_DEFENSIVE, true, err);
 }
 
 static bool wal_has_frames(const char *path)
@@ -161,7 +151,7 @@ static bool check_head(struct store *store, int64_t format, struct err *err)
     if (format == 1 || head_check_rows(store, &fact, err))
         return true;
     /* A row that was edited can be named, unlike one that was put back. */
-    if (!vault_check(store, &edited) || !leases_check(store, &edited))
+    if (!vault_check(store, &edited) || !lease_row_each(store, NULL, NULL, &edited))
         *err = edited;
     return false;
 }
@@ -286,4 +276,49 @@ bool store_create(const char *path, const struct unseal *unseal, struct err *err
         return false;
     reserve_create(path);
     return true;
+}
+
+bool store_begin(struct store *store, struct err *err)
+{
+    if (!store->keys)
+        return err_set(err, ERR_INTERNAL, "report this as a bug", "the store is open for reading");
+    return db_run(store, "BEGIN IMMEDIATE", NULL, err);
+}
+
+/* What the handle keeps in memory commits and rolls back with the file. */
+bool store_commit(struct store *store, struct err *err)
+{
+    if (store->must_scrub && !vault_rewrite(store, err))
+        return false;
+    if ((store->state.seq != store->durable_state.seq || store->rows_changed) &&
+        !head_save(store, err))
+        return false;
+    if (!db_write(store, "COMMIT", NULL, err))
+        return false;
+    store->durable_state = store->state;
+    *store->durable_keys = *store->keys;
+    store->must_scrub = store->rows_changed = false;
+    newest_note(store);
+    reserve_top_up(store);
+    return true;
+}
+
+void store_rollback(struct store *store)
+{
+    if (!sqlite3_get_autocommit(store->db))
+        (void)sqlite3_exec(store->db, "ROLLBACK", NULL, NULL, NULL);
+    store->state = store->durable_state;
+    if (store->keys)
+        *store->keys = *store->durable_keys;
+    store->write_failed = store->must_scrub = store->rows_changed = false;
+}
+
+bool store_truncate_wal(struct store *store, struct err *err)
+{
+    int result = sqlite3_wal_checkpoint_v2(store->db, NULL, SQLITE_CHECKPOINT_TRUNCATE, NULL, NULL);
+
+    if (result == SQLITE_BUSY)
+        return err_set(err, ERR_UNAVAILABLE, "try again once that reader is done",
+                       "old ciphertext stays in the store while a query or a backup reads it");
+    return result == SQLITE_OK || db_fail(store, err);
 }

@@ -3,8 +3,6 @@
 #include "store/vault.h"
 
 #include "store/db.h"
-#include "store/internal.h"
-#include "store/rows.h"
 
 #include <string.h>
 
@@ -25,30 +23,18 @@ static void add_identity(struct buf *out, struct reader kind, struct reader name
     buf_add(out, name.at, name.left);
 }
 
-static void seal(const struct keys *keys, const struct buf *identity, const struct buf *plain,
-                 struct buf *out)
-{
-    size_t len = NONCE_SIZE + plain->len + TAG_SIZE;
-    uint8_t *nonce = (uint8_t *)buf_reserve(out, len);
-
-    randombytes_buf(nonce, NONCE_SIZE);
-    (void)crypto_aead_xchacha20poly1305_ietf_encrypt(
-        nonce + NONCE_SIZE, NULL, (const uint8_t *)plain->data, plain->len,
-        (const uint8_t *)identity->data, identity->len, NULL, nonce, keys->vault);
-    buf_grew(out, len);
-}
-
-static bool open_row(const struct keys *keys, const struct query *row, struct buf *identity,
-                     struct buf *plain, struct err *err)
+static bool open_row(const struct keys *keys, const struct query *row, struct buf *plain,
+                     struct err *err)
 {
     struct reader sealed = db_column(row, 2), nonce;
     uint8_t *room = (uint8_t *)buf_reserve(plain, sealed.left);
+    AUTO(buf) identity = {0};
     unsigned long long len = 0;
 
-    add_identity(identity, db_column(row, 0), db_column(row, 1));
+    add_identity(&identity, db_column(row, 0), db_column(row, 1));
     if (!reader_take(&sealed, NONCE_SIZE, &nonce) ||
         crypto_aead_xchacha20poly1305_ietf_decrypt(room, &len, NULL, sealed.at, sealed.left,
-                                                   (const uint8_t *)identity->data, identity->len,
+                                                   (const uint8_t *)identity.data, identity.len,
                                                    nonce.at, keys->vault) != 0)
         return err_set(err, ERR_DAMAGED, DAMAGED_HINT,
                        "the vault row of %.20s \"%.80s\" in %s was edited or swapped",
@@ -59,10 +45,9 @@ static bool open_row(const struct keys *keys, const struct query *row, struct bu
 
 static bool read_row(const struct query *row, json_t **out, struct err *err)
 {
-    AUTO(buf) identity = {0};
     AUTO(buf) plain = {0};
 
-    if (!open_row(row->store->keys, row, &identity, &plain, err))
+    if (!open_row(row->store->keys, row, &plain, err))
         return false;
     *out = json_loadb(plain.data, plain.len, JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL);
     return *out || err_set(err, ERR_DAMAGED, DAMAGED_HINT, "a vault row in %s is not JSON",
@@ -70,11 +55,18 @@ static bool read_row(const struct query *row, json_t **out, struct err *err)
 }
 
 static bool write_row(struct store *store, const char *kind, const char *name,
-                      const struct buf *sealed, struct err *err)
+                      const struct buf *plain, struct err *err)
 {
-    const struct value *columns =
-        VALUES(db_text(kind), db_text(name), db_blob(sealed->data, sealed->len));
+    const size_t len = NONCE_SIZE + plain->len + TAG_SIZE;
+    AUTO_WIPE uint8_t *sealed = xmalloc(len);
+    AUTO(buf) identity = {0};
 
+    add_identity(&identity, reader_of_text(kind), reader_of_text(name));
+    randombytes_buf(sealed, NONCE_SIZE);
+    (void)crypto_aead_xchacha20poly1305_ietf_encrypt(
+        sealed + NONCE_SIZE, NULL, (const uint8_t *)plain->data, plain->len,
+        (const uint8_t *)identity.data, identity.len, NULL, sealed, store->keys->vault);
+    const struct value *columns = VALUES(db_text(kind), db_text(name), db_blob(sealed, len));
     return db_write(store,
                     "INSERT INTO vault VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET sealed = ?3",
                     columns, err) &&
@@ -84,26 +76,20 @@ static bool write_row(struct store *store, const char *kind, const char *name,
 bool sealed_put(struct store *store, const char *kind, const char *name, const json_t *value,
                 struct err *err)
 {
-    AUTO(buf) identity = {0};
     AUTO(buf) plain = {0};
-    AUTO(buf) sealed = {0};
 
     if (!value)
         return err_set(err, ERR_INTERNAL, "report this as a bug", "a vault row has no value");
-    add_identity(&identity, reader_of_text(kind), reader_of_text(name));
     buf_add_json(&plain, value);
-    seal(store->keys, &identity, &plain, &sealed);
-    return write_row(store, kind, name, &sealed, err);
+    return write_row(store, kind, name, &plain, err);
 }
 
 bool sealed_get(struct store *store, const char *kind, const char *name, json_t **out,
                 struct err *err)
 {
-    AUTO(query) row = {0};
+    AUTO(query) row = db_query(store, SELECT_VAULT "WHERE kind = ? AND name = ?",
+                               VALUES(db_text(kind), db_text(name)), err);
 
-    if (!db_query(store, SELECT_VAULT "WHERE kind = ? AND name = ?",
-                  VALUES(db_text(kind), db_text(name)), &row, err))
-        return false;
     if (db_next(&row, err))
         return read_row(&row, out, err);
     return !row.failed &&
@@ -135,11 +121,9 @@ bool vault_delete(struct store *store, enum vault_kind kind, const char *name, s
 bool vault_load(struct store *store, enum vault_kind kind, json_t **out, struct err *err)
 {
     json_auto_t *all = json_object();
-    AUTO(query) rows = {0};
+    AUTO(query) rows = db_query(store, SELECT_VAULT "WHERE kind = ? ORDER BY name",
+                                VALUES(db_text(kind_names[kind])), err);
 
-    if (!db_query(store, SELECT_VAULT "WHERE kind = ? ORDER BY name",
-                  VALUES(db_text(kind_names[kind])), &rows, err))
-        return false;
     while (db_next(&rows, err)) {
         json_t *value = NULL;
         if (!read_row(&rows, &value, err))
@@ -154,10 +138,8 @@ bool vault_load(struct store *store, enum vault_kind kind, json_t **out, struct 
 
 bool vault_check(struct store *store, struct err *err)
 {
-    AUTO(query) rows = {0};
+    AUTO(query) rows = db_query(store, SELECT_VAULT, NULL, err);
 
-    if (!db_query(store, SELECT_VAULT, NULL, &rows, err))
-        return false;
     while (db_next(&rows, err)) {
         json_auto_t *value = NULL;
         if (!read_row(&rows, &value, err))
@@ -166,39 +148,22 @@ bool vault_check(struct store *store, struct err *err)
     return !rows.failed;
 }
 
-/* Reseals the first row after *rowid and moves that on; sets *done if there is none. */
-static bool reseal_next(struct store *store, const struct keys *old, int64_t *rowid, bool *done,
-                        struct err *err)
-{
-    AUTO(query) row = {0};
-    AUTO(buf) identity = {0};
-    AUTO(buf) plain = {0};
-    AUTO(buf) sealed = {0};
-
-    if (!db_query(store, SELECT_VAULT "WHERE rowid > ? ORDER BY rowid LIMIT 1",
-                  VALUES(db_integer(*rowid)), &row, err))
-        return false;
-    *done = !db_next(&row, err);
-    if (*done)
-        return !row.failed;
-    *rowid = db_column_integer(&row, 3);
-    /* Copies, since the write changes the row that the query stands on. */
-    AUTO_FREE char *kind = xstrdup(db_column_text(&row, 0));
-    AUTO_FREE char *name = xstrdup(db_column_text(&row, 1));
-    if (!open_row(old, &row, &identity, &plain, err))
-        return false;
-    seal(store->keys, &identity, &plain, &sealed);
-    return write_row(store, kind, name, &sealed, err);
-}
-
 bool vault_reseal(struct store *store, const struct keys *old, struct err *err)
 {
-    int64_t rowid = INT64_MIN;
+    for (int64_t rowid = INT64_MIN;;) {
+        AUTO(query) row = db_query(store, SELECT_VAULT "WHERE rowid > ? ORDER BY rowid LIMIT 1",
+                                   VALUES(db_integer(rowid)), err);
+        AUTO(buf) plain = {0};
 
-    for (bool done = false; !done;)
-        if (!reseal_next(store, old, &rowid, &done, err))
+        if (!db_next(&row, err))
+            return !row.failed;
+        rowid = db_column_integer(&row, 3);
+        /* Copies, since the write changes the row that the query stands on. */
+        AUTO_FREE char *kind = xstrdup(db_column_text(&row, 0));
+        AUTO_FREE char *name = xstrdup(db_column_text(&row, 1));
+        if (!open_row(old, &row, &plain, err) || !write_row(store, kind, name, &plain, err))
             return false;
-    return true;
+    }
 }
 
 /* secure_delete zeroes a row where it lies, but not the copies that were left in a page's free
@@ -221,10 +186,4 @@ bool vault_rewrite(struct store *store, struct err *err)
         if (!db_write(store, steps[i], NULL, err))
             return false;
     return true;
-}
-
-/* The commit has already rewritten the tables; the old pages remain until the WAL is emptied. */
-bool vault_scrub(struct store *store, struct err *err)
-{
-    return store_truncate_wal(store, err);
 }

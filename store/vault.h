@@ -1,8 +1,27 @@
-/* Vault rows by the name of their kind, which includes the kinds that only the store uses. store.h
- * declares the public functions. */
+/* The vault: JSON values, each encrypted and bound to its kind and name. An edited or swapped row
+ * is ERR_DAMAGED, and the message names it. A restore drops tasks, counters and leases. */
 #pragma once
 
-#include "store/handle.h"
+#include "store/store.h"
+
+enum vault_kind {
+    VAULT_SECRET,
+    VAULT_TEMPLATE,
+    VAULT_TASK,
+    VAULT_COUNTERS,
+    VAULT_CREDENTIAL,
+    VAULT_BROKER
+};
+
+MUST_USE bool vault_put(struct store *store, enum vault_kind kind, const char *name,
+                        const json_t *value, struct err *err);
+/* A missing row is no error. */
+MUST_USE bool vault_delete(struct store *store, enum vault_kind kind, const char *name,
+                           struct err *err);
+/* An object of all rows of a kind, by name, in the order of their names. */
+MUST_USE bool vault_load(struct store *store, enum vault_kind kind, json_t **out, struct err *err);
+
+/* For store/ only. These name a kind by its text, since the store has kinds of its own. */
 
 MUST_USE bool sealed_put(struct store *store, const char *kind, const char *name,
                          const json_t *value, struct err *err);

@@ -8,18 +8,14 @@
 #include <argz.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <inttypes.h>
 #include <signal.h>
 #include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { BWRAP_OUTPUT_MAX = 64 << 10, NUMBER_TEXT = 24 };
+enum { BWRAP_OUTPUT_MAX = 64 << 10 };
 
 void invocation_drop(struct invocation *invocation)
 {
@@ -41,43 +37,23 @@ void invocation_add(struct invocation *invocation, ...)
 
 static void add_number(struct invocation *invocation, const char *flag, int64_t number)
 {
-    char text[NUMBER_TEXT];
-
-    (void)snprintf(text, sizeof text, "%" PRId64, number);
-    invocation_add(invocation, flag, text, NULL);
-}
-
-void invocation_pass(struct invocation *invocation, int fd)
-{
-    ARRAY_ADD(&invocation->fds, fd);
+    invocation_add(invocation, flag, integer_format(number).text, NULL);
 }
 
 void invocation_add_fd(struct invocation *invocation, const char *flag, int fd)
 {
     add_number(invocation, flag, fd);
-    invocation_pass(invocation, fd);
+    ARRAY_ADD(&invocation->fds, fd);
 }
 
 void invocation_add_text(struct invocation *invocation, const char *flag, const char *text)
 {
-    AUTO_CLOSE int fd = memfd_create("chit", MFD_CLOEXEC);
-    struct err ignored;
+    const int fd = fd_in_memory(reader_of_text(text));
 
-    if (fd < 0 || !fd_write_all(fd, text, strlen(text), &ignored) || lseek(fd, 0, SEEK_SET) < 0)
+    if (fd < 0)
         invocation->failure = errno;
     else
-        invocation_add_fd(invocation, flag, MOVE_FD(fd));
-}
-
-static void add_overlay(struct invocation *invocation, const struct mount *mount, const char *layer)
-{
-    AUTO(layer_dirs) dirs = {0};
-
-    if (!layer_dirs_make(layer, mount, &dirs))
-        invocation->failure = errno;
-    else
-        invocation_add(invocation, "--overlay-src", mount->source, "--overlay", dirs.changes,
-                       dirs.work, NULL);
+        invocation_add_fd(invocation, flag, fd);
 }
 
 static void add_mount(struct invocation *invocation, const struct mount *mount, const char *layer,
@@ -89,7 +65,7 @@ static void add_mount(struct invocation *invocation, const struct mount *mount, 
     };
 
     if (mount->kind == MOUNT_WRITE && layer) {
-        add_overlay(invocation, mount, layer);
+        layer_add_overlay(layer, mount, invocation);
     } else if (mount->kind == MOUNT_COPY || mount->kind == MOUNT_FILE) {
         invocation_add_text(invocation, flags[mount->kind], mount->source);
     } else if (mount->kind == MOUNT_MEMORY) {
@@ -155,7 +131,7 @@ void invocation_exec(const struct invocation *invocation)
 /* Runs the command to its end, and collects both of its outputs. */
 static bool capture(const struct invocation *invocation, struct buf *output, struct err *err)
 {
-    AUTO_CLOSE int file = memfd_create("output", MFD_CLOEXEC);
+    AUTO_CLOSE int file = fd_in_memory(reader_of_text(""));
     int status = -1;
 
     if (!invocation_check(invocation, err))
@@ -179,13 +155,9 @@ static bool capture(const struct invocation *invocation, struct buf *output, str
 
 bool bwrap_find(const struct layout *layout, char **out, struct err *err)
 {
-    char *found = find_on_path(layout, "bwrap");
-
-    if (!found)
-        return err_set(err, ERR_NOT_FOUND, "install the package bubblewrap",
-                       "bwrap is not on the PATH");
-    *out = found;
-    return true;
+    *out = find_on_path(layout, "bwrap");
+    return *out || err_set(err, ERR_NOT_FOUND, "install the package bubblewrap",
+                           "bwrap is not on the PATH");
 }
 
 bool bwrap_version(const char *bwrap, unsigned *out, struct err *err)
@@ -297,12 +269,4 @@ bool bwrap_probe(const char *bwrap, struct err *err)
         bwrap_diagnose(buf_text(&output), &host, err);
     }
     return false;
-}
-
-void bwrap_explain(const char *bwrap, struct err *err)
-{
-    struct err trial;
-
-    if (!bwrap_probe(bwrap, &trial))
-        err_hint(err, "%s", trial.hint);
 }

@@ -13,23 +13,19 @@ MUST_USE bool bwrap_version(const char *bwrap, unsigned *out, struct err *err);
 /* Tries the namespaces and mounts that a sandbox needs. The error's message has bubblewrap's own
  * words, and its hint the cause and the fix. */
 MUST_USE bool bwrap_probe(const char *bwrap, struct err *err);
-/* After a sandbox could not be set up: if a trial fails too, gives *err that trial's hint. */
-void bwrap_explain(const char *bwrap, struct err *err);
 /* Sets the hint to why this host refused, and what lifts that. `said` is bubblewrap's output. */
 void bwrap_diagnose(const char *said, const struct host_facts *host, struct err *err);
 
 /* A command line, and the descriptors that it names. A failure is kept for invocation_check. */
 struct invocation {
     struct buf words; /* each ended by NUL */
-    ARRAY(int) fds;
-    int failure; /* an errno value */
+    ARRAY(int) fds;   /* owned, and kept open in the new program */
+    int failure;      /* an errno value */
 };
 
 void invocation_drop(struct invocation *invocation);
 /* The list ends with NULL. */
 __attribute__((sentinel)) void invocation_add(struct invocation *invocation, ...);
-/* Takes the descriptor, and keeps it open in the new program. */
-void invocation_pass(struct invocation *invocation, int fd);
 /* Adds `flag` and the number of a descriptor, which it takes. */
 void invocation_add_fd(struct invocation *invocation, const char *flag, int fd);
 /* Adds `flag` and the number of a descriptor from which `text` can be read. */

@@ -57,9 +57,9 @@ static void sweep(const char *parent)
 
 static bool make_group(const char *parent, bool unified, int64_t processes, struct cgroup *out)
 {
-    AUTO(cgroup)
-    group = {text_format("%s/" PREFIX "%08" PRIx32, parent, randombytes_random()), -1};
+    AUTO(cgroup) group = {.members = -1};
 
+    group.dir = text_format("%s/" PREFIX "%08" PRIx32, parent, randombytes_random());
     sweep(parent);
     if (mkdir(group.dir, 0755) < 0)
         return false;

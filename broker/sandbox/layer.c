@@ -2,9 +2,9 @@
 
 #include "base/file.h"
 #include "base/text.h"
-#include "broker/sandbox/bwrap.h"
 #include "broker/sandbox/path.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
@@ -80,23 +80,21 @@ bool layer_open(const char *layer, const struct layout *layout, const char *bwra
     return dir_make(layer, 0700, err) && take_lock(layer, lock, err);
 }
 
-bool layer_dirs_make(const char *layer, const struct mount *mount, struct layer_dirs *out)
+void layer_add_overlay(const char *layer, const struct mount *mount, struct invocation *invocation)
 {
+    AUTO_FREE char *changes = text_format("%s/changes%s", layer, mount->target);
+    AUTO_FREE char *work = text_format("%s/" WORK "%s", layer, mount->target);
     struct err ignored;
     struct stat lower;
 
-    out->changes = text_format("%s/changes%s", layer, mount->target);
-    out->work = text_format("%s/" WORK "%s", layer, mount->target);
     /* The sandbox sees the upper directory's mode in place of the lower one's. */
-    return stat(mount->source, &lower) == 0 &&
-           dir_make(out->changes, (lower.st_mode & ACCESSPERMS) | S_IRWXU, &ignored) &&
-           dir_make(out->work, 0700, &ignored);
-}
-
-void layer_dirs_drop(struct layer_dirs *dirs)
-{
-    free(MOVE(dirs->changes));
-    free(MOVE(dirs->work));
+    if (stat(mount->source, &lower) == 0 &&
+        dir_make(changes, (lower.st_mode & ACCESSPERMS) | S_IRWXU, &ignored) &&
+        dir_make(work, 0700, &ignored))
+        invocation_add(invocation, "--overlay-src", mount->source, "--overlay", changes, work,
+                       NULL);
+    else
+        invocation->failure = errno;
 }
 
 void layer_close(const char *layer, const struct layout *layout)

@@ -2,11 +2,8 @@
 
 #include "base/text.h"
 #include "broker/sandbox/path.h"
-#include "broker/sandbox/system.h"
 
 #include <stdlib.h>
-#include <string.h>
-#include <unistd.h>
 
 #define MOUNT_HINT "write SOURCE, SOURCE:TARGET, and :rw after either to make it writable"
 
@@ -123,29 +120,4 @@ bool layout_lets_write(const struct layout *layout, const char *source)
         if (mount->kind == MOUNT_WRITE && path_within(source, mount->source))
             return true;
     return false;
-}
-
-bool layout_open(const struct privacy *privacy, struct layout **out, struct err *err)
-{
-    AUTO(layout) *layout = NEW(layout);
-    const char *home = getenv("HOME");
-
-    layout->privacy = privacy;
-    layout->host_home = home && *home == '/' ? home : NULL;
-    AUTO_FREE char *workdir = getcwd(NULL, 0);
-    if (!workdir)
-        return err_errno(err, "cannot find the working directory");
-    layout->workdir = arena_text(&layout->arena, workdir);
-    if (!layout_add_system(layout, err) ||
-        !layout_choose(layout, MOUNT_WRITE, workdir, workdir, err))
-        return false;
-    *out = MOVE(layout);
-    return true;
-}
-
-void layout_drop(struct layout **slot)
-{
-    if (*slot)
-        arena_drop(&(*slot)->arena);
-    free(MOVE(*slot));
 }

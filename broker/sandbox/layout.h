@@ -28,7 +28,7 @@ struct mount {
 
 struct layout {
     struct mount *mounts; /* parents before children */
-    struct arena arena;   /* holds the mounts and all strings */
+    struct arena arena;   /* holds the mounts and all strings; the layout's owner drops it */
     const struct privacy *privacy;
     char *workdir;
     const char *host_home; /* may be NULL */
@@ -37,10 +37,6 @@ struct layout {
     uid_t uid;
     gid_t gid;
 };
-
-/* The system's directories, an empty home, and the working directory. */
-MUST_USE bool layout_open(const struct privacy *privacy, struct layout **out, struct err *err);
-void layout_drop(struct layout **slot);
 
 /* Both strings are copied; `source` may be NULL. */
 struct mount *layout_add(struct layout *layout, enum mount_kind kind, const char *source,

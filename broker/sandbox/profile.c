@@ -2,8 +2,6 @@
 
 #include "base/clock.h"
 #include "base/document.h"
-#include "base/json.h"
-#include "base/text.h"
 
 #include <string.h>
 
@@ -118,7 +116,7 @@ static bool merge_key(const struct key *key, json_t *value, json_t *flags, struc
     return true;
 }
 
-bool profile_merge(const json_t *profile, json_t *flags, struct err *err)
+static bool merge(const json_t *profile, json_t *flags, struct err *err)
 {
     const char *names[COUNT(KEYS) + 1] = {0};
 
@@ -146,5 +144,5 @@ bool profile_apply(const char *home, const char *name, json_t *flags, struct err
     if (!document_load(path, &profile, err))
         return err->code == ERR_NOT_FOUND &&
                err_hint(err, "write the profile there, such as {\"grants\": [\"npm-read\"]}");
-    return profile_merge(profile, flags, err) || err_prefix(err, "%s", path);
+    return merge(profile, flags, err) || err_prefix(err, "%s", path);
 }

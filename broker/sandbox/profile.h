@@ -3,10 +3,8 @@
 
 #include "base/err.h"
 
-/* Adds a profile's settings to `flags`, as struct args has them. A flag that was given wins; lists
- * are joined, with the command line's entries first. */
-MUST_USE bool profile_merge(const json_t *profile, json_t *flags, struct err *err);
-/* Does profile_merge for HOME/profiles/NAME.json. */
+/* Adds the settings of HOME/profiles/NAME.json to `flags`, as struct args has them. A flag that was
+ * given wins; lists are joined, with the command line's entries first. */
 MUST_USE bool profile_apply(const char *home, const char *name, json_t *flags, struct err *err);
 
 /* Both read "none" as 0. A size is a number with K, M, G or T. */

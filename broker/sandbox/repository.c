@@ -3,7 +3,6 @@
 
 #include "base/text.h"
 #include "broker/sandbox/gitconfig.h"
-#include "broker/sandbox/gitconfig_parse.h"
 #include "broker/sandbox/path.h"
 
 #include <dirent.h>
@@ -255,12 +254,9 @@ static bool shield_submodules(const struct survey *survey, const char *checkout,
 {
     AUTO_FREE char *path = path_join(checkout, NULL, ".gitmodules");
     struct superproject super = {*survey, checkout};
-    AUTO(buf) text = {0};
 
     super.survey.depth++;
-    return git_file_read(path, &text, err) &&
-           (gitconfig_parse(reader_of(buf_text(&text), text.len), visit_submodule, &super, err) ||
-            err_prefix(err, "%s", path));
+    return git_file_parse(path, visit_submodule, &super, err);
 }
 
 static bool shield_checkout(struct survey *survey, const char *checkout, struct err *err)

@@ -7,6 +7,7 @@
 #include "broker/sandbox/repository.h"
 #include "broker/sandbox/seccomp.h"
 #include "broker/sandbox/supervise.h"
+#include "broker/sandbox/system.h"
 #include "broker/settings/installed.h"
 
 #include <stdlib.h>
@@ -15,7 +16,7 @@
 
 struct sandbox {
     const struct sandbox_options *options;
-    struct layout *layout;
+    struct layout layout;
     struct shield shield;
     struct cgroup cgroup;
     json_t *variables;
@@ -38,37 +39,25 @@ static bool shield_programs(struct shield *shield, struct err *err)
     return true;
 }
 
-static bool lay_out(struct sandbox *sandbox, struct err *err)
-{
-    const struct sandbox_options *options = sandbox->options;
-
-    if (!layout_open(options->privacy, &sandbox->layout, err))
-        return false;
-    for (size_t i = 0; i < json_array_size(options->mounts); i++)
-        if (!layout_choose_text(sandbox->layout,
-                                json_string_value(json_array_get(options->mounts, i)), err))
-            return false;
-    sandbox->shield = (struct shield){.layout = sandbox->layout, .overlay = options->overlay};
-    return shield_programs(&sandbox->shield, err) &&
-           repositories_add(&sandbox->shield, options->writable_git, err);
-}
-
-static bool limit_root(struct sandbox *sandbox, struct err *err)
-{
-    const struct sandbox_options *options = sandbox->options;
-
-    return getuid() != 0 || !options->processes ||
-           cgroup_open(options->processes, &sandbox->cgroup, err) || !options->needs_process_limit;
-}
-
 bool sandbox_open(const struct sandbox_options *options, struct sandbox **out, struct err *err)
 {
     AUTO(sandbox) *sandbox = NEW(sandbox);
+    struct layout *layout = &sandbox->layout;
 
-    *sandbox = (struct sandbox){.options = options, .cgroup = {.members = -1}};
-    if (!lay_out(sandbox, err) || !bwrap_find(sandbox->layout, &sandbox->bwrap, err) ||
-        !environment_build(sandbox->layout, options->variables, &sandbox->variables, err) ||
-        !limit_root(sandbox, err))
+    *sandbox = (struct sandbox){
+        .options = options, .shield = {layout, options->overlay}, .cgroup = {.members = -1}};
+    if (!layout_open(layout, options->privacy, err))
+        return false;
+    for (size_t i = 0; i < json_array_size(options->mounts); i++)
+        if (!layout_choose_text(layout, json_string_value(json_array_get(options->mounts, i)), err))
+            return false;
+    if (!shield_programs(&sandbox->shield, err) ||
+        !repositories_add(&sandbox->shield, options->writable_git, err) ||
+        !bwrap_find(layout, &sandbox->bwrap, err) ||
+        !environment_build(layout, options->variables, &sandbox->variables, err))
+        return false;
+    if (getuid() == 0 && options->processes &&
+        !cgroup_open(options->processes, &sandbox->cgroup, err) && options->needs_process_limit)
         return false;
     *out = MOVE(sandbox);
     return true;
@@ -80,8 +69,8 @@ void sandbox_drop(struct sandbox **slot)
 
     if (!sandbox)
         return;
-    shield_drop(&sandbox->shield);
-    layout_drop(&sandbox->layout);
+    free(sandbox->shield.checked.at);
+    arena_drop(&sandbox->layout.arena);
     cgroup_drop(&sandbox->cgroup);
     json_decref(sandbox->variables);
     free(sandbox->bwrap);
@@ -103,7 +92,7 @@ static void add_shim(const struct sandbox *sandbox, const struct sandbox_task *t
                   terminal >= 0 ? json_integer(terminal) : NULL);
     AUTO(buf) text = {0};
 
-    invocation_pass(invocation, control);
+    ARRAY_ADD(&invocation->fds, control);
     json_object_set_new(sandbox->variables, "CHIT_TASK", json_string(task->id));
     buf_add_json(&text, handover);
     invocation_add(invocation, "--", TASK_MOUNT "/chit-shim", "exec", NULL);
@@ -113,33 +102,24 @@ static void add_shim(const struct sandbox *sandbox, const struct sandbox_task *t
         invocation_add(invocation, *word, NULL);
 }
 
-static bool invoke(const struct sandbox *sandbox, const struct sandbox_task *task,
-                   struct invocation *invocation, int *control, struct err *err)
-{
-    int filter, ends[2];
-
-    if (!filter_build(&filter, err))
-        return false;
-    invocation_add(invocation, sandbox->bwrap, NULL);
-    invocation_add_fd(invocation, "--seccomp", filter);
-    invocation_add_layout(invocation, sandbox->layout, task->layer, sandbox->options->memory);
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
-        return err_errno(err, "cannot make a socket for the sandbox");
-    *control = ends[0];
-    (void)setsockopt(*control, SOL_SOCKET, SO_PASSCRED, &(int){1}, sizeof(int));
-    add_shim(sandbox, task, ends[1], invocation);
-    return invocation_check(invocation, err);
-}
-
 static bool launch(struct sandbox *sandbox, const struct sandbox_task *task,
                    struct sandbox_outcome *out, struct err *err)
 {
     AUTO(invocation) invocation = {0};
-    AUTO(terminal) terminal = TERMINAL_NONE;
-    AUTO_CLOSE int control = -1;
+    int filter, ends[2];
 
-    if (!invoke(sandbox, task, &invocation, &control, err) || !terminal_open(&terminal, err))
+    if (!filter_build(&filter, err))
         return false;
+    invocation_add(&invocation, sandbox->bwrap, NULL);
+    invocation_add_fd(&invocation, "--seccomp", filter);
+    invocation_add_layout(&invocation, &sandbox->layout, task->layer, sandbox->options->memory);
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
+        return err_errno(err, "cannot make a socket for the sandbox");
+    AUTO_CLOSE int control = ends[0];
+    (void)setsockopt(control, SOL_SOCKET, SO_PASSCRED, &(int){1}, sizeof(int));
+    add_shim(sandbox, task, ends[1], &invocation);
+
+    AUTO(terminal) terminal = {.master = -1, .slave = -1};
     const struct supervision job = {
         .invocation = &invocation,
         .terminal = &terminal,
@@ -148,29 +128,32 @@ static bool launch(struct sandbox *sandbox, const struct sandbox_task *task,
         .control = control,
         .deadline = task->deadline,
     };
-    return supervise(&job, out, err);
+    return invocation_check(&invocation, err) && terminal_open(&terminal, err) &&
+           supervise(&job, out, err);
 }
 
 bool sandbox_run(struct sandbox *sandbox, const struct sandbox_task *task,
                  struct sandbox_outcome *out, struct err *err)
 {
     AUTO_CLOSE int lock = -1;
+    struct err trial;
 
-    if (!layout_check(sandbox->layout, task->privacy, err) ||
-        (task->layer && !layer_open(task->layer, sandbox->layout, sandbox->bwrap, &lock, err)))
+    if (!layout_check(&sandbox->layout, task->privacy, err) ||
+        (task->layer && !layer_open(task->layer, &sandbox->layout, sandbox->bwrap, &lock, err)))
         return false;
-    layout_add(sandbox->layout, MOUNT_READ, task->dir, TASK_MOUNT);
+    layout_add(&sandbox->layout, MOUNT_READ, task->dir, TASK_MOUNT);
     if (task->shim)
-        layout_add(sandbox->layout, MOUNT_READ, task->shim, TASK_MOUNT "/chit-shim");
+        layout_add(&sandbox->layout, MOUNT_READ, task->shim, TASK_MOUNT "/chit-shim");
     bool ran = launch(sandbox, task, out, err);
-    if (!ran && err->code == ERR_UNSUPPORTED)
-        bwrap_explain(sandbox->bwrap, err);
+    /* If an empty sandbox fails too, its hint has the cause. */
+    if (!ran && err->code == ERR_UNSUPPORTED && !bwrap_probe(sandbox->bwrap, &trial))
+        err_hint(err, "%s", trial.hint);
     if (task->layer)
-        layer_close(task->layer, sandbox->layout);
+        layer_close(task->layer, &sandbox->layout);
     return shield_restore(&sandbox->shield, 0, err) && ran;
 }
 
 void sandbox_explain_missing(const struct sandbox *sandbox, struct buf *out)
 {
-    suggest_mounts(sandbox->layout, sandbox->options->command[0], out);
+    suggest_mounts(&sandbox->layout, sandbox->options->command[0], out);
 }

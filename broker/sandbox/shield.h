@@ -9,12 +9,10 @@
 
 struct shield {
     struct layout *layout;
-    bool overlay; /* no write reaches the host, so only hiding matters */
-    ARRAY(struct checked_path) checked;
+    bool overlay;                       /* no write reaches the host, so only hiding matters */
+    ARRAY(struct checked_path) checked; /* its owner frees it */
     unsigned copies;
 };
-
-void shield_drop(struct shield *shield);
 
 /* `path` is the host's, and may have links. With `copy`, the sandbox reads that text instead. */
 MUST_USE bool shield_path(struct shield *shield, const char *path, const char *copy,

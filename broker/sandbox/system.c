@@ -118,8 +118,16 @@ static void add_accounts(struct layout *layout)
     layout_add(layout, MOUNT_FILE, "127.0.0.1 localhost chit\n::1 localhost\n", "/etc/hosts");
 }
 
-bool layout_add_system(struct layout *layout, struct err *err)
+bool layout_open(struct layout *layout, const struct privacy *privacy, struct err *err)
 {
+    AUTO_FREE char *workdir = getcwd(NULL, 0);
+    const char *home = getenv("HOME");
+
+    if (!workdir)
+        return err_errno(err, "cannot find the working directory");
+    layout->privacy = privacy;
+    layout->host_home = text_starts(home, "/") ? home : NULL;
+    layout->workdir = arena_text(&layout->arena, workdir);
     if (!add_all(layout, PROGRAM_DIRS, COUNT(PROGRAM_DIRS), false, err) ||
         !add_all(layout, OPTIONAL_DIRS, COUNT(OPTIONAL_DIRS), true, err) ||
         (getuid() == 0 && !add_all(layout, KERNEL_SETTINGS, COUNT(KERNEL_SETTINGS), false, err)) ||
@@ -131,5 +139,5 @@ bool layout_add_system(struct layout *layout, struct err *err)
     layout_add(layout, MOUNT_MEMORY, NULL, "/dev/shm");
     layout_add(layout, MOUNT_MEMORY, NULL, "/var/tmp");
     layout_add(layout, MOUNT_MEMORY, NULL, layout->home);
-    return true;
+    return layout_choose(layout, MOUNT_WRITE, workdir, workdir, err);
 }

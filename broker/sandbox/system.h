@@ -3,4 +3,5 @@
 
 #include "broker/sandbox/layout.h"
 
-MUST_USE bool layout_add_system(struct layout *layout, struct err *err);
+/* Fills a zeroed layout with that, an empty home, and the working directory. */
+MUST_USE bool layout_open(struct layout *layout, const struct privacy *privacy, struct err *err);

@@ -14,8 +14,6 @@ struct terminal {
     struct buf typed; /* not yet taken by the sandbox */
 };
 
-#define TERMINAL_NONE ((struct terminal){.master = -1, .slave = -1})
-
 enum { TERMINAL_POLLS = 2 };
 
 MUST_USE bool terminal_open(struct terminal *terminal, struct err *err);

@@ -2,8 +2,6 @@
 
 #include "base/clock.h"
 #include "base/document.h"
-#include "base/json.h"
-#include "base/text.h"
 #include "base/url.h"
 
 #include <stdio.h>

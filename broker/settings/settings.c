@@ -91,7 +91,7 @@ static bool find_home(char **out, struct err *err)
 
     if (home)
         return resolve(home, NULL, out, err);
-    if (text_starts(state ? state : "", "/"))
+    if (text_starts(state, "/"))
         return resolve("chit", state, out, err);
     return resolve("~/.local/state/chit", NULL, out, err);
 }
@@ -104,8 +104,9 @@ static bool is_hidden_from_us(const char *home)
 }
 
 /* Gives the checked document, with its file names as they are written. */
-static bool read_config(const char *home, const char *path, json_t **out, struct err *err)
+static bool read_config(const char *home, json_t **out, struct err *err)
 {
+    AUTO_FREE char *path = text_format("%s/config.json", home);
     json_auto_t *config = NULL;
     struct stat info;
 
@@ -173,19 +174,14 @@ bool settings_systemd_runs(void)
     return access("/run/systemd/system", F_OK) == 0;
 }
 
-static bool holds_store(const char *dir)
-{
-    AUTO_FREE char *path = text_format("%s/" STORE_FILE, dir);
-
-    return access(path, F_OK) == 0;
-}
-
 static enum broker_kind choose_kind(const char *home, const char *runtime_dir)
 {
+    AUTO_FREE char *store = text_format("%s/" STORE_FILE, home);
+
     if (variable("CHIT_HOME"))
         return is_same_dir(home, SYSTEM_STATE_DIR) ? BROKER_SYSTEM : BROKER_OWN;
     if (!runtime_dir)
-        return !holds_store(home) && settings_system_exists() ? BROKER_SYSTEM : BROKER_OWN;
+        return access(store, F_OK) < 0 && settings_system_exists() ? BROKER_SYSTEM : BROKER_OWN;
     if (is_same_dir(runtime_dir, SYSTEM_RUNTIME_DIR))
         return BROKER_SYSTEM;
     return belongs_to_another(runtime_dir) ? BROKER_FOREIGN : BROKER_OWN;
@@ -221,21 +217,14 @@ static bool place_broker(struct settings *found, struct err *err)
     return true;
 }
 
-static bool load_config(struct settings *found, struct err *err)
-{
-    AUTO_FREE char *path = text_format("%s/config.json", found->state_dir);
-
-    if (found->kind != BROKER_FOREIGN)
-        return read_config(found->state_dir, path, &found->config, err) &&
-               resolve_files(found, err);
-    found->config = json_object();
-    return true;
-}
-
 /* Fills in what follows from the kind, and moves the result to *out. */
 static bool complete(struct settings *found, struct settings *out, struct err *err)
 {
-    if (!place_broker(found, err) || !load_config(found, err))
+    if (!place_broker(found, err))
+        return false;
+    if (found->kind == BROKER_FOREIGN)
+        found->config = json_object();
+    else if (!read_config(found->state_dir, &found->config, err) || !resolve_files(found, err))
         return false;
     *out = *found;
     *found = (struct settings){0};
@@ -357,7 +346,7 @@ bool settings_remember_unseal(const struct settings *settings, enum slot_kind ki
 
     if (text_equal(path, json_get_string(settings->config, key)))
         return true;
-    if (!read_config(settings->state_dir, file, &config, err))
+    if (!read_config(settings->state_dir, &config, err))
         return false;
     (void)json_object_del(config, "key_file");
     (void)json_object_del(config, "passphrase_file");

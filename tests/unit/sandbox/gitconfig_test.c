@@ -1,6 +1,4 @@
 #include "broker/sandbox/gitconfig.h"
-#include "broker/sandbox/gitconfig_copy.h"
-#include "broker/sandbox/gitconfig_parse.h"
 
 #include <setjmp.h>
 #include <stdarg.h>
@@ -14,13 +12,15 @@ static bool list(void *context, const struct git_setting *setting, struct err *e
     buf_printf(context, "%s.%s.%s=%s|", setting->section,
                setting->subsection ? setting->subsection : "", setting->name,
                setting->value ? setting->value : "(true)");
-    return buf_check(context, err);
+    (void)err;
+    return true;
 }
 
 static bool copy(void *context, const struct git_setting *setting, struct err *err)
 {
     gitconfig_copy(setting, context);
-    return buf_check(context, err);
+    (void)err;
+    return true;
 }
 
 static void reads_what_git_reads(void **state)

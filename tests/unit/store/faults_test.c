@@ -2,9 +2,12 @@
 #include "base/file.h"
 #include "broker/audit/verify.h"
 #include "store/backup.h"
+#include "store/chain.h"
 #include "store/keys.h"
+#include "store/leases.h"
 #include "store/newest.h"
 #include "store/slots.h"
+#include "store/vault.h"
 #include "tests/support/fault_vfs.h"
 #include "tests/unit/store/scratch.h"
 
@@ -66,7 +69,7 @@ static bool apply(struct store *store, size_t step, struct err *err)
     if (store_begin(store, err) && issue_lease(store, err) && changes[step](store, err) &&
         store_commit(store, err)) {
         /* It may fail; the change must stand all the same. */
-        (void)!(step % 2 || vault_scrub(store, err));
+        (void)!(step % 2 || store_truncate_wal(store, err));
         return true;
     }
     store_rollback(store);

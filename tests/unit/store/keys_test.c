@@ -3,7 +3,6 @@
 #include "base/text.h"
 #include "store/backup.h"
 #include "store/db.h"
-#include "store/keys.h"
 #include "store/slots.h"
 #include "store/vault.h"
 #include "tests/unit/store/scratch.h"
@@ -15,7 +14,7 @@ enum { FILE_MAX = 16 << 20, PIECE = 24, SEED = 3, ROUNDS = 400, NAMES = 60 };
 static bool commit(struct store *store, bool ok, struct err *err)
 {
     if (ok && store_commit(store, err))
-        return vault_scrub(store, err);
+        return store_truncate_wal(store, err);
     store_rollback(store);
     return false;
 }
@@ -129,7 +128,8 @@ static void add_pieces(struct store *store, const char *sql, const char *name, s
     AUTO(query) rows = {0};
     struct err err;
 
-    OK(db_query(store, sql, name ? VALUES(db_text(name)) : NULL, &rows, &err));
+    rows = db_query(store, sql, name ? VALUES(db_text(name)) : NULL, &err);
+    OK(!rows.failed);
     while (db_next(&rows, &err)) {
         struct reader value = db_column(&rows, 0);
         buf_add(pieces, value.at, PIECE);
@@ -215,7 +215,7 @@ static void scrub_that_a_reader_delays_can_be_repeated(void **state)
     FAILS(CHANGE(store, vault_delete(store, VAULT_SECRET, "a", &err)), ERR_UNAVAILABLE, "reads it");
     assert_int_equal(pieces_on_disk(scratch, &old), 2);
     store_drop(&reader);
-    OK(vault_scrub(store, &err));
+    OK(store_truncate_wal(store, &err));
     assert_int_equal(pieces_on_disk(scratch, &old), 0);
 }
 

@@ -1,7 +1,10 @@
 #include "tests/unit/store/scratch.h"
 
 #include "base/file.h"
+#include "store/chain.h"
+#include "store/leases.h"
 #include "store/slots.h"
+#include "store/vault.h"
 
 #include <sqlite3.h>
 #include <stdio.h>

@@ -1,8 +1,10 @@
 /* The vault, lease rows and the chain, and what an edit without the key runs into. */
 #include "base/file.h"
-#include "base/text.h"
 #include "broker/audit/verify.h"
+#include "store/chain.h"
 #include "store/db.h"
+#include "store/leases.h"
+#include "store/vault.h"
 #include "tests/unit/store/scratch.h"
 
 #include <string.h>
@@ -196,8 +198,8 @@ static void records_are_ascii_and_lose_nothing(void **state)
 
     OK(store_begin(scratch->store, &err) && audit_append(scratch->store, fields, &err) &&
        store_commit(scratch->store, &err) && audit_verify_database(scratch->path, &err));
-    OK(db_query(scratch->store, "SELECT record FROM audit WHERE seq = 3", NULL, &row, &err) &&
-       db_next(&row, &err) && json_parse(db_column(&row, 0), &record, &err));
+    row = db_query(scratch->store, "SELECT record FROM audit WHERE seq = 3", NULL, &err);
+    OK(db_next(&row, &err) && json_parse(db_column(&row, 0), &record, &err));
     for (const char *at = db_column_text(&row, 0); *at; at++)
         assert_in_range(*at, ' ', '~');
     assert_true(json_equal(json_object_get(record, "reason"), json_object_get(fields, "reason")));
