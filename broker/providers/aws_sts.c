@@ -256,13 +256,6 @@ static bool explain_refusal(struct sts_session *session, struct err *err)
                    STS_MESSAGE_MAX, buf_text(&cause));
 }
 
-static bool exceeds_role_maximum(const struct sts_session *session)
-{
-    const char *message = json_get_string(session->fields, "Message");
-
-    return session->seconds > SESSION_USUAL_MAX_S && message && strstr(message, "DurationSeconds");
-}
-
 static bool obtain(struct sts_session *session, struct err *err)
 {
     const struct response *response = &session->rest.response;
@@ -274,7 +267,8 @@ static bool obtain(struct sts_session *session, struct err *err)
     if (response->date && (response->date < before - STS_SKEW_NOISE_MS ||
                            response->date > clock_wall() + STS_SKEW_NOISE_MS))
         session->skew = response->date - clock_wall();
-    bool too_long = exceeds_role_maximum(session);
+    bool too_long = session->seconds > SESSION_USUAL_MAX_S &&
+                    strstr(json_get_string(session->fields, "Message") ?: "", "DurationSeconds");
     if (too_long)
         session->seconds = SESSION_USUAL_MAX_S;
     if ((too_long || (session->skew && response->status == 200)) && !call_sts(session, err))

@@ -160,7 +160,8 @@ static bool create(struct mint *mint, json_t *rights, struct err *err)
     json_object_foreach (rights, area, level)
         json_array_append_new(scopes, json_sprintf("%s:%s", json_string_value(level), area));
     rest_set_json(&rest, json_pack("{s:s, s:O}", "name", mint->name, "scopes", scopes));
-    if (!rest_send(&rest, "POST", err, "/users/%s/tokens", sign_in(&rest)) ||
+    const char *user = sign_in(&rest);
+    if (!rest_send(&rest, "POST", err, "/users/%s/tokens", user) ||
         !rest_succeeded(&rest, "create a token", RIGHTS_HINT, err))
         return false;
     const char *token = json_get_string(rest.reply, "sha1");

@@ -1,7 +1,7 @@
 /* Reads a bound template (see scope_terms) for the least that a credential needs. */
 #pragma once
 
-#include "broker/policy/core/field.h"
+#include "broker/policy/core/texts.h"
 
 enum { MINT_LIST_MAX = 100 };
 

@@ -1,7 +1,7 @@
 #include "broker/providers/rest.h"
 
 #include "base/clock.h"
-#include "broker/policy/core/field.h"
+#include "broker/policy/core/texts.h"
 #include "broker/providers/input.h"
 
 #include <stdarg.h>

@@ -1,6 +1,5 @@
 /* `static`: a token that the gateway attaches as it is. */
-#include "base/text.h"
-#include "broker/policy/core/policy_limits.h"
+#include "broker/policy/core/texts.h"
 #include "broker/providers/input.h"
 #include "broker/providers/rest.h"
 

@@ -17,7 +17,7 @@ struct checked_action {
     size_t part_count;
     struct action_part implied[2];
 
-    /* The HTTP family's. A destination that was not stated has no `raw`. */
+    /* These are set only in the HTTP family. A destination that was not stated has no `raw`. */
     struct spelt_path path, destination;
     struct decoded_query query;
 

@@ -1,9 +1,7 @@
 /* Reads the fields of a template, with errors that name the place. */
 #pragma once
 
-#include "base/json.h"
-#include "base/text.h"
-#include "broker/policy/core/policy_limits.h"
+#include "broker/policy/core/texts.h"
 
 /* An object of a template, with all that it takes to read it. A failure is written to *err. */
 struct binding {
@@ -48,22 +46,3 @@ typedef bool entry_check(const struct binding *binding, const char *key, struct 
 /* Appends a string or a list of strings to `list`, without repeats. `check` may be NULL. */
 MUST_USE bool field_list(const struct binding *binding, const json_t *value, const char *key,
                          enum slot slot, entry_check *check, json_t *list);
-/* Reads such a list, which must have an entry, into `normal` under the same key. */
-MUST_USE bool field_put_list(const struct binding *binding, const char *key, enum slot slot,
-                             entry_check *check, json_t *normal);
-
-/* Puts an empty list under the key, and returns it. */
-json_t *add_list(json_t *object, const char *key);
-bool list_has(const json_t *list, const json_t *entry);
-const char *string_at(const json_t *array, size_t index);
-void buf_add_joined(struct buf *out, const json_t *strings, const char *separator);
-void buf_add_replaced(struct buf *out, const char *text, const char *old, const char *new);
-/* The index of a word in a NULL-ended list, or -1. */
-int text_index(const char *word, const char *const *list);
-/* Whether a list of HTTP methods has one that may change something. */
-bool methods_write(const json_t *methods);
-/* Whether it is not empty, and has only bytes of the set. */
-bool text_only(const char *text, const char *set);
-bool text_ends(const char *text, const char *suffix);
-size_t text_count(const char *text, char c);
-size_t common_prefix(const char *a, const char *b);

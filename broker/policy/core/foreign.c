@@ -1,7 +1,6 @@
 #include "broker/policy/core/foreign.h"
 
-#include "base/text.h"
-#include "broker/policy/core/policy_limits.h"
+#include "broker/policy/core/texts.h"
 
 #include <string.h>
 

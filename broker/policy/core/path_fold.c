@@ -1,9 +1,8 @@
 #include "broker/policy/core/path_fold.h"
 
-#include "base/text.h"
 #include "broker/policy/core/letters.h"
 #include "broker/policy/core/pattern.h"
-#include "broker/policy/core/policy_limits.h"
+#include "broker/policy/core/texts.h"
 #include "broker/policy/core/url_path.h"
 
 #include <string.h>
@@ -117,7 +116,7 @@ const char *path_folded(const struct spelt_path *path, enum path_fold fold)
 bool path_might_match(const char *pattern, const struct spelt_path *path, bool as_folder)
 {
     for (enum path_fold fold = 0; fold < FOLD_COUNT; fold++)
-        if ((as_folder ? pattern_matches_below : pattern_matches)(pattern, path_folded(path, fold)))
+        if (pattern_matches_as(pattern, path_folded(path, fold), as_folder ? MATCH_BELOW : 0))
             return true;
     return false;
 }

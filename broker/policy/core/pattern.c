@@ -2,8 +2,8 @@
  * product of the two lengths and never backtracks. */
 #include "broker/policy/core/pattern.h"
 
-#include "broker/policy/core/field.h"
 #include "broker/policy/core/letters.h"
+#include "broker/policy/core/texts.h"
 
 #include <ctype.h>
 #include <string.h>
@@ -132,7 +132,7 @@ static bool matches_bytes(const char *pattern, const char *text, unsigned flags)
     if (len > PATTERN_MAX)
         return false;
     /* Most rules differ from a request within their literal start. */
-    for (; pattern[start] && pattern[start] != '*'; start++) {
+    for (; !(flags & MATCH_BELOW) && pattern[start] && pattern[start] != '*'; start++) {
         if (pattern[start] == '/' && pattern[start + 1] == '*')
             break;
         if (!same_byte(&pattern[start], text[start], flags))
@@ -140,7 +140,10 @@ static bool matches_bytes(const char *pattern, const char *text, unsigned flags)
     }
     begin(&m, pattern, len, start, flags);
     feed(&m, reader_of_text(text + start));
-    return m.listed[len];
+    if (m.listed[len] || !(flags & MATCH_BELOW))
+        return m.listed[len];
+    feed(&m, reader_of_text("/"));
+    return m.next->count > 0;
 }
 
 bool pattern_matches_as(const char *pattern, const char *text, unsigned flags)
@@ -148,21 +151,6 @@ bool pattern_matches_as(const char *pattern, const char *text, unsigned flags)
     return matches_bytes(pattern, text, flags) ||
            ((flags & MATCH_ANY_CASE) && !(letters_are_ascii(pattern) && letters_are_ascii(text)) &&
             matches_folded(pattern, reader_of_text(text), flags));
-}
-
-bool pattern_matches_below(const char *pattern, const char *text)
-{
-    size_t len = strnlen(pattern, PATTERN_MAX + 1);
-    struct matcher m;
-
-    if (len > PATTERN_MAX)
-        return false;
-    begin(&m, pattern, len, 0, 0);
-    feed(&m, reader_of_text(text));
-    if (m.listed[len])
-        return true;
-    feed(&m, reader_of_text("/"));
-    return m.next->count > 0;
 }
 
 bool pattern_matches(const char *pattern, const char *text)

@@ -7,12 +7,11 @@ enum {
     MATCH_ANY_CASE = 1, /* and any other spelling of a letter; see letters.h */
     MATCH_FLAT = 2,     /* no segments: `*` takes anything */
     MATCH_PYTHON = 4,   /* as Python compares package names: any case, and - _ . alike */
+    MATCH_BELOW = 8,    /* a match of any path below the text counts too */
 };
 
 bool pattern_matches(const char *pattern, const char *text);
 bool pattern_matches_as(const char *pattern, const char *text, unsigned flags);
-/* Whether it matches the text, or any path below it. */
-bool pattern_matches_below(const char *pattern, const char *text);
 /* Whether any pattern of a list matches. */
 bool patterns_match(const json_t *patterns, const char *text, unsigned flags);
 /* False only if no text can match both, in any case. */

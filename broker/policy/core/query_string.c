@@ -1,9 +1,9 @@
 #include "broker/policy/core/query_string.h"
 
 #include "base/json_put.h"
-#include "broker/policy/core/field.h"
 #include "broker/policy/core/override.h"
 #include "broker/policy/core/pattern.h"
+#include "broker/policy/core/texts.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -44,32 +44,6 @@ static bool next_pair(const struct decoded_query *query, struct query_pair *pair
     if (pair->key == start + query->pairs.len)
         return false;
     pair->value = pair->key + strlen(pair->key) + 1;
-    return true;
-}
-
-bool query_parse_rule(const struct binding *binding, json_t *normal)
-{
-    static const char hint[] = "write it like {\"state\": [\"open\", \"closed\"], \"page\": \"*\"}";
-    json_t *query = field_value(binding, "query"), *value;
-    const char *name;
-
-    if (!query)
-        return true;
-    if (!json_is_object(query) || json_object_size(query) > LIST_MAX)
-        return field_fail(binding, "query", hint, "must be an object of at most %d keys", LIST_MAX);
-    json_object_set_new(normal, "query", json_object());
-    json_object_foreach (query, name, value) {
-        json_t *patterns = add_list(json_object_get(normal, "query"), name);
-        char key[80];
-
-        (void)snprintf(key, sizeof key, "query.%.64s", name);
-        if (!*name || strstr(name, "${") || strchr(name, '*'))
-            return field_fail(binding, key, hint, "a key must be a plain name");
-        if (!field_list(binding, value, key, SLOT_PATTERN, NULL, patterns))
-            return false;
-        if (json_array_size(patterns) == 0)
-            return field_fail(binding, key, hint, "is empty");
-    }
     return true;
 }
 

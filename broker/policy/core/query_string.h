@@ -3,8 +3,6 @@
 
 #include "base/json.h"
 
-struct binding;
-
 struct decoded_query {
     struct buf pairs;            /* key, NUL, value, NUL, ... */
     bool unclear;                /* servers would not agree on its pairs */
@@ -13,7 +11,6 @@ struct decoded_query {
 
 /* `raw` may be NULL. */
 void query_decode(const char *raw, struct decoded_query *query);
-MUST_USE bool query_parse_rule(const struct binding *binding, json_t *normal);
 /* Every key is listed and every value matches. A key that is absent counts as empty. */
 bool query_allows(const json_t *wanted, const struct decoded_query *query);
 /* Every listed key has a value that matches, each in any spelling. Unless `all_required`, a key

@@ -91,9 +91,24 @@ bool rule_read_op(const struct binding *binding, const char *const *ops, struct 
     return true;
 }
 
+json_t *rule_read_list(const struct binding *binding, const char *key, enum slot slot,
+                       entry_check *check, struct rule *rule)
+{
+    const json_t *value = field_value(binding, key);
+    json_t *list = add_list(rule->normal, key);
+
+    if (!field_list(binding, value, key, slot, check, list))
+        return NULL;
+    if (json_array_size(list))
+        return list;
+    field_fail(binding, key, "list at least one entry", value ? "is empty" : "is missing");
+    return NULL;
+}
+
 bool rule_read_flag(const struct binding *binding, const char *key, struct rule *rule)
 {
-    json_object_set_new(rule->normal, key, json_boolean(json_get_bool(binding->object, key)));
+    rule->flag = json_get_bool(binding->object, key);
+    json_object_set_new(rule->normal, key, json_boolean(rule->flag));
     return field_is_bool(binding, key);
 }
 
@@ -219,7 +234,7 @@ bool rule_might_match(const struct rule *rule, const struct checked_action *acti
 {
     const struct rule_type *type = rule->type;
 
-    if (type != action->type && (!type->general || action->type->own_rules_only))
+    if (type != action->type && (!type->general || action->type->claims_path))
         return false;
     return type->might_match ? type->might_match(rule, action, part, carries)
                              : type->allows(rule, action, part);

@@ -10,17 +10,19 @@
 struct rule {
     const struct rule_type *type;
     json_t *normal;
-    bool deny;
     size_t index;
     const char *origin;
     enum approval_level approval;
+    bool deny;
     const json_t *ops; /* the value under the type's own key: a string, or a list of them */
 
     /* The type's `parse` may set these. */
-    const char *subject; /* what it is about, such as a repository, a path or a bucket */
-    char *second_origin; /* owned; the host that has the subject in its name, if there is one */
-    char *folded;        /* owned; a path's pattern, for path_might_match */
-    bool held_upstream;  /* a credential that is handed out can do no more than the rule says */
+    const char *subject;    /* what it is about, such as a repository, a path or a bucket */
+    const json_t *patterns; /* its list of refs, fields or actions, or its query; or NULL */
+    char *second_origin;    /* owned; the host that has the subject in its name, if there is one */
+    char *folded;           /* owned; a path's pattern, for path_might_match */
+    bool flag;              /* its true or false key, such as `delete` */
+    bool held_upstream;     /* a credential that is handed out can do no more than the rule says */
 };
 
 /* NULL if there is no such type. */
@@ -42,7 +44,10 @@ const char *rule_put_text(struct rule *rule, const char *key, const char *text);
 /* Reads the value of the type's own key, which must be one of a NULL-ended list. */
 MUST_USE bool rule_read_op(const struct binding *binding, const char *const *ops,
                            struct rule *rule);
-/* Puts a true or false key into `normal`; a missing one is false. */
+/* Reads a list that must have an entry into `normal`, and returns that copy; NULL is a failure. */
+MUST_USE json_t *rule_read_list(const struct binding *binding, const char *key, enum slot slot,
+                                entry_check *check, struct rule *rule);
+/* Reads the rule's flag, which is false if it is missing. */
 MUST_USE bool rule_read_flag(const struct binding *binding, const char *key, struct rule *rule);
 /* Reads `path`, as the rule's subject. */
 MUST_USE bool rule_read_path(const struct binding *binding, struct rule *rule);

@@ -32,8 +32,8 @@ struct rule_narrowing {
     const char *(*subject_of)(const struct checked_action *action, const struct action_part *part);
     /* The list that keeps only what was used: ops if it is the type's own key, or else names. */
     const char *list_key;
-    /* A true or false key that is dropped unless a use needs it. */
-    const char *switch_key;
+    /* The key of the rule's flag, which is dropped unless a use needs it. */
+    const char *flag_key;
     /* The patterns that can show two rules to be apart; without them any two may overlap. */
     const char *overlap_key;
     /* A true or false key under which patterns match more than they say, and stay as written. */
@@ -69,8 +69,8 @@ struct rule_type {
     bool (*might_match)(const struct rule *rule, const struct checked_action *action,
                         const struct action_part *part, bool carries);
     /* It has the requests that no other type reads, and its deny rules hold against actions of the
-     * other types too, except those with `own_rules_only`. */
-    bool general, own_rules_only;
+     * other types too, except those with `claims_path`. */
+    bool general;
     /* Whether an action of the general type goes where only this type may judge it: by its path on
      * any origin, or because of a rule. */
     bool (*claims_path)(const struct spelt_path *path);
@@ -88,8 +88,8 @@ struct rule_type {
                            size_t count, struct buf *out);
 
     /* Secrets. By default any secret serves its rules, except one that signs for AWS. */
-    bool for_aws;          /* only such a secret does, and its session policy holds the rules */
-    bool for_storage;      /* so does any other that is narrowed to buckets, such as Google's */
+    bool for_aws;          /* only an AWS secret serves them, and its session policy holds them */
+    bool for_storage;      /* any secret that is narrowed to buckets serves them, and no other */
     bool names_repository; /* its subject is a repository */
     bool hides_repository; /* its requests name repositories where no rule can see */
 

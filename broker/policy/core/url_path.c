@@ -1,6 +1,6 @@
 #include "broker/policy/core/url_path.h"
 
-#include "broker/policy/core/field.h"
+#include "broker/policy/core/texts.h"
 
 #include <string.h>
 

@@ -1,6 +1,6 @@
 #include "broker/policy/review/difference.h"
 
-#include "broker/policy/core/field.h"
+#include "broker/policy/core/texts.h"
 
 /* What `value` has and `other` lacks. */
 static json_t *surplus(json_t *value, const json_t *other)

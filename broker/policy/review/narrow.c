@@ -141,16 +141,6 @@ static bool still_allows(const struct binding *top, const json_t *narrow,
            rule_allows(&rule, action, part);
 }
 
-static bool needs_switch(struct rule rule, const struct checked_action *action,
-                         const struct action_part *part)
-{
-    json_auto_t *without = json_copy(rule.normal);
-
-    json_object_del(without, rule.type->narrowing.switch_key);
-    rule.normal = without;
-    return !rule_allows(&rule, action, part);
-}
-
 json_t *narrow_rule(const struct binding *top, const struct rule *rule,
                     const struct checked_action *action, const struct action_part *part,
                     bool keep_subject)
@@ -158,9 +148,11 @@ json_t *narrow_rule(const struct binding *top, const struct rule *rule,
     const struct rule_narrowing *how = &rule->type->narrowing;
     json_t *written = json_array_get(field_value(top, "allow"), rule->index);
     json_auto_t *narrow = json_copy(written);
+    struct rule without_flag = *rule;
 
-    if (json_object_get(narrow, how->switch_key) && !needs_switch(*rule, action, part))
-        json_object_del(narrow, how->switch_key);
+    without_flag.flag = false;
+    if (how->flag_key && rule_allows(&without_flag, action, part))
+        json_object_del(narrow, how->flag_key);
     if (!keep_subject && narrow_subject_key(rule))
         narrow_subject(top, rule, how->subject_of ? how->subject_of(action, part) : part->name,
                        narrow);

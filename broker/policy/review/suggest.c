@@ -86,7 +86,7 @@ static void merge_lists(json_t *into, const json_t *from, const char *key, json_
 static void merge(const struct suggestion *s, const struct rule *rule, json_t **set,
                   const char *name, json_t *variant)
 {
-    const char *key = narrow_list_key(rule), *switch_key = rule->type->narrowing.switch_key;
+    const char *key = narrow_list_key(rule), *flag_key = rule->type->narrowing.flag_key;
     json_t *known = json_object_get(*set, name);
 
     if (!known) {
@@ -94,8 +94,8 @@ static void merge(const struct suggestion *s, const struct rule *rule, json_t **
         json_object_set(*set, name, variant);
         return;
     }
-    if (json_get_bool(variant, switch_key))
-        json_object_set_new(known, switch_key, json_true());
+    if (json_get_bool(variant, flag_key))
+        json_object_set_new(known, flag_key, json_true());
     if (key)
         merge_lists(known, variant, key, json_object_get(written_rule(s, rule->index), key));
 }
@@ -162,8 +162,8 @@ static bool lists_may_overlap(const json_t *a, const json_t *b, const json_t *sp
     size_t a_count = MAX(json_array_size(a), 1), b_count = MAX(json_array_size(b), 1);
 
     for (size_t i = 0; i < a_count * b_count; i++) {
-        const char *x = json_is_string(a) ? json_string_value(a) : string_at(a, i / b_count);
-        const char *y = json_is_string(b) ? json_string_value(b) : string_at(b, i % b_count);
+        const char *x = json_string_value(a) ?: string_at(a, i / b_count);
+        const char *y = json_string_value(b) ?: string_at(b, i % b_count);
 
         if (!x || !y || patterns_may_overlap(x, y, specs))
             return true;
@@ -267,7 +267,7 @@ static void add_variants(const struct suggestion *s, size_t index, json_t *allow
 
 static void write_rules(const struct suggestion *s, json_t *document, json_t *unused)
 {
-    json_t *allow = json_array();
+    json_t *allow = add_list(document, "allow");
     bool kept[RULES_MAX] = {0};
 
     mark_kept(s, kept);
@@ -283,14 +283,12 @@ static void write_rules(const struct suggestion *s, json_t *document, json_t *un
                                                     json_sprintf("allow[%zu]", i), "written",
                                                     written_rule(s, i), "kept", kept[i]));
     }
-    json_object_set_new(document, "allow", allow);
 }
 
 /* Entries with a parameter stay, since what was followed depends on its value. */
 static void write_follow(const struct suggestion *s, json_t *document)
 {
     const json_t *written = json_object_get(s->document, "follow");
-    json_auto_t *follow = json_array();
     const char *origin;
     json_t *unused;
 
@@ -298,13 +296,14 @@ static void write_follow(const struct suggestion *s, json_t *document)
         json_object_del(document, "follow");
         return;
     }
+    if (json_is_string(written))
+        return;
     for (size_t i = 0; i < json_array_size(written); i++)
         if (strchr(string_at(written, i), '$'))
             return;
+    json_t *follow = add_list(document, "follow");
     json_object_foreach (s->followed, origin, unused)
         json_array_append_new(follow, json_string(origin));
-    if (!json_is_string(written))
-        json_object_set(document, "follow", follow);
 }
 
 bool suggestion_result(const struct suggestion *s, json_t **out, struct err *err)

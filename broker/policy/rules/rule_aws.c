@@ -6,8 +6,6 @@
 
 #include <string.h>
 
-enum { IAM_MATCH = MATCH_FLAT | MATCH_ANY_CASE };
-
 static bool check_iam_action(const struct binding *binding, const char *key, struct buf *entry)
 {
     const char *name = buf_text(entry);
@@ -37,13 +35,12 @@ static bool parse(const struct binding *binding, struct rule *rule)
         return field_fail(binding, "aws", "write its signing name, like dynamodb or sqs",
                           "\"%.64s\" is not a service", service);
     rule_put_text(rule, "aws", service);
-    if (!field_put_list(binding, "actions", SLOT_PATTERN, check_iam_action, rule->normal))
-        return false;
-    json_t *actions = json_object_get(rule->normal, "actions");
+    json_t *actions = rule_read_list(binding, "actions", SLOT_PATTERN, check_iam_action, rule);
     for (size_t i = 0; i < json_array_size(actions); i++)
         if (!strchr(string_at(actions, i), ':'))
             json_array_set_new(actions, i, json_pack("s++", service, ":", string_at(actions, i)));
-    return field_put_list(binding, "resources", SLOT_PATTERN, check_resource, rule->normal);
+    rule->patterns = actions;
+    return actions && rule_read_list(binding, "resources", SLOT_PATTERN, check_resource, rule);
 }
 
 /* A claimed operation may or may not be what the service runs, so the request must pass both as
@@ -64,14 +61,15 @@ static bool check(struct checked_action *action, struct err *err)
 static bool allows(const struct rule *rule, const struct checked_action *action,
                    const struct action_part *part)
 {
-    const json_t *actions = json_object_get(rule->normal, "actions");
-
     (void)action;
     if (!rule_has_op(rule, part->op))
         return false;
-    for (size_t i = 0; part->name && i < json_array_size(actions); i++)
-        if (pattern_matches_as(strchr(string_at(actions, i), ':') + 1, part->name, IAM_MATCH))
+    for (size_t i = 0; part->name && i < json_array_size(rule->patterns); i++) {
+        const char *pattern = strchr(string_at(rule->patterns, i), ':') + 1;
+
+        if (pattern_matches_as(pattern, part->name, MATCH_FLAT | MATCH_ANY_CASE))
             return true;
+    }
     return !part->name;
 }
 
@@ -101,7 +99,7 @@ static size_t nearness(const struct rule *rule, const struct checked_action *act
 
 static void describe_rule(const struct rule *rule, struct buf *out)
 {
-    buf_add_joined(out, json_object_get(rule->normal, "actions"), ", ");
+    buf_add_joined(out, rule->patterns, ", ");
     buf_add_text(out, " for ");
     buf_add_joined(out, json_object_get(rule->normal, "resources"), ", ");
 }
@@ -134,10 +132,8 @@ static bool read_words(struct request_words *words, struct reader name, struct e
 
 static void warn(struct lint *lint, const struct rule *rule)
 {
-    const json_t *actions = json_object_get(rule->normal, "actions");
-
-    for (size_t i = 0; !rule->deny && i < json_array_size(actions); i++)
-        if (text_only(strchr(string_at(actions, i), ':'), ":*"))
+    for (size_t i = 0; !rule->deny && i < json_array_size(rule->patterns); i++)
+        if (text_only(strchr(string_at(rule->patterns, i), ':'), ":*"))
             lint_warn(lint, rule, "allows every action of a service; list the actions");
 }
 

@@ -90,9 +90,11 @@ static bool check_ref(const struct binding *binding, const char *key, struct buf
 static bool parse_push(const struct binding *binding, struct rule *rule)
 {
     /* A deny rule without refs refuses every push. */
-    if ((!binding->deny || field_value(binding, "refs")) &&
-        !field_put_list(binding, "refs", SLOT_PATTERN, check_ref, rule->normal))
-        return false;
+    if (!binding->deny || field_value(binding, "refs")) {
+        rule->patterns = rule_read_list(binding, "refs", SLOT_PATTERN, check_ref, rule);
+        if (!rule->patterns)
+            return false;
+    }
     return rule_read_flag(binding, "delete", rule);
 }
 
@@ -190,33 +192,27 @@ static bool covers(const struct rule *rule, const struct checked_action *action)
 static bool allows(const struct rule *rule, const struct checked_action *action,
                    const struct action_part *part)
 {
-    const json_t *refs = json_object_get(rule->normal, "refs");
-
     if (!covers(rule, action))
         return false;
     if (forces_unlock(action))
-        return has_all_refs(refs) || json_has_string(refs, "refs/heads/**");
-    return !part->name || ((!deletes(part) || json_get_bool(rule->normal, "delete")) &&
-                           patterns_match(refs, part->name, 0));
+        return has_all_refs(rule->patterns) || json_has_string(rule->patterns, "refs/heads/**");
+    return !part->name ||
+           ((!deletes(part) || rule->flag) && patterns_match(rule->patterns, part->name, 0));
 }
 
 static bool might_match(const struct rule *rule, const struct checked_action *action,
                         const struct action_part *part, bool carries)
 {
-    const json_t *refs = json_object_get(rule->normal, "refs");
-
     (void)carries;
-    if (!covers(rule, action))
+    if (!covers(rule, action) || (rule->flag && !deletes(part)))
         return false;
-    if (json_get_bool(rule->normal, "delete") && !deletes(part))
-        return false;
-    if (!refs || forces_unlock(action))
+    if (!rule->patterns || forces_unlock(action))
         return true;
     /* Discovery passes, so that git gets as far as printing the refused ref. */
     if (!part->name)
-        return action->stated.extension && has_all_refs(refs);
+        return action->stated.extension && has_all_refs(rule->patterns);
     /* A server may keep its refs on a file system that ignores case. */
-    return patterns_match(refs, part->name, MATCH_ANY_CASE);
+    return patterns_match(rule->patterns, part->name, MATCH_ANY_CASE);
 }
 
 /* What the dumb protocol reads below objects/. */
@@ -264,29 +260,27 @@ static bool claims_path(const struct spelt_path *path)
 static size_t nearness(const struct rule *rule, const struct checked_action *action,
                        const struct action_part *part)
 {
-    const json_t *refs = json_object_get(rule->normal, "refs");
     size_t same_op = rule_has_op(rule, action->stated.op), shared = 0;
     size_t same_repo = pattern_matches(rule->subject, buf_text(&action->subject));
 
-    for (size_t i = 0; part->name && i < json_array_size(refs); i++)
-        shared = MAX(shared, common_prefix(string_at(refs, i), part->name));
+    for (size_t i = 0; part->name && i < json_array_size(rule->patterns); i++)
+        shared = MAX(shared, common_prefix(string_at(rule->patterns, i), part->name));
     return (2 * same_repo + same_op) * PATTERN_MAX + shared;
 }
 
 static void describe_rule(const struct rule *rule, struct buf *out)
 {
-    const json_t *refs = json_object_get(rule->normal, "refs");
     const char *verb = "push";
 
     if (!is_push(json_string_value(rule->ops))) {
         buf_printf(out, "fetch %s", rule->subject);
         return;
     }
-    if (json_get_bool(rule->normal, "delete"))
+    if (rule->flag)
         verb = rule->deny ? "delete" : "push or delete";
-    buf_printf(out, "%s %s", verb, refs ? "" : "any ref");
-    buf_add_joined(out, refs, ", ");
-    buf_printf(out, " %s %s", json_get_bool(rule->normal, "delete") ? "in" : "to", rule->subject);
+    buf_printf(out, "%s %s", verb, rule->patterns ? "" : "any ref");
+    buf_add_joined(out, rule->patterns, ", ");
+    buf_printf(out, " %s %s", rule->flag ? "in" : "to", rule->subject);
 }
 
 static void describe_parts(const struct checked_action *action, const struct action_part *parts,
@@ -386,26 +380,24 @@ static void read_url(struct request_words *words)
 
 static bool can_match(const struct scope *scope, const struct rule *rule)
 {
-    const json_t *refs = json_object_get(rule->normal, "refs");
-
-    for (size_t i = 0; i < json_array_size(refs); i++)
-        if (lint_tries(scope, "push %s/%s %s", rule->origin, rule->subject, string_at(refs, i)))
+    for (size_t i = 0; i < json_array_size(rule->patterns); i++)
+        if (lint_tries(scope, "push %s/%s %s", rule->origin, rule->subject,
+                       string_at(rule->patterns, i)))
             return true;
-    return !refs && lint_tries(scope, "fetch %s/%s", rule->origin, rule->subject);
+    return !rule->patterns && lint_tries(scope, "fetch %s/%s", rule->origin, rule->subject);
 }
 
 static void warn(struct lint *lint, const struct rule *rule)
 {
-    const json_t *refs = json_object_get(rule->normal, "refs");
-
     if (rule->deny)
         return;
     if (lint->scope->terms.secret && text_only(rule->subject, "*/"))
         lint_warn(lint, rule, "covers every repository that the secret can reach");
-    for (size_t i = 0; i < json_array_size(refs) && rule->approval == APPROVAL_NONE; i++) {
-        const char *ref = string_at(refs, i);
+    for (size_t i = 0; i < json_array_size(rule->patterns); i++) {
+        const char *ref = string_at(rule->patterns, i);
 
-        if (strchr(ref, '*') && pattern_matches(ref, "refs/heads/main") &&
+        if (rule->approval == APPROVAL_NONE && strchr(ref, '*') &&
+            pattern_matches(ref, "refs/heads/main") &&
             lint_tries(lint->scope, "push %s/%s main", rule->origin, rule->subject))
             lint_warn(lint, rule, "%s includes main, force pushes too; narrow it, or deny main",
                       ref);
@@ -436,7 +428,6 @@ const struct rule_type git_rules = {
     .put_parts = put_parts,
     .allows = allows,
     .might_match = might_match,
-    .own_rules_only = true,
     .claims_path = claims_path,
     .nearness = nearness,
     .advice = "use a repository and ref that it names",
@@ -457,6 +448,6 @@ const struct rule_type git_rules = {
                   .subject_slot = SLOT_PATTERN,
                   .subject_of = subject_of,
                   .list_key = "refs",
-                  .switch_key = "delete",
+                  .flag_key = "delete",
                   .overlap_key = "refs"},
 };

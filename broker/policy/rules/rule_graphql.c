@@ -18,8 +18,10 @@ static bool check_field(const struct binding *binding, const char *key, struct b
 
 static bool parse(const struct binding *binding, struct rule *rule)
 {
-    return rule_read_op(binding, ops, rule) && rule_read_path(binding, rule) &&
-           field_put_list(binding, "fields", SLOT_PATTERN, check_field, rule->normal);
+    if (!rule_read_op(binding, ops, rule) || !rule_read_path(binding, rule))
+        return false;
+    rule->patterns = rule_read_list(binding, "fields", SLOT_PATTERN, check_field, rule);
+    return rule->patterns != NULL;
 }
 
 /* A group of parts is the fields of one operation. */
@@ -78,8 +80,7 @@ static void read_parts(const json_t *operations, struct arena *arena, struct act
 
 static bool has_field(const struct rule *rule, const struct action_part *part, unsigned flags)
 {
-    return rule_has_op(rule, part->op) &&
-           patterns_match(json_object_get(rule->normal, "fields"), part->name, flags);
+    return rule_has_op(rule, part->op) && patterns_match(rule->patterns, part->name, flags);
 }
 
 static bool allows(const struct rule *rule, const struct checked_action *action,
@@ -115,7 +116,7 @@ static size_t nearness(const struct rule *rule, const struct checked_action *act
 static void describe_rule(const struct rule *rule, struct buf *out)
 {
     buf_printf(out, "GraphQL %s ", json_string_value(rule->ops));
-    buf_add_joined(out, json_object_get(rule->normal, "fields"), ", ");
+    buf_add_joined(out, rule->patterns, ", ");
     buf_printf(out, " at %s", rule->subject);
 }
 
@@ -144,11 +145,9 @@ static bool read_words(struct request_words *words, struct reader first, struct 
 
 static bool can_match(const struct scope *scope, const struct rule *rule)
 {
-    const json_t *fields = json_object_get(rule->normal, "fields");
-
-    for (size_t i = 0; i < json_array_size(fields); i++)
-        if (strchr(string_at(fields, i), '*') ||
-            lint_tries(scope, "%s %s", json_string_value(rule->ops), string_at(fields, i)))
+    for (size_t i = 0; i < json_array_size(rule->patterns); i++)
+        if (strchr(string_at(rule->patterns, i), '*') ||
+            lint_tries(scope, "%s %s", json_string_value(rule->ops), string_at(rule->patterns, i)))
             return true;
     return false;
 }

@@ -4,6 +4,7 @@
 #include "broker/policy/rules/lint.h"
 #include "broker/policy/rules/request_words.h"
 
+#include <stdio.h>
 #include <string.h>
 
 static bool check_method(const struct binding *binding, const char *key, struct buf *method)
@@ -17,6 +18,34 @@ static bool check_method(const struct binding *binding, const char *key, struct 
     return field_choice(binding, key, buf_text(method), methods);
 }
 
+static bool parse_query(const struct binding *binding, struct rule *rule)
+{
+    static const char hint[] = "write it like {\"state\": [\"open\", \"closed\"], \"page\": \"*\"}";
+    json_t *query = field_value(binding, "query"), *value;
+    const char *name;
+
+    if (!query)
+        return true;
+    if (!json_is_object(query) || json_object_size(query) > LIST_MAX)
+        return field_fail(binding, "query", hint, "must be an object of at most %d keys", LIST_MAX);
+    json_t *normal = json_object();
+    json_object_set_new(rule->normal, "query", normal);
+    rule->patterns = normal;
+    json_object_foreach (query, name, value) {
+        json_t *patterns = add_list(normal, name);
+        char key[80];
+
+        (void)snprintf(key, sizeof key, "query.%.64s", name);
+        if (!*name || strstr(name, "${") || strchr(name, '*'))
+            return field_fail(binding, key, hint, "a key must be a plain name");
+        if (!field_list(binding, value, key, SLOT_PATTERN, NULL, patterns))
+            return false;
+        if (json_array_size(patterns) == 0)
+            return field_fail(binding, key, hint, "is empty");
+    }
+    return true;
+}
+
 static bool parse(const struct binding *binding, struct rule *rule)
 {
     const json_t *query = field_value(binding, "query");
@@ -26,8 +55,8 @@ static bool parse(const struct binding *binding, struct rule *rule)
     if (binding->deny && field_value(binding, "python_names"))
         return field_fail(binding, "python_names", "write a deny rule for each spelling",
                           "is only for an allow rule");
-    if (!field_put_list(binding, "http", SLOT_NONE, check_method, rule->normal) ||
-        !rule_read_path(binding, rule) || !query_parse_rule(binding, rule->normal) ||
+    if (!rule_read_list(binding, "http", SLOT_NONE, check_method, rule) ||
+        !rule_read_path(binding, rule) || !parse_query(binding, rule) ||
         !rule_read_flag(binding, "websocket", rule) || !field_is_bool(binding, "python_names"))
         return false;
     if (json_get_bool(binding->object, "python_names"))
@@ -91,9 +120,8 @@ static bool allows(const struct rule *rule, const struct checked_action *action,
 
     if (!has_method(rule, part->op) || !pattern_matches_as(rule->subject, path, flags))
         return false;
-    const json_t *query = json_object_get(rule->normal, "query");
-    return (!action->stated.http.upgrade || json_get_bool(rule->normal, "websocket")) &&
-           (!query || query_allows(query, &action->query));
+    return (!action->stated.http.upgrade || rule->flag) &&
+           (!rule->patterns || query_allows(rule->patterns, &action->query));
 }
 
 /* Whether the rule names the method, or one whose work the method does at that end. */
@@ -117,12 +145,12 @@ static bool might_match(const struct rule *rule, const struct checked_action *ac
     const struct action_http *http = &action->stated.http;
 
     (void)carries;
-    if ((rule->deny && json_get_bool(rule->normal, "websocket") && !http->upgrade) ||
+    if ((rule->deny && rule->flag && !http->upgrade) ||
         !might_have_method(rule, http->method, is_destination(action, part)))
         return false;
     /* Only the server knows whether an end of a copy is a file or a folder. */
     return path_might_match(rule->folded, path_of(action, part), copies(http->method)) &&
-           query_might_match(json_object_get(rule->normal, "query"), rule->deny, &action->query);
+           query_might_match(rule->patterns, rule->deny, &action->query);
 }
 
 static size_t nearness(const struct rule *rule, const struct checked_action *action,
@@ -142,8 +170,8 @@ static void describe_rule(const struct rule *rule, struct buf *out)
     else
         buf_add_joined(out, rule->ops, ", ");
     buf_printf(out, " %s", rule->subject);
-    query_describe(json_object_get(rule->normal, "query"), out);
-    if (json_get_bool(rule->normal, "websocket"))
+    query_describe(rule->patterns, out);
+    if (rule->flag)
         buf_add_text(out, rule->deny ? " as a WebSocket" : ", also as a WebSocket");
 }
 
@@ -189,7 +217,7 @@ static bool can_match(const struct scope *scope, const struct rule *rule)
     AUTO(buf) path = {0};
 
     /* A probe has no query, and a smart git URL would be read as git. */
-    if (json_object_get(rule->normal, "query") && !strstr(rule->subject, "/info/refs"))
+    if (rule->patterns && !strstr(rule->subject, "/info/refs"))
         return true;
     if (strstr(rule->subject, "/git-upload-pack") || strstr(rule->subject, "/git-receive-pack"))
         return false;
@@ -282,7 +310,7 @@ const struct rule_type http_rules = {
                   .subject_slot = SLOT_PATH,
                   .subject_of = subject_of,
                   .list_key = "http",
-                  .switch_key = "websocket",
+                  .flag_key = "websocket",
                   .overlap_key = "path",
                   .lenient_key = "python_names"},
 };

@@ -58,7 +58,7 @@ static bool parse_prefix(const struct binding *binding, struct rule *rule)
 
 static bool parse(const struct binding *binding, struct rule *rule)
 {
-    return field_put_list(binding, "s3", SLOT_NONE, check_op, rule->normal) &&
+    return rule_read_list(binding, "s3", SLOT_NONE, check_op, rule) &&
            parse_bucket(binding, rule) && parse_prefix(binding, rule);
 }
 
