@@ -271,7 +271,7 @@ struct decision policy_decide(const struct scope *const *scopes, size_t count, p
                            text_format("it %s", action->flaw));
     size_t carrier = find_carrier(&q, only);
     struct rule_finding denial = find_denial(&q, carrier);
-    if (denial.rule)
+    if (denial.part)
         return refuse_by_deny(&q, denial);
     const struct rule_type *claim = policy_find_claim(scopes, count, action);
     if (claim)
@@ -290,7 +290,7 @@ struct decision policy_decide_followed(const struct scope *const *scopes, size_t
     const char *origin = action->stated.origin;
     struct rule_finding denial = find_denial(&q, count);
 
-    if (denial.rule)
+    if (denial.part)
         return refuse_by_deny(&q, denial);
     if (from >= count || !scope_follows(scopes[from], origin))
         return refuse_form(&q, "ask for the host to be added to the template's \"follow\"",

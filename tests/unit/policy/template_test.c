@@ -49,6 +49,7 @@ static void errors_name_the_place(void **state)
         {RULE("'s3':'read','bucket':'b','prefix':'a'"), "allow[0].prefix: \"a\" must end in"},
         {RULE("'s3':'read','bucket':'b','prefix':'*/'"), "allow[0].prefix: is a literal"},
         {RULE("'aws':'sqs','actions':'a b','resources':'*'"), "allow[0].actions:"},
+        {RULE("'aws':'iam','actions':'cr?ate*','resources':'*'"), "allow[0].actions:"},
         {RULE("'aws':'sqs','actions':'A','resources':'queue'"), "allow[0].resources:"},
         {RULE("'graphql':'query','path':'/g','fields':'a.b'"), "allow[0].fields:"},
         {"'params':{'p':{'match':'*','optional':true}},'deny':[{'http':'GET','path':'/${p}'}]",
