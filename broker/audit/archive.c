@@ -18,7 +18,8 @@ struct archive_end {
     int64_t seq;
 };
 
-/* It stops at the first that is too new: later ones look older only if the clock was set back. */
+/* It stops at the first checkpoint that is too new: later ones look older only if the clock was set
+ * back. */
 static bool note_seq(void *context, struct record *record, struct err *err)
 {
     struct archive_end *end = context;
@@ -77,11 +78,9 @@ static bool read_back(void *context, struct record *record, struct err *err)
 static bool read_file(const char *path, struct archive_contents *contents, struct err *err)
 {
     uint8_t hash[crypto_hash_sha256_BYTES];
-    AUTO(source) *file = NULL;
 
     crypto_hash_sha256_init(&contents->state);
-    if (!source_open_export(path, &file, err) ||
-        !source_read(file, &(struct audit_query){.raw = true}, read_back, contents, err))
+    if (!export_read_lines(path, read_back, contents, err))
         return false;
     crypto_hash_sha256_final(&contents->state, hash);
     sodium_bin2hex(contents->sha256.text, sizeof contents->sha256.text, hash, sizeof hash);

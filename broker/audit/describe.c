@@ -30,33 +30,23 @@ static void add_value(struct buf *out, const json_t *value)
     }
 }
 
-/* Adds nothing for NULL. */
-static void add_text(struct buf *out, const char *before, const char *text, const char *after)
+/* Adds phrases that are separated by '|', each with one member of the object in it, such as
+ * "by {user}|until {expires_at}". A phrase whose member is missing or null is left out. */
+static void say(struct buf *out, const json_t *object, const char *phrases)
 {
-    if (!text)
-        return;
-    add_space(out);
-    buf_add_text(out, before);
-    buf_add_text(out, text);
-    buf_add_text(out, after);
-}
+    struct reader in = reader_of_text(phrases), phrase, before, key;
 
-/* Adds nothing if the member is missing. */
-static void add_member(struct buf *out, const char *before, const json_t *object, const char *key,
-                       const char *after)
-{
-    const json_t *value = json_object_get(object, key);
+    while (reader_field(&in, '|', &phrase) && reader_field(&phrase, '{', &before) &&
+           reader_field(&phrase, '}', &key)) {
+        const json_t *value = json_object_getn(object, (const char *)key.at, key.left);
 
-    if (!value || json_is_null(value))
-        return;
-    add_text(out, before, "", "");
-    add_value(out, value);
-    buf_add_text(out, after);
-}
-
-static void add_word(struct buf *out, const json_t *object, const char *key)
-{
-    add_member(out, "", object, key, "");
+        if (!value || json_is_null(value))
+            continue;
+        add_space(out);
+        buf_add(out, before.at, before.left);
+        add_value(out, value);
+        buf_add(out, phrase.at, phrase.left);
+    }
 }
 
 static void add_scope(struct buf *out, const struct fields *fields)
@@ -67,6 +57,12 @@ static void add_scope(struct buf *out, const struct fields *fields)
 }
 
 enum { REFS_SHOWN = 1000 }; /* a mirror's push would otherwise make a line of megabytes */
+
+static void add_rest(struct buf *out, const json_t *list, size_t shown)
+{
+    if (json_array_size(list) > shown)
+        buf_printf(out, " and %zu more (see --json)", json_array_size(list) - shown);
+}
 
 bool ref_is_delete(const json_t *ref)
 {
@@ -79,30 +75,55 @@ static void add_git(struct buf *out, const json_t *action)
 {
     const json_t *refs = json_object_get(action, "refs");
 
-    add_word(out, action, "op");
-    add_word(out, action, "repo");
+    say(out, action, "{op}|{repo}");
     if (json_get_bool(action, "lfs"))
         buf_add_text(out, " (LFS)");
     else if (!refs && text_equal(json_get_string(action, "method"), "GET"))
         buf_add_text(out, " (list refs)");
-    add_word(out, action, "operation");
+    say(out, action, "{operation}");
     for (size_t i = 0; i < json_array_size(refs) && i < REFS_SHOWN; i++) {
         const json_t *ref = json_array_get(refs, i);
         const char *old = json_get_string(ref, "old"), *new = json_get_string(ref, "new");
 
-        add_word(out, ref, "ref");
+        say(out, ref, "{ref}");
         if (ref_is_delete(ref))
             buf_printf(out, " delete (claimed to be at %.10s)", old ?: "");
         else if (old && new)
             buf_printf(out, " %.10s..%.10s", old, new);
     }
-    if (json_array_size(refs) > REFS_SHOWN)
-        buf_printf(out, " and %zu more (see --json)", json_array_size(refs) - REFS_SHOWN);
+    add_rest(out, refs, REFS_SHOWN);
+}
+
+static void add_texts(struct buf *out, json_t *object)
+{
+    const char *key;
+    json_t *value;
+
+    json_object_foreach (object, key, value) {
+        if (!json_is_string(value) && !json_is_true(value))
+            continue;
+        add_space(out);
+        buf_add_text(out, json_string_value(value) ?: key);
+    }
+}
+
+/* A rule type with no words here, such as one from a later version, shows its texts in order. */
+static void add_other(struct buf *out, json_t *action)
+{
+    const char *key;
+    json_t *list;
+
+    add_texts(out, action);
+    json_object_foreach (action, key, list) {
+        for (size_t i = 0; i < json_array_size(list) && i < REFS_SHOWN; i++)
+            add_texts(out, json_array_get(list, i));
+        add_rest(out, list, REFS_SHOWN);
+    }
 }
 
 void buf_add_request(struct buf *out, const struct fields *fields)
 {
-    const json_t *action = fields->action;
+    json_t *action = fields->action;
     const char *type = json_get_string(action, "type");
     json_t *item;
     size_t i;
@@ -110,43 +131,37 @@ void buf_add_request(struct buf *out, const struct fields *fields)
     if (text_equal(type, "git")) {
         add_git(out, action);
     } else if (text_equal(type, "graphql")) {
-        json_array_foreach (json_object_get(action, "operations"), i, item) {
-            add_word(out, item, "op");
-            add_word(out, item, "fields");
-        }
+        json_array_foreach (json_object_get(action, "operations"), i, item)
+            say(out, item, "{op}|{fields}");
+    } else if (type && !text_equal(type, "http") && !text_equal(type, "s3") &&
+               !text_equal(type, "aws")) {
+        add_other(out, action);
     } else if (json_get_string(action, "operation")) {
-        add_word(out, action, "service");
-        add_word(out, action, "operation");
+        say(out, action, "{service}|{operation}");
         json_array_foreach (json_object_get(action, "objects"), i, item) {
-            add_member(out, "s3://", item, "bucket", "/");
+            say(out, item, "s3://{bucket}/");
             buf_add_text(out, json_get_string(item, "key") ?: "");
         }
     } else {
-        add_word(out, action, "method");
-        add_word(out, action, "path");
-        add_member(out, "to ", action, "destination", "");
-        add_member(out, "naming ", action, "claimed_operation", "");
+        say(out, action, "{method}|{path}|to {destination}|naming {claimed_operation}");
     }
-    add_text(out, action ? "on " : "", fields->origin, "");
+    say(out, fields->json, action ? "on {origin}" : "{origin}");
 }
 
 static void describe_use(struct buf *out, const struct fields *fields)
 {
-    add_text(out, "", fields->lease, "");
+    say(out, fields->json, "{lease}");
     buf_add_request(out, fields);
     if (json_array_size(fields->refs))
         buf_add_text(out, " (asked for; its result has the verdict)");
-    add_member(out, "continues record ", fields->json, "continues", "");
-    add_text(out, "approved by ", fields->approver, "");
+    say(out, fields->json, "continues record {continues}|approved by {approver}");
 }
 
 static void describe_deny(struct buf *out, const struct fields *fields)
 {
-    add_member(out, "", fields->json, "count", " times");
-    add_member(out, "by another user, uid ", fields->json, "peer_uid", ":");
+    say(out, fields->json, "{count} times|by another user, uid {peer_uid}:");
     buf_add_request(out, fields);
-    add_text(out, "[", fields->code, "]");
-    add_text(out, "", fields->reason, "");
+    say(out, fields->json, "[{code}]|{reason}");
 }
 
 /* Older logs have zeros in a result that the keeper wrote without a word from the gateway. */
@@ -200,17 +215,15 @@ static void add_verdicts(struct buf *out, const json_t *refs)
                 continue;
             shown++;
             buf_printf(out, "; %s", words[word][1]);
-            add_word(out, ref, "ref");
-            add_member(out, "(", ref, "reason", ")");
+            say(out, ref, "{ref}|({reason})");
         }
     }
-    if (json_array_size(refs) > shown)
-        buf_printf(out, " and %zu more (see --json)", json_array_size(refs) - shown);
+    add_rest(out, refs, shown);
 }
 
 static void describe_result(struct buf *out, const struct fields *fields)
 {
-    add_text(out, "", fields->lease, "");
+    say(out, fields->json, "{lease}");
     add_space(out);
     if (fields->status.value)
         buf_printf(out, "status %" PRId64, fields->status.value);
@@ -218,12 +231,12 @@ static void describe_result(struct buf *out, const struct fields *fields)
         buf_add_text(out, "no reply");
     else
         buf_add_text(out, "status unknown");
-    add_member(out, "for record ", fields->json, "use", "");
+    say(out, fields->json, "for record {use}");
     add_bytes(out, fields, "bytes_up", "up");
     add_bytes(out, fields, "bytes_down", "down");
     if (json_object_get(fields->json, "duration_ms"))
         buf_printf(out, ", %" PRId64 " ms", json_get_integer(fields->json, "duration_ms"));
-    add_text(out, "(", fields->error, ")");
+    say(out, fields->json, "({error})");
     add_verdicts(out, fields->verdicts);
 }
 
@@ -232,14 +245,11 @@ static void describe_admin_deny(struct buf *out, const struct fields *fields)
     const char *route;
     json_t *count;
 
-    add_member(out, "", fields->json, "count", " times");
-    add_text(out, "by ", fields->user, ":");
+    say(out, fields->json, "{count} times|by {user}:");
     buf_add_request(out, fields);
     json_object_foreach (json_object_get(fields->json, "calls"), route, count)
         buf_printf(out, " %s (%" PRId64 ")", route, (int64_t)json_integer_value(count));
-    add_text(out, "", fields->template, "");
-    add_text(out, "[", fields->code, "]");
-    add_text(out, "", fields->reason, "");
+    say(out, fields->json, "{template}|[{code}]|{reason}");
 }
 
 static void describe_settings(struct buf *out, const struct fields *fields)
@@ -268,13 +278,16 @@ static void add_holders(struct buf *out, const char *title, const json_t *holder
     size_t i;
 
     json_array_foreach (holders, i, holder) {
+        const bool has_user = json_object_get(holder, "user");
+
         buf_add_text(out, i ? "," : out->len ? "; " : "");
         buf_add_text(out, i ? "" : title);
-        add_word(out, holder, "role");
-        add_word(out, holder, "user");
-        add_member(out, json_object_get(holder, "user") ? "through group " : "group ", holder,
-                   json_object_get(holder, "group") ? "group" : "gid", "");
-        add_member(out, "(", holder, "templates", ")");
+        say(out, holder, "{role}|{user}");
+        if (json_object_get(holder, "group"))
+            say(out, holder, has_user ? "through group {group}" : "group {group}");
+        else
+            say(out, holder, has_user ? "through group {gid}" : "group {gid}");
+        say(out, holder, "({templates})");
     }
 }
 
@@ -291,13 +304,12 @@ static void describe_roles(struct buf *out, const struct fields *fields)
 
 static void describe_issue(struct buf *out, const struct fields *fields)
 {
-    add_text(out, "", fields->lease, "");
+    say(out, fields->json, "{lease}");
     add_scope(out, fields);
-    add_text(out, "until ", fields->expires_at, "");
+    say(out, fields->json, "until {expires_at}");
     if (text_equal(fields->delivery, "direct"))
         buf_add_text(out, " (direct)");
-    add_text(out, "approved by ", fields->approver, "");
-    add_text(out, "reason: ", fields->reason, "");
+    say(out, fields->json, "approved by {approver}|reason: {reason}");
 }
 
 static void describe_task_create(struct buf *out, const struct fields *fields)
@@ -305,43 +317,18 @@ static void describe_task_create(struct buf *out, const struct fields *fields)
     json_t *grant;
     size_t i;
 
-    add_word(out, fields->json, "name");
-    add_text(out, "by ", fields->user, "");
-    add_text(out, "under ", fields->parent, "");
+    say(out, fields->json, "{name}|by {user}|under {parent}");
     json_array_foreach (fields->grants, i, grant)
-        add_member(out, i ? "and " : "with ", grant, "grant", "");
-    add_text(out, "until ", fields->expires_at, "");
+        say(out, grant, i ? "and {grant}" : "with {grant}");
+    say(out, fields->json, "until {expires_at}");
 }
 
 static void describe_approval(struct buf *out, const struct fields *fields)
 {
-    add_text(out, "", fields->approval, "");
+    say(out, fields->json, "{approval}");
     add_scope(out, fields);
     buf_add_request(out, fields);
-    add_text(out, "by ", fields->user, "");
-    add_text(out, "reason: ", fields->reason, "");
-}
-
-static void describe_ending(struct buf *out, const struct fields *fields)
-{
-    add_text(out, "", fields->lease, "");
-    add_text(out, "", fields->reason, "");
-}
-
-static void describe_task_end(struct buf *out, const struct fields *fields)
-{
-    add_text(out, "", fields->reason, ":");
-    add_member(out, "leases ", fields->json, "leases", ",");
-    add_member(out, "uses ", fields->json, "uses", ",");
-    add_member(out, "refusals ", fields->json, "refusals", "");
-}
-
-static void describe_crash(struct buf *out, const struct fields *fields)
-{
-    add_text(out, "", fields->reason, ":");
-    add_member(out, "its last record is ", fields->json, "last_seq", "");
-    add_member(out, "at ", fields->json, "last_time", ",");
-    add_member(out, "open uses ", fields->json, "open_uses", "");
+    say(out, fields->json, "by {user}|reason: {reason}");
 }
 
 /* Any other event, one from a later version included, shows its short members. */
@@ -371,16 +358,19 @@ void record_describe(struct record *record, struct buf *out)
         [EVENT_ISSUE] = describe_issue,
         [EVENT_DENY] = describe_deny,
         [EVENT_ADMIN_DENY] = describe_admin_deny,
-        [EVENT_BROKER_CRASH] = describe_crash,
         [EVENT_BROKER_SETTINGS] = describe_settings,
         [EVENT_BROKER_ROLES] = describe_roles,
-        [EVENT_REVOKE] = describe_ending,
-        [EVENT_EXPIRE] = describe_ending,
         [EVENT_TASK_CREATE] = describe_task_create,
-        [EVENT_TASK_END] = describe_task_end,
         [EVENT_APPROVAL_REQUEST] = describe_approval,
         [EVENT_APPROVAL_ALLOW] = describe_approval,
         [EVENT_APPROVAL_DENY] = describe_approval,
+    };
+    static const char *const phrases[EVENT_COUNT] = {
+        [EVENT_REVOKE] = "{lease}|{reason}",
+        [EVENT_EXPIRE] = "{lease}|{reason}",
+        [EVENT_TASK_END] = "{reason}:|leases {leases},|uses {uses},|refusals {refusals}",
+        [EVENT_BROKER_CRASH] =
+            "{reason}:|its last record is {last_seq}|at {last_time},|open uses {open_uses}",
     };
     const struct fields *fields = record_fields(record);
 
@@ -388,6 +378,8 @@ void record_describe(struct record *record, struct buf *out)
         buf_add_text(out, "(damaged: not JSON)");
     else if (describers[record->type])
         describers[record->type](out, fields);
+    else if (phrases[record->type])
+        say(out, fields->json, phrases[record->type]);
     else
         describe_members(out, fields->json);
     if (record->ends_push && !fields->verdicts)

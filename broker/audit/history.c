@@ -3,7 +3,6 @@
  * memory is bounded however many leases are live at once. */
 #include "broker/audit/history.h"
 
-#include "base/text.h"
 #include "broker/audit/place.h"
 #include "broker/record/fold.h"
 

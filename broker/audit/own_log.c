@@ -1,7 +1,7 @@
 #include "broker/audit/own_log.h"
 
-#include "base/json.h"
 #include "base/text.h"
+#include "store/handle.h"
 #include "store/newest.h"
 
 #include <fcntl.h>

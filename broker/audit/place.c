@@ -2,7 +2,9 @@
 
 #include "base/text.h"
 #include "broker/policy/core/letters.h"
-#include "broker/policy/policy.h"
+#include "broker/policy/core/origin.h"
+#include "broker/policy/core/path_fold.h"
+#include "broker/policy/core/pattern.h"
 
 #include <ctype.h>
 #include <string.h>

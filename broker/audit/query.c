@@ -3,7 +3,7 @@
 #include "base/text.h"
 #include "broker/audit/describe.h"
 #include "broker/audit/place.h"
-#include "broker/policy/policy.h"
+#include "broker/policy/core/origin.h"
 #include "broker/record/lease_id.h"
 
 #include <ctype.h>
@@ -148,32 +148,19 @@ static bool read_seq(const char *text, struct buf *out, struct err *err)
     return read_text(text, out, err);
 }
 
-#define TEXT_TERM(name, read)                                                                      \
-    {                                                                                              \
-#name, read, offsetof(struct audit_query, name), false                                     \
-    }
+/* The name of a term, and where its value goes. */
+#define TERM(name) #name, offsetof(struct audit_query, name)
 static const struct query_term {
     const char *name;
-    bool (*read)(const char *text, struct buf *out, struct err *err);
     size_t offset;
-    bool is_seq;
+    bool (*read)(const char *text, struct buf *out, struct err *err); /* read_seq for a number */
 } terms[] = {
-    TEXT_TERM(task, read_text),
-    TEXT_TERM(lease, read_lease),
-    TEXT_TERM(grant, read_text),
-    TEXT_TERM(template, read_text),
-    TEXT_TERM(secret, read_text),
-    TEXT_TERM(user, read_text),
-    TEXT_TERM(origin, read_origin),
-    TEXT_TERM(repo, read_repo),
-    TEXT_TERM(event, read_event),
-    TEXT_TERM(commit, read_commit),
-    TEXT_TERM(outcome, read_outcome),
-    TEXT_TERM(since, read_since),
-    TEXT_TERM(until, read_until),
-    TEXT_TERM(broker, read_text),
-    {"after", read_seq, offsetof(struct audit_query, after), true},
-    {"through", read_seq, offsetof(struct audit_query, through), true},
+    {TERM(task), read_text},     {TERM(lease), read_lease},     {TERM(grant), read_text},
+    {TERM(template), read_text}, {TERM(secret), read_text},     {TERM(user), read_text},
+    {TERM(origin), read_origin}, {TERM(repo), read_repo},       {TERM(event), read_event},
+    {TERM(commit), read_commit}, {TERM(outcome), read_outcome}, {TERM(since), read_since},
+    {TERM(until), read_until},   {TERM(broker), read_text},     {TERM(after), read_seq},
+    {TERM(through), read_seq},
 };
 
 static const struct query_term *find_term(const char *name)
@@ -204,7 +191,7 @@ static bool set_term(struct audit_query *filter, const char *name, const char *t
     if (!term->read(text, &normal, err))
         return false;
     void *member = (char *)filter + term->offset;
-    if (term->is_seq)
+    if (term->read == read_seq)
         *(int64_t *)member = strtoll(buf_text(&normal), NULL, 10);
     else
         *(const char **)member = arena_text(&filter->arena, buf_text(&normal));
@@ -250,7 +237,7 @@ void audit_query_add_to_url(const struct audit_query *filter, struct buf *target
     for (size_t i = 0; i < COUNT(terms); i++) {
         const void *member = (const char *)filter + terms[i].offset;
 
-        if (terms[i].is_seq || !*(const char *const *)member)
+        if (terms[i].read == read_seq || !*(const char *const *)member)
             continue;
         buf_printf(target, "&%s=", terms[i].name);
         buf_add_percent(target, reader_of_text(*(const char *const *)member), "");

@@ -13,6 +13,7 @@ struct audit_query {
     const char *broker;
     int64_t after, through; /* by seq; `through` 0: no end */
     bool raw;               /* the chain as it is stored, with any lines that are not records */
+    bool only_new;          /* skip what an earlier reading with this flag has read */
     struct arena arena;     /* owns the strings of a parsed filter */
 };
 

@@ -1,7 +1,7 @@
 #include "broker/audit/ship.h"
 
 #include "base/text.h"
-#include "broker/audit/source_joined.h"
+#include "broker/audit/source_archives.h"
 #include "broker/audit/source_local.h"
 #include "broker/audit/verifier.h"
 #include "store/fleet.h"
@@ -9,7 +9,6 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 enum { BATCH_BYTES = 256 << 10 };
@@ -18,12 +17,6 @@ enum { BATCH_BYTES = 256 << 10 };
     "nothing more is shipped; keep both copies, and compare `chit audit export` with "             \
     "`chit audit export --from URL --broker ID`"
 
-/* A `broker.restore` record, which starts another broker's share. */
-struct restore_note {
-    int64_t seq;
-    char *previous_broker;
-};
-
 struct shipper {
     struct ship_order order;
     struct source *local; /* with its archives; NULL until a round has looked for them */
@@ -31,10 +24,10 @@ struct shipper {
     struct trust no_trust;
     struct verifier *verifier;
     struct chain_head head; /* the local head at the start of the round */
-    ARRAY(struct restore_note) restores;
-    int64_t checked; /* the local chain is whole up to here */
-    int64_t shipped; /* the fleet's log is known to have it up to here */
-    int64_t missing; /* the last of the records that this round needed and did not find, or 0 */
+    json_t *restores; /* the `broker.restore` records, each of which starts a broker's share */
+    int64_t checked;  /* the local chain is whole up to here */
+    int64_t shipped;  /* the fleet's log is known to have it up to here */
+    int64_t missing;  /* the last of the records that this round needed and did not find, or 0 */
     char *closed_archive; /* the file with missing records, while this user may not read it */
     struct err closed;    /* what to say of that file */
     bool damaged;
@@ -62,9 +55,7 @@ static void share_drop(struct share *share)
 static void forget_progress(struct shipper *shipper)
 {
     verifier_drop(&shipper->verifier);
-    while (shipper->restores.count)
-        free(shipper->restores.at[--shipper->restores.count].previous_broker);
-    free(MOVE(shipper->restores.at));
+    json_array_clear(shipper->restores);
     shipper->checked = shipper->shipped = 0;
     shipper->damaged = false;
 }
@@ -73,7 +64,7 @@ bool shipper_new(const struct ship_order *order, struct shipper **out, struct er
 {
     AUTO(shipper) *shipper = NEW(shipper);
 
-    shipper->order = *order;
+    *shipper = (struct shipper){*order, .restores = json_array()};
     if (!fleet_open(order->url, &shipper->fleet, err))
         return false;
     *out = MOVE(shipper);
@@ -87,7 +78,8 @@ void shipper_drop(struct shipper **slot)
     source_drop(&(*slot)->local);
     free((*slot)->closed_archive);
     fleet_drop(&(*slot)->fleet);
-    forget_progress(*slot);
+    verifier_drop(&(*slot)->verifier);
+    json_decref((*slot)->restores);
     free(MOVE(*slot));
 }
 
@@ -108,27 +100,23 @@ static bool check_record(void *context, struct record *record, struct err *err)
         return true;
     shipper->checked = record->seq;
     if (record->type == EVENT_BROKER_RESTORE)
-        ARRAY_ADD(&shipper->restores,
-                  {record->seq, xstrdup(json_get_string(record_json(record), "previous_broker"))});
+        json_array_append(shipper->restores, record_json(record));
     return true;
 }
 
-static bool open_chain(struct shipper *shipper, struct err *err)
-{
-    AUTO(source) *chain = source_local(shipper->order.socket, shipper->order.database);
-
-    if (!source_add_archives(chain, shipper->order.archives, true, err))
-        return false;
-    shipper->local = MOVE(chain);
-    forget_progress(shipper);
-    return true;
-}
-
-/* Reads the local head, and starts afresh when a restore has put another chain there. */
-static bool look(struct shipper *shipper, struct err *err)
+/* Starts afresh when the archives are looked for, or a restore has put another chain there. */
+static bool read_local_head(struct shipper *shipper, struct err *err)
 {
     struct chain_head head;
 
+    if (!shipper->local) {
+        AUTO(source) *chain = source_local(shipper->order.socket, shipper->order.database);
+
+        if (!source_add_archives(chain, shipper->order.archives, true, err))
+            return false;
+        shipper->local = MOVE(chain);
+        forget_progress(shipper);
+    }
     if (!source_head(shipper->local, &head, err))
         return false;
     if (!text_equal(head.broker, shipper->head.broker))
@@ -275,13 +263,12 @@ static bool ship_shares(struct shipper *shipper, struct shipment *total, struct 
 {
     int64_t first = 1;
 
-    for (size_t i = 0; i <= shipper->restores.count; i++) {
-        const struct restore_note *next =
-            i < shipper->restores.count ? &shipper->restores.at[i] : NULL;
+    for (size_t i = 0; i <= json_array_size(shipper->restores); i++) {
+        const json_t *next = json_array_get(shipper->restores, i);
         AUTO(share) share = {shipper, .first = first, .total = total};
 
-        share.broker = next ? next->previous_broker : shipper->head.broker;
-        share.last = next ? next->seq - 1 : shipper->checked;
+        share.broker = next ? json_get_string(next, "previous_broker") : shipper->head.broker;
+        share.last = next ? json_get_integer(next, "seq") - 1 : shipper->checked;
         if (!share.broker)
             return err_set(err, ERR_DAMAGED, EVIDENCE_HINT, "a restore names no previous broker");
         if (!ship_share(&share, !next, err))
@@ -294,8 +281,7 @@ static bool ship_shares(struct shipper *shipper, struct shipment *total, struct 
 static bool try_round(struct shipper *shipper, struct shipment *total, struct err *err)
 {
     shipper->missing = 0;
-    if ((!shipper->local && !open_chain(shipper, err)) || !look(shipper, err) ||
-        !check_local(shipper, err))
+    if (!read_local_head(shipper, err) || !check_local(shipper, err))
         return false;
     if ((!shipper->shipped && !fleet_ensure_table(shipper->fleet, err)) ||
         !ship_shares(shipper, total, err)) {
@@ -327,14 +313,13 @@ static const char *absent_file(const struct gap_list *gaps, int64_t seq)
 static bool explain_missing(struct shipper *shipper, struct err *err)
 {
     const char *file = absent_file(&shipper->local->gaps, shipper->missing);
-    AUTO_FREE char *path = is_closed(file) ? xstrdup(file) : NULL;
 
-    if (!path)
+    if (!is_closed(file))
         return false;
     err_set(err, ERR_UNAVAILABLE, "let this user read it", "%s, and this user may not read %s",
-            err->message, path);
+            err->message, file);
+    shipper->closed_archive = xstrdup(file);
     source_drop(&shipper->local);
-    shipper->closed_archive = MOVE(path);
     shipper->closed = *err;
     return false;
 }

@@ -30,9 +30,10 @@ static bool note_broker(struct signatures *s, const char *broker)
 
 static void use_key(struct signatures *s, const struct signing_key *key, bool vouched)
 {
-    bool same = memcmp(s->key.bytes, key->bytes, sizeof key->bytes) == 0;
+    const struct signing_key *pinned = trust_find_key(s->trust, key->id);
 
-    s->trusted = trust_pins(s->trust, key) || (s->trusted && (vouched || same));
+    s->trusted = (pinned && signing_key_equal(pinned, key)) ||
+                 (s->trusted && (vouched || signing_key_equal(&s->key, key)));
     s->key = *key;
     s->has_key = true;
     if (!s->found->signed_through)
@@ -174,13 +175,4 @@ bool signatures_settle(struct signatures *s)
 
     buf_truncate(&s->deferred, 0);
     return ok;
-}
-
-bool signatures_check_trusted(struct signatures *s)
-{
-    return !s->found->pinned || !s->first_untrusted ||
-           finding_fail(s->found, DAMAGE_FOREIGN_KEY, s->first_untrusted,
-                        "it is signed by key %s, which is not pinned and which no pinned key "
-                        "announced in the records that were read",
-                        s->untrusted_key);
 }

@@ -12,12 +12,12 @@ struct signatures {
     struct finding *found;
 
     struct signing_key key;
-    bool has_key;            /* not before a record names it, where the chain starts midway */
+    bool has_key;            /* false until a record names it, if the chain starts midway */
     bool trusted;            /* the key is pinned, or a trusted key announced it */
     int64_t first_untrusted; /* the first checkpoint since the last trusted one */
     char untrusted_key[KEY_ID_LEN + 1];
 
-    int64_t checkpoint_at; /* the newest, be it unchecked */
+    int64_t checkpoint_at; /* the seq of the newest checkpoint, checked or not */
     int64_t checked;       /* how many signatures of checkpoints were checked */
     bool may_defer;
     struct buf deferred; /* the newest checkpoint, while its signature is unchecked */
@@ -32,8 +32,6 @@ bool signatures_check_rotation(struct signatures *s, struct record *record);
 bool signatures_check_checkpoint(struct signatures *s, struct record *record);
 /* Checks the newest checkpoint, if that was put off: before the key changes, and at the end. */
 bool signatures_settle(struct signatures *s);
-/* With a pinned key, the newest checkpoint must be by a trusted one. */
-bool signatures_check_trusted(struct signatures *s);
 
 /* These only ask, and set no damage. */
 bool signatures_know_broker(const struct signatures *s, const char *broker);

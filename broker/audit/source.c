@@ -1,16 +1,16 @@
 #include "broker/audit/source.h"
 
-#include "base/text.h"
 #include "broker/audit/source_export.h"
 #include "broker/audit/source_fleet.h"
-#include "broker/audit/source_joined.h"
 #include "broker/audit/source_local.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
+#include <sodium.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -40,11 +40,18 @@ bool source_open(const char *place, struct source **out, struct err *err)
 
 void source_drop(struct source **slot)
 {
-    if (!*slot)
+    AUTO_FREE struct source *source = MOVE(*slot);
+
+    if (!source)
         return;
-    archives_drop(&(*slot)->archives);
-    (*slot)->ops->close(*slot);
-    free(MOVE(*slot));
+    for (size_t i = 0; i < source->archives.parts.count; i++)
+        source_drop(&source->archives.parts.at[i].pipe);
+    for (size_t i = 0; i < source->gaps.count; i++)
+        json_decref(source->gaps.at[i].files);
+    free(source->archives.parts.at);
+    free(source->gaps.at);
+    arena_drop(&source->archives.arena);
+    source->ops->close(source);
 }
 
 bool reading_deliver(struct source_reading *reading, struct record *record, struct err *err)
@@ -60,37 +67,86 @@ bool reading_deliver(struct source_reading *reading, struct record *record, stru
     return ok;
 }
 
-static bool run_reading(struct source *source, struct source_reading reading, struct err *err)
+static bool read_part(struct source *source, const struct archive_part *part,
+                      struct source_reading *reading, struct err *err)
 {
-    if ((source->archives && !source_read_archives(source, &reading, err)) ||
-        (!reading.done && !source->ops->read(source, &reading, err)))
+    AUTO(source) *opened = NULL;
+
+    if (!part->pipe && !source_open_export(part->path, &opened, err))
         return false;
-    if (reading.unreadable)
-        return err_set(err, ERR_DAMAGED, "`chit audit verify` names the first damage",
-                       "lines of the log that are not records were left out: %" PRId64,
-                       reading.unreadable);
+    struct source *file = part->pipe ?: opened;
+    if (!file->ops->read(file, reading, err))
+        return false;
+    source->from_windows |= file->from_windows;
+    return true;
+}
+
+/* The earlier of two ends, where 0 is none. */
+static int64_t earlier(int64_t a, int64_t b)
+{
+    return a && b ? MIN(a, b) : MAX(a, b);
+}
+
+static bool read_archive(struct source *source, const struct archive_part *part, int64_t live_first,
+                         struct source_reading *reading, struct err *err)
+{
+    struct audit_query filter = *reading->filter;
+    struct source_reading inner = {&filter, reading->visit, reading->context};
+
+    /* While archived records are being removed, the table holds some too. Queries see the table's
+     * copy, so that is the one to read. */
+    filter.through = earlier(earlier(filter.through, part->through), MAX(live_first - 1, 0));
+    filter.after = MAX(filter.after, part->after);
+    filter.only_new = false;
+    if (!read_part(source, part, &inner, err))
+        return false;
+    reading->unreadable += inner.unreadable;
+    reading->done = inner.stopped || (inner.done && filter.through == reading->filter->through);
+    return true;
+}
+
+static bool read_archives(struct source *source, struct source_reading *reading, struct err *err)
+{
+    const struct audit_query *filter = reading->filter;
+    struct archives *archives = &source->archives;
+    struct chain_head live = {0};
+
+    if (!archives->are_joined || (filter->only_new && archives->are_read))
+        return true;
+    if (!source->is_export && !source->ops->head(source, &live, err))
+        return false;
+    const bool wanted = !live.first || filter->after + 1 < live.first;
+    for (size_t i = 0; wanted && !reading->done && i < archives->parts.count; i++) {
+        const struct archive_part *part = &archives->parts.at[i];
+
+        if ((part->is_named || part->last > filter->after) &&
+            !read_archive(source, part, live.first, reading, err))
+            return false;
+    }
+    archives->are_read |= filter->only_new;
     return true;
 }
 
 bool source_read(struct source *source, const struct audit_query *filter, record_visit *visit,
                  void *context, struct err *err)
 {
-    return run_reading(source, (struct source_reading){filter, visit, context}, err);
-}
+    struct source_reading reading = {filter, visit, context};
 
-bool source_read_new(struct source *source, const struct audit_query *filter, record_visit *visit,
-                     void *context, struct err *err)
-{
-    return run_reading(source, (struct source_reading){filter, visit, context, .only_new = true},
-                       err);
+    if (!read_archives(source, &reading, err) ||
+        (!reading.done && !source->ops->read(source, &reading, err)))
+        return false;
+    return !reading.unreadable ||
+           err_set(err, ERR_DAMAGED, "`chit audit verify` names the first damage",
+                   "lines of the log that are not records were left out: %" PRId64,
+                   reading.unreadable);
 }
 
 bool source_head(struct source *source, struct chain_head *out, struct err *err)
 {
     if (!source->ops->head(source, out, err))
         return false;
-    if (source->archives && source->archives->parts.count)
-        out->first = source->archives->parts.at[0].first;
+    if (source->archives.are_joined && source->archives.parts.count)
+        out->first = source->archives.parts.at[0].first;
     return true;
 }
 
@@ -155,5 +211,89 @@ bool source_last_task(struct source *source, const char *broker, char **out, str
                                       : "start one with `chit run`, or leave out --last",
                        "the log has no task");
     *out = buf_take(&newest);
+    return true;
+}
+
+const char *source_archive_of(const struct source *source, int64_t seq)
+{
+    const struct archive_part *part = source->archives.parts.at;
+
+    for (size_t i = 0; i < source->archives.parts.count; i++, part++)
+        if (part->first <= seq && seq <= part->last && seq < source->archives.live_first)
+            return part->path;
+    return NULL;
+}
+
+bool source_check_unmoved(struct source *source, struct err *err)
+{
+    struct chain_head live;
+
+    if (!source->archives.are_joined)
+        return true;
+    return source->ops->head(source, &live, err) &&
+           (live.first == source->archives.live_first ||
+            err_set(err, ERR_CONFLICT, "run it again once `chit audit archive` has finished",
+                    "records were archived while the log was read, so some may be missing"));
+}
+
+/* The lines from the first record at or past `from`. */
+struct overlap {
+    int64_t from, first, count;
+    crypto_hash_sha256_state state;
+};
+
+static bool add_overlap(void *context, struct record *record, struct err *err)
+{
+    struct overlap *overlap = context;
+
+    (void)err;
+    if (!overlap->count && overlap->from > 1 && record->seq < overlap->from)
+        return true;
+    if (overlap->count++ == 0)
+        overlap->first = record->seq ?: 1;
+    crypto_hash_sha256_update(&overlap->state, record->bytes.at, record->bytes.left);
+    crypto_hash_sha256_update(&overlap->state, (const uint8_t *)"\n", 1);
+    return true;
+}
+
+static bool check_overlap(struct source *live, int64_t live_first, const struct archive_part *part,
+                          int64_t *seq, struct err *err)
+{
+    struct overlap file = {.from = live_first}, table = {0};
+    uint8_t hashes[2][crypto_hash_sha256_BYTES];
+    struct audit_query range = {.raw = true};
+
+    crypto_hash_sha256_init(&file.state);
+    crypto_hash_sha256_init(&table.state);
+    if (!read_part(live, part, &(struct source_reading){&range, add_overlap, &file}, err))
+        return false;
+    if (!file.count)
+        return true;
+    range.after = file.first - 1;
+    range.through = range.after + file.count;
+    if (!live->ops->read(live, &(struct source_reading){&range, add_overlap, &table}, err))
+        return false;
+    crypto_hash_sha256_final(&file.state, hashes[0]);
+    crypto_hash_sha256_final(&table.state, hashes[1]);
+    *seq = file.first;
+    return memcmp(hashes[0], hashes[1], sizeof hashes[0]) == 0 ||
+           err_set(err, ERR_DAMAGED, "verify the file by itself",
+                   "at this record or later, %s differs from the database", part->path);
+}
+
+bool source_check_overlap(struct source *source, int64_t *seq, struct err *err)
+{
+    const struct archive_part *part = source->archives.parts.at;
+    struct chain_head live;
+
+    if (!source->archives.are_joined || source->is_export)
+        return true;
+    if (!source->ops->head(source, &live, err))
+        return false;
+    /* With an empty table, the archives were read whole. */
+    for (size_t i = 0; live.first && i < source->archives.parts.count; i++, part++)
+        if ((part->is_named || part->last + 1 >= live.first) &&
+            !check_overlap(source, live.first, part, seq, err))
+            return false;
     return true;
 }

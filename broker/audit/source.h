@@ -31,6 +31,25 @@ struct gap_list {
     size_t count;
 };
 
+/* One file's share of the chain. */
+struct archive_part {
+    const char *path;    /* opened only while it is read, so that many need one descriptor */
+    struct source *pipe; /* kept open instead, since it cannot be opened again */
+    int64_t first, last;
+    int64_t after, through; /* leave out what another part has; 0 for no limit */
+    bool is_named;          /* by the user, and not by a record */
+    bool is_searched;       /* for the records of other archives */
+};
+
+struct archives {
+    bool are_joined;      /* they were looked for, and are read before the source itself */
+    bool follows_records; /* the search did, so only the source's gaps should be lacking */
+    bool are_read;        /* by a reading with `only_new` */
+    int64_t live_first;   /* where the source itself began when they were looked for */
+    ARRAY(struct archive_part) parts; /* oldest first */
+    struct arena arena;
+};
+
 /* The record and all that it points to last only for the call. */
 typedef bool record_visit(void *context, struct record *record, struct err *err);
 
@@ -42,9 +61,6 @@ void source_drop(struct source **slot);
  * records are left out, and make it fail with ERR_DAMAGED once the rest was visited. */
 MUST_USE bool source_read(struct source *source, const struct audit_query *filter,
                           record_visit *visit, void *context, struct err *err);
-/* The same, but only what no earlier call of this function has read. */
-MUST_USE bool source_read_new(struct source *source, const struct audit_query *filter,
-                              record_visit *visit, void *context, struct err *err);
 
 /* For the fleet's log, which has several chains, that of the first. */
 MUST_USE bool source_head(struct source *source, struct chain_head *out, struct err *err);
@@ -61,15 +77,22 @@ enum source_check { CHECK_DERIVED, CHECK_ROWS, CHECK_NEWEST };
 MUST_USE bool source_check(struct source *source, enum source_check check, const char *broker,
                            int64_t *seq, struct err *err);
 
+/* ERR_CONFLICT if records have left the table since its archives were looked for. */
+MUST_USE bool source_check_unmoved(struct source *source, struct err *err);
+/* The archive that record `seq` is read from, or NULL. */
+const char *source_archive_of(const struct source *source, int64_t seq);
+/* Where an archive and the table both hold a record, only the table's is read. This fails with
+ * ERR_DAMAGED if the archive's differ; *seq is then the first that both hold. */
+MUST_USE bool source_check_overlap(struct source *source, int64_t *seq, struct err *err);
+
 /* The rest is for the kinds of source. */
 
 struct source_reading {
     const struct audit_query *filter;
     record_visit *visit;
     void *context;
-    bool only_new;
     bool done;    /* deliver no more */
-    bool stopped; /* since the visitor said so */
+    bool stopped; /* it is done because the visitor said so */
     int64_t unreadable;
 };
 
@@ -88,12 +111,11 @@ struct source_ops {
 /* The first member of each kind's own struct. */
 struct source {
     const struct source_ops *ops;
-    bool is_export;            /* it is complete, so it must end in a checkpoint */
-    bool is_fleet;             /* it holds several chains */
-    bool from_windows;         /* a BOM or a CR was removed */
-    struct archives *archives; /* that are read before it; may be NULL */
-    struct gap_list gaps;      /* borrowed from the archives */
-    bool lacks_only_gaps;      /* all else since record 1 should be there */
+    bool is_export;    /* it is complete, so it must end in a checkpoint */
+    bool is_fleet;     /* it holds several chains */
+    bool from_windows; /* a BOM or a CR was removed */
+    struct archives archives;
+    struct gap_list gaps; /* between the archives */
 };
 
 MUST_USE bool reading_deliver(struct source_reading *reading, struct record *record,

@@ -18,28 +18,13 @@ struct archive_entry {
 
 struct archive_search {
     struct archives *found;
-    bool follows_records;
+    struct gap_list *gaps;
     ARRAY(struct archive_entry) notes; /* of the records that are known so far */
 };
 
 static void archive_search_drop(struct archive_search *search)
 {
     free(search->notes.at);
-}
-
-void archives_drop(struct archives **slot)
-{
-    AUTO_FREE struct archives *archives = MOVE(*slot);
-
-    if (!archives)
-        return;
-    for (size_t i = 0; i < archives->parts.count; i++)
-        source_drop(&archives->parts.at[i].pipe);
-    for (size_t i = 0; i < archives->gaps.count; i++)
-        json_decref(archives->gaps.at[i].files);
-    free(archives->parts.at);
-    free(archives->gaps.at);
-    arena_drop(&archives->arena);
 }
 
 static void add_note(struct archive_search *search, const json_t *record)
@@ -75,30 +60,31 @@ static bool add_named(struct archive_search *search, const char *path, struct er
 
     ARRAY_ADD(&found->parts,
               {arena_text(&found->arena, path), .is_named = true, .is_searched = true});
-    struct source **file = &found->parts.at[found->parts.count - 1].pipe;
-    if (!source_open_export(path, file, err) ||
-        !source_read(*file, &(struct audit_query){.raw = true}, note_named, search, err))
+    struct archive_part *part = &found->parts.at[found->parts.count - 1];
+    if (!source_open_export(part->path, &part->pipe, err) ||
+        !source_read(part->pipe, &(struct audit_query){.raw = true}, note_named, search, err))
         return false;
     if (!text_equal(path, "-") && stat(path, &info) == 0 && S_ISREG(info.st_mode))
-        source_drop(file);
+        source_drop(&part->pipe);
     return true;
 }
 
 /* Gaps are found newest first, so each goes in front. Those that touch are joined. `file` may be
  * NULL. */
-static void add_gap(struct archives *found, struct gap gap, const char *file)
+static void add_gap(struct archive_search *search, struct gap gap, const char *file)
 {
-    struct gap *newer = found->gaps.at;
+    struct gap_list *gaps = search->gaps;
+    struct gap *newer = gaps->at;
 
     if (newer && !newer->is_damaged && !gap.is_damaged && newer->first == gap.through + 1) {
         newer->first = gap.first;
         gap.files = newer->files;
     } else {
         gap.files = json_array();
-        gap.reason = arena_text(&found->arena, gap.reason);
-        ARRAY_ADD(&found->gaps, gap);
-        memmove(found->gaps.at + 1, found->gaps.at, (found->gaps.count - 1) * sizeof gap);
-        found->gaps.at[0] = gap;
+        gap.reason = arena_text(&search->found->arena, gap.reason);
+        ARRAY_ADD(gaps, gap);
+        memmove(gaps->at + 1, gaps->at, (gaps->count - 1) * sizeof gap);
+        gaps->at[0] = gap;
     }
     if (file)
         (void)json_array_insert_new(gap.files, 0, json_text(file));
@@ -156,15 +142,12 @@ static bool search_one_more(struct archive_search *search)
 {
     for (size_t i = 0; i < search->found->parts.count; i++) {
         struct archive_part *part = &search->found->parts.at[i];
-        AUTO(source) *file = NULL;
         struct err ignored; /* whoever reads the part meets it again */
 
         if (part->is_searched)
             continue;
         part->is_searched = true;
-        (void)!(
-            source_open_export(part->path, &file, &ignored) &&
-            source_read(file, &(struct audit_query){.raw = true}, note_archive, search, &ignored));
+        (void)!export_read_lines(part->path, note_archive, search, &ignored);
         return true;
     }
     return false;
@@ -175,7 +158,7 @@ static int64_t known_end_before(const struct archive_search *search, int64_t seq
 {
     int64_t end = 0;
 
-    for (size_t i = 0; search->follows_records && i < search->notes.count; i++)
+    for (size_t i = 0; search->found->follows_records && i < search->notes.count; i++)
         if (search->notes.at[i].through < seq)
             end = MAX(end, search->notes.at[i].through);
     return end;
@@ -191,16 +174,16 @@ static void fill(struct archive_search *search, int64_t floor, int64_t *seq)
     struct chain_head ends;
     struct err absent;
 
-    while (search->follows_records && !(note = pick_note(search, last, &ends, &absent)) &&
+    while (search->found->follows_records && !(note = pick_note(search, last, &ends, &absent)) &&
            search_one_more(search))
         continue;
     if (!note) {
-        const char *reason = search->follows_records
+        const char *reason = search->found->follows_records
                                  ? "no record that could be read says where they are"
                                  : "no file that was named holds them";
 
         *seq = MAX(floor, known_end_before(search, last));
-        add_gap(found, (struct gap){*seq + 1, last, reason}, NULL);
+        add_gap(search, (struct gap){*seq + 1, last, reason}, NULL);
         return;
     }
     /* Older archives may have been joined into this one. */
@@ -208,7 +191,7 @@ static void fill(struct archive_search *search, int64_t floor, int64_t *seq)
         !absent.message[0] && ends.first ? MIN(note->first, ends.first) : note->first;
     *seq = MAX(floor, first - 1);
     if (absent.message[0]) {
-        add_gap(found, (struct gap){*seq + 1, last, absent.message}, note->file);
+        add_gap(search, (struct gap){*seq + 1, last, absent.message}, note->file);
         return;
     }
     ARRAY_ADD(&found->parts, {.path = note->file,
@@ -219,7 +202,7 @@ static void fill(struct archive_search *search, int64_t floor, int64_t *seq)
     if (ends.first == first && ends.last == note->through)
         return;
     err_set(&absent, ERR_DAMAGED, "", "%s does not begin and end as it was written", note->file);
-    add_gap(found, (struct gap){*seq + 1, last, absent.message, .is_damaged = true}, note->file);
+    add_gap(search, (struct gap){*seq + 1, last, absent.message, .is_damaged = true}, note->file);
 }
 
 /* Moves *seq before the named files that hold it, and gives the last record of those before. */
@@ -227,7 +210,7 @@ static int64_t pass_named(const struct archives *found, int64_t *seq)
 {
     int64_t floor = 0;
 
-    /* They come first, newest first. */
+    /* The named files stand before the other parts, newest first. */
     for (size_t i = 0; i < found->parts.count && found->parts.at[i].is_named; i++) {
         const struct archive_part *part = &found->parts.at[i];
 
@@ -268,48 +251,38 @@ static bool read_known_records(struct source *live, struct archive_search *searc
     return source_read(live, &(struct audit_query){.raw = true}, note_archive, search, err);
 }
 
-static bool find(struct source *live, const json_t *paths, bool follows_records,
-                 struct archives *found, struct err *err)
+bool source_add_archives(struct source *source, const json_t *paths, bool follows_records,
+                         struct err *err)
 {
-    AUTO(archive_search) search = {found, follows_records};
+    struct archives *found = &source->archives;
+    AUTO(archive_search) search = {found, &source->gaps};
     struct chain_head head;
 
-    if (!source_head(live, &head, err))
+    if (source->is_fleet)
+        return !json_array_size(paths) ||
+               err_set(err, ERR_USAGE, "leave them out", "the fleet's log has no archives");
+    /* An export comes from elsewhere, so the paths in it mean nothing here. */
+    found->follows_records = follows_records && !source->is_export;
+    if (!found->follows_records && !json_array_size(paths))
+        return true;
+    if (!source_head(source, &head, err))
         return false;
     found->live_first = head.first;
     for (size_t i = 0; i < json_array_size(paths); i++)
         if (!add_named(&search, json_string_value(json_array_get(paths, i)), err))
             return false;
-    if (follows_records && head.first > 1 && !read_known_records(live, &search, err))
+    if (found->follows_records && head.first > 1 && !read_known_records(source, &search, err))
         return false;
     sort_parts(found, newest_first);
     for (int64_t seq = head.first - 1; seq > 0;) {
         int64_t floor = pass_named(found, &seq);
 
         /* Whoever names the files decides where the chain begins. */
-        if (!seq || (!floor && !follows_records))
+        if (!seq || (!floor && !found->follows_records))
             break;
         fill(&search, floor, &seq);
     }
     sort_parts(found, oldest_first);
-    return true;
-}
-
-bool source_add_archives(struct source *source, const json_t *paths, bool follows_records,
-                         struct err *err)
-{
-    if (source->is_fleet)
-        return !json_array_size(paths) ||
-               err_set(err, ERR_USAGE, "leave them out", "the fleet's log has no archives");
-    /* An export comes from elsewhere, so the paths in it mean nothing here. */
-    follows_records &= !source->is_export;
-    if (!follows_records && !json_array_size(paths))
-        return true;
-    AUTO(archives) *found = NEW(archives);
-    if (!find(source, paths, follows_records, found, err))
-        return false;
-    source->gaps = found->gaps;
-    source->lacks_only_gaps = follows_records;
-    source->archives = MOVE(found);
+    found->are_joined = true;
     return true;
 }

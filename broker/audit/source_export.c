@@ -7,7 +7,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/param.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -16,10 +15,10 @@ enum { EXPORT_CHUNK = 256 << 10, CHECKPOINT_MAX = 1024 };
 
 struct export_file {
     struct source source;
-    char *path;
+    const char *path; /* borrowed */
     int fd;
     off_t start;    /* past any BOM */
-    off_t position; /* how far source_read_new has come */
+    off_t position; /* how far the readings with `only_new` have come */
 };
 
 static bool read_chunk(const struct export_file *file, off_t offset, struct buf *window, bool *end,
@@ -61,14 +60,14 @@ static bool deliver_line(struct source *source, struct source_reading *reading, 
 static bool export_read(struct source *source, struct source_reading *reading, struct err *err)
 {
     struct export_file *file = (struct export_file *)source;
-    off_t offset = reading->only_new ? file->position : file->start;
+    off_t offset = reading->filter->only_new ? file->position : file->start;
     AUTO(buf) window = {0};
 
     for (bool end = false; !end && !reading->done;) {
         if (!read_chunk(file, offset + (off_t)window.len, &window, &end, err))
             return false;
         /* A last line without its newline counts, unless the file is being watched as it grows. */
-        if (end && window.len && !reading->only_new)
+        if (end && window.len && !reading->filter->only_new)
             buf_add_char(&window, '\n');
         struct reader in = reader_of(window.data, window.len), line;
         while (!reading->done && reader_until(&in, "\n", &line))
@@ -77,7 +76,7 @@ static bool export_read(struct source *source, struct source_reading *reading, s
         offset += (off_t)(window.len - in.left);
         buf_consume(&window, window.len - in.left);
     }
-    if (reading->only_new)
+    if (reading->filter->only_new)
         file->position = offset;
     return true;
 }
@@ -117,10 +116,7 @@ static bool export_head(struct source *source, struct chain_head *out, struct er
 
 static void export_close(struct source *source)
 {
-    struct export_file *file = (struct export_file *)source;
-
-    fd_drop(&file->fd);
-    free(file->path);
+    fd_drop(&((struct export_file *)source)->fd);
 }
 
 /* Some questions read the log twice, so a pipe is first copied to a file with no name. */
@@ -167,9 +163,8 @@ bool source_open_export(const char *path, struct source **out, struct err *err)
     bool is_input = text_equal(path, "-");
     struct stat info;
 
-    *file = (struct export_file){{&ops, .is_export = true}, .fd = -1};
+    *file = (struct export_file){{&ops, .is_export = true}, is_input ? "standard input" : path};
     AUTO(source) *source = &file->source;
-    file->path = xstrdup(is_input ? "standard input" : path);
     file->fd =
         is_input ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0) : open(path, O_RDONLY | O_CLOEXEC);
     if (file->fd < 0 || fstat(file->fd, &info) < 0)
@@ -179,4 +174,12 @@ bool source_open_export(const char *path, struct source **out, struct err *err)
         return false;
     *out = MOVE(source);
     return true;
+}
+
+bool export_read_lines(const char *path, record_visit *visit, void *context, struct err *err)
+{
+    AUTO(source) *file = NULL;
+
+    return source_open_export(path, &file, err) &&
+           source_read(file, &(struct audit_query){.raw = true}, visit, context, err);
 }

@@ -3,13 +3,12 @@
 #include "base/text.h"
 #include "store/fleet.h"
 
-#include <stdlib.h>
 #include <sys/param.h>
 
 struct central {
     struct source source;
     struct fleet *fleet;
-    json_t *positions;              /* by broker: how far source_read_new has come */
+    json_t *positions;              /* by broker: how far `only_new` has read */
     struct source_reading *reading; /* the one that is under way */
 };
 
@@ -24,7 +23,8 @@ static bool deliver(void *context, const char *broker, struct reader bytes, bool
         return false;
     *stop = central->reading->done;
     /* Noted for each record, so that a lost connection repeats none. */
-    if (central->reading->only_new && record.seq > json_get_integer(central->positions, broker))
+    if (central->reading->filter->only_new &&
+        record.seq > json_get_integer(central->positions, broker))
         (void)json_object_set_new_nocheck(central->positions, broker, json_integer(record.seq));
     return true;
 }
@@ -80,8 +80,6 @@ static bool read_lineage(struct central *central, const json_t *heads,
     const json_t *head = find_head(heads, reading->filter->broker);
     int64_t through = reading->filter->through ?: INT64_MAX;
     json_auto_t *steps = json_array();
-    json_t *ranges;
-    size_t i;
 
     while (head) {
         json_t *range = range_of(json_get_string(head, "broker"), reading->filter->after, through);
@@ -90,8 +88,8 @@ static bool read_lineage(struct central *central, const json_t *heads,
         if (!find_parent(central, heads, head, &head, err))
             return false;
     }
-    json_array_foreach (steps, i, ranges)
-        if (!read_ranges(central, ranges, reading, err))
+    for (size_t i = 0; i < json_array_size(steps); i++)
+        if (!read_ranges(central, json_array_get(steps, i), reading, err))
             return false;
     return true;
 }
@@ -113,7 +111,7 @@ static bool central_read(struct source *source, struct source_reading *reading, 
         return read_lineage(central, heads, reading, err);
     json_array_foreach (heads, i, head) {
         const char *broker = json_get_string(head, "broker");
-        int64_t seen = reading->only_new ? json_get_integer(central->positions, broker) : 0;
+        int64_t seen = filter->only_new ? json_get_integer(central->positions, broker) : 0;
         int64_t after = MAX(filter->after, seen);
         int64_t through = MIN(json_get_integer(head, "last"), filter->through ?: INT64_MAX);
 
@@ -124,7 +122,7 @@ static bool central_read(struct source *source, struct source_reading *reading, 
     }
     if (!read_ranges(central, ranges, reading, err))
         return false;
-    if (reading->only_new)
+    if (filter->only_new)
         (void)json_object_update(central->positions, reached);
     return true;
 }

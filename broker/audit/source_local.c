@@ -5,42 +5,23 @@
 #include "broker/audit/own_log.h"
 #include "broker/record/lease_id.h"
 #include "broker/settings/starter.h"
+#include "store/handle.h"
 #include "store/head.h"
 #include "store/newest.h"
 #include "store/record_search.h"
 
 #include <errno.h>
 #include <inttypes.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/param.h>
 #include <unistd.h>
 
 struct local_source {
     struct source source;
-    char *socket, *database;
-    struct store *store;
-    bool has_answered; /* the broker, at any time */
-    int64_t position;  /* how far source_read_new has come */
+    const char *socket, *database;
+    struct store *store; /* open if the latest question must go to the database */
+    bool has_answered;   /* the broker, at any time */
+    int64_t position;    /* how far the readings with `only_new` have come */
 };
-
-struct record_page {
-    struct buf lines;
-    int64_t next;
-    bool more;
-};
-
-enum local_answer { ANSWERED, FAILED, USE_DATABASE };
-
-static void record_page_drop(struct record_page *page)
-{
-    buf_drop(&page->lines);
-}
-
-static bool open_database(struct local_source *local, struct err *err)
-{
-    return local->store || store_open_reader(local->database, &local->store, err);
-}
 
 static bool ask_broker(struct local_source *local, const char *target, struct api_reply *reply,
                        struct err *err)
@@ -68,14 +49,15 @@ static bool can_read_database(const struct local_source *local, struct err *err)
                    local->database);
 }
 
-static enum local_answer ask(struct local_source *local, const char *target,
-                             struct api_reply *reply, struct err *err)
+/* On success, either the broker has answered or `store` is open. */
+static bool ask(struct local_source *local, const char *target, struct api_reply *reply,
+                struct err *err)
 {
     if (local->socket && ask_broker(local, target, reply, err))
-        return ANSWERED;
+        return true;
     if (local->socket && (err->code != ERR_UNAVAILABLE || !can_read_database(local, err)))
-        return FAILED;
-    return open_database(local, err) ? USE_DATABASE : FAILED;
+        return false;
+    return local->store || store_open_reader(local->database, &local->store, err);
 }
 
 static bool parse_reply(const struct api_reply *reply, json_t **out, struct err *err)
@@ -85,7 +67,8 @@ static bool parse_reply(const struct api_reply *reply, json_t **out, struct err 
 
 /* The records stand one on each line between the reply's first and last. They are taken as bytes,
  * since they must stay as they are stored, and a damaged one is not JSON. */
-static bool split_reply(const struct api_reply *reply, struct record_page *page, struct err *err)
+static bool split_reply(const struct api_reply *reply, struct audit_range *range, struct buf *lines,
+                        bool *more, struct err *err)
 {
     struct reader in = reader_of(reply->body.data, reply->body.len), line;
     json_auto_t *frame = NULL;
@@ -97,55 +80,51 @@ static bool split_reply(const struct api_reply *reply, struct record_page *page,
         !json_is_integer(json_object_get(frame, "next")))
         return err_set(err, ERR_UNSUPPORTED, "restart the broker, so that its version is this one",
                        "the broker sent a page of records in an unknown form");
-    page->next = json_get_integer(frame, "next");
-    page->more = json_get_bool(frame, "more");
+    range->after = json_get_integer(frame, "next");
+    *more = json_get_bool(frame, "more");
     while (reader_field(&in, '\n', &line)) {
         if (in.left)
             reader_chop(&line, ",");
-        buf_add(&page->lines, line.at, line.left);
-        buf_add_char(&page->lines, '\n');
+        buf_add(lines, line.at, line.left);
+        buf_add_char(lines, '\n');
     }
     return true;
 }
 
+/* As audit_page, but from the broker if it answers. */
 static bool fetch_page(struct local_source *local, const struct audit_query *filter,
-                       struct record_page *page, struct err *err)
+                       struct audit_range *range, struct buf *lines, bool *more, struct err *err)
 {
-    struct audit_range range = {page->next, filter->through, filter->task,
-                                lease_id_parse(filter->lease)};
     AUTO(api_reply) reply = {0};
     AUTO(buf) target = {0};
 
-    buf_truncate(&page->lines, 0);
     buf_printf(&target, "/v1/audit/records?limit=10000&after=%" PRId64 "&through=%" PRId64,
-               range.after, range.through);
+               range->after, range->through);
     audit_query_add_to_url(filter, &target);
-    enum local_answer answer = ask(local, target.data, &reply, err);
-    if (answer != USE_DATABASE)
-        return answer == ANSWERED && split_reply(&reply, page, err);
-    if (!audit_page(local->store, &range, &page->lines, &page->more, err))
-        return false;
-    page->next = range.after;
-    return true;
+    return ask(local, target.data, &reply, err) &&
+           (local->store ? audit_page(local->store, range, lines, more, err)
+                         : split_reply(&reply, range, lines, more, err));
 }
 
 static bool local_read(struct source *source, struct source_reading *reading, struct err *err)
 {
     struct local_source *local = (struct local_source *)source;
-    AUTO(record_page) page = {.more = true};
+    const struct audit_query *filter = reading->filter;
+    struct audit_range range = {MAX(filter->after, filter->only_new ? local->position : 0),
+                                filter->through, filter->task, lease_id_parse(filter->lease)};
+    AUTO(buf) page = {0};
 
-    page.next = MAX(reading->filter->after, reading->only_new ? local->position : 0);
-    while (page.more && !reading->done) {
-        if (!fetch_page(local, reading->filter, &page, err))
+    for (bool more = true; more && !reading->done; buf_truncate(&page, 0)) {
+        if (!fetch_page(local, filter, &range, &page, &more, err))
             return false;
-        struct reader lines = reader_of(page.lines.data, page.lines.len), line;
+        struct reader lines = reader_of(page.data, page.len), line;
         while (!reading->done && reader_until(&lines, "\n", &line)) {
             AUTO(record) record = record_of_line(line);
             if (!reading_deliver(reading, &record, err))
                 return false;
         }
-        if (reading->only_new)
-            local->position = page.next;
+        if (filter->only_new)
+            local->position = range.after;
     }
     return true;
 }
@@ -155,10 +134,9 @@ static bool local_head(struct source *source, struct chain_head *out, struct err
     struct local_source *local = (struct local_source *)source;
     AUTO(api_reply) reply = {0};
     json_auto_t *head = NULL;
-    enum local_answer answer = ask(local, "/v1/audit/head", &reply, err);
 
-    if (answer == FAILED || !(answer == ANSWERED ? parse_reply(&reply, &head, err)
-                                                 : audit_head(local->store, &head, err)))
+    if (!ask(local, "/v1/audit/head", &reply, err) ||
+        !(local->store ? audit_head(local->store, &head, err) : parse_reply(&reply, &head, err)))
         return false;
     *out = chain_head_of(head);
     return true;
@@ -168,28 +146,22 @@ static bool local_archives(struct source *source, json_t **out, struct err *err)
 {
     struct local_source *local = (struct local_source *)source;
     AUTO(api_reply) reply = {0};
-    enum local_answer answer = ask(local, "/v1/audit/archives", &reply, err);
 
-    if (answer == USE_DATABASE)
-        return audit_archives(local->store, out, err);
-    if (answer == ANSWERED)
-        return parse_reply(&reply, out, err);
-    /* A broker of an older version may be running, which lacks the route and has nothing to tell.
-     */
-    return reply.status == err_status(ERR_NOT_FOUND);
+    /* An older broker may be running, which lacks the route and has nothing to tell. */
+    if (!ask(local, "/v1/audit/archives", &reply, err))
+        return reply.status == err_status(ERR_NOT_FOUND);
+    return local->store ? audit_archives(local->store, out, err) : parse_reply(&reply, out, err);
 }
 
 /* The log is the witness of the store beside it, but not of a backup there. */
 static bool check_newest(const struct local_source *local, struct err *err)
 {
     struct reader home = reader_of_text(local->database);
-
-    if (!store_check_newest(local->store, err))
-        return false;
-    if (!reader_chop(&home, "/" STORE_FILE))
-        return true;
+    const bool is_live = reader_chop(&home, "/" STORE_FILE);
     AUTO_FREE char *log = text_format("%.*s/" BROKER_LOG, (int)home.left, home.at);
-    return own_log_check(local->store, log, err);
+
+    return store_check_newest(local->store, err) &&
+           (!is_live || own_log_check(local->store, log, err));
 }
 
 static bool local_check(struct source *source, enum source_check check, const char *broker,
@@ -203,13 +175,13 @@ static bool local_check(struct source *source, enum source_check check, const ch
     /* A broker that answers has checked that itself. */
     if (check == CHECK_NEWEST && local->socket)
         return true;
-    enum local_answer answer =
-        ask(local, check == CHECK_DERIVED ? "/v1/audit/indexes" : "/v1/audit/rows", &reply, err);
-    if (answer == USE_DATABASE && check == CHECK_DERIVED)
+    if (!ask(local, check == CHECK_DERIVED ? "/v1/audit/indexes" : "/v1/audit/rows", &reply, err))
+        return false;
+    if (local->store && check == CHECK_DERIVED)
         return audit_check_derived(local->store, seq, err);
-    if (answer == USE_DATABASE)
+    if (local->store)
         return check == CHECK_ROWS ? store_check_rows(local->store, err) : check_newest(local, err);
-    if (answer == FAILED || !parse_reply(&reply, &found, err))
+    if (!parse_reply(&reply, &found, err))
         return false;
     *seq = json_get_integer(found, "seq");
     return json_get_bool(found, "ok") ||
@@ -218,11 +190,7 @@ static bool local_check(struct source *source, enum source_check check, const ch
 
 static void local_close(struct source *source)
 {
-    struct local_source *local = (struct local_source *)source;
-
-    store_drop(&local->store);
-    free(local->socket);
-    free(local->database);
+    store_drop(&((struct local_source *)source)->store);
 }
 
 struct source *source_local(const char *socket, const char *database)
@@ -231,6 +199,6 @@ struct source *source_local(const char *socket, const char *database)
                                           local_archives};
     struct local_source *local = NEW(local_source);
 
-    *local = (struct local_source){{&ops}, xstrdup(socket), xstrdup(database)};
+    *local = (struct local_source){{&ops}, socket, database};
     return &local->source;
 }

@@ -3,28 +3,13 @@
 #include <inttypes.h>
 #include <sys/param.h>
 
-struct suspect suspect_of(enum fault fault, const struct record *record,
-                          const struct finding *found, const struct hash_text *before)
-{
-    return (struct suspect){
-        .fault = fault,
-        .first = found->first,
-        .expected = found->last + 1,
-        .before = *before,
-        .seq = record->seq,
-        .hash = record_hash(record),
-        .links = record_links_to(record, before),
-        .is_checkpoint = record->type == EVENT_CHECKPOINT,
-    };
-}
-
-void suspect_watch(struct suspect *s, const struct record *record)
+void suspect_watch(struct suspect *s, const struct finding *found, const struct record *record)
 {
     if (s->followers++ == 0)
         s->next_links = record_links_to(record, &s->hash);
-    s->expected_later |= record->seq == s->expected && record_links_to(record, &s->before);
+    s->expected_later |= record->seq == found->last + 1 && record_links_to(record, &s->before);
     s->repeated_later |= record->seq == s->seq;
-    s->first_later |= record->seq == s->first;
+    s->first_later |= record->seq == found->first;
     s->highest_later = MAX(s->highest_later, record->seq);
 }
 
@@ -42,14 +27,14 @@ static bool edited(struct finding *found, int64_t seq)
 
 static bool explain_seq(const struct suspect *s, struct finding *found)
 {
-    int64_t expected = s->expected;
+    int64_t expected = found->last + 1;
 
     if (s->links && !s->expected_later)
         return finding_fail(found, DAMAGE_EDITED, expected, "its seq was changed to %" PRId64,
                             s->seq);
-    if (s->seq < s->first && s->first_later)
+    if (s->seq < found->first && s->first_later)
         return inserted(found, s->seq);
-    if (s->seq < s->first)
+    if (s->seq < found->first)
         return finding_fail(found, DAMAGE_REORDERED, s->seq, "it stands after record %" PRId64,
                             expected - 1);
     if (s->seq < expected)
@@ -69,7 +54,7 @@ static bool explain_seq(const struct suspect *s, struct finding *found)
 
 bool suspect_explain(const struct suspect *s, struct finding *found)
 {
-    int64_t expected = s->expected;
+    int64_t expected = found->last + 1;
 
     if (s->fault == FAULT_HOLE)
         return false;

@@ -9,7 +9,6 @@ enum fault { FAULT_NONE, FAULT_UNREADABLE, FAULT_SEQ, FAULT_LINK, FAULT_CONTENT,
 /* The line at which checking stopped, and what came after it. */
 struct suspect {
     enum fault fault;
-    int64_t first, expected; /* the seq of the first good line, and the one due here */
     struct hash_text before; /* of the last good line */
     int64_t seq;
     struct hash_text hash;
@@ -23,10 +22,7 @@ struct suspect {
     bool first_later; /* the seq of the first line came again */
 };
 
-/* `before` is the hash of the last record in `found`. The caller sets `is_signed`. */
-struct suspect suspect_of(enum fault fault, const struct record *record,
-                          const struct finding *found, const struct hash_text *before);
-/* Takes note of a line after it. */
-void suspect_watch(struct suspect *s, const struct record *record);
+/* Takes note of a line after it. `found` has the good records before it. */
+void suspect_watch(struct suspect *s, const struct finding *found, const struct record *record);
 /* Sets the damage, unless `found` already has the best account of it. Returns false. */
 bool suspect_explain(const struct suspect *s, struct finding *found);

@@ -42,6 +42,11 @@ bool signing_key_parse(struct reader base64, struct signing_key *out)
     return true;
 }
 
+bool signing_key_equal(const struct signing_key *a, const struct signing_key *b)
+{
+    return memcmp(a->bytes, b->bytes, sizeof a->bytes) == 0;
+}
+
 bool signing_key_signed(const struct signing_key *key, const struct buf *message,
                         const char *signature)
 {
@@ -71,7 +76,7 @@ bool trust_add_key(struct trust *trust, const char *text, struct err *err)
     static const char hint[] = "give what `chit audit key` prints, or a file that holds it";
     AUTO(buf) bytes = {0};
     AUTO(buf) decoded = {0};
-    size_t before = trust->keys.count, number = 0;
+    const size_t before = trust->keys.count;
 
     if (add_key(trust, reader_of_text(text)))
         return true;
@@ -83,7 +88,7 @@ bool trust_add_key(struct trust *trust, const char *text, struct err *err)
     struct reader in = reader_of(decoded.data, decoded.len), line;
     if (add_key(trust, in))
         return true;
-    while (number++, reader_field(&in, '\n', &line))
+    for (size_t number = 1; reader_field(&in, '\n', &line); number++)
         if (reader_trim(line).left && !add_key(trust, line))
             return err_set(err, ERR_USAGE, hint, "%s: line %zu is not a public key", text, number);
     return trust->keys.count > before || err_set(err, ERR_USAGE, hint, "%s holds no key", text);
@@ -95,13 +100,6 @@ const struct signing_key *trust_find_key(const struct trust *trust, const char *
         if (text_equal(trust->keys.at[i].id, id))
             return &trust->keys.at[i];
     return NULL;
-}
-
-bool trust_pins(const struct trust *trust, const struct signing_key *key)
-{
-    const struct signing_key *pinned = trust_find_key(trust, key->id);
-
-    return pinned && memcmp(pinned->bytes, key->bytes, sizeof key->bytes) == 0;
 }
 
 static bool keep_checkpoint(void *context, struct record *line, struct err *err)
@@ -157,10 +155,8 @@ static bool keep_whole_file(struct trust *trust, const char *path, struct err *e
 bool trust_add_checkpoints(struct trust *trust, const char *path, struct err *err)
 {
     const size_t before = trust->checkpoints.count;
-    AUTO(source) *file = NULL;
 
-    if (!source_open_export(path, &file, err) ||
-        !source_read(file, &(struct audit_query){.raw = true}, keep_checkpoint, trust, err))
+    if (!export_read_lines(path, keep_checkpoint, trust, err))
         return false;
     if (trust->checkpoints.count == before && !keep_whole_file(trust, path, err))
         return false;

@@ -30,6 +30,7 @@ struct trust {
 void trust_drop(struct trust *trust);
 
 MUST_USE bool signing_key_parse(struct reader base64, struct signing_key *out);
+bool signing_key_equal(const struct signing_key *a, const struct signing_key *b);
 /* Whether `signature`, in base64, is the key's over `message`. */
 bool signing_key_signed(const struct signing_key *key, const struct buf *message,
                         const char *signature);
@@ -38,8 +39,6 @@ bool signing_key_signed(const struct signing_key *key, const struct buf *message
 MUST_USE bool trust_add_key(struct trust *trust, const char *text, struct err *err);
 /* The pinned key with this id, or NULL. */
 const struct signing_key *trust_find_key(const struct trust *trust, const char *id);
-/* Whether this very key is pinned. */
-bool trust_pins(const struct trust *trust, const struct signing_key *key);
 
 /* Takes every checkpoint in a file: saved ones, an export, or the broker's own log. */
 MUST_USE bool trust_add_checkpoints(struct trust *trust, const char *path, struct err *err);

@@ -5,7 +5,7 @@
 #include "base/text.h"
 #include "broker/audit/signatures.h"
 #include "broker/audit/suspect.h"
-#include "broker/audit/tail.h"
+#include "store/head.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -18,6 +18,19 @@ struct hole {
     struct hash_text before, last; /* the hashes of the record before it, and of its own last */
     int64_t archived_at;           /* the record that accounts for it */
 };
+
+/* The records after a store's newest checkpoint. In format 2 the signed head vouches for them. In
+ * format 1 there is only what a broker is known to do, which a careful forger can imitate. */
+struct tail {
+    int64_t impossible; /* the first record that no broker leaves without a checkpoint, or 0 */
+    const char *why;
+    int seconds;                  /* in how many different seconds this run of the broker wrote */
+    char second[RECORD_TIME_LEN]; /* the latest of them */
+};
+
+/* A broker signs within a second. After a freeze, an outage or a step of the clock it signs at
+ * once, so each of those counts as one more second, however long it was. */
+enum { SECONDS_MAX = 10, SECOND_LEN = sizeof "2030-01-01T00:00:00" - 1 };
 
 struct verifier {
     struct verifier_terms terms;
@@ -42,9 +55,8 @@ struct verifier *verifier_new(struct verifier_terms terms)
     v->hash = no_hash;
     v->found = (struct finding){
         .gaps = terms.gaps, .pinned = terms.trust->keys.count > 0, .is_store = terms.head != NULL};
-    v->signatures.trust = terms.trust;
-    v->signatures.found = &v->found;
-    v->signatures.may_defer = terms.may_skip_signatures;
+    v->signatures =
+        (struct signatures){terms.trust, &v->found, .may_defer = terms.may_skip_signatures};
     return v;
 }
 
@@ -55,17 +67,6 @@ void verifier_drop(struct verifier **slot)
     buf_drop(&(*slot)->signatures.deferred);
     free((*slot)->holes.at);
     free(MOVE(*slot));
-}
-
-static struct hole *hole_at(const struct verifier *v, size_t index)
-{
-    return index < v->holes.count ? &v->holes.at[index] : NULL;
-}
-
-static struct kept_checkpoint *kept_at(const struct verifier *v, size_t index)
-{
-    return index < v->terms.trust->checkpoints.count ? &v->terms.trust->checkpoints.at[index]
-                                                     : NULL;
 }
 
 static bool concerns(const struct verifier *v, const struct kept_checkpoint *kept)
@@ -81,9 +82,9 @@ static bool check_archive(struct verifier *v, struct record *record)
     const json_t *fields = record_json(record);
     const char *last_hash = json_get_string(fields, "last_hash");
     const int64_t through = json_get_integer(fields, "through");
-    struct hole *hole;
+    struct hole *hole = v->holes.at;
 
-    for (size_t i = 0; (hole = hole_at(v, i)); i++) {
+    for (size_t i = 0; i < v->holes.count; i++, hole++) {
         /* More may be archived than is missing, after an interrupted removal or a later one. */
         if (!hole->archived_at &&
             (through > hole->through ||
@@ -106,10 +107,12 @@ static bool rolled_back(struct verifier *v, int64_t seq)
 
 static bool check_kept(struct verifier *v, const struct record *record)
 {
-    struct kept_checkpoint *kept;
+    const struct trust *trust = v->terms.trust;
 
-    while ((kept = kept_at(v, v->next_kept)) && kept->seq <= record->seq) {
-        v->next_kept++;
+    while (v->next_kept < trust->checkpoints.count &&
+           trust->checkpoints.at[v->next_kept].seq <= record->seq) {
+        struct kept_checkpoint *kept = &trust->checkpoints.at[v->next_kept++];
+
         if (kept->seq < record->seq)
             continue;
         kept->held = record->type == EVENT_CHECKPOINT && record_links_to(record, &kept->prev);
@@ -120,6 +123,28 @@ static bool check_kept(struct verifier *v, const struct record *record)
         v->found.kept++;
     }
     return true;
+}
+
+static void tail_add(struct tail *tail, const struct record *record)
+{
+    if (record->type == EVENT_CHECKPOINT)
+        *tail = (struct tail){0};
+    if (record->type == EVENT_CHECKPOINT || tail->impossible)
+        return;
+    /* A broker may be killed again and again before it has signed anything. */
+    if (record->type == EVENT_BROKER_START)
+        tail->seconds = 0;
+    tail->seconds += memcmp(tail->second, record->time.at, SECOND_LEN) != 0;
+    memcpy(tail->second, record->time.at, SECOND_LEN);
+    /* These share a transaction with a checkpoint, also on a full disk. */
+    if (record->type == EVENT_BROKER_INIT || record->type == EVENT_BROKER_RESTORE ||
+        record->type == EVENT_BROKER_STOP || record->type == EVENT_BROKER_SIGNING_KEY ||
+        record->type == EVENT_TASK_END)
+        tail->why = "a broker writes such a record only together with a checkpoint";
+    else if (tail->seconds > SECONDS_MAX)
+        tail->why = "a broker would have signed them long before";
+    if (tail->why)
+        tail->impossible = record->seq;
 }
 
 static bool names_format(const struct record *record)
@@ -212,7 +237,7 @@ static enum fault check(struct verifier *v, struct record *record)
 bool verifier_add(struct verifier *v, struct record *record)
 {
     if (v->suspect.fault) {
-        suspect_watch(&v->suspect, record);
+        suspect_watch(&v->suspect, &v->found, record);
         return false;
     }
     enum fault fault = check(v, record);
@@ -221,9 +246,16 @@ bool verifier_add(struct verifier *v, struct record *record)
         v->hash = record_hash(record);
         return true;
     }
-    v->suspect = suspect_of(fault, record, &v->found, &v->hash);
-    v->suspect.is_signed =
-        v->suspect.is_checkpoint && signatures_cover_checkpoint(&v->signatures, record);
+    const bool is_checkpoint = record->type == EVENT_CHECKPOINT;
+    v->suspect = (struct suspect){
+        .fault = fault,
+        .before = v->hash,
+        .seq = record->seq,
+        .hash = record_hash(record),
+        .links = record_links_to(record, &v->hash),
+        .is_checkpoint = is_checkpoint,
+        .is_signed = is_checkpoint && signatures_cover_checkpoint(&v->signatures, record),
+    };
     return false;
 }
 
@@ -237,11 +269,11 @@ bool verifier_visit(void *verifier, struct record *record, struct err *err)
 
 static bool check_holes(struct verifier *v)
 {
-    const struct hole *hole;
+    const struct hole *hole = v->holes.at;
 
     if (!v->found.first)
         return finding_fail(&v->found, DAMAGE_REMOVED, 1, "the log is empty");
-    for (size_t i = 0; (hole = hole_at(v, i)); i++)
+    for (size_t i = 0; i < v->holes.count; i++, hole++)
         if (!hole->archived_at || hole->archived_at > v->found.signed_through)
             return finding_fail(&v->found, DAMAGE_REMOVED, hole->first,
                                 "the log %s at record %" PRId64
@@ -252,23 +284,38 @@ static bool check_holes(struct verifier *v)
 
 static bool is_in_hole(const struct verifier *v, int64_t seq)
 {
-    const struct hole *hole;
+    const struct hole *hole = v->holes.at;
 
-    for (size_t i = 0; (hole = hole_at(v, i)); i++)
+    for (size_t i = 0; i < v->holes.count; i++, hole++)
         if (hole->first <= seq && seq <= hole->through)
             return true;
     return false;
+}
+
+/* Whether the store's head is the chain's own key's word that the last commit ended here. */
+static bool has_signed_head(const struct verifier *v)
+{
+    const struct chain_head *head = v->terms.head;
+    const struct signing_key *key = &v->signatures.key;
+    const struct finding *found = &v->found;
+    struct signing_key named;
+    AUTO(buf) message = {0};
+
+    /* A record in the tail may name another key, which must not then vouch for that tail. */
+    if (!text_equal(key->id, found->key_id) || (found->pinned && !v->signatures.trusted))
+        return false;
+    head_add_message(&message, found->broker, found->last, v->hash.text, head->rows);
+    /* `chit audit key` prints what the store names, so that must be the chain's. */
+    return text_equal(head->broker, found->broker) &&
+           signing_key_parse(reader_of_text(head->public_key), &named) &&
+           signing_key_equal(&named, key) && signing_key_signed(key, &message, head->signature);
 }
 
 static bool check_store_end(struct verifier *v)
 {
     struct finding *found = &v->found;
 
-    /* A record in the tail may name another key, which must not then vouch for that tail. */
-    found->has_signed_head =
-        v->needs_head && text_equal(v->signatures.key.id, found->key_id) &&
-        (v->signatures.trusted || !found->pinned) &&
-        head_is_signed(v->terms.head, &v->signatures.key, found->broker, found->last, &v->hash);
+    found->has_signed_head = v->needs_head && has_signed_head(v);
     if (found->has_signed_head)
         return true;
     if (!v->needs_head)
@@ -294,11 +341,14 @@ static bool check_store_end(struct verifier *v)
 static bool check_end(struct verifier *v, bool complete)
 {
     const struct finding *found = &v->found;
-    const struct kept_checkpoint *kept;
+    const struct kept_checkpoint *kept = v->terms.trust->checkpoints.at;
 
-    if (!signatures_check_trusted(&v->signatures))
-        return false;
-    for (size_t i = 0; (kept = kept_at(v, i)); i++) {
+    if (found->pinned && v->signatures.first_untrusted)
+        return finding_fail(&v->found, DAMAGE_FOREIGN_KEY, v->signatures.first_untrusted,
+                            "it is signed by key %s, which is not pinned and which no pinned key "
+                            "announced in the records that were read",
+                            v->signatures.untrusted_key);
+    for (size_t i = 0; i < v->terms.trust->checkpoints.count; i++, kept++) {
         if (!concerns(v, kept) || (!kept->held && is_in_hole(v, kept->seq)))
             continue;
         if (kept->seq > found->last)
@@ -319,10 +369,10 @@ static bool check_end(struct verifier *v, bool complete)
 /* A kept checkpoint among records that were not read proves nothing, and must not seem to. */
 static void check_kept_were_read(struct verifier *v)
 {
-    struct kept_checkpoint *kept;
+    struct kept_checkpoint *kept = v->terms.trust->checkpoints.at;
     int64_t newest = 0;
 
-    for (size_t i = 0; (kept = kept_at(v, i)); i++) {
+    for (size_t i = 0; i < v->terms.trust->checkpoints.count; i++, kept++) {
         if (concerns(v, kept)) {
             kept->reached = true;
             newest = kept->seq;

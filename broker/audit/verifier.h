@@ -8,8 +8,7 @@ struct verifier;
 /* The verifier borrows what these point to. */
 struct verifier_terms {
     struct trust *trust;
-    const struct gap_list
-        *gaps; /* unless NULL, the chain starts at record 1 and lacks only these */
+    const struct gap_list *gaps;   /* unless NULL, the chain lacks only these since record 1 */
     const struct chain_head *head; /* unless NULL, the chain is a store's, and is fed up to here */
     /* Lets it skip, in a long log, signatures that a later one by the same key covers. Whether the
      * chain passes stays the same, unless the key's own holder damaged it; the record named may be
@@ -23,7 +22,7 @@ struct verifier *verifier_new(struct verifier_terms terms);
 void verifier_drop(struct verifier **slot);
 /* False once there is a fault. Lines after it still help to tell its kind. */
 bool verifier_add(struct verifier *verifier, struct record *record);
-/* The same as a visitor, which reads on after a fault. */
+/* verifier_add as a visitor. It reads on after a fault. */
 record_visit verifier_visit;
 /* `complete`: the chain must end in a checkpoint. More lines may be added after a pass. */
 struct finding verifier_finish(struct verifier *verifier, bool complete);

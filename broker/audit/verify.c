@@ -1,7 +1,6 @@
 #include "broker/audit/verify.h"
 
 #include "base/text.h"
-#include "broker/audit/source_joined.h"
 #include "broker/audit/source_local.h"
 #include "broker/audit/verifier.h"
 
@@ -36,7 +35,7 @@ static bool run_pass(struct source *source, struct verifier_terms terms, struct 
                                       .through = terms.head ? terms.head->last : 0,
                                       .raw = true};
 
-    terms.gaps = source->lacks_only_gaps ? &source->gaps : NULL;
+    terms.gaps = source->archives.follows_records ? &source->gaps : NULL;
     AUTO(verifier) *verifier = verifier_new(terms);
     if (!source_read(source, &chain, verifier_visit, verifier, err))
         return false;

@@ -8,7 +8,7 @@
 MUST_USE bool audit_verify(struct source *source, const char *broker, struct trust *trust,
                            record_visit *visit, void *context, struct finding *out,
                            struct err *err);
-/* The same for a database, with no pinned key; damage is ERR_DAMAGED. */
+/* Verifies a database with no pinned key; damage is ERR_DAMAGED. */
 MUST_USE bool audit_verify_database(const char *path, struct err *err);
-/* Only its records: not its signed head, nor its rows. */
+/* Verifies only a database's records: not its signed head, nor its rows. */
 MUST_USE bool audit_verify_records(const char *path, struct err *err);

@@ -1,13 +1,11 @@
 #include "broker/cli/audit_cli.h"
 
-#include "base/text.h"
-#include "broker/audit/own_log.h"
+#include "broker/audit/escape.h"
+#include "broker/audit/source_archives.h"
 #include "broker/audit/source_local.h"
 #include "broker/cli/admin_client.h"
 #include "broker/cli/print.h"
 #include "broker/cli/which_broker.h"
-#include "broker/settings/starter.h"
-#include "store/newest.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -37,11 +35,13 @@ static bool open_source(const char *from, bool for_verdict, struct source **out,
     return true;
 }
 
-static bool check_broker_flag(const struct args *args, const struct source *source, struct err *err)
+static bool add_archives(const struct args *args, struct source *source, const json_t *paths,
+                         bool follows_records, struct err *err)
 {
-    return !args_has(args, "broker") || source->is_fleet ||
-           err_set(err, ERR_USAGE, "add --from URL, or leave it out",
-                   "--broker picks a broker in the fleet's log");
+    if (args_has(args, "broker") && !source->is_fleet)
+        return err_set(err, ERR_USAGE, "add --from URL, or leave it out",
+                       "--broker picks a broker in the fleet's log");
+    return source_add_archives(source, paths, follows_records, err);
 }
 
 static void say_gaps(const struct source *source)
@@ -62,8 +62,7 @@ bool cli_audit_source(const struct args *args, struct source **out, struct err *
     AUTO(source) *source = NULL;
 
     if (!open_source(args_value(args, "from"), false, &source, err) ||
-        !check_broker_flag(args, source, err) ||
-        !source_add_archives(source, args_values(args, "archive"), args_has(args, "archived"), err))
+        !add_archives(args, source, args_values(args, "archive"), args_has(args, "archived"), err))
         return false;
     say_gaps(source);
     *out = MOVE(source);
@@ -83,8 +82,7 @@ bool cli_audit_evidence(const struct args *args, struct source **out, struct err
         (void)json_array_append_new(archives, json_string_nocheck(args->operands[i]));
     if (args_has(args, "archive"))
         (void)json_array_extend(archives, args_values(args, "archive"));
-    if (!open_source(from, true, &source, err) || !check_broker_flag(args, source, err) ||
-        !source_add_archives(source, archives, true, err))
+    if (!open_source(from, true, &source, err) || !add_archives(args, source, archives, true, err))
         return false;
     *out = MOVE(source);
     return true;
@@ -111,27 +109,11 @@ bool cli_audit_filter(const struct args *args, struct source *source, struct aud
     return audit_query_parse(terms, out, err);
 }
 
-bool cli_audit_trust(const struct args *args, struct trust *out, struct err *err)
-{
-    json_t *value;
-    size_t i;
-
-    json_array_foreach (args_values(args, "key"), i, value)
-        if (!trust_add_key(out, json_string_value(value), err))
-            return false;
-    json_array_foreach (args_values(args, "checkpoint"), i, value)
-        if (!trust_add_checkpoints(out, json_string_value(value), err))
-            return false;
-    return true;
-}
-
 bool cli_check_not_behind(const struct settings *settings, struct err *err)
 {
-    AUTO_FREE char *log = text_format("%s/" BROKER_LOG, settings->state_dir);
-    AUTO(store) *store = NULL;
+    AUTO(source) *store = source_local(NULL, settings->database);
 
-    return store_open_reader(settings->database, &store, err) && store_check_newest(store, err) &&
-           own_log_check(store, log, err);
+    return source_check(store, CHECK_NEWEST, NULL, NULL, err);
 }
 
 int64_t cli_audit_sign(void)
@@ -156,12 +138,18 @@ bool output_failed(struct err *err)
     return err_errno(err, "cannot write the output");
 }
 
-bool print_bytes(struct buf *bytes, struct err *err)
+bool print_raw_line(struct reader line, struct err *err)
 {
-    if (fwrite(buf_text(bytes), 1, bytes->len, stdout) != bytes->len)
-        return output_failed(err);
-    buf_truncate(bytes, 0);
-    return true;
+    return (fwrite(line.at, 1, line.left, stdout) == line.left && putchar('\n') != EOF) ||
+           output_failed(err);
+}
+
+bool print_json_line(struct reader json, struct err *err)
+{
+    AUTO(buf) ascii = {0};
+
+    buf_add_ascii_json(&ascii, json, false);
+    return print_raw_line(reader_of(buf_text(&ascii), ascii.len), err);
 }
 
 bool rounds_wait(struct rounds *rounds, const struct err *err)

@@ -1,7 +1,6 @@
 /* What the commands that read the audit chain share. */
 #pragma once
 
-#include "broker/audit/source_joined.h"
 #include "broker/audit/verify.h"
 #include "broker/cli/cli.h"
 
@@ -14,8 +13,6 @@ MUST_USE bool cli_audit_evidence(const struct args *args, struct source **out, s
 /* The filter flags, with --last turned into a task. */
 MUST_USE bool cli_audit_filter(const struct args *args, struct source *source,
                                struct audit_query **out, struct err *err);
-/* --key and --checkpoint. */
-MUST_USE bool cli_audit_trust(const struct args *args, struct trust *out, struct err *err);
 /* ERR_DAMAGED if the files beside the store show that it has gone back in time. */
 MUST_USE bool cli_check_not_behind(const struct settings *settings, struct err *err);
 /* Has the broker sign its log, if it runs. Returns the checkpoint's seq, or 0. */
@@ -23,8 +20,9 @@ int64_t cli_audit_sign(void);
 
 /* After a write to standard output failed with errno. */
 bool output_failed(struct err *err);
-/* Writes the buffer to standard output and empties it. */
-MUST_USE bool print_bytes(struct buf *bytes, struct err *err);
+/* These write a line to standard output: as it is, or as JSON in printable ASCII. */
+MUST_USE bool print_raw_line(struct reader line, struct err *err);
+MUST_USE bool print_json_line(struct reader json, struct err *err);
 
 /* The pace of a command that goes on until it is stopped. It starts zeroed. */
 struct rounds {

@@ -3,16 +3,9 @@
 #include "base/text.h"
 #include "broker/audit/escape.h"
 #include "broker/cli/audit_cli.h"
-#include "broker/cli/print.h"
 
 #include <stdio.h>
 #include <string.h>
-
-void audit_table_drop(struct audit_table *table)
-{
-    buf_drop(&table->line);
-    buf_drop(&table->cell);
-}
 
 static void add_table_cell(struct buf *line, const struct audit_column *column, const char *text)
 {
@@ -29,8 +22,9 @@ static void add_table_cell(struct buf *line, const struct audit_column *column, 
         buf_add_char(line, ' ');
 }
 
-static const char *cell_text(struct audit_table *table, const json_t *row,
-                             const struct audit_column *column)
+/* A value that is not a string is written into `cell`. */
+static const char *cell_text(const struct audit_table *table, const json_t *row,
+                             const struct audit_column *column, struct buf *cell)
 {
     const json_t *value = json_object_get(row, column->key);
 
@@ -38,13 +32,13 @@ static const char *cell_text(struct audit_table *table, const json_t *row,
         return table->format == TABLE_CSV ? column->key : column->title;
     if (!value || json_is_null(value) || json_is_string(value))
         return json_string_value(value) ?: "";
-    buf_truncate(&table->cell, 0);
-    buf_add_json(&table->cell, value);
+    buf_truncate(cell, 0);
+    buf_add_json(cell, value);
     /* Uses that bypass the socket are not recorded, so the count is only a floor. */
     if (table->format == TABLE_TEXT && text_equal(column->key, "uses") &&
         json_is_false(json_object_get(row, "uses_recorded")))
-        buf_add_char(&table->cell, '+');
-    return buf_text(&table->cell);
+        buf_add_char(cell, '+');
+    return buf_text(cell);
 }
 
 /* With no row, the titles. */
@@ -52,20 +46,21 @@ static bool print_cells(struct audit_table *table, const json_t *row, struct err
 {
     bool is_csv = table->format == TABLE_CSV;
     const char *separator = "";
+    AUTO(buf) line = {0}, cell = {0};
 
     for (const struct audit_column *column = table->columns + !table->with_broker; column->key;
          column++) {
         if (!is_csv && !column->title)
             continue;
-        buf_add_text(&table->line, separator);
+        buf_add_text(&line, separator);
         separator = is_csv ? "," : "  ";
         if (is_csv)
-            buf_add_csv(&table->line, cell_text(table, row, column));
+            buf_add_csv(&line, cell_text(table, row, column, &cell));
         else
-            add_table_cell(&table->line, column, cell_text(table, row, column));
+            add_table_cell(&line, column, cell_text(table, row, column, &cell));
     }
-    buf_add_text(&table->line, is_csv ? "\r\n" : "\n");
-    return print_bytes(&table->line, err);
+    buf_add_text(&line, is_csv ? "\r" : "");
+    return print_raw_line(reader_of(line.data, line.len), err);
 }
 
 bool audit_table_start(struct audit_table *table, const struct args *args,
@@ -80,24 +75,15 @@ bool audit_table_start(struct audit_table *table, const struct args *args,
     return table->format != TABLE_CSV || print_cells(table, NULL, err);
 }
 
-bool audit_table_print_json(struct audit_table *table, struct reader json, struct err *err)
-{
-    table->rows++;
-    buf_add_ascii_json(&table->line, json, false);
-    buf_add_char(&table->line, '\n');
-    return print_bytes(&table->line, err);
-}
-
 bool audit_table_print(void *context, json_t *row, struct err *err)
 {
     struct audit_table *table = context;
+    AUTO(buf) json = {0};
 
-    if (table->format == TABLE_JSON) {
-        buf_truncate(&table->cell, 0);
-        buf_add_json(&table->cell, row);
-        return audit_table_print_json(table, reader_of(table->cell.data, table->cell.len), err);
-    }
     if (table->rows++ == 0 && table->format == TABLE_TEXT && !print_cells(table, NULL, err))
         return false;
-    return print_cells(table, row, err);
+    if (table->format != TABLE_JSON)
+        return print_cells(table, row, err);
+    buf_add_json(&json, row);
+    return print_json_line(reader_of(json.data, json.len), err);
 }

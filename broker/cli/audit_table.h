@@ -18,15 +18,10 @@ struct audit_table {
     enum table_format format;
     bool with_broker;
     int64_t rows;
-    struct buf line, cell;
 };
 
-void audit_table_drop(struct audit_table *table);
 /* Takes the format from --json and --csv. */
 MUST_USE bool audit_table_start(struct audit_table *table, const struct args *args,
                                 const struct source *source, struct err *err);
 /* A history_visit, whose context is the table. */
 MUST_USE bool audit_table_print(void *context, json_t *row, struct err *err);
-/* In TABLE_JSON, a row that is text already. */
-MUST_USE bool audit_table_print_json(struct audit_table *table, struct reader json,
-                                     struct err *err);

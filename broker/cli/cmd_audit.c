@@ -1,20 +1,18 @@
 /* The table of the `audit` commands, and the short ones. */
-#include "broker/cli/audit_cli.h"
-
-#include "broker/audit/escape.h"
 #include "broker/cli/admin_client.h"
+#include "broker/cli/audit_cli.h"
 #include "broker/cli/cmd_audit_log.h"
 #include "broker/cli/cmd_audit_move.h"
 #include "broker/cli/cmd_audit_verify.h"
 #include "broker/cli/print.h"
 #include "broker/cli/which_broker.h"
 #include "store/fleet.h"
+#include "store/handle.h"
 
 #include <stdio.h>
 #include <unistd.h>
 
 struct exporter {
-    struct buf line;
     bool on_terminal, ends_signed;
 };
 
@@ -22,26 +20,17 @@ static bool export_record(void *context, struct record *record, struct err *err)
 {
     struct exporter *exporter = context;
 
-    /* Only a damaged record has anything to escape, and a file must keep even that as it is. */
-    if (exporter->on_terminal)
-        buf_add_ascii_json(&exporter->line, record->bytes, false);
-    else
-        buf_add(&exporter->line, record->bytes.at, record->bytes.left);
-    buf_add_char(&exporter->line, '\n');
     exporter->ends_signed = record->type == EVENT_CHECKPOINT;
-    return print_bytes(&exporter->line, err);
-}
-
-static void exporter_drop(struct exporter *exporter)
-{
-    buf_drop(&exporter->line);
+    /* Only a damaged record has anything to escape, and a file must keep even that as it is. */
+    return exporter->on_terminal ? print_json_line(record->bytes, err)
+                                 : print_raw_line(record->bytes, err);
 }
 
 static bool run_export(struct args *args, struct err *err)
 {
     json_auto_t *brokers = NULL;
     AUTO(source) *source = NULL;
-    AUTO(exporter) exporter = {.on_terminal = isatty(STDOUT_FILENO)};
+    struct exporter exporter = {.on_terminal = isatty(STDOUT_FILENO)};
 
     if (!cli_audit_source(args, &source, err) ||
         !source_brokers(source, args_value(args, "broker"), &brokers, err))
@@ -66,24 +55,16 @@ static bool run_export(struct args *args, struct err *err)
 }
 
 /* Reads the public key from the database when no broker runs, which takes no passphrase. */
-static bool get_key(json_t **out, struct err *err)
-{
-    AUTO(store) *store = NULL;
-
-    if (broker_is_running())
-        return broker_call("GET", NULL, out, err, "/v1/audit/key");
-    if (!open_stopped_store(&store, err))
-        return false;
-    *out = store_public_key(store);
-    return true;
-}
-
 static bool run_key(struct args *args, struct err *err)
 {
     json_auto_t *key = NULL;
+    AUTO(store) *store = NULL;
 
-    if (!get_key(&key, err))
+    if (broker_is_running() ? !broker_call("GET", NULL, &key, err, "/v1/audit/key")
+                            : !open_stopped_store(&store, err))
         return false;
+    if (store)
+        key = store_public_key(store);
     if (args_has(args, "json"))
         return print_json(key, err);
     print_line("%s", json_get_string(key, "public_key"));
@@ -112,15 +93,12 @@ static bool read_final_checkpoint(const struct args *args, struct buf *out, stru
 static bool run_checkpoint(struct args *args, struct err *err)
 {
     AUTO(api_reply) reply = {0};
-    AUTO(buf) line = {0};
 
     if (!broker_is_running() && !read_final_checkpoint(args, &reply.body, err))
         return false;
     if (!reply.body.len && !broker_send("POST", "/v1/audit/checkpoint", NULL, &reply, err))
         return false;
-    buf_add_ascii_json(&line, reader_trim(reader_of(reply.body.data, reply.body.len)), false);
-    buf_add_char(&line, '\n');
-    return print_bytes(&line, err);
+    return print_json_line(reader_trim(reader_of(reply.body.data, reply.body.len)), err);
 }
 
 static bool run_schema(struct args *args, struct err *err)

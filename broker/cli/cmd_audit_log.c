@@ -100,7 +100,7 @@ static json_t *flatten(struct record *record)
 static bool print_record(struct audit_table *table, struct record *record, struct err *err)
 {
     if (table->format == TABLE_JSON && !record->broker)
-        return audit_table_print_json(table, record->bytes, err);
+        return print_json_line(record->bytes, err);
     bool as_is = table->format == TABLE_JSON && record_json(record);
     json_auto_t *row = as_is ? json_incref(record_json(record)) : flatten(record);
     if (as_is)
@@ -117,22 +117,16 @@ struct task_start {
 
 struct log_view {
     struct audit_table table;
-    struct record_context context; /* it has a family only if subtasks count too */
-    struct audit_query rest;       /* the terms that apply within the family */
+    struct record_context *context; /* it has a family only if subtasks count too */
+    struct audit_query rest;        /* the terms that apply within the family */
     struct task_start start;
 };
-
-static void log_view_drop(struct log_view *log)
-{
-    audit_table_drop(&log->table);
-    record_context_drop(&log->context);
-}
 
 static bool visit_record(void *context, struct record *record, struct err *err)
 {
     struct log_view *log = context;
 
-    return !record_context_add(&log->context, record) || !audit_query_matches(&log->rest, record) ||
+    return !record_context_add(log->context, record) || !audit_query_matches(&log->rest, record) ||
            print_record(&log->table, record, err);
 }
 
@@ -218,7 +212,7 @@ static bool read_round(struct source *source, const struct audit_query *filter,
                       *seen + 1, head.first - 1, *seen);
         *seen = head.first - 1;
     }
-    if (!source_read_new(source, filter, visit_record, log, err))
+    if (!source_read(source, filter, visit_record, log, err))
         return false;
     *seen = head.last;
     return true;
@@ -244,14 +238,16 @@ static bool read_log(const struct args *args, struct source *source, struct audi
 {
     const bool with_subtasks = args_has(args, "subtasks") || args_has(args, "last");
     const char *task = filter.task;
-    AUTO(log_view) log = {{log_columns}, record_context_new(with_subtasks ? task : NULL)};
+    AUTO(record_context) context = record_context_new(with_subtasks ? task : NULL);
+    struct log_view log = {{log_columns}, &context};
 
     if (with_subtasks && !widen_to_family(&log, source, &filter, err))
         return false;
     if (!note_archived(args, source, task, err) ||
         !audit_table_start(&log.table, args, source, err))
         return false;
-    if (args_has(args, "follow"))
+    filter.only_new = args_has(args, "follow");
+    if (filter.only_new)
         return follow(source, &filter, &log, err);
     if (!source_read(source, &filter, visit_record, &log, err) ||
         !source_check_unmoved(source, err))
@@ -275,7 +271,7 @@ bool run_audit_log(struct args *args, struct err *err)
 bool run_audit_history(struct args *args, struct err *err)
 {
     bool of_grants = args_has(args, "grants");
-    AUTO(audit_table) table = {.columns = of_grants ? grant_columns : lease_columns};
+    struct audit_table table = {.columns = of_grants ? grant_columns : lease_columns};
     AUTO(source) *source = NULL;
     AUTO(audit_query) *filter = NULL;
 

@@ -67,22 +67,13 @@ bool run_audit_archive(struct args *args, struct err *err)
 
 enum { CONFLICT_TRIES = 5 };
 
-static bool ship_forever(struct shipper *shipper, struct err *err)
-{
-    struct rounds rounds = {0};
-    struct shipment total = {0};
-
-    while (rounds_wait(&rounds, shipper_round(shipper, &total, err) ? NULL : err))
-        continue;
-    return false;
-}
-
 bool run_audit_ship(struct args *args, struct err *err)
 {
     const char *url = args_value(args, "to");
     const struct settings *settings;
     AUTO(shipper) *shipper = NULL;
     struct shipment total = {0};
+    struct rounds rounds = {0};
 
     if (!url)
         return err_set(err, ERR_USAGE, "add --to postgresql://USER@HOST/DATABASE",
@@ -98,8 +89,9 @@ bool run_audit_ship(struct args *args, struct err *err)
     };
     if (!shipper_new(&order, &shipper, err))
         return false;
-    if (args_has(args, "follow"))
-        return ship_forever(shipper, err);
+    while (args_has(args, "follow"))
+        if (!rounds_wait(&rounds, shipper_round(shipper, &total, err) ? NULL : err))
+            return false;
     (void)cli_audit_sign();
     /* The last write of a shipper that was killed may still land, and take our rows. */
     for (int tries = 1; !shipper_round(shipper, &total, err); tries++)

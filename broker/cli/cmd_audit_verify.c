@@ -17,6 +17,20 @@ struct progress {
     bool on_terminal;
 };
 
+static bool read_trust(const struct args *args, struct trust *out, struct err *err)
+{
+    json_t *value;
+    size_t i;
+
+    json_array_foreach (args_values(args, "key"), i, value)
+        if (!trust_add_key(out, json_string_value(value), err))
+            return false;
+    json_array_foreach (args_values(args, "checkpoint"), i, value)
+        if (!trust_add_checkpoints(out, json_string_value(value), err))
+            return false;
+    return true;
+}
+
 static bool show_progress(void *context, struct record *record, struct err *err)
 {
     struct progress *progress = context;
@@ -58,7 +72,7 @@ bool run_audit_verify(struct args *args, struct err *err)
     AUTO(trust) trust = {0};
     bool is_partial = false;
 
-    if (!cli_audit_trust(args, &trust, err) || !cli_audit_evidence(args, &source, err) ||
+    if (!read_trust(args, &trust, err) || !cli_audit_evidence(args, &source, err) ||
         !source_brokers(source, args_value(args, "broker"), &brokers, err))
         return false;
     if (!json_array_size(brokers))
@@ -124,7 +138,7 @@ bool run_audit_report(struct args *args, struct err *err)
         return err_set(err, ERR_USAGE, "add -o report.html", "a page is not for a terminal");
     if (!args_has(args, "from"))
         (void)cli_audit_sign();
-    if (!cli_audit_trust(args, &trust, err) || !cli_audit_evidence(args, &source, err) ||
+    if (!read_trust(args, &trust, err) || !cli_audit_evidence(args, &source, err) ||
         !cli_audit_filter(args, source, &filter, err) || (path && !open_output(path, &file, err)))
         return false;
     const struct report_request request = {source, filter, &trust, as_json,

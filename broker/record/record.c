@@ -3,7 +3,6 @@
 #include <inttypes.h>
 #include <sodium.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 static bool take_header(struct reader in, struct record *out)
@@ -29,27 +28,17 @@ struct record record_of_line(struct reader bytes)
     return record;
 }
 
-/* Takes `json`, which may be NULL. */
-static struct fields *new_fields(json_t *json)
-{
-    struct fields *fields = xmalloc(sizeof *fields);
-
-    *fields = fields_of(json);
-    return fields;
-}
-
 struct record record_of_json(json_t *json)
 {
     return (struct record){.seq = json_get_integer(json, "seq"),
                            .type = event_of(reader_of_text(json_get_string(json, "event"))),
-                           .parsed = new_fields(json_incref(json))};
+                           .is_parsed = true,
+                           .fields = fields_of(json_incref(json))};
 }
 
 void record_drop(struct record *record)
 {
-    if (record->parsed)
-        json_decref(record->parsed->json);
-    free(MOVE(record->parsed));
+    json_decref(record->fields.json);
 }
 
 const struct fields *record_fields(struct record *record)
@@ -57,10 +46,10 @@ const struct fields *record_fields(struct record *record)
     json_t *json = NULL;
     struct err ignored;
 
-    if (!record->parsed)
-        record->parsed = new_fields(
-            record->readable && json_parse(record->bytes, &json, &ignored) ? json : NULL);
-    return record->parsed;
+    if (!record->is_parsed && record->readable && json_parse(record->bytes, &json, &ignored))
+        record->fields = fields_of(json);
+    record->is_parsed = true;
+    return &record->fields;
 }
 
 json_t *record_json(struct record *record)

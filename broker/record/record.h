@@ -15,11 +15,12 @@ struct record {
     bool readable;       /* it starts as a record does; otherwise the header below is zero */
     int64_t seq;
     struct reader prev, time, event;
-    enum event type;       /* what `event` names */
-    const char *broker;    /* in the fleet's log, the broker that wrote it; otherwise NULL */
-    bool stop;             /* a visitor sets this to end the reading */
-    bool ends_push;        /* a reader sets this on the result of a push */
-    struct fields *parsed; /* see record_fields */
+    enum event type;    /* what `event` names */
+    const char *broker; /* in the fleet's log, the broker that wrote it; otherwise NULL */
+    bool stop;          /* a visitor sets this to end the reading */
+    bool ends_push;     /* a reader sets this on the result of a push */
+    bool is_parsed;
+    struct fields fields; /* see record_fields */
 };
 
 struct record record_of_line(struct reader bytes);

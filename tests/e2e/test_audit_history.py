@@ -151,3 +151,21 @@ def test_the_report_lists_a_revoked_credential_that_may_still_work(tmp_path):
     story.checkpoint()
     usable = json.loads(story.audit("report").stdout)["usable"]
     assert [(entry["credential"], entry["usable_until"]) for entry in usable] == [("c", until)]
+
+
+def test_an_action_of_an_unknown_type_is_described(tmp_path):
+    story, origin = Story(tmp_path, {"sql": "select"}), "https://db.test"
+    parts = [{"op": "select", "name": "log_a"}, {"op": "insert", "name": "log_b"}]
+    action = {"type": "sql", "operation": "Query", "batch": True, "parts": parts}
+    story.issue()
+    story.note("use", origin=origin, action=action)
+    story.note("approval.request", approval="a-1", origin=origin, action=action)
+    story.checkpoint()
+    lease, words = story.about["lease"], f"sql Query batch select log_a insert log_b on {origin}"
+
+    report = json.loads(story.audit("report").stdout)
+    assert report["approvals"][0]["request"] == words
+    assert [row[6] for row in report["records"] if row[3] == "use"] == [f"{lease} {words}"]
+    table = run(program("chit"), "audit", "log", "--from", tmp_path / "log").stdout
+    assert f"{lease} {words}\n" in table
+    assert [row["uses"] for row in story.ask("history", "--origin", origin)] == [1]

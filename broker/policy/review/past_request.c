@@ -1,5 +1,7 @@
 #include "broker/policy/review/past_request.h"
 
+#include "broker/policy/core/action_record.h"
+
 enum { TALLY_WORDS_MAX = 400 };
 
 static bool is_own(const struct history *history, const struct fields *fields)
@@ -41,7 +43,7 @@ void history_drop(struct history *history)
 
 void past_request_drop(struct past_request *request)
 {
-    action_drop(&request->action);
+    checked_action_drop(&request->action);
 }
 
 static void follow_tasks(struct history *history, struct record *record)
@@ -56,7 +58,6 @@ static void follow_tasks(struct history *history, struct record *record)
     const struct subject *parent =
         fold_find(&history->fold, SUBJECT_TASK, record_fields(record)->parent);
     task->notes = arena_text(&task->arena, parent && parent->notes ? parent->notes : task->id);
-    task->kept = json_pack("{s:s}", "as", task->notes); /* TRANSITION */
 }
 
 /* Without the values of parameters that the template no longer has. */
@@ -82,7 +83,6 @@ static void bind_task(struct history *history, const struct subject *task)
         return;
     unbind(history);
     history->task = task;
-    history->bound_task = task->kept;
     LIST_EACH (grant, &task->members, subject, sibling)
         if (grant->is_open && history->count < HELD_MAX)
             bind_grant(history, grant);
@@ -99,7 +99,7 @@ static bool read_request(struct history *history, struct record *record, struct 
         (!allowed && !text_equal(fields->code, err_name(ERR_OUT_OF_SCOPE))))
         return true;
     bind_task(history, task);
-    if (!action_from_record(fields->json, &out->action, err))
+    if (!action_read_record(fields->json, &out->action, err))
         return err_prefix(err, "record %lld", (long long)record->seq);
     out->allowed = allowed;
     out->followed = text_equal(fields->rule, "follow");
@@ -132,7 +132,7 @@ struct decision history_decide(const struct history *history, const struct past_
     return policy_decide(scopes, history->count, ANY_SCOPE, request->action);
 }
 
-bool tally_add(struct tally *tally, const struct action *action, const json_t *record,
+bool tally_add(struct tally *tally, const struct checked_action *action, const json_t *record,
                const char *now, struct err *err)
 {
     AUTO(buf) words = {0};

@@ -1,7 +1,9 @@
 /* Follows the log for one template: which tasks hold it, and with what parameters. */
 #pragma once
 
-#include "broker/policy/core/model.h"
+#include "base/text.h"
+#include "broker/policy/core/decide.h"
+#include "broker/policy/core/template.h"
 #include "broker/record/fold.h"
 
 enum { HELD_MAX = 256 /* grants of one template in a task */, TALLY_MAX = 1000 };
@@ -14,15 +16,17 @@ struct history {
     /* The grants of the latest request's task, bound to `template`; those that no longer bind are
      * left out. */
     const struct subject *task;
-    const json_t *bound_task; /* TRANSITION: {"as": task->notes}, for suggest.c */
     struct scope *scopes[HELD_MAX];
     const char *grants[HELD_MAX];
     size_t count;
 };
 
+/* TRANSITION: for suggest.c, which can take `action` as it is. */
+#define CHECKED(action) ((const struct checked_action *)(action))
+
 /* A `use`, or a refusal for scope, in a task that holds the template. */
 struct past_request {
-    struct action *action; /* NULL for any other record */
+    struct checked_action *action; /* NULL for any other record */
     bool allowed, followed;
     bool own;     /* recorded under this template */
     size_t scope; /* the index of its grant, or history.count */
@@ -44,7 +48,7 @@ struct tally {
 };
 
 /* `now` may be NULL. */
-MUST_USE bool tally_add(struct tally *tally, const struct action *action, const json_t *record,
-                        const char *now, struct err *err);
+MUST_USE bool tally_add(struct tally *tally, const struct checked_action *action,
+                        const json_t *record, const char *now, struct err *err);
 json_t *tally_rows(const struct tally *tally);
 void tally_drop(struct tally *tally);
