@@ -1,5 +1,4 @@
-/* The one reader of hosts and ports, in URLs and origins that chit built itself, and in settings.
- */
+/* Reads hosts and ports: in settings, and in URLs and origins that chit built itself. */
 #pragma once
 
 #include "base/reader.h"

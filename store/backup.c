@@ -80,21 +80,18 @@ bool store_backup(const char *path, const char *file, bool replace, json_t **out
 /* A new id, because the history forks here: the old broker may have gone on after the backup. */
 static bool begin_new_broker(struct store *store, json_t **out, struct err *err)
 {
-    json_auto_t *record = json_pack("{s:s, s:I, s:s}", "event", "broker.restore", "uid",
-                                    (json_int_t)getuid(), "previous_broker", store->state.broker);
+    AUTO_FREE char *previous = xstrdup(store->state.broker);
 
     if (!store_begin(store, err) || !audit_checkpoint(store, NULL, err) ||
         !rows_forget_tasks(store, err))
         return false;
     identity_new_broker(store);
-    json_object_update_new(record, store_identity(store));
-    if (!identity_save(store, err) || !audit_append(store, record, err) ||
-        !audit_checkpoint(store, NULL, err) || !store_commit(store, err) ||
-        !store_truncate_wal(store, err))
+    if (!identity_save(store, err) ||
+        !identity_record(store, "broker.restore", previous, NULL, err) ||
+        !store_commit(store, err) || !store_truncate_wal(store, err))
         return false;
     *out = json_pack("{s:s, s:s, s:I, s:n}", "broker", store->state.broker, "previous_broker",
-                     json_get_string(record, "previous_broker"), "records",
-                     (json_int_t)store->state.seq, "replaced");
+                     previous, "records", (json_int_t)store->state.seq, "replaced");
     return true;
 }
 

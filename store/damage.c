@@ -2,8 +2,6 @@
 
 #include "store/db.h"
 
-#include <string.h>
-
 /* Far more rows than a page holds, so that no sound page between two bad ones is skipped. */
 enum { SINGLE_STEPS = 4096 };
 

@@ -9,6 +9,7 @@
 
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 enum { SUBKEY_VAULT = 1, SUBKEY_MAC = 2, BROKER_ID_BYTES = 8 };
 
@@ -129,6 +130,17 @@ bool identity_save(struct store *store, struct err *err)
     return sealed_put(store, "key", "signing", sealed, err) &&
            fact_put(store, "broker", store->state.broker, err) &&
            fact_put(store, "public_key", json_get_string(facts, "public_key"), err);
+}
+
+bool identity_record(struct store *store, const char *event, const char *previous_broker,
+                     const char *reason, struct err *err)
+{
+    json_auto_t *record =
+        json_pack("{s:s, s:I, s:s*, s:s*}", "event", event, "uid", (json_int_t)getuid(),
+                  "previous_broker", previous_broker, "reason", reason);
+
+    json_object_update_new(record, store_identity(store));
+    return audit_append(store, record, err) && audit_checkpoint(store, NULL, err);
 }
 
 static bool load_signing_key(struct store *store, struct err *err)

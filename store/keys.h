@@ -30,6 +30,9 @@ void keys_mac(const struct keys *keys, const char *purpose, struct reader messag
 void identity_new_broker(struct store *store);
 void identity_new_signing_key(struct store *store);
 MUST_USE bool identity_save(struct store *store, struct err *err);
+/* Appends a record with store_identity's members, and a checkpoint. The last two may be NULL. */
+MUST_USE bool identity_record(struct store *store, const char *event, const char *previous_broker,
+                              const char *reason, struct err *err);
 /* Reads the public facts, and with keys also the signing key, which they must agree with. */
 MUST_USE bool identity_load(struct store *store, struct err *err);
 /* Ed25519 under the signing key, in base64. */

@@ -110,13 +110,10 @@ void reserve_top_up(struct store *store)
 
 bool store_spare_pages(struct store *store, int64_t *out, struct err *err)
 {
-    int64_t shrinks = 0, unused = 0;
-
-    if (!db_number(store, "PRAGMA auto_vacuum", NULL, &shrinks, err) ||
-        !db_number(store, "PRAGMA freelist_count", NULL, &unused, err))
-        return false;
-    *out = shrinks ? unused : 0;
-    return true;
+    return db_number(
+        store,
+        "SELECT freelist_count FROM pragma_freelist_count, pragma_auto_vacuum WHERE auto_vacuum",
+        NULL, out, err);
 }
 
 bool store_shrink(struct store *store, int64_t pages, struct err *err)

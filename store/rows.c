@@ -100,56 +100,38 @@ const char *rows_digest(struct row_sum *sum)
     return sum->digest;
 }
 
-/* Sets *found, and with it `hash`, if the writer knows a row of this name. */
-static bool recall(struct store *store, const struct row *row, uint8_t hash[ROW_HASH_SIZE],
-                   bool *found, struct err *err)
+/* Does nothing if a row of that name is known. */
+static bool remember(struct store *store, const struct row *row, struct err *err)
 {
-    AUTO(query) known = db_query(store, "SELECT hash FROM temp.bound WHERE kind = ? AND name = ?",
-                                 VALUES(row->kind, row->name), err);
-
-    *found = db_next(&known, err) && db_column(&known, 0).left == ROW_HASH_SIZE;
-    if (*found)
-        memcpy(hash, db_column(&known, 0).at, ROW_HASH_SIZE);
-    return !known.failed;
-}
-
-/* Clears *is_new, and does nothing else, if a row of that name is known. */
-static bool remember(struct store *store, const struct row *row, bool *is_new, struct err *err)
-{
-    if (!db_write(store, "INSERT OR IGNORE INTO temp.bound VALUES (?, ?, ?)",
-                  VALUES(row->kind, row->name, db_blob(row->hash, sizeof row->hash)), err))
-        return false;
-    *is_new = sqlite3_changes(store->db) > 0;
-    return true;
+    return db_write(store, "INSERT OR IGNORE INTO temp.bound VALUES (?, ?, ?)",
+                    VALUES(row->kind, row->name, db_blob(row->hash, sizeof row->hash)), err);
 }
 
 static bool forget(struct store *store, const struct row *row, struct err *err)
 {
-    uint8_t hash[ROW_HASH_SIZE];
-    bool found = false;
+    const struct value *key = VALUES(row->kind, row->name);
+    AUTO(query) known =
+        db_query(store, "SELECT hash FROM temp.bound WHERE kind = ? AND name = ?", key, err);
 
-    if (!recall(store, row, hash, &found, err)) {
-        store->write_failed = true; /* the row itself has changed already */
-        return false;
+    if (!db_next(&known, err) || db_column(&known, 0).left != ROW_HASH_SIZE) {
+        store->write_failed |= known.failed; /* the row itself has changed already */
+        return !known.failed;
     }
-    if (!found)
-        return true;
-    sum_add(&store->state.rows[row->group], hash, -1);
+    sum_add(&store->state.rows[row->group], db_column(&known, 0).at, -1);
     store->rows_changed = true;
-    return db_write(store, "DELETE FROM temp.bound WHERE kind = ? AND name = ?",
-                    VALUES(row->kind, row->name), err);
+    return db_write(store, "DELETE FROM temp.bound WHERE kind = ? AND name = ?", key, err);
 }
 
 bool rows_put(struct store *store, enum row_table table, const struct value *columns,
               struct err *err)
 {
-    bool is_new = false;
-
     if (!store->binds_rows)
         return true;
     const struct row row = row_of(table, columns);
-    if (!remember(store, &row, &is_new, err) ||
-        (!is_new && (!forget(store, &row, err) || !remember(store, &row, &is_new, err))))
+    if (!remember(store, &row, err))
+        return false;
+    const bool replaces = sqlite3_changes(store->db) == 0;
+    if (replaces && (!forget(store, &row, err) || !remember(store, &row, err)))
         return false;
     sum_add(&store->state.rows[row.group], row.hash, 1);
     store->rows_changed = true;
@@ -176,48 +158,46 @@ bool rows_forget_tasks(struct store *store, struct err *err)
                      NULL, err));
 }
 
-static bool changed_while_open(const struct store *store, struct err *err)
-{
-    return err_set(err, ERR_DAMAGED, DAMAGED_HINT,
-                   "a row of %s was put back or deleted while the broker had it open", store->path);
-}
-
-bool rows_require(const struct query *query, enum row_table table, struct err *err)
-{
-    uint8_t hash[ROW_HASH_SIZE];
-    bool found = false;
-
-    if (!query->store->binds_rows)
-        return true;
-    const struct row row = row_at(table, query);
-    if (!recall(query->store, &row, hash, &found, err))
-        return false;
-    return (found && memcmp(hash, row.hash, sizeof hash) == 0) ||
-           changed_while_open(query->store, err);
-}
-
-bool rows_require_count(struct store *store, const char *kind, size_t count, struct err *err)
+/* ERR_DAMAGED unless `sql` counts this many of the rows that the writer knows. */
+static bool require(struct store *store, const char *sql, const struct value *values, size_t count,
+                    struct err *err)
 {
     int64_t known = 0;
 
     if (!store->binds_rows)
         return true;
-    return db_number(store, "SELECT count(*) FROM temp.bound WHERE kind = ?", VALUES(db_text(kind)),
-                     &known, err) &&
-           (known == (int64_t)count || changed_while_open(store, err));
+    return db_number(store, sql, values, &known, err) &&
+           (known == (int64_t)count ||
+            err_set(err, ERR_DAMAGED, DAMAGED_HINT,
+                    "a row of %s was put back or deleted while the broker had it open",
+                    store->path));
+}
+
+bool rows_require(const struct query *query, enum row_table table, struct err *err)
+{
+    const struct row row = row_at(table, query);
+
+    return require(query->store,
+                   "SELECT count(*) FROM temp.bound WHERE kind = ? AND name = ? AND hash = ?",
+                   VALUES(row.kind, row.name, db_blob(row.hash, sizeof row.hash)), 1, err);
+}
+
+bool rows_require_count(struct store *store, const char *kind, size_t count, struct err *err)
+{
+    return require(store, "SELECT count(*) FROM temp.bound WHERE kind = ?", VALUES(db_text(kind)),
+                   count, err);
 }
 
 static bool add_table(struct store *store, enum row_table table, struct err *err)
 {
     AUTO(query) rows =
         db_query(store, table == TABLE_LEASES ? SELECT_LEASES : SELECT_VAULT, NULL, err);
-    bool is_new = false;
 
     while (db_next(&rows, err)) {
         const struct row row = row_at(table, &rows);
 
         sum_add(&store->state.rows[row.group], row.hash, 1);
-        if (store->binds_rows && !remember(store, &row, &is_new, err))
+        if (store->binds_rows && !remember(store, &row, err))
             return false;
     }
     return !rows.failed;

@@ -13,7 +13,7 @@
 #include "store/vault.h"
 
 #include <fcntl.h>
-#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -21,7 +21,7 @@ struct salvage {
     struct store *damaged, *fresh;
     struct draft draft, records; /* of the new store, and of the file of records */
     int lock;
-    char previous_broker[STORED_ID_SIZE];
+    char *previous_broker; /* NULL if it cannot be read */
     json_t *lost;
     bool lost_unnamed;
     struct buf head;   /* the damaged store's fact `head` */
@@ -40,6 +40,7 @@ static void salvage_drop(struct salvage *salvage)
     fd_drop(&salvage->lock);
     json_decref(salvage->lost);
     buf_drop(&salvage->head);
+    free(salvage->previous_broker);
 }
 
 struct copy {
@@ -166,7 +167,7 @@ static bool copy_identity(struct salvage *salvage, struct err *err)
     if (!id && fact_get(salvage->damaged, "broker", &fact, &ignored) &&
         text_is_name(buf_text(&fact)))
         id = buf_text(&fact);
-    (void)snprintf(salvage->previous_broker, sizeof salvage->previous_broker, "%s", id ? id : "");
+    salvage->previous_broker = id && *id ? xstrndup(id, STORED_ID_SIZE - 1) : NULL;
     identity_new_broker(fresh);
     return identity_save(fresh, err);
 }
@@ -254,16 +255,11 @@ static bool write_records(struct salvage *salvage, struct err *err)
 static bool record_salvage(struct salvage *salvage, bool chain_is_whole, struct err *err)
 {
     struct store *fresh = salvage->fresh;
-    json_t *reason = json_sprintf(
+    AUTO_FREE char *reason = text_format(
         "a damaged store was salvaged%s%s%s", chain_is_whole ? "" : ", and its chain was not whole",
         salvage->is_behind ? "; it had gone back in time" : "",
         salvage->is_confirmed ? "" : "; its vault was not shown to be the newest");
-    json_auto_t *record = json_pack(
-        "{s:s, s:I, s:s*, s:o}", "event", chain_is_whole ? "broker.restore" : "broker.init", "uid",
-        (json_int_t)getuid(), "previous_broker",
-        salvage->previous_broker[0] ? salvage->previous_broker : NULL, "reason", reason);
 
-    json_object_update_new(record, store_identity(fresh));
     if (!chain_is_whole) {
         fresh->state.seq = 0;
         memset(fresh->state.hash, 0, sizeof fresh->state.hash);
@@ -271,7 +267,8 @@ static bool record_salvage(struct salvage *salvage, bool chain_is_whole, struct 
     return store_begin(fresh, err) &&
            (chain_is_whole || (db_write(fresh, "DELETE FROM audit", NULL, err) &&
                                db_write(fresh, "DELETE FROM archives", NULL, err))) &&
-           audit_append(fresh, record, err) && audit_checkpoint(fresh, NULL, err) &&
+           identity_record(fresh, chain_is_whole ? "broker.restore" : "broker.init",
+                           salvage->previous_broker, reason, err) &&
            store_commit(fresh, err);
 }
 
@@ -279,13 +276,13 @@ static bool record_salvage(struct salvage *salvage, bool chain_is_whole, struct 
  * before, up to the newest that the damaged store's own broker wrote. */
 static bool continue_chain(struct salvage *salvage, chain_check *verify, struct err *err)
 {
-    const bool has_head = salvage->previous_broker[0] && chain_load_head(salvage->fresh, err) &&
+    const bool has_head = salvage->previous_broker && chain_load_head(salvage->fresh, err) &&
                           head_check_chain(salvage->fresh, &salvage->head, salvage->format, err);
 
     salvage->is_confirmed &= has_head && !salvage->is_behind;
     if (has_head && verify(salvage->draft.path, err))
         return record_salvage(salvage, true, err);
-    return (!salvage->previous_broker[0] || err->code == ERR_DAMAGED) &&
+    return (!salvage->previous_broker || err->code == ERR_DAMAGED) &&
            draft_start(salvage->damaged->path, &salvage->records, err) &&
            write_records(salvage, err) && record_salvage(salvage, false, err);
 }
@@ -295,12 +292,12 @@ static bool publish(struct salvage *salvage, const char *path, json_t **out, str
     const bool has_records = salvage->records.path != NULL;
     AUTO_FREE char *aside = text_format("%s.damaged-%s", path, time_format(clock_wall()).text);
     AUTO_FREE char *records = text_format("%s.jsonl", aside);
-    json_auto_t *summary = json_pack(
-        "{s:s, s:s?, s:o, s:I, s:o?, s:O, s:b, s:b}", "broker", salvage->fresh->state.broker,
-        "previous_broker", salvage->previous_broker[0] ? salvage->previous_broker : NULL,
-        "replaced", json_text(aside), "records", (json_int_t)salvage->record_count, "records_file",
-        has_records ? json_text(records) : NULL, "lost", salvage->lost, "lost_unnamed",
-        salvage->lost_unnamed, "confirmed", salvage->is_confirmed);
+    json_auto_t *summary =
+        json_pack("{s:s, s:s?, s:o, s:I, s:o?, s:O, s:b, s:b}", "broker",
+                  salvage->fresh->state.broker, "previous_broker", salvage->previous_broker,
+                  "replaced", json_text(aside), "records", (json_int_t)salvage->record_count,
+                  "records_file", has_records ? json_text(records) : NULL, "lost", salvage->lost,
+                  "lost_unnamed", salvage->lost_unnamed, "confirmed", salvage->is_confirmed);
 
     store_drop(&salvage->damaged);
     store_drop(&salvage->fresh);

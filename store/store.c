@@ -57,25 +57,20 @@ void store_drop(struct store **slot)
     free(store);
 }
 
-static struct store *store_new(const char *path, struct err *err)
+/* `path` is the name that errors give. */
+static bool store_new(const char *path, struct store **out, struct err *err)
 {
     struct stat info;
 
-    if (stat(path, &info) < 0) {
-        if (errno == ENOENT)
-            err_set(err, ERR_NOT_FOUND, "create one with `chit init`", "no store at %s", path);
-        else
-            err_errno(err, "cannot open %s", path);
-        return NULL;
-    }
-    if (!S_ISREG(info.st_mode)) {
-        err_set(err, ERR_DAMAGED, "check the path", "%s is not a regular file", path);
-        return NULL;
-    }
-    struct store *store = NEW(store);
-    store->path = xstrdup(path);
-    store->lock = store->newest = -1;
-    return store;
+    if (stat(path, &info) < 0)
+        return errno == ENOENT ? err_set(err, ERR_NOT_FOUND, "create one with `chit init`",
+                                         "no store at %s", path)
+                               : err_errno(err, "cannot open %s", path);
+    if (!S_ISREG(info.st_mode))
+        return err_set(err, ERR_DAMAGED, "check the path", "%s is not a regular file", path);
+    *out = NEW(store);
+    **out = (struct store){.path = xstrdup(path), .lock = -1, .newest = -1};
+    return true;
 }
 
 static bool connect_to(struct store *store, const char *path, const char *mode, struct err *err)
@@ -101,9 +96,9 @@ static bool wal_has_frames(const char *path)
 
 bool store_open_reader(const char *path, struct store **out, struct err *err)
 {
-    AUTO(store) *store = store_new(path, err);
+    AUTO(store) *store = NULL;
 
-    if (!store)
+    if (!store_new(path, &store, err))
         return false;
     if (!connect_to(store, path, "mode=ro", err) || !schema_check(store, err)) {
         /* Reading in WAL mode creates two files, which a read-only or full directory forbids.
@@ -156,14 +151,6 @@ static bool check_head(struct store *store, int64_t format, struct err *err)
     return false;
 }
 
-static bool record_identity(struct store *store, const char *event, struct err *err)
-{
-    json_auto_t *record = json_pack("{s:s, s:I}", "event", event, "uid", (json_int_t)getuid());
-
-    json_object_update_new(record, store_identity(store));
-    return audit_append(store, record, err) && audit_checkpoint(store, NULL, err);
-}
-
 /* In the transaction that opens the store. */
 static bool check_and_migrate(struct store *store, struct err *err)
 {
@@ -177,8 +164,9 @@ static bool check_and_migrate(struct store *store, struct err *err)
     store->durable_state = store->state;
     store->rows_changed = format < STORE_FORMAT;
     /* A copy is being restored, and that record names the format. */
-    return format == STORE_FORMAT || (schema_migrate(store, err) &&
-                                      (is_copy || record_identity(store, "broker.upgrade", err)));
+    return format == STORE_FORMAT ||
+           (schema_migrate(store, err) &&
+            (is_copy || identity_record(store, "broker.upgrade", NULL, NULL, err)));
 }
 
 static bool open_for_writing(struct store *store, const char *path, const struct unseal *unseal,
@@ -206,9 +194,10 @@ static bool open_for_writing(struct store *store, const char *path, const struct
 
 bool store_open(const char *path, const struct unseal *unseal, struct store **out, struct err *err)
 {
-    AUTO(store) *store = store_new(path, err);
+    AUTO(store) *store = NULL;
 
-    if (!store || !store_lock(path, &store->lock, err) || !keys_allocate(store, err))
+    if (!store_new(path, &store, err) || !store_lock(path, &store->lock, err) ||
+        !keys_allocate(store, err))
         return false;
     /* Even reading needs room, for the WAL's index. */
     if (!open_for_writing(store, path, unseal, err)) {
@@ -229,9 +218,10 @@ bool store_open(const char *path, const struct unseal *unseal, struct store **ou
 bool store_open_copy(const char *path, const char *original, const struct unseal *unseal,
                      struct store **out, struct err *err)
 {
-    AUTO(store) *store = store_new(original, err);
+    AUTO(store) *store = NULL;
 
-    if (!store || !keys_allocate(store, err) || !open_for_writing(store, path, unseal, err))
+    if (!store_new(original, &store, err) || !keys_allocate(store, err) ||
+        !open_for_writing(store, path, unseal, err))
         return false;
     *out = MOVE(store);
     return true;
@@ -239,10 +229,11 @@ bool store_open_copy(const char *path, const char *original, const struct unseal
 
 static bool fill_new_store(const char *path, const struct new_slot *slot, struct err *err)
 {
-    AUTO(store) *store = store_new(path, err);
+    AUTO(store) *store = NULL;
     json_auto_t *added = NULL;
 
-    if (!store || !keys_allocate(store, err) || !connect_to(store, path, "mode=rw", err))
+    if (!store_new(path, &store, err) || !keys_allocate(store, err) ||
+        !connect_to(store, path, "mode=rw", err))
         return false;
     randombytes_buf(store->keys->data, sizeof store->keys->data);
     keys_derive(store->keys);
@@ -251,7 +242,7 @@ static bool fill_new_store(const char *path, const struct new_slot *slot, struct
     return db_script(store, SHRINKABLE, err) && db_script(store, writer_settings, err) &&
            store_begin(store, err) && schema_migrate(store, err) && rows_bind(store, err) &&
            slot_add(store, slot, NULL, &added, err) && identity_save(store, err) &&
-           record_identity(store, "broker.init", err) && store_commit(store, err) &&
+           identity_record(store, "broker.init", NULL, NULL, err) && store_commit(store, err) &&
            store_truncate_wal(store, err);
 }
 

@@ -49,8 +49,7 @@ MUST_USE bool store_truncate_wal(struct store *store, struct err *err);
 
 /* Takes the writer's lock of the store at `path`, which need not exist. */
 MUST_USE bool store_lock(const char *path, int *out, struct err *err);
-/* Opens for writing a copy that nobody else knows of, so without the lock. Errors name `original`.
- */
+/* Opens a private copy for writing, without the lock. Errors name `original`. */
 MUST_USE bool store_open_copy(const char *path, const char *original, const struct unseal *unseal,
                               struct store **out, struct err *err);
 

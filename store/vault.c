@@ -4,8 +4,6 @@
 
 #include "store/db.h"
 
-#include <string.h>
-
 enum {
     NONCE_SIZE = crypto_aead_xchacha20poly1305_ietf_NPUBBYTES,
     TAG_SIZE = crypto_aead_xchacha20poly1305_ietf_ABYTES,

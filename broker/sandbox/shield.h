@@ -1,8 +1,7 @@
 /* Keeps the agent from changing a path that the host will trust afterwards.
  *
  * The path is mounted read-only, and each directory on the way to it is pinned. A mount cannot
- * hold a symbolic link in place, or keep a name unused, so such paths are checked again and again.
- */
+ * hold a symbolic link in place, or keep a name unused, so such paths are checked repeatedly. */
 #pragma once
 
 #include "broker/sandbox/layout.h"

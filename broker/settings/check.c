@@ -5,6 +5,7 @@
 #include "base/url.h"
 
 #include <stdio.h>
+#include <string.h>
 
 enum { PLACE_SIZE = 128, FIELDS_MAX = 12 };
 
@@ -83,14 +84,11 @@ static bool check_mapping(const json_t *value, const char *place, struct err *er
 static bool check_proxy(const json_t *value, const char *place, struct err *err)
 {
     static const char *const schemes[] = {"http://", "https://", "socks5://", "socks5h://"};
-    struct reader in = reader_of(json_string_value(value), json_string_length(value)), word;
+    const char *url = json_string_value(value);
 
     for (size_t i = 0; i < COUNT(schemes); i++)
-        if (reader_skip(&in, schemes[i])) {
-            if (in.left && !reader_until(&in, " ", &word))
-                return true;
-            break;
-        }
+        if (text_starts(url, schemes[i]) && !text_equal(url, schemes[i]) && !strchr(url, ' '))
+            return true;
     return refuse(place, "an http, https, socks5 or socks5h URL without spaces",
                   "write it like http://proxy.example.com:3128", err);
 }
