@@ -15,6 +15,7 @@
 enum {
     REPLY_MAX = 256 << 20,
     REPLY_READ_STEP = 4096,
+    QUICK_CALL_MS = 8 * SECOND_MS,
     SLOW_CALL_MS = HOUR_MS,
     HEALTH_AFTER_MS = 2 * SECOND_MS,
     HEALTH_WAIT_MS = 18 * SECOND_MS,
@@ -25,35 +26,16 @@ enum {
 
 struct api_request {
     const char *socket_path;
-    struct buf bytes;
+    struct reader bytes;
     int fd;
     int64_t began_at, deadline;
     bool checks_health; /* while it waits, it asks whether the broker still answers others */
     bool timed_out;
 };
 
-static void api_request_drop(struct api_request *request)
-{
-    buf_drop(&request->bytes);
-    fd_drop(&request->fd);
-}
-
 void api_reply_drop(struct api_reply *reply)
 {
     buf_drop(&reply->body);
-}
-
-static void write_request(const char *method, const char *target, const json_t *body,
-                          struct buf *out)
-{
-    AUTO(buf) content = {0};
-
-    if (body)
-        buf_add_json(&content, body);
-    buf_printf(out,
-               "%s %s HTTP/1.1\r\nHost: chit\r\nConnection: close\r\n"
-               "Content-Type: application/json\r\nContent-Length: %zu\r\n\r\n%s",
-               method, target, content.len, buf_text(&content));
 }
 
 static bool is_silent(const char *socket_path, int64_t ms)
@@ -100,12 +82,11 @@ static bool connect_in_time(struct api_request *request, struct err *err)
 /* send_request and receive_reply leave the cause of a failure in errno, or in `timed_out`. */
 static bool send_request(struct api_request *request)
 {
-    for (size_t done = 0; done < request->bytes.len;) {
-        ssize_t sent =
-            send(request->fd, request->bytes.data + done, request->bytes.len - done, MSG_NOSIGNAL);
+    for (struct reader rest = request->bytes; rest.left;) {
+        ssize_t sent = send(request->fd, rest.at, rest.left, MSG_NOSIGNAL);
 
         if (sent >= 0)
-            done += (size_t)sent;
+            (void)!reader_take(&rest, (size_t)sent, NULL);
         else if (errno != EAGAIN || !await(request, POLLOUT))
             return false;
     }
@@ -183,7 +164,6 @@ static enum api_outcome unreachable(struct err *err)
 static enum api_outcome try_once(struct api_request *request, struct api_reply *reply,
                                  struct err *err)
 {
-    fd_drop(&request->fd);
     if (!connect_in_time(request, err))
         return request->timed_out ? gave_up(request, err) : unreachable(err);
     /* A server that refuses early hangs up, which fails these; its reply still says why. */
@@ -213,35 +193,39 @@ static bool check_status(const struct api_reply *reply, struct err *err)
     return err_from_problem(err, problem);
 }
 
-static bool exchange(struct api_request *request, const char *method, const char *target,
+static bool exchange(struct api_request request, int64_t ms, const char *method, const char *target,
                      const json_t *body, struct api_reply *reply, struct err *err)
 {
-    reply->outcome = API_FAILED;
+    AUTO(buf) content = {0};
+    AUTO(buf) bytes = {0};
+
+    if (body)
+        buf_add_json(&content, body);
+    buf_printf(&bytes,
+               "%s %s HTTP/1.1\r\nHost: chit\r\nConnection: close\r\n"
+               "Content-Type: application/json\r\nContent-Length: %zu\r\n\r\n%s",
+               method, target, content.len, buf_text(&content));
+    buf_drop(&content);
+    request.bytes = reader_of(bytes.data, bytes.len);
+    request.began_at = clock_boot();
+    request.deadline = request.began_at + ms;
     reply->status = 0;
     buf_truncate(&reply->body, 0);
-    write_request(method, target, body, &request->bytes);
     /* A broker that exits leaves its last callers unread. They then find it gone, or the next. */
-    for (int tries = 1;
-         (reply->outcome = try_once(request, reply, err)) == API_UNREAD && tries < UNREAD_TRIES;
-         tries++)
+    for (int tries = 1;; tries++) {
+        reply->outcome = try_once(&request, reply, err);
+        fd_drop(&request.fd);
+        if (reply->outcome != API_UNREAD || tries == UNREAD_TRIES)
+            return reply->outcome == API_ANSWERED && check_status(reply, err);
         clock_sleep(RECONNECT_MS);
-    return reply->outcome == API_ANSWERED && check_status(reply, err);
-}
-
-static struct api_request api_request_of(const char *socket_path, int64_t ms)
-{
-    int64_t now = clock_boot();
-
-    return (struct api_request){
-        .socket_path = socket_path, .fd = -1, .began_at = now, .deadline = now + ms};
+    }
 }
 
 bool api_send_within(int64_t ms, const char *socket_path, const char *method, const char *target,
                      const json_t *body, struct api_reply *reply, struct err *err)
 {
-    AUTO(api_request) request = api_request_of(socket_path, ms);
-
-    return exchange(&request, method, target, body, reply, err);
+    return exchange((struct api_request){socket_path, .fd = -1}, ms, method, target, body, reply,
+                    err);
 }
 
 bool api_send(const char *socket_path, const char *method, const char *target, const json_t *body,
@@ -250,7 +234,7 @@ bool api_send(const char *socket_path, const char *method, const char *target, c
     /* A command that goes on without a frozen broker, as those that can read its database do, must
      * not wait for it in full at each call. */
     static struct err silence;
-    AUTO(api_request) request = api_request_of(socket_path, SLOW_CALL_MS);
+    const struct api_request request = {socket_path, .fd = -1, .checks_health = true};
 
     if (silence.message[0] && is_silent(socket_path, HEALTH_RECHECK_MS)) {
         api_reply_drop(reply);
@@ -258,8 +242,7 @@ bool api_send(const char *socket_path, const char *method, const char *target, c
         *err = silence;
         return false;
     }
-    request.checks_health = true;
-    bool ok = exchange(&request, method, target, body, reply, err);
+    bool ok = exchange(request, SLOW_CALL_MS, method, target, body, reply, err);
     silence = reply->outcome == API_SILENT ? *err : (struct err){0};
     return ok;
 }
@@ -275,4 +258,15 @@ bool api_call(const char *socket_path, const char *method, const char *target, c
     AUTO(api_reply) reply = {0};
 
     return api_send(socket_path, method, target, body, &reply, err) && api_parse(&reply, out, err);
+}
+
+enum api_outcome api_call_quick(const char *socket_path, const char *method, const char *target,
+                                json_t **out, struct err *err)
+{
+    AUTO(api_reply) reply = {0};
+
+    if (api_send_within(QUICK_CALL_MS, socket_path, method, target, NULL, &reply, err) &&
+        api_parse(&reply, out, err))
+        return API_ANSWERED;
+    return reply.outcome == API_ANSWERED ? API_FAILED : reply.outcome;
 }

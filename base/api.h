@@ -4,9 +4,6 @@
 
 #include "base/buf.h"
 
-/* For calls that a working broker answers at once, or within the 3 s that it gives revocations. */
-enum { API_QUICK_MS = 8 * 1000 };
-
 enum api_outcome {
     API_FAILED, /* for another reason than those below; the request may have taken effect */
     API_ANSWERED,
@@ -38,3 +35,7 @@ MUST_USE bool api_parse(const struct api_reply *reply, json_t **out, struct err 
 /* api_send, then api_parse. */
 MUST_USE bool api_call(const char *socket_path, const char *method, const char *target,
                        const json_t *body, json_t **out, struct err *err);
+/* For a call that a working broker answers at once, or within the 3 s that it gives revocations.
+ * It waits for 8 s. Only success is API_ANSWERED; a refusal is API_FAILED. */
+MUST_USE enum api_outcome api_call_quick(const char *socket_path, const char *method,
+                                         const char *target, json_t **out, struct err *err);

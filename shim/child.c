@@ -12,7 +12,7 @@
 
 enum { STATUS_CANNOT_RUN = 126, STATUS_NOT_FOUND = 127, STATUS_SIGNAL = 128 };
 
-bool child_prepare(struct command_process *child, struct err *err)
+bool command_process_prepare(struct command_process *child, struct err *err)
 {
     static const int handled[] = {SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
     sigset_t mask;
@@ -34,15 +34,9 @@ void command_process_drop(struct command_process *child)
     fd_drop(&child->signals);
 }
 
-void child_reset_signals(const struct command_process *child)
-{
-    (void)sigprocmask(SIG_SETMASK, &child->original_mask, NULL);
-}
-
 static bool command_exists(const char *name)
 {
-    const char *path = getenv("PATH");
-    struct reader dirs = reader_of_text(path ? path : "");
+    struct reader dirs = reader_of_text(getenv("PATH"));
 
     if (!*name || strchr(name, '/'))
         return access(name, F_OK) == 0;
@@ -70,13 +64,15 @@ static int report_failure(const char *name, struct err *err)
     return missing ? STATUS_NOT_FOUND : STATUS_CANNOT_RUN;
 }
 
-bool child_start(struct command_process *child, char **command, struct err *err)
+bool command_process_start(struct command_process *child, char **command, struct err *err)
 {
+    if (!command_process_prepare(child, err))
+        return false;
     child->pid = fork();
     if (child->pid != 0)
         return child->pid > 0 || err_errno(err, "cannot start %s", command[0]);
     (void)signal(SIGPIPE, SIG_DFL);
-    child_reset_signals(child);
+    (void)sigprocmask(SIG_SETMASK, &child->original_mask, NULL);
     execvp(command[0], command);
     _exit(report_failure(command[0], err));
 }
@@ -101,7 +97,7 @@ static void reap(struct command_process *child)
     }
 }
 
-void child_attend(struct command_process *child)
+void command_process_attend(struct command_process *child)
 {
     struct signalfd_siginfo info;
 

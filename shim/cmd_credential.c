@@ -1,11 +1,11 @@
 /* The credential protocols of git, the AWS tools and kubectl. The broker reuses a lease while it
  * has enough life left, so these keep no cache. */
 #include "base/clock.h"
-#include "base/file.h"
 #include "base/json.h"
 #include "base/text.h"
 #include "shim/commands.h"
 #include "shim/own_task.h"
+#include "shim/tool_setup.h"
 #include "shim/words.h"
 
 #include <inttypes.h>
@@ -18,68 +18,52 @@ enum { GIT_REQUEST_MAX = 256 << 10, GIT_LINE_MAX = 65535 };
 
 #define KUBE_API_VERSION "client.authentication.k8s.io/v1"
 
-struct git_request {
-    struct buf protocol, host, path;
-};
-
-static void git_request_drop(struct git_request *request)
-{
-    buf_drop(&request->protocol);
-    buf_drop(&request->host);
-    buf_drop(&request->path);
-}
-
-/* A caller may keep its end open after the blank line, so this cannot wait for the end of input. */
-static bool read_git_request(struct git_request *request, struct err *err)
+/* Reads git's lines of KEY=VALUE into an object. A caller may keep its end open after the blank
+ * line, so this cannot wait for the end of input. */
+static bool read_git_request(json_t *request, struct err *err)
 {
     static char text[GIT_LINE_MAX + 2];
 
     for (size_t total = 0; fgets(text, sizeof text, stdin) && text[0] != '\n';) {
-        struct reader line = reader_of_text(text);
+        struct reader line = reader_of_text(text), key;
 
         total += line.left;
         if (line.left > GIT_LINE_MAX || total > GIT_REQUEST_MAX)
             return err_set(err, ERR_TOO_LARGE, "let git call this command",
                            "the request is longer than git's protocol allows");
         line = reader_trim(line);
-        struct buf *value = reader_skip(&line, "protocol=") ? &request->protocol
-                            : reader_skip(&line, "host=")   ? &request->host
-                            : reader_skip(&line, "path=")   ? &request->path
-                                                            : NULL;
-        if (!value)
-            continue;
-        buf_truncate(value, 0);
-        buf_add(value, line.at, line.left);
+        if (reader_until(&line, "=", &key))
+            json_object_setn_new_nocheck(request, (const char *)key.at, key.left, json_bytes(line));
     }
     return true;
 }
 
-static json_t *credential_query(const struct git_request *request)
+/* NULL if the request names no protocol or no host. */
+static json_t *credential_query(const json_t *request)
 {
-    struct reader host = reader_of_text(buf_text(&request->host));
-    struct reader repo = reader_of_text(buf_text(&request->path));
-    AUTO(buf) origin = {0};
+    const char *protocol = json_get_string(request, "protocol");
+    struct reader host = reader_of_text(json_get_string(request, "host"));
+    struct reader repo = reader_of_text(json_get_string(request, "path"));
 
-    reader_chop(&host, text_equal(request->protocol.data, "https") ? ":443" : ":80");
-    buf_printf(&origin, "%s://", buf_text(&request->protocol));
-    buf_add(&origin, host.at, host.left);
+    if (!protocol || !*protocol || !host.left)
+        return NULL;
+    reader_chop(&host, text_equal(protocol, "https") ? ":443" : ":80");
     reader_chop(&repo, "/");
     reader_chop(&repo, "/info/lfs");
     reader_chop(&repo, ".git");
-    return json_pack("{s:o, s:o*}", "origin", json_text(origin.data), "repo",
-                     repo.left ? json_bytes(repo) : NULL);
+    return json_pack("{s:s++#, s:o*}", "origin", protocol, "://", host.at, (int)host.left, "repo",
+                     repo.left ? json_stringn((const char *)repo.at, repo.left) : NULL);
 }
 
 static bool print_git_answer(const json_t *lease, struct err *err)
 {
-    const char *username = json_get_string(json_object_get(lease, "credential"), "username");
+    const char *username =
+        json_get_string(json_object_get(lease, "credential"), "username") ?: "x-access-token";
     const char *token = json_get_string(lease, "token");
     const char *expiry = json_get_string(lease, "expires_at");
     AUTO(buf) answer = {0};
     int64_t expires_at = 0;
 
-    if (!username)
-        username = "x-access-token";
     if (strpbrk(username, "\r\n") || strpbrk(token, "\r\n"))
         return err_set(err, ERR_UPSTREAM, "tell the broker's admin",
                        "the credential has a line break, which git cannot take");
@@ -92,14 +76,13 @@ static bool print_git_answer(const json_t *lease, struct err *err)
 
 static bool run_git_credential(struct args *args, struct err *err)
 {
-    AUTO(git_request) request = {0};
-    json_auto_t *query = NULL, *lease = NULL;
+    json_auto_t *request = json_object(), *lease = NULL;
 
-    if (!read_git_request(&request, err))
+    if (!read_git_request(request, err))
         return false;
-    if (!text_equal(args->operands[0], "get") || !request.protocol.len || !request.host.len)
+    json_auto_t *query = credential_query(request);
+    if (!query || !text_equal(args->operands[0], "get"))
         return true;
-    query = credential_query(&request);
     if (lease_await("/v1/credentials", query, &lease, err))
         return print_git_answer(lease, err);
     if (err->code != ERR_NOT_FOUND)
@@ -131,7 +114,7 @@ static bool run_aws_credentials(struct args *args, struct err *err)
     /* Under proxy delivery the token is the key id, and the gateway ignores the signature. */
     answer =
         json_pack("{s:i, s:s, s:s, s:s*, s:s*}", "Version", 1, "AccessKeyId",
-                  json_get_string(lease, "token"), "SecretAccessKey", secret ? secret : "chit_auto",
+                  json_get_string(lease, "token"), "SecretAccessKey", secret ? secret : PLACEHOLDER,
                   "SessionToken", json_get_string(credential, "session_token"), "Expiration",
                   json_get_string(lease, "expires_at"));
     return print_line_of_json(answer, err);
@@ -139,8 +122,7 @@ static bool run_aws_credentials(struct args *args, struct err *err)
 
 static bool run_kube_credential(struct args *args, struct err *err)
 {
-    const char *info_text = getenv("KUBERNETES_EXEC_INFO");
-    json_auto_t *info = info_text ? json_loads(info_text, 0, NULL) : NULL;
+    json_auto_t *info = json_loads(getenv("KUBERNETES_EXEC_INFO") ?: "", 0, NULL);
     json_auto_t *lease = NULL, *answer = NULL;
     const char *version = json_get_string(info, "apiVersion");
 
@@ -157,8 +139,6 @@ const struct command credential_commands[] = {
     {
         .name = "git-credential",
         .operands = "OPERATION",
-        .min_operands = 1,
-        .max_operands = 1,
         .summary = "Answer git as a credential helper",
         .details = "It answers `get` and ignores the other operations. Set credential.useHttpPath, "
                    "so that the grant is chosen by repository. `exec` does both for direct grants.",
@@ -167,7 +147,6 @@ const struct command credential_commands[] = {
     {
         .name = "aws-credentials",
         .operands = "[GRANT]",
-        .max_operands = 1,
         .summary = "Answer the AWS tools as a credential_process",
         .details = "Without GRANT, it uses the task's first grant of an aws secret.",
         .run = run_aws_credentials,
@@ -175,7 +154,6 @@ const struct command credential_commands[] = {
     {
         .name = "kube-credential",
         .operands = "[GRANT]",
-        .max_operands = 1,
         .summary = "Answer kubectl as an exec credential plugin",
         .details = "Without GRANT, it uses the task's first grant of a kubernetes secret.",
         .run = run_kube_credential,

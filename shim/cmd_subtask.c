@@ -13,22 +13,6 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-/* They name the parent's grants. Git's settings are kept: the subtask's own come after them. */
-static const char *const PARENT_VARIABLES[] = {"AWS_CONFIG_FILE", "KUBECONFIG"};
-
-static bool create(const struct args *args, json_t **out, struct err *err)
-{
-    const json_t *texts = args_values(args, "grant");
-    json_auto_t *request =
-        json_pack("{s:[], s:o*, s:o*}", "grants", "ttl", json_text(args_value(args, "ttl")), "name",
-                  json_text(args_value(args, "name")));
-    json_t *grants = json_object_get(request, "grants");
-
-    for (size_t i = 0; i < json_array_size(texts); i++)
-        json_array_append_new(grants, json_text(json_string_value(json_array_get(texts, i))));
-    return task_call("POST", "/v1/subtasks", request, out, err);
-}
-
 static bool run_inside(const struct isolation *isolation, const char *id, char **command,
                        int *status, struct err *err)
 {
@@ -36,62 +20,58 @@ static bool run_inside(const struct isolation *isolation, const char *id, char *
 
     if (!isolation_enter(isolation, &scratch, err))
         return false;
-    for (size_t i = 0; i < COUNT(PARENT_VARIABLES); i++)
-        (void)unsetenv(PARENT_VARIABLES[i]);
-    (void)setenv("CHIT_TASK", id, 1);
-    const struct exec_plan plan = {.command = command, .scratch = &scratch, .control = -1};
-    return exec_command(&plan, status, err);
+    /* These name the parent's grants. Git's settings are kept: the subtask's own come after them.
+     */
+    (void)unsetenv("AWS_CONFIG_FILE");
+    (void)unsetenv("KUBECONFIG");
+    env_set("CHIT_TASK", id);
+    return exec_command(command, (struct tools){.scratch = &scratch}, -1, status, err);
 }
 
-static bool run_isolated(struct args *args, const json_t *subtask, struct err *err)
+static bool run_isolated(struct args *args, const char *id, const char *dir, struct err *err)
 {
-    const char *id = json_get_string(subtask, "id"), *dir = json_get_string(subtask, "dir");
     const struct isolation isolation = {dir, getuid(), getgid()};
     AUTO(command_process) child = {.signals = -1};
 
-    if (!id || !dir)
-        return err_set(err, ERR_INTERNAL, "see the broker's log", "the reply names no subtask");
-    if (!child_prepare(&child, err) || !isolation_fork(&child.pid, err))
+    if (!command_process_prepare(&child, err) || !isolation_fork(&child.pid, err))
         return false;
     if (child.pid == 0) {
         int status = 1;
 
-        child_reset_signals(&child);
+        (void)sigprocmask(SIG_SETMASK, &child.original_mask, NULL);
         _exit(run_inside(&isolation, id, args->operands, &status, err) ? status : err_report(err));
     }
     while (!child.ended) {
         (void)poll(&(struct pollfd){child.signals, POLLIN}, 1, -1);
-        child_attend(&child);
+        command_process_attend(&child);
     }
     args->status = child.status;
     return true;
 }
 
-/* A failure loses nothing: the broker ends a subtask when its caller goes. */
-static void end(const char *id)
-{
-    AUTO_FREE char *target = id ? text_format("/v1/subtasks/%s", id) : NULL;
-    AUTO(api_reply) reply = {0};
-    struct err err;
-
-    if (target &&
-        !api_send_within(API_QUICK_MS, task_paths()->socket, "DELETE", target, NULL, &reply,
-                         &err) &&
-        err.code != ERR_NOT_FOUND && err.code != ERR_UNAVAILABLE)
-        (void)err_report(&err);
-}
-
 static bool run_subtask(struct args *args, struct err *err)
 {
+    json_auto_t *request =
+        json_pack("{s:o, s:o*, s:o*}", "grants", args_texts(args, "grant"), "ttl",
+                  json_text(args_value(args, "ttl")), "name", json_text(args_value(args, "name")));
     json_auto_t *subtask = NULL;
+    struct err failure;
 
     if (!args_has(args, "grant"))
         return err_set(err, ERR_USAGE, "name some of this task's grants; see `chit-shim grants`",
                        "a subtask needs at least one --grant");
-    if (!task_check_alive(err) || !isolation_check(err) || !create(args, &subtask, err))
+    if (!task_check_alive(err) || !isolation_check(err) ||
+        !task_call("POST", "/v1/subtasks", request, &subtask, err))
         return false;
-    const bool ran = run_isolated(args, subtask, err);
-    end(json_get_string(subtask, "id"));
+    const char *id = json_get_string(subtask, "id"), *dir = json_get_string(subtask, "dir");
+    if (!id || !dir)
+        return err_set(err, ERR_INTERNAL, "see the broker's log", "the reply names no subtask");
+    const bool ran = run_isolated(args, id, dir, err);
+    /* A failure here loses nothing: the broker ends a subtask when its caller goes. */
+    AUTO_FREE char *target = text_format("/v1/subtasks/%s", id);
+    if (api_call_quick(task_paths()->socket, "DELETE", target, NULL, &failure) != API_ANSWERED &&
+        failure.code != ERR_NOT_FOUND && failure.code != ERR_UNAVAILABLE)
+        (void)err_report(&failure);
     return ran;
 }
 
@@ -99,8 +79,6 @@ const struct command subtask_commands[] = {
     {
         .name = "subtask",
         .operands = "COMMAND...",
-        .min_operands = 1,
-        .max_operands = OPERANDS_ANY,
         .summary = "Run a command with only some of this task's grants",
         .details = "The command gets its own socket, processes and loopback, and cannot reach this "
                    "task's socket or proxy port. It shares this task's files and counters. If the "

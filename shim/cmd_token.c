@@ -1,7 +1,6 @@
 /* token, revoke, grants and why: the agent API from a shell. */
 #include "base/file.h"
 #include "base/json.h"
-#include "base/text.h"
 #include "shim/commands.h"
 #include "shim/own_task.h"
 #include "shim/words.h"
@@ -37,30 +36,19 @@ static bool run_token(struct args *args, struct err *err)
            print_reply(args, lease, describe_token, err);
 }
 
-static bool read_token(struct buf *out, struct err *err)
-{
-    AUTO(buf) input = {0};
-
-    if (!isatty(STDIN_FILENO) && !fd_read_all(STDIN_FILENO, TOKEN_INPUT_MAX, &input, err))
-        return false;
-    struct reader token = reader_trim(reader_of_text(buf_text(&input)));
-    if (token.left == 0)
-        return err_set(err, ERR_USAGE, "name a lease id or a token, or pipe the token in",
-                       "no lease to give back");
-    buf_add(out, token.at, token.left);
-    return true;
-}
-
 static bool run_revoke(struct args *args, struct err *err)
 {
-    const char *lease = args->operands[0];
+    struct reader lease = reader_of_text(args->operands[0]);
     json_auto_t *reply = NULL;
     AUTO(buf) piped = {0};
 
-    if (!lease || text_equal(lease, "-")) {
-        if (!read_token(&piped, err))
+    if (!args->operand_count || reader_is(lease, "-")) {
+        if (!isatty(STDIN_FILENO) && !fd_read_all(STDIN_FILENO, TOKEN_INPUT_MAX, &piped, err))
             return false;
-        lease = piped.data;
+        lease = reader_trim(reader_of_text(buf_text(&piped)));
+        if (lease.left == 0)
+            return err_set(err, ERR_USAGE, "name a lease id or a token, or pipe the token in",
+                           "no lease to give back");
     }
     return lease_give_back(lease, &reply, err) && print_reply(args, reply, describe_returned, err);
 }
@@ -97,7 +85,6 @@ const struct command lease_commands[] = {
     {
         .name = "token",
         .operands = "[GRANT]",
-        .max_operands = 1,
         .summary = "Print a new token",
         .details = "GRANT is a grant's id, a template's name, or NAME:key=value,key=value. It may "
                    "be left out if the task has one grant. If approval is needed, the command "
@@ -114,7 +101,6 @@ const struct command lease_commands[] = {
     {
         .name = "revoke",
         .operands = "[LEASE]",
-        .max_operands = 1,
         .summary = "Give a token back",
         .details = "LEASE is a lease's id or its token. Without it, the token is read from "
                    "standard input. The grant stays usable.",

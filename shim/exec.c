@@ -7,12 +7,10 @@
 #include "shim/commands.h"
 #include "shim/forward.h"
 #include "shim/handover.h"
-#include "shim/listen.h"
 #include "shim/own_task.h"
 #include "shim/tools.h"
 
 #include <errno.h>
-#include <stdio.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 
@@ -35,7 +33,7 @@ struct running_command {
 
 static void on_signal(struct watch *watch)
 {
-    child_attend(&OWNER(watch, running_command, signals)->child);
+    command_process_attend(&OWNER(watch, running_command, signals)->child);
 }
 
 /* A signal from `chit run` goes to the whole process group, as it would from a terminal. */
@@ -50,17 +48,14 @@ static void on_control(struct watch *watch)
         OWNER(watch, running_command, control)->run_has_gone = true;
 }
 
-/* A process does this once. What it runs is static, since the loop keeps pointers to the watches.
- */
-static bool supervise(const struct exec_plan *plan, int listener, int *status, struct err *err)
+/* Runs once in a process. `running` is static because the loop keeps pointers to its watches. */
+static bool supervise(char **command, int control, int *status, struct err *err)
 {
     static struct running_command running = {.child.signals = -1};
     struct command_process *child = &running.child;
-    bool ok = child_prepare(child, err) && child_start(child, plan->command, err) &&
-              loop_open(err) && forward_start(listener, err) &&
+    bool ok = command_process_start(child, command, err) && loop_open(err) && forward_start(err) &&
               watch_start(&running.signals, child->signals, EPOLLIN, on_signal, err) &&
-              (plan->control < 0 ||
-               watch_start(&running.control, plan->control, EPOLLIN, on_control, err));
+              (control < 0 || watch_start(&running.control, control, EPOLLIN, on_control, err));
 
     allow_many_connections();
     while (ok && !child->ended) {
@@ -73,64 +68,46 @@ static bool supervise(const struct exec_plan *plan, int listener, int *status, s
     return ok;
 }
 
-/* A running command's variables cannot change, so what it may ask for is set up now as well. */
-static bool fetch_grants(json_t **out, struct err *err)
+bool exec_command(char **command, struct tools tools, int control, int *status, struct err *err)
 {
     json_auto_t *listing = NULL;
-
-    if (!task_call("GET", "/v1/grants", NULL, &listing, err))
-        return false;
-    json_t *grants = json_object_get(listing, "grants");
-    json_array_extend(grants, json_object_get(listing, "askable"));
-    *out = json_incref(grants);
-    return true;
-}
-
-bool exec_command(const struct exec_plan *plan, int *status, struct err *err)
-{
-    json_auto_t *fetched = NULL;
-    AUTO_CLOSE int listener = -1;
-    char proxy[sizeof "http://127.0.0.1:65535"];
     unsigned port;
 
-    if (!listen_on_loopback(plan->shared_network, &listener, &port, err) ||
-        (!plan->grants && !fetch_grants(&fetched, err)))
+    if (!forward_listen(tools.shared_network, &port, err) ||
+        (!tools.grants && !task_call("GET", "/v1/grants", NULL, &listing, err)))
         return false;
-    (void)snprintf(proxy, sizeof proxy, "http://127.0.0.1:%hu", (unsigned short)port);
-    const struct tools tools = {
-        .grants = plan->grants ? plan->grants : fetched,
-        .scratch = plan->scratch,
-        .proxy = proxy,
-        .shared_network = plan->shared_network,
-    };
-    return tools_set_up(&tools, err) && supervise(plan, listener, status, err);
+    /* A running command's variables cannot change, so what it may ask for is set up as well. */
+    if (listing) {
+        json_array_extend(json_object_get(listing, "grants"), json_object_get(listing, "askable"));
+        tools.grants = json_object_get(listing, "grants");
+    }
+    AUTO_FREE char *proxy = text_format("http://127.0.0.1:%u", port);
+    tools.proxy = proxy;
+    return tools_set_up(&tools, err) && supervise(command, control, status, err);
 }
 
 static bool run_exec(struct args *args, struct err *err)
 {
     const char *descriptor = args_value(args, "handover");
-    AUTO(handover) handover = {.control = -1};
+    json_auto_t *handover = NULL;
     AUTO(scratch) scratch = {0};
 
     if (descriptor && !handover_accept(descriptor, &handover, err))
         return false;
     scratch_open(&scratch);
-    const struct exec_plan plan = {
-        .command = args->operands,
-        .grants = json_object_get(handover.document, "grants"),
+    const struct tools tools = {
+        .grants = json_object_get(handover, "grants"),
         .scratch = &scratch,
         .shared_network = args_has(args, "shared-network"),
-        .control = handover.control,
     };
-    return exec_command(&plan, &args->status, err);
+    const int control = handover ? (int)json_get_integer(handover, "control") : -1;
+    return exec_command(args->operands, tools, control, &args->status, err);
 }
 
 const struct command exec_commands[] = {
     {
         .name = "exec",
         .operands = "COMMAND...",
-        .min_operands = 1,
-        .max_operands = OPERANDS_ANY,
         .summary = "Run a command with its tools pointed at the broker",
         .details = "It forwards a loopback port to the task's socket, and sets the variables that "
                    "git, curl, Python, pip, npm, Node.js, Go, cargo, gh, aws and kubectl read. The "

@@ -24,7 +24,8 @@ static bool read_document(const char *descriptor, json_t **out, struct err *err)
            json_parse(reader_of(text.data, text.len), out, err);
 }
 
-/* The variables do not pass through bubblewrap, which would obey such as LD_PRELOAD on the host. */
+/* The variables do not pass through bubblewrap, which would obey LD_PRELOAD and the like on the
+ * host. */
 static bool set_variables(json_t *variables, struct err *err)
 {
     const char *name;
@@ -54,13 +55,7 @@ static bool lower_limit(int resource, int64_t most, struct err *err)
     return setrlimit(resource, &limit) == 0 || err_errno(err, "cannot set a resource limit");
 }
 
-static bool take_terminal(const json_t *descriptor, struct err *err)
-{
-    return !descriptor || ioctl((int)json_integer_value(descriptor), TIOCSCTTY, 0) == 0 ||
-           err_errno(err, "cannot take the sandbox's terminal");
-}
-
-bool handover_accept(const char *descriptor, struct handover *out, struct err *err)
+bool handover_accept(const char *descriptor, json_t **out, struct err *err)
 {
     json_auto_t *document = NULL;
 
@@ -72,18 +67,14 @@ bool handover_accept(const char *descriptor, struct handover *out, struct err *e
         return err_errno(err, "cannot shield the sandbox's first process");
     if (!set_variables(json_object_get(document, "env"), err) ||
         !lower_limit(RLIMIT_DATA, json_get_integer(document, "memory"), err) ||
-        !lower_limit(RLIMIT_NPROC, json_get_integer(document, "processes"), err) ||
-        !take_terminal(json_object_get(document, "terminal"), err))
+        !lower_limit(RLIMIT_NPROC, json_get_integer(document, "processes"), err))
         return false;
+    const json_t *terminal = json_object_get(document, "terminal");
+    if (terminal && ioctl((int)json_integer_value(terminal), TIOCSCTTY, 0) < 0)
+        return err_errno(err, "cannot take the sandbox's terminal");
     /* Tells `chit run` that the sandbox stands, and which process this is. */
     if (!fd_write_all(control, "", 1, err))
         return false;
-    *out = (struct handover){MOVE(document), control};
+    *out = MOVE(document);
     return true;
-}
-
-void handover_drop(struct handover *handover)
-{
-    json_decref(MOVE(handover->document));
-    fd_drop(&handover->control);
 }

@@ -23,8 +23,6 @@ enum {
     RPC_UNSUPPORTED_VERSION = -32022,
 };
 
-enum era { ERA_LEGACY = 1, ERA_CURRENT = 2, ERA_BOTH = ERA_LEGACY | ERA_CURRENT };
-
 /* Takes `data`, which may be NULL. */
 static json_t *failure(json_t *id, int code, const char *message, json_t *data)
 {
@@ -63,85 +61,52 @@ static json_t *initialize(const json_t *params)
                      server_info(), "instructions", INSTRUCTIONS);
 }
 
-static json_t *discover(const json_t *params)
+/* `is_current` says that the request is of CURRENT_VERSION, and not of an older revision. */
+static json_t *run_method(json_t *id, const char *name, bool is_current, const json_t *params)
 {
-    (void)params;
-    return json_pack("{s:o, s:{s:{}}, s:s}", "supportedVersions", supported_versions(),
-                     "capabilities", "tools", "instructions", INSTRUCTIONS);
-}
+    json_t *result;
 
-static json_t *ping(const json_t *params)
-{
-    (void)params;
-    return json_object();
-}
-
-static json_t *list_tools(const json_t *params)
-{
-    (void)params;
-    return json_pack("{s:o}", "tools", mcp_list_tools());
-}
-
-static json_t *call_tool(const json_t *params)
-{
-    return mcp_call_tool(json_get_string(params, "name"), json_object_get(params, "arguments"));
-}
-
-static const struct method {
-    const char *name;
-    enum era eras;
-    json_t *(*result)(const json_t *params);
-    bool cacheable;
-} METHODS[] = {
-    {"initialize", ERA_LEGACY, initialize},
-    {"ping", ERA_LEGACY, ping},
-    {"server/discover", ERA_CURRENT, discover, true},
-    {"tools/list", ERA_BOTH, list_tools, true},
-    {"tools/call", ERA_BOTH, call_tool},
-};
-
-static void add_current_members(const struct method *method, json_t *result)
-{
-    json_object_update_new(result, json_pack("{s:s, s:{s:o}}", "resultType", "complete", "_meta",
-                                             META "serverInfo", server_info()));
-    if (method->cacheable)
+    if (!is_current && text_equal(name, "initialize"))
+        result = initialize(params);
+    else if (!is_current && text_equal(name, "ping"))
+        result = json_object();
+    else if (is_current && text_equal(name, "server/discover"))
+        result = json_pack("{s:o, s:{s:{}}, s:s}", "supportedVersions", supported_versions(),
+                           "capabilities", "tools", "instructions", INSTRUCTIONS);
+    else if (text_equal(name, "tools/list"))
+        result = json_pack("{s:o}", "tools", mcp_list_tools());
+    else if (text_equal(name, "tools/call"))
+        result =
+            mcp_call_tool(json_get_string(params, "name"), json_object_get(params, "arguments"));
+    else
+        return failure(id, RPC_UNKNOWN_METHOD, "no such method", NULL);
+    if (!result)
+        return failure(id, RPC_INVALID_PARAMS, "no such tool; see tools/list", NULL);
+    if (is_current)
+        json_object_update_new(result, json_pack("{s:s, s:{s:o}}", "resultType", "complete",
+                                                 "_meta", META "serverInfo", server_info()));
+    if (is_current && !text_equal(name, "tools/call"))
         json_object_update_new(result,
                                json_pack("{s:i, s:s}", "ttlMs", HOUR_MS, "cacheScope", "public"));
-}
-
-static json_t *run_method(json_t *id, const char *name, enum era era, const json_t *params)
-{
-    const struct method *method = NULL;
-
-    for (size_t i = 0; i < COUNT(METHODS); i++)
-        if (text_equal(METHODS[i].name, name) && (METHODS[i].eras & era))
-            method = &METHODS[i];
-    if (!method)
-        return failure(id, RPC_UNKNOWN_METHOD, "no such method", NULL);
-    json_auto_t *result = method->result(params);
-    if (!result) /* only call_tool gives none */
-        return failure(id, RPC_INVALID_PARAMS, "no such tool; see tools/list", NULL);
-    if (era == ERA_CURRENT)
-        add_current_members(method, result);
-    return json_pack("{s:s, s:O, s:O}", "jsonrpc", "2.0", "id", id, "result", result);
+    return json_pack("{s:s, s:O, s:o}", "jsonrpc", "2.0", "id", id, "result", result);
 }
 
 static json_t *answer_request(json_t *id, const char *name, const json_t *params)
 {
     const json_t *meta = json_object_get(params, "_meta");
     const char *version = json_get_string(meta, META "protocolVersion");
-    const bool discovering = text_equal(name, "server/discover");
+    const bool is_current =
+        text_equal(name, "server/discover") || text_equal(version, CURRENT_VERSION);
 
     if (version && !legacy_version(version) && !text_equal(version, CURRENT_VERSION))
         return failure(
             id, RPC_UNSUPPORTED_VERSION, "unsupported protocol version",
             json_pack("{s:o, s:s}", "supported", supported_versions(), "requested", version));
-    if (!discovering && !text_equal(version, CURRENT_VERSION))
-        return run_method(id, name, ERA_LEGACY, params);
-    if (!version || !json_is_object(json_object_get(meta, META "clientCapabilities")))
+    if (is_current &&
+        (!version || !json_is_object(json_object_get(meta, META "clientCapabilities"))))
         return failure(id, RPC_INVALID_PARAMS,
                        "_meta needs " META "protocolVersion and " META "clientCapabilities", NULL);
-    return run_method(id, name, ERA_CURRENT, params);
+    return run_method(id, name, is_current, params);
 }
 
 static json_t *answer_message(const json_t *message)

@@ -10,69 +10,44 @@ enum { ARGUMENTS_MAX = 3 };
 
 struct tool {
     const char *name, *description;
-    bool read_only;
     /* All are strings. */
     struct {
         const char *name, *description;
         bool required;
     } arguments[ARGUMENTS_MAX + 1];
-    bool (*call)(const json_t *arguments, struct buf *text, struct err *err);
+    /* A tool either only reads this target of the agent API, or makes a call of its own. */
+    const char *reads;
+    bool (*call)(const json_t *arguments, json_t **reply, struct err *err);
+    describe_fn *describe;
 };
 
-static bool look_up(const char *target, describe_fn *describe, struct buf *text, struct err *err)
-{
-    json_auto_t *reply = NULL;
-
-    if (!task_call("GET", target, NULL, &reply, err))
-        return false;
-    describe(reply, text);
-    return true;
-}
-
-static bool list_grants(const json_t *arguments, struct buf *text, struct err *err)
-{
-    (void)arguments;
-    return look_up("/v1/grants", describe_grants, text, err);
-}
-
-static bool explain_refusal(const json_t *arguments, struct buf *text, struct err *err)
-{
-    (void)arguments;
-    return look_up("/v1/why", describe_refusal, text, err);
-}
-
 /* It does not wait for approval: clients time a call out, and the model has other work. */
-static bool request_token(const json_t *arguments, struct buf *text, struct err *err)
+static bool request_token(const json_t *arguments, json_t **reply, struct err *err)
 {
-    json_auto_t *reply = NULL;
+    return task_call("POST", "/v1/leases", arguments, reply, err);
+}
 
-    if (!task_call("POST", "/v1/leases", arguments, &reply, err))
-        return false;
+static void describe_lease(const json_t *reply, struct buf *text)
+{
     if (lease_is_pending(reply))
         buf_printf(text,
                    "Approval %s is pending. Call this tool again later with the same arguments.",
                    json_get_string(reply, "approval"));
     else
         buf_add_json(text, reply);
-    return true;
 }
 
-static bool return_token(const json_t *arguments, struct buf *text, struct err *err)
+static bool return_token(const json_t *arguments, json_t **reply, struct err *err)
 {
-    json_auto_t *reply = NULL;
-
-    if (!lease_give_back(json_get_string(arguments, "lease"), &reply, err))
-        return false;
-    describe_returned(reply, text);
-    return true;
+    return lease_give_back(reader_of_text(json_get_string(arguments, "lease")), reply, err);
 }
 
 static const struct tool TOOLS[] = {
     {
         .name = "list_grants",
         .description = "Say what this sandbox may reach, for how long, and what it may ask for.",
-        .read_only = true,
-        .call = list_grants,
+        .reads = "/v1/grants",
+        .describe = describe_grants,
     },
     {
         .name = "request_token",
@@ -87,19 +62,21 @@ static const struct tool TOOLS[] = {
                 {"reason", "Why it is needed. It is recorded, and shown to whoever approves."},
             },
         .call = request_token,
+        .describe = describe_lease,
     },
     {
         .name = "return_token",
         .description = "Give back a token that is no longer needed. The grant stays usable.",
         .arguments = {{"lease", "The `id` that came with the token, or the token itself.", true}},
         .call = return_token,
+        .describe = describe_returned,
     },
     {
         .name = "explain_refusal",
         .description = "Say why the last request was refused, and what to do next. Call it after a "
                        "401, a 403 or a rejected push.",
-        .read_only = true,
-        .call = explain_refusal,
+        .reads = "/v1/why",
+        .describe = describe_refusal,
     },
 };
 
@@ -129,7 +106,7 @@ json_t *mcp_list_tools(void)
                               json_pack("{s:s, s:s, s:o, s:{s:b, s:b}}", "name", TOOLS[i].name,
                                         "description", TOOLS[i].description, "inputSchema",
                                         input_schema(&TOOLS[i]), "annotations", "readOnlyHint",
-                                        TOOLS[i].read_only, "destructiveHint", false));
+                                        TOOLS[i].reads != NULL, "destructiveHint", false));
     return tools;
 }
 
@@ -153,7 +130,7 @@ static bool check_arguments(const struct tool *tool, const json_t *arguments, st
 
 json_t *mcp_call_tool(const char *name, const json_t *arguments)
 {
-    json_auto_t *none = json_object();
+    json_auto_t *none = json_object(), *reply = NULL;
     const struct tool *tool = NULL;
     AUTO(buf) text = {0};
     struct err err;
@@ -165,11 +142,13 @@ json_t *mcp_call_tool(const char *name, const json_t *arguments)
         return NULL;
     if (!arguments)
         arguments = none;
-    const bool done = check_arguments(tool, arguments, &err) && tool->call(arguments, &text, &err);
-    if (!done) {
-        buf_drop(&text);
+    const bool done = check_arguments(tool, arguments, &err) &&
+                      (tool->reads ? task_call("GET", tool->reads, NULL, &reply, &err)
+                                   : tool->call(arguments, &reply, &err));
+    if (done)
+        tool->describe(reply, &text);
+    else
         buf_printf(&text, "%s: %s\nNext step: %s", err_name(err.code), err.message, err.hint);
-    }
     return json_pack("{s:[{s:s, s:o}], s:b}", "content", "type", "text", "text",
                      json_text(buf_text(&text)), "isError", !done);
 }

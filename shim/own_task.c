@@ -18,32 +18,25 @@ enum {
     REPLY_WAIT_MS = 3 * MINUTE_MS,
 };
 
-/* A path that does not fit becomes empty, and so names nothing instead of something else. */
-static void join(char out[PATH_MAX], const char *dir, const char *name)
-{
-    if (snprintf(out, PATH_MAX, "%s/%s", dir, name) >= PATH_MAX)
-        out[0] = '\0';
-}
-
 const struct task_paths *task_paths(void)
 {
     static struct task_paths paths;
     const char *socket = getenv("CHIT_SOCKET");
-    char cwd[PATH_MAX] = "";
 
-    if (paths.socket[0])
+    if (paths.socket)
         return &paths;
     if (!socket || !*socket)
         socket = DEFAULT_SOCKET;
-    if (*socket == '/')
-        socket++;
-    else if (!getcwd(cwd, sizeof cwd))
+    AUTO_FREE char *cwd = *socket == '/' ? xstrdup("") : getcwd(NULL, 0);
+    /* Without a working directory, a relative path names nothing. */
+    if (!cwd) {
+        paths = (struct task_paths){"", "", "", ""};
         return &paths;
-    join(paths.socket, cwd, socket);
-    const char *name = strrchr(paths.socket, '/');
-    memcpy(paths.dir, paths.socket, name ? (size_t)(name - paths.socket) : 0);
-    join(paths.ca, paths.dir, "ca.pem");
-    join(paths.shim, paths.dir, "chit-shim");
+    }
+    paths.socket = text_format("%s/%s", cwd, socket + (*socket == '/'));
+    paths.dir = xstrndup(paths.socket, (size_t)(strrchr(paths.socket, '/') - paths.socket));
+    paths.ca = text_format("%s/ca.pem", paths.dir);
+    paths.shim = text_format("%s/chit-shim", paths.dir);
     return &paths;
 }
 
@@ -101,11 +94,11 @@ bool lease_await(const char *target, const json_t *request, json_t **out, struct
     }
 }
 
-bool lease_give_back(const char *lease, json_t **out, struct err *err)
+bool lease_give_back(struct reader lease, json_t **out, struct err *err)
 {
     AUTO(buf) target = {0};
 
     buf_add_text(&target, "/v1/leases/");
-    buf_add_percent(&target, reader_of_text(lease), "");
+    buf_add_percent(&target, lease, "");
     return task_call("DELETE", target.data, NULL, out, err);
 }

@@ -1,9 +1,8 @@
 /* The task as a sandbox sees it: a directory with a socket, and the agent API behind it. */
 #pragma once
 
-#include "base/buf.h"
-
-#include <limits.h>
+#include "base/err.h"
+#include "base/reader.h"
 
 enum {
     /* How long a broker may be away before a request fails: its drain of 10 s, and a start. */
@@ -12,7 +11,7 @@ enum {
 };
 
 struct task_paths {
-    char dir[PATH_MAX], socket[PATH_MAX], ca[PATH_MAX], shim[PATH_MAX];
+    const char *dir, *socket, *ca, *shim;
 };
 
 /* Absolute, from CHIT_SOCKET. */
@@ -30,4 +29,4 @@ bool lease_is_pending(const json_t *reply);
 /* Posts a request for a lease until it is no longer pending. */
 MUST_USE bool lease_await(const char *target, const json_t *request, json_t **out, struct err *err);
 /* Gives back a lease, named by its id or its token. */
-MUST_USE bool lease_give_back(const char *lease, json_t **out, struct err *err);
+MUST_USE bool lease_give_back(struct reader lease, json_t **out, struct err *err);

@@ -30,8 +30,7 @@ void scratch_drop(struct scratch *scratch)
         (void)err_report(&err);
 }
 
-static bool add_in_memory(const char *name, const struct buf *content, struct buf *path,
-                          struct err *err)
+static bool add_in_memory(const char *name, struct reader content, char **path, struct err *err)
 {
     AUTO_CLOSE int fd = memfd_create(name, MFD_CLOEXEC);
     char pid[24] = "";
@@ -40,17 +39,17 @@ static bool add_in_memory(const char *name, const struct buf *content, struct bu
     if (fd < 0 || readlink("/proc/self", pid, sizeof pid - 1) < 0)
         return err_set(err, ERR_UNAVAILABLE, "mount /proc, or a writable /tmp",
                        "there is nowhere to keep the file %s", name);
-    if (!fd_write_all(fd, content->data, content->len, err))
+    if (!fd_write_all(fd, content.at, content.left, err))
         return false;
-    buf_printf(path, "/proc/%s/fd/%d", pid, MOVE_FD(fd));
+    *path = text_format("/proc/%s/fd/%d", pid, MOVE_FD(fd));
     return true;
 }
 
-bool scratch_add(const struct scratch *scratch, const char *name, const struct buf *content,
-                 struct buf *path, struct err *err)
+bool scratch_add(const struct scratch *scratch, const char *name, struct reader content,
+                 char **path, struct err *err)
 {
     if (!scratch->dir)
         return add_in_memory(name, content, path, err);
-    buf_printf(path, "%s/%s", scratch->dir, name);
-    return file_create(path->data, 0600, content->data, content->len, err);
+    *path = text_format("%s/%s", scratch->dir, name);
+    return file_create(*path, 0600, content.at, content.left, err);
 }

@@ -1,7 +1,8 @@
 /* A place for the few files that tools need to be given. It lasts as long as the shim. */
 #pragma once
 
-#include "base/buf.h"
+#include "base/err.h"
+#include "base/reader.h"
 
 /* Names the directory, so that a subtask can cover its parent's. */
 #define SCRATCH_VARIABLE "CHIT_SCRATCH"
@@ -13,6 +14,6 @@ struct scratch {
 /* Makes a private directory in the first temporary directory that is writable, if any is. */
 void scratch_open(struct scratch *scratch);
 void scratch_drop(struct scratch *scratch);
-/* Stores `content`, and appends the path by which other processes can read it. */
-MUST_USE bool scratch_add(const struct scratch *scratch, const char *name,
-                          const struct buf *content, struct buf *path, struct err *err);
+/* Stores `content`, and gives the path by which other processes can read it, from malloc. */
+MUST_USE bool scratch_add(const struct scratch *scratch, const char *name, struct reader content,
+                          char **path, struct err *err);

@@ -19,11 +19,11 @@ bool env_try_set(const char *name, const char *value, struct err *err)
 bool env_set_file(const struct tools *tools, const char *variable, const char *name,
                   const struct buf *content, struct err *err)
 {
-    AUTO(buf) path = {0};
+    AUTO_FREE char *path = NULL;
 
-    if (!scratch_add(tools->scratch, name, content, &path, err))
+    if (!scratch_add(tools->scratch, name, reader_of(content->data, content->len), &path, err))
         return false;
-    env_set(variable, path.data);
+    env_set(variable, path);
     return true;
 }
 

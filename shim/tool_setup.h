@@ -1,6 +1,7 @@
 /* What setting up any tool needs: the grants, and the environment. */
 #pragma once
 
+#include "base/buf.h"
 #include "base/url.h"
 #include "shim/scratch.h"
 

@@ -1,7 +1,6 @@
 #include "shim/tools.h"
 
 #include "base/file.h"
-#include "base/json.h"
 #include "base/text.h"
 #include "shim/own_task.h"
 #include "shim/tools_cloud.h"
@@ -126,15 +125,16 @@ static bool build_bundle(struct buf *bundle, struct err *err)
 static bool ca_set_up(const struct tools *tools, struct err *err)
 {
     AUTO(buf) bundle = {0};
-    AUTO(buf) path = {0};
+    AUTO_FREE char *path = NULL;
     bool bypassed = false;
 
     for (size_t i = 0; i < json_array_size(tools->grants); i++)
         bypassed |= grant_bypasses_proxy(tools, json_array_get(tools->grants, i));
     if (bypassed && (!build_bundle(&bundle, err) ||
-                     !scratch_add(tools->scratch, "ca-bundle.pem", &bundle, &path, err)))
+                     !scratch_add(tools->scratch, "ca-bundle.pem",
+                                  reader_of(bundle.data, bundle.len), &path, err)))
         return false;
-    env_set_all(CA_VARIABLES, bypassed ? path.data : task_paths()->ca);
+    env_set_all(CA_VARIABLES, path ?: task_paths()->ca);
     return true;
 }
 
@@ -169,18 +169,17 @@ static void shim_set_up(const struct tools *tools)
 static bool node_set_up(const struct tools *tools, struct err *err)
 {
     const char *options = getenv("NODE_OPTIONS");
-    AUTO(buf) script = {0};
-    AUTO(buf) path = {0};
+    AUTO_FREE char *path = NULL;
 
     env_set("NODE_USE_ENV_PROXY", "1");
     if (!tools->scratch->dir || strpbrk(tools->scratch->dir, "\"\\"))
         return true;
-    buf_add_text(&script, node_proxy_script);
-    if (!scratch_add(tools->scratch, "node-proxy.cjs", &script, &path, err))
+    if (!scratch_add(tools->scratch, "node-proxy.cjs", reader_of_text(node_proxy_script), &path,
+                     err))
         return false;
-    if (options && strstr(options, path.data))
+    if (options && strstr(options, path))
         return true;
-    AUTO_FREE char *wider = text_format("--require \"%s\" %s", path.data, options ? options : "");
+    AUTO_FREE char *wider = text_format("--require \"%s\" %s", path, options ? options : "");
     env_set("NODE_OPTIONS", wider);
     return true;
 }

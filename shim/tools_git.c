@@ -2,7 +2,6 @@
 #include "shim/tools_git.h"
 
 #include "base/text.h"
-#include "shim/own_task.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -22,10 +22,8 @@ static void add_member(struct buf *out, const char *before, const json_t *object
 static void add_each(struct buf *out, const char *before, const json_t *strings)
 {
     for (size_t i = 0; i < json_array_size(strings); i++) {
-        const char *text = json_string_value(json_array_get(strings, i));
-
         buf_add_text(out, before);
-        buf_add_printable(out, text ? text : "");
+        buf_add_printable(out, json_string_value(json_array_get(strings, i)));
     }
 }
 

@@ -1,16 +1,16 @@
 /* Finds the command that argv names, parses its flags and runs it. */
 #include "base/command/command.h"
 
+#include "base/arena.h"
 #include "base/command/completion.h"
 #include "base/command/help.h"
 #include "base/json.h"
 #include "base/text.h"
 
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-
-enum { CANDIDATES_MAX = 128 };
 
 static bool print_text(const struct buf *text, struct err *err)
 {
@@ -36,8 +36,6 @@ static bool run_completion(struct args *args, struct err *err)
 static const struct command builtin_commands[] = {
     {.name = "completion",
      .operands = "SHELL",
-     .min_operands = 1,
-     .max_operands = 1,
      .summary = "Print the completion script for bash, zsh or fish",
      .run = run_completion},
     {.name = "manual",
@@ -46,34 +44,38 @@ static const struct command builtin_commands[] = {
     {0},
 };
 
-const struct command *command_next(struct command_walk *walk)
+static const struct flag *with_common_flags(const struct command *command, struct arena *arena)
 {
-    const struct program *program = walk->program;
+    size_t count = 0;
 
-    for (; walk->group <= program->group_count; walk->group++, walk->index = 0) {
-        const struct command *list =
-            walk->group < program->group_count ? program->groups[walk->group] : builtin_commands;
-        if (list[walk->index].name)
-            return &list[walk->index++];
-    }
-    return NULL;
+    while (command->flags && command->flags[count].name)
+        count++;
+    struct flag *flags = arena_alloc(arena, count + 3, sizeof *flags);
+    for (size_t i = 0; i < count; i++)
+        flags[i] = command->flags[i];
+    if (command->prints_data)
+        flags[count++] = (struct flag){"json", NULL, "print JSON"};
+    flags[count] = (struct flag){"help", NULL, "show this help", false, 'h'};
+    return flags;
 }
 
-const struct flag *command_flag(const struct command *command, size_t index)
+/* From malloc. */
+static struct command *join_lists(const struct command *const *lists, struct arena *arena)
 {
-    static const struct flag common[] = {{"json", NULL, "print JSON"},
-                                         {"help", NULL, "show this help", false, 'h'}};
-    size_t own = 0;
+    ARRAY(struct command) all = {0};
 
-    while (command->flags && command->flags[own].name)
-        own++;
-    if (index < own)
-        return &command->flags[index];
-    index = index - own + !command->prints_data;
-    return index < COUNT(common) ? &common[index] : NULL;
+    for (; *lists; lists++)
+        for (const struct command *command = *lists; command->name; command++)
+            ARRAY_ADD(&all, *command);
+    for (size_t i = 0; i < COUNT(builtin_commands); i++)
+        ARRAY_ADD(&all, builtin_commands[i]);
+    for (struct command *command = all.at; command->name; command++)
+        command->flags = with_common_flags(command, arena);
+    return all.at;
 }
 
-const char *command_in_group(const struct command *command, const char *group)
+/* "add" for the command "secret add" and the group "secret"; NULL if it is not in the group. */
+static const char *command_in_group(const struct command *command, const char *group)
 {
     size_t len = strlen(group);
 
@@ -97,9 +99,8 @@ static void add_first_word(json_t *words, const struct command *command)
 json_t *command_words(const struct program *program, const char *group)
 {
     json_t *words = json_object();
-    struct command_walk walk = {program};
 
-    for (const struct command *command; (command = command_next(&walk));) {
+    for (const struct command *command = program->commands; command->name; command++) {
         const char *word = group ? command_in_group(command, group) : NULL;
         if (!group)
             add_first_word(words, command);
@@ -109,46 +110,27 @@ json_t *command_words(const struct program *program, const char *group)
     return words;
 }
 
-/* The command that the words start with, and how many words its name takes. */
-static const struct command *find_command(const struct program *program, char **words, int *used)
+/* The command that the words start with. */
+static const struct command *find_command(const struct program *program, char **words)
 {
-    struct command_walk walk = {program};
-    const struct command *found = NULL;
-
-    for (const struct command *command; (command = command_next(&walk));) {
-        if (text_equal(command_in_group(command, words[0]), words[1])) {
-            *used = 2;
+    for (const struct command *command = program->commands; command->name; command++)
+        if (text_equal(command_in_group(command, words[0]), words[1]) ||
+            text_equal(command->name, words[0]))
             return command;
-        }
-        if (text_equal(command->name, words[0]))
-            found = command;
-    }
-    *used = 1;
-    return found;
-}
-
-static bool is_group(const struct program *program, const char *word)
-{
-    struct command_walk walk = {program};
-
-    for (const struct command *command; (command = command_next(&walk));)
-        if (command_in_group(command, word))
-            return true;
-    return false;
+    return NULL;
 }
 
 static bool unknown_command(const struct program *program, const char *group, const char *word,
                             struct err *err)
 {
     json_auto_t *words = command_words(program, group);
-    const char *candidates[CANDIDATES_MAX + 1] = {0}, *candidate;
-    const char *space = group ? " " : "", *prefix = group ? group : "";
+    AUTO_FREE const char **candidates = xcalloc(json_object_size(words) + 1, sizeof *candidates);
+    const char *space = group ? " " : "", *prefix = group ? group : "", *candidate;
     const json_t *summary;
     size_t count = 0;
 
     json_object_foreach (words, candidate, summary)
-        if (count < CANDIDATES_MAX)
-            candidates[count++] = candidate;
+        candidates[count++] = candidate;
     const char *nearest = text_nearest(word, candidates);
     if (word[0] == '-')
         err_set(err, ERR_USAGE, "", "the command must come before '%.*s'", (int)strcspn(word, "="),
@@ -169,45 +151,27 @@ static bool hint_usage(const struct args *args, struct err *err)
                     args->command->name);
 }
 
-/* A flag as it was typed. A value is never repeated in an error: it may be a secret. */
-struct typed_flag {
-    char name[72]; /* with its dashes */
-    const char *value;
-};
-
-static struct typed_flag split_flag(const char *word)
-{
-    struct typed_flag typed = {""};
-    size_t len = word[1] == '-' ? strcspn(word, "=") : 2;
-
-    (void)snprintf(typed.name, sizeof typed.name, "%.*s", (int)len, word);
-    if (word[len])
-        typed.value = word + len + (word[len] == '=');
-    return typed;
-}
-
+/* Finds "--name" or "-n". "-grant" is a slip for "--grant", not -g with the value "rant". */
 static const struct flag *find_flag(const struct command *command, const char *typed)
 {
-    const struct flag *flag;
-
-    for (size_t i = 0; (flag = command_flag(command, i)); i++)
-        if (typed[1] == '-' ? text_equal(flag->name, typed + 2) : flag->letter == typed[1])
+    for (const struct flag *flag = command->flags; flag->name; flag++)
+        if (typed[1] == '-' ? text_equal(flag->name, typed + 2)
+                            : strlen(typed) == 2 && flag->letter == typed[1])
             return flag;
     return NULL;
 }
 
-static bool unknown_flag(const struct args *args, const char *word, struct err *err)
+static bool unknown_flag(const struct args *args, const char *typed, struct err *err)
 {
-    const char *candidates[CANDIDATES_MAX + 1] = {0};
-    struct typed_flag typed = {""};
-    const struct flag *flag;
+    const char *name = typed + strspn(typed, "-");
+    ARRAY(const char *) candidates = {0};
 
-    for (size_t i = 0; i < CANDIDATES_MAX && (flag = command_flag(args->command, i)); i++)
-        candidates[i] = flag->name;
-    (void)snprintf(typed.name, sizeof typed.name, "%.*s", (int)strcspn(word, "="), word);
-    const char *name = typed.name + strspn(typed.name, "-");
-    const char *nearest = strlen(name) > 1 ? text_nearest(name, candidates) : NULL;
-    err_set(err, ERR_USAGE, "", "'%s' has no flag %s", args->command->name, typed.name);
+    for (const struct flag *flag = args->command->flags; flag->name; flag++)
+        ARRAY_ADD(&candidates, flag->name);
+    ARRAY_ADD(&candidates, NULL);
+    const char *nearest = strlen(name) > 1 ? text_nearest(name, candidates.at) : NULL;
+    free(candidates.at);
+    err_set(err, ERR_USAGE, "", "'%s' has no flag %s", args->command->name, typed);
     return nearest ? err_hint(err, "did you mean --%s?", nearest) : hint_usage(args, err);
 }
 
@@ -227,27 +191,29 @@ static bool store_flag(struct args *args, const struct flag *flag, const char *v
     return true;
 }
 
-/* Takes the flag at **cursor, and its value if that is the next word. */
+/* Takes the flag at **cursor, and its value if that is the next word. A value is never repeated in
+ * an error: it may be a secret. */
 static bool take_flag(struct args *args, char ***cursor, struct err *err)
 {
-    const char *word = **cursor, *next = (*cursor)[1];
-    struct typed_flag typed = split_flag(word);
-    const struct flag *flag = find_flag(args->command, typed.name);
+    const char *word = **cursor, *next = (*cursor)[1], *equals = strchrnul(word, '=');
+    const char *value = *equals ? equals + 1 : NULL;
+    char typed[72];
 
-    /* "-grant" is a slip for "--grant", not -g with the value "rant". */
-    if (!flag || (word[1] != '-' && word[2] && word[2] != '='))
-        return unknown_flag(args, word, err);
-    if (!flag->value && typed.value)
+    (void)snprintf(typed, sizeof typed, "%.*s", (int)(equals - word), word);
+    const struct flag *flag = find_flag(args->command, typed);
+    if (!flag)
+        return unknown_flag(args, typed, err);
+    if (!flag->value && value)
         return err_set(err, ERR_USAGE, "leave the value out", "--%s takes no value", flag->name);
-    if (flag->value && !typed.value) {
+    if (flag->value && !value) {
         if (!next || text_starts(next, "--")) {
             err_set(err, ERR_USAGE, "", "--%s needs a value", flag->name);
             return err_hint(err, "write --%s %s, or --%s=%s if it starts with dashes", flag->name,
                             flag->value, flag->name, flag->value);
         }
-        typed.value = *++*cursor;
+        value = *++*cursor;
     }
-    return store_flag(args, flag, typed.value, err);
+    return store_flag(args, flag, value, err);
 }
 
 /* Stops at --help, so that it works whatever follows. */
@@ -271,13 +237,23 @@ static bool parse_words(struct args *args, char **words, struct err *err)
 static bool check_operands(const struct args *args, struct err *err)
 {
     const struct command *command = args->command;
-    int most = command->max_operands;
+    struct reader usage = reader_of_text(command->operands), word;
+    bool optional = false;
+    int least = 0, most = 0;
 
-    if (args->operand_count < command->min_operands)
+    /* Of alternatives, as in "[data | slot [SLOT]]", the last must be the longest. */
+    while (reader_field(&usage, ' ', &word)) {
+        optional |= reader_skip(&word, "[");
+        least += !optional;
+        most += reader_is(word, "|") ? -1 : 1;
+    }
+    if (command->operands && strstr(command->operands, "..."))
+        most = INT_MAX;
+    if (args->operand_count < least)
         err_set(err, ERR_USAGE, "", "'%s' needs %s", command->name, command->operands);
     else if (most == 0 && args->operand_count > 0)
         err_set(err, ERR_USAGE, "", "'%s' takes no operand", command->name);
-    else if (most != OPERANDS_ANY && args->operand_count > most)
+    else if (args->operand_count > most)
         err_set(err, ERR_USAGE, "", "'%s' takes at most %d operand%s, not %d", command->name, most,
                 most == 1 ? "" : "s", args->operand_count);
     else
@@ -287,16 +263,8 @@ static bool check_operands(const struct args *args, struct err *err)
 
 static bool run_command(struct args *args, char **words, bool help, struct err *err)
 {
-    size_t count = 0;
-
-    while (words[count])
-        count++;
-    AUTO_FREE char **operands = xcalloc(count + 1, sizeof *operands);
-    json_auto_t *flags = json_object();
     AUTO(buf) text = {0};
 
-    args->operands = operands;
-    args->flags = flags;
     if (!help && !parse_words(args, words, err))
         return false;
     if (!help && !args_has(args, "help"))
@@ -327,7 +295,6 @@ static bool dispatch(struct args *args, char **words, struct err *err)
 {
     const struct program *program = args->program;
     bool help = is_help(words[0]);
-    int used = 0;
 
     if (text_equal(words[0], "--version") || text_equal(words[0], "version"))
         return printf("%s %s\n", program->name, CHIT_VERSION) > 0 ||
@@ -335,22 +302,29 @@ static bool dispatch(struct args *args, char **words, struct err *err)
     words += help;
     if (!words[0] || is_help(words[0]))
         return show_overview(args, NULL, help, err);
-    args->command = find_command(program, words, &used);
+    args->command = find_command(program, words);
     if (args->command)
-        return run_command(args, words + used, help, err);
-    if (!is_group(program, words[0]))
+        return run_command(args, words + (text_equal(args->command->name, *words) ? 1 : 2), help,
+                           err);
+    json_auto_t *group = command_words(program, words[0]);
+    if (json_object_size(group) == 0)
         return unknown_command(program, NULL, words[0], err);
     if (!words[1] || is_help(words[1]))
         return show_overview(args, words[0], help || words[1], err);
     return unknown_command(program, words[0], words[1], err);
 }
 
-int program_main(const struct program *program, int argc, char **argv)
+int program_main(struct program program, int argc, char **argv)
 {
-    struct args args = {.program = program};
+    AUTO(arena) arena = {0};
+    AUTO_FREE struct command *commands = join_lists(program.lists, &arena);
+    json_auto_t *flags = json_object();
+    char **operands = arena_alloc(&arena, (size_t)argc + 1, sizeof *operands);
+    struct args args = {.program = &program, .flags = flags, .operands = operands};
     struct err err = {0};
-    bool done = dispatch(&args, argv + (argc > 0), &err);
 
+    program.commands = commands;
+    bool done = dispatch(&args, argv + (argc > 0), &err);
     /* Output that was lost, say to a full disk, must not look like success. */
     if ((fflush(stdout) != 0 || ferror(stdout)) && done)
         done = err_errno(&err, "cannot write the output");
@@ -370,4 +344,13 @@ json_t *args_values(const struct args *args, const char *name)
 bool args_has(const struct args *args, const char *name)
 {
     return json_object_get(args->flags, name) != NULL;
+}
+
+json_t *args_texts(const struct args *args, const char *name)
+{
+    json_t *values = args_values(args, name), *texts = json_array();
+
+    for (size_t i = 0; i < json_array_size(values); i++)
+        json_array_append_new(texts, json_text(json_string_value(json_array_get(values, i))));
+    return texts;
 }

@@ -20,12 +20,10 @@ struct args {
     const struct program *program;
 };
 
-enum { OPERANDS_ANY = -1 };
-
 struct command {
-    const char *name;     /* "status" or "secret add"; NULL ends a list */
-    const char *operands; /* as usage shows them */
-    int min_operands, max_operands;
+    const char *name; /* "status" or "secret add"; NULL ends a list */
+    /* As usage shows them, which also says how many it takes: "TASK GRANT", "[ID]" or "FILE...". */
+    const char *operands;
     const char *summary; /* one line */
     const char *details; /* paragraphs, or NULL */
     const struct flag *flags;
@@ -37,29 +35,22 @@ struct command {
 
 struct program {
     const char *name, *summary, *details;
-    const struct command *const *groups; /* lists of commands */
-    size_t group_count;
+    const struct command *const *lists; /* NULL-ended */
+    /* Set by program_main: the lists and the built-in commands in one list, in which each command's
+     * flags end with --json, if it takes that, and --help. */
+    const struct command *commands;
 };
 
 /* Runs the command that argv names, and returns the exit status. */
-int program_main(const struct program *program, int argc, char **argv);
+int program_main(struct program program, int argc, char **argv);
 
 /* NULL or false if the flag was not given. */
 const char *args_value(const struct args *args, const char *name);
 json_t *args_values(const struct args *args, const char *name);
 bool args_has(const struct args *args, const char *name);
+/* A new array of the values of a flag that repeats, each as json_text gives it. */
+json_t *args_texts(const struct args *args, const char *name);
 
-/* Walks every command of a program, the built-in ones last. Start with {program}. */
-struct command_walk {
-    const struct program *program;
-    size_t group, index;
-};
-
-const struct command *command_next(struct command_walk *walk);
-/* The flag at `index`, counting --json and --help after the command's own; NULL past the end. */
-const struct flag *command_flag(const struct command *command, size_t index);
-/* "add" for the command "secret add" and the group "secret"; NULL if it is not in the group. */
-const char *command_in_group(const struct command *command, const char *group);
 /* The distinct words that may follow `group`, or with NULL the first words: an object from each
  * word to its command's summary, or to the commands of the group that it names. */
 json_t *command_words(const struct program *program, const char *group);

@@ -55,14 +55,12 @@ static void bash_words(struct buf *out, const struct program *program, const cha
 
 static void bash_command(struct buf *out, const struct command *command)
 {
-    const struct flag *flag;
-
     buf_printf(out, "    '%s '*)\n        flags='", command->name);
-    for (size_t i = 0; (flag = command_flag(command, i)); i++)
-        buf_printf(out, "%s--%s", i ? " " : "", flag->name);
+    for (const struct flag *flag = command->flags; flag->name; flag++)
+        buf_printf(out, "%s--%s", flag == command->flags ? "" : " ", flag->name);
     buf_printf(out, "' files=%s\n",
                command->runs_command || names_file(command->operands) ? "yes" : "");
-    for (size_t i = 0; (flag = command_flag(command, i)); i++)
+    for (const struct flag *flag = command->flags; flag->name; flag++)
         if (flag->value)
             buf_printf(out, "        [[ $3 == --%s ]] && files=%s\n", flag->name,
                        names_file(flag->value) ? "yes" : "");
@@ -71,8 +69,6 @@ static void bash_command(struct buf *out, const struct command *command)
 
 static void write_bash(const struct program *program, struct buf *out)
 {
-    struct command_walk walk = {program};
-
     buf_printf(out,
                "# bash completion for %s\n_%s() {\n"
                "    local word typed='' offer='' flags='' files=''\n"
@@ -82,7 +78,7 @@ static void write_bash(const struct program *program, struct buf *out)
                "    *' -- '*) files=yes ;;\n",
                program->name, program->name);
     add_word_lists(out, program, bash_words);
-    for (const struct command *command; (command = command_next(&walk));)
+    for (const struct command *command = program->commands; command->name; command++)
         bash_command(out, command);
     buf_printf(out,
                "    esac\n"
@@ -126,35 +122,32 @@ static void zsh_flag(struct buf *out, const struct flag *flag, const char *spell
 static void zsh_command(struct buf *out, const struct command *command)
 {
     int depth = strchr(command->name, ' ') ? 2 : 1;
-    const struct flag *flag;
 
     buf_printf(out,
                "    '%s' | '%s '*)\n        shift %d words\n        ((CURRENT -= %d))\n"
                "        _arguments -S",
                command->name, command->name, depth, depth);
-    for (size_t i = 0; (flag = command_flag(command, i)); i++) {
-        AUTO(buf) spelling = {0};
-        buf_printf(&spelling, "--%s", flag->name);
-        zsh_flag(out, flag, spelling.data);
+    for (const struct flag *flag = command->flags; flag->name; flag++) {
+        AUTO_FREE char *spelling = text_format("--%s", flag->name);
+        zsh_flag(out, flag, spelling);
         if (flag->letter)
             zsh_flag(out, flag, (char[]){'-', flag->letter, '\0'});
     }
     if (command->runs_command)
         buf_add_text(out, " '*::command:_normal'");
-    else if (command->max_operands)
+    else if (command->operands)
         buf_printf(out, " '*:operand:%s'", names_file(command->operands) ? "_files" : " ");
     buf_add_text(out, " ;;\n");
 }
 
 static void write_zsh(const struct program *program, struct buf *out)
 {
-    struct command_walk walk = {program};
     const char *name = program->name;
 
     buf_printf(out, "#compdef %s\n_%s() {\n    local -a offer\n", name, name);
     buf_add_text(out, "    case \"${(j: :)words[2,CURRENT-1]}\" in\n");
     add_word_lists(out, program, zsh_words);
-    for (const struct command *command; (command = command_next(&walk));)
+    for (const struct command *command = program->commands; command->name; command++)
         zsh_command(out, command);
     /* Loaded from fpath, the file is the function's body; sourced, it must register itself. */
     buf_printf(out,
@@ -186,12 +179,11 @@ static void fish_words(struct buf *out, const struct program *program, const cha
 static void fish_command(struct buf *out, const char *program, const struct command *command)
 {
     AUTO(buf) start = {0};
-    const struct flag *flag;
 
     buf_printf(&start, "complete -c %s -n '__%s_typed \"%s *\"'", program, program, command->name);
     if (command->runs_command || names_file(command->operands))
         buf_printf(out, "%s -F\n", buf_text(&start));
-    for (size_t i = 0; (flag = command_flag(command, i)); i++) {
+    for (const struct flag *flag = command->flags; flag->name; flag++) {
         buf_printf(out, "%s -l %s", buf_text(&start), flag->name);
         if (flag->letter)
             buf_printf(out, " -s %c", flag->letter);
@@ -203,7 +195,6 @@ static void fish_command(struct buf *out, const char *program, const struct comm
 
 static void write_fish(const struct program *program, struct buf *out)
 {
-    struct command_walk walk = {program};
     const char *name = program->name;
 
     buf_printf(out,
@@ -212,23 +203,21 @@ static void write_fish(const struct program *program, struct buf *out)
                "    end\n    string match -q -- $argv[1] $typed\nend\ncomplete -c %s -f\n",
                name, name, name);
     add_word_lists(out, program, fish_words);
-    for (const struct command *command; (command = command_next(&walk));)
+    for (const struct command *command = program->commands; command->name; command++)
         fish_command(out, name, command);
 }
 
 bool completion_script(const struct program *program, const char *shell, struct buf *out,
                        struct err *err)
 {
-    static const struct {
-        const char *name;
-        void (*write)(const struct program *program, struct buf *out);
-    } shells[] = {{"bash", write_bash}, {"zsh", write_zsh}, {"fish", write_fish}};
-
-    for (size_t i = 0; i < COUNT(shells); i++) {
-        if (!text_equal(shells[i].name, shell))
-            continue;
-        shells[i].write(program, out);
-        return true;
-    }
-    return err_set(err, ERR_USAGE, "name bash, zsh or fish", "no completion for '%.64s'", shell);
+    if (text_equal(shell, "bash"))
+        write_bash(program, out);
+    else if (text_equal(shell, "zsh"))
+        write_zsh(program, out);
+    else if (text_equal(shell, "fish"))
+        write_fish(program, out);
+    else
+        return err_set(err, ERR_USAGE, "name bash, zsh or fish", "no completion for '%.64s'",
+                       shell);
+    return true;
 }

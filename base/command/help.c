@@ -76,16 +76,15 @@ static void add_flag_term(struct buf *out, const struct flag *flag)
 void help_usage(const struct program *program, const struct command *command, struct buf *out)
 {
     buf_printf(out, "%s %s", program->name, command->name);
-    if (command_flag(command, 1))
+    if (command->flags[1].name)
         buf_add_text(out, " [FLAGS]");
-    if (command->operands && command->operands[0])
+    if (command->operands)
         buf_printf(out, " %s", command->operands);
 }
 
 void help_command(const struct program *program, const struct command *command, struct buf *out)
 {
     AUTO(buf) term = {0};
-    const struct flag *flag;
     size_t column = 0;
 
     buf_add_text(out, "Usage: ");
@@ -94,12 +93,12 @@ void help_command(const struct program *program, const struct command *command, 
     add_details(out, command->summary);
     add_details(out, command->details);
     buf_add_text(out, "\nFlags:\n");
-    for (size_t i = 0; (flag = command_flag(command, i)); i++, buf_truncate(&term, 0)) {
+    for (const struct flag *flag = command->flags; flag->name; flag++, buf_truncate(&term, 0)) {
         add_flag_term(&term, flag);
         if (term.len + 4 <= FLAG_COLUMN_MAX)
             column = MAX(column, term.len + 4);
     }
-    for (size_t i = 0; (flag = command_flag(command, i)); i++, buf_truncate(&term, 0)) {
+    for (const struct flag *flag = command->flags; flag->name; flag++, buf_truncate(&term, 0)) {
         add_flag_term(&term, flag);
         add_entry(out, buf_text(&term), flag->help, column);
     }
@@ -170,14 +169,13 @@ static void add_roff_command(struct buf *out, const struct program *program,
                              const struct command *command)
 {
     AUTO(buf) term = {0};
-    const struct flag *flag;
 
     help_usage(program, command, &term);
     buf_add_text(out, ".SS ");
     add_roff_line(out, reader_of(term.data, term.len));
     add_roff_line(out, reader_of_text(command->summary));
     add_roff_details(out, command->details);
-    for (size_t i = 0; (flag = command_flag(command, i)) && flag->letter != 'h'; i++) {
+    for (const struct flag *flag = command->flags; flag->letter != 'h'; flag++) {
         buf_truncate(&term, 0);
         add_flag_term(&term, flag);
         buf_add_text(out, ".TP\n.B ");
@@ -188,8 +186,6 @@ static void add_roff_command(struct buf *out, const struct program *program,
 
 void help_manual(const struct program *program, struct buf *out)
 {
-    struct command_walk walk = {program};
-
     buf_add_text(out, ".TH ");
     for (const char *c = program->name; *c; c++)
         buf_add_char(out, (char)toupper((unsigned char)*c));
@@ -202,7 +198,7 @@ void help_manual(const struct program *program, struct buf *out)
                       "Every command takes\n.BR \\-\\-help .\n");
     add_roff_details(out, program->details);
     buf_add_text(out, ".SH COMMANDS\n");
-    for (const struct command *command; (command = command_next(&walk));)
+    for (const struct command *command = program->commands; command->name; command++)
         add_roff_command(out, program, command);
     buf_add_text(out, ".SH EXIT STATUS\n0 done, 1 refused or failed, 2 wrong usage.\n"
                       "A command that runs another passes that one's status on.\n");

@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 enum {
+    ADMIN_TARGET_MAX = 256,
     STOP_POLL_MS = 20,
     ROTATION_WAIT_MS = 10 * MINUTE_MS,
     SEND_TRIES = 4, /* to a broker that is stopping, to none, to the next, and one to spare */
@@ -34,25 +35,18 @@ bool broker_is_running(void)
     return cli_settings(&settings, &ignored) && unix_is_served(settings->admin_socket);
 }
 
-bool broker_status(const struct settings *settings, json_t **out, enum api_outcome *outcome,
-                   struct err *err)
+enum api_outcome broker_status(const struct settings *settings, json_t **out, struct err *err)
 {
-    AUTO(api_reply) reply = {0};
-    bool ok = api_send_within(API_QUICK_MS, settings->admin_socket, "GET", "/v1/status", NULL,
-                              &reply, err);
-
-    *outcome = reply.outcome;
-    return ok && api_parse(&reply, out, err);
+    return api_call_quick(settings->admin_socket, "GET", "/v1/status", out, err);
 }
 
 bool broker_await_stop(const struct settings *settings, struct err *err)
 {
     for (int64_t end = clock_boot() + STOP_WAIT_MS; clock_boot() < end; clock_sleep(STOP_POLL_MS)) {
         json_auto_t *status = NULL;
-        enum api_outcome outcome;
 
-        if (!broker_status(settings, &status, &outcome, err))
-            return outcome != API_SILENT;
+        if (broker_status(settings, &status, err) == API_SILENT)
+            return false;
         if (!json_get_bool(status, "stopping"))
             return true;
     }
@@ -76,15 +70,6 @@ bool check_name(const char *text, const char *what, struct err *err)
            err_set(err, ERR_USAGE, NAME_HINT, "'%.64s' cannot be %s", text, what);
 }
 
-static bool check_target(const char *target, struct err *err)
-{
-    for (const unsigned char *c = (const unsigned char *)target; *c; c++)
-        if (*c <= ' ' || *c >= 0x7F)
-            return err_set(err, ERR_USAGE, NAME_HINT,
-                           "a name or an id has a space or a special character");
-    return true;
-}
-
 static bool send_once(const struct settings *settings, const char *method, const char *target,
                       const json_t *body, struct api_reply *reply, struct err *err)
 {
@@ -102,7 +87,7 @@ bool broker_send(const char *method, const char *target, const json_t *body,
 {
     const struct settings *settings;
 
-    if (!check_target(target, err) || !cli_settings(&settings, err))
+    if (!cli_settings(&settings, err))
         return false;
     for (int tries = 1; !send_once(settings, method, target, body, reply, err); tries++) {
         bool is_stopping = reply->outcome == API_ANSWERED && err->code == ERR_UNAVAILABLE;
@@ -119,16 +104,11 @@ bool broker_call(const char *method, const json_t *body, json_t **out, struct er
                  const char *target_fmt, ...)
 {
     AUTO(api_reply) reply = {0};
-    char *formatted = NULL;
+    char target[ADMIN_TARGET_MAX];
     va_list args;
 
     va_start(args, target_fmt);
-    int len = vasprintf(&formatted, target_fmt, args);
+    (void)vsnprintf(target, sizeof target, target_fmt, args);
     va_end(args);
-    if (len < 0)
-        out_of_memory();
-    AUTO_FREE char *target = formatted;
-    if (!broker_send(method, target, body, &reply, err))
-        return false;
-    return api_parse(&reply, out, err);
+    return broker_send(method, target, body, &reply, err) && api_parse(&reply, out, err);
 }

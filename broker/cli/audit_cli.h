@@ -3,6 +3,7 @@
 
 #include "broker/audit/verify.h"
 #include "broker/cli/cli.h"
+#include "broker/settings/settings.h"
 
 /* What --from names, or else this host's log. Honours --archived and --archive, and warns of
  * each archive that is absent. */

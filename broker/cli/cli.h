@@ -2,12 +2,10 @@
 #pragma once
 
 #include "base/command/command.h"
-/* TRANSITION: for the commands of audit, templates and secrets. */
-#include "broker/cli/admin_client.h"
-#include "broker/cli/print.h"
 
 /* One list for each cmd_*.c. */
 extern const struct command init_commands[], broker_commands[], doctor_commands[],
-    salvage_commands[], secret_commands[], template_commands[], task_commands[], run_commands[],
+    salvage_commands[], secret_commands[], template_apply_commands[], template_commands[],
+    template_explain_commands[], template_suggest_commands[], task_commands[], run_commands[],
     lease_commands[], grant_commands[], approval_commands[], audit_commands[], key_commands[],
     backup_commands[];

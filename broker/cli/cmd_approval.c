@@ -1,31 +1,132 @@
 /* chit approval list, show, allow, deny and watch. */
-#include "broker/cli/cli.h"
-
 #include "base/json.h"
 #include "base/text.h"
 #include "broker/cli/admin_client.h"
-#include "broker/cli/approval_view.h"
+#include "broker/cli/cli.h"
 #include "broker/cli/print.h"
 
 #include <errno.h>
 #include <poll.h>
 #include <stdio.h>
+#include <string.h>
 #include <termios.h>
 #include <unistd.h>
 
 enum {
+    VALUE_COLUMNS = 66,
     REFRESH_MS = 250,
     /* How long a request stands on the screen before typing counts as an answer to it. */
     SETTLE_MS = 750,
     ANSWER_MAX = 4096, /* the terminal's own limit on a line */
 };
 
-static const json_t *find_approval(const json_t *pending, const char *id)
+/* Breaks a long value itself, under a mark. If the terminal did, an agent could pad its text so
+ * that the rest looked like a field of its own. */
+static void show_field(const char *label, const char *value)
 {
-    for (size_t i = 0; i < json_array_size(pending); i++)
-        if (text_equal(json_get_string(json_array_get(pending, i), "id"), id))
-            return json_array_get(pending, i);
-    return NULL;
+    AUTO(buf) safe = {0};
+    uint32_t character;
+
+    buf_add_printable(&safe, value ? value : "-");
+    struct reader rest = reader_of(safe.data, safe.len);
+    do {
+        struct reader line = rest, after_space = {0};
+        for (size_t columns = 0; columns < VALUE_COLUMNS && utf8_take(&rest, &character);) {
+            columns += character < 0x1100 ? 1 : 2; /* wide characters start there */
+            if (character == ' ')
+                after_space = rest;
+        }
+        if (rest.left && after_space.at)
+            rest = after_space;
+        print_line("  %-9s %.*s", label, (int)(line.left - rest.left), line.at);
+        label = "        |";
+    } while (rest.left);
+}
+
+static bool is_zero_id(const char *id)
+{
+    return id && id[strspn(id, "0")] == '\0';
+}
+
+static void show_refs(const json_t *refs)
+{
+    const json_t *update;
+    size_t index;
+
+    json_array_foreach (refs, index, update) {
+        const char *from = json_get_string(update, "old"), *to = json_get_string(update, "new");
+
+        show_field("ref", json_get_string(update, "ref"));
+        /* A server need not check the old id of a ref that it deletes. */
+        show_field(is_zero_id(to) ? "  claimed" : "  from",
+                   is_zero_id(from) && !is_zero_id(to) ? "nothing: it is new" : from);
+        show_field("  to", is_zero_id(to) ? "nothing: it is DELETED" : to);
+    }
+}
+
+static void show_text(const char *label, struct buf *text)
+{
+    show_field(label, buf_text(text));
+    buf_truncate(text, 0);
+}
+
+static void show_action(const char *origin, const json_t *action)
+{
+    const char *query = json_get_string(action, "query");
+    const json_t *item, *name;
+    AUTO(buf) text = {0};
+    size_t index, inner;
+
+    buf_printf(&text, "%s %s%s", json_get_string(action, "method"), origin ? origin : "",
+               json_get_string(action, "path"));
+    if (query)
+        buf_printf(&text, "?%s", query);
+    json_array_foreach (json_object_get(action, "query_keys"), index, name)
+        buf_printf(&text, "%c%s=...", index ? '&' : '?', json_string_value(name));
+    show_text("request", &text);
+    if (json_get_string(action, "destination"))
+        show_field("to", json_get_string(action, "destination"));
+    show_refs(json_object_get(action, "refs"));
+    json_array_foreach (json_object_get(action, "operations"), index, item) {
+        json_array_foreach (json_object_get(item, "fields"), inner, name)
+            buf_printf(&text, "%s%s", inner ? ", " : "", json_string_value(name));
+        show_text(json_get_string(item, "op"), &text);
+    }
+    json_array_foreach (json_object_get(action, "objects"), index, item) {
+        buf_printf(&text, "s3://%s/%s", json_get_string(item, "bucket"),
+                   json_get_string(item, "key"));
+        show_text(json_get_string(item, "op"), &text);
+    }
+}
+
+/* Shows a request to the person who decides. The agent's own words come first, so that they cannot
+ * push the facts off the screen. */
+static void approval_show(const json_t *approval)
+{
+    const char *name = json_get_string(approval, "task_name");
+    const char *reason = json_get_string(approval, "reason");
+    const json_t *action = json_object_get(approval, "action");
+    const json_t *rules = json_object_get(approval, "allow");
+    bool once = text_equal(json_get_string(approval, "kind"), "use");
+    AUTO(buf) text = {0};
+
+    print_line("Approval %s expires %s", json_get_string(approval, "id"),
+               time_from_now(json_get_string(approval, "expires_at")).text);
+    if (reason) {
+        buf_printf(&text, "the agent says: \"%s\"", reason);
+        show_text("reason", &text);
+    }
+    buf_printf(&text, "%s%s%s%s, started by %s", json_get_string(approval, "task"),
+               name ? " (" : "", name ? name : "", name ? ")" : "",
+               json_get_string(approval, "user"));
+    show_text("task", &text);
+    show_field("grant", json_get_string(approval, "scope"));
+    show_field("wants to", json_get_string(approval, "summary"));
+    if (json_is_object(action))
+        show_action(json_get_string(approval, "origin"), action);
+    show_field("covers", once ? "this one request" : "the whole grant, until the task ends");
+    for (size_t i = 0; !once && i < json_array_size(rules); i++)
+        show_field("allows", json_string_value(json_array_get(rules, i)));
 }
 
 static bool run_list(struct args *args, struct err *err)
@@ -51,19 +152,16 @@ static bool run_show(struct args *args, struct err *err)
 
     if (!broker_call("GET", NULL, &pending, err, "/v1/approvals"))
         return false;
-    const json_t *approval = find_approval(pending, args->operands[0]);
+    const json_t *approval = find_row(pending, "id", args->operands[0]);
     if (!approval)
         return err_set(err, ERR_NOT_FOUND, "'chit approval list' shows those that are",
                        "approval '%.64s' is not pending", args->operands[0]);
-    if (args_has(args, "json"))
-        return print_json(approval, err);
-    approval_show(approval);
-    return true;
+    return print_shown(args, approval, approval_show, err);
 }
 
 static bool answer(const char *id, bool allow, const char *reason, struct err *err)
 {
-    json_auto_t *body = reason ? json_pack("{s:o}", "reason", json_text(reason)) : json_object();
+    json_auto_t *body = json_pack("{s:o*}", "reason", json_text(reason));
 
     if (!check_name(id, "an approval's id", err) ||
         !broker_call("POST", body, NULL, err, "/v1/approvals/%s/%s", id, allow ? "allow" : "deny"))
@@ -155,7 +253,7 @@ static bool obey(struct approval_session *session, const char *id, const char *l
 
 static bool ask(struct approval_session *session, const json_t *shown, struct err *err)
 {
-    AUTO_FREE char *id = text_format("%s", json_get_string(shown, "id"));
+    AUTO_FREE char *id = xstrdup(json_get_string(shown, "id"));
     char line[ANSWER_MAX + 1];
 
     (void)fputs("\a\n", stdout);
@@ -173,7 +271,7 @@ static bool ask(struct approval_session *session, const json_t *shown, struct er
             prompt();
         } else if (!refresh(session, err)) {
             return false;
-        } else if (!find_approval(session->pending, id)) {
+        } else if (!find_row(session->pending, "id", id)) {
             print_message("\n%s is no longer pending.", id);
             break;
         }
@@ -226,22 +324,16 @@ const struct command approval_commands[] = {
      .run = run_list},
     {.name = "approval show",
      .operands = "ID",
-     .min_operands = 1,
-     .max_operands = 1,
      .summary = "Show a request in full: for a push, each ref and commit id",
      .prints_data = true,
      .run = run_show},
     {.name = "approval allow",
      .operands = "ID",
-     .min_operands = 1,
-     .max_operands = 1,
      .summary = "Let a waiting request go on",
      .flags = answer_flags,
      .run = run_allow},
     {.name = "approval deny",
      .operands = "ID",
-     .min_operands = 1,
-     .max_operands = 1,
      .summary = "Refuse a waiting request",
      .flags = answer_flags,
      .run = run_deny},

@@ -217,7 +217,6 @@ const struct command audit_commands[] = {
      .run = run_checkpoint},
     {.name = "audit verify",
      .operands = "[FILE...]",
-     .max_operands = OPERANDS_ANY,
      .summary = "Check the chain, and name the first bad record",
      .details =
          "With no file it checks the broker's database, its rows, its indexes and its archives. "
@@ -237,8 +236,6 @@ const struct command audit_commands[] = {
      .run = run_audit_report},
     {.name = "audit archive",
      .operands = "FILE",
-     .min_operands = 1,
-     .max_operands = 1,
      .summary = "Move old records, up to a checkpoint, into a new file",
      .details = "The records are removed only once the file is synced and verified. With no limit, "
                 "all records so far are moved.\n\n"

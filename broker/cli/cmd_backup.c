@@ -1,5 +1,4 @@
 /* chit backup and chit restore */
-#include "base/json.h"
 #include "base/text.h"
 #include "broker/audit/verify.h"
 #include "broker/cli/admin_client.h"
@@ -56,29 +55,17 @@ static bool run_backup(struct args *args, struct err *err)
                          file, (long long)json_get_integer(summary, "records"));
 }
 
-/* The broker that a backup is to become. */
-struct target {
-    struct settings settings;
-    struct service_key service; /* has a path only for the system service */
-};
-
-static void target_drop(struct target *target)
+/* The broker that other commands use, unless its store is not the caller's to write. Only the
+ * system service gets a `service`. */
+static bool find_target(const struct args *args, struct settings *settings,
+                        struct service_key *service, struct err *err)
 {
-    settings_drop(&target->settings);
-    service_key_drop(&target->service);
-}
-
-/* The broker that other commands use, unless its store is not the caller's to write. */
-static bool find_target(const struct args *args, struct target *target, struct err *err)
-{
-    struct settings *settings = &target->settings;
-
     if (args_has(args, "system"))
-        return service_key_of_system(settings, &target->service, err);
+        return service_key_of_system(settings, service, err);
     if (!settings_load(settings, err))
         return false;
     if (settings->kind == BROKER_SYSTEM && access(settings->state_dir, W_OK) == 0) {
-        service_key_find(settings, &target->service);
+        *service = service_key_find(settings);
         return true;
     }
     if (settings->kind == BROKER_OWN)
@@ -90,19 +77,20 @@ static bool find_target(const struct args *args, struct target *target, struct e
     return true;
 }
 
-static bool restore(const struct args *args, const struct target *target, struct new_key *key,
-                    json_t **out, struct err *err)
+static bool restore(const struct args *args, const struct settings *settings,
+                    const struct service_key *service, struct new_key *key, json_t **out,
+                    struct err *err)
 {
-    const char *file = args->operands[0], *database = target->settings.database;
+    const char *file = args->operands[0], *database = settings->database;
     bool force = args_has(args, "force");
 
     if (access(file, R_OK) != 0)
         return err_errno(err, "cannot read %s", file);
     /* The head and the rows are checked with the key, which can name a row that was edited. */
     if (!store_restore_check(database, force, err) || !audit_verify_records(file, err) ||
-        !existing_key_read(&target->service, &target->settings, file, key,
+        !existing_key_read(service, settings, file, key,
                            "give the backup's key with --key-file or --passphrase-file", err) ||
-        !settings_make_home(&target->settings, err))
+        !settings_make_home(settings, err))
         return false;
     const struct unseal unseal = new_key_unseal(key);
     return store_restore(file, database, &unseal, force, out, err);
@@ -110,27 +98,28 @@ static bool restore(const struct args *args, const struct target *target, struct
 
 static bool run_restore(struct args *args, struct err *err)
 {
-    AUTO(target) target = {0};
+    AUTO(settings) settings = {0};
+    struct service_key service = {0};
     AUTO(new_key) key = {0};
     json_auto_t *summary = NULL;
 
-    if (!check_file_name(args->operands[0], err) || !find_target(args, &target, err) ||
+    if (!check_file_name(args->operands[0], err) || !find_target(args, &settings, &service, err) ||
         !new_key_from_flags(args, &key, err))
         return false;
-    if (!restore(args, &target, &key, &summary, err))
+    if (!restore(args, &settings, &service, &key, &summary, err))
         return err->code == ERR_DAMAGED && err_hint(err, "try another backup; nothing was changed");
     const char *replaced = json_get_string(summary, "replaced");
     if (replaced)
         print_message("The previous store is now %s.", replaced);
-    if (!target.service.path)
-        new_key_remember(&key, &target.settings);
-    else if (!service_key_enroll(&target.service, &target.settings, &key, err))
+    if (!service.path)
+        new_key_remember(&key, &settings);
+    else if (!service_key_enroll(&service, &settings, &key, err))
         return err_prefix(err, "the store was restored, but the service has no key to it") ||
                err_hint(err, "once that is mended, run `chit key enroll`");
     return print_outcome(args, summary, err,
                          "Restored %s as broker %s in %s, without its tasks and leases.",
                          json_get_string(summary, "previous_broker"),
-                         json_get_string(summary, "broker"), target.settings.state_dir);
+                         json_get_string(summary, "broker"), settings.state_dir);
 }
 
 static const struct flag backup_flags[] = {
@@ -149,8 +138,6 @@ static const struct flag restore_flags[] = {
 const struct command backup_commands[] = {
     {.name = "backup",
      .operands = "FILE",
-     .min_operands = 1,
-     .max_operands = 1,
      .summary = "Copy the store into one file, also while the broker runs",
      .details =
          "The copy stays encrypted, and opens with the key slots of this moment. The command "
@@ -160,8 +147,6 @@ const struct command backup_commands[] = {
      .run = run_backup},
     {.name = "restore",
      .operands = "FILE",
-     .min_operands = 1,
-     .max_operands = 1,
      .summary = "Make the store from a backup",
      .details = "Verifies the audit chain and every vault row first. Secrets, templates, the audit "
                 "chain and the upstream credentials that await revocation come back; tasks and "

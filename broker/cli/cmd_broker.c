@@ -1,10 +1,8 @@
 /* chit serve, status and stop. */
-#include "broker/cli/cli.h"
-
 #include "base/file.h"
 #include "base/json.h"
-#include "base/text.h"
 #include "broker/cli/admin_client.h"
+#include "broker/cli/cli.h"
 #include "broker/cli/launch.h"
 #include "broker/cli/print.h"
 #include "broker/settings/check.h"
@@ -14,20 +12,6 @@
 #include <inttypes.h>
 #include <poll.h>
 #include <unistd.h>
-
-static bool merge_flag(json_t *config, const struct args *args, const char *flag, const char *key,
-                       struct err *err)
-{
-    const json_t *value = args_values(args, flag);
-
-    if (!value)
-        return true;
-    /* jansson refuses to write a string that is not UTF-8. */
-    if (json_dumpb(value, NULL, 0, JSON_ENCODE_ANY) == 0)
-        return err_set(err, ERR_USAGE, "use a name in UTF-8", "--%s is not UTF-8", flag);
-    json_object_set_new(config, key, json_deep_copy(value));
-    return true;
-}
 
 static bool merge_flags(json_t *config, const struct args *args, struct err *err)
 {
@@ -43,12 +27,19 @@ static bool merge_flags(json_t *config, const struct args *args, struct err *err
                        "--key-file and --passphrase-file exclude each other");
     if (key_file || passphrase_file)
         (void)json_object_del(config, key_file ? "passphrase_file" : "key_file");
-    for (size_t i = 0; i < COUNT(keys); i++)
-        if (!merge_flag(config, args, keys[i][0], keys[i][1], err))
-            return false;
+    for (size_t i = 0; i < COUNT(keys); i++) {
+        json_t *value = args_values(args, keys[i][0]);
+
+        if (!value)
+            continue;
+        /* jansson refuses to write a string that is not UTF-8. */
+        if (json_dumpb(value, NULL, 0, JSON_ENCODE_ANY) == 0)
+            return err_set(err, ERR_USAGE, "use a name in UTF-8", "--%s is not UTF-8", keys[i][0]);
+        json_object_set(config, keys[i][1], value);
+    }
     if (settings_check(config, err))
         return true;
-    err->code = ERR_USAGE; /* the file alone had passed */
+    err->code = ERR_USAGE; /* config.json passed this check, so a flag is at fault */
     return false;
 }
 
@@ -56,9 +47,8 @@ static bool merge_flags(json_t *config, const struct args *args, struct err *err
 static bool await_turn(const struct settings *settings, struct err *err)
 {
     json_auto_t *status = NULL;
-    enum api_outcome outcome;
 
-    if (!broker_status(settings, &status, &outcome, err) && outcome == API_SILENT)
+    if (broker_status(settings, &status, err) == API_SILENT)
         return false;
     if (json_get_bool(status, "stopping")) {
         /* Commands that wait for it too are then to leave the start to this one. */
@@ -105,11 +95,11 @@ static bool run_status(struct args *args, struct err *err)
 {
     const struct settings *settings;
     json_auto_t *status = NULL;
-    enum api_outcome outcome;
 
     if (!cli_settings(&settings, err))
         return false;
-    if (broker_status(settings, &status, &outcome, err)) {
+    enum api_outcome outcome = broker_status(settings, &status, err);
+    if (outcome == API_ANSWERED) {
         args->status = !json_get_bool(status, "ready");
         if (args_has(args, "json"))
             return print_json(status, err);
@@ -144,7 +134,6 @@ static bool await_exit(const struct settings *settings, pid_t pid, int process, 
 static bool run_stop(struct args *args, struct err *err)
 {
     const struct settings *settings;
-    AUTO(api_reply) reply = {0};
     pid_t pid;
 
     (void)args;
@@ -153,11 +142,11 @@ static bool run_stop(struct args *args, struct err *err)
     bool is_unit = starter_get(settings) == STARTER_SERVICE;
     launch_call_off(settings);
     AUTO_CLOSE int process = broker_process(settings, &pid);
-    if (!api_send_within(API_QUICK_MS, settings->admin_socket, "POST", "/v1/stop", NULL, &reply,
-                         err) &&
-        reply.outcome != API_ABSENT)
+    enum api_outcome outcome =
+        api_call_quick(settings->admin_socket, "POST", "/v1/stop", NULL, err);
+    if (outcome != API_ANSWERED && outcome != API_ABSENT)
         return false;
-    bool ran = pid || reply.outcome != API_ABSENT;
+    bool ran = pid || outcome != API_ABSENT;
     if (ran && !await_exit(settings, pid, process, err))
         return false;
     print_message("The %sbroker %s.", settings->kind == BROKER_SYSTEM ? "system " : "",

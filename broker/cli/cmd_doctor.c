@@ -1,7 +1,4 @@
 /* chit doctor. It changes nothing, and never starts the broker. */
-#include "broker/cli/cli.h"
-
-#include "base/json.h"
 #include "base/text.h"
 #include "broker/cli/admin_client.h"
 #include "broker/cli/audit_cli.h"
@@ -45,11 +42,10 @@ static enum check_result check_settings(const struct settings *settings, struct 
     return FOUND(RESULT_OK, finding, "", "commands use %s", settings->name);
 }
 
-static enum check_result check_programs(const struct settings *settings, struct err *finding)
+static enum check_result check_programs(struct err *finding)
 {
     static const char *const names[] = {"chit-keeper", "chit-gateway", "chit-shim"};
 
-    (void)settings;
     for (size_t i = 0; i < COUNT(names); i++) {
         AUTO_FREE char *path = NULL;
         if (!settings_find_program(names[i], &path, finding))
@@ -58,12 +54,11 @@ static enum check_result check_programs(const struct settings *settings, struct 
     return FOUND(RESULT_OK, finding, "", "the keeper, the gateway and the shim are installed");
 }
 
-static enum check_result check_bubblewrap(const struct settings *settings, struct err *finding)
+static enum check_result check_bubblewrap(struct err *finding)
 {
     AUTO_FREE char *bwrap = NULL;
     unsigned version;
 
-    (void)settings;
     if (!bwrap_find(NULL, &bwrap, finding) || !bwrap_version(bwrap, &version, finding))
         return RESULT_FAILED;
     if (version < BWRAP_OLDEST)
@@ -75,11 +70,10 @@ static enum check_result check_bubblewrap(const struct settings *settings, struc
     return FOUND(RESULT_OK, finding, "", "%s is %u.%u", bwrap, version / 100, version % 100);
 }
 
-static enum check_result check_namespaces(const struct settings *settings, struct err *finding)
+static enum check_result check_namespaces(struct err *finding)
 {
     AUTO_FREE char *bwrap = NULL;
 
-    (void)settings;
     if (!bwrap_find(NULL, &bwrap, finding))
         return FOUND(RESULT_WARNING, finding, finding->hint, "not tried, for want of bubblewrap");
     if (!bwrap_probe(bwrap, finding))
@@ -87,11 +81,10 @@ static enum check_result check_namespaces(const struct settings *settings, struc
     return FOUND(RESULT_OK, finding, "", "a trial sandbox starts");
 }
 
-static enum check_result check_process_limit(const struct settings *settings, struct err *finding)
+static enum check_result check_process_limit(struct err *finding)
 {
     AUTO(cgroup) cgroup = {.members = -1};
 
-    (void)settings;
     if (getuid() != 0)
         return FOUND(RESULT_OK, finding, "", "RLIMIT_NPROC holds for this user");
     if (!cgroup_open(TRIAL_PROCESSES, &cgroup, finding))
@@ -99,11 +92,10 @@ static enum check_result check_process_limit(const struct settings *settings, st
     return FOUND(RESULT_OK, finding, "", "root's sandboxes get a pids cgroup");
 }
 
-static enum check_result check_landlock(const struct settings *settings, struct err *finding)
+static enum check_result check_landlock(struct err *finding)
 {
     long version = syscall(SYS_landlock_create_ruleset, NULL, 0, LANDLOCK_CREATE_RULESET_VERSION);
 
-    (void)settings;
     if (version < 1)
         return FOUND(RESULT_WARNING, finding, "use Linux 5.13 or newer, with landlock in lsm=",
                      "this kernel has none, so gateways are confined by seccomp alone");
@@ -141,13 +133,12 @@ static enum check_result check_permissions(const struct settings *settings, stru
     return FOUND(RESULT_OK, finding, "", "the state and its key are closed to other users");
 }
 
-static enum check_result check_locked_memory(const struct settings *settings, struct err *finding)
+static enum check_result check_locked_memory(struct err *finding)
 {
     /* Not mlock, which sanitizers replace with nothing. */
     void *pages = mmap(NULL, LOCKED_BYTES_NEEDED, PROT_READ | PROT_WRITE,
                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_LOCKED, -1, 0);
 
-    (void)settings;
     if (pages == MAP_FAILED)
         return FOUND(RESULT_FAILED, finding, "raise `ulimit -l`, or LimitMEMLOCK= in the unit",
                      "cannot lock %d KiB, so the vault key could reach swap",
@@ -248,9 +239,9 @@ static enum check_result check_stopped_broker(const struct settings *settings, s
 static enum check_result check_broker(const struct settings *settings, struct err *finding)
 {
     json_auto_t *status = NULL;
-    enum api_outcome outcome;
+    enum api_outcome outcome = broker_status(settings, &status, finding);
 
-    if (!broker_status(settings, &status, &outcome, finding))
+    if (outcome != API_ANSWERED)
         return outcome == API_ABSENT ? check_stopped_broker(settings, finding) : RESULT_FAILED;
     const char *problem = json_get_string(status, "problem");
     const char *version = json_get_string(status, "version");
@@ -285,21 +276,21 @@ static bool run_doctor(struct args *args, struct err *err)
 {
     static const struct {
         const char *name;
-        enum check_result (*run)(const struct settings *settings, struct err *finding);
-        bool needs_settings;
+        enum check_result (*of_host)(struct err *finding);
+        enum check_result (*of_broker)(const struct settings *settings, struct err *finding);
     } checks[] = {
-        {"settings", check_settings, true},
+        {"settings", .of_broker = check_settings},
         {"programs", check_programs},
         {"bubblewrap", check_bubblewrap},
         {"user namespaces", check_namespaces},
         {"process limit", check_process_limit},
         {"Landlock", check_landlock},
-        {"permissions", check_permissions, true},
+        {"permissions", .of_broker = check_permissions},
         {"locked memory", check_locked_memory},
-        {"clock", check_clock, true},
-        {"store", check_store, true},
-        {"disk", check_disk, true},
-        {"broker", check_broker, true},
+        {"clock", .of_broker = check_clock},
+        {"store", .of_broker = check_store},
+        {"disk", .of_broker = check_disk},
+        {"broker", .of_broker = check_broker},
     };
     json_auto_t *findings = json_array();
     const struct settings *settings = NULL;
@@ -307,10 +298,13 @@ static bool run_doctor(struct args *args, struct err *err)
 
     if (!cli_settings(&settings, &finding))
         add_finding(args, findings, "settings", RESULT_FAILED, &finding);
-    for (size_t i = 0; i < COUNT(checks); i++)
-        if (settings || !checks[i].needs_settings)
-            add_finding(args, findings, checks[i].name, checks[i].run(settings, &finding),
+    for (size_t i = 0; i < COUNT(checks); i++) {
+        if (checks[i].of_host)
+            add_finding(args, findings, checks[i].name, checks[i].of_host(&finding), &finding);
+        else if (settings)
+            add_finding(args, findings, checks[i].name, checks[i].of_broker(settings, &finding),
                         &finding);
+    }
     return !args_has(args, "json") || print_json(findings, err);
 }
 

@@ -1,8 +1,7 @@
 /* chit grant add, revoke and resume: changes to a running task. */
-#include "broker/cli/cli.h"
-
 #include "base/json.h"
 #include "broker/cli/admin_client.h"
+#include "broker/cli/cli.h"
 #include "broker/cli/print.h"
 
 static bool run_add(struct args *args, struct err *err)
@@ -44,24 +43,18 @@ static bool run_resume(struct args *args, struct err *err)
 const struct command grant_commands[] = {
     {.name = "grant add",
      .operands = "TASK GRANT",
-     .min_operands = 2,
-     .max_operands = 2,
      .summary = "Give a running task one more grant",
      .details = "GRANT is written NAME or NAME:key=value,key=value.",
      .prints_data = true,
      .run = run_add},
     {.name = "grant revoke",
      .operands = "ID",
-     .min_operands = 1,
-     .max_operands = 1,
      .summary = "Suspend a grant, end its leases and cut their transfers",
      .details = "'chit task show' lists a task's grants with their ids.",
      .prints_data = true,
      .run = run_revoke},
     {.name = "grant resume",
      .operands = "ID",
-     .min_operands = 1,
-     .max_operands = 1,
      .summary = "Let a suspended grant issue leases again",
      .prints_data = true,
      .run = run_resume},

@@ -36,7 +36,7 @@ static bool create_store(const struct settings *settings, struct new_key *key, s
 static bool init_system(struct new_key *key, struct err *err)
 {
     AUTO(settings) settings = {0};
-    AUTO(service_key) service = {0};
+    struct service_key service = {0};
 
     if (!service_key_of_system(&settings, &service, err) || !check_no_store(&settings, err) ||
         !service_key_prepare(&service, key, err) || !create_store(&settings, key, err) ||

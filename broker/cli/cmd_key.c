@@ -9,7 +9,7 @@
 #include "store/slots.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
+#include <stdio.h>
 #include <unistd.h>
 
 /* Needs no key while the broker is stopped, which is when one wonders which keys there are. */
@@ -42,17 +42,11 @@ static void print_warning(const json_t *reply)
 
 /* A slot that is about to be replaced or removed, and what starts the broker with it. */
 struct old_slot {
-    struct buf which; /* its id, or the operand if no slot has that name */
+    char which[NAME_MAX_LEN + 1]; /* the operand that names it, or else its id */
     struct service_key service;
-    bool is_credential;  /* `service` opens it */
+    bool is_credential;  /* the service's credential opens it */
     bool is_unnamed_key; /* it unsealed the broker, from a file that config.json does not name */
 };
-
-static void old_slot_drop(struct old_slot *old)
-{
-    buf_drop(&old->which);
-    service_key_drop(&old->service);
-}
 
 /* The slot that was named, or else the one in use; NULL if there is none. */
 static const json_t *pick_slot(const json_t *slots, const char *named)
@@ -76,7 +70,7 @@ static bool find_old_slot(const struct settings *settings, const char *named, st
     if ((named && !check_name(named, "a key slot", err)) ||
         !broker_call("GET", NULL, &slots, err, "/v1/keys"))
         return false;
-    service_key_find(settings, &old->service);
+    old->service = service_key_find(settings);
     if (!service_key_resume(&old->service, settings, err))
         return false;
     const json_t *slot = pick_slot(slots, named);
@@ -84,15 +78,15 @@ static bool find_old_slot(const struct settings *settings, const char *named, st
         return err_set(err, ERR_USAGE, "name one that `chit key list` shows",
                        "the slot that unsealed the broker was removed");
     if (named)
-        buf_add_text(&old->which, named);
+        (void)snprintf(old->which, sizeof old->which, "%s", named);
     else
-        buf_add_integer(&old->which, json_get_integer(slot, "id"));
+        (void)snprintf(old->which, sizeof old->which, "%" PRId64, json_get_integer(slot, "id"));
     old->is_unnamed_key = json_get_bool(slot, "in_use") && !remembered_key(settings) &&
                           text_equal(json_get_string(slot, "kind"), slot_kind_name(SLOT_KEY_FILE));
     if (old->is_unnamed_key && !old->service.path && is_system_unit(settings))
         return err_set(err, ERR_FORBIDDEN, "run it with sudo",
                        "slot %s unseals the system service, and only root can give that a new key",
-                       buf_text(&old->which));
+                       old->which);
     /* A credential that opens nothing is renewed with the slot that it should open. */
     const int64_t opened = service_key_slot(&old->service, settings->database, NULL);
     old->is_credential =
@@ -170,7 +164,7 @@ static bool run_add(struct args *args, struct err *err)
 static bool run_remove(struct args *args, struct err *err)
 {
     const struct settings *settings;
-    AUTO(old_slot) old = {0};
+    struct old_slot old = {0};
     json_auto_t *slot = NULL;
 
     if (!cli_settings(&settings, err) || !find_old_slot(settings, args->operands[0], &old, err))
@@ -178,8 +172,8 @@ static bool run_remove(struct args *args, struct err *err)
     if (old.is_credential && !remembered_key(settings))
         return err_set(err, ERR_CONFLICT, "give it a new key with `chit key rotate slot`",
                        "systemd unseals the service with slot %s, so it would not start again",
-                       old.which.data);
-    if (!broker_call("DELETE", NULL, &slot, err, "/v1/keys/%s", old.which.data))
+                       old.which);
+    if (!broker_call("DELETE", NULL, &slot, err, "/v1/keys/%s", old.which))
         return false;
     print_warning(slot);
     replace_stale_key(settings, &old, NULL);
@@ -194,7 +188,7 @@ static bool rotate_credential(const struct settings *settings, const struct old_
 
     if (!service_key_prepare(&old->service, key, err))
         return false;
-    if (send_slot(key, "replaces", old->which.data, slot, err))
+    if (send_slot(key, "replaces", old->which, slot, err))
         return service_key_settle(&old->service, settings, false, err) ||
                err_prefix(err, "the slot has a new key, but the service does not");
     /* Only a refusal proves that the slot will never have the new key. */
@@ -209,27 +203,27 @@ static bool rotate_slot(struct args *args, struct err *err)
 {
     const struct settings *settings;
     AUTO(new_key) key = {0};
-    AUTO(old_slot) old = {0};
+    struct old_slot old = {0};
     json_auto_t *slot = NULL;
 
     if (!cli_settings(&settings, err) || !new_key_from_flags(args, &key, err) ||
         !find_old_slot(settings, args->operands[1], &old, err))
         return false;
-    if (old.is_credential ? !rotate_credential(settings, &old, &key, &slot, err)
-                          : !new_key_obtain(&key, err) ||
-                                !send_slot(&key, "replaces", old.which.data, &slot, err))
+    if (old.is_credential
+            ? !rotate_credential(settings, &old, &key, &slot, err)
+            : !new_key_obtain(&key, err) || !send_slot(&key, "replaces", old.which, &slot, err))
         return false;
     print_warning(slot);
     if (!old.is_credential)
         replace_stale_key(settings, &old, &key);
     return print_outcome(args, slot, err, "Replaced key slot %s with slot %lld. " AFTER_A_LEAK,
-                         old.which.data, (long long)json_get_integer(slot, "id"));
+                         old.which, (long long)json_get_integer(slot, "id"));
 }
 
 static bool run_enroll(struct args *args, struct err *err)
 {
     AUTO(settings) settings = {0};
-    AUTO(service_key) service = {0};
+    struct service_key service = {0};
     AUTO(new_key) known = {0};
 
     if (!new_key_from_flags(args, &known, err) || !service_key_of_system(&settings, &service, err))
@@ -300,15 +294,12 @@ const struct command key_commands[] = {
      .run = run_add},
     {.name = "key remove",
      .operands = "SLOT",
-     .min_operands = 1,
-     .max_operands = 1,
      .summary = "Remove a key slot, by id or name",
      .details = "The last slot cannot be removed. Earlier backups still open with the slot.",
      .prints_data = true,
      .run = run_remove},
     {.name = "key rotate",
      .operands = "[data | signing | slot [SLOT]]",
-     .max_operands = 2,
      .summary = "Replace the data key, the signing key or a slot's key",
      .details = "data, the default, encrypts the vault under a new key that every slot opens. "
                 "signing announces a new signing key in a record that the old one signs. slot "

@@ -1,8 +1,7 @@
 /* chit lease list and revoke. */
-#include "broker/cli/cli.h"
-
 #include "base/json.h"
 #include "broker/cli/admin_client.h"
+#include "broker/cli/cli.h"
 #include "broker/cli/print.h"
 
 static bool run_list(struct args *args, struct err *err)
@@ -46,8 +45,6 @@ const struct command lease_commands[] = {
      .run = run_list},
     {.name = "lease revoke",
      .operands = "ID",
-     .min_operands = 1,
-     .max_operands = 1,
      .summary = "Revoke a lease, and suspend its grant",
      .details = "Its transfers are cut at once. The grant is suspended because the next request "
                 "would otherwise get a new lease; 'chit grant resume' lifts that.",

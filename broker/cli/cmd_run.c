@@ -1,7 +1,4 @@
 /* chit run. */
-#include "broker/cli/cli.h"
-
-#include "base/json.h"
 #include "base/text.h"
 #include "broker/cli/admin_client.h"
 #include "broker/cli/cmd_task.h"
@@ -130,13 +127,10 @@ static void end_task(const struct settings *settings, const char *id, bool summa
 {
     AUTO_FREE char *target = text_format("/v1/tasks/%s", id);
     json_auto_t *ended = NULL;
-    AUTO(api_reply) reply = {0};
     AUTO(buf) totals = {0};
     struct err err;
 
-    if (!api_send_within(API_QUICK_MS, settings->admin_socket, "DELETE", target, NULL, &reply,
-                         &err) ||
-        !api_parse(&reply, &ended, &err)) {
+    if (api_call_quick(settings->admin_socket, "DELETE", target, &ended, &err) != API_ANSWERED) {
         print_message("chit: task %s ends with this command, but has no summary: %s", id,
                       err.message);
         return;
@@ -198,8 +192,6 @@ const struct command run_commands[] = {
     {
         .name = "run",
         .operands = "COMMAND...",
-        .min_operands = 1,
-        .max_operands = OPERANDS_ANY,
         .summary = "Run a command in a sandbox, as a new task",
         .details =
             "The sandbox has no network and no secret. It sees the system's programs, the working "

@@ -1,9 +1,7 @@
 /* chit salvage: the way out that `chit doctor` names for a damaged store. */
-#include "base/json.h"
 #include "base/text.h"
 #include "broker/cli/admin_client.h"
 #include "broker/cli/audit_cli.h"
-#include "broker/cli/cli.h"
 #include "broker/cli/print.h"
 #include "broker/cli/service_key.h"
 #include "broker/cli/which_broker.h"
@@ -14,19 +12,6 @@
 
 #include <inttypes.h>
 #include <unistd.h>
-
-static bool read_key(const struct args *args, const struct settings *settings, struct new_key *key,
-                     struct err *err)
-{
-    AUTO(service_key) service = {0};
-
-    if (!new_key_from_flags(args, key, err))
-        return false;
-    if (!key->path)
-        service_key_find(settings, &service);
-    return existing_key_read(&service, settings, settings->database, key,
-                             "give a key of the store with --key-file or --passphrase-file", err);
-}
 
 static void explain_loss(const char *kind, const char *name)
 {
@@ -97,7 +82,12 @@ static bool run_salvage(struct args *args, struct err *err)
     if (access(settings->database, R_OK) < 0)
         return err_errno(err, "cannot read the store %s", settings->database) ||
                err_hint(err, "run this as the broker's user or as root, or check CHIT_HOME");
-    if (!store_restore_check(settings->database, true, err) || !read_key(args, settings, &key, err))
+    if (!store_restore_check(settings->database, true, err) || !new_key_from_flags(args, &key, err))
+        return false;
+    const struct service_key service =
+        key.path ? (struct service_key){0} : service_key_find(settings);
+    if (!existing_key_read(&service, settings, settings->database, &key,
+                           "give a key of the store with --key-file or --passphrase-file", err))
         return false;
     const struct unseal unseal = new_key_unseal(&key);
     const bool is_behind = say_if_behind(settings);

@@ -1,10 +1,11 @@
 /* chit secret add, rotate, test, list and remove. */
-#include "broker/cli/cli.h"
-
 #include "base/file.h"
 #include "base/json.h"
 #include "base/prompt.h"
 #include "base/text.h"
+#include "broker/cli/admin_client.h"
+#include "broker/cli/cli.h"
+#include "broker/cli/print.h"
 #include "broker/providers/kinds.h"
 
 #include <unistd.h>
@@ -15,17 +16,12 @@ enum { SECRET_INPUT_MAX = 64 << 10 };
 #define KIND_NAME(symbol, name, is_file, takes) " " name
 #define KIND_HELP(symbol, name, is_file, takes) "\n\n" name " takes " takes
 
-static bool is_file_kind(const char *kind)
-{
-    return false SECRET_KINDS(KIND_IS_FILE);
-}
-
 static bool read_value(const char *name, const char *kind, struct buf *value, struct err *err)
 {
     if (!isatty(STDIN_FILENO))
         return fd_read_all(STDIN_FILENO, SECRET_INPUT_MAX, value, err) ||
                err_prefix(err, "standard input");
-    if (is_file_kind(kind))
+    if (false SECRET_KINDS(KIND_IS_FILE))
         return err_set(err, ERR_USAGE, "end the command with `< FILE`",
                        "a secret of kind %s is a file, not a line to type", kind);
     AUTO_FREE char *prompt = text_format("Secret for %s (not shown): ", name);
@@ -88,34 +84,23 @@ static bool run_add(struct args *args, struct err *err)
                          name, name);
 }
 
-/* Only a prompt needs the kind; it also spares typing a secret for a name that does not exist. */
-static bool find_secret(const char *name, json_t **out, struct err *err)
-{
-    json_auto_t *secrets = NULL;
-
-    if (!broker_call("GET", NULL, &secrets, err, "/v1/secrets"))
-        return false;
-    for (size_t i = 0; i < json_array_size(secrets); i++) {
-        if (text_equal(json_get_string(json_array_get(secrets, i), "name"), name)) {
-            *out = json_incref(json_array_get(secrets, i));
-            return true;
-        }
-    }
-    return err_set(err, ERR_NOT_FOUND, "`chit secret list` shows the names",
-                   "there is no secret %s", name);
-}
-
 static bool run_rotate(struct args *args, struct err *err)
 {
     const char *name = args->operands[0];
-    json_auto_t *request = json_object();
-    json_auto_t *old = NULL;
-    json_auto_t *secret = NULL;
+    json_auto_t *request = json_object(), *secrets = NULL, *secret = NULL;
 
-    return check_name(name, "a secret's name", err) &&
-           add_settings(request, args_values(args, "set"), err) &&
-           (!isatty(STDIN_FILENO) || find_secret(name, &old, err)) &&
-           add_value(request, name, json_get_string(old, "kind"), err) &&
+    if (!check_name(name, "a secret's name", err) ||
+        !add_settings(request, args_values(args, "set"), err))
+        return false;
+    /* Only a prompt needs the kind; it also spares typing a secret for a name that does not exist.
+     */
+    if (isatty(STDIN_FILENO) && !broker_call("GET", NULL, &secrets, err, "/v1/secrets"))
+        return false;
+    const json_t *old = find_row(secrets, "name", name);
+    if (secrets && !old)
+        return err_set(err, ERR_NOT_FOUND, "`chit secret list` shows the names",
+                       "there is no secret %s", name);
+    return add_value(request, name, json_get_string(old, "kind"), err) &&
            broker_call("POST", request, &secret, err, "/v1/secrets/%s/rotate", name) &&
            print_outcome(args, secret, err,
                          "Rotated the secret %s. Running tasks use the new value from now on.\n"
@@ -180,8 +165,6 @@ static const struct flag remove_flags[] = {
 const struct command secret_commands[] = {
     {.name = "secret add",
      .operands = "NAME",
-     .min_operands = 1,
-     .max_operands = 1,
      .summary = "Seal a master secret, read from standard input",
      .details =
          "On a terminal it asks, and shows nothing. No command reads a secret back." SECRET_KINDS(
@@ -191,8 +174,6 @@ const struct command secret_commands[] = {
      .run = run_add},
     {.name = "secret rotate",
      .operands = "NAME",
-     .min_operands = 1,
-     .max_operands = 1,
      .summary = "Replace a secret's value with one from standard input",
      .details = "Its kind and origins stay, and running tasks go on.",
      .flags = rotate_flags,
@@ -200,8 +181,6 @@ const struct command secret_commands[] = {
      .run = run_rotate},
     {.name = "secret test",
      .operands = "NAME",
-     .min_operands = 1,
-     .max_operands = 1,
      .summary = "Try a secret against its upstream",
      .prints_data = true,
      .run = run_test},
@@ -211,8 +190,6 @@ const struct command secret_commands[] = {
      .run = run_list},
     {.name = "secret remove",
      .operands = "NAME",
-     .min_operands = 1,
-     .max_operands = 1,
      .summary = "Remove a secret",
      .details = "Refused while a task holds a grant of it, or a credential minted from it is "
                 "waiting to be revoked.",

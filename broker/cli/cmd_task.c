@@ -1,10 +1,8 @@
 /* chit task create, list, show and end. */
 #include "broker/cli/cmd_task.h"
 
-#include "base/json.h"
 #include "base/text.h"
 #include "broker/cli/admin_client.h"
-#include "broker/cli/cli.h"
 #include "broker/cli/print.h"
 #include "broker/cli/template_cli.h"
 
@@ -20,24 +18,10 @@ static bool whole_number(const char *text, uint64_t max, uint64_t *out)
     return reader_number(&in, 10, max, out) && in.left == 0;
 }
 
-static json_t *as_texts(const json_t *values)
+static bool read_uids(const json_t *users, json_t *uids, struct err *err)
 {
-    json_t *list = json_array();
-
-    for (size_t i = 0; i < json_array_size(values); i++)
-        json_array_append_new(list, json_text(json_string_value(json_array_get(values, i))));
-    return list;
-}
-
-static bool add_uids(json_t *request, const json_t *users, struct err *err)
-{
-    json_t *uids = json_array();
-    const json_t *user;
-    size_t index;
-
-    json_object_set_new(request, "uids", uids);
-    json_array_foreach (users, index, user) {
-        const char *name = json_string_value(user);
+    for (size_t i = 0; i < json_array_size(users); i++) {
+        const char *name = json_string_value(json_array_get(users, i));
         uint64_t uid;
 
         if (!whole_number(name, UINT32_MAX - 1, &uid)) {
@@ -52,13 +36,16 @@ static bool add_uids(json_t *request, const json_t *users, struct err *err)
     return true;
 }
 
-static bool add_limits(json_t *request, const struct args *args, struct err *err)
+bool task_request(const struct args *args, json_t **out, struct err *err)
 {
     const char *ttl = args_value(args, "ttl"), *rate = args_value(args, "rate");
     const char *name = args_value(args, "name");
+    json_auto_t *uids = json_array();
     uint64_t per_second = 0;
     int64_t ms;
 
+    if (!read_uids(args_values(args, "uid"), uids, err))
+        return false;
     if (ttl && !duration_parse(ttl, &ms, err))
         return err_set(err, ERR_USAGE, err->hint, "--ttl: %s", err->message);
     if (rate && (!whole_number(rate, INT32_MAX, &per_second) || per_second == 0))
@@ -66,22 +53,10 @@ static bool add_limits(json_t *request, const struct args *args, struct err *err
                        "--rate: '%.64s' is not a rate", rate);
     if (name && !check_name(name, "a task's name", err))
         return false;
-    json_object_update_new(request,
-                           json_pack("{s:s*, s:s*, s:o*}", "ttl", ttl, "name", name, "rate",
-                                     rate ? json_integer((json_int_t)per_second) : NULL));
-    return true;
-}
-
-bool task_request(const struct args *args, json_t **out, struct err *err)
-{
-    json_auto_t *request =
-        json_pack("{s:o, s:o*}", "grants", as_texts(args_values(args, "grant")), "ask",
-                  args_has(args, "ask") ? as_texts(args_values(args, "ask")) : NULL);
-
-    if ((args_has(args, "uid") && !add_uids(request, args_values(args, "uid"), err)) ||
-        !add_limits(request, args, err))
-        return false;
-    *out = MOVE(request);
+    *out = json_pack("{s:o, s:o*, s:O*, s:s*, s:s*, s:o*}", "grants", args_texts(args, "grant"),
+                     "ask", args_has(args, "ask") ? args_texts(args, "ask") : NULL, "uids",
+                     args_has(args, "uid") ? uids : NULL, "ttl", ttl, "name", name, "rate",
+                     rate ? json_integer((json_int_t)per_second) : NULL);
     return true;
 }
 
@@ -103,7 +78,7 @@ static void add_shell_word(struct buf *out, const char *text)
     buf_add_char(out, '\'');
 }
 
-static void show_sandbox_flags(const char *dir)
+static void show_created(const json_t *task)
 {
     static const char *const engines[][2] = {
         {"Docker", "docker run"},
@@ -111,8 +86,11 @@ static void show_sandbox_flags(const char *dir)
         {"gVisor (register runsc with the argument --host-uds=open)", "docker run --runtime runsc"},
     };
     static const char command[] = "/run/chit/chit-shim exec -- COMMAND";
+    const char *id = json_get_string(task, "id"), *dir = json_get_string(task, "dir");
     AUTO(buf) quoted = {0};
 
+    print_line("Task %s ends %s. Mount its directory into a sandbox with no network:\n  %s", id,
+               time_from_now(json_get_string(task, "expires_at")).text, dir);
     add_shell_word(&quoted, dir);
     for (size_t i = 0; i < COUNT(engines); i++)
         print_line("\n%s:\n  %s --network none \\\n    -v %s:/run/chit:ro \\\n    IMAGE %s",
@@ -125,6 +103,9 @@ static void show_sandbox_flags(const char *dir)
         "    --proc /proc --dev /dev --tmpfs /tmp \\\n"
         "    --ro-bind %s /run/chit \\\n    %s",
         quoted.data, command);
+    print_line("\nThe sandbox must run as you, as root, or as a user named with --uid.\n"
+               "End it early with: chit task end %s",
+               id);
 }
 
 static bool run_create(struct args *args, struct err *err)
@@ -138,16 +119,7 @@ static bool run_create(struct args *args, struct err *err)
         !broker_call("POST", request, &task, err, "/v1/tasks"))
         return false;
     print_row_warnings(json_object_get(task, "grants"));
-    if (args_has(args, "json"))
-        return print_json(task, err);
-    const char *id = json_get_string(task, "id"), *dir = json_get_string(task, "dir");
-    print_line("Task %s ends %s. Mount its directory into a sandbox with no network:\n  %s", id,
-               time_from_now(json_get_string(task, "expires_at")).text, dir);
-    show_sandbox_flags(dir);
-    print_line("\nThe sandbox must run as you, as root, or as a user named with --uid.\n"
-               "End it early with: chit task end %s",
-               id);
-    return true;
+    return print_shown(args, task, show_created, err);
 }
 
 /* Puts each grant's text in its place, for the table. */
@@ -274,13 +246,9 @@ static bool run_show(struct args *args, struct err *err)
 {
     json_auto_t *task = NULL;
 
-    if (!check_name(args->operands[0], "a task's id", err) ||
-        !broker_call("GET", NULL, &task, err, "/v1/tasks/%s", args->operands[0]))
-        return false;
-    if (args_has(args, "json"))
-        return print_json(task, err);
-    show_task(task);
-    return true;
+    return check_name(args->operands[0], "a task's id", err) &&
+           broker_call("GET", NULL, &task, err, "/v1/tasks/%s", args->operands[0]) &&
+           print_shown(args, task, show_task, err);
 }
 
 static void show_ended(const json_t *task)
@@ -350,14 +318,11 @@ const struct command task_commands[] = {
      .run = run_list},
     {.name = "task show",
      .operands = "ID",
-     .min_operands = 1,
-     .max_operands = 1,
      .summary = "Show a task with its grants and its tree of subtasks",
      .prints_data = true,
      .run = run_show},
     {.name = "task end",
      .operands = "[ID]",
-     .max_operands = 1,
      .summary = "End a task, or many, and cut their transfers at once",
      .details = "Its subtasks end too, and its upstream credentials are revoked. Any that cannot "
                 "be are listed, with the time until which they stay usable.",

@@ -1,8 +1,8 @@
 /* chit template check and apply. */
-#include "broker/cli/template_cli.h"
-
-#include "base/json.h"
 #include "base/text.h"
+#include "broker/cli/admin_client.h"
+#include "broker/cli/print.h"
+#include "broker/cli/template_cli.h"
 #include "broker/policy/review/difference.h"
 #include "broker/policy/review/examples.h"
 #include "broker/policy/review/replay.h"
@@ -66,7 +66,7 @@ static json_t *check_file(const struct args *args, const char *path)
     return MOVE(report);
 }
 
-bool run_template_check(struct args *args, struct err *err)
+static bool run_check(struct args *args, struct err *err)
 {
     json_auto_t *reports = json_array();
 
@@ -117,10 +117,9 @@ static bool foresee(const struct args *args, const json_t *document, json_t *out
 static void print_values(char sign, const char *key, const json_t *values)
 {
     for (size_t i = 0; i < json_array_size(values); i++) {
-        AUTO(buf) text = {0};
+        AUTO_FREE char *text = json_inline(json_array_get(values, i));
 
-        buf_add_json_inline(&text, json_array_get(values, i));
-        print_line("  %c %s: %s", sign, key, buf_text(&text));
+        print_line("  %c %s: %s", sign, key, text);
     }
 }
 
@@ -159,32 +158,26 @@ static void print_replay(const json_t *replay)
         print_line("    and %" PRId64 " more", unlisted);
 }
 
-static void print_old_holders(const json_t *outcome)
-{
-    const json_t *tasks = json_object_get(outcome, "tasks");
-
-    if (json_array_size(tasks) == 0)
-        return;
-    print_line("  These running tasks keep another version until they end ('chit task end ID'):");
-    for (size_t i = 0; i < json_array_size(tasks); i++)
-        print_line("    %s", json_string_value(json_array_get(tasks, i)));
-}
-
 static void print_applied(const json_t *outcome, bool dry_run)
 {
     const char *change = json_get_string(outcome, "change");
+    const json_t *tasks = json_object_get(outcome, "tasks");
 
     print_line("%s: %s%s", json_get_string(outcome, "name"), dry_run ? "would be " : "", change);
     if (dry_run) {
         print_difference(json_object_get(outcome, "difference"));
         print_replay(json_object_get(outcome, "replay"));
     }
-    print_old_holders(outcome);
+    if (json_array_size(tasks))
+        print_line(
+            "  These running tasks keep another version until they end ('chit task end ID'):");
+    for (size_t i = 0; i < json_array_size(tasks); i++)
+        print_line("    %s", json_string_value(json_array_get(tasks, i)));
     if (json_get_string(outcome, "warning"))
         print_message("warning: %s", json_get_string(outcome, "warning"));
 }
 
-bool run_template_apply(struct args *args, struct err *err)
+static bool run_apply(struct args *args, struct err *err)
 {
     bool dry_run = args_has(args, "dry-run");
     json_auto_t *body = json_pack("{s:[], s:b}", "templates", "dry_run", dry_run);
@@ -209,3 +202,32 @@ bool run_template_apply(struct args *args, struct err *err)
     }
     return !args_has(args, "json") || print_json(outcomes, err);
 }
+
+static const struct flag apply_flags[] = {
+    {"dry-run", NULL, "change nothing; show the difference and its effect on recorded requests"},
+    SINCE_FLAG,
+    {0},
+};
+
+static const struct flag check_flags[] = {{"strict", NULL, "fail on a warning too"}, {0}};
+
+const struct command template_apply_commands[] = {
+    {.name = "template apply",
+     .operands = "FILE...",
+     .summary = "Add or replace templates, all or none",
+     .details = "Each file is checked first, as 'template check' does; '-' is standard input. A "
+                "template takes the place of a built-in one of the same name. Running tasks keep "
+                "the version that they were granted, and are listed.",
+     .flags = apply_flags,
+     .prints_data = true,
+     .run = run_apply},
+    {.name = "template check",
+     .operands = "FILE...",
+     .summary = "Check templates and run their examples, with no broker",
+     .details = "It also warns of what is broader than it looks, and of rules that can never "
+                "match. It exits with 1 if a file is invalid or an example fails.",
+     .flags = check_flags,
+     .prints_data = true,
+     .run = run_check},
+    {0},
+};

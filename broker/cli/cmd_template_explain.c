@@ -1,8 +1,6 @@
 /* chit template explain: the keeper's decision, without a keeper. */
+#include "broker/cli/print.h"
 #include "broker/cli/template_cli.h"
-
-#include "base/json.h"
-#include "base/text.h"
 #include "broker/policy/core/decide.h"
 #include "broker/policy/core/grant_text.h"
 #include "broker/policy/core/scope_view.h"
@@ -39,13 +37,12 @@ static bool add_grant(const struct args *args, const char *text, struct grants *
     AUTO_FREE char *name = xstrndup(text, name_len);
     AUTO(template) *template = NULL;
     json_auto_t *grant = NULL;
-    AUTO(buf) named = {0};
 
     if (!(names_a_file(name) ? template_load(name, &template, err)
                              : template_find(args, name, &template, err)))
         return false;
-    buf_printf(&named, "%s%s", template_name(template), text + name_len);
-    if (!grant_text_parse(named.data, &grant, err) ||
+    AUTO_FREE char *named = text_format("%s%s", template_name(template), text + name_len);
+    if (!grant_text_parse(named, &grant, err) ||
         !scope_bind(template, json_object_get(grant, "params"), task,
                     &grants->scopes[grants->count], err))
         return false;
@@ -98,7 +95,7 @@ static void print_explanation(const json_t *told, const struct decision *verdict
                    verdict->approval == APPROVAL_USE ? "for each request" : "once for the task");
 }
 
-bool run_template_explain(struct args *args, struct err *err)
+static bool run_explain(struct args *args, struct err *err)
 {
     const json_t *others = args_values(args, "with");
     AUTO(grants) grants = {0};
@@ -126,3 +123,30 @@ bool run_template_explain(struct args *args, struct err *err)
     print_explanation(told, &verdict);
     return true;
 }
+
+static const struct flag explain_flags[] = {
+    {"with", "GRANT", "another grant of the same task", true},
+    {"task", "ID", "the value of ${task} (default " SAMPLE_TASK ")"},
+    {0},
+};
+
+const struct command template_explain_commands[] = {
+    {.name = "template explain",
+     .operands = "GRANT REQUEST...",
+     .summary = "Show the verdict on a request and the deciding rule, with no broker",
+     .details = "A file may stand in the place of the grant's name. It exits with 0 if the request "
+                "is allowed, and with 1 if not. A request is one of:\n\n"
+                "  METHOD URL                 websocket URL\n"
+                "  MOVE URL PATH              (or COPY; PATH is the destination)\n"
+                "  fetch REPO                 push REPO REF...   (:REF deletes)\n"
+                "  query FIELD...             mutation FIELD...\n"
+                "  read s3://BUCKET/KEY       (or list, write, delete)\n"
+                "  aws SERVICE:ACTION\n\n"
+                "For example:\n\n"
+                "  chit template explain github-push:repo=acme/api push acme/api main\n"
+                "  chit template explain api.json GET https://api.example.com/v1/things",
+     .flags = explain_flags,
+     .prints_data = true,
+     .run = run_explain},
+    {0},
+};

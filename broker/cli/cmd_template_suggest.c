@@ -1,7 +1,6 @@
 /* chit template suggest: the template goes to standard output, and the evidence beside it. */
+#include "broker/cli/print.h"
 #include "broker/cli/template_cli.h"
-
-#include "base/json.h"
 #include "broker/policy/review/suggest.h"
 
 #include <inttypes.h>
@@ -17,10 +16,9 @@ static void print_unused(const json_t *rows)
         print_message("Unused rules:");
     for (size_t i = 0; i < json_array_size(rows); i++) {
         const json_t *row = json_array_get(rows, i);
-        AUTO(buf) rule = {0};
+        AUTO_FREE char *rule = json_inline(json_object_get(row, "written"));
 
-        buf_add_json_inline(&rule, json_object_get(row, "written"));
-        print_message("  %s %s%s", json_get_string(row, "rule"), buf_text(&rule),
+        print_message("  %s %s%s", json_get_string(row, "rule"), rule,
                       json_get_bool(row, "kept") ? " (kept, since it restricts another rule)" : "");
     }
 }
@@ -34,7 +32,7 @@ static void print_requests(const char *title, const json_t *rows)
                       json_get_string(json_array_get(rows, i), "request"));
 }
 
-bool run_template_suggest(struct args *args, struct err *err)
+static bool run_suggest(struct args *args, struct err *err)
 {
     AUTO(template) *template = NULL;
     AUTO(suggestion) *suggestion = NULL;
@@ -58,3 +56,22 @@ bool run_template_suggest(struct args *args, struct err *err)
         print_message("  and %" PRId64 " more", json_get_integer(result, "unlisted"));
     return true;
 }
+
+static const struct flag suggest_flags[] = {
+    SINCE_FLAG,
+    {"from", "PLACE", "read an export, a database file or the fleet's log"},
+    {0},
+};
+
+const struct command template_suggest_commands[] = {
+    {.name = "template suggest",
+     .operands = "NAME",
+     .summary = "Print the narrowest template that allows what the log shows was used",
+     .details = "The unused rules and the refusals go to standard error.\n\n"
+                "  chit template suggest push-branch --since 30d > narrower.json\n"
+                "  chit template apply --dry-run narrower.json",
+     .flags = suggest_flags,
+     .prints_data = true,
+     .run = run_suggest},
+    {0},
+};

@@ -31,33 +31,8 @@ enum {
     SERVE_RESTART_MS = SECOND_MS,
 };
 
-struct launch {
-    char *program;
-    bool on_demand;
-    int startup;
-};
-
-static void launch_drop(struct launch *launch)
+static bool write_startup(const struct settings *settings, bool on_demand, int fd, struct err *err)
 {
-    free(MOVE(launch->program));
-    fd_drop(&launch->startup);
-}
-
-static bool check_store(const struct settings *settings, struct err *err)
-{
-    if (!settings_check_startable(settings, err))
-        return false;
-    if (access(settings->database, F_OK) == 0)
-        return true;
-    return err_set(err, ERR_UNAVAILABLE, "run 'chit init'",
-                   "no broker answers on %s, and there is no store in %s", settings->admin_socket,
-                   settings->state_dir);
-}
-
-static bool write_startup(const struct settings *settings, const struct launch *launch,
-                          struct err *err)
-{
-    const int fd = launch->startup;
     AUTO(buf) bytes = {0};
     AUTO(buf) encoded = {0};
     AUTO(buf) text = {0};
@@ -66,17 +41,19 @@ static bool write_startup(const struct settings *settings, const struct launch *
     if (!settings_unseal(settings, &bytes, &unseal, err))
         return false;
     buf_add_base64(&encoded, unseal.bytes.at, unseal.bytes.left, BASE64_PADDED);
-    json_auto_t *startup = json_pack("{s:O, s:b, s:{s:s, s:s}}", "config", settings->config,
-                                     "on_demand", launch->on_demand, "unseal", "kind",
-                                     unseal.kind == SLOT_KEY_FILE ? "key_file" : "passphrase",
-                                     "bytes", buf_text(&encoded));
+    json_auto_t *startup =
+        json_pack("{s:O, s:b, s:{s:s, s:s}}", "config", settings->config, "on_demand", on_demand,
+                  "unseal", "kind", unseal.kind == SLOT_KEY_FILE ? "key_file" : "passphrase",
+                  "bytes", buf_text(&encoded));
     buf_add_json(&text, startup);
     return fd_write_all(fd, text.data, text.len, err) &&
            (lseek(fd, 0, SEEK_SET) == 0 || err_errno(err, "cannot rewind a memory file"));
 }
 
-/* The unseal bytes travel in a memory file: never in an argument, the environment or on disk. */
-static bool prepare(const struct settings *settings, struct launch *launch, struct err *err)
+/* Finds the keeper's program, and writes what it reads at its start. The unseal bytes travel in a
+ * memory file: never in an argument, the environment or on disk. */
+static bool prepare(const struct settings *settings, bool on_demand, char **program, int *startup,
+                    struct err *err)
 {
     if (!base_forbid_dumps())
         return err_errno(err, "cannot switch off core dumps");
@@ -85,32 +62,33 @@ static bool prepare(const struct settings *settings, struct launch *launch, stru
         out_of_memory();
     AUTO_CLOSE int fd = memfd_create("chit-startup", MFD_CLOEXEC);
     /* Moved up, out of the way of the descriptors that the keeper is given. */
-    launch->startup = fd < 0 ? -1 : fcntl(fd, F_DUPFD_CLOEXEC, STARTUP_FD + 1);
-    if (launch->startup < 0)
+    *startup = fd < 0 ? -1 : fcntl(fd, F_DUPFD_CLOEXEC, STARTUP_FD + 1);
+    if (*startup < 0)
         return err_errno(err, "cannot create a memory file");
-    return settings_find_program("chit-keeper", &launch->program, err) &&
-           write_startup(settings, launch, err);
+    return settings_find_program("chit-keeper", program, err) &&
+           write_startup(settings, on_demand, *startup, err);
 }
 
-static bool exec_keeper(const struct launch *launch, struct err *err)
+static bool exec_keeper(char *program, int startup, struct err *err)
 {
-    if (launch->program && dup2(launch->startup, STARTUP_FD) == STARTUP_FD) {
+    if (dup2(startup, STARTUP_FD) == STARTUP_FD) {
         (void)!fd_close_from(STARTUP_FD + 1);
-        (void)execv(launch->program, (char *[]){launch->program, NULL});
+        (void)execv(program, (char *[]){program, NULL});
     }
-    return err_errno(err, "cannot run %s", launch->program);
+    return err_errno(err, "cannot run %s", program);
 }
 
 bool launch_in_place(const struct settings *settings, struct err *err)
 {
-    AUTO(launch) launch = {.startup = -1};
+    AUTO_FREE char *program = NULL;
+    AUTO_CLOSE int startup = -1;
 
     if (!settings_check_startable(settings, err))
         return false;
     if (access(settings->database, F_OK) != 0 && errno == ENOENT)
         return err_set(err, ERR_NOT_FOUND, "run 'chit init' first", "there is no store in %s",
                        settings->home);
-    return prepare(settings, &launch, err) && exec_keeper(&launch, err);
+    return prepare(settings, false, &program, &startup, err) && exec_keeper(program, startup, err);
 }
 
 /* The keeper outlives the command, so it must hold none of its terminal, pipes or directory. */
@@ -151,9 +129,10 @@ static bool explain_exit(const struct settings *settings, int report, struct err
 
 static bool start_and_wait(const struct settings *settings, struct err *err)
 {
-    AUTO(launch) launch = {.startup = -1, .on_demand = true};
+    AUTO_FREE char *program = NULL;
+    AUTO_CLOSE int startup = -1;
 
-    if (!prepare(settings, &launch, err))
+    if (!prepare(settings, true, &program, &startup, err))
         return err_prefix(err, "the broker is not running, and cannot be started");
     /* In memory, so that a full disk does not hide why it failed. */
     AUTO_CLOSE int report = memfd_create("chit-report", MFD_CLOEXEC);
@@ -161,7 +140,7 @@ static bool start_and_wait(const struct settings *settings, struct err *err)
     if (keeper < 0)
         return err_errno(err, "cannot start the broker");
     if (keeper == 0)
-        _exit(detach(report, err) && exec_keeper(&launch, err) ? 0 : err_report(err));
+        _exit(detach(report, err) && exec_keeper(program, startup, err) ? 0 : err_report(err));
 
     for (int64_t end = clock_boot() + START_TIMEOUT_MS; clock_boot() < end;) {
         bool exited = waitpid(keeper, NULL, WNOHANG) != 0;
@@ -212,8 +191,12 @@ static bool start_once(const struct settings *settings, bool again, struct err *
  * keeper does not stay its child. */
 static bool launch_detached(const struct settings *settings, bool again, struct err *err)
 {
-    if (!check_store(settings, err))
+    if (!settings_check_startable(settings, err))
         return false;
+    if (access(settings->database, F_OK) != 0)
+        return err_set(err, ERR_UNAVAILABLE, "run 'chit init'",
+                       "no broker answers on %s, and there is no store in %s",
+                       settings->admin_socket, settings->state_dir);
     struct outcome {
         bool started;
         struct err err;

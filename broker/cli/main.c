@@ -2,11 +2,24 @@
 #include "broker/cli/cli.h"
 #include "broker/cli/which_broker.h"
 
-static const struct command *const groups[] = {
-    init_commands,     broker_commands, doctor_commands, salvage_commands, secret_commands,
-    template_commands, run_commands,    task_commands,   lease_commands,   grant_commands,
-    approval_commands, audit_commands,  key_commands,    backup_commands,
-};
+static const struct command *const lists[] = {init_commands,
+                                              broker_commands,
+                                              doctor_commands,
+                                              salvage_commands,
+                                              secret_commands,
+                                              template_apply_commands,
+                                              template_commands,
+                                              template_explain_commands,
+                                              template_suggest_commands,
+                                              run_commands,
+                                              task_commands,
+                                              lease_commands,
+                                              grant_commands,
+                                              approval_commands,
+                                              audit_commands,
+                                              key_commands,
+                                              backup_commands,
+                                              NULL};
 
 static const struct program program = {
     .name = "chit",
@@ -22,13 +35,12 @@ static const struct program program = {
         "State and config.json live in CHIT_HOME (default $XDG_STATE_HOME/chit), and sockets in "
         "CHIT_RUNTIME_DIR (default CHIT_HOME/run). A command that needs the broker starts it. "
         "With neither variable and no store of your own, commands use the system service.",
-    .groups = groups,
-    .group_count = COUNT(groups),
+    .lists = lists,
 };
 
 int main(int argc, char **argv)
 {
     base_init();
     settings_on_choice(name_broker);
-    return program_main(&program, argc, argv);
+    return program_main(program, argc, argv);
 }

@@ -88,15 +88,12 @@ struct short_text time_from_now(const char *time)
 
 static void add_scalar(struct buf *out, const json_t *value)
 {
-    AUTO(buf) text = {0};
-
     if (json_is_string(value))
-        buf_add_text(&text, json_string_value(value));
+        buf_add_text(out, json_string_value(value));
     else if (json_is_boolean(value))
-        buf_add_text(&text, json_is_true(value) ? "yes" : "no");
+        buf_add_text(out, json_is_true(value) ? "yes" : "no");
     else if (value && !json_is_null(value))
-        buf_add_json(&text, value);
-    buf_add_printable(out, buf_text(&text));
+        buf_add_json(out, value);
 }
 
 static void add_cell(struct buf *out, const json_t *row, const char *key)
@@ -116,25 +113,23 @@ static void add_cell(struct buf *out, const json_t *row, const char *key)
         add_scalar(out, item);
     }
     json_object_foreach (value, member, item) {
-        buf_add_text(out, out->len ? ", " : "");
-        buf_add_printable(out, member);
-        buf_add_char(out, '=');
+        buf_printf(out, "%s%s=", out->len ? ", " : "", member);
         add_scalar(out, item);
     }
-    if (out->len == 0)
-        buf_add_char(out, '-');
 }
 
 /* The cell of a row, or with no row the column's title. Returns its width in characters. */
 static size_t fill_cell(struct buf *cell, const json_t *row, const struct column *column)
 {
+    AUTO(buf) text = {0};
     size_t width = 0;
 
-    buf_truncate(cell, 0);
     if (row)
-        add_cell(cell, row, column->key);
+        add_cell(&text, row, column->key);
     else
-        buf_add_text(cell, column->title);
+        buf_add_text(&text, column->title);
+    buf_truncate(cell, 0);
+    buf_add_printable(cell, text.len ? text.data : "-");
     for (size_t i = 0; i < cell->len; i++)
         width += ((unsigned char)cell->data[i] & 0xC0) != 0x80;
     return width;
@@ -175,6 +170,23 @@ bool print_rows(const struct args *args, const json_t *rows, const struct column
     else
         print_message("%s", none);
     return true;
+}
+
+bool print_shown(const struct args *args, const json_t *value, void (*show)(const json_t *value),
+                 struct err *err)
+{
+    if (args_has(args, "json"))
+        return print_json(value, err);
+    show(value);
+    return true;
+}
+
+json_t *find_row(const json_t *rows, const char *key, const char *text)
+{
+    for (size_t i = 0; i < json_array_size(rows); i++)
+        if (text_equal(json_get_string(json_array_get(rows, i), key), text))
+            return json_array_get(rows, i);
+    return NULL;
 }
 
 void print_usable(const json_t *usable)

@@ -11,6 +11,12 @@ PRINTF(1, 2) void print_line(const char *fmt, ...);
 PRINTF(1, 2) void print_message(const char *fmt, ...);
 /* "in 5m" or "2h ago" for an RFC 3339 time; "-" for NULL. */
 struct short_text time_from_now(const char *time);
+/* Prints the value as JSON with --json, and else with `show`. */
+MUST_USE bool print_shown(const struct args *args, const json_t *value,
+                          void (*show)(const json_t *value), struct err *err);
+
+/* The first object of an array whose member `key` is this text, or NULL. */
+json_t *find_row(const json_t *rows, const char *key, const char *text);
 
 struct column {
     const char *title, *key; /* a NULL title ends a list */

@@ -1,7 +1,6 @@
 #include "broker/cli/service_key.h"
 
 #include "base/file.h"
-#include "base/json.h"
 #include "base/text.h"
 #include "broker/cli/print.h"
 #include "broker/settings/systemd_creds.h"
@@ -15,28 +14,23 @@
 #include <string.h>
 #include <unistd.h>
 
-void service_key_drop(struct service_key *key)
+/* Where a new key waits, from malloc. */
+static char *next_path(const struct service_key *key)
 {
-    free(MOVE(key->path));
-    free(MOVE(key->next));
+    return text_format("%s.new", key->path);
 }
 
-static struct service_key key_at(const char *path, bool per_user)
+struct service_key service_key_find(const struct settings *settings)
 {
-    return (struct service_key){xstrdup(path), text_format("%s.new", path), per_user};
-}
-
-void service_key_find(const struct settings *settings, struct service_key *out)
-{
-    AUTO_FREE char *path = settings_user_credential(settings);
+    static char *own; /* a process works on one broker */
 
     if (settings->kind == BROKER_SYSTEM && geteuid() == 0 &&
         (is_system_unit(settings) || access(SYSTEM_CREDENTIAL, F_OK) == 0))
-        *out = key_at(SYSTEM_CREDENTIAL, false);
+        return (struct service_key){SYSTEM_CREDENTIAL};
+    own = own ?: settings_user_credential(settings);
+    const struct service_key key = {own, .per_user = true};
     /* A user's credential may be the key to another of their stores. */
-    else if (service_key_slot(&(struct service_key){path, .per_user = true}, settings->database,
-                              NULL))
-        *out = key_at(path, true);
+    return service_key_slot(&key, settings->database, NULL) ? key : (struct service_key){0};
 }
 
 bool service_key_of_system(struct settings *settings, struct service_key *out, struct err *err)
@@ -48,7 +42,7 @@ bool service_key_of_system(struct settings *settings, struct service_key *out, s
         return err_set(err, ERR_NOT_FOUND,
                        "run systemd-sysusers and systemd-tmpfiles, as operations.md says",
                        "the service's directory " SYSTEM_STATE_DIR " is missing");
-    *out = key_at(SYSTEM_CREDENTIAL, false);
+    *out = (struct service_key){SYSTEM_CREDENTIAL};
     return settings_load_system(settings, err);
 }
 
@@ -90,6 +84,7 @@ bool existing_key_read(const struct service_key *service, const struct settings 
 bool service_key_prepare(const struct service_key *key, struct new_key *fresh, struct err *err)
 {
     AUTO_FREE char *dir = xstrdup(key->path);
+    AUTO_FREE char *next = next_path(key);
     AUTO(buf) sealed = {0};
     AUTO(buf) again = {0};
 
@@ -101,10 +96,10 @@ bool service_key_prepare(const struct service_key *key, struct new_key *fresh, s
         !creds_encrypt(as_key_file(&fresh->bytes).bytes, key->per_user, &sealed, err) ||
         !dir_make(dirname(dir), 0700, err))
         return false;
-    (void)unlink(key->next);
+    (void)unlink(next);
     /* Read back, since this may become the only copy of the key. */
-    return file_create(key->next, 0600, sealed.data, sealed.len, err) &&
-           file_sync(key->next, err) && creds_read(key->next, key->per_user, &again, err);
+    return file_create(next, 0600, sealed.data, sealed.len, err) && file_sync(next, err) &&
+           creds_read(next, key->per_user, &again, err);
 }
 
 static bool set_aside(const char *path, struct err *err)
@@ -131,22 +126,23 @@ static bool clear_the_way(const struct settings *settings, struct err *err)
 bool service_key_settle(const struct service_key *key, const struct settings *settings,
                         bool keep_old, struct err *err)
 {
+    AUTO_FREE char *next = next_path(key);
     AUTO(buf) plain = {0};
 
-    if (!creds_read(key->next, key->per_user, &plain, err))
+    if (!creds_read(next, key->per_user, &plain, err))
         return false;
     const struct unseal unseal = as_key_file(&plain);
     if (!store_unseals(settings->database, &unseal, err)) {
         /* Any other failure leaves open whether the store needs this key. */
         if (err->code == ERR_WRONG_KEY || err->code == ERR_NOT_FOUND)
-            (void)unlink(key->next);
+            (void)unlink(next);
         return false;
     }
     if (keep_old && !set_aside(key->path, err))
         return false;
-    if (rename(key->next, key->path) < 0)
+    if (rename(next, key->path) < 0)
         return err_errno(err, "cannot replace %s", key->path) ||
-               err_hint(err, "move %s there before the service's next start", key->next);
+               err_hint(err, "move %s there before the service's next start", next);
     print_message("systemd unseals the service with the new key in %s.", key->path);
     return file_sync(key->path, err) && clear_the_way(settings, err);
 }
@@ -154,7 +150,8 @@ bool service_key_settle(const struct service_key *key, const struct settings *se
 bool service_key_resume(const struct service_key *key, const struct settings *settings,
                         struct err *err)
 {
-    const struct service_key waiting = {key->next, .per_user = key->per_user};
+    AUTO_FREE char *next = key->path ? next_path(key) : NULL;
+    const struct service_key waiting = {next, key->per_user};
 
     return !service_key_slot(&waiting, settings->database, NULL) ||
            service_key_settle(key, settings, true, err);

@@ -9,15 +9,13 @@
 #define SYSTEM_CREDENTIAL "/etc/credstore.encrypted/chit-key"
 
 struct service_key {
-    char *path; /* NULL if the broker has no unit that the caller could give a key */
-    char *next; /* where a new one waits */
+    const char *path; /* NULL if the broker has no unit that the caller could give a key */
     bool per_user;
 };
 
-void service_key_drop(struct service_key *key);
 /* For root, the system service's, even if it is yet to be made. For a user, that of their unit, if
  * they have one. */
-void service_key_find(const struct settings *settings, struct service_key *out);
+struct service_key service_key_find(const struct settings *settings);
 /* The settings and the key of the system service, for a command that only root can carry out. */
 MUST_USE bool service_key_of_system(struct settings *settings, struct service_key *out,
                                     struct err *err);

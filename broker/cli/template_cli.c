@@ -1,12 +1,14 @@
 #include "broker/cli/template_cli.h"
 
 #include "base/document.h"
-#include "base/json.h"
 #include "base/text.h"
+#include "broker/cli/admin_client.h"
+#include "broker/cli/print.h"
 #include "broker/policy/core/foreign_check.h"
 #include "broker/policy/review/replay.h"
 
 #include <errno.h>
+#include <string.h>
 #include <unistd.h>
 
 bool template_load(const char *path, struct template **out, struct err *err)
@@ -61,15 +63,6 @@ static bool find_recorded(const struct args *args, const char *name, json_t **ou
     return read_log(args, terms, keep_document, out, err);
 }
 
-static bool find_builtin(const char *name, json_t **out, struct err *err)
-{
-    json_auto_t *builtins = template_builtins();
-
-    *out = json_incref(json_object_get(builtins, name));
-    return *out || err_set(err, ERR_NOT_FOUND, "'chit template list' shows the names",
-                           "there is no template '%s'", name);
-}
-
 bool template_find(const struct args *args, const char *name, struct template **out,
                    struct err *err)
 {
@@ -82,7 +75,14 @@ bool template_find(const struct args *args, const char *name, struct template **
               : find_recorded(args, name, &document, err)))
         return false;
     warn_of_syntax(document);
-    return (document || find_builtin(name, &document, err)) && template_parse(document, out, err);
+    if (!document) {
+        json_auto_t *builtins = template_builtins();
+        document = json_incref(json_object_get(builtins, name));
+    }
+    if (!document)
+        return err_set(err, ERR_NOT_FOUND, "'chit template list' shows the names",
+                       "there is no template '%s'", name);
+    return template_parse(document, out, err);
 }
 
 void warn_of_syntax(const json_t *document)
@@ -103,74 +103,55 @@ void print_row_warnings(const json_t *rows)
     }
 }
 
-static void add_dump(struct buf *out, const json_t *value)
+char *json_inline(const json_t *value)
 {
     AUTO_WIPE char *text = json_dumps(value, JSON_ENCODE_ANY);
 
-    buf_add_text(out, text ?: "");
+    return json_object_size(value) ? text_format("{ %.*s }", (int)strlen(text) - 2, text + 1)
+                                   : xstrdup(text ?: "");
 }
 
-void buf_add_json_inline(struct buf *out, const json_t *value)
-{
-    AUTO(buf) text = {0};
-
-    add_dump(&text, value);
-    if (json_object_size(value))
-        buf_printf(out, "{ %.*s }", (int)text.len - 2, text.data + 1);
-    else
-        buf_add_text(out, buf_text(&text));
-}
-
-static void add_member_name(struct buf *out, const char *key)
+/* Adds `before`, the key unless it is NULL, and the value unless that is. */
+static void add_entry(struct buf *out, const char *before, const char *key, const json_t *value)
 {
     json_auto_t *name = json_string(key);
+    AUTO_FREE char *quoted = json_inline(name);
+    AUTO_FREE char *text = json_inline(value);
 
-    add_dump(out, name);
-    buf_add_text(out, ": ");
+    buf_printf(out, "%s%s%s%s", before, quoted, key ? ": " : "", text);
 }
 
 /* A list or an object of objects gets a line for each. */
-static void add_member(struct buf *out, json_t *value)
+static void add_member(struct buf *out, const char *before, const char *name, json_t *value)
 {
-    json_t *first = json_is_array(value) ? json_array_get(value, 0)
+    json_t *entry = json_is_array(value) ? json_array_get(value, 0)
                                          : json_object_iter_value(json_object_iter(value));
-    const char *key, *separator = "\n    ";
-    json_t *entry;
-    size_t i;
+    const char *key;
+    size_t i = 0;
 
-    if (!json_is_object(first)) {
-        buf_add_json_inline(out, value);
+    if (!json_is_object(entry)) {
+        add_entry(out, before, name, value);
         return;
     }
-    buf_add_char(out, json_is_array(value) ? '[' : '{');
-    json_array_foreach (value, i, entry) {
-        buf_add_text(out, i ? ",\n    " : separator);
-        buf_add_json_inline(out, entry);
-    }
-    json_object_foreach (value, key, entry) {
-        buf_add_text(out, separator);
-        add_member_name(out, key);
-        buf_add_json_inline(out, entry);
-        separator = ",\n    ";
-    }
+    add_entry(out, before, name, NULL);
+    json_object_foreach (value, key, entry)
+        add_entry(out, i++ ? ",\n    " : "{\n    ", key, entry);
+    json_array_foreach (value, i, entry)
+        add_entry(out, i ? ",\n    " : "[\n    ", NULL, entry);
     buf_add_text(out, json_is_array(value) ? "\n  ]" : "\n  }");
 }
 
 bool print_template(const struct args *args, const json_t *document, struct err *err)
 {
-    const char *key, *separator = "{\n  ";
+    const char *key;
     AUTO(buf) text = {0};
     struct reader line;
     json_t *value;
 
     if (args_has(args, "json"))
         return print_json(document, err);
-    json_object_foreach ((json_t *)document, key, value) {
-        buf_add_text(&text, separator);
-        add_member_name(&text, key);
-        add_member(&text, value);
-        separator = ",\n  ";
-    }
+    json_object_foreach ((json_t *)document, key, value)
+        add_member(&text, text.len ? ",\n  " : "{\n  ", key, value);
     buf_add_text(&text, "\n}");
     for (struct reader in = reader_of(text.data, text.len); reader_field(&in, '\n', &line);)
         print_line("%.*s", (int)line.left, line.at);

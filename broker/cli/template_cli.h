@@ -14,17 +14,17 @@ MUST_USE bool template_find(const struct args *args, const char *name, struct te
 MUST_USE bool template_read_history(const struct args *args, record_visit *visit, void *context,
                                     struct err *err);
 
-/* A value on one line, spaced as people write it. */
-void buf_add_json_inline(struct buf *out, const json_t *value);
+/* A value on one line, spaced as people write it, from malloc. */
+char *json_inline(const json_t *value);
 /* A document as a file to edit, with one rule a line; with --json, as print_json does. */
 MUST_USE bool print_template(const struct args *args, const json_t *document, struct err *err);
 
-bool run_template_apply(struct args *args, struct err *err);
-bool run_template_check(struct args *args, struct err *err);
-bool run_template_explain(struct args *args, struct err *err);
-bool run_template_suggest(struct args *args, struct err *err);
+#define SINCE_FLAG                                                                                 \
+    {                                                                                              \
+        "since", "TIME", "use only tasks begun since then: 7d, a date or RFC 3339"                 \
+    }
 
 /* For a stored template that has another tool's wildcards, on standard error. */
 void warn_of_syntax(const json_t *document);
-/* The same, as the broker puts it in a list of templates or of grants. */
+/* Prints the `warning` of each template or grant in a list from the broker. */
 void print_row_warnings(const json_t *rows);

@@ -1,7 +1,7 @@
 /* Keeps the commands that read a store on the same broker as those that use its socket. */
 #pragma once
 
-#include "broker/cli/cli.h"
+#include "broker/settings/settings.h"
 
 /* Says on standard error which broker the command uses, at most once. */
 void name_broker(const struct settings *settings);

@@ -25,12 +25,13 @@ static bool note(struct args *args, struct err *err)
 static const struct flag flags[] = {
     {"name", "NAME", "one"}, {"grant", "GRANT", "many", true, 'g'}, {"all", NULL, "switch"}, {0}};
 static const struct command commands[] = {
-    {"thing add", "A [B]", 1, 2, "add", NULL, flags, true, false, note},
-    {"run", "COMMAND...", 1, OPERANDS_ANY, "run", NULL, flags, false, true, note},
+    {"thing add", "A [B]", "add", NULL, flags, true, false, note},
+    {"run", "COMMAND...", "run", NULL, flags, false, true, note},
+    {"pick", "[a | b [C]]", "pick", NULL, NULL, false, false, note},
     {0},
 };
-static const struct command *const groups[] = {commands};
-static const struct program program = {"test", "a test", NULL, groups, COUNT(groups)};
+static const struct command *const lists[] = {commands, NULL};
+static const struct program program = {"test", "a test", NULL, lists};
 
 static void parses_or_exits_with_2(void **state)
 {
@@ -42,6 +43,9 @@ static void parses_or_exits_with_2(void **state)
         {"thing add a --name=--all", "{\"name\":\"--all\"} a"},
         {"run --all sh --help -- -c", "{\"all\":true} sh --help -- -c"},
         {"run -- --all", "{} --all"},
+        {"pick", "{}"},
+        {"pick b c", "{} b c"},
+        {"pick b c d"},
         {"thing add"},
         {"thing add a b c"},
         {"thing add a --name"},
@@ -64,7 +68,7 @@ static void parses_or_exits_with_2(void **state)
 
         while (rest && argc < WORDS_MAX)
             argv[argc++] = strsep(&rest, " ");
-        assert_int_equal(program_main(&program, argc, argv), rows[i][1] ? 7 : 2);
+        assert_int_equal(program_main(program, argc, argv), rows[i][1] ? 7 : 2);
         assert_string_equal(buf_text(&seen), rows[i][1] ? rows[i][1] : "");
         buf_drop(&seen);
     }
