@@ -20,8 +20,7 @@ static bool run_inside(const struct isolation *isolation, const char *id, char *
 
     if (!isolation_enter(isolation, &scratch, err))
         return false;
-    /* These name the parent's grants. Git's settings are kept: the subtask's own come after them.
-     */
+    /* They name the parent's grants. Git's settings stay: the subtask's own come after them. */
     (void)unsetenv("AWS_CONFIG_FILE");
     (void)unsetenv("KUBECONFIG");
     env_set("CHIT_TASK", id);

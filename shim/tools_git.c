@@ -16,11 +16,10 @@ static void git_set(unsigned *count, const char *section, const char *origin, co
                                  : text_format("%s.%s", section, name);
     AUTO_FREE char *key_name = text_format("GIT_CONFIG_KEY_%u", *count);
     AUTO_FREE char *value_name = text_format("GIT_CONFIG_VALUE_%u", *count);
-    AUTO_FREE char *total = text_format("%u", ++*count);
 
     env_set(key_name, key);
     env_set(value_name, value);
-    env_set("GIT_CONFIG_COUNT", total);
+    env_set("GIT_CONFIG_COUNT", integer_format(++*count).text);
 }
 
 static void rewrite_ssh_remotes(unsigned *count, const char *origin)

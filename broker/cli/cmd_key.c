@@ -8,7 +8,6 @@
 #include "broker/cli/which_broker.h"
 #include "store/slots.h"
 
-#include <inttypes.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -53,9 +52,9 @@ static const json_t *pick_slot(const json_t *slots, const char *named)
 {
     for (size_t i = 0; i < json_array_size(slots); i++) {
         const json_t *slot = json_array_get(slots, i);
-        AUTO_FREE char *id = text_format("%" PRId64, json_get_integer(slot, "id"));
+        const struct short_text id = integer_format(json_get_integer(slot, "id"));
 
-        if (named ? text_equal(named, id) || text_equal(named, json_get_string(slot, "name"))
+        if (named ? text_equal(named, id.text) || text_equal(named, json_get_string(slot, "name"))
                   : json_get_bool(slot, "in_use"))
             return slot;
     }
@@ -77,10 +76,8 @@ static bool find_old_slot(const struct settings *settings, const char *named, st
     if (!slot && !named)
         return err_set(err, ERR_USAGE, "name one that `chit key list` shows",
                        "the slot that unsealed the broker was removed");
-    if (named)
-        (void)snprintf(old->which, sizeof old->which, "%s", named);
-    else
-        (void)snprintf(old->which, sizeof old->which, "%" PRId64, json_get_integer(slot, "id"));
+    (void)snprintf(old->which, sizeof old->which, "%s",
+                   named ? named : integer_format(json_get_integer(slot, "id")).text);
     old->is_unnamed_key = json_get_bool(slot, "in_use") && !remembered_key(settings) &&
                           text_equal(json_get_string(slot, "kind"), slot_kind_name(SLOT_KEY_FILE));
     if (old->is_unnamed_key && !old->service.path && is_system_unit(settings))

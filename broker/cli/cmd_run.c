@@ -127,7 +127,6 @@ static void end_task(const struct settings *settings, const char *id, bool summa
 {
     AUTO_FREE char *target = text_format("/v1/tasks/%s", id);
     json_auto_t *ended = NULL;
-    AUTO(buf) totals = {0};
     struct err err;
 
     if (api_call_quick(settings->admin_socket, "DELETE", target, &ended, &err) != API_ANSWERED) {
@@ -136,11 +135,11 @@ static void end_task(const struct settings *settings, const char *id, bool summa
         return;
     }
     print_usable(json_object_get(ended, "usable"));
-    task_add_totals(&totals, ended);
-    if (json_get_integer(ended, "refusals"))
-        buf_printf(&totals, " (see: chit audit log --task %s)", id);
-    if (summarise)
-        print_message("chit: task %s ended: %s", id, buf_text(&totals));
+    AUTO_FREE char *totals = task_totals(ended);
+    if (summarise && json_get_integer(ended, "refusals"))
+        print_message("chit: task %s ended: %s (see: chit audit log --task %s)", id, totals, id);
+    else if (summarise)
+        print_message("chit: task %s ended: %s", id, totals);
 }
 
 static bool run_sandbox(struct args *args, const struct settings *settings,

@@ -148,24 +148,24 @@ static bool run_list(struct args *args, struct err *err)
     return print_rows(args, tasks, columns, "No task is running.", err);
 }
 
-void task_add_totals(struct buf *out, const json_t *task)
+char *task_totals(const json_t *task)
 {
     static const char *const nouns[][2] = {
         {"leases", "lease"}, {"uses", "use"}, {"refusals", "refusal"}};
+    AUTO(buf) totals = {0};
 
     for (size_t i = 0; i < COUNT(nouns); i++) {
         int64_t count = json_get_integer(task, nouns[i][0]);
-        buf_printf(out, "%s%" PRId64 " %s", i ? ", " : "", count, nouns[i][count == 1]);
+        buf_printf(&totals, "%s%" PRId64 " %s", i ? ", " : "", count, nouns[i][count == 1]);
     }
+    return buf_take(&totals);
 }
 
-static void add_title(struct buf *out, const json_t *task)
+static char *task_title(const json_t *task)
 {
-    const char *name = json_get_string(task, "name");
+    const char *id = json_get_string(task, "id"), *name = json_get_string(task, "name");
 
-    buf_add_text(out, json_get_string(task, "id"));
-    if (name)
-        buf_printf(out, " (%s)", name);
+    return name ? text_format("%s (%s)", id, name) : xstrdup(id);
 }
 
 static void show_each(const char *label, const json_t *texts)
@@ -202,10 +202,11 @@ static void show_subtasks(const json_t *parent, struct buf *indent)
 
     json_array_foreach (subtasks, index, task) {
         bool last = index + 1 == json_array_size(subtasks);
+        AUTO_FREE char *title = task_title(task);
         AUTO(buf) line = {0};
 
-        add_title(&line, task);
-        buf_printf(&line, ", ends %s:", time_from_now(json_get_string(task, "expires_at")).text);
+        buf_printf(&line, "%s, ends %s:", title,
+                   time_from_now(json_get_string(task, "expires_at")).text);
         json_array_foreach (json_object_get(task, "grants"), grant_index, grant)
             buf_printf(&line, " %s", json_get_string(grant, "grant"));
         print_line("  %s%s %s", buf_text(indent), last ? "└─" : "├─", buf_text(&line));
@@ -219,13 +220,11 @@ static void show_task(const json_t *task)
 {
     const char *expires = json_get_string(task, "expires_at");
     const json_t *grants = json_object_get(task, "grants");
-    AUTO(buf) title = {0};
-    AUTO(buf) totals = {0};
+    AUTO_FREE char *title = task_title(task);
+    AUTO_FREE char *totals = task_totals(task);
     AUTO(buf) indent = {0};
 
-    add_title(&title, task);
-    task_add_totals(&totals, task);
-    print_line("Task %s", buf_text(&title));
+    print_line("Task %s", title);
     if (json_get_string(task, "parent"))
         print_line("  parent    %s", json_get_string(task, "parent"));
     print_line("  created   %s, by %s", time_from_now(json_get_string(task, "created_at")).text,
@@ -233,12 +232,12 @@ static void show_task(const json_t *task)
     print_line("  ends      %s, at %s", time_from_now(expires).text, expires);
     print_line("  dir       %s", json_get_string(task, "dir"));
     print_line("  rate      %" PRId64 " requests a second", json_get_integer(task, "rate"));
-    print_line("  so far    %s", buf_text(&totals));
+    print_line("  so far    %s", totals);
     show_each("may ask", json_object_get(task, "ask"));
     for (size_t i = 0; i < json_array_size(grants); i++)
         show_grant(json_array_get(grants, i));
     if (json_array_size(json_object_get(task, "subtasks")))
-        print_line("\nSubtasks\n  %s", buf_text(&title));
+        print_line("\nSubtasks\n  %s", title);
     show_subtasks(task, &indent);
 }
 
@@ -253,12 +252,10 @@ static bool run_show(struct args *args, struct err *err)
 
 static void show_ended(const json_t *task)
 {
-    AUTO(buf) line = {0};
+    AUTO_FREE char *title = task_title(task);
+    AUTO_FREE char *totals = task_totals(task);
 
-    add_title(&line, task);
-    buf_add_text(&line, " has ended: ");
-    task_add_totals(&line, task);
-    print_message("Task %s.", buf_text(&line));
+    print_message("Task %s has ended: %s.", title, totals);
     print_aftermath(task);
 }
 

@@ -1,7 +1,6 @@
 /* What `chit run` shares with `chit task`. */
 #pragma once
 
-#include "base/buf.h"
 #include "base/command/command.h"
 
 /* The flags of `task create`, which `run` takes too, and the request that they make. */
@@ -16,5 +15,5 @@
     }
 MUST_USE bool task_request(const struct args *args, json_t **out, struct err *err);
 
-/* Such as "1 lease, 5 uses, 0 refusals". */
-void task_add_totals(struct buf *out, const json_t *task);
+/* Such as "1 lease, 5 uses, 0 refusals", from malloc. */
+char *task_totals(const json_t *task);

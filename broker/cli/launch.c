@@ -31,42 +31,34 @@ enum {
     SERVE_RESTART_MS = SECOND_MS,
 };
 
-static bool write_startup(const struct settings *settings, bool on_demand, int fd, struct err *err)
+/* Finds the keeper's program, and writes what it reads at its start. The unseal bytes travel in a
+ * memory file: never in an argument, the environment or on disk. */
+static bool prepare(const struct settings *settings, bool on_demand, char **program, int *startup,
+                    struct err *err)
 {
     AUTO(buf) bytes = {0};
     AUTO(buf) encoded = {0};
     AUTO(buf) text = {0};
     struct unseal unseal;
 
-    if (!settings_unseal(settings, &bytes, &unseal, err))
-        return false;
-    buf_add_base64(&encoded, unseal.bytes.at, unseal.bytes.left, BASE64_PADDED);
-    json_auto_t *startup =
-        json_pack("{s:O, s:b, s:{s:s, s:s}}", "config", settings->config, "on_demand", on_demand,
-                  "unseal", "kind", unseal.kind == SLOT_KEY_FILE ? "key_file" : "passphrase",
-                  "bytes", buf_text(&encoded));
-    buf_add_json(&text, startup);
-    return fd_write_all(fd, text.data, text.len, err) &&
-           (lseek(fd, 0, SEEK_SET) == 0 || err_errno(err, "cannot rewind a memory file"));
-}
-
-/* Finds the keeper's program, and writes what it reads at its start. The unseal bytes travel in a
- * memory file: never in an argument, the environment or on disk. */
-static bool prepare(const struct settings *settings, bool on_demand, char **program, int *startup,
-                    struct err *err)
-{
     if (!base_forbid_dumps())
         return err_errno(err, "cannot switch off core dumps");
     if (setenv("CHIT_HOME", settings->home, 1) != 0 ||
         setenv("CHIT_RUNTIME_DIR", settings->runtime_dir, 1) != 0)
         out_of_memory();
-    AUTO_CLOSE int fd = memfd_create("chit-startup", MFD_CLOEXEC);
+    if (!settings_find_program("chit-keeper", program, err) ||
+        !settings_unseal(settings, &bytes, &unseal, err))
+        return false;
+    buf_add_base64(&encoded, unseal.bytes.at, unseal.bytes.left, BASE64_PADDED);
+    json_auto_t *document =
+        json_pack("{s:O, s:b, s:{s:s, s:s}}", "config", settings->config, "on_demand", on_demand,
+                  "unseal", "kind", unseal.kind == SLOT_KEY_FILE ? "key_file" : "passphrase",
+                  "bytes", buf_text(&encoded));
+    buf_add_json(&text, document);
+    AUTO_CLOSE int fd = fd_in_memory(reader_of(text.data, text.len));
     /* Moved up, out of the way of the descriptors that the keeper is given. */
     *startup = fd < 0 ? -1 : fcntl(fd, F_DUPFD_CLOEXEC, STARTUP_FD + 1);
-    if (*startup < 0)
-        return err_errno(err, "cannot create a memory file");
-    return settings_find_program("chit-keeper", program, err) &&
-           write_startup(settings, on_demand, *startup, err);
+    return *startup >= 0 || err_errno(err, "cannot create a memory file");
 }
 
 static bool exec_keeper(char *program, int startup, struct err *err)

@@ -2,24 +2,26 @@
 #include "broker/cli/cli.h"
 #include "broker/cli/which_broker.h"
 
-static const struct command *const lists[] = {init_commands,
-                                              broker_commands,
-                                              doctor_commands,
-                                              salvage_commands,
-                                              secret_commands,
-                                              template_apply_commands,
-                                              template_commands,
-                                              template_explain_commands,
-                                              template_suggest_commands,
-                                              run_commands,
-                                              task_commands,
-                                              lease_commands,
-                                              grant_commands,
-                                              approval_commands,
-                                              audit_commands,
-                                              key_commands,
-                                              backup_commands,
-                                              NULL};
+static const struct command *const lists[] = {
+    init_commands,
+    broker_commands,
+    doctor_commands,
+    salvage_commands,
+    secret_commands,
+    template_apply_commands,
+    template_commands,
+    template_explain_commands,
+    template_suggest_commands,
+    run_commands,
+    task_commands,
+    lease_commands,
+    grant_commands,
+    approval_commands,
+    audit_commands,
+    key_commands,
+    backup_commands,
+    NULL,
+};
 
 static const struct program program = {
     .name = "chit",
