@@ -34,7 +34,7 @@
     X(ERR_DAMAGED, "damaged", 500)
 
 #define ERR_ENUM(symbol, name, status) symbol,
-enum err_code { ERR_CODES(ERR_ENUM) };
+enum err_code { ERR_CODES(ERR_ENUM) ERR_CODE_COUNT };
 
 struct err {
     enum err_code code;

@@ -22,14 +22,13 @@ static bool read_start(json_t **out, struct err *err)
 
 int main(void)
 {
-    static struct keeper keeper;
     json_auto_t *start = NULL;
     struct err err;
 
     program_invocation_short_name = "chit";
     base_init();
     bool ok = (base_forbid_dumps() || err_errno(&err, "cannot forbid core dumps")) &&
-              read_start(&start, &err) && keeper_run(&keeper, start, &err);
+              read_start(&start, &err) && keeper_run(start, &err);
     bool is_read = logger_close(ok ? NULL : &err);
     int status = ok ? 0 : is_read ? err_report(&err) : 1;
     /* Libraries tear themselves down at exit, which a thread that still uses them would not

@@ -4,4 +4,4 @@
 #include "broker/keeper/model/keeper.h"
 
 /* Runs the broker until it has stopped. `start` is what `chit serve` hands over. */
-MUST_USE bool keeper_run(struct keeper *keeper, json_t *start, struct err *err);
+MUST_USE bool keeper_run(json_t *start, struct err *err);

@@ -145,7 +145,7 @@ bool secret_check_bound(const struct secret *secret, const json_t *bound, struct
     return provider && (!provider->check || provider->check(secret, bound, err));
 }
 
-struct powers secret_powers(const struct secret *secret)
+static struct powers powers_of(const struct secret *secret)
 {
     /* An unknown kind gives no credential at all, and should not be refused as a static one. */
     if (!secret->provider)
@@ -155,6 +155,14 @@ struct powers secret_powers(const struct secret *secret)
 
     powers.ends &= !needed || secret_setting(secret, needed);
     return powers;
+}
+
+struct secret_facts secret_describe(const struct secret *secret)
+{
+    if (!secret)
+        return (struct secret_facts){0};
+    return (struct secret_facts){secret->name, secret->kind, secret->origins.at,
+                                 secret->origins.count, powers_of(secret)};
 }
 
 struct credential secret_credential(const struct secret *secret)

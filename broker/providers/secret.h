@@ -1,7 +1,7 @@
 /* A master secret, as the keeper holds it and the vault stores it. */
 #pragma once
 
-#include "broker/policy/core/powers.h"
+#include "broker/policy/core/secret_fit.h"
 #include "broker/wire/credential.h"
 
 /* Once stored it never changes: a rotation makes a new one. So a worker thread may read a secret
@@ -49,6 +49,7 @@ const char *secret_material(const struct secret *secret, const char *key);
 const struct provider *secret_provider(const struct secret *secret, struct err *err);
 /* Fails likewise, and for a bound template that the kind cannot narrow a credential to. */
 MUST_USE bool secret_check_bound(const struct secret *secret, const json_t *bound, struct err *err);
-struct powers secret_powers(const struct secret *secret);
+/* What the policy needs to know of it, borrowed. For NULL it may be sent nowhere. */
+struct secret_facts secret_describe(const struct secret *secret);
 /* The credential that a secret itself is, borrowed from it. None for a kind that mints, or NULL. */
 struct credential secret_credential(const struct secret *secret);

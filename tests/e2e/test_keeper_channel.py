@@ -3,7 +3,6 @@
 import contextlib
 import copy
 import itertools
-import json
 import os
 import random
 import socket
@@ -11,10 +10,12 @@ import struct
 
 import pytest
 
-from harness import program, scratch
+from harness import contracts, program, scratch, wire
 from harness.client import connect_unix
 from harness.process import DEADLINE
 from harness.scopes import API, API_KEY, api_template, with_api
+
+CODES = contracts.load("common.openapi.yaml")["components"]["schemas"]["Code"]["enum"]
 
 # Hands its channel to the test, and takes the connection that it was started for.
 STAND_IN = """#!/usr/bin/python3 -IS
@@ -39,22 +40,27 @@ class Channel:
         self.input = self.socket.makefile("rb")
         self.hello = self.receive()
 
-    def send(self, message):
-        text = json.dumps(message, ensure_ascii=False).encode()
-        self.socket.sendall(struct.pack(">I", len(text)) + text)
+    def send(self, kind, number=0, /, **fields):
+        self.socket.sendall(wire.frame(wire.encode(kind, number, fields)))
 
     def receive(self):
         """None once the keeper has hung up."""
         with contextlib.suppress(ConnectionError):
             if head := self.input.read(4):
-                return json.loads(self.input.read(*struct.unpack(">I", head)))
+                return wire.decode(self.input.read(*struct.unpack(">I", head)))
 
-    def ask(self, **message):
-        self.send({"id": (number := next(self.ids)), **message})
-        return next((got for got in iter(self.receive, None) if got.get("id") == number), None)
+    def answer(self, number):
+        return next((got for got in iter(self.receive, None) if got["id"] == number), None)
 
-    def refusal(self, **message):
-        return self.ask(**message)["error"]["code"]
+    def ask(self, kind, /, **fields):
+        self.send(kind, number := next(self.ids), **fields)
+        return self.answer(number)
+
+    def call(self, name, **fields):
+        return self.ask("agent_call", call=name, **fields)
+
+    def refusal(self, kind, /, **fields):
+        return CODES[self.ask(kind, **fields)["error"]["code"]]
 
 
 @pytest.fixture(scope="module")
@@ -79,32 +85,43 @@ def test_a_gateway_gets_only_what_its_own_task_may_have(keeper):
     broker, channel_of = keeper
     task, other = broker.task("a"), broker.task("all")
     ours, theirs = channel_of(task), channel_of(other)
-    lease = theirs.ask(op="api", call="lease.issue", body={})["body"]
-    assert API_KEY not in json.dumps(ours.hello)
+    lease = theirs.call("lease.issue", body={})["body"]
+    assert API_KEY.encode() not in ours.hello["bytes"]
 
-    assert ours.refusal(op="use", action=get("/b"), task=other.id) == "out_of_scope"
-    assert ours.refusal(op="use", action=get(), token=lease["token"]) == "token_unknown"
-    assert ours.refusal(op="use", action=get(), followed=lease["grant"]) == "out_of_scope"
-    assert ours.refusal(op="api", call="lease.return", arg=lease["id"]) == "not_found"
-    assert ours.refusal(op="api", call="subtask.end", arg=other.id) == "not_found"
-    assert "error" in ours.ask(op="use", action=get("/a/../b"))
+    assert ours.refusal("use", **get("/b")) == "out_of_scope"
+    assert ours.refusal("use", **get(), token=lease["token"]) == "token_unknown"
+    assert ours.refusal("use", **get(), followed=lease["grant"]) == "out_of_scope"
+    assert ours.refusal("agent_call", call="lease.return", argument=lease["id"]) == "not_found"
+    assert ours.refusal("agent_call", call="subtask.end", argument=other.id) == "not_found"
+    assert "error" in ours.ask("use", **get("/a/../b"))
 
     grant = task.info["grants"][0]["id"]
-    followed = ours.ask(op="use", action=get("/x", "https://cdn.test"), followed=grant)
+    followed = ours.ask("use", **get("/x", "https://cdn.test"), followed=grant)
     assert followed["use"] and "credential" not in followed
-    assert API_KEY in json.dumps(ours.ask(op="use", action=get())["credential"])
+    assert ours.ask("use", **get())["credential"]["token"] == API_KEY
 
-    use = theirs.ask(op="use", action=get())["use"]
-    ours.send({"op": "result", "use": use, "status": 200})
+    use = theirs.ask("use", **get())["use"]
+    ours.send("result", use=use, status=200)
     assert ours.receive() is None and other.records("result") == []
+
+
+@pytest.mark.parametrize(
+    "extra",
+    [{"subject": "acme/app"}, {"region": "us-east-1"}, {"parts": [{"name": "refs/heads/main"}]}],
+)
+def test_a_field_of_another_type_never_reaches_a_record(keeper, extra):
+    broker, channel_of = keeper
+    assert channel_of(task := broker.task("a")).refusal("use", **get(), **extra) == "malformed"
+    (record,) = task.records("deny")
+    assert "action" not in record and task.records("use") == []
 
 
 def test_a_record_that_is_too_large_fails_only_its_own_request(keeper):
     broker, channel_of = keeper
-    refs = [{"ref": "refs/" + "\u00e9" * 500, "old": "0" * 40, "new": "1" * 40}] * 11000
+    refs = [{"name": "refs/" + "\u00e9" * 500, "before": "0" * 40, "after": "1" * 40}] * 11000
     push = {**get("/r/git-receive-pack"), "type": "git", "method": "POST", "op": "push"}
-    action = {**push, "repo": "r", "refs": refs}
-    assert channel_of(broker.task("a")).refusal(op="use", action=action) == "too_large"
+    channel = channel_of(broker.task("a"))
+    assert channel.refusal("use", **push, subject="r", parts=refs) == "too_large"
     assert broker.records("broker.outage") == []
 
 
@@ -114,62 +131,73 @@ def test_the_queue_holds_only_so_many_asks_and_bytes(keeper, rate, count, paddin
     broker, channel_of = keeper
     channel = channel_of(task := broker.task("a", rate=rate))
     for number in range(count):
-        channel.send({"id": number, "op": "api", "call": "why", "padding": "x" * padding})
+        channel.send("agent_call", number, call="why", argument="x" * padding)
     answers = (channel.receive() for _ in range(count))
-    assert "queue is full" in next(each for each in answers if "error" in each)["error"]["detail"]
+    assert "queue is full" in next(each for each in answers if "error" in each)["error"]["message"]
     task.end()
 
 
-def mutate(rng, value):
-    """A copy with one member, at any depth, dropped or replaced."""
-    junk = [
-        None,
-        True,
-        -1,
-        2**63 - 1,
-        0.5,
-        "",
-        "\x1b\u202e",
-        "x" * 5000,
-        [],
-        [None],
-        {},
-        {"": {}},
-    ]
-    inner = value = copy.deepcopy(value)
-    while isinstance(inner[key := rng.choice(list(inner))], dict) and inner[key]:
-        if rng.random() < 0.3:
-            break
-        inner = inner[key]
-    inner[key] = rng.choice(junk)
+def mutate(rng, fields):
+    """A copy with one string, or one member of the body, dropped or replaced."""
+    texts = [None, "", "\x1b\u202e", "x" * 5000]
+    junk = [*texts, True, -1, 2**63 - 1, 0.5, [], [None], {}, {"": {}}]
+    inner = fields = copy.deepcopy(fields)
+    key = rng.choice([key for key in fields if not isinstance(fields[key], int)])
+    if key == "body" and fields[key] and rng.random() < 0.7:
+        inner, key = fields[key], rng.choice(list(fields[key]))
+    inner[key] = rng.choice(junk if inner is not fields or key == "body" else texts)
     if rng.random() < 0.2:
         del inner[key]
-    return value
+    return fields
 
 
-def test_no_message_harms_the_keeper(keeper):
-    broker, channel_of = keeper
-    task, rng = broker.task("a", ask=["all"], rate=100000), random.Random(1)
-    channel, grant = channel_of(task), task.info["grants"][0]["id"]
-    problem = {"code": "malformed", "detail": "why", "hint": "how"}
+def sample_asks(task):
+    grant = task.info["grants"][0]["id"]
+    problem = {"code": CODES.index("malformed"), "message": "why", "hint": "how"}
     calls = {
         "lease.issue": {"grant": "a", "ttl": "1s", "reason": "why"},
         "credential": {"origin": API, "repo": "a/b", "kind": "static", "grant": "a"},
         "subtask.create": {"grants": ["a"], "ttl": "10ms", "name": "sub"},
         **dict.fromkeys(["lease.return", "subtask.end", "grants", "why"], {}),
     }
-    asks = [
-        ({"op": "use"}, {"action": {**get(), "query": "k=v"}, "token": "chit_v1_1_00"}),
-        ({"op": "use"}, {"action": get("/x", "https://cdn.test"), "followed": grant}),
-        ({"op": "connect"}, {"origin": API}),
-        ({"op": "refuse"}, {"error": problem, "origin": API, "method": "GET", "path": "/"}),
+    return [
+        ("use", {}, {**get(), "query": "k=v", "token": "chit_v1_1_00"}),
+        ("use", {}, {**get("/x", "https://cdn.test"), "followed": grant}),
+        ("connect", {}, {"origin": API}),
+        ("refused", {}, {**problem, "origin": API, "method": "GET", "path": "/"}),
         *(
-            ({"op": "api", "call": c}, {"body": b, "arg": "l-1", "pid": 1})
-            for c, b in calls.items()
+            ("agent_call", {"call": call}, {"body": body, "argument": "l-1", "peer": 1})
+            for call, body in calls.items()
         ),
     ]
+
+
+def test_no_message_harms_the_keeper(keeper):
+    broker, channel_of = keeper
+    task, rng = broker.task("a", ask=["all"], rate=100000), random.Random(1)
+    channel, asks = channel_of(task), sample_asks(task)
     for _ in range(int(os.environ.get("CHIT_STRESS_STEPS", 600))):
-        head, fields = rng.choice(asks)
-        assert channel.ask(**head, **mutate(rng, fields))
+        kind, head, fields = rng.choice(asks)
+        assert channel.ask(kind, **head, **mutate(rng, fields))
     assert broker.json("status")["ready"] and broker.records("broker.outage") == []
-    assert channel.ask(op="unknown") is None
+    assert channel.ask("drain") is None
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda payload: payload[:-1],
+        lambda payload: payload + b"\0",
+        lambda payload: bytes(8) + payload[8:],
+        lambda payload: struct.pack(">q", len(wire.TYPES)) + payload[8:],
+        lambda payload: payload.replace(b"GET", b"G\xffT"),
+        lambda payload: payload[:-8] + struct.pack(">q", -1),
+    ],
+    ids=["short", "long", "no type", "unknown type", "not UTF-8", "negative"],
+)
+def test_a_message_without_a_valid_form_ends_the_gateway(keeper, damage):
+    broker, channel_of = keeper
+    channel = channel_of(task := broker.task("a"))
+    channel.socket.sendall(wire.frame(damage(wire.encode("use", 1, get()))))
+    assert channel.receive() is None
+    assert task.records("use") == [] and channel_of(task).ask("use", **get())["use"]

@@ -342,12 +342,12 @@ def test_a_gateway_gets_fingerprints_only_and_none_of_a_secret_that_mints(
     broker.add_secret("far", "for-another-origin-0123456789", "https://other.test")
     broker.apply(minting_template("minted"), template("public", secret=None))
     parent = channel_of(task := broker.task("a", "minted", "public"))
-    lease = parent.ask(op="api", call="lease.issue", body={"grant": "minted"})["body"]
+    lease = parent.call("lease.issue", body={"grant": "minted"})["body"]
     action = {"type": "http", "origin": API, "method": "GET", "path": "/"}
-    assert parent.ask(op="use", action=action, token=lease["token"])["credential"]
-    made = parent.ask(op="api", call="subtask.create", body={"grants": ["public"]})["body"]
+    assert parent.ask("use", **action, token=lease["token"])["credential"]
+    made = parent.call("subtask.create", body={"grants": ["public"]})["body"]
 
     hello = channel_of(Task(broker, {**made, "dir": task.dir / made["dir"]})).hello
     (minted,) = task.records("credential.mint")
-    assert set(hello["mask"]["credentials"]) == {"secret api", minted["credential"]}
-    assert not any(secret in json.dumps(hello) for secret in (API_KEY, *issuer.live))
+    assert {each["name"] for each in hello["known"]} == {"secret api", minted["credential"]}
+    assert not any(secret.encode() in hello["bytes"] for secret in (API_KEY, *issuer.live))

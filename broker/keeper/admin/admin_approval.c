@@ -9,7 +9,7 @@ static bool list_approvals(struct call *call, struct err *err)
     json_t *list = json_array();
 
     (void)err;
-    LIST_EACH (approval, &call->keeper->approvals, approval, node)
+    LIST_EACH (approval, &keeper.approvals, approval, node)
         if (!approval->answered)
             json_array_append_new(list, approval_view(approval));
     return call_reply(call, 200, list);
@@ -17,7 +17,7 @@ static bool list_approvals(struct call *call, struct err *err)
 
 static struct approval *find_pending(const struct call *call, struct err *err)
 {
-    LIST_EACH (approval, &call->keeper->approvals, approval, node)
+    LIST_EACH (approval, &keeper.approvals, approval, node)
         if (!approval->answered && text_equal(approval->id, call->arg))
             return approval;
     err_set(err, ERR_NOT_FOUND,

@@ -4,6 +4,7 @@
 #include "broker/keeper/admin/server.h"
 #include "broker/keeper/journal/unfinished.h"
 #include "broker/record/lease_id.h"
+#include "store/handle.h"
 #include "store/head.h"
 #include "store/record_search.h"
 #include "store/reserve.h"
@@ -23,7 +24,12 @@ enum {
     RECORDS_PER_PAGE_SHRUNK = 4,
 };
 
+struct audit_job;
+/* Writes the job's reply, on a worker thread. */
+typedef bool audit_read_fn(struct audit_job *job, struct store *store, struct err *err);
+
 struct audit_job {
+    audit_read_fn *read;
     struct audit_query *filter;
     size_t limit, count, scanned;
     int64_t next;
@@ -73,22 +79,26 @@ static bool finish(struct call *call, void *context, bool ok, struct err *err)
     return ok && call_reply_bytes(call, "application/json", &job->reply);
 }
 
-static bool start(struct call *call, uint64_t limit_max, call_work_fn *work, struct err *err)
+static bool run_read(const struct call *call, void *context, struct err *err)
+{
+    struct audit_job *job = context;
+    AUTO(store) *store = NULL;
+
+    (void)call;
+    return store_open_reader(keeper.settings.database, &store, err) && job->read(job, store, err);
+}
+
+/* `limit_max` is 0 for a route that takes no query. */
+static bool start(struct call *call, uint64_t limit_max, audit_read_fn *read, struct err *err)
 {
     AUTO(audit_job) *job = NEW(audit_job);
-    struct err ignored;
 
+    job->read = read;
     if (limit_max && !read_query(call, limit_max, job, err))
         return false;
     /* So that a query sees what waits for the next commit. A full disk must not stop reading. */
-    if (!journal_transact(NULL, NULL, NULL, &ignored))
-        (void)ignored;
-    return call_work(call, work, finish, MOVE(job));
-}
-
-static const char *database(const struct call *call)
-{
-    return call->keeper->settings.database;
+    (void)!journal_transact(NULL, NULL, NULL, err);
+    return call_work(call, run_read, finish, MOVE(job));
 }
 
 /* One item on each line, which lets `chit` take a record's bytes as they are stored. */
@@ -106,7 +116,7 @@ static void add_matches(struct audit_job *job, const struct buf *lines)
     struct reader in = reader_of(lines->data, lines->len), line;
 
     while (reader_until(&in, "\n", &line)) {
-        AUTO(record) record = record_of(line);
+        AUTO(record) record = record_of_line(line);
 
         job->scanned++;
         if (record.readable && !audit_query_matches(job->filter, &record))
@@ -116,16 +126,14 @@ static void add_matches(struct audit_job *job, const struct buf *lines)
     }
 }
 
-static bool find_records(const struct call *call, void *context, struct err *err)
+static bool find_records(struct audit_job *job, struct store *store, struct err *err)
 {
-    struct audit_job *job = context;
     const struct audit_query *filter = job->filter;
     struct audit_range range = {filter->after, filter->through, filter->task,
                                 lease_id_parse(filter->lease)};
-    AUTO(store) *store = NULL;
     AUTO(buf) lines = {0};
 
-    if (!audit_query_fits_records(filter, err) || !store_open_reader(database(call), &store, err))
+    if (!audit_query_fits_records(filter, err))
         return false;
     job->more = true;
     while (job->more && job->scanned < SCAN_MAX && job->count < job->limit &&
@@ -156,14 +164,12 @@ static bool add_row(void *context, json_t *row, struct err *err)
     return true;
 }
 
-static bool find_history(const struct call *call, enum history_kind kind, struct audit_job *job,
-                         struct err *err)
+static bool find_history(enum history_kind kind, struct audit_job *job, struct err *err)
 {
     struct history_page page = {.limit = job->limit};
-    AUTO(source) *source = NULL;
+    AUTO(source) *source = source_local(NULL, keeper.settings.database);
 
-    if (!source_open_local(NULL, database(call), &source, err) ||
-        !audit_history(source, kind, job->filter, &page, add_row, job, err))
+    if (!audit_history(source, kind, job->filter, &page, add_row, job, err))
         return false;
     job->next = page.next;
     job->more = page.more;
@@ -171,14 +177,16 @@ static bool find_history(const struct call *call, enum history_kind kind, struct
     return true;
 }
 
-static bool find_leases(const struct call *call, void *context, struct err *err)
+static bool find_leases(struct audit_job *job, struct store *store, struct err *err)
 {
-    return find_history(call, HISTORY_LEASES, context, err);
+    (void)store;
+    return find_history(HISTORY_LEASES, job, err);
 }
 
-static bool find_grants(const struct call *call, void *context, struct err *err)
+static bool find_grants(struct audit_job *job, struct store *store, struct err *err)
 {
-    return find_history(call, HISTORY_GRANTS, context, err);
+    (void)store;
+    return find_history(HISTORY_GRANTS, job, err);
 }
 
 static bool get_history(struct call *call, struct err *err)
@@ -191,16 +199,19 @@ static bool get_grants(struct call *call, struct err *err)
     return start(call, HISTORY_LIMIT_MAX, find_grants, err);
 }
 
-static bool find_head(const struct call *call, void *context, struct err *err)
+/* Takes `value`. */
+static bool set_reply(struct audit_job *job, json_t *value)
 {
-    struct audit_job *job = context;
-    AUTO(store) *store = NULL;
-    json_auto_t *head = NULL;
-
-    if (!store_open_reader(database(call), &store, err) || !audit_head(store, &head, err))
-        return false;
-    buf_add_json(&job->reply, head);
+    buf_add_json(&job->reply, value);
+    json_decref(value);
     return true;
+}
+
+static bool find_head(struct audit_job *job, struct store *store, struct err *err)
+{
+    json_t *head = NULL;
+
+    return audit_head(store, &head, err) && set_reply(job, head);
 }
 
 static bool get_head(struct call *call, struct err *err)
@@ -208,22 +219,15 @@ static bool get_head(struct call *call, struct err *err)
     return start(call, 0, find_head, err);
 }
 
-static bool check_indexes(const struct call *call, void *context, struct err *err)
+static bool check_indexes(struct audit_job *job, struct store *store, struct err *err)
 {
-    struct audit_job *job = context;
-    AUTO(store) *store = NULL;
     int64_t seq = 0;
 
-    if (!store_open_reader(database(call), &store, err))
-        return false;
-    bool ok = audit_check_derived(store, &seq, err);
-    if (!ok && err->code != ERR_DAMAGED)
-        return false;
-    json_auto_t *found = ok ? json_pack("{s:b}", "ok", true)
-                            : json_pack("{s:b, s:I, s:o}", "ok", false, "seq", (json_int_t)seq,
-                                        "detail", json_text(err->message));
-    buf_add_json(&job->reply, found);
-    return true;
+    if (audit_check_derived(store, &seq, err))
+        return set_reply(job, json_pack("{s:b}", "ok", true));
+    return err->code == ERR_DAMAGED &&
+           set_reply(job, json_pack("{s:b, s:I, s:o}", "ok", false, "seq", seq, "detail",
+                                    json_text(err->message)));
 }
 
 static bool get_indexes(struct call *call, struct err *err)
@@ -231,20 +235,12 @@ static bool get_indexes(struct call *call, struct err *err)
     return start(call, 0, check_indexes, err);
 }
 
-static bool check_rows(const struct call *call, void *context, struct err *err)
+static bool check_rows(struct audit_job *job, struct store *store, struct err *err)
 {
-    struct audit_job *job = context;
-    AUTO(store) *store = NULL;
-
-    if (!store_open_reader(database(call), &store, err))
-        return false;
-    bool ok = store_check_rows(store, err);
-    if (!ok && err->code != ERR_DAMAGED)
-        return false;
-    json_auto_t *found =
-        json_pack("{s:b, s:o*}", "ok", ok, "detail", ok ? NULL : json_text(err->message));
-    buf_add_json(&job->reply, found);
-    return true;
+    if (store_check_rows(store, err))
+        return set_reply(job, json_pack("{s:b}", "ok", true));
+    return err->code == ERR_DAMAGED &&
+           set_reply(job, json_pack("{s:b, s:o}", "ok", false, "detail", json_text(err->message)));
 }
 
 static bool get_rows(struct call *call, struct err *err)
@@ -252,16 +248,11 @@ static bool get_rows(struct call *call, struct err *err)
     return start(call, 0, check_rows, err);
 }
 
-static bool find_archives(const struct call *call, void *context, struct err *err)
+static bool find_archives(struct audit_job *job, struct store *store, struct err *err)
 {
-    struct audit_job *job = context;
-    AUTO(store) *store = NULL;
-    json_auto_t *records = NULL;
+    json_t *records = NULL;
 
-    if (!store_open_reader(database(call), &store, err) || !audit_archives(store, &records, err))
-        return false;
-    buf_add_json(&job->reply, records);
-    return true;
+    return audit_archives(store, &records, err) && set_reply(job, records);
 }
 
 static bool get_archives(struct call *call, struct err *err)
@@ -272,7 +263,7 @@ static bool get_archives(struct call *call, struct err *err)
 static bool get_key(struct call *call, struct err *err)
 {
     (void)err;
-    return call_reply(call, 200, store_public_key(call->keeper->store));
+    return call_reply(call, 200, store_public_key(keeper.store));
 }
 
 static bool post_checkpoint(struct call *call, struct err *err)
@@ -283,15 +274,14 @@ static bool post_checkpoint(struct call *call, struct err *err)
 }
 
 /* The first record from `seq` on, which borrows `line`; not readable if there is none. */
-static bool record_from(const struct call *call, int64_t seq, struct buf *line, struct record *out,
-                        struct err *err)
+static bool record_from(int64_t seq, struct buf *line, struct record *out, struct err *err)
 {
     struct audit_range range = {.after = seq - 1, .rows = 1};
     bool more;
 
-    if (!audit_page(call->keeper->store, &range, line, &more, err))
+    if (!audit_page(keeper.store, &range, line, &more, err))
         return false;
-    *out = record_of(reader_trim(reader_of_text(buf_text(line))));
+    *out = record_of_line(reader_trim(reader_of_text(buf_text(line))));
     return true;
 }
 
@@ -308,8 +298,7 @@ static bool check_archive(const struct call *call, struct err *err)
         strlen(sha256) != HASH_HEX_LEN || sha256[strspn(sha256, "0123456789abcdef")])
         return err_set(err, ERR_MALFORMED, "use `chit audit archive`",
                        "an archive needs file (absolute), sha256, first, through and last_hash");
-    if (!record_from(call, 1, &first_line, &first, err) ||
-        !record_from(call, through, &last_line, &last, err))
+    if (!record_from(1, &first_line, &first, err) || !record_from(through, &last_line, &last, err))
         return false;
     if (first.seq != json_get_integer(call->body, "first") || last.seq != through ||
         last.type != EVENT_CHECKPOINT ||
@@ -338,7 +327,7 @@ static bool append_archive(struct store *store, void *context, struct err *err)
 static bool post_archive(struct call *call, struct err *err)
 {
     static const char *const members[] = {"file", "sha256", "first", "through", "last_hash"};
-    json_auto_t *identity = store_identity(call->keeper->store);
+    json_auto_t *identity = store_identity(keeper.store);
 
     if (!check_archive(call, err) || !unfinished_save(err))
         return false;
@@ -394,8 +383,8 @@ static bool delete_records(struct call *call, struct err *err)
     uint64_t seq = 0;
 
     if (!query_number(call, "archive", INT64_MAX, &seq, err) ||
-        !record_from(call, (int64_t)seq, &line, &archive, err) ||
-        !record_from(call, 1, &first_line, &first, err))
+        !record_from((int64_t)seq, &line, &archive, err) ||
+        !record_from(1, &first_line, &first, err))
         return false;
     if (archive.seq != (int64_t)seq || archive.type != EVENT_BROKER_ARCHIVE)
         return err_set(err, ERR_NOT_FOUND,

@@ -10,18 +10,18 @@
 #include <inttypes.h>
 #include <unistd.h>
 
-static size_t pending_approvals(const struct keeper *keeper)
+static size_t pending_approvals(void)
 {
     size_t count = 0;
 
-    LIST_EACH (approval, &keeper->approvals, approval, node)
+    LIST_EACH (approval, &keeper.approvals, approval, node)
         count += !approval->answered;
     return count;
 }
 
-static bool check_ready(const struct keeper *keeper, struct err *err)
+static bool check_ready(struct err *err)
 {
-    if (keeper->stopping)
+    if (keeper.stopping)
         return err_set(err, ERR_UNAVAILABLE, "start it again", "the broker is stopping");
     *err = journal_status()->problem;
     return !journal_status()->failed_at;
@@ -29,29 +29,26 @@ static bool check_ready(const struct keeper *keeper, struct err *err)
 
 static bool get_status(struct call *call, struct err *err)
 {
-    const struct keeper *keeper = call->keeper;
-    bool ready = check_ready(keeper, err);
-    bool is_well = ready && tasks_check_unparked(keeper, err);
+    bool ready = check_ready(err);
+    bool is_well = ready && tasks_check_unparked(err);
     bool sees_all = call->peer->roles & (ROLE_ADMIN | ROLE_AUDITOR);
 
     return call_reply(
         call, 200,
         json_pack("{s:b, s:b, s:s, s:s, s:i, s:o, s:I, s:I, s:I, s:I, s:I, s:o*, s:o}", "ready",
-                  ready, "stopping", keeper->stopping, "version", CHIT_VERSION, "broker",
-                  store_broker_id(keeper->store), "pid", getpid(), "started_at",
-                  json_time(keeper->started_at), "tasks", (json_int_t)list_length(&keeper->tasks),
-                  "leases", (json_int_t)keeper->lease_count, "approvals",
-                  (json_int_t)pending_approvals(keeper), "records", journal_status()->durable_seq,
+                  ready, "stopping", keeper.stopping, "version", CHIT_VERSION, "broker",
+                  store_broker_id(keeper.store), "pid", getpid(), "started_at",
+                  json_time(keeper.started_at), "tasks", (json_int_t)list_length(&keeper.tasks),
+                  "leases", (json_int_t)keeper.lease_count, "approvals",
+                  (json_int_t)pending_approvals(), "records", journal_status()->durable_seq,
                   "log_lines_dropped", (json_int_t)logger_dropped(), "problem",
                   is_well ? NULL : json_text(err->message), "usable",
-                  sees_all ? credentials_usable(keeper, NULL)
-                           : credentials_usable_by(keeper, call->peer->uid)));
+                  sees_all ? credentials_usable(NULL) : credentials_usable_by(call->peer->uid)));
 }
 
 static bool get_health(struct call *call, struct err *err)
 {
-    return check_ready(call->keeper, err) &&
-           call_reply(call, 200, json_pack("{s:b}", "ready", true));
+    return check_ready(err) && call_reply(call, 200, json_pack("{s:b}", "ready", true));
 }
 
 static void add_metric(struct buf *out, const char *name, const char *type, const char *help,
@@ -63,31 +60,30 @@ static void add_metric(struct buf *out, const char *name, const char *type, cons
 
 static bool get_metrics(struct call *call, struct err *err)
 {
-    const struct keeper *keeper = call->keeper;
-    json_auto_t *usable = credentials_usable(keeper, NULL);
+    json_auto_t *usable = credentials_usable(NULL);
     const struct {
         const char *name, *help;
         int64_t value;
     } counters[] = {
-        {"leases_issued_total", "Leases issued.", keeper->counters[COUNT_LEASES]},
-        {"uses_total", "Requests allowed.", keeper->counters[COUNT_USES]},
-        {"refusals_total", "Requests refused.", keeper->counters[COUNT_REFUSALS]},
+        {"leases_issued_total", "Leases issued.", keeper.counters[COUNT_LEASES]},
+        {"uses_total", "Requests allowed.", keeper.counters[COUNT_USES]},
+        {"refusals_total", "Requests refused.", keeper.counters[COUNT_REFUSALS]},
         {"commits_total", "Transactions committed.", journal_status()->commits},
         {"commit_failures_total", "Transactions that failed.", journal_status()->failed_commits},
-        {"mints_total", "Upstream credentials minted.", keeper->counters[COUNT_MINTS]},
-        {"mint_failures_total", "Mints that failed.", keeper->counters[COUNT_MINT_FAILURES]},
-        {"revocations_total", "Upstream credentials revoked.", keeper->counters[COUNT_REVOCATIONS]},
-        {"gateway_starts_total", "Gateways started.", keeper->counters[COUNT_GATEWAY_STARTS]},
+        {"mints_total", "Upstream credentials minted.", keeper.counters[COUNT_MINTS]},
+        {"mint_failures_total", "Mints that failed.", keeper.counters[COUNT_MINT_FAILURES]},
+        {"revocations_total", "Upstream credentials revoked.", keeper.counters[COUNT_REVOCATIONS]},
+        {"gateway_starts_total", "Gateways started.", keeper.counters[COUNT_GATEWAY_STARTS]},
     };
     const struct {
         const char *name, *help;
         size_t value;
     } gauges[] = {
-        {"ready", "1 if the broker can record.", check_ready(keeper, err)},
-        {"tasks", "Live tasks.", list_length(&keeper->tasks)},
-        {"leases", "Live leases.", keeper->lease_count},
-        {"gateways", "Running gateways.", list_length(&keeper->links)},
-        {"approvals_pending", "Approvals that wait for an answer.", pending_approvals(keeper)},
+        {"ready", "1 if the broker can record.", check_ready(err)},
+        {"tasks", "Live tasks.", list_length(&keeper.tasks)},
+        {"leases", "Live leases.", keeper.lease_count},
+        {"gateways", "Running gateways.", list_length(&keeper.links)},
+        {"approvals_pending", "Approvals that wait for an answer.", pending_approvals()},
         {"credentials_usable", "Upstream credentials that outlive their lease.",
          json_array_size(usable)},
         {"records", "The seq of the newest durable record.", (size_t)journal_status()->durable_seq},
@@ -107,8 +103,8 @@ static bool post_stop(struct call *call, struct err *err)
 
     (void)err;
     /* Unlike a signal, this is surely meant: no `chit run` is to start the broker again. */
-    starter_set(&call->keeper->settings, STARTER_NOBODY);
-    drain_begin(call->keeper, &by);
+    starter_set(&keeper.settings, STARTER_NOBODY);
+    drain_begin(&by);
     return call_reply(call, 200, json_pack("{s:i}", "pid", getpid()));
 }
 

@@ -1,7 +1,7 @@
 /* The admin routes for key slots, key rotation and backups. */
 #include "base/document.h"
 #include "broker/keeper/admin/server.h"
-#include "store/keys.h"
+#include "store/handle.h"
 
 #include <stdlib.h>
 
@@ -26,11 +26,9 @@ static void key_change_drop(struct key_change **slot)
 static bool commit_change(store_change_fn *apply, struct key_change *change, unsigned status,
                           struct err *err)
 {
-    struct keeper *keeper = change->call->keeper;
-
     if (!journal_transact(apply, change, NULL, err))
         return false;
-    if (!vault_scrub(keeper->store, err)) {
+    if (!vault_scrub(keeper.store, err)) {
         journal_scrub();
         (void)json_object_set_new(change->reply, "warning", json_text(err->message));
     }
@@ -39,11 +37,10 @@ static bool commit_change(store_change_fn *apply, struct key_change *change, uns
 
 static bool change_keys(struct call *call, store_change_fn *apply, struct err *err)
 {
-    struct key_change change = {.call = call};
-    bool ok = commit_change(apply, &change, 200, err);
+    AUTO(key_change) *change = NEW(key_change);
 
-    json_decref(change.reply);
-    return ok;
+    change->call = call;
+    return commit_change(apply, change, 200, err);
 }
 
 static bool record_slot(const struct call *call, enum event event, const json_t *slot,
@@ -61,7 +58,7 @@ static bool list_slots(struct call *call, struct err *err)
 {
     json_t *slots = NULL;
 
-    return store_slots(call->keeper->store, &slots, err) && call_reply(call, 200, slots);
+    return store_slots(keeper.store, &slots, err) && call_reply(call, 200, slots);
 }
 
 /* On a worker thread: Argon2 takes too long for the keeper's. */

@@ -42,14 +42,14 @@ static void collect(const struct task *task, struct lease_listing *listing)
 static bool list_leases(struct call *call, struct err *err)
 {
     const char *id = json_get_string(call->query, "task");
-    const struct task *only = task_find(call->keeper, id);
+    const struct task *only = task_find(id);
 
     if (id && (!only || !call_may_touch(call, only->id, only->facts.creator.uid)))
         return err_set(err, ERR_NOT_FOUND, "see `chit task list`", "there is no live task '%.64s'",
                        id);
     struct lease_listing *listing = NEW(lease_listing);
     journal_settle();
-    LIST_EACH (task, &call->keeper->tasks, task, node)
+    LIST_EACH (task, &keeper.tasks, task, node)
         if (only ? task_within(task, only) : call_sees(call, task))
             collect(task, listing);
     return call_work(call, write_listing, send_listing, listing);
@@ -60,7 +60,7 @@ static bool revoke_lease(struct call *call, struct err *err)
     struct actor by = call_actor(call);
 
     journal_settle();
-    struct lease *lease = lease_by_id(call->keeper, call->arg);
+    struct lease *lease = lease_by_id(call->arg);
     const struct task *task = lease ? lease->grant->task : NULL;
     if (!task || !call_may_touch(call, task->id, task->facts.creator.uid))
         return err_set(err, ERR_NOT_FOUND,

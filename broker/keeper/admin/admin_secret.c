@@ -1,10 +1,11 @@
 /* Routes for secrets. None of them gives a secret's material back. */
 #include "base/document.h"
 #include "broker/keeper/admin/server.h"
-#include "broker/keeper/channel/link.h"
+#include "broker/keeper/channel/routing.h"
 #include "broker/keeper/model/ids.h"
 #include "broker/keeper/model/request_body.h"
 #include "broker/keeper/model/revocation.h"
+#include "broker/policy/core/rule.h"
 
 #include <stdlib.h>
 
@@ -31,7 +32,7 @@ static bool list_secrets(struct call *call, struct err *err)
     json_t *list = json_array();
 
     (void)err;
-    LIST_EACH (entry, &call->keeper->secrets, secret_entry, node)
+    LIST_EACH (entry, &keeper.secrets, secret_entry, node)
         json_array_append_new(list, secret_view(entry->secret));
     return call_reply(call, 200, list);
 }
@@ -46,9 +47,10 @@ static bool read_origins(const json_t *body, struct secret *secret, struct err *
         return err_set(err, ERR_MALFORMED, "say where it may be sent: --origin https://HOST",
                        "a secret needs at least one origin");
     for (size_t i = 0; i < json_array_size(given); i++) {
+        const char *text = json_string_value(json_array_get(given, i));
         AUTO(buf) origin = {0};
 
-        if (!origin_normalise(json_string_value(json_array_get(given, i)), true, &origin, err))
+        if (!origin_normalise_as(rule_scheme_of(text), text, true, &origin, err))
             return false;
         secret_add_origin(secret, origin.data);
     }
@@ -81,7 +83,7 @@ static bool store_secret(struct call *call, struct secret *secret, enum event ev
 
     json_put_string(&record.out, "kind", secret->kind);
     json_put_value(&record.out, "origins", origins);
-    return catalog_set_secret(call->keeper, secret->name, secret, &record, err);
+    return catalog_set_secret(secret->name, secret, &record, err);
 }
 
 static bool add_secret(struct call *call, struct err *err)
@@ -95,7 +97,7 @@ static bool add_secret(struct call *call, struct err *err)
         return false;
     if (!text_is_name(name))
         return err_set(err, ERR_MALFORMED, NAME_HINT, "'%.64s' is not a secret's name", name);
-    if (catalog_entry(call->keeper, name))
+    if (catalog_entry(name))
         return err_set(err, ERR_CONFLICT,
                        "replace its value with `chit secret rotate`, or remove it first",
                        "there is already a secret '%s'", name);
@@ -104,14 +106,14 @@ static bool add_secret(struct call *call, struct err *err)
     if (!read_origins(call->body, secret, err) || !read_material(call->body, secret, err) ||
         !store_secret(call, secret, EVENT_SECRET_ADD, err))
         return false;
-    links_send_routes(call->keeper, NULL);
+    routing_send(NULL);
     return call_reply(call, 201, secret_view(secret));
 }
 
 static bool rotate_secret(struct call *call, struct err *err)
 {
     static const char *const keys[] = {"value", "settings", NULL};
-    const struct secret *old = catalog_secret(call->keeper, call->arg, err);
+    const struct secret *old = catalog_secret(call->arg, err);
 
     if (!old || !document_check_keys(call->body, "", keys, err))
         return false;
@@ -122,30 +124,29 @@ static bool rotate_secret(struct call *call, struct err *err)
         !store_secret(call, secret, EVENT_SECRET_ROTATE, err))
         return false;
     journal_scrub();
-    links_send_routes(call->keeper, NULL);
-    revocations_retry(call->keeper, call->arg);
+    routing_send(NULL);
+    revocations_retry(call->arg);
     return call_reply(call, 200, secret_view(secret));
 }
 
 static bool remove_secret(struct call *call, struct err *err)
 {
-    struct keeper *keeper = call->keeper;
-    const struct secret *secret = catalog_secret(keeper, call->arg, err);
+    const struct secret *secret = catalog_secret(call->arg, err);
 
     if (!secret)
         return false;
     json_auto_t *view = secret_view(secret);
     AUTO(record_draft) record = secret_record(call, EVENT_SECRET_REMOVE, call->arg);
-    LIST_EACH (task, &keeper->tasks, task, node)
+    LIST_EACH (task, &keeper.tasks, task, node)
         if (task_uses_secret(task, call->arg))
             return err_set(err, ERR_CONFLICT, "", "the task %s is using the secret '%s'", task->id,
                            call->arg) ||
                    err_hint(err, "end its tasks first: chit task end --secret %s", call->arg);
-    if (!revocations_can_spare(keeper, call->arg,
-                               text_equal(json_get_string(call->query, "force"), "true"), err) ||
-        !catalog_set_secret(keeper, call->arg, NULL, &record, err))
+    if (!revocations_can_spare(call->arg, text_equal(json_get_string(call->query, "force"), "true"),
+                               err) ||
+        !catalog_set_secret(call->arg, NULL, &record, err))
         return false;
-    revocations_give_up(keeper, call->arg);
+    revocations_give_up(call->arg);
     journal_scrub();
     return call_reply(call, 200, MOVE(view));
 }
@@ -170,8 +171,9 @@ static void trial_drop(struct trial **slot)
 
 static bool run_trial(const struct call *call, void *context, struct err *err)
 {
+    (void)call;
     struct trial *trial = context;
-    struct mint mint = {.upstream = call->keeper->upstream,
+    struct mint mint = {.upstream = keeper.upstream,
                         .secret = trial->secret,
                         .task = trial->id,
                         .name = trial->name,
@@ -199,7 +201,7 @@ static bool finish_trial(struct call *call, void *context, bool ok, struct err *
 
 static bool test_secret(struct call *call, struct err *err)
 {
-    struct secret *secret = catalog_secret(call->keeper, call->arg, err);
+    struct secret *secret = catalog_secret(call->arg, err);
 
     if (!secret || !secret_provider(secret, err))
         return false;

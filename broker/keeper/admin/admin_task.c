@@ -15,7 +15,7 @@ static bool no_task(const struct call *call, struct err *err)
 
 static struct task *find_task(const struct call *call, struct err *err)
 {
-    struct task *task = task_find(call->keeper, call->arg);
+    struct task *task = task_find(call->arg);
 
     if (task && call_may_touch(call, task->id, task->facts.creator.uid))
         return task;
@@ -47,12 +47,11 @@ static bool create_task(struct call *call, struct err *err)
     if (json_is_true(attach) && !call->peer->pid)
         return err_set(err, ERR_UNSUPPORTED, "use `chit task create`, and end the task yourself",
                        "the broker cannot see this process, which is in another pid namespace");
-    if (!task_create(call->keeper, &order, &task, err))
+    if (!task_create(&order, &task, err))
         return false;
-    return call_reply(
-        call, 201,
-        json_join(task_view(task),
-                  json_pack("{s:o}", "private_paths", private_paths(&call->keeper->settings))));
+    return call_reply(call, 201,
+                      json_join(task_view(task), json_pack("{s:o}", "private_paths",
+                                                           private_paths(&keeper.settings))));
 }
 
 static bool list_tasks(struct call *call, struct err *err)
@@ -60,7 +59,7 @@ static bool list_tasks(struct call *call, struct err *err)
     json_t *list = json_array();
 
     (void)err;
-    LIST_EACH (task, &call->keeper->tasks, task, node)
+    LIST_EACH (task, &keeper.tasks, task, node)
         if (call_sees(call, task))
             json_array_append_new(list, task_view(task));
     return call_reply(call, 200, list);
@@ -78,7 +77,7 @@ static json_t *end_and_view(const struct call *call, struct task *task, const ch
     struct actor by = call_actor(call);
 
     task_end(task, reason, &by);
-    return json_copy(json_object_get(call->keeper->ended, task->id));
+    return json_copy(json_object_get(keeper.ended, task->id));
 }
 
 static bool end_task(struct call *call, struct err *err)
@@ -91,7 +90,7 @@ static bool end_task(struct call *call, struct err *err)
             call,
             end_and_view(call, task, by_owner ? "its command finished" : "it was ended by hand"));
     }
-    json_t *ended = json_object_get(call->keeper->ended, call->arg);
+    json_t *ended = json_object_get(keeper.ended, call->arg);
     return ended && call_may_touch(call, call->arg, json_get_integer(ended, "uid")) &&
            call_reply_ended(call, json_copy(ended));
 }
@@ -103,8 +102,7 @@ static bool may_reach(const struct task *task, const char *secret)
 
     /* One that could still ask for the secret is ended too. */
     for (size_t i = 0; i < json_array_size(ask); i++) {
-        const json_t *document =
-            catalog_template(task->keeper, json_string_value(json_array_get(ask, i)), &err);
+        const json_t *document = catalog_template(json_string_value(json_array_get(ask, i)), &err);
         if (text_equal(json_get_string(document, "secret"), secret))
             return true;
     }
@@ -116,7 +114,7 @@ static bool may_reach(const struct task *task, const char *secret)
 static json_t *end_matching(const struct call *call, const char *secret)
 {
     const char *reason = secret ? "all tasks of its secret were ended" : "all tasks were ended";
-    const struct list *tasks = &call->keeper->tasks, *stays = tasks;
+    const struct list *tasks = &keeper.tasks, *stays = tasks;
     json_t *ended = json_array();
 
     for (struct list *next; (next = list_next(tasks, stays));) {
@@ -139,7 +137,7 @@ static bool end_tasks(struct call *call, struct err *err)
         return err_set(err, ERR_MALFORMED, "add either ?all=true or ?secret=NAME",
                        "the request does not say which tasks to end");
     /* In an incident, a misspelt name must not look like success. */
-    if (secret && (call->peer->roles & ROLE_ADMIN) && !catalog_secret(call->keeper, secret, err))
+    if (secret && (call->peer->roles & ROLE_ADMIN) && !catalog_secret(secret, err))
         return false;
     return call_reply_ended(call, end_matching(call, secret));
 }
@@ -160,7 +158,7 @@ static bool add_grant(struct call *call, struct err *err)
 
 static struct grant *find_grant(const struct call *call, struct err *err)
 {
-    LIST_EACH (task, &call->keeper->tasks, task, node) {
+    LIST_EACH (task, &keeper.tasks, task, node) {
         struct grant *grant = grant_by_id(task, call->arg);
         if (grant && call_may_touch(call, task->id, task->facts.creator.uid))
             return grant;

@@ -1,7 +1,8 @@
 /* Routes for templates. */
 #include "base/document.h"
 #include "broker/keeper/admin/server.h"
-#include "broker/policy/core/model.h"
+#include "broker/policy/core/foreign_check.h"
+#include "store/handle.h"
 
 enum { APPLY_MAX = 256 };
 
@@ -21,24 +22,22 @@ static json_t *summary_of(const json_t *document, bool builtin)
 
 static bool list_templates(struct call *call, struct err *err)
 {
-    const struct keeper *keeper = call->keeper;
     json_t *list = json_array(), *document;
     const char *name;
 
-    json_object_foreach (keeper->templates, name, document)
+    json_object_foreach (keeper.templates, name, document)
         if (call_may_launch(call, name, err))
             json_array_append_new(list, summary_of(document, false));
-    json_object_foreach (keeper->builtins, name, document)
-        if (!json_object_get(keeper->templates, name) && call_may_launch(call, name, err))
+    json_object_foreach (keeper.builtins, name, document)
+        if (!json_object_get(keeper.templates, name) && call_may_launch(call, name, err))
             json_array_append_new(list, summary_of(document, true));
     return call_reply(call, 200, list);
 }
 
 static bool get_template(struct call *call, struct err *err)
 {
-    json_t *document = call_may_launch(call, call->arg, err)
-                           ? catalog_template(call->keeper, call->arg, err)
-                           : NULL;
+    json_t *document =
+        call_may_launch(call, call->arg, err) ? catalog_template(call->arg, err) : NULL;
 
     return document && call_reply(call, 200, json_incref(document));
 }
@@ -60,11 +59,11 @@ static bool check_against(const struct template *template, const struct secret *
                           struct err *err)
 {
     AUTO(scope) *scope = NULL;
-    json_auto_t *row = secret_write(secret);
+    const struct secret_facts facts = secret_describe(secret);
 
-    if (!secret_provider(secret, err) || !template_check_secret(template, row, err))
+    if (!secret_provider(secret, err) || !template_fits_secret(template, &facts, err))
         return false;
-    return !scope_bind(template, NULL, "t-00000000000000", &scope, err) ||
+    return !scope_bind(template, NULL, SAMPLE_TASK, &scope, err) ||
            secret_check_bound(secret, scope_terms(scope)->bound, err);
 }
 
@@ -76,7 +75,7 @@ static const char *change_of(const json_t *previous, const json_t *document)
 }
 
 /* Adds to `outcomes`, by name, what applying the document would do. */
-static bool plan(const struct keeper *keeper, json_t *document, json_t *outcomes, struct err *err)
+static bool plan(json_t *document, json_t *outcomes, struct err *err)
 {
     AUTO(template) *template = NULL;
     json_auto_t *warning = NULL;
@@ -84,22 +83,22 @@ static bool plan(const struct keeper *keeper, json_t *document, json_t *outcomes
     if (!template_check_syntax(document, err) || !template_parse(document, &template, err))
         return false;
     const char *name = template_name(template);
-    const struct secret *secret = catalog_find_secret(keeper, template_secret(template));
+    const struct secret *secret = catalog_find_secret(template_secret(template));
     if (json_object_get(outcomes, name))
         return err_set(err, ERR_CONFLICT, "give each template its own name", "it is given twice");
     if (secret && !check_against(template, secret, err))
         return false;
-    if (!secret && template_secret(template) && !template_check_secret(template, NULL, err))
+    if (!secret && template_secret(template) && !template_fits_secret(template, NULL, err))
         warning = json_sprintf("%s; %s", err->message, err->hint);
 
-    json_t *tasks = json_array(), *applied = json_object_get(keeper->templates, name);
-    LIST_EACH (task, &keeper->tasks, task, node)
+    json_t *tasks = json_array(), *applied = json_object_get(keeper.templates, name);
+    LIST_EACH (task, &keeper.tasks, task, node)
         if (holds_other_version(task, template))
             json_array_append_new(tasks, json_string(task->id));
     json_t *outcome =
         json_pack("{s:s, s:s, s:s, s:O?, s:o, s:O*}", "name", name, "digest",
                   template_digest(template), "change", change_of(applied, document), "previous",
-                  applied ? applied : json_object_get(keeper->builtins, name), "tasks", tasks,
+                  applied ? applied : json_object_get(keeper.builtins, name), "tasks", tasks,
                   "warning", warning);
     json_object_set_new(outcomes, name, outcome);
     return true;
@@ -151,7 +150,7 @@ static bool apply_templates(struct call *call, struct err *err)
     json_array_foreach (documents, i, document) {
         const char *name = json_get_string(document, "name");
 
-        if (!plan(call->keeper, document, outcomes, err))
+        if (!plan(document, outcomes, err))
             return name ? err_prefix(err, "template '%.64s'", name)
                         : err_prefix(err, "templates[%zu]", i);
         json_array_append(list, json_object_get(outcomes, name));
@@ -162,24 +161,23 @@ static bool apply_templates(struct call *call, struct err *err)
                           err))
         return false;
     json_array_foreach (documents, i, document)
-        json_object_set(call->keeper->templates, json_get_string(document, "name"), document);
+        json_object_set(keeper.templates, json_get_string(document, "name"), document);
     return call_reply(call, 200, MOVE(list));
 }
 
 static bool remove_template(struct call *call, struct err *err)
 {
-    const json_t *document = catalog_template(call->keeper, call->arg, err);
+    const json_t *document = catalog_template(call->arg, err);
 
     if (!document)
         return false;
-    if (!json_object_get(call->keeper->templates, call->arg))
+    if (!json_object_get(keeper.templates, call->arg))
         return err_set(err, ERR_CONFLICT, "apply a template of that name to take its place",
                        "'%s' is built in, and cannot be removed", call->arg);
     json_auto_t *summary = summary_of(document, false);
     struct record_draft record = call_record(call, EVENT_TEMPLATE_REMOVE);
     json_put_string(&record.out, "template", call->arg);
-    return catalog_remove_template(call->keeper, call->arg, &record, err) &&
-           call_reply(call, 200, MOVE(summary));
+    return catalog_remove_template(call->arg, &record, err) && call_reply(call, 200, MOVE(summary));
 }
 
 const struct route template_routes[] = {

@@ -1,5 +1,7 @@
 #include "broker/keeper/admin/call.h"
 
+#include "broker/policy/core/pattern.h"
+
 #include <stdio.h>
 
 struct actor call_actor(const struct call *call)

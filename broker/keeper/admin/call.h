@@ -11,7 +11,6 @@ struct refusal_cause {
 };
 
 struct call {
-    struct keeper *keeper;
     const struct peer *peer;
     const char *arg; /* the path segment that stands for the route's "*" */
     json_t *query;   /* decoded, as an object of strings */

@@ -44,10 +44,10 @@ static void put_changed_keys(struct buf *out, json_t *before, json_t *now)
     json_put_close(out, ']');
 }
 
-static void record_settings(const struct keeper *keeper, const json_t *row)
+static void record_settings(const json_t *row)
 {
     json_t *before = json_object_get(row, "value");
-    json_auto_t *now = settings_in_effect(keeper->settings.config, keeper->upstream_settings);
+    json_auto_t *now = settings_in_effect(keeper.settings.config, keeper.upstream_settings);
 
     if (is_own(row) && json_equal(before, now))
         return;
@@ -106,23 +106,23 @@ static void look_again(struct timer *timer)
     timer_after(timer, ACCOUNTS_KEPT_MS, look_again);
 }
 
-bool changes_record(const struct keeper *keeper, struct err *err)
+bool changes_record(struct err *err)
 {
     json_auto_t *rows = NULL;
 
-    if (!vault_load(keeper->store, VAULT_BROKER, &rows, err))
+    if (!vault_load(keeper.store, VAULT_BROKER, &rows, err))
         return false;
     const json_t *settings = json_object_get(rows, SETTINGS_ROW);
     const json_t *roles = json_object_get(rows, ROLES_ROW);
-    changes.broker = store_broker_id(keeper->store);
+    changes.broker = store_broker_id(keeper.store);
     changes.holders = json_incref(json_object_get(roles, "value"));
     /* Settings were recorded and roles were not, so there were none. */
     if (settings && !roles)
         changes.holders = json_object();
     changes.accounts_epoch = accounts_refresh();
-    if (json_object_get(keeper->settings.config, "roles"))
+    if (json_object_get(keeper.settings.config, "roles"))
         timer_after(&changes.look_again, ACCOUNTS_KEPT_MS, look_again);
-    record_settings(keeper, settings);
+    record_settings(settings);
     record_roles(!is_own(roles));
     changes.holders = changes.holders ?: json_object();
     return true;

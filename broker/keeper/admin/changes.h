@@ -4,6 +4,6 @@
 #include "broker/keeper/model/keeper.h"
 
 /* At the start: keeps `broker.settings` and `broker.roles`, each if it is due. */
-MUST_USE bool changes_record(const struct keeper *keeper, struct err *err);
+MUST_USE bool changes_record(struct err *err);
 /* Keeps `broker.roles` if a user or a group has changed. Call it before a caller is served. */
 void changes_check_roles(void);

@@ -85,36 +85,36 @@ static void count(struct caller *caller, const struct route *route)
                         json_integer(json_get_integer(caller->calls, name) + 1));
 }
 
-static bool names_something(const struct keeper *keeper, const char *name)
+static bool names_something(const char *name)
 {
-    if (catalog_entry(keeper, name) || json_object_get(keeper->templates, name) ||
-        json_object_get(keeper->builtins, name) || json_object_get(keeper->ended, name) ||
-        task_find(keeper, name) || lease_by_id(keeper, name))
+    if (catalog_entry(name) || json_object_get(keeper.templates, name) ||
+        json_object_get(keeper.builtins, name) || json_object_get(keeper.ended, name) ||
+        task_find(name) || lease_by_id(name))
         return true;
-    LIST_EACH (approval, &keeper->approvals, approval, node)
+    LIST_EACH (approval, &keeper.approvals, approval, node)
         if (text_equal(approval->id, name))
             return true;
-    LIST_EACH (task, &keeper->tasks, task, node)
+    LIST_EACH (task, &keeper.tasks, task, node)
         if (grant_by_id(task, name))
             return true;
     return false;
 }
 
-static void record_one(const struct keeper *keeper, const struct refused_call *refusal)
+static void record_one(const struct refused_call *refusal)
 {
     const struct refusal_cause *cause = &refusal->cause;
     const struct about about = {
         .task = cause->task[0] ? cause->task : NULL,
         .uid = refusal->by.uid,
         .user = refusal->by.user,
-        .template = names_something(keeper, cause->template) ? cause->template : NULL,
+        .template = names_something(cause->template) ? cause->template : NULL,
     };
     struct record_draft record = record_draft_new(EVENT_ADMIN_DENY, &about);
 
     if (refusal->route) {
         const char *path = refusal->route->path, *star = strchr(path, '*');
         AUTO_FREE char *named =
-            star && names_something(keeper, refusal->arg)
+            star && names_something(refusal->arg)
                 ? text_format("%.*s%s%s", (int)(star - path), path, refusal->arg, star + 1)
                 : NULL;
 
@@ -128,7 +128,7 @@ static void record_one(const struct keeper *keeper, const struct refused_call *r
     journal_keep(&record);
 }
 
-void refused_record(struct keeper *keeper, const struct refused_call *refusal)
+void refused_record(const struct refused_call *refusal)
 {
     struct caller *caller = find_caller(refusal->by.uid);
 
@@ -143,7 +143,7 @@ void refused_record(struct keeper *keeper, const struct refused_call *refusal)
         return;
     }
     caller->records++;
-    record_one(keeper, refusal);
+    record_one(refusal);
 }
 
 void refused_flush(void)

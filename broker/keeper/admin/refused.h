@@ -16,6 +16,6 @@ struct refused_call {
     struct refusal_cause cause;
 };
 
-void refused_record(struct keeper *keeper, const struct refused_call *refusal);
+void refused_record(const struct refused_call *refusal);
 /* Writes the counts that wait, for a stop. */
 void refused_flush(void);

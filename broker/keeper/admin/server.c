@@ -58,7 +58,6 @@ struct admin_exchange {
 };
 
 static struct {
-    struct keeper *keeper;
     struct MHD_Daemon *daemon;
     struct watch listener, events;
     struct timer run, resume_accepting;
@@ -158,12 +157,10 @@ static json_t *ended_item(json_t *body, size_t index)
 static void report_ended(struct timer *timer)
 {
     struct admin_exchange *exchange = OWNER(timer, admin_exchange, timer);
-    struct keeper *keeper = server.keeper;
     json_t *item;
 
     for (size_t i = 0; (item = ended_item(exchange->pending, i)); i++) {
-        if (clock_boot() < exchange->wait_until &&
-            revocations_busy(keeper, json_get_string(item, "id"))) {
+        if (clock_boot() < exchange->wait_until && revocations_busy(json_get_string(item, "id"))) {
             timer_after(timer, REVOCATION_POLL_MS, report_ended);
             return;
         }
@@ -171,8 +168,7 @@ static void report_ended(struct timer *timer)
     bool durable = journal_commit();
     for (size_t i = 0; (item = ended_item(exchange->pending, i)); i++) {
         json_object_set_new(item, "recorded", json_boolean(durable));
-        json_object_set_new(item, "usable",
-                            credentials_usable(keeper, json_get_string(item, "id")));
+        json_object_set_new(item, "usable", credentials_usable(json_get_string(item, "id")));
     }
     call_reply(&exchange->call, MHD_HTTP_OK, MOVE(exchange->pending));
 }
@@ -257,8 +253,8 @@ static bool dispatch(struct admin_exchange *exchange, const char *method, const 
         route->handle(call, err))
         return true;
     if (exchange->refused.reason)
-        refused_record(call->keeper, &(struct refused_call){call_actor(call), route, call->arg,
-                                                            err->code, exchange->refused});
+        refused_record(&(struct refused_call){call_actor(call), route, call->arg, err->code,
+                                              exchange->refused});
     return false;
 }
 
@@ -271,8 +267,7 @@ static struct admin_exchange *exchange_new(struct MHD_Connection *connection)
         return NULL;
     struct admin_exchange *exchange = NEW(admin_exchange);
     exchange->connection = connection;
-    exchange->call =
-        (struct call){.keeper = server.keeper, .peer = &from->peer, .refused = &exchange->refused};
+    exchange->call = (struct call){.peer = &from->peer, .refused = &exchange->refused};
     server.exchanges++;
     return exchange;
 }
@@ -378,8 +373,7 @@ static void admit(int fd)
     }
     changes_check_roles();
     if (!has_room(&connection->peer)) {
-        refused_record(server.keeper,
-                       &(struct refused_call){.by = {connection->peer.uid, connection->peer.user},
+        refused_record(&(struct refused_call){.by = {connection->peer.uid, connection->peer.user},
                                               .code = ERR_LIMIT,
                                               .cause.reason = "too many connections are open"});
         (void)close(fd);
@@ -427,11 +421,10 @@ static void daemon_ready(struct watch *watch)
     timer_soon(&server.run, run_daemon);
 }
 
-bool server_open(struct keeper *keeper, struct err *err)
+bool server_open(struct err *err)
 {
     int listener;
 
-    server.keeper = keeper;
     /* The daemon's own limit is never reached: at it, version 0.9.75 can hang. */
     server.daemon = MHD_start_daemon(
         MHD_USE_EPOLL | MHD_USE_NO_LISTEN_SOCKET | MHD_ALLOW_SUSPEND_RESUME, 0, NULL, NULL, handle,
@@ -443,13 +436,13 @@ bool server_open(struct keeper *keeper, struct err *err)
     int events = MHD_get_daemon_info(server.daemon, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd;
     /* Open to all, since roles go by the peer's uid and groups. */
     return watch_start(&server.events, events, EPOLLIN, daemon_ready, err) &&
-           unix_listen(keeper->settings.admin_socket, 0666, &listener, err) &&
+           unix_listen(keeper.settings.admin_socket, 0666, &listener, err) &&
            watch_start(&server.listener, listener, EPOLLIN, accept_connections, err);
 }
 
 void server_close(void)
 {
-    (void)unlink(server.keeper->settings.admin_socket);
+    (void)unlink(keeper.settings.admin_socket);
     watch_stop(&server.listener);
     fd_drop(&server.listener.fd);
 }

@@ -3,7 +3,7 @@
 
 #include "broker/keeper/admin/routes.h"
 
-MUST_USE bool server_open(struct keeper *keeper, struct err *err);
+MUST_USE bool server_open(struct err *err);
 /* Removes the socket, after the loop's last turn. Callers in its queue can tell that they were not
  * heard. */
 void server_close(void);

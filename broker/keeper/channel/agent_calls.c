@@ -8,7 +8,9 @@
 #include "broker/keeper/model/task_create.h"
 #include "broker/keeper/model/task_dir.h"
 #include "broker/keeper/model/view.h"
-#include "broker/policy/core/model.h"
+#include "broker/policy/core/grant_text.h"
+#include "broker/policy/core/origin.h"
+#include "broker/policy/core/scope_view.h"
 #include "broker/record/lease_id.h"
 
 #include <sys/param.h>
@@ -19,14 +21,13 @@ enum {
     HELPER_LEAST_MS = 2 * SECOND_MS,
 };
 
-static json_t *body_of(const struct ask *ask)
+/* Takes `body`. */
+static bool reply(struct ask *ask, int status, json_t *body, enum answer_time when)
 {
-    return json_object_get(ask->message, "body");
-}
+    AUTO_WIPE char *text = json_dumps(body, JSON_COMPACT);
 
-static json_t *reply(int status, json_t *body)
-{
-    return json_pack("{s:i, s:o}", "status", status, "body", body);
+    json_decref(body);
+    return ask_answer(ask, &(struct answer){.allowed = true, .status = status, .body = text}, when);
 }
 
 static bool list_grants(struct ask *ask, struct err *err)
@@ -34,11 +35,12 @@ static bool list_grants(struct ask *ask, struct err *err)
     const struct task *task = ask->task;
 
     (void)err;
-    return ask_answer(
-        ask, reply(200, json_pack("{s:s, s:s*, s:s*, s:o, s:o, s:o}", "task", task->id, "name",
-                                  task->facts.name, "parent", task->facts.parent_id, "expires_at",
-                                  json_time(task->facts.expires_at), "grants",
-                                  task_grants_view(task), "askable", askable_view(task))));
+    return reply(ask, 200,
+                 json_pack("{s:s, s:s*, s:s*, s:o, s:o, s:o}", "task", task->id, "name",
+                           task->facts.name, "parent", task->facts.parent_id, "expires_at",
+                           json_time(task->facts.expires_at), "grants", task_grants_view(task),
+                           "askable", askable_view(task)),
+                 ANSWER_NOW);
 }
 
 static bool explain_refusal(struct ask *ask, struct err *err)
@@ -52,7 +54,7 @@ static bool explain_refusal(struct ask *ask, struct err *err)
                                    "seq", last->seq ? json_integer(last->seq) : NULL);
 
     (void)err;
-    return ask_answer(ask, reply(200, json_pack("{s:o}", "refusal", view)));
+    return reply(ask, 200, json_pack("{s:o}", "refusal", view), ANSWER_NOW);
 }
 
 /* Sets ask->grant. For a template that the task may ask for but does not hold with these
@@ -90,31 +92,43 @@ static bool clear_approval(struct ask *ask, struct grant **proposed, const char 
     if (*proposed)
         ask->grant = NULL; /* it goes with the caller's scope */
     if (pending)
-        *answered =
-            ask_answer(ask, reply(202, json_pack("{s:s, s:o}", "approval", pending->id,
-                                                 "expires_at", json_time(pending->expires_at))));
+        *answered = reply(ask, 202,
+                          json_pack("{s:s, s:o}", "approval", pending->id, "expires_at",
+                                    json_time(pending->expires_at)),
+                          ANSWER_NOW);
     return ok;
 }
 
-static json_t *lease_reply(const struct lease *lease, const char *token, int64_t expires_at)
+/* `credential` is NULL under proxy delivery. */
+static bool reply_with_lease(struct ask *ask, const struct lease *lease, const char *token,
+                             const struct credential *credential)
 {
-    const struct grant *grant = lease->grant;
+    const int64_t until = credential ? tracked_usable_until(lease->credential) : 0;
+    const int status = ask->message.agent_call.call == CALL_CREDENTIAL ? 200 : 201;
+    AUTO(buf) body = {0};
 
-    return json_pack("{s:s, s:s, s:o, s:s, s:s, s:s}", "id", lease_id_format(lease->number).text,
-                     "token", token, "expires_at", json_time(expires_at), "grant", grant->id,
-                     "template", grant->terms->template, "delivery",
-                     grant->terms->direct ? "direct" : "proxy");
-}
+    json_put_open(&body, NULL, '{');
+    json_put_string(&body, "id", lease_id_format(lease->number).text);
+    json_put_string(&body, "token", token);
+    json_put_time(&body, "expires_at", until ? MIN(until, lease->expires_at) : lease->expires_at);
+    json_put_string(&body, "grant", lease->grant->id);
+    json_put_string(&body, "template", lease->grant->terms->template);
+    json_put_string(&body, "delivery", credential ? "direct" : "proxy");
+    if (credential) {
+        json_auto_t *written = credential_write(credential);
 
-static int status_of(const struct ask *ask)
-{
-    return text_equal(json_get_string(ask->message, "call"), "credential") ? 200 : 201;
+        json_put_value(&body, "credential", written);
+        json_put_time(&body, "usable_until", until);
+    }
+    json_put_close(&body, '}');
+    return ask_answer(ask, &(struct answer){.allowed = true, .status = status, .body = body.data},
+                      ANSWER_IF_RECORDED);
 }
 
 /* The ask's run once it has a direct lease, whose credential may still have to be minted. */
 static bool deliver_direct(struct ask *ask, struct err *err)
 {
-    struct lease *lease = lease_by_number(ask->task->keeper, ask->lease);
+    struct lease *lease = lease_by_number(ask->lease);
     struct credential credential = {0};
     struct list *waiters = NULL;
 
@@ -128,21 +142,14 @@ static bool deliver_direct(struct ask *ask, struct err *err)
     if (!lease->credential)
         return err_set(err, ERR_UNSUPPORTED, "use proxy delivery for this secret",
                        "only a minted credential can be handed out");
-
-    int64_t until = tracked_usable_until(lease->credential);
-    json_t *body = lease_reply(lease, credential.token ?: credential.access_key_id,
-                               until ? MIN(until, lease->expires_at) : lease->expires_at);
-    body = json_join(body, json_pack("{s:o, s:o}", "credential", credential_write(&credential),
-                                     "usable_until", json_time(until)));
-    return ask_answer_recorded(ask, reply(status_of(ask), body));
+    return reply_with_lease(ask, lease, credential.token ?: credential.access_key_id, &credential);
 }
 
 static bool deliver(struct ask *ask, const struct lease *lease, const char *token, struct err *err)
 {
     ask->lease = lease->number;
     if (!lease->grant->terms->direct)
-        return ask_answer_recorded(
-            ask, reply(status_of(ask), lease_reply(lease, token, lease->expires_at)));
+        return reply_with_lease(ask, lease, token, NULL);
     ask->run = deliver_direct;
     return deliver_direct(ask, err);
 }
@@ -169,7 +176,7 @@ static bool issue(struct ask *ask, struct grant **proposed, struct lease_order *
 static bool issue_lease(struct ask *ask, struct err *err)
 {
     static const char *const keys[] = {"grant", "ttl", "reason", NULL};
-    const json_t *body = body_of(ask);
+    const json_t *body = ask->body;
     struct lease_order order = {0};
     AUTO(grant) *proposed = NULL;
     const char *name = NULL;
@@ -183,18 +190,17 @@ static bool issue_lease(struct ask *ask, struct err *err)
 
 static bool covers_repo(const struct grant *grant, const char *origin, const char *repo)
 {
-    json_auto_t *request =
-        json_pack("{s:s, s:s, s:s, s:s++, s:s}", "type", "git", "origin", origin, "method", "GET",
-                  "path", "/", repo, "/info/refs", "repo", repo);
     static const char *const ops[] = {"fetch", "push"};
+    AUTO_FREE char *path = text_format("/%s/info/refs", repo);
     const struct scope *scope = grant->scope;
 
     for (size_t i = 0; i < COUNT(ops); i++) {
-        AUTO(action) *action = NULL;
+        const struct action discovery = {
+            "git", origin, {"GET", path}, .op = ops[i], .subject = repo};
+        AUTO(checked_action) *action = NULL;
         struct err err;
 
-        if (json_object_set_new(request, "op", json_string(ops[i])) == 0 &&
-            action_parse(request, &action, &err) &&
+        if (action_check(&discovery, &action, &err) &&
             policy_decide(&scope, 1, ANY_SCOPE, action).allowed)
             return true;
     }
@@ -214,7 +220,7 @@ static bool suits_helper(const struct grant *grant, const json_t *body, const ch
 
 static bool choose_for_helper(struct ask *ask, struct err *err)
 {
-    const json_t *body = body_of(ask);
+    const json_t *body = ask->body;
     const char *name = NULL, *text = NULL;
     AUTO(buf) origin = {0};
 
@@ -232,8 +238,7 @@ static bool choose_for_helper(struct ask *ask, struct err *err)
     }
     if (ask->grant)
         return true;
-    if (text)
-        json_object_set_new(ask->message, "origin", json_string(buf_text(&origin)));
+    ask->request.origin = arena_text(&ask->message.arena, origin.data);
     return err_set(err, ERR_NOT_FOUND, "`chit-shim grants` says what is allowed",
                    "no grant of this task has a credential for that");
 }
@@ -261,7 +266,7 @@ static bool serve_helper(struct ask *ask, struct err *err)
     static const char *const keys[] = {"grant", "origin", "repo", "kind", NULL};
     struct grant *none = NULL;
 
-    if (!document_check_keys(body_of(ask), "", keys, err) || !choose_for_helper(ask, err) ||
+    if (!document_check_keys(ask->body, "", keys, err) || !choose_for_helper(ask, err) ||
         !grant_check_usable(ask->grant, err) || !grant_check_direct(ask->grant, err))
         return false;
     if (ask->task->facts.deadline - clock_boot() < HELPER_LEAST_MS)
@@ -274,7 +279,7 @@ static bool serve_helper(struct ask *ask, struct err *err)
 
 static struct lease *own_lease(struct task *task, const char *name, struct err *err)
 {
-    struct lease *lease = lease_by_id(task->keeper, name);
+    struct lease *lease = lease_by_id(name);
 
     if (lease && lease->grant->task == task)
         return lease;
@@ -288,7 +293,7 @@ static struct lease *own_lease(struct task *task, const char *name, struct err *
 static bool return_lease(struct ask *ask, struct err *err)
 {
     struct task *task = ask->task;
-    const char *name = json_get_string(ask->message, "arg");
+    const char *name = ask->message.agent_call.argument;
 
     ask->unrecorded = true;
     if (!own_lease(task, name, err))
@@ -299,25 +304,24 @@ static bool return_lease(struct ask *ask, struct err *err)
     if (!lease)
         return false;
     struct short_text id = lease_id_format(lease->number);
-    link_cut(ask->link, "lease", id.text);
+    link_send(ask->link, &(struct message){MSG_CUT, .cut.lease = id.text});
     task_dir_guard(task);
     lease_revoke(lease, "the agent gave it back", NULL);
-    return ask_answer_regardless(ask,
-                                 reply(200, json_pack("{s:s, s:o}", "id", id.text, "usable",
-                                                      credentials_usable(task->keeper, id.text))));
+    return reply(ask, 200,
+                 json_pack("{s:s, s:o}", "id", id.text, "usable", credentials_usable(id.text)),
+                 ANSWER_AFTER_TRY);
 }
 
 static struct task *own_subtask(const struct task *task, const char *id)
 {
-    struct task *subtask = task_find(task->keeper, id);
+    struct task *subtask = task_find(id);
 
     return subtask && subtask->parent == task ? subtask : NULL;
 }
 
 static bool end_subtask(struct ask *ask, struct err *err)
 {
-    struct keeper *keeper = ask->task->keeper;
-    const char *id = json_get_string(ask->message, "arg");
+    const char *id = ask->message.agent_call.argument;
     struct task *subtask = own_subtask(ask->task, id);
 
     ask->unrecorded = true;
@@ -325,54 +329,51 @@ static bool end_subtask(struct ask *ask, struct err *err)
         task_end(subtask, "its command finished", NULL);
         journal_commit();
     }
-    json_t *ended = json_object_get(keeper->ended, id);
+    json_t *ended = json_object_get(keeper.ended, id);
     if (!text_equal(json_get_string(ended, "parent"), ask->task->id))
         return err_set(err, ERR_NOT_FOUND, "give the id that its creation returned",
                        "this task has no such subtask");
     /* The host's paths are none of the sandbox's business. */
-    return ask_answer(
-        ask, reply(200, json_join(json_copy(ended), json_pack("{s:s+}", "dir", "sub/", id))));
+    return reply(ask, 200, json_join(json_copy(ended), json_pack("{s:s+}", "dir", "sub/", id)),
+                 ANSWER_NOW);
 }
 
 static bool create_subtask(struct ask *ask, struct err *err)
 {
-    int64_t pid = json_get_integer(ask->message, "pid");
-    const struct task_order order = {.body = body_of(ask),
+    const struct task_order order = {.body = ask->body,
                                      .parent = ask->task,
                                      .creator = ask->task->facts.creator,
-                                     .owner = pid > 0 && pid <= INT32_MAX ? (pid_t)pid : 0};
+                                     .owner = ask->message.agent_call.peer};
     struct task *subtask = NULL;
 
-    if (!task_create(ask->task->keeper, &order, &subtask, err))
+    if (!task_create(&order, &subtask, err))
         return false;
-    return ask_answer(
-        ask, reply(201, json_pack("{s:s, s:s+, s:o}", "id", subtask->id, "dir", "sub/", subtask->id,
-                                  "expires_at", json_time(subtask->facts.expires_at))));
+    return reply(ask, 201,
+                 json_pack("{s:s, s:s+, s:o}", "id", subtask->id, "dir", "sub/", subtask->id,
+                           "expires_at", json_time(subtask->facts.expires_at)),
+                 ANSWER_NOW);
 }
 
 bool agent_call_ends_access(const struct ask *ask)
 {
-    const char *name = json_get_string(ask->message, "arg");
+    const struct agent_call_ask *call = &ask->message.agent_call;
     struct err err;
 
-    return (ask->run == return_lease && own_lease(ask->task, name, &err)) ||
-           (ask->run == end_subtask && own_subtask(ask->task, name));
+    return ask->message.type == MSG_AGENT_CALL &&
+           ((call->call == CALL_LEASE_RETURN && own_lease(ask->task, call->argument, &err)) ||
+            (call->call == CALL_SUBTASK_END && own_subtask(ask->task, call->argument)));
 }
 
-ask_fn *agent_call_find(const char *name)
+bool agent_call_run(struct ask *ask, struct err *err)
 {
-    static const struct {
-        const char *name;
-        ask_fn *run;
-    } calls[] = {
-        {"lease.issue", issue_lease},   {"credential", serve_helper},
-        {"lease.return", return_lease}, {"grants", list_grants},
-        {"why", explain_refusal},       {"subtask.create", create_subtask},
-        {"subtask.end", end_subtask},
+    static ask_fn *const calls[AGENT_CALLS] = {
+        [CALL_GRANTS] = list_grants,        [CALL_LEASE_ISSUE] = issue_lease,
+        [CALL_LEASE_RETURN] = return_lease, [CALL_CREDENTIAL] = serve_helper,
+        [CALL_WHY] = explain_refusal,       [CALL_SUBTASK_CREATE] = create_subtask,
+        [CALL_SUBTASK_END] = end_subtask,
     };
+    const struct agent_call_ask *call = &ask->message.agent_call;
 
-    for (size_t i = 0; i < COUNT(calls); i++)
-        if (text_equal(calls[i].name, name))
-            return calls[i].run;
-    return NULL;
+    ask->run = calls[call->call];
+    return json_parse(reader_of_text(call->body ?: "{}"), &ask->body, err) && ask->run(ask, err);
 }

@@ -3,7 +3,6 @@
 
 #include "broker/keeper/channel/ask.h"
 
-/* NULL for an unknown call. */
-ask_fn *agent_call_find(const char *name);
+ask_fn agent_call_run;
 /* Whether it would end a live lease or subtask, which must work even over the rate. */
 bool agent_call_ends_access(const struct ask *ask);

@@ -5,18 +5,17 @@
 #include "broker/keeper/channel/result.h"
 #include "broker/keeper/channel/use.h"
 #include "broker/keeper/system/accounts.h"
-#include "broker/wire/channel.h"
+#include "broker/policy/core/action_record.h"
 
 #include <malloc.h>
 #include <stdlib.h>
-#include <sys/param.h>
 
 enum {
     TRIM_ABOVE_BYTES = 4 << 20,
-    ASKS_MAX = 8192, /* far above what a gateway's connections can ask at once */
-    ORIGIN_MAX = 300,
-    METHOD_MAX = 64,
-    PATH_RECORDED_MAX = 2048,
+    OPEN_ASKS_MAX = 8192, /* far above what a gateway's connections can ask at once */
+    RECORDED_ORIGIN_MAX = 300,
+    RECORDED_METHOD_MAX = 64,
+    RECORDED_TARGET_MAX = 2048,
 };
 
 void ask_free(struct ask *ask)
@@ -27,60 +26,60 @@ void ask_free(struct ask *ask)
     approval_abandon(MOVE(ask->approval));
     list_remove(&ask->node);
     ask->link->ask_count--;
-    action_drop(&ask->action);
-    json_decref(ask->message);
-    json_decref(ask->answer);
+    checked_action_drop(&ask->action);
+    message_drop(&ask->message);
+    buf_drop(&ask->answer);
+    json_decref(ask->body);
     consent_drop(&ask->consent);
-    /* The many small blocks of a large push would otherwise stay with the keeper for good. */
-    if (ask->size > TRIM_ABOVE_BYTES)
+    /* The memory of a large push would otherwise stay with the keeper for good. */
+    if (ask->message.size > TRIM_ABOVE_BYTES)
         (void)malloc_trim(0);
     free(ask);
 }
 
-static json_t *error_answer(const struct err *err)
+static struct answer refusal_of(const struct err *why)
 {
-    json_t *answer = json_pack("{s:o}", "error", err_to_problem(err));
-
-    if (err->code == ERR_RATE || err->code == ERR_CANNOT_RECORD)
-        json_object_set_new(answer, "retry_after", json_integer(1));
-    return answer;
+    return (struct answer){.refusal = *why,
+                           .retry_after = why->code == ERR_RATE || why->code == ERR_CANNOT_RECORD};
 }
 
-bool ask_answer(struct ask *ask, json_t *answer)
+static void answer_refusal(struct ask *ask, const struct err *why)
 {
-    json_object_set_nocheck(answer, "id", json_object_get(ask->message, "id"));
-    link_send(ask->link, answer);
+    link_send(ask->link, &(struct message){MSG_ANSWER, ask->message.id, .answer = refusal_of(why)});
     ask_free(ask);
-    return true;
 }
 
-static void remember_refusal(struct task *task, const struct err *why, int64_t seq)
+void ask_fail(struct ask *ask, const struct err *err)
 {
-    task->refusal = (struct last_refusal){clock_wall(), seq, *why};
+    ask->task->refusal = (struct last_refusal){clock_wall(), 0, *err};
+    answer_refusal(ask, err);
 }
 
 /* A lease that its asker never got must not stay alive. One that is not yet durable is left to its
  * commit, which decides whether it ever existed. */
 static void drop_lease(struct ask *ask, const struct err *why)
 {
-    struct lease *lease = ask->owns_lease ? lease_by_number(ask->task->keeper, ask->lease) : NULL;
+    struct lease *lease = ask->owns_lease ? lease_by_number(ask->lease) : NULL;
 
     if (lease && !list_linked(&lease->recorded.node))
         lease_revoke(lease, why->message, NULL);
 }
 
-void ask_fail(struct ask *ask, const struct err *err)
+static void send_answer(struct waiter *waiter, const struct err *failure)
 {
-    remember_refusal(ask->task, err, 0);
-    ask_answer(ask, error_answer(err));
+    struct ask *ask = OWNER(waiter, ask, waiter);
+
+    (void)failure;
+    link_send_frame(ask->link, &ask->answer);
+    ask_free(ask);
 }
 
-static void committed(struct waiter *waiter, const struct err *failure)
+static void send_answer_or_undo(struct waiter *waiter, const struct err *failure)
 {
     struct ask *ask = OWNER(waiter, ask, waiter);
 
     if (!failure) {
-        ask_answer(ask, MOVE(ask->answer));
+        send_answer(waiter, NULL);
         return;
     }
     if (ask->use)
@@ -89,95 +88,81 @@ static void committed(struct waiter *waiter, const struct err *failure)
     ask_fail(ask, failure);
 }
 
-bool ask_answer_recorded(struct ask *ask, json_t *answer)
+bool ask_answer(struct ask *ask, const struct answer *answer, enum answer_time when)
 {
-    ask->answer = answer;
-    journal_wait(&ask->waiter, committed);
+    struct err err;
+
+    /* It is written now, since what it borrows may be gone after the commit. */
+    if (!message_put(&ask->answer,
+                     &(struct message){MSG_ANSWER, ask->message.id, .answer = *answer}, &err))
+        answer_refusal(ask, &err);
+    else if (when == ANSWER_NOW)
+        send_answer(&ask->waiter, NULL);
+    else
+        journal_wait(&ask->waiter, when == ANSWER_IF_RECORDED ? send_answer_or_undo : send_answer);
     return true;
 }
 
-static void commit_tried(struct waiter *waiter, const struct err *failure)
+static void put_clipped(struct buf *out, const char *key, const char *text, size_t max)
 {
-    (void)failure;
-    committed(waiter, NULL);
-}
+    AUTO_FREE char *clipped = text ? xstrndup(text, max) : NULL;
 
-bool ask_answer_regardless(struct ask *ask, json_t *answer)
-{
-    ask->answer = answer;
-    journal_wait(&ask->waiter, commit_tried);
-    return true;
-}
-
-static json_t *clipped(const json_t *message, const char *key, size_t max)
-{
-    const json_t *value = json_object_get(message, key);
-    AUTO(buf) bytes = {0};
-
-    if (!json_is_string(value))
-        return NULL;
-    buf_add_json_bytes(&bytes, value);
-    return json_bytes(reader_of(bytes.data, MIN(bytes.len, max)));
+    json_put_text(out, key, clipped);
 }
 
 /* What the refused request was, as far as that is known. */
-static json_t *request_fields(const struct ask *ask)
+static void put_request(struct buf *out, const struct ask *ask)
 {
-    const json_t *message = ask->message;
+    const struct unjudged_request *request = &ask->request;
 
-    if (ask->action)
-        return json_pack("{s:s, s:o}", "origin", action_origin(ask->action), "action",
-                         action_record(ask->action));
-    json_t *request = json_pack("{s:o*, s:o*}", "method", clipped(message, "method", METHOD_MAX),
-                                "path", clipped(message, "path", PATH_RECORDED_MAX));
-    if (json_object_size(request) == 0)
-        json_decref(MOVE(request));
-    return json_pack("{s:o*, s:o*}", "origin", clipped(message, "origin", ORIGIN_MAX), "request",
-                     request);
+    if (ask->action) {
+        json_put_string(out, "origin", ask->action->stated.origin);
+        action_put(out, "action", ask->action);
+        return;
+    }
+    put_clipped(out, "origin", request->origin, RECORDED_ORIGIN_MAX);
+    if (!request->method && !request->path)
+        return;
+    json_put_open(out, "request", '{');
+    put_clipped(out, "method", request->method, RECORDED_METHOD_MAX);
+    put_clipped(out, "path", request->path, RECORDED_TARGET_MAX);
+    json_put_close(out, '}');
 }
 
-static struct record_draft deny_record(const struct ask *ask, const struct err *why)
+/* `answer` goes out once the refusal is recorded. */
+static void record_refusal(struct ask *ask, const struct err *why, const struct answer *answer)
 {
     struct about about =
         ask->grant ? grant_about(ask->grant, 0, NULL) : task_about(ask->task, NULL);
-    json_auto_t *request = request_fields(ask);
+    struct err err;
 
     about.lease = ask->lease;
     struct record_draft record = record_draft_new(EVENT_DENY, &about);
     json_put_string(&record.out, "code", err_name(why->code));
     json_put_text(&record.out, "reason", why->message);
     json_put_string(&record.out, "rule", ask->rule[0] ? ask->rule : NULL);
-    json_put_members(&record.out, request);
-    return record;
-}
-
-/* Takes `answer`, which goes out once the refusal is recorded. */
-static void record_refusal(struct ask *ask, const struct err *why, json_t *answer)
-{
-    struct keeper *keeper = ask->task->keeper;
-    struct record_draft record = deny_record(ask, why);
-    struct err err;
-
+    put_request(&record.out, ask);
     if (!journal_write(&record, &err)) {
-        json_decref(answer);
         ask_fail(ask, &err);
         return;
     }
     task_count(ask->task, COUNT_REFUSALS, 1);
-    remember_refusal(ask->task, why, audit_last_seq(keeper->store));
-    ask_answer_recorded(ask, answer);
+    ask->task->refusal = (struct last_refusal){clock_wall(), audit_last_seq(keeper.store), *why};
+    ask_answer(ask, answer, ANSWER_IF_RECORDED);
 }
 
 static void refuse(struct ask *ask, const struct err *why)
 {
+    const struct answer answer = refusal_of(why);
+
     drop_lease(ask, why);
     ask->owns_lease = false;
     if (why->code == ERR_CANNOT_RECORD)
         ask_fail(ask, why);
     else if (ask->unrecorded)
-        ask_answer(ask, error_answer(why));
+        answer_refusal(ask, why);
     else
-        record_refusal(ask, why, error_answer(why));
+        record_refusal(ask, why, &answer);
 }
 
 void ask_run(struct ask *ask)
@@ -209,91 +194,75 @@ bool ask_wait(struct ask *ask, struct list *waiters)
 }
 
 /* The gateway has refused by itself, and only wants that recorded. */
-static bool gateway_refusal(struct ask *ask, struct err *err)
+static bool record_gateway_refusal(struct ask *ask, struct err *err)
 {
-    err_from_problem(err, json_object_get(ask->message, "error"));
-    record_refusal(ask, err, json_object());
+    (void)err;
+    ask->request = ask->message.refused.request;
+    record_refusal(ask, &ask->message.refused.why, &(struct answer){.allowed = true});
     return true;
 }
 
 /* Connections that the gateway turned away for their uid. They are not the task's doing, so they
  * count neither in its rate nor among its refusals. */
-static bool record_strangers(struct ask *ask, struct err *err)
+static bool record_other_user(struct ask *ask, struct err *err)
 {
-    uid_t uid = (uid_t)json_get_integer(ask->message, "uid");
-    int64_t count = json_get_integer(ask->message, "count");
-    AUTO_FREE char *user = user_name(uid);
-    AUTO_FREE char *reason = text_format(NOT_THIS_UID, uid);
-    struct record_draft record = task_record(ask->task, EVENT_DENY, &(struct actor){uid, user});
+    const struct other_user_ask *other = &ask->message.other_user;
+    AUTO_FREE char *user = user_name(other->uid);
+    AUTO_FREE char *reason = text_format(NOT_THIS_UID, other->uid);
+    struct record_draft record =
+        task_record(ask->task, EVENT_DENY, &(struct actor){other->uid, user});
 
     json_put_string(&record.out, "code", err_name(ERR_FORBIDDEN));
     json_put_string(&record.out, "reason", reason);
-    json_put_integer(&record.out, "peer_uid", uid);
-    if (count > 1)
-        json_put_integer(&record.out, "count", count);
-    return journal_write(&record, err) ? ask_answer_regardless(ask, json_object())
-                                       : ask_answer(ask, json_object());
-}
-
-static ask_fn *find_run(const json_t *message)
-{
-    const char *op = json_get_string(message, "op");
-
-    if (text_equal(op, "use"))
-        return use_request;
-    if (text_equal(op, "api"))
-        return agent_call_find(json_get_string(message, "call"));
-    if (text_equal(op, "connect"))
-        return use_connect;
-    if (text_equal(op, "strangers"))
-        return record_strangers;
-    return text_equal(op, "refuse") ? gateway_refusal : NULL;
+    json_put_integer(&record.out, "peer_uid", other->uid);
+    if (other->count > 1)
+        json_put_integer(&record.out, "count", other->count);
+    return ask_answer(ask, &(struct answer){.allowed = true},
+                      journal_write(&record, err) ? ANSWER_AFTER_TRY : ANSWER_NOW);
 }
 
 /* An approver must not be shown a request that nobody waits for, so one that waits for an approval,
  * or for its turn, is cut short. */
-static void cancel(struct link *link, const json_t *id)
+bool ask_cancel(struct link *link, struct message *message, struct err *err)
 {
-    struct err why;
-
     LIST_EACH (ask, &link->asks, ask, node) {
-        if (!(ask->approval || ask->queue) || !json_equal(json_object_get(ask->message, "id"), id))
+        if (!(ask->approval || ask->queue) || ask->message.id != message->id)
             continue;
         if (ask->queue) {
             rate_cancel(ask);
-            return;
+            break;
         }
         list_remove(&ask->waiter.node);
         approval_abandon(MOVE(ask->approval));
-        err_set(&why, ERR_APPROVAL_TIMEOUT, "send it again, and wait for the answer",
+        err_set(err, ERR_APPROVAL_TIMEOUT, "send it again, and wait for the answer",
                 "the client hung up while its request waited");
-        refuse(ask, &why);
-        return;
+        refuse(ask, err);
+        break;
     }
+    return true;
 }
 
-bool ask_receive(struct link *link, json_t *message, size_t size, struct err *err)
+bool ask_receive(struct link *link, struct message *message, struct err *err)
 {
-    const json_t *id = json_object_get(message, "id");
+    static ask_fn *const first_steps[MESSAGE_TYPES] = {
+        [MSG_CONNECT] = use_connect,
+        [MSG_USE] = use_request,
+        [MSG_REFUSED] = record_gateway_refusal,
+        [MSG_OTHER_USER] = record_other_user,
+        [MSG_AGENT_CALL] = agent_call_run,
+    };
 
-    if (text_equal(json_get_string(message, "op"), "cancel")) {
-        cancel(link, id);
-        return true;
-    }
-    ask_fn *start = find_run(message);
-    if (!start || !json_is_integer(id) || link->ask_count >= ASKS_MAX)
-        return err_set(err, ERR_MALFORMED, "report this fault", "an unknown message, or too many");
+    if (link->ask_count >= OPEN_ASKS_MAX)
+        return err_set(err, ERR_MALFORMED, "report this fault", "too many asks are open");
     struct ask *ask = xmalloc(sizeof *ask);
-    *ask = (struct ask){.link = link,
-                        .task = link->task,
-                        .message = json_incref(message),
-                        .run = start,
-                        .size = size};
+    *ask = (struct ask){
+        .link = link, .task = link->task, .message = *message, .run = first_steps[message->type]};
+    message->arena = (struct arena){0};
     list_append(&link->asks, &ask->node);
     link->ask_count++;
-    /* Only a faulty gateway tells of strangers more often than this. */
-    if (start == record_strangers &&
-        bucket_take(&link->task->limiter.other_users, 2, (int64_t)4 * STRANGERS_BURST, 1))
+    /* Only a faulty gateway tells of other users more often than this. */
+    if (message->type == MSG_OTHER_USER &&
+        bucket_take(&link->task->limiter.other_users, 2, (int64_t)4 * OTHER_USER_BURST, 1))
         ask_run(ask);
     else
         rate_admit(ask);

@@ -10,9 +10,7 @@ bool ask_needs_approval(const struct ask *ask, struct grant *grant, enum approva
 bool ask_await_approval(struct ask *ask, struct grant *grant, enum approval_level level,
                         struct err *err)
 {
-    const struct approval_question question = {
-        ask->task, grant, level, ask->action,
-        json_get_string(json_object_get(ask->message, "action"), "query")};
+    const struct approval_question question = {ask->task, grant, level, ask->action};
     struct approval *approval = level == APPROVAL_GRANT ? approval_pending_for(grant) : NULL;
 
     if (!approval && !(approval = approval_open(&question, err)))

@@ -17,16 +17,16 @@ struct record_draft broker_record(enum event event, const struct actor *by)
         event, &(struct about){.uid = by ? by->uid : geteuid(), .user = by ? by->user : own});
 }
 
-void drain_begin(struct keeper *keeper, const struct actor *by)
+void drain_begin(const struct actor *by)
 {
-    if (keeper->stopping)
+    if (keeper.stopping)
         return;
-    keeper->stopping = true;
-    keeper->stop_by = clock_boot() + DRAIN_MS;
-    keeper->stop_record = broker_record(EVENT_BROKER_STOP, by);
-    links_drain(keeper);
+    keeper.stopping = true;
+    keeper.stop_by = clock_boot() + DRAIN_MS;
+    keeper.stop_record = broker_record(EVENT_BROKER_STOP, by);
+    links_drain();
     log_event(LOG_LEVEL_INFO, "broker.stopping", NULL);
     tell_supervisor("STOPPING=1");
-    LIST_EACH (task, &keeper->tasks, task, node)
+    LIST_EACH (task, &keeper.tasks, task, node)
         approvals_cancel(task, NULL, ERR_UNAVAILABLE, "the broker is stopping");
 }

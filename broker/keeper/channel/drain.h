@@ -9,6 +9,6 @@
 #include "broker/keeper/model/keeper.h"
 
 /* Refuses new work, and lets the gateways finish theirs. */
-void drain_begin(struct keeper *keeper, const struct actor *by);
+void drain_begin(const struct actor *by);
 /* broker.start or broker.stop; without `by`, in the name of the broker's own user. */
 struct record_draft broker_record(enum event event, const struct actor *by);

@@ -1,11 +1,10 @@
 #include "broker/keeper/channel/link.h"
 
-#include "broker/keeper/channel/mask_list.h"
 #include "broker/keeper/channel/result.h"
+#include "broker/keeper/channel/routing.h"
 #include "broker/keeper/model/task_row.h"
 #include "broker/keeper/system/logger.h"
 #include "broker/keeper/system/process.h"
-#include "broker/wire/channel.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -56,7 +55,9 @@ void link_pause(struct link *link, int64_t ms)
 static void flush(struct timer *timer)
 {
     struct link *link = OWNER(timer, link, flush);
-    ssize_t sent = send(link->fd, buf_text(&link->out), link->out.len, MSG_DONTWAIT | MSG_NOSIGNAL);
+    ssize_t sent = link->lost ? 0
+                              : send(link->fd, buf_text(&link->out), link->out.len,
+                                     MSG_DONTWAIT | MSG_NOSIGNAL);
     bool was_blocked = link->blocked;
 
     /* If the gateway has gone, reading finds out, after what it still had to say. */
@@ -68,24 +69,32 @@ static void flush(struct timer *timer)
         buf_consume(&link->out, (size_t)sent);
     }
     link->blocked = link->out.len > 0;
-    if (link->out.len > BACKLOG_MAX || (link->blocked != was_blocked && !watch_link(link)))
+    if (link->lost)
+        link_close(link, "the gateway could not be told of a change");
+    else if (link->out.len > BACKLOG_MAX || (link->blocked != was_blocked && !watch_link(link)))
         link_close(link, "the gateway does not read its answers");
 }
 
-void link_send(struct link *link, json_t *message)
+void link_send(struct link *link, struct message *message)
 {
-    json_auto_t *owned = message;
+    struct err err;
 
-    if (!link->task)
+    if (!link || !link->task)
         return;
-    channel_put(&link->out, owned);
+    /* A gateway that lacks a route or a mask must not go on. */
+    if (!message_put(&link->out, message, &err)) {
+        log_error("gateway.channel", &err);
+        link->lost = true;
+    }
     timer_soon(&link->flush, flush);
 }
 
-void link_cut(struct link *link, const char *what, const char *id)
+void link_send_frame(struct link *link, const struct buf *frame)
 {
-    if (link)
-        link_send(link, json_pack("{s:s, s:s}", "op", "cut", what, id));
+    if (!link->task)
+        return;
+    buf_add(&link->out, frame->data, frame->len);
+    timer_soon(&link->flush, flush);
 }
 
 /* As recv, but 0 also for a broken channel. */
@@ -102,14 +111,36 @@ static ssize_t receive(struct link *link)
 }
 
 /* A client may have been given a URL just before a stop, and request it from the next broker. */
-static void keep_followed(struct task *task, json_t *urls)
+static bool keep_followed(struct link *link, struct message *message, struct err *err)
 {
-    if (!task->keeper->stopping || (!task->followed && json_array_size(urls) == 0))
-        return;
-    json_decref(task->followed);
-    task->followed = json_incref(urls);
-    task_save(task);
+    struct task *task = link->task;
+    json_auto_t *urls = NULL;
+
+    if (!json_parse(reader_of_text(message->followed), &urls, err))
+        return false;
+    if (keeper.stopping && (task->followed || json_array_size(urls))) {
+        json_decref(task->followed);
+        task->followed = MOVE(urls);
+        task_save(task);
+    }
+    return true;
 }
+
+/* What a gateway may send. A handler returns false if the gateway broke the protocol. */
+static const struct {
+    bool (*handle)(struct link *link, struct message *message, struct err *err);
+    bool after_end; /* it still counts when the task has ended */
+} handlers[MESSAGE_TYPES] = {
+    [MSG_CONNECT] = {ask_receive},
+    [MSG_USE] = {ask_receive},
+    [MSG_REFUSED] = {ask_receive},
+    [MSG_OTHER_USER] = {ask_receive},
+    [MSG_AGENT_CALL] = {ask_receive},
+    [MSG_CANCEL] = {ask_cancel},
+    [MSG_PROGRESS] = {use_progress, .after_end = true},
+    [MSG_RESULT] = {use_finish, .after_end = true},
+    [MSG_FOLLOWED] = {keep_followed},
+};
 
 static bool handle_input(struct link *link, struct err *err)
 {
@@ -117,24 +148,16 @@ static bool handle_input(struct link *link, struct err *err)
     bool ok = true;
 
     while (ok) {
-        json_auto_t *message = NULL;
-        size_t before = in.left;
+        AUTO(message) message;
 
-        ok = channel_take(&in, &message, err);
-        if (!message)
+        ok = message_take(&in, &message, err);
+        if (!message.type)
             break;
         link->spoke = true;
-        const char *op = json_get_string(message, "op");
-        if (text_equal(op, "result"))
-            ok = use_result(link, message, err);
-        else if (text_equal(op, "progress"))
-            ok = use_progress(link, message, err);
-        else if (link->task->ended)
-            continue;
-        else if (text_equal(op, "followed"))
-            keep_followed(link->task, json_object_get(message, "urls"));
-        else
-            ok = ask_receive(link, message, before - in.left, err);
+        if (!handlers[message.type].handle)
+            ok = err_set(err, ERR_MALFORMED, "report this fault", "a message of the keeper's own");
+        else if (!link->task->ended || handlers[message.type].after_end)
+            ok = handlers[message.type].handle(link, &message, err);
     }
     buf_consume(&link->in, ok ? link->in.len - in.left : link->in.len);
     if (link->in.len == 0 && link->in.capacity > IDLE_BUFFER_MAX)
@@ -223,40 +246,6 @@ void link_close(struct link *link, const char *reason)
         restart_later(task, link->spoke);
 }
 
-static void add_routes(json_t *routes, const struct grant *grant)
-{
-    json_auto_t *own = scope_routes(grant->scope);
-    const struct secret *secret = grant_secret(grant);
-    const char *header = secret_credential(secret).header;
-
-    for (size_t i = 0; i < json_array_size(own); i++)
-        json_array_append_new(
-            routes, json_join(json_copy(json_array_get(own, i)),
-                              json_pack("{s:s, s:s*}", "grant", grant->id, "header", header)));
-}
-
-/* A subtask is also judged by the grants that it lacks, so its gateway must read requests as those
- * do: otherwise leaving a grant out would get round that grant's deny rules. */
-static json_t *routes_of(struct task *task)
-{
-    const struct task *root = task_root(task);
-    json_t *routes = json_array();
-
-    for (size_t i = 0; i < task->grant_count; i++)
-        add_routes(routes, task->grants[i]);
-    for (size_t i = 0; task != root && i < root->grant_count; i++)
-        add_routes(routes, root->grants[i]);
-    return routes;
-}
-
-void links_send_routes(const struct keeper *keeper, const struct task *task)
-{
-    LIST_EACH (link, &keeper->links, link, node)
-        if (!task || task_within(link->task, task))
-            link_send(link, json_pack("{s:s, s:o, s:o}", "op", "routes", "routes",
-                                      routes_of(link->task), "mask", mask_list(link->task)));
-}
-
 /* Without its name the socket gets no new connection, and the shim holds those for the next broker.
  * The listener stays open, since closing it would reset the connections in its queue. */
 static void hide_socket(const struct task *task)
@@ -266,29 +255,29 @@ static void hide_socket(const struct task *task)
     (void)unlink(path);
 }
 
-static void send_drain(struct link *link)
+void links_drain(void)
 {
-    link_send(link, json_pack("{s:s}", "op", "drain"));
-}
-
-void links_drain(const struct keeper *keeper)
-{
-    LIST_EACH (task, &keeper->tasks, task, node)
+    LIST_EACH (task, &keeper.tasks, task, node)
         hide_socket(task);
-    LIST_EACH (link, &keeper->links, link, node)
-        send_drain(link);
+    LIST_EACH (link, &keeper.links, link, node)
+        link_send(link, &(struct message){MSG_DRAIN});
 }
 
-static json_t *hello(struct task *task)
+static void send_hello(struct task *task)
 {
-    json_t *uids = json_pack("[i, I]", 0, (json_int_t)task->facts.creator.uid);
+    const struct task_facts *facts = &task->facts;
+    uid_t uids[2 + UIDS_MAX] = {0, facts->creator.uid};
+    AUTO(routing) routing = routing_of(task);
+    AUTO_WIPE char *upstream = json_dumps(keeper.upstream_settings, JSON_COMPACT);
+    AUTO_WIPE char *followed = json_dumps(task->followed, JSON_COMPACT);
 
-    for (size_t i = 0; i < task->facts.uid_count; i++)
-        json_array_append_new(uids, json_integer(task->facts.uids[i]));
-    return json_pack("{s:s, s:s, s:o, s:{s:s, s:s}, s:O, s:o, s:O*, s:o}", "op", "hello", "task",
-                     task->id, "uids", uids, "ca", "cert", task->facts.ca.cert, "key",
-                     task->facts.ca.key, "upstream", task->keeper->upstream_settings, "routes",
-                     routes_of(task), "followed", task->followed, "mask", mask_list(task));
+    memcpy(uids + 2, facts->uids, sizeof facts->uids);
+    link_send(task->link, &(struct message){MSG_HELLO, .hello = {{uids, 2 + facts->uid_count},
+                                                                 facts->ca,
+                                                                 prints_key(),
+                                                                 upstream,
+                                                                 followed,
+                                                                 routing}});
 }
 
 /* The broker's environment may hold its owner's keys, and none of them is a gateway's business. */
@@ -308,7 +297,7 @@ static void choose_environment(char *env[ENV_MAX])
 static bool link_open(struct task *task, struct err *err)
 {
     AUTO_FREE struct link *link = NEW(link);
-    char *argv[] = {task->keeper->gateway_program, task->id, NULL}, *env[ENV_MAX];
+    char *argv[] = {keeper.gateway_program, task->id, NULL}, *env[ENV_MAX];
     int pair[2];
 
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
@@ -327,12 +316,12 @@ static bool link_open(struct task *task, struct err *err)
     }
     link->fd = MOVE_FD(ours);
     link->task = task;
-    list_append(&task->keeper->links, &link->node);
+    list_append(&keeper.links, &link->node);
     task->link = MOVE(link);
-    task->keeper->counters[COUNT_GATEWAY_STARTS]++;
-    link_send(task->link, hello(task));
-    if (task->keeper->stopping) {
-        send_drain(task->link);
+    keeper.counters[COUNT_GATEWAY_STARTS]++;
+    send_hello(task);
+    if (keeper.stopping) {
+        link_send(task->link, &(struct message){MSG_DRAIN});
     } else if (task->followed) {
         json_decref(MOVE(task->followed)); /* from here on, only the gateway knows what is open */
         task_save(task);
@@ -365,13 +354,13 @@ static void close_for_ending(struct task *task)
 
 static void cut_grant(const struct grant *grant)
 {
-    link_cut(grant->task->link, "grant", grant->id);
+    link_send(grant->task->link, &(struct message){MSG_CUT, .cut.grant = grant->id});
 }
 
 const struct gateway_hooks link_hooks = {
     .task_opened = link_await,
     .task_ending = close_for_ending,
-    .routes_changed = links_send_routes,
+    .routes_changed = routing_send,
     .grant_stopped = cut_grant,
-    .credential_changed = mask_list_update,
+    .credential_changed = routing_send_credential,
 };

@@ -3,13 +3,16 @@
 #pragma once
 
 #include "broker/keeper/model/task.h"
+#include "broker/wire/message.h"
 
 struct link {
     struct list node;
     struct task *task; /* NULL once it is closed */
     struct child *child;
     int fd;
-    bool blocked, spoke;
+    bool blocked; /* the socket has no room for `out` */
+    bool spoke;   /* the gateway has sent a message, so it did start */
+    bool lost;    /* a message could not be sent, so the gateway must go */
     struct watch watch;
     struct buf in, out;
     struct timer flush, pause;
@@ -19,13 +22,11 @@ struct link {
 
 extern const struct gateway_hooks link_hooks;
 
-/* Takes the message. */
-void link_send(struct link *link, json_t *message);
+/* Sends at the end of the turn. Accepts a NULL link, as link_close does. */
+void link_send(struct link *link, struct message *message);
+/* The same for what message_put has written. */
+void link_send_frame(struct link *link, const struct buf *frame);
 /* Reads nothing from the gateway for a while. */
 void link_pause(struct link *link, int64_t ms);
-/* These two accept NULL. `what` is "lease" or "grant". */
-void link_cut(struct link *link, const char *what, const char *id);
 void link_close(struct link *link, const char *reason);
-/* To the gateways of the task and its subtasks; to all if it is NULL. */
-void links_send_routes(const struct keeper *keeper, const struct task *task);
-void links_drain(const struct keeper *keeper);
+void links_drain(void);

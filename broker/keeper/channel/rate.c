@@ -27,7 +27,7 @@ enum {
 
 static int64_t cost_of(const struct ask *ask)
 {
-    return (int64_t)(1 + ask->size / BYTES_PER_REQUEST);
+    return (int64_t)(1 + ask->message.size / BYTES_PER_REQUEST);
 }
 
 static int64_t request_wait(struct task *root, int64_t ahead)
@@ -53,7 +53,7 @@ static void enqueue(struct ask_queue *queue, struct ask *ask, timer_fn *serve)
     ask->queue = queue;
     list_append(&queue->asks, &ask->waiter.node);
     queue->count++;
-    queue->bytes += ask->size;
+    queue->bytes += ask->message.size;
     queue->cost += cost_of(ask);
     look_again(queue, 0, serve);
 }
@@ -66,7 +66,7 @@ void rate_leave(struct ask *ask)
         return;
     list_remove(&ask->waiter.node);
     queue->count--;
-    queue->bytes -= ask->size;
+    queue->bytes -= ask->message.size;
     queue->cost -= cost_of(ask);
 }
 
@@ -83,8 +83,8 @@ static struct ask *dequeue(struct ask_queue *queue)
 /* The rate has not paid for this ask, so it gets no record and no sync of its own. */
 static void count_refusal(struct ask *ask)
 {
-    if (ask->size > PAUSE_ABOVE_BYTES)
-        link_pause(ask->link, (int64_t)(ask->size / PAUSE_BYTES_PER_MS));
+    if (ask->message.size > PAUSE_ABOVE_BYTES)
+        link_pause(ask->link, (int64_t)(ask->message.size / PAUSE_BYTES_PER_MS));
     limiter_count_refusal(ask->task);
 }
 
@@ -130,14 +130,14 @@ static bool keeps_pace(struct task *root)
 {
     int64_t pace = MAX(PACE_MIN, PACE_PER_RATE * root->facts.rate);
 
-    return clock_boot() >= root->keeper->shared_until || joins_batch(root) ||
+    return clock_boot() >= keeper.shared_until || joins_batch(root) ||
            bucket_take(&root->limiter.pace, pace, 1 + pace * PACE_STEP_MS / SECOND_MS, 1);
 }
 
 /* A stop would cut what still waits, so then all that the queue has room for goes ahead. */
 static bool has_turn(struct task *root)
 {
-    return (request_wait(root, 0) == 0 && keeps_pace(root)) || root->keeper->stopping;
+    return (request_wait(root, 0) == 0 && keeps_pace(root)) || keeper.stopping;
 }
 
 static void charge_and_run(struct task *root, struct ask *ask)
@@ -158,11 +158,9 @@ static void serve_requests(struct timer *timer)
 
 static void note_asker(const struct task *root)
 {
-    struct keeper *keeper = root->keeper;
-
-    if (keeper->last_asker[0] && !text_equal(keeper->last_asker, root->id))
-        keeper->shared_until = clock_boot() + SHARED_MS;
-    memcpy(keeper->last_asker, root->id, sizeof root->id);
+    if (keeper.last_asker[0] && !text_equal(keeper.last_asker, root->id))
+        keeper.shared_until = clock_boot() + SHARED_MS;
+    memcpy(keeper.last_asker, root->id, sizeof root->id);
 }
 
 void rate_admit(struct ask *ask)
@@ -193,8 +191,7 @@ static void serve_syncs(struct timer *timer)
     struct task *root = OWNER(timer, task, limiter.syncs.next_turn);
     struct limiter *limiter = &root->limiter;
 
-    while (limiter->syncs.count &&
-           (limiter_sync_wait(&root->limiter, 0) == 0 || root->keeper->stopping)) {
+    while (limiter->syncs.count && (limiter_sync_wait(&root->limiter, 0) == 0 || keeper.stopping)) {
         limiter->sync_is_due = true;
         ask_run(dequeue(&limiter->syncs));
         limiter->sync_is_due = false;

@@ -1,34 +1,33 @@
 #include "broker/keeper/channel/result.h"
 
-#include "broker/wire/channel.h"
-
-#include <malloc.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
 enum {
     RESULT_ERROR_MAX = 512,
-    STATUS_MAX = 999,
-    ESCAPED_BYTE_SIZE = 3, /* see json_bytes */
-    TRIM_ABOVE_REFS = 10000,
+    ESCAPED_BYTE_SIZE = 3, /* see buf_add_lossless */
 };
 
-void use_open(struct use *use, const struct ask *ask, const struct lease *lease)
+struct use *use_open(const struct ask *ask, const struct lease *lease)
 {
-    const json_t *action = json_object_get(ask->message, "action");
-    json_t *refs = json_object_get(action, "refs");
+    const struct action *action = &ask->action->stated;
+    struct use *use = xmalloc(sizeof *use);
 
     *use = (struct use){.link = ask->link,
                         .grant = ask->grant,
-                        .seq = audit_last_seq(ask->task->keeper->store),
+                        .seq = audit_last_seq(keeper.store),
                         .lease = lease->number,
                         .started = clock_boot(),
-                        .refs = json_array_size(refs) ? json_incref(refs) : NULL,
-                        .websocket = json_get_bool(action, "upgrade"),
+                        .part_count = ask->action->verdict_count,
+                        .websocket = action->http.upgrade,
                         .renewable = lease->automatic};
+    for (size_t i = 0; i < use->part_count; i++)
+        buf_add(&use->parts, action->parts[i].name, strlen(action->parts[i].name) + 1);
     list_append(&ask->link->uses, &use->node);
     ask->link->use_count++;
     grant_count_use(ask->grant, 1);
+    return use;
 }
 
 struct use *use_find(const struct link *link, int64_t seq)
@@ -41,15 +40,11 @@ struct use *use_find(const struct link *link, int64_t seq)
 
 static void use_free(struct use *use)
 {
-    bool large = json_array_size(use->refs) > TRIM_ABOVE_REFS;
-
     revocation_release(&use->hold);
     list_remove(&use->node);
     use->link->use_count--;
-    json_decref(use->refs);
+    buf_drop(&use->parts);
     free(use);
-    if (large)
-        (void)malloc_trim(0);
 }
 
 void use_undo(struct use *use)
@@ -58,112 +53,108 @@ void use_undo(struct use *use)
     use_free(use);
 }
 
-static json_t *verdict_of(const json_t *command, char verdict, const json_t *reason)
-{
-    size_t len = verdict == REF_DECLINED ? json_string_length(reason) : 0;
-
-    return json_pack("{s:O, s:s, s:s*}", "ref", json_object_get(command, "ref"), "verdict",
-                     verdict == REF_ACCEPTED   ? "accepted"
-                     : verdict == REF_DECLINED ? "declined"
-                                               : "unknown",
-                     "reason",
-                     len && len <= (size_t)ESCAPED_BYTE_SIZE * PUSH_REASON_MAX
-                         ? json_string_value(reason)
-                         : NULL);
-}
-
 /* The names are those of the `use` record; a gateway only says what became of each. */
-static json_t *ref_verdicts(const struct use *use, const json_t *push)
+static void put_verdicts(struct buf *out, const struct use *use, const struct use_result *result)
 {
-    const char *verdicts = json_get_string(push, "verdicts");
-    bool fits = verdicts && strlen(verdicts) == json_array_size(use->refs);
-    json_t *list = use->refs ? json_array() : NULL;
+    const bool fits = result->verdicts && strlen(result->verdicts) == use->part_count;
+    const char *name = use->parts.data;
     size_t declined = 0;
 
-    for (size_t i = 0; i < json_array_size(use->refs); i++) {
-        char verdict = (char)(fits ? verdicts[i] : REF_UNKNOWN);
-        const json_t *reason = declined < PUSH_REASONS_MAX
-                                   ? json_array_get(json_object_get(push, "reasons"), declined)
-                                   : NULL;
+    json_put_open(out, "refs", '[');
+    for (size_t i = 0; i < use->part_count; i++, name += strlen(name) + 1) {
+        const int verdict = fits ? result->verdicts[i] : PART_UNKNOWN;
+        const char *reason = NULL;
 
-        declined += verdict == REF_DECLINED;
-        json_array_append_new(list, verdict_of(json_array_get(use->refs, i), verdict, reason));
+        if (verdict == PART_DECLINED && declined < MIN(result->reasons.count, PART_REASONS_MAX))
+            reason = result->reasons.at[declined++];
+        json_put_open(out, NULL, '{');
+        json_put_string(out, "ref", name);
+        json_put_string(out, "verdict",
+                        verdict == PART_ACCEPTED   ? "accepted"
+                        : verdict == PART_DECLINED ? "declined"
+                                                   : "unknown");
+        if (reason && *reason && strlen(reason) <= (size_t)ESCAPED_BYTE_SIZE * PART_REASON_MAX)
+            json_put_string(out, "reason", reason);
+        json_put_close(out, '}');
     }
-    return list;
+    json_put_close(out, ']');
 }
 
-/* Takes `fields`. */
-static void conclude(struct use *use, json_t *fields, const json_t *push)
+static struct record_draft result_record(const struct use *use)
 {
     struct record_draft record = grant_record(use->grant, use->lease, EVENT_RESULT, NULL);
-    json_auto_t *refs = ref_verdicts(use, push);
 
     json_put_integer(&record.out, "use", use->seq);
-    json_put_members(&record.out, fields);
-    json_put_value(&record.out, "refs", refs);
-    json_decref(fields);
-    journal_keep(&record);
+    return record;
+}
+
+static void conclude(struct use *use, struct record_draft *record, const struct use_result *result)
+{
+    const bool too_long = result->error && strlen(result->error) > RESULT_ERROR_MAX;
+
+    json_put_integer(&record->out, "duration_ms", result->duration_ms);
+    json_put_text(&record->out, "error", too_long ? "the transfer failed" : result->error);
+    if (result->sends > 1)
+        json_put_integer(&record->out, "sends", result->sends);
+    if (use->part_count)
+        put_verdicts(&record->out, use, result);
+    journal_keep(record);
     use_free(use);
 }
 
-static struct use *use_of(const struct link *link, const json_t *message, struct err *err)
+static void put_bytes(struct buf *out, const struct use *use)
 {
-    static const char *const counts[] = {"status", "bytes_up", "bytes_down", "duration_ms"};
-    bool plausible = json_get_integer(message, "status") <= STATUS_MAX;
+    json_put_integer(out, "bytes_up", use->bytes_up);
+    json_put_integer(out, "bytes_down", use->bytes_down);
+}
 
-    for (size_t i = 0; i < COUNT(counts); i++)
-        plausible &= json_get_integer(message, counts[i]) >= 0;
-    struct use *use = plausible ? use_find(link, json_get_integer(message, "use")) : NULL;
-    if (!use)
+/* Returns the use that the message is about. */
+static struct use *note_progress(struct link *link, const struct use_result *so_far,
+                                 struct err *err)
+{
+    struct use *use = use_find(link, so_far->use);
+
+    if (!use) {
         err_set(err, ERR_MALFORMED, "report this fault", "a result that fits no open use");
+        return NULL;
+    }
+    use->status = so_far->status;
+    use->bytes_up = so_far->bytes_up;
+    use->bytes_down = so_far->bytes_down;
     return use;
 }
 
-bool use_progress(struct link *link, const json_t *message, struct err *err)
+bool use_progress(struct link *link, struct message *message, struct err *err)
 {
-    struct use *use = use_of(link, message, err);
-
-    if (!use)
-        return false;
-    use->status = json_get_integer(message, "status");
-    use->bytes_up = json_get_integer(message, "bytes_up");
-    use->bytes_down = json_get_integer(message, "bytes_down");
-    return true;
+    return note_progress(link, &message->result, err) != NULL;
 }
 
-bool use_result(struct link *link, const json_t *message, struct err *err)
+bool use_finish(struct link *link, struct message *message, struct err *err)
 {
-    struct use *use = use_of(link, message, err);
-    const char *error = json_get_string(message, "error");
-    int64_t sends = json_get_integer(message, "sends");
+    struct use *use = note_progress(link, &message->result, err);
 
     if (!use)
         return false;
-    if (json_string_length(json_object_get(message, "error")) > RESULT_ERROR_MAX)
-        error = "the transfer failed";
-    conclude(use,
-             json_pack("{s:I, s:I, s:I, s:I, s:s*, s:o*}", "status",
-                       json_get_integer(message, "status"), "bytes_up",
-                       json_get_integer(message, "bytes_up"), "bytes_down",
-                       json_get_integer(message, "bytes_down"), "duration_ms",
-                       json_get_integer(message, "duration_ms"), "error", error, "sends",
-                       sends > 1 ? json_integer(sends) : NULL),
-             json_object_get(message, "push"));
+    struct record_draft record = result_record(use);
+    json_put_integer(&record.out, "status", use->status);
+    put_bytes(&record.out, use);
+    conclude(use, &record, &message->result);
     return true;
 }
 
 void uses_close(struct link *link, const char *reason)
 {
     LIST_EACH (use, &link->uses, use, node) {
-        json_t *at_least =
-            use->bytes_up || use->bytes_down
-                ? json_pack("{s:I, s:I}", "bytes_up", use->bytes_up, "bytes_down", use->bytes_down)
-                : NULL;
+        struct record_draft record = result_record(use);
 
-        conclude(use,
-                 json_pack("{s:o*, s:o*, s:I, s:s}", "status",
-                           use->status ? json_integer(use->status) : NULL, "at_least", at_least,
-                           "duration_ms", clock_boot() - use->started, "error", reason),
-                 NULL);
+        if (use->status)
+            json_put_integer(&record.out, "status", use->status);
+        if (use->bytes_up || use->bytes_down) {
+            json_put_open(&record.out, "at_least", '{');
+            put_bytes(&record.out, use);
+            json_put_close(&record.out, '}');
+        }
+        conclude(use, &record,
+                 &(struct use_result){.duration_ms = clock_boot() - use->started, .error = reason});
     }
 }

@@ -10,22 +10,23 @@ struct use {
     struct grant *grant;
     int64_t seq, lease, started;
     struct hold hold;
-    json_t *refs;   /* of a push: the action's */
+    struct buf parts; /* the names of those that get a verdict, such as refs, each with its NUL */
+    size_t part_count;
     bool websocket; /* it is judged again when its lease ends */
     bool renewable; /* that lease is an automatic one */
     /* The gateway's last word on it, for when it can give no result. 0 if there was none. */
     int64_t status, bytes_up, bytes_down;
 };
 
-/* For an ask whose `use` record has just been written. Takes `use`, which is zeroed. */
-void use_open(struct use *use, const struct ask *ask, const struct lease *lease);
+/* For an ask whose `use` record has just been written. */
+struct use *use_open(const struct ask *ask, const struct lease *lease);
 /* NULL unless the gateway has been told of it. */
 struct use *use_find(const struct link *link, int64_t seq);
 /* Undoes a use whose record was not committed. */
 void use_undo(struct use *use);
 
-/* These two are false if the gateway broke the protocol. */
-MUST_USE bool use_progress(struct link *link, const json_t *message, struct err *err);
-MUST_USE bool use_result(struct link *link, const json_t *message, struct err *err);
+/* Handlers of MSG_PROGRESS and MSG_RESULT. */
+MUST_USE bool use_progress(struct link *link, struct message *message, struct err *err);
+MUST_USE bool use_finish(struct link *link, struct message *message, struct err *err);
 /* Records a result for every use that has none. */
 void uses_close(struct link *link, const char *reason);

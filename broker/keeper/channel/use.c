@@ -3,9 +3,10 @@
 #include "broker/keeper/channel/ask_approval.h"
 #include "broker/keeper/channel/result.h"
 #include "broker/keeper/model/mint.h"
-#include "broker/keeper/model/request_body.h"
+#include "broker/policy/core/action_record.h"
 #include "broker/policy/core/demand.h"
-#include "broker/policy/core/model.h"
+#include "broker/policy/core/origin.h"
+#include "broker/policy/core/scope_view.h"
 #include "broker/record/lease_id.h"
 
 #include <stdio.h>
@@ -17,16 +18,17 @@ enum { USES_MAX = 8192 };
 bool use_connect(struct ask *ask, struct err *err)
 {
     const struct task *task = ask->task;
-    const char *text = json_get_string(ask->message, "origin");
+    const char *text = ask->message.origin;
     AUTO(buf) origin = {0};
 
+    ask->request.origin = text;
     if (!origin_normalise(text ? text : "", false, &origin, err))
         return false;
     for (size_t i = 0; i < task->grant_count; i++)
         if (scope_names_origin(task->scopes[i], buf_text(&origin)) ||
             scope_follows(task->scopes[i], buf_text(&origin)))
-            return ask_answer(ask, json_object());
-    json_object_set_new(ask->message, "method", json_string("CONNECT"));
+            return ask_answer(ask, &(struct answer){.allowed = true}, ANSWER_NOW);
+    ask->request.method = "CONNECT";
     const char *hint =
         json_array_size(task->facts.askable)
             ? "`chit-shim grants` says what is allowed, and what `chit-shim token` can ask for"
@@ -37,7 +39,7 @@ bool use_connect(struct ask *ask, struct err *err)
 
 /* A suspended grant still denies, but gives way to a later one that allows. */
 static struct decision decide(const struct task *task, const struct grant *only,
-                              const struct action *action)
+                              const struct checked_action *action)
 {
     struct decision first = policy_decide(task->scopes, task->grant_count,
                                           only ? grant_index(only) : ANY_SCOPE, action);
@@ -57,7 +59,7 @@ static struct decision decide(const struct task *task, const struct grant *only,
 /* The task at the top has the last word, so that leaving a grant out of a subtask drops neither its
  * deny rules nor its approvals. */
 static struct decision decide_at_root(struct grant *grant, bool followed,
-                                      const struct action *action)
+                                      const struct checked_action *action)
 {
     const struct grant *root = grant_root(grant);
     const struct task *task = root->task;
@@ -67,38 +69,36 @@ static struct decision decide_at_root(struct grant *grant, bool followed,
                     : policy_decide(task->scopes, task->grant_count, grant_index(root), action);
 }
 
-static bool judge(struct ask *ask, const struct grant *only, struct decision *verdict,
+static bool judge(struct ask *ask, const struct grant *only, struct decision *decision,
                   struct err *err)
 {
     const struct task *task = ask->task;
-    const char *followed = json_get_string(ask->message, "followed");
+    const char *followed = ask->message.use.followed;
 
     if (followed) {
         if (!(ask->grant = grant_by_id(task, followed)))
             return err_set(err, ERR_OUT_OF_SCOPE, "request the first URL again",
                            "the URL was named under no grant of this task");
     } else {
-        *verdict = decide(task, only, ask->action);
-        if (verdict->allowed || (verdict->rule[0] && !only))
-            ask->grant = task->grants[verdict->scope];
+        *decision = decide(task, only, ask->action);
+        if (decision->allowed || (decision->rule[0] && !only))
+            ask->grant = task->grants[decision->scope];
     }
-    if (followed || (verdict->allowed && task->parent))
-        *verdict = decide_at_root(ask->grant, followed != NULL, ask->action);
+    if (followed || (decision->allowed && task->parent))
+        *decision = decide_at_root(ask->grant, followed != NULL, ask->action);
     (void)snprintf(ask->rule, sizeof ask->rule, "%s",
-                   followed && verdict->allowed ? "follow" : verdict->rule);
-    if (verdict->allowed)
+                   followed && decision->allowed ? "follow" : decision->rule);
+    if (decision->allowed)
         return grant_check_usable(ask->grant, err);
-    *err = verdict->refusal;
+    *err = decision->refusal;
     return false;
 }
 
 static bool carried_lease(struct ask *ask, struct lease **out, struct err *err)
 {
-    const char *token = NULL;
+    const char *token = ask->message.use.token;
 
-    if (!request_text(ask->message, "token", SIZE_MAX, &token, err))
-        return false;
-    if (!token || json_object_get(ask->message, "followed"))
+    if (!token || ask->message.use.followed)
         return true;
     if (!lease_by_token(ask->task, token, out, err))
         return false;
@@ -110,7 +110,7 @@ static bool carried_lease(struct ask *ask, struct lease **out, struct err *err)
 /* A WebSocket whose lease has ended goes on under the grant whose credential opened it. */
 static bool continued_grant(struct ask *ask, struct err *err)
 {
-    const struct use *use = use_find(ask->link, json_get_integer(ask->message, "continues"));
+    const struct use *use = use_find(ask->link, ask->message.use.continues);
 
     if (!use || !use->websocket) {
         ask->unrecorded = true;
@@ -148,7 +148,7 @@ static bool automatic_lease(struct ask *ask, struct lease **out, struct err *err
     AUTO(buf) token = {0};
 
     /* Having waited for a mint on one lease, it must not start over with the next. */
-    struct lease *lease = lease_by_number(ask->task->keeper, ask->lease);
+    struct lease *lease = lease_by_number(ask->lease);
     if (!lease || lease->grant != ask->grant)
         lease = lease_is_live(ask->grant->current) ? ask->grant->current : NULL;
     if (!lease &&
@@ -159,52 +159,25 @@ static bool automatic_lease(struct ask *ask, struct lease **out, struct err *err
     return true;
 }
 
-/* S3's virtual-host style puts the bucket in front of the host. Adds the origin without it. */
-static void add_service_origin(const struct ask *ask, struct buf *out)
-{
-    const json_t *action = json_object_get(ask->message, "action");
-    const char *bucket =
-        json_get_string(json_array_get(json_object_get(action, "objects"), 0), "bucket");
-    struct reader host = reader_of_text(action_origin(ask->action)), scheme;
-
-    if (text_equal(json_get_string(action, "type"), "s3") && bucket &&
-        reader_until(&host, "://", &scheme) && reader_skip(&host, bucket) &&
-        reader_skip(&host, "."))
-        buf_printf(out, "%.*s://%.*s", (int)scheme.left, scheme.at, (int)host.left, host.at);
-}
-
-static bool has_origin(const struct secret *secret, const char *origin)
-{
-    for (size_t i = 0; secret && i < secret->origins.count; i++)
-        if (origin_matches(secret->origins.at[i], origin))
-            return true;
-    return false;
-}
-
 /* The policy has seen to this when the grant was made. It is checked here too, because this is the
  * last point before the credential leaves the keeper. */
 static bool check_destination(const struct ask *ask, struct err *err)
 {
-    const struct secret *secret = grant_secret(ask->grant);
-    const char *origin = action_origin(ask->action);
-    AUTO(buf) service = {0};
+    const struct secret_facts facts = secret_describe(grant_secret(ask->grant));
+    const char *name = ask->grant->terms->secret;
 
-    if (!ask->grant->terms->secret || has_origin(secret, origin))
-        return true;
-    add_service_origin(ask, &service);
-    return (service.len && has_origin(secret, service.data)) ||
+    return !name || action_fits_secret(ask->action, &facts) ||
            err_set(err, ERR_OUT_OF_SCOPE, "add the secret again with that --origin",
-                   "the secret '%s' may not be sent to %s", ask->grant->terms->secret, origin);
+                   "the secret '%s' may not be sent to %s", name, ask->action->stated.origin);
 }
 
 static bool record_use(const struct ask *ask, const struct consent *consent, struct err *err)
 {
-    int64_t continues = json_get_integer(ask->message, "continues");
+    int64_t continues = ask->message.use.continues;
     struct record_draft record = grant_record(ask->grant, ask->lease, EVENT_USE, NULL);
-    json_auto_t *action = action_record(ask->action);
 
-    json_put_string(&record.out, "origin", action_origin(ask->action));
-    json_put_value(&record.out, "action", action);
+    json_put_string(&record.out, "origin", ask->action->stated.origin);
+    action_put(&record.out, "action", ask->action);
     json_put_string(&record.out, "rule", ask->rule);
     if (continues)
         json_put_integer(&record.out, "continues", continues);
@@ -224,55 +197,57 @@ static int64_t fresh_for(const struct lease *lease)
                       clock_boot());
 }
 
-/* Takes `credential`. */
-static bool allow(struct ask *ask, struct lease *lease, const struct decision *verdict,
-                  json_t *credential, struct err *err)
+static bool allow(struct ask *ask, struct lease *lease, const struct decision *decision,
+                  const struct credential *credential, struct err *err)
 {
-    json_auto_t *owned = credential;
-    json_t *follow = json_object_get(ask->grant->terms->bound, "follow");
-    const struct consent *consent = verdict->approval == APPROVAL_GRANT
+    const json_t *follow = json_object_get(ask->grant->terms->bound, "follow");
+    const struct consent *consent = decision->approval == APPROVAL_GRANT
                                         ? &grant_root(grant_to_approve(ask))->consent
                                         : &ask->consent;
+    const struct short_text lease_id = lease_id_format(lease->number);
+    /* A followed URL gets no credential, and its lease's may not even be minted yet. */
+    const bool attaches = credential->type != CREDENTIAL_NONE;
 
     if (!record_use(ask, consent, err))
         return false;
-    struct use *use = NEW(use);
-    use_open(use, ask, lease);
-    /* A followed URL gets no credential, and its lease's may not even be minted yet. */
-    revocation_hold(owned ? lease->credential : NULL, &use->hold);
-    ask->use = MOVE(use);
-    return ask_answer_recorded(
-        ask,
-        json_pack("{s:I, s:s, s:s, s:O*, s:o, s:b, s:I, s:o*}", "use", ask->use->seq, "lease",
-                  lease_id_format(lease->number).text, "grant", ask->grant->id, "credential", owned,
-                  "follow", follow ? json_incref(follow) : json_array(), "guard_address",
-                  verdict->guard_address, "fresh_ms", owned ? fresh_for(lease) : 0, "lease_ms",
-                  ask->use->websocket ? json_integer(lease->deadline - clock_boot()) : NULL));
+    ask->use = use_open(ask, lease);
+    revocation_hold(attaches ? lease->credential : NULL, &ask->use->hold);
+    struct permit permit = {.use = ask->use->seq,
+                            .lease = lease_id.text,
+                            .grant = ask->grant->id,
+                            .credential = *credential,
+                            .may_reach_private = decision->may_reach_private,
+                            .fresh_ms = attaches ? fresh_for(lease) : 0,
+                            .lease_ms = lease->deadline - clock_boot()};
+    for (size_t i = 0; i < json_array_size(follow); i++)
+        ARRAY_ADD(&permit.follow, json_string_value(json_array_get(follow, i)));
+    ask_answer(ask, &(struct answer){.allowed = true, .permit = permit}, ANSWER_IF_RECORDED);
+    free(permit.follow.at);
+    return true;
 }
 
 bool use_request(struct ask *ask, struct err *err)
 {
-    struct decision verdict = {0};
+    struct decision decision = {0};
     struct lease *lease = NULL;
     struct list *waiters = NULL;
     struct credential credential = {0};
 
-    if (!ask->action && !action_parse(json_object_get(ask->message, "action"), &ask->action, err))
+    if (!ask->action && !action_check(&ask->message.use.action, &ask->action, err))
         return false;
     if (ask->link->use_count >= USES_MAX)
         return err_set(err, ERR_LIMIT, "let some finish", "too many requests are under way");
-    bool continues = json_object_get(ask->message, "continues") != NULL;
+    bool continues = ask->message.use.continues != 0;
     if (!(continues ? continued_grant(ask, err) : carried_lease(ask, &lease, err)) ||
-        !judge(ask, continues || lease ? ask->grant : NULL, &verdict, err))
+        !judge(ask, continues || lease ? ask->grant : NULL, &decision, err))
         return false;
-    struct grant *asked = verdict.approval == APPROVAL_GRANT ? grant_to_approve(ask) : ask->grant;
-    if (ask_needs_approval(ask, asked, verdict.approval))
-        return ask_await_approval(ask, asked, verdict.approval, err);
+    struct grant *asked = decision.approval == APPROVAL_GRANT ? grant_to_approve(ask) : ask->grant;
+    if (ask_needs_approval(ask, asked, decision.approval))
+        return ask_await_approval(ask, asked, decision.approval, err);
     if (!lease && !automatic_lease(ask, &lease, err))
         return false;
-    if (!continues && !json_object_get(ask->message, "followed") &&
+    if (!continues && !ask->message.use.followed &&
         (!check_destination(ask, err) || !mint_obtain(lease, &credential, &waiters, err)))
         return false;
-    return waiters ? ask_wait(ask, waiters)
-                   : allow(ask, lease, &verdict, credential_write(&credential), err);
+    return waiters ? ask_wait(ask, waiters) : allow(ask, lease, &decision, &credential, err);
 }

@@ -1,9 +1,9 @@
 #include "broker/keeper/journal/journal.h"
 
 #include "base/clock.h"
-#include "base/json.h"
 #include "base/log.h"
 #include "base/loop.h"
+#include "store/handle.h"
 #include "store/reserve.h"
 
 #include <stdlib.h>

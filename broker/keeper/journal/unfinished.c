@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "broker/keeper/journal/journal.h"
 #include "broker/record/record.h"
+#include "store/handle.h"
 #include "store/record_search.h"
 
 #include <stdlib.h>
@@ -47,7 +48,7 @@ static bool read_records(int64_t after, int64_t through, past_record_fn *visit, 
             more = ++range.after < through;
         }
         for (struct reader in = reader_of(page.data, page.len); reader_field(&in, '\n', &line);) {
-            AUTO(record) record = record_of(line);
+            AUTO(record) record = record_of_line(line);
 
             if (record.readable)
                 visit(context, &record);

@@ -3,6 +3,8 @@
 #include "broker/keeper/model/ids.h"
 #include "broker/keeper/model/notify.h"
 #include "broker/keeper/model/task_row.h"
+#include "broker/policy/core/action_record.h"
+#include "broker/policy/core/scope_view.h"
 
 #include <stdlib.h>
 
@@ -90,7 +92,7 @@ static void timed_out(struct timer *timer)
     err_set(&why, ERR_APPROVAL_TIMEOUT,
             "try again when the task's owner is there to answer with `chit approval watch`",
             "nobody answered the approval %s within %s", approval->id,
-            duration_format(approval->task->keeper->approval_timeout).text);
+            duration_format(keeper.approval_timeout).text);
     dismiss(approval, EVENT_APPROVAL_EXPIRE, NULL, "nobody answered", &why);
 }
 
@@ -152,7 +154,7 @@ static bool approve_grant(struct approval *approval, const struct actor *by,
 /* A task and its subtasks may each have asked about one grant, and one yes answers them all. */
 static void release_others(struct grant *root)
 {
-    LIST_EACH (other, &root->task->keeper->approvals, approval, node) {
+    LIST_EACH (other, &keeper.approvals, approval, node) {
         if (other->level != APPROVAL_GRANT || grant_root(other->grant) != root)
             continue;
         if (other->answered)
@@ -182,15 +184,14 @@ bool approval_allow(struct approval *approval, const struct actor *by, const cha
 static void put_question(struct buf *out, const struct approval_question *question)
 {
     if (question->action) {
-        json_auto_t *action = action_record(question->action);
-
-        json_put_string(out, "origin", action_origin(question->action));
-        json_put_value(out, "action", action);
+        json_put_string(out, "origin", question->action->stated.origin);
+        action_put(out, "action", question->action);
     }
     json_put_string(out, "reason", question->reason);
 }
 
-static void summarise(const struct approval_question *question, struct buf *summary)
+static void summarise(const struct approval_question *question, const char *query,
+                      struct buf *summary)
 {
     if (question->level == APPROVAL_GRANT || !question->action)
         buf_printf(summary, "use %s%s%s", question->grant->terms->text,
@@ -199,26 +200,27 @@ static void summarise(const struct approval_question *question, struct buf *summ
                    question->action ? ", first to " : "");
     if (question->action)
         action_describe(question->action, summary);
-    if (question->query && *question->query) {
+    if (query && *query) {
         buf_add_text(summary, ", with the query ");
-        buf_add_original(summary, question->query);
+        buf_add_original(summary, query);
     }
 }
 
 static json_t *details_of(const struct approval_question *question)
 {
+    /* The approver sees the query, which no record holds. */
+    const char *query = question->action ? question->action->stated.http.query : NULL;
     AUTO(buf) summary = {0};
     AUTO(buf) text = {0};
 
-    summarise(question, &summary);
+    summarise(question, query, &summary);
     json_put_open(&text, NULL, '{');
     json_put_text(&text, "summary", buf_text(&summary));
     put_question(&text, question);
     json_put_close(&text, '}');
     json_t *details = json_loadb(text.data, text.len, 0, NULL);
-    if (question->query)
-        json_object_set_new(json_object_get(details, "action"), "query",
-                            json_string(question->query));
+    if (query)
+        json_object_set_new(json_object_get(details, "action"), "query", json_string(query));
     return details;
 }
 
@@ -227,7 +229,7 @@ static bool check_room(struct task *task, struct err *err)
     const struct task *root = task_root(task);
     size_t pending = 0;
 
-    if (task->keeper->stopping)
+    if (keeper.stopping)
         return err_set(err, ERR_UNAVAILABLE, "try again in a moment", "the broker is stopping");
     for (const struct task *at = root; at; at = task_next_within(at, root))
         LIST_EACH (approval, &at->approvals, approval, of_task)
@@ -253,7 +255,6 @@ static bool record_request(const struct approval *approval,
 struct approval *approval_open(const struct approval_question *question, struct err *err)
 {
     struct task *task = question->grant->task;
-    struct keeper *keeper = task->keeper;
 
     if (!check_room(question->asker, err))
         return NULL;
@@ -262,16 +263,16 @@ struct approval *approval_open(const struct approval_question *question, struct 
     approval->grant = question->grant;
     approval->level = question->level;
     approval->created_at = clock_wall();
-    approval->expires_at = approval->created_at + keeper->approval_timeout;
+    approval->expires_at = approval->created_at + keeper.approval_timeout;
     id_make(approval->id, 'a', 0, 8);
     if (!record_request(approval, question, err)) {
         approval_free(approval);
         return NULL;
     }
     approval->details = details_of(question);
-    list_append(&keeper->approvals, &approval->node);
+    list_append(&keeper.approvals, &approval->node);
     list_append(&task->approvals, &approval->of_task);
-    timer_after(&approval->timer, keeper->approval_timeout, timed_out);
+    timer_after(&approval->timer, keeper.approval_timeout, timed_out);
     log_event(LOG_LEVEL_INFO, "approval.request",
               json_pack("{s:s, s:s}", "approval", approval->id, "task", task->id));
     json_auto_t *view = approval_view(approval);

@@ -27,9 +27,8 @@ struct approval_question {
     struct task *asker;
     struct grant *grant; /* the asker's own, or one of the task at the top */
     enum approval_level level;
-    const struct action *action; /* NULL if a lease is asked for */
-    const char *query;           /* the action's, which the approver sees and no record holds */
-    const char *reason;          /* the agent's, or NULL */
+    const struct checked_action *action; /* NULL if a lease is asked for */
+    const char *reason;                  /* the agent's, or NULL */
 };
 
 /* Records the question, and notifies. NULL on failure. */

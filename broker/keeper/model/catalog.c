@@ -1,16 +1,17 @@
 #include "broker/keeper/model/catalog.h"
 
-#include "broker/policy/policy.h"
+#include "broker/policy/core/foreign_check.h"
+#include "store/handle.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
-static void warn_of_templates(const struct keeper *keeper)
+static void warn_of_templates(void)
 {
     const char *name;
     json_t *document;
 
-    json_object_foreach (keeper->templates, name, document) {
+    json_object_foreach (keeper.templates, name, document) {
         json_t *warning = template_syntax_warning(document);
 
         if (warning)
@@ -19,54 +20,55 @@ static void warn_of_templates(const struct keeper *keeper)
     }
 }
 
-struct secret_entry *catalog_entry(const struct keeper *keeper, const char *name)
+struct secret_entry *catalog_entry(const char *name)
 {
-    char *found = index_find(&keeper->secrets_by_name, name);
+    char *found = index_find(&keeper.secrets_by_name, name);
 
     return found ? OWNER(found, secret_entry, name) : NULL;
 }
 
-struct secret *catalog_find_secret(const struct keeper *keeper, const char *name)
+struct secret *catalog_find_secret(const char *name)
 {
-    const struct secret_entry *entry = catalog_entry(keeper, name);
+    const struct secret_entry *entry = catalog_entry(name);
 
     return entry ? entry->secret : NULL;
 }
 
 /* Takes `secret`. */
-static void set_in_memory(struct keeper *keeper, const char *name, struct secret *secret)
+static void set_in_memory(const char *name, struct secret *secret)
 {
-    struct secret_entry *entry = catalog_entry(keeper, name);
+    struct secret_entry *entry = catalog_entry(name);
 
     if (!entry) {
         entry = NEW(secret_entry);
         (void)snprintf(entry->name, sizeof entry->name, "%s", name);
-        index_add(&keeper->secrets_by_name, entry->name);
-        list_append(&keeper->secrets, &entry->node);
+        (void)snprintf(entry->label, sizeof entry->label, "secret %s", name);
+        index_add(&keeper.secrets_by_name, entry->name);
+        list_append(&keeper.secrets, &entry->node);
     }
     secret_drop(&entry->secret);
     entry->secret = secret;
     if (secret)
         return;
-    index_remove(&keeper->secrets_by_name, entry->name);
+    index_remove(&keeper.secrets_by_name, entry->name);
     list_remove(&entry->node);
     free(entry);
 }
 
-bool catalog_load(struct keeper *keeper, struct err *err)
+bool catalog_load(struct err *err)
 {
     json_auto_t *secrets = NULL;
     const char *name;
     json_t *row;
 
-    keeper->builtins = template_builtins();
-    keeper->ended = json_object();
-    if (!vault_load(keeper->store, VAULT_SECRET, &secrets, err) ||
-        !vault_load(keeper->store, VAULT_TEMPLATE, &keeper->templates, err))
+    keeper.builtins = template_builtins();
+    keeper.ended = json_object();
+    if (!vault_load(keeper.store, VAULT_SECRET, &secrets, err) ||
+        !vault_load(keeper.store, VAULT_TEMPLATE, &keeper.templates, err))
         return false;
     json_object_foreach (secrets, name, row)
-        set_in_memory(keeper, name, secret_read(row));
-    warn_of_templates(keeper);
+        set_in_memory(name, secret_read(row));
+    warn_of_templates();
     return true;
 }
 
@@ -90,27 +92,27 @@ static const char *nearest_key(json_t *table, const char *name)
     return nearest;
 }
 
-json_t *catalog_template(const struct keeper *keeper, const char *name, struct err *err)
+json_t *catalog_template(const char *name, struct err *err)
 {
-    json_t *document = json_object_get(keeper->templates, name);
+    json_t *document = json_object_get(keeper.templates, name);
 
-    if (document || (document = json_object_get(keeper->builtins, name)))
+    if (document || (document = json_object_get(keeper.builtins, name)))
         return document;
     err_set(err, ERR_NOT_FOUND,
             "see `chit template list`, or add it with `chit template apply FILE`",
             "there is no template '%.64s'", name);
-    suggest(nearest_key(keeper->templates, name) ?: nearest_key(keeper->builtins, name), err);
+    suggest(nearest_key(keeper.templates, name) ?: nearest_key(keeper.builtins, name), err);
     return NULL;
 }
 
-struct secret *catalog_secret(const struct keeper *keeper, const char *name, struct err *err)
+struct secret *catalog_secret(const char *name, struct err *err)
 {
-    struct secret *secret = catalog_find_secret(keeper, name);
+    struct secret *secret = catalog_find_secret(name);
     const char *nearest = NULL;
 
     if (secret)
         return secret;
-    LIST_EACH (entry, &keeper->secrets, secret_entry, node)
+    LIST_EACH (entry, &keeper.secrets, secret_entry, node)
         nearest = nearer(name, nearest, entry->name);
     err_set(err, ERR_NOT_FOUND, "see `chit secret list`", "there is no secret '%.64s'", name);
     suggest(nearest, err);
@@ -131,8 +133,8 @@ static bool change_row(struct store *store, void *context, struct err *err)
                       : vault_delete(store, row->kind, row->name, err);
 }
 
-bool catalog_set_secret(struct keeper *keeper, const char *name, struct secret *secret,
-                        struct record_draft *record, struct err *err)
+bool catalog_set_secret(const char *name, struct secret *secret, struct record_draft *record,
+                        struct err *err)
 {
     json_auto_t *row = secret ? secret_write(secret) : NULL;
 
@@ -141,15 +143,14 @@ bool catalog_set_secret(struct keeper *keeper, const char *name, struct secret *
                        "the secret cannot be written as JSON");
     if (!journal_transact(change_row, &(struct row_change){VAULT_SECRET, name, row}, record, err))
         return false;
-    set_in_memory(keeper, name, secret ? secret_hold(secret) : NULL);
+    set_in_memory(name, secret ? secret_hold(secret) : NULL);
     return true;
 }
 
-bool catalog_remove_template(struct keeper *keeper, const char *name, struct record_draft *record,
-                             struct err *err)
+bool catalog_remove_template(const char *name, struct record_draft *record, struct err *err)
 {
     if (!journal_transact(change_row, &(struct row_change){VAULT_TEMPLATE, name}, record, err))
         return false;
-    json_object_del(keeper->templates, name);
+    json_object_del(keeper.templates, name);
     return true;
 }

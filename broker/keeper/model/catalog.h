@@ -9,19 +9,20 @@ struct secret_entry {
     struct secret *secret;
     int64_t paused_until; /* clock_boot before which its upstream wants no call */
     char name[NAME_MAX_LEN + 1];
+    char label[sizeof "secret " + NAME_MAX_LEN]; /* which no minted credential has as its name */
 };
 
-MUST_USE bool catalog_load(struct keeper *keeper, struct err *err);
+MUST_USE bool catalog_load(struct err *err);
 
 /* These two give NULL for a name that is unknown or NULL. */
-struct secret_entry *catalog_entry(const struct keeper *keeper, const char *name);
-struct secret *catalog_find_secret(const struct keeper *keeper, const char *name);
+struct secret_entry *catalog_entry(const char *name);
+struct secret *catalog_find_secret(const char *name);
 /* These two say what is missing. An applied template hides a built-in one of its name. */
-struct secret *catalog_secret(const struct keeper *keeper, const char *name, struct err *err);
-json_t *catalog_template(const struct keeper *keeper, const char *name, struct err *err);
+struct secret *catalog_secret(const char *name, struct err *err);
+json_t *catalog_template(const char *name, struct err *err);
 
 /* Each changes the vault, with its record, and then the memory. NULL removes the secret. */
-MUST_USE bool catalog_set_secret(struct keeper *keeper, const char *name, struct secret *secret,
+MUST_USE bool catalog_set_secret(const char *name, struct secret *secret,
                                  struct record_draft *record, struct err *err);
-MUST_USE bool catalog_remove_template(struct keeper *keeper, const char *name,
-                                      struct record_draft *record, struct err *err);
+MUST_USE bool catalog_remove_template(const char *name, struct record_draft *record,
+                                      struct err *err);

@@ -5,8 +5,9 @@
 #include "broker/keeper/model/lease.h"
 #include "broker/keeper/model/task_dir.h"
 #include "broker/keeper/model/task_row.h"
-#include "broker/policy/core/demand.h"
-#include "broker/policy/core/model.h"
+#include "broker/policy/core/direct.h"
+#include "broker/policy/core/grant_text.h"
+#include "store/handle.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -63,15 +64,15 @@ bool grant_from_document(struct task *task, json_t *document, const json_t *para
 
 const struct secret *grant_secret(const struct grant *grant)
 {
-    return catalog_find_secret(grant->task->keeper, grant->terms->secret);
+    return catalog_find_secret(grant->terms->secret);
 }
 
 static bool check_secret(const struct grant *grant, struct err *err)
 {
     const struct secret *secret = grant_secret(grant);
-    json_auto_t *row = secret ? secret_write(secret) : NULL;
+    const struct secret_facts facts = secret_describe(secret);
 
-    return !grant->terms->secret || (scope_check_secret(grant->scope, row, err) &&
+    return !grant->terms->secret || (scope_fits_secret(grant->scope, secret ? &facts : NULL, err) &&
                                      secret_check_bound(secret, grant->terms->bound, err));
 }
 
@@ -82,7 +83,7 @@ bool grant_from_text(struct task *task, const char *text, struct grant **out, st
 
     if (!grant_text_parse(text, &parts, err))
         return false;
-    json_t *document = catalog_template(task->keeper, json_get_string(parts, "template"), err);
+    json_t *document = catalog_template(json_get_string(parts, "template"), err);
     if (!document ||
         !grant_from_document(task, document, json_object_get(parts, "params"), &grant, err) ||
         !check_secret(grant, err))
@@ -181,7 +182,7 @@ bool grant_add(struct grant **grant, const struct actor *by, const char *reason,
         *grant = task->grants[--task->grant_count];
         return false;
     }
-    task->keeper->hooks->routes_changed(task->keeper, task);
+    keeper.hooks->routes_changed(task);
     recall_direct(task, by);
     return true;
 }
@@ -334,7 +335,7 @@ void grant_count_use(struct grant *grant, int change)
 
 static void stop_using(struct grant *grant, const char *reason, const struct actor *by)
 {
-    grant->task->keeper->hooks->grant_stopped(grant);
+    keeper.hooks->grant_stopped(grant);
     approvals_cancel(grant->task, grant, ERR_SUSPENDED, reason);
     LIST_EACH (lease, &grant->leases, lease, node)
         lease_revoke(lease, reason, by);

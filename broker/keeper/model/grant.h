@@ -3,7 +3,7 @@
 
 #include "broker/keeper/model/catalog.h"
 #include "broker/keeper/model/consent.h"
-#include "broker/policy/policy.h"
+#include "broker/policy/core/scope.h"
 
 struct grant {
     char id[ID_SIZE];

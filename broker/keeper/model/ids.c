@@ -41,16 +41,16 @@ static void move_past(char id[ID_SIZE], const char *other)
     }
 }
 
-bool task_id_make(const struct keeper *keeper, char id[ID_SIZE], struct err *err)
+bool task_id_make(char id[ID_SIZE], struct err *err)
 {
     AUTO(buf) greatest = {0};
 
-    if (!audit_greatest_task(keeper->store, &greatest, err))
+    if (!audit_greatest_task(keeper.store, &greatest, err))
         return false;
     id_make(id, 't', STAMP_DIGITS, RANDOM_DIGITS);
     move_past(id, buf_text(&greatest));
     /* All the records of a live task may have been archived. */
-    LIST_EACH (task, &keeper->tasks, task, node)
+    LIST_EACH (task, &keeper.tasks, task, node)
         move_past(id, task->id);
     return true;
 }

@@ -7,4 +7,4 @@
 void id_make(char id[ID_SIZE], char letter, int stamp, int random);
 /* Task ids ascend in the order of creation, also when the clock is set back. Lists of tasks, and
  * the search for the newest, rely on that. */
-MUST_USE bool task_id_make(const struct keeper *keeper, char id[ID_SIZE], struct err *err);
+MUST_USE bool task_id_make(char id[ID_SIZE], struct err *err);

@@ -25,7 +25,6 @@ enum counter {
 
 enum { LEASE_BUCKETS = 1 << 16, BOOT_ID_SIZE = 40 };
 
-struct keeper;
 struct task;
 struct grant;
 struct tracked_credential;
@@ -37,7 +36,7 @@ struct gateway_hooks {
     /* Its gateway must go, after the results that it has already sent. */
     void (*task_ending)(struct task *task);
     /* In the task and its subtasks; in all tasks if it is NULL. */
-    void (*routes_changed)(const struct keeper *keeper, const struct task *task);
+    void (*routes_changed)(const struct task *task);
     /* The transfers under the grant must be cut. */
     void (*grant_stopped)(const struct grant *grant);
     /* A credential was minted, and must be masked; or it is dead, and need not be. */
@@ -77,6 +76,9 @@ struct keeper {
     int64_t shared_until;     /* clock_boot: until then, several tasks count as busy */
     int64_t counters[COUNTERS];
 };
+
+/* A process has one, as it has one loop and one journal. */
+extern struct keeper keeper;
 
 /* Who caused a record. */
 struct actor {

@@ -15,23 +15,23 @@
 
 enum { TOKEN_RANDOM_SIZE = 32, LEASE_AUTOMATIC = 1, LEASES_MAX = 250000 };
 
-static struct lease **bucket(struct keeper *keeper, int64_t number)
+static struct lease **bucket(int64_t number)
 {
-    return &keeper->leases[number % LEASE_BUCKETS];
+    return &keeper.leases[number % LEASE_BUCKETS];
 }
 
-struct lease *lease_by_number(const struct keeper *keeper, int64_t number)
+struct lease *lease_by_number(int64_t number)
 {
-    struct lease *lease = keeper->leases[number % LEASE_BUCKETS];
+    struct lease *lease = keeper.leases[number % LEASE_BUCKETS];
 
     while (lease && lease->number != number)
         lease = lease->next;
     return lease;
 }
 
-struct lease *lease_by_id(const struct keeper *keeper, const char *id)
+struct lease *lease_by_id(const char *id)
 {
-    return lease_by_number(keeper, lease_id_parse(id));
+    return lease_by_number(lease_id_parse(id));
 }
 
 bool lease_is_live(const struct lease *lease)
@@ -58,7 +58,7 @@ bool lease_by_token(struct task *task, const char *token, struct lease **out, st
 
     (void)(reader_skip(&in, TOKEN_START) && reader_number(&in, 10, INT64_MAX, &claimed));
     const int64_t number = (int64_t)claimed;
-    struct lease *lease = lease_by_number(task->keeper, number);
+    struct lease *lease = lease_by_number(number);
     uint8_t hash[TOKEN_HASH_SIZE];
     hash_token(token, hash);
     if (lease && lease->grant->task == task &&
@@ -86,13 +86,12 @@ static void make_current(struct grant *grant, struct lease *lease, const char *t
 static void forget(struct lease *lease, const struct err *why)
 {
     struct grant *grant = lease->grant;
-    struct keeper *keeper = grant->task->keeper;
-    struct lease **at = bucket(keeper, lease->number);
+    struct lease **at = bucket(lease->number);
 
     while (*at != lease)
         at = &(*at)->next;
     *at = lease->next;
-    keeper->lease_count--;
+    keeper.lease_count--;
     task_root(grant->task)->lease_count--;
     list_remove(&lease->node);
     list_remove(&lease->recorded.node);
@@ -145,10 +144,9 @@ static void expire(struct timer *timer)
 
 static struct lease *adopt(struct grant *grant, const struct lease_row *row, const char *token)
 {
-    struct keeper *keeper = grant->task->keeper;
     struct lease *lease = xmalloc(sizeof *lease);
 
-    *lease = (struct lease){.next = *bucket(keeper, row->number),
+    *lease = (struct lease){.next = *bucket(row->number),
                             .grant = grant,
                             .number = row->number,
                             .issued_at = row->issued_at,
@@ -156,8 +154,8 @@ static struct lease *adopt(struct grant *grant, const struct lease_row *row, con
                             .deadline = row->deadline,
                             .automatic = row->flags & LEASE_AUTOMATIC};
     memcpy(lease->token_hash, row->token_hash, sizeof lease->token_hash);
-    *bucket(keeper, row->number) = lease;
-    keeper->lease_count++;
+    *bucket(row->number) = lease;
+    keeper.lease_count++;
     task_root(grant->task)->lease_count++;
     list_append(&grant->leases, &lease->node);
     timer_at(&lease->expiry, lease->deadline, expire);
@@ -246,7 +244,6 @@ static bool record_issue(struct grant *grant, const struct lease_order *order,
 bool lease_issue(struct grant *grant, const struct lease_order *order, struct lease **out,
                  struct buf *token, struct err *err)
 {
-    struct keeper *keeper = grant->task->keeper;
     struct lease_row row = {0};
 
     if (!plan_row(grant, order, &row, err))
@@ -257,7 +254,7 @@ bool lease_issue(struct grant *grant, const struct lease_order *order, struct le
     struct lease *lease = adopt(grant, &row, buf_text(token));
     task_count(grant->task, COUNT_LEASES, 1);
     journal_wait(&lease->recorded, recorded);
-    if (!lease_row_put(keeper->store, &row, err))
+    if (!lease_row_put(keeper.store, &row, err))
         return journal_fail(err);
     *out = lease;
     return true;
@@ -293,19 +290,14 @@ void lease_put_view(struct buf *out, const struct lease_facts *facts)
     json_put_close(out, '}');
 }
 
-struct recovery {
-    struct keeper *keeper;
-    struct task *task; /* of the last row, which is usually that of the next */
-};
-
 static bool recover_lease(void *context, const struct lease_row *row, struct err *err)
 {
-    struct recovery *recovery = context;
+    struct task **task = context; /* of the last row, which is usually that of the next */
 
-    if (!recovery->task || !text_equal(recovery->task->id, row->task))
-        recovery->task = task_find(recovery->keeper, row->task);
-    struct grant *grant = recovery->task ? grant_by_id(recovery->task, row->grant) : NULL;
     (void)err;
+    if (!*task || !text_equal((*task)->id, row->task))
+        *task = task_find(row->task);
+    struct grant *grant = *task ? grant_by_id(*task, row->grant) : NULL;
     if (grant)
         adopt(grant, row, NULL);
     else
@@ -313,9 +305,9 @@ static bool recover_lease(void *context, const struct lease_row *row, struct err
     return true;
 }
 
-bool leases_recover(struct keeper *keeper, struct err *err)
+bool leases_recover(struct err *err)
 {
-    struct recovery recovery = {.keeper = keeper};
+    struct task *task = NULL;
 
-    return lease_row_each(keeper->store, recover_lease, &recovery, err);
+    return lease_row_each(keeper.store, recover_lease, &task, err);
 }

@@ -27,8 +27,8 @@ struct lease_order {
 MUST_USE bool lease_issue(struct grant *grant, const struct lease_order *order, struct lease **out,
                           struct buf *token, struct err *err);
 
-struct lease *lease_by_number(const struct keeper *keeper, int64_t number);
-struct lease *lease_by_id(const struct keeper *keeper, const char *id);
+struct lease *lease_by_number(int64_t number);
+struct lease *lease_by_id(const char *id);
 /* A live lease of this task and no other, or else a 401 that says why. */
 MUST_USE bool lease_by_token(struct task *task, const char *token, struct lease **out,
                              struct err *err);
@@ -49,4 +49,4 @@ struct lease_facts lease_facts(const struct lease *lease);
 /* As the admin API lists it. */
 void lease_put_view(struct buf *out, const struct lease_facts *facts);
 
-MUST_USE bool leases_recover(struct keeper *keeper, struct err *err);
+MUST_USE bool leases_recover(struct err *err);

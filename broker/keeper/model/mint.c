@@ -18,15 +18,14 @@ static void attempt_mint(struct timer *timer);
 
 static void start_waiting_mints(struct timer *timer)
 {
-    struct keeper *keeper = OWNER(timer, keeper, next_mint);
-
-    while (list_linked(&keeper->mints) && descriptors_allow_mint(&keeper->descriptors))
-        attempt_mint(&OWNER(keeper->mints.next, tracked_credential, turn)->timer);
+    (void)timer;
+    while (list_linked(&keeper.mints) && descriptors_allow_mint(&keeper.descriptors))
+        attempt_mint(&OWNER(keeper.mints.next, tracked_credential, turn)->timer);
 }
 
-void mints_resume(struct keeper *keeper)
+void mints_resume(void)
 {
-    timer_soon(&keeper->next_mint, start_waiting_mints);
+    timer_soon(&keeper.next_mint, start_waiting_mints);
 }
 
 static void attach(struct tracked_credential *tracked, struct lease *lease)
@@ -58,7 +57,7 @@ static void record_failure(const struct tracked_credential *tracked, const char 
 
 static void mint_failed(struct tracked_credential *tracked, const struct err *why, bool uncertain)
 {
-    tracked->keeper->counters[COUNT_MINT_FAILURES]++;
+    keeper.counters[COUNT_MINT_FAILURES]++;
     record_failure(tracked, why->message, uncertain);
     log_error("mint.failed", why);
     detach(tracked);
@@ -74,7 +73,7 @@ static void mint_succeeded(struct tracked_credential *tracked)
     int64_t until = tracked_usable_until(tracked);
     struct record_draft record = tracked_record(tracked, EVENT_CREDENTIAL_MINT);
 
-    tracked->keeper->counters[COUNT_MINTS]++;
+    keeper.counters[COUNT_MINTS]++;
     json_put_time(&record.out, "usable_until", until);
     json_put_bool(&record.out, "revocable", tracked->minted->revocable);
     json_put_string(&record.out, "upstream_id", tracked->minted->upstream_id);
@@ -84,7 +83,7 @@ static void mint_succeeded(struct tracked_credential *tracked)
         return;
     }
     tracked->prints = prints_of_credential(&tracked->minted->credential);
-    tracked->keeper->hooks->credential_changed(tracked, false);
+    keeper.hooks->credential_changed(tracked, false);
     tracked->state = TRACKED_LIVE;
     tracked->made_at = clock_boot();
     tracked->good_until = until ? tracked->made_at + until - clock_wall() : INT64_MAX;
@@ -137,8 +136,8 @@ static void attempt_mint(struct timer *timer)
     } else if (wait > 0)
         err_set(&err, ERR_UPSTREAM, "try again then", "the upstream asked for a pause of %s",
                 duration_format(wait).text);
-    else if (!descriptors_allow_mint(&tracked->keeper->descriptors)) {
-        list_append(&tracked->keeper->mints, &tracked->turn);
+    else if (!descriptors_allow_mint(&keeper.descriptors)) {
+        list_append(&keeper.mints, &tracked->turn);
         return;
     } else if (upstream_call_start(tracked, run_mint, finish_mint, &err))
         return;
@@ -161,7 +160,7 @@ static void intent_recorded(struct waiter *waiter, const struct err *failure)
 static bool check_room(struct task *task, struct err *err)
 {
     const struct task *root = task_root(task);
-    const struct list *members = group_members(&task->keeper->credentials_by_id, root->id);
+    const struct list *members = group_members(&keeper.credentials_by_id, root->id);
     size_t unrevoked = 0, lingering = 0;
 
     if (root->credential_count >= CREDENTIALS_MAX)
@@ -185,7 +184,6 @@ static bool check_room(struct task *task, struct err *err)
 
 static bool intend_mint(struct lease *lease, struct err *err)
 {
-    struct keeper *keeper = lease->grant->task->keeper;
     int64_t seq;
 
     if (!check_room(lease->grant->task, err) || !journal_next_seq(&seq, err))
@@ -194,7 +192,7 @@ static bool intend_mint(struct lease *lease, struct err *err)
     struct record_draft intent = tracked_record(tracked, EVENT_CREDENTIAL_INTENT);
     json_auto_t *row = tracked_row(tracked);
     if (!journal_write(&intent, err) ||
-        !vault_put(keeper->store, VAULT_CREDENTIAL, tracked->facts.name, row, err)) {
+        !vault_put(keeper.store, VAULT_CREDENTIAL, tracked->facts.name, row, err)) {
         tracked_free(tracked);
         return journal_fail(err);
     }
@@ -256,7 +254,7 @@ void mint_retire(struct tracked_credential *tracked, const struct err *why)
 
 static void recover(struct tracked_credential *tracked)
 {
-    struct lease *lease = lease_by_number(tracked->keeper, tracked->facts.about.lease);
+    struct lease *lease = lease_by_number(tracked->facts.about.lease);
 
     if (tracked->state == TRACKED_LIVE && tracked->minted && lease && !lease->credential) {
         attach(tracked, lease);
@@ -267,15 +265,15 @@ static void recover(struct tracked_credential *tracked)
     revocation_begin(tracked);
 }
 
-bool mints_recover(struct keeper *keeper, struct err *err)
+bool mints_recover(struct err *err)
 {
     json_auto_t *rows = NULL;
     const char *name;
     json_t *row;
 
-    if (!vault_load(keeper->store, VAULT_CREDENTIAL, &rows, err))
+    if (!vault_load(keeper.store, VAULT_CREDENTIAL, &rows, err))
         return false;
     json_object_foreach (rows, name, row)
-        recover(tracked_from_row(keeper, row));
+        recover(tracked_from_row(row));
     return true;
 }

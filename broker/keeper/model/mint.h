@@ -11,6 +11,6 @@ MUST_USE bool mint_obtain(struct lease *lease, struct credential *out, struct li
 /* Its lease has no more use for it. Those who wait for it are woken with `why`. Accepts NULL. */
 void mint_retire(struct tracked_credential *tracked, const struct err *why);
 /* An upstream call has ended, so mints that waited for descriptors may go on. */
-void mints_resume(struct keeper *keeper);
+void mints_resume(void);
 /* At the start, after the leases: gives each its credential back, and revokes the others. */
-MUST_USE bool mints_recover(struct keeper *keeper, struct err *err);
+MUST_USE bool mints_recover(struct err *err);

@@ -46,7 +46,7 @@ static bool run_command(const json_t *command, const json_t *view, struct err *e
 
 void notify(struct task *task, const json_t *view)
 {
-    const json_t *command = json_object_get(task->keeper->settings.config, "notify_command");
+    const json_t *command = json_object_get(keeper.settings.config, "notify_command");
     struct err err;
 
     if (json_array_size(command) &&

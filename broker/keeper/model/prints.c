@@ -1,6 +1,7 @@
 #include "broker/keeper/model/prints.h"
 
 #include "broker/keeper/journal/journal.h"
+#include "store/handle.h"
 
 #include <sodium.h>
 #include <stdio.h>

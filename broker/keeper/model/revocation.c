@@ -41,7 +41,7 @@ static void revoked(struct tracked_credential *tracked, int64_t lag)
     if (first) {
         struct record_draft record = tracked_record(tracked, EVENT_CREDENTIAL_REVOKE);
 
-        tracked->keeper->counters[COUNT_REVOCATIONS]++;
+        keeper.counters[COUNT_REVOCATIONS]++;
         if (until)
             json_put_time(&record.out, "usable_until", until);
         journal_keep(&record);
@@ -155,7 +155,7 @@ static void step(struct timer *timer)
         linger(tracked, "its upstream cannot revoke it");
     } else if (wait > 0) {
         timer_after(timer, wait, step);
-    } else if (!tracked->keeper->stopping || tracked->attempts == 0) {
+    } else if (!keeper.stopping || tracked->attempts == 0) {
         /* A stop waits for first attempts, since the next start may be far off. */
         call_or_queue(tracked);
     }
@@ -222,33 +222,33 @@ static void add_if_usable(json_t *usable, const struct tracked_credential *track
         json_array_append_new(usable, usable_view(tracked));
 }
 
-json_t *credentials_usable(const struct keeper *keeper, const char *id)
+json_t *credentials_usable(const char *id)
 {
-    const struct list *members = group_members(&keeper->credentials_by_id, id);
+    const struct list *members = group_members(&keeper.credentials_by_id, id);
     json_t *usable = json_array();
 
     if (id)
         LIST_EACH (member, members, group_member, node)
             add_if_usable(usable, member->tracked);
     else
-        LIST_EACH (tracked, &keeper->credentials, tracked_credential, node)
+        LIST_EACH (tracked, &keeper.credentials, tracked_credential, node)
             add_if_usable(usable, tracked);
     return usable;
 }
 
-json_t *credentials_usable_by(const struct keeper *keeper, uid_t creator)
+json_t *credentials_usable_by(uid_t creator)
 {
     json_t *usable = json_array();
 
-    LIST_EACH (tracked, &keeper->credentials, tracked_credential, node)
+    LIST_EACH (tracked, &keeper.credentials, tracked_credential, node)
         if (tracked->facts.about.uid == creator)
             add_if_usable(usable, tracked);
     return usable;
 }
 
-bool revocations_busy(const struct keeper *keeper, const char *id)
+bool revocations_busy(const char *id)
 {
-    const struct list *members = group_members(&keeper->credentials_by_id, id);
+    const struct list *members = group_members(&keeper.credentials_by_id, id);
 
     LIST_EACH (member, members, group_member, node) {
         const struct tracked_credential *tracked = member->tracked;
@@ -260,12 +260,11 @@ bool revocations_busy(const struct keeper *keeper, const char *id)
     return false;
 }
 
-bool revocations_can_spare(const struct keeper *keeper, const char *secret, bool force,
-                           struct err *err)
+bool revocations_can_spare(const char *secret, bool force, struct err *err)
 {
     size_t pending = 0;
 
-    LIST_EACH (tracked, &keeper->credentials, tracked_credential, node) {
+    LIST_EACH (tracked, &keeper.credentials, tracked_credential, node) {
         if (!text_equal(tracked->facts.about.secret, secret))
             continue;
         if (tracked->call || tracked->state < TRACKED_REVOKING)
@@ -281,9 +280,9 @@ bool revocations_can_spare(const struct keeper *keeper, const char *secret, bool
     return true;
 }
 
-void revocations_give_up(const struct keeper *keeper, const char *secret)
+void revocations_give_up(const char *secret)
 {
-    LIST_EACH (tracked, &keeper->credentials, tracked_credential, node) {
+    LIST_EACH (tracked, &keeper.credentials, tracked_credential, node) {
         if (!text_equal(tracked->facts.about.secret, secret))
             continue;
         release_holds(tracked);
@@ -295,9 +294,9 @@ void revocations_give_up(const struct keeper *keeper, const char *secret)
     }
 }
 
-void revocations_retry(const struct keeper *keeper, const char *secret)
+void revocations_retry(const char *secret)
 {
-    LIST_EACH (tracked, &keeper->credentials, tracked_credential, node)
+    LIST_EACH (tracked, &keeper.credentials, tracked_credential, node)
         if (tracked->state == TRACKED_REVOKING && tracked->error && !tracked->call &&
             text_equal(tracked->facts.about.secret, secret))
             timer_soon(&tracked->timer, step);

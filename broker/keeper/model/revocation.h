@@ -17,14 +17,13 @@ void revocation_release(struct hold *hold);
 
 /* What may still work upstream although its lease has ended, under a task, grant or lease; under
  * any if `id` is NULL. */
-json_t *credentials_usable(const struct keeper *keeper, const char *id);
-json_t *credentials_usable_by(const struct keeper *keeper, uid_t creator);
+json_t *credentials_usable(const char *id);
+json_t *credentials_usable_by(uid_t creator);
 /* Whether a first attempt to revoke is still under way in a task, grant or lease. */
-bool revocations_busy(const struct keeper *keeper, const char *id);
+bool revocations_busy(const char *id);
 /* Tries the failed revocations of a secret again now. */
-void revocations_retry(const struct keeper *keeper, const char *secret);
+void revocations_retry(const char *secret);
 /* Refuses while a call uses the secret, or, without `force`, while revocations need it. */
-MUST_USE bool revocations_can_spare(const struct keeper *keeper, const char *secret, bool force,
-                                    struct err *err);
+MUST_USE bool revocations_can_spare(const char *secret, bool force, struct err *err);
 /* Stops revoking with a secret that has been removed. */
-void revocations_give_up(const struct keeper *keeper, const char *secret);
+void revocations_give_up(const char *secret);

@@ -18,18 +18,16 @@ enum {
     REVOKE_RECORDS_MAX = 256,
 };
 
-bool task_new(struct keeper *keeper, const char *id, struct task *parent, struct task **out,
-              struct err *err)
+bool task_new(const char *id, struct task *parent, struct task **out, struct err *err)
 {
-    if (index_find(&keeper->tasks_by_id, id))
+    if (index_find(&keeper.tasks_by_id, id))
         return err_set(err, ERR_CONFLICT, "try again", "there is a task %s already", id);
     struct task *task = NEW(task);
-    task->keeper = keeper;
     task->parent = parent;
-    task->dir = task_dir_path(keeper, parent, id);
+    task->dir = task_dir_path(parent, id);
     task->listener = -1;
     (void)snprintf(task->id, sizeof task->id, "%s", id);
-    index_add(&keeper->tasks_by_id, task->id);
+    index_add(&keeper.tasks_by_id, task->id);
     *out = task;
     return true;
 }
@@ -40,7 +38,7 @@ void task_drop(struct task **slot)
 
     if (!task)
         return;
-    index_remove(&task->keeper->tasks_by_id, task->id);
+    index_remove(&keeper.tasks_by_id, task->id);
     task_close(task);
     timer_stop(&task->expiry);
     timer_stop(&task->save_counters);
@@ -65,16 +63,16 @@ static void deadline_passed(struct timer *timer)
 
 void task_activate(struct task *task)
 {
-    list_append(&task->keeper->tasks, &task->node);
-    task->keeper->task_count++;
+    list_append(&keeper.tasks, &task->node);
+    keeper.task_count++;
     if (task->parent)
         list_append(&task->parent->subtasks, &task->sibling);
     timer_at(&task->expiry, task->facts.deadline, deadline_passed);
 }
 
-struct task *task_find(const struct keeper *keeper, const char *id)
+struct task *task_find(const char *id)
 {
-    char *found = index_find(&keeper->tasks_by_id, id);
+    char *found = index_find(&keeper.tasks_by_id, id);
     struct task *task = found ? OWNER(found, task, id) : NULL;
 
     /* The index also has those that are not live yet, or not freed yet. */
@@ -119,7 +117,7 @@ static void counters_due(struct timer *timer)
 
 void task_count(struct task *task, enum counter counter, int change)
 {
-    task->keeper->counters[counter] += change;
+    keeper.counters[counter] += change;
     for (; task; task = task->parent) {
         task->counters[counter] += change;
         if (!task->save_counters.fire)
@@ -159,7 +157,7 @@ static size_t end_leases(struct task *task, const struct actor *by)
 
 static void remember_end(const struct task *task, const char *reason)
 {
-    json_t *ended = task->keeper->ended;
+    json_t *ended = keeper.ended;
 
     if (json_object_size(ended) >= ENDED_TASKS_KEPT)
         json_object_del(ended, json_object_iter_key(json_object_iter(ended)));
@@ -204,7 +202,7 @@ static void end_one(struct task *task, const char *reason, const struct actor *b
     /* Without its directory it is dead at start-up, whether or not its end gets recorded. */
     if (!dir_remove(task->dir, &err))
         log_error("task.dir", &err);
-    task->keeper->hooks->task_ending(task);
+    keeper.hooks->task_ending(task);
     task_close(task);
     approvals_cancel(task, NULL, ERR_TOKEN_REVOKED, "the task ended");
     limiter_summarise(task);
@@ -213,7 +211,7 @@ static void end_one(struct task *task, const char *reason, const struct actor *b
     list_remove(&task->node);
     list_remove(&task->sibling);
     list_remove(&task->parking);
-    task->keeper->task_count--;
+    keeper.task_count--;
     timer_stop(&task->save_counters);
     timer_stop(&task->relisten);
     timer_soon(&task->expiry, free_task);

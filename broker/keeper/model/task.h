@@ -47,7 +47,6 @@ struct last_refusal {
 
 struct task {
     struct list node;
-    struct keeper *keeper;
     struct task *parent;
     struct list subtasks, sibling; /* the live ones, oldest first; its place in its parent's */
     char id[ID_SIZE];
@@ -79,12 +78,11 @@ struct task {
 };
 
 /* The caller fills in its facts. It is not live until task_activate. */
-MUST_USE bool task_new(struct keeper *keeper, const char *id, struct task *parent,
-                       struct task **out, struct err *err);
+MUST_USE bool task_new(const char *id, struct task *parent, struct task **out, struct err *err);
 void task_drop(struct task **slot);
 /* Makes it live. */
 void task_activate(struct task *task);
-struct task *task_find(const struct keeper *keeper, const char *id);
+struct task *task_find(const char *id);
 /* The live task after `at` among `top` and all below it, parents first; NULL after the last. */
 struct task *task_next_within(const struct task *at, const struct task *top);
 struct task *task_root(struct task *task);

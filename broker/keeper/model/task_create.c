@@ -8,6 +8,7 @@
 #include "broker/keeper/model/task_open.h"
 #include "broker/keeper/model/task_row.h"
 #include "broker/keeper/system/process.h"
+#include "broker/policy/core/grant_text.h"
 
 #include <string.h>
 #include <sys/param.h>
@@ -54,27 +55,26 @@ static bool check_body(const struct task_order *order, struct err *err)
 }
 
 /* Room that an ended task leaves is for the parked ones first. */
-static bool check_descriptors(const struct keeper *keeper, const struct task_order *order,
-                              struct err *err)
+static bool check_descriptors(const struct task_order *order, struct err *err)
 {
     size_t needed = descriptors_per_task(order->owner != 0);
 
-    if (list_linked(&keeper->parked) && keeper->why_parked.code == ERR_LIMIT)
-        return tasks_check_unparked(keeper, err);
-    return descriptors_check_tasks(&keeper->descriptors, needed, err);
+    if (list_linked(&keeper.parked) && keeper.why_parked.code == ERR_LIMIT)
+        return tasks_check_unparked(err);
+    return descriptors_check_tasks(&keeper.descriptors, needed, err);
 }
 
-static bool check_room(const struct keeper *keeper, const struct task_order *order, struct err *err)
+static bool check_room(const struct task_order *order, struct err *err)
 {
     struct task *parent = order->parent;
     size_t depth = 0, family = 0;
 
-    if (keeper->stopping)
+    if (keeper.stopping)
         return err_set(err, ERR_UNAVAILABLE, "try again in a moment", "the broker is stopping");
-    if (keeper->task_count >= TASKS_MAX)
+    if (keeper.task_count >= TASKS_MAX)
         return err_set(err, ERR_LIMIT, "end some with `chit task end`",
                        "the broker already has %d tasks", TASKS_MAX);
-    if (!check_descriptors(keeper, order, err))
+    if (!check_descriptors(order, err))
         return false;
     if (!parent)
         return true;
@@ -122,7 +122,7 @@ static bool fill_facts(struct task *task, const struct task_order *order, struct
     facts->created_at = clock_wall();
     facts->expires_at = facts->created_at + ttl;
     facts->deadline = clock_boot() + ttl;
-    facts->boot_id = task->keeper->boot_id;
+    facts->boot_id = keeper.boot_id;
     facts->owner_pid = order->owner;
     facts->owner_start = order->owner ? process_start_time(order->owner) : 0;
     if (task->parent)
@@ -164,7 +164,7 @@ static bool add_grants(struct task *task, const struct task_order *order, struct
             return false;
     for (size_t i = 0; i < json_array_size(ask); i++) {
         const char *name = json_string_value(json_array_get(ask, i));
-        if (!pass_gate(order, name, err) || !catalog_template(task->keeper, name, err))
+        if (!pass_gate(order, name, err) || !catalog_template(name, err))
             return false;
     }
     return true;
@@ -211,15 +211,14 @@ static bool establish(struct task *task, struct err *err)
     return false;
 }
 
-bool task_create(struct keeper *keeper, const struct task_order *order, struct task **out,
-                 struct err *err)
+bool task_create(const struct task_order *order, struct task **out, struct err *err)
 {
     AUTO(task) *task = NULL;
     char id[ID_SIZE];
 
-    if (!task_id_make(keeper, id, err) || !check_body(order, err) ||
-        !check_room(keeper, order, err) || !task_new(keeper, id, order->parent, &task, err) ||
-        !fill_facts(task, order, err) || !add_grants(task, order, err) || !establish(task, err))
+    if (!task_id_make(id, err) || !check_body(order, err) || !check_room(order, err) ||
+        !task_new(id, order->parent, &task, err) || !fill_facts(task, order, err) ||
+        !add_grants(task, order, err) || !establish(task, err))
         return false;
     task_activate(task);
     log_event(LOG_LEVEL_INFO, "task.create",

@@ -16,5 +16,4 @@ struct task_order {
 };
 
 /* Durable when it returns. */
-MUST_USE bool task_create(struct keeper *keeper, const struct task_order *order, struct task **out,
-                          struct err *err);
+MUST_USE bool task_create(const struct task_order *order, struct task **out, struct err *err);

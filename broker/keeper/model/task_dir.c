@@ -57,42 +57,42 @@ static bool is_full(void)
     return errno == ENOSPC || errno == EDQUOT;
 }
 
-static bool make_runtime(const struct keeper *keeper, struct err *err)
+static bool make_runtime(struct err *err)
 {
-    const char *path = keeper->settings.runtime_dir;
-    AUTO_FREE char *tasks = task_dir_path(keeper, NULL, "");
+    const char *path = keeper.settings.runtime_dir;
+    AUTO_FREE char *tasks = task_dir_path(NULL, "");
 
     return dir_make(path, PASSAGE_MODE, err) && lock_runtime(path, err) &&
            dir_make(tasks, PASSAGE_MODE, err) && copy_shim(path, err);
 }
 
-bool runtime_open(struct keeper *keeper, struct err *err)
+bool runtime_open(struct err *err)
 {
     errno = 0;
-    if (make_runtime(keeper, err))
+    if (make_runtime(err))
         return true;
     if (!is_full())
         return false;
     /* It is often on the store's disk. */
-    reserve_release(keeper->store);
-    bool ok = make_runtime(keeper, err);
-    reserve_reclaim(keeper->store);
+    reserve_release(keeper.store);
+    bool ok = make_runtime(err);
+    reserve_reclaim(keeper.store);
     return ok;
 }
 
-char *task_dir_path(const struct keeper *keeper, const struct task *parent, const char *id)
+char *task_dir_path(const struct task *parent, const char *id)
 {
     return parent ? text_format("%s/sub/%s", parent->dir, id)
-                  : text_format("%s/tasks/%s", keeper->settings.runtime_dir, id);
+                  : text_format("%s/tasks/%s", keeper.settings.runtime_dir, id);
 }
 
 static bool fill_dir(const struct task *task, struct err *err)
 {
     const char *cert = task->facts.ca.cert;
-    AUTO_FREE char *above = task_dir_path(task->keeper, task->parent, "");
+    AUTO_FREE char *above = task_dir_path(task->parent, "");
     AUTO_FREE char *ca = text_format("%s/ca.pem", task->dir);
     AUTO_FREE char *shim = text_format("%s/chit-shim", task->dir);
-    AUTO_FREE char *copy = text_format("%s/chit-shim", task->keeper->settings.runtime_dir);
+    AUTO_FREE char *copy = text_format("%s/chit-shim", keeper.settings.runtime_dir);
 
     return (!task->parent || dir_make(above, TASK_DIR_MODE, err)) &&
            dir_make(task->dir, TASK_DIR_MODE, err) &&
@@ -140,18 +140,18 @@ bool task_dir_check(const struct task *task, const char **fault, struct err *err
     return true;
 }
 
-void runtime_sweep(const struct keeper *keeper)
+void runtime_sweep(void)
 {
-    AUTO_FREE char *tasks = task_dir_path(keeper, NULL, "");
+    AUTO_FREE char *tasks = task_dir_path(NULL, "");
     DIR *dir = opendir(tasks);
     struct err err;
 
     if (!dir)
         return;
     for (const struct dirent *entry; (entry = readdir(dir));) {
-        if (!text_starts(entry->d_name, "t-") || task_find(keeper, entry->d_name))
+        if (!text_starts(entry->d_name, "t-") || task_find(entry->d_name))
             continue;
-        AUTO_FREE char *stray = task_dir_path(keeper, NULL, entry->d_name);
+        AUTO_FREE char *stray = task_dir_path(NULL, entry->d_name);
         if (!dir_remove(stray, &err))
             log_error("task.dir", &err);
     }

@@ -63,13 +63,13 @@ void task_close(struct task *task)
     }
     watch_stop(&task->connection);
     fd_drop(&task->listener);
-    task->keeper->descriptors.of_tasks -= task->descriptors;
+    keeper.descriptors.of_tasks -= task->descriptors;
     task->descriptors = 0;
 }
 
 bool task_open(struct task *task, struct err *err)
 {
-    struct descriptors *used = &task->keeper->descriptors;
+    struct descriptors *used = &keeper.descriptors;
     size_t needed = descriptors_per_task(task->facts.owner_pid != 0);
     AUTO_CLOSE int owner = -1;
 
@@ -78,7 +78,7 @@ bool task_open(struct task *task, struct err *err)
     AUTO_FREE char *path = text_format("%s/broker.sock", task->dir);
     /* Open to all, since the gateway goes by the peer's uid. */
     if (!watch_owner(task, &owner, err) || !unix_listen(path, 0666, &task->listener, err) ||
-        !task->keeper->hooks->task_opened(task, err)) {
+        !keeper.hooks->task_opened(task, err)) {
         task_close(task);
         return false;
     }
@@ -89,26 +89,26 @@ bool task_open(struct task *task, struct err *err)
 
 void task_park(struct task *task)
 {
-    list_append(&task->keeper->parked, &task->parking);
+    list_append(&keeper.parked, &task->parking);
 }
 
-bool tasks_check_unparked(const struct keeper *keeper, struct err *err)
+bool tasks_check_unparked(struct err *err)
 {
-    if (!list_linked(&keeper->parked))
+    if (!list_linked(&keeper.parked))
         return true;
-    *err = keeper->why_parked;
+    *err = keeper.why_parked;
     return err_prefix(err, "%zu of the %zu tasks are kept, but cannot be served yet",
-                      list_length(&keeper->parked), keeper->task_count);
+                      list_length(&keeper.parked), keeper.task_count);
 }
 
 /* Ending a task takes its subtasks out of the list too, so each is taken from the front. */
-static void try_parked(struct keeper *keeper, bool attached)
+static void try_parked(bool attached)
 {
     struct list tried = {0};
     struct err err;
 
-    while (list_linked(&keeper->parked)) {
-        struct task *task = OWNER(keeper->parked.next, task, parking);
+    while (list_linked(&keeper.parked)) {
+        struct task *task = OWNER(keeper.parked.next, task, parking);
 
         list_remove(&task->parking);
         if ((task->facts.owner_pid != 0) != attached) {
@@ -118,29 +118,28 @@ static void try_parked(struct keeper *keeper, bool attached)
         } else if (err.code == ERR_CONFLICT) {
             task_end(task, err.message, NULL);
         } else {
-            keeper->why_parked = err;
+            keeper.why_parked = err;
             list_append(&tried, &task->parking);
         }
     }
     if (list_linked(&tried))
-        list_append(&tried, &keeper->parked);
+        list_append(&tried, &keeper.parked);
     list_remove(&tried);
 }
 
 static void unpark_due(struct timer *timer)
 {
-    struct keeper *keeper = OWNER(timer, keeper, unpark);
-
-    tasks_unpark(keeper);
-    if (!list_linked(&keeper->parked))
+    (void)timer;
+    tasks_unpark();
+    if (!list_linked(&keeper.parked))
         log_event(LOG_LEVEL_INFO, "tasks.unparked", NULL);
 }
 
-void tasks_unpark(struct keeper *keeper)
+void tasks_unpark(void)
 {
     /* Attached tasks first: each of those surely has an agent at work. */
-    try_parked(keeper, true);
-    try_parked(keeper, false);
-    if (list_linked(&keeper->parked))
-        timer_after(&keeper->unpark, UNPARK_MS, unpark_due);
+    try_parked(true);
+    try_parked(false);
+    if (list_linked(&keeper.parked))
+        timer_after(&keeper.unpark, UNPARK_MS, unpark_due);
 }

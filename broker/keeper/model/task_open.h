@@ -14,6 +14,6 @@ void task_close(struct task *task);
 /* Leaves a live task for tasks_unpark to open. */
 void task_park(struct task *task);
 /* Opens the parked tasks that it can, and tries the rest again each second. */
-void tasks_unpark(struct keeper *keeper);
+void tasks_unpark(void);
 /* Fails while any are parked, and says how many and why. */
-MUST_USE bool tasks_check_unparked(const struct keeper *keeper, struct err *err);
+MUST_USE bool tasks_check_unparked(struct err *err);

@@ -3,7 +3,9 @@
 #include "broker/keeper/model/mint.h"
 #include "broker/keeper/model/task_dir.h"
 #include "broker/keeper/model/task_open.h"
+#include "broker/policy/core/foreign_check.h"
 #include "broker/record/record.h"
+#include "store/handle.h"
 #include "store/record_search.h"
 
 #include <stdio.h>
@@ -76,7 +78,7 @@ static json_t *task_row(const struct task *task)
 
 static json_t *counters_row(const struct task *task)
 {
-    json_t *row = json_pack("{s:I}", "seq", audit_last_seq(task->keeper->store));
+    json_t *row = json_pack("{s:I}", "seq", audit_last_seq(keeper.store));
 
     for (size_t i = 0; i < TASK_COUNTERS; i++)
         json_object_set_new(row, counter_keys[i], json_integer(task->counters[i]));
@@ -134,15 +136,15 @@ static bool load_grant(struct task *task, const json_t *row, const json_t *count
 
 /* Adds to `faults` why a task cannot live on. It is loaded all the same, so that its leases and
  * its end are recorded like any other's. */
-static bool load_task(struct keeper *keeper, const char *id, const json_t *row,
-                      const json_t *counters, json_t *faults, struct err *err)
+static bool load_task(const char *id, const json_t *row, const json_t *counters, json_t *faults,
+                      struct err *err)
 {
     const json_t *facts = json_object_get(row, "facts");
     const json_t *grants = json_object_get(row, "grants");
     const char *parent = json_get_string(facts, "parent"), *fault = NULL;
     struct task *task = NULL;
 
-    if (!task_new(keeper, id, task_find(keeper, parent), &task, err))
+    if (!task_new(id, task_find(parent), &task, err))
         return false;
     load_facts(&task->facts, facts);
     task_activate(task);
@@ -156,7 +158,7 @@ static bool load_task(struct keeper *keeper, const char *id, const json_t *row,
     for (size_t i = 0; !fault && i < json_array_size(grants); i++)
         if (!load_grant(task, json_array_get(grants, i), counters, err))
             fault = err->message;
-    if (!text_equal(task->facts.boot_id, keeper->boot_id))
+    if (!text_equal(task->facts.boot_id, keeper.boot_id))
         fault = "the machine restarted";
     if (!fault && !task_dir_check(task, &fault, err))
         return false;
@@ -202,11 +204,11 @@ static bool recount(struct task *task, const json_t *saved, struct err *err)
     for (bool more = true; more;) {
         AUTO(buf) page = {0};
 
-        if (!audit_page(task->keeper->store, &range, &page, &more, err))
+        if (!audit_page(keeper.store, &range, &page, &more, err))
             return false;
         for (struct reader in = reader_of(page.data, page.len), line;
              reader_field(&in, '\n', &line);) {
-            AUTO(record) record = record_of(line);
+            AUTO(record) record = record_of_line(line);
             count_record(task, &record, saved);
         }
     }
@@ -223,46 +225,45 @@ static size_t depth_of(const json_t *rows, const json_t *row)
     return depth;
 }
 
-static bool load_tasks(struct keeper *keeper, json_t *faults, struct err *err)
+static bool load_tasks(json_t *faults, struct err *err)
 {
     json_auto_t *rows = NULL;
     json_auto_t *counters = NULL;
     const char *id;
     json_t *row;
 
-    if (!vault_load(keeper->store, VAULT_TASK, &rows, err) ||
-        !vault_load(keeper->store, VAULT_COUNTERS, &counters, err))
+    if (!vault_load(keeper.store, VAULT_TASK, &rows, err) ||
+        !vault_load(keeper.store, VAULT_COUNTERS, &counters, err))
         return false;
     /* Parents first. Ids would not do: they follow a clock that can be set back. */
     for (size_t depth = 0; depth <= SUBTASK_DEPTH_MAX; depth++)
         json_object_foreach (rows, id, row)
             if (depth_of(rows, row) == depth &&
-                !load_task(keeper, id, row, json_object_get(counters, id), faults, err))
+                !load_task(id, row, json_object_get(counters, id), faults, err))
                 return false;
-    LIST_EACH (task, &keeper->tasks, task, node)
+    LIST_EACH (task, &keeper.tasks, task, node)
         if (!recount(task, counters, err))
             return false;
     return true;
 }
 
-bool tasks_recover(struct keeper *keeper, struct err *err)
+bool tasks_recover(struct err *err)
 {
     json_auto_t *faults = json_object();
     const char *id;
     json_t *fault;
     struct err why;
 
-    if (!load_tasks(keeper, faults, err) || !leases_recover(keeper, err) ||
-        !mints_recover(keeper, err))
+    if (!load_tasks(faults, err) || !leases_recover(err) || !mints_recover(err))
         return false;
     json_object_foreach (faults, id, fault) {
-        struct task *task = task_find(keeper, id);
+        struct task *task = task_find(id);
         if (task)
             task_end(task, json_string_value(fault), NULL);
     }
-    runtime_sweep(keeper);
-    tasks_unpark(keeper);
-    if (!tasks_check_unparked(keeper, &why))
+    runtime_sweep();
+    tasks_unpark();
+    if (!tasks_check_unparked(&why))
         log_error("tasks.parked", &why);
     return true;
 }

@@ -9,4 +9,4 @@ MUST_USE bool task_put(struct store *store, void *context, struct err *err);
 void task_save(struct task *task);
 void task_save_counters(struct task *task);
 /* Brings back what the store holds, and ends what did not survive. */
-MUST_USE bool tasks_recover(struct keeper *keeper, struct err *err);
+MUST_USE bool tasks_recover(struct err *err);

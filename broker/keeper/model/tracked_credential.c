@@ -16,13 +16,13 @@ enum {
 static const char *const state_names[] = {"minting", "live", "revoking", "lingering", "sweeping"};
 
 /* Copies the strings of the facts, which it only borrows, and lists the credential. */
-static struct tracked_credential *enlist(struct keeper *keeper, const struct tracked_facts *given)
+static struct tracked_credential *enlist(const struct tracked_facts *given)
 {
     struct tracked_credential *tracked = NEW(tracked_credential);
     struct tracked_facts *facts = &tracked->facts;
     const char **texts[] = {&facts->name,        &facts->about.task,     &facts->about.user,
                             &facts->about.grant, &facts->about.template, &facts->about.secret};
-    const struct secret *secret = catalog_find_secret(keeper, given->about.secret);
+    const struct secret *secret = catalog_find_secret(given->about.secret);
 
     *facts = *given;
     json_incref(facts->bound);
@@ -30,12 +30,11 @@ static struct tracked_credential *enlist(struct keeper *keeper, const struct tra
         *texts[i] = arena_text(&facts->strings, *texts[i]);
     for (size_t i = 0; i < facts->ancestor_count; i++) {
         facts->ancestors[i] = arena_text(&facts->strings, facts->ancestors[i]);
-        group_join(&keeper->credentials_by_id, facts->ancestors[i], &tracked->of_ancestor[i],
+        group_join(&keeper.credentials_by_id, facts->ancestors[i], &tracked->of_ancestor[i],
                    tracked);
     }
-    group_join(&keeper->credentials_by_secret, facts->about.secret, &tracked->of_secret, tracked);
-    list_append(&keeper->credentials, &tracked->node);
-    tracked->keeper = keeper;
+    group_join(&keeper.credentials_by_secret, facts->about.secret, &tracked->of_secret, tracked);
+    list_append(&keeper.credentials, &tracked->node);
     tracked->life = secret && secret->provider ? secret->provider->longest_life : 0;
     return tracked;
 }
@@ -60,7 +59,7 @@ struct tracked_credential *tracked_new(const struct lease *lease, int64_t seq)
         facts.ancestors[facts.ancestor_count++] = at->id;
         facts.ancestors[facts.ancestor_count++] = at->task->id;
     }
-    return enlist(grant->task->keeper, &facts);
+    return enlist(&facts);
 }
 
 json_t *tracked_row(const struct tracked_credential *tracked)
@@ -85,7 +84,7 @@ json_t *tracked_row(const struct tracked_credential *tracked)
                      tracked->made_at, "good_until", tracked->good_until);
 }
 
-struct tracked_credential *tracked_from_row(struct keeper *keeper, const json_t *row)
+struct tracked_credential *tracked_from_row(const json_t *row)
 {
     const json_t *stored = json_object_get(row, "facts"), *about = json_object_get(stored, "about");
     const json_t *ancestors = json_object_get(stored, "line");
@@ -104,7 +103,7 @@ struct tracked_credential *tracked_from_row(struct keeper *keeper, const json_t 
 
     for (size_t i = 0; i < facts.ancestor_count; i++)
         facts.ancestors[i] = json_string_value(json_array_get(ancestors, i));
-    struct tracked_credential *tracked = enlist(keeper, &facts);
+    struct tracked_credential *tracked = enlist(&facts);
     tracked->state = TRACKED_REVOKING;
     for (size_t i = 0; i < COUNT(state_names); i++)
         if (text_equal(json_get_string(row, "state"), state_names[i]))
@@ -144,7 +143,7 @@ void tracked_forget(struct tracked_credential *tracked)
 {
     journal_keep_row(VAULT_CREDENTIAL, tracked->facts.name, NULL);
     if (tracked->prints.count)
-        tracked->keeper->hooks->credential_changed(tracked, true);
+        keeper.hooks->credential_changed(tracked, true);
     tracked_free(tracked);
 }
 
@@ -168,7 +167,7 @@ int64_t tracked_usable_until(const struct tracked_credential *tracked)
 
 int64_t tracked_pause(const struct tracked_credential *tracked)
 {
-    const struct secret_entry *entry = catalog_entry(tracked->keeper, tracked->facts.about.secret);
+    const struct secret_entry *entry = catalog_entry(tracked->facts.about.secret);
 
     return entry ? MAX(0, entry->paused_until - clock_boot()) : 0;
 }
@@ -189,8 +188,7 @@ bool upstream_call_start(struct tracked_credential *tracked, job_fn *work, job_f
                          struct err *err)
 {
     const struct tracked_facts *facts = &tracked->facts;
-    struct keeper *keeper = tracked->keeper;
-    struct secret *secret = catalog_find_secret(keeper, facts->about.secret);
+    struct secret *secret = catalog_find_secret(facts->about.secret);
 
     if (!secret_provider(secret, err))
         return false;
@@ -198,7 +196,7 @@ bool upstream_call_start(struct tracked_credential *tracked, job_fn *work, job_f
     call->tracked = tracked;
     call->secret = secret_hold(secret);
     call->bound = json_deep_copy(facts->bound);
-    call->mint = (struct mint){.upstream = keeper->upstream,
+    call->mint = (struct mint){.upstream = keeper.upstream,
                                .secret = secret,
                                .bound = call->bound,
                                .task = facts->about.task,
@@ -208,7 +206,7 @@ bool upstream_call_start(struct tracked_credential *tracked, job_fn *work, job_f
     if (!job_start(&call->job, work, finish, err))
         return false;
     tracked->call = MOVE(call);
-    keeper->descriptors.calls++;
+    keeper.descriptors.calls++;
     return true;
 }
 
@@ -216,11 +214,11 @@ struct upstream_call *upstream_call_finish(struct job *job)
 {
     struct upstream_call *call = OWNER(job, upstream_call, job);
     struct tracked_credential *tracked = call->tracked;
-    struct secret_entry *entry = catalog_entry(tracked->keeper, call->secret->name);
+    struct secret_entry *entry = catalog_entry(call->secret->name);
 
     tracked->call = NULL;
-    tracked->keeper->descriptors.calls--;
-    mints_resume(tracked->keeper);
+    keeper.descriptors.calls--;
+    mints_resume();
     tracked->attempts++;
     free(tracked->error);
     tracked->error = call->ok ? NULL : xstrdup(call->err.message);

@@ -33,7 +33,6 @@ struct tracked_facts {
 
 struct tracked_credential {
     struct list node;
-    struct keeper *keeper;
     struct lease *lease; /* NULL once it is retired */
     enum tracked_state state;
     struct tracked_facts facts;
@@ -55,7 +54,7 @@ struct tracked_credential {
 struct tracked_credential *tracked_new(const struct lease *lease, int64_t seq);
 /* Its vault row, and the way back. */
 json_t *tracked_row(const struct tracked_credential *tracked);
-struct tracked_credential *tracked_from_row(struct keeper *keeper, const json_t *row);
+struct tracked_credential *tracked_from_row(const json_t *row);
 /* Keeps its row for the next commit. */
 void tracked_save(const struct tracked_credential *tracked);
 /* For one whose row was never committed. */

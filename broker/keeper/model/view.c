@@ -1,6 +1,9 @@
 #include "broker/keeper/model/view.h"
 
 #include "broker/keeper/model/approval.h"
+#include "broker/policy/core/foreign_check.h"
+#include "broker/policy/core/rule.h"
+#include "broker/policy/core/scope_view.h"
 
 #include <string.h>
 
@@ -13,7 +16,6 @@ static const char *state_of(const struct grant *grant, bool pending)
 
 json_t *grant_view(const struct grant *grant, bool pending)
 {
-    static const char *const approvals[] = {"none", "grant", "use"};
     const struct scope_terms *terms = grant->terms;
     const struct secret *secret = grant_secret(grant);
     const struct grant *counted = grant;
@@ -27,13 +29,13 @@ json_t *grant_view(const struct grant *grant, bool pending)
         grant->id, "task", grant->task->id, "template", terms->template, "grant", terms->text,
         "description", terms->description ? terms->description : "", "params", terms->params,
         "secret", terms->secret, "secret_kind", secret ? secret->kind : NULL, "delivery",
-        terms->direct ? "direct" : "proxy", "approval", approvals[terms->approval], "state",
+        terms->direct ? "direct" : "proxy", "approval", approval_names[terms->approval], "state",
         state_of(grant, pending), "ttl", duration_format(terms->ttl).text, "max_ttl",
         duration_format(terms->max_ttl).text, "max_uses",
         terms->max_uses ? json_integer(terms->max_uses) : json_null(), "uses", counted->uses,
         "digest", terms->digest);
     return json_join(json_join(view, scope_describe(grant->scope)),
-                     json_pack("{s:o, s:o, s:o*}", "routes", scope_routes(grant->scope), "env",
+                     json_pack("{s:o, s:o, s:o*}", "routes", scope_routes_view(grant->scope), "env",
                                env ? json_incref(env) : json_array(), "warning",
                                template_syntax_warning(grant->document)));
 }
@@ -79,16 +81,6 @@ json_t *task_tree_view(const struct task *top)
     return json_incref(json_object_get(views, top->id));
 }
 
-static const char *kind_of(const json_t *rule)
-{
-    static const char *const kinds[] = {"git", "http", "graphql", "s3", "aws"};
-
-    for (size_t i = 0; i < COUNT(kinds); i++)
-        if (json_object_get(rule, kinds[i]))
-            return kinds[i];
-    return NULL;
-}
-
 /* The routes that are known before any parameter is bound. */
 static json_t *fixed_routes(const json_t *document)
 {
@@ -104,7 +96,7 @@ static json_t *fixed_routes(const json_t *document)
 
         if (text && !strstr(text, "${") && origin_normalise(text, true, &origin, &ignored))
             json_array_append_new(routes, json_pack("{s:s, s:s}", "origin", buf_text(&origin),
-                                                    "rule", kind_of(rule)));
+                                                    "rule", rule_type_name_in(rule)));
     }
     return routes;
 }
@@ -136,7 +128,7 @@ json_t *askable_view(const struct task *task)
 
     for (size_t i = 0; i < json_array_size(names); i++) {
         const char *name = json_string_value(json_array_get(names, i));
-        const json_t *document = catalog_template(task->keeper, name, &ignored);
+        const json_t *document = catalog_template(name, &ignored);
 
         if (document)
             json_array_append_new(askable, template_view(name, document));

@@ -91,10 +91,10 @@ static void powers_follow_the_kind_and_its_settings(void **state)
     AUTO(secret) *client = secret_new("b", "oauth2", 1);
 
     (void)state;
-    assert_false(secret_powers(token).minted);
-    assert_false(secret_powers(client).ends);
+    assert_false(secret_describe(token).powers.minted);
+    assert_false(secret_describe(client).powers.ends);
     json_object_set_new(client->settings, "revoke_url", json_string("https://a.test"));
-    assert_true(secret_powers(client).ends);
+    assert_true(secret_describe(client).powers.ends);
 }
 
 int main(void)

@@ -1,0 +1,3 @@
+#include "broker/keeper/model/keeper.h"
+
+struct keeper keeper;

@@ -1,0 +1,195 @@
+/* The messages between the keeper and one gateway. On the stream socket each is its length as four
+ * big-endian bytes, its type, its id, and its fields as wire/codec.h has them.
+ *
+ * A message that has been read has a valid form, and no more: its texts are UTF-8, its counts are
+ * not negative, and the fields that are not marked as optional are there. A field that is zero
+ * never allows anything. Other bytes go into a text as buf_add_lossless has them. Both programs come from one build, so the form has no versions. */
+#pragma once
+
+#include "broker/policy/core/action.h"
+#include "broker/wire/ca.h"
+#include "broker/wire/credential.h"
+#include "broker/wire/fingerprint.h"
+
+#include <sys/types.h>
+
+enum {
+    CHANNEL_FD = 3,               /* where a gateway finds its channel */
+    LISTENER_FD = 4,              /* and its task's listening socket, which does not block */
+    CHANNEL_FRAME_MAX = 24 << 20, /* for the largest push */
+};
+
+enum message_type {
+    /* Asks, from a gateway. Each has an id, which its answer repeats. Answers come in any order. */
+    MSG_CONNECT = 1, /* does a grant name this origin? */
+    MSG_USE,         /* may this action go ahead? */
+    MSG_REFUSED,     /* record a refusal that the gateway made itself */
+    MSG_OTHER_USER,  /* record that a user who may not use the socket has connected */
+    MSG_AGENT_CALL,  /* a call of the agent API */
+    /* From a gateway, with no answer. */
+    MSG_CANCEL,   /* the client of the ask with this id has hung up */
+    MSG_PROGRESS, /* how far a use has come, for the case that no result follows */
+    MSG_RESULT,   /* how an allowed use ended */
+    MSG_FOLLOWED, /* in a drain: the URLs that are open, which are stored for the next gateway */
+    /* From the keeper. */
+    MSG_HELLO,  /* the first message */
+    MSG_ANSWER, /* to the ask with this id */
+    MSG_ROUTES, /* after a grant or a secret was added, or a secret rotated */
+    MSG_MASKS,  /* a credential was minted, or is dead */
+    MSG_CUT,    /* cut the transfers of a lease or of a grant */
+    MSG_DRAIN,  /* serve what is open or queued, close each connection after its reply, exit */
+    MESSAGE_TYPES
+};
+
+/* From a gateway */
+
+#define TOKEN_PREFIX "chit_"
+#define TOKEN_AUTO "chit_auto"
+
+struct use_ask {
+    struct action action;
+    const char *token;    /* optional: the chit_ token that the request carried */
+    const char *followed; /* optional: the grant under which a reply named this URL */
+    int64_t continues;    /* the use of a WebSocket that is judged again, or 0 */
+};
+
+/* What is known of a request that never became an action. Each is optional, and any bytes. */
+struct unjudged_request {
+    const char *origin, *method, *path;
+};
+
+struct refused_ask {
+    struct err why;
+    struct unjudged_request request;
+};
+
+/* So many of these asks may come at once; after those, one a second. */
+enum { OTHER_USER_BURST = 8 };
+#define NOT_THIS_UID "uid %u may not use this task's socket"
+
+struct other_user_ask {
+    uid_t uid;
+    int64_t count; /* of its connections */
+};
+
+enum agent_call {
+    CALL_GRANTS,
+    CALL_LEASE_ISSUE,
+    CALL_LEASE_RETURN,
+    CALL_CREDENTIAL,
+    CALL_WHY,
+    CALL_SUBTASK_CREATE,
+    CALL_SUBTASK_END,
+    AGENT_CALLS
+};
+
+struct agent_call_ask {
+    enum agent_call call;
+    const char *argument; /* optional: the end of the path */
+    const char *body;     /* optional: JSON, as the client sent it */
+    pid_t peer;           /* the client's process, or 0 if the gateway cannot see it */
+};
+
+enum { PART_ACCEPTED = 'a', PART_DECLINED = 'd', PART_UNKNOWN = '?' };
+enum { PART_REASONS_MAX = 100, PART_REASON_MAX = 200 /* bytes */, STATUS_MAX = 999 };
+
+struct use_result {
+    int64_t use;    /* the seq of the `use` record */
+    int64_t status; /* 0 if the upstream gave none */
+    int64_t bytes_up, bytes_down;
+    /* MSG_PROGRESS has only the fields above. */
+    int64_t duration_ms;
+    int64_t sends;     /* how often the request went upstream */
+    const char *error; /* optional, in any bytes; NULL if all went well */
+    /* Optional: the server's verdict on each of the action's parts, as one PART_ letter, and its
+     * words for the first that it declined. Each of those is optional too. */
+    const char *verdicts;
+    ARRAY(const char *) reasons;
+};
+
+/* From the keeper */
+
+/* How to read the requests to one origin. */
+struct origin_route {
+    const char *origin;  /* a pattern */
+    const char *rule;    /* the name of a rule type */
+    const char *subject; /* optional: the type's path, bucket or service */
+    bool in_host;        /* the subject stands in front of the host's name */
+    const char *header;  /* optional: the header in which the grant's secret is sent */
+};
+
+/* A credential that an upstream may show under these grants, although it was not sent there. */
+struct known_credential {
+    const char *name;
+    ARRAY(const char *) grants;
+    ARRAY(struct fingerprint) prints; /* none if the credential is dead */
+};
+
+/* In MSG_HELLO and MSG_ROUTES it replaces all that the gateway knew. MSG_MASKS has only `known`,
+ * which replaces the entries of the same names. */
+struct routing {
+    ARRAY(struct origin_route) routes;
+    ARRAY(struct known_credential) known;
+};
+
+struct hello {
+    ARRAY(uid_t) uids; /* who may connect */
+    struct ca_pem ca;
+    const char *fingerprint_key;
+    const char *upstream; /* the settings for upstream_open, as JSON */
+    const char *followed; /* optional: what the last gateway sent in MSG_FOLLOWED */
+    struct routing routing;
+};
+
+/* The terms on which a use may go ahead. */
+struct permit {
+    int64_t use; /* the seq of its record; 0 in an answer to any other ask */
+    const char *lease, *grant;
+    struct credential credential;
+    ARRAY(const char *) follow; /* the origins of the URLs that a reply may name */
+    bool may_reach_private;     /* false keeps the address guard on */
+    int64_t fresh_ms;           /* for so long, parts of the upstream may not know the credential */
+    int64_t lease_ms;           /* the rest of the lease, after which a WebSocket is judged again */
+};
+
+struct answer {
+    bool allowed;
+    struct err refusal;  /* if it is not */
+    int64_t retry_after; /* seconds, or 0 */
+    struct permit permit;
+    int64_t status;   /* of an agent call */
+    const char *body; /* of an agent call, as JSON */
+};
+
+/* One of the two is set. */
+struct cut {
+    const char *lease, *grant;
+};
+
+struct message {
+    enum message_type type;
+    int64_t id; /* of an ask, of its answer, and of its MSG_CANCEL */
+    union {
+        const char *origin; /* MSG_CONNECT; any bytes */
+        struct use_ask use;
+        struct refused_ask refused;
+        struct other_user_ask other_user;
+        struct agent_call_ask agent_call;
+        struct use_result result; /* MSG_PROGRESS too */
+        const char *followed;     /* JSON that only gateways look into */
+        struct hello hello;
+        struct answer answer;
+        struct routing routing; /* MSG_ROUTES and MSG_MASKS */
+        struct cut cut;
+    };
+    /* Of a message that was read: its length, and the owner of all that it points to. */
+    size_t size;
+    struct arena arena;
+};
+
+/* Appends the whole message, or nothing if it is too large or has no valid form. */
+MUST_USE bool message_put(struct buf *out, struct message *message, struct err *err);
+/* Takes one message. While its frame is incomplete, its type is 0 and nothing is consumed. */
+MUST_USE bool message_take(struct reader *in, struct message *out, struct err *err);
+/* Wipes a message that was read. */
+void message_drop(struct message *message);
