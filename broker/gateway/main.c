@@ -1,5 +1,6 @@
 /* chit-gateway: serves one task's socket. The keeper starts it; see docs/gateway.md. */
 #include "base/log.h"
+#include "broker/gateway/body/mask_known.h"
 #include "broker/gateway/http/follow.h"
 #include "broker/gateway/http/http1_server.h"
 #include "broker/gateway/http/pool.h"
@@ -18,17 +19,39 @@ enum { IDLE_EXIT = 30 * SECOND_MS, STOP_TURNS_MAX = 100 };
 /* The first that claims a connection serves it. */
 static const struct front_end *const front_ends[] = {&tunnel_front_end, &http1_front_end, NULL};
 
-static void on_revoked(const char *lease, const char *grant)
+/* The CA and the list of users point into it. */
+static struct message greeting;
+
+/* For the gateway that takes over after a restart of the broker. */
+static void hand_over_urls(void)
 {
-    follow_forget(lease, grant);
-    streams_revoke(lease, grant);
+    AUTO(buf) urls = {0};
+
+    follow_save(&urls);
+    keeper_tell(&(struct message){MSG_FOLLOWED, .followed = urls.data});
 }
 
-/* What is open now is handed over at once, in case the keeper ends the drain before it is done. */
-static void on_drain(void)
+static void on_news(struct message *news)
 {
-    clients_drain();
-    keeper_send_followed();
+    switch (news->type) {
+    case MSG_ROUTES:
+    case MSG_MASKS:
+        mask_known_update(&news->routing, news->type == MSG_ROUTES);
+        streams_update_masks();
+        if (news->type == MSG_ROUTES)
+            routes_replace(&news->routing, &news->arena);
+        break;
+    case MSG_CUT:
+        follow_forget(news->cut.lease, news->cut.grant);
+        streams_revoke(news->cut.lease, news->cut.grant);
+        break;
+    case MSG_DRAIN:
+        clients_drain();
+        hand_over_urls(); /* at once, in case the keeper ends the drain before it is done */
+        break;
+    default:
+        break;
+    }
 }
 
 /* libcurl takes and frees large buffers for each request. By default glibc then merges all small
@@ -44,8 +67,7 @@ static void tune_allocator(void)
 
 static bool start(struct err *err)
 {
-    static const struct keeper_hooks hooks = {streams_update_masks, on_revoked, on_drain};
-    struct keeper_hello hello;
+    const struct hello *hello = &greeting.hello;
 
     /* A keeper that is gone can no longer end the task. One that went earlier shows on the channel.
      */
@@ -54,12 +76,16 @@ static bool start(struct err *err)
     /* Before the hello, which has the CA's key. */
     if (!base_forbid_dumps())
         return err_errno(err, "cannot forbid core dumps");
-    if (!resolver_open(err) || !keeper_link_open(CHANNEL_FD, &hello, err))
+    if (!resolver_open(err) || !keeper_link_open(&greeting, err))
         return false;
-    leaves_open(hello.ca_cert, hello.ca_key);
-    return loop_open(err) && pool_open(hello.upstream, err) && confine(err) &&
-           clients_open(LISTENER_FD, hello.uids, hello.uid_count, front_ends, err) &&
-           keeper_link_start(&hooks, err);
+    leaves_open(hello->ca.cert, hello->ca.key);
+    fingerprint_set_key(hello->fingerprint_key);
+    mask_known_update(&hello->routing, true);
+    routes_replace(&hello->routing, &(struct arena){0});
+    follow_restore(hello->followed);
+    return loop_open(err) && pool_open(hello->upstream, err) && confine(err) &&
+           clients_open(LISTENER_FD, hello->uids.at, hello->uids.count, front_ends, err) &&
+           keeper_link_start(on_news, err);
 }
 
 static void only_wake(struct timer *timer)
@@ -107,7 +133,7 @@ static void stop(void)
 
     err_set(&reason, ERR_UNAVAILABLE, "", "the broker stopped");
     if (clients_draining())
-        keeper_send_followed();
+        hand_over_urls();
     clients_close(&reason);
     keeper_link_stop();
     for (int i = 0; i < STOP_TURNS_MAX && clients_count() > 0; i++) {
@@ -121,6 +147,7 @@ static void stop(void)
     pool_close();
     resolver_close();
     leaves_close();
+    message_drop(&greeting);
 }
 
 int main(void)

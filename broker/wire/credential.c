@@ -2,6 +2,8 @@
 
 #include "base/text.h"
 
+#include <strings.h>
+
 /* clang-format off */
 #define EACH_STRING(X) \
     X(token) X(header) X(scheme) X(username) \
@@ -14,6 +16,26 @@ struct credential credential_copy(struct arena *arena, const struct credential *
 {
 #define COPY(name) .name = arena_text(arena, credential->name),
     return (struct credential){credential->type, EACH_STRING(COPY)};
+}
+
+size_t credential_add_value(const struct credential *credential, const char *scheme,
+                            struct buf *out)
+{
+    const char *header = credential->header;
+    AUTO(buf) pair = {0};
+
+    if (credential->scheme || (header && strcasecmp(header, "Authorization") != 0))
+        scheme = credential->scheme ?: "";
+    buf_add_text(out, scheme);
+    buf_add_text(out, scheme[0] ? " " : "");
+    size_t start = out->len;
+    if (strcasecmp(scheme, "Basic") == 0) {
+        buf_printf(&pair, "%s:%s", credential->username ?: "x-access-token", credential->token);
+        buf_add_base64(out, pair.data, pair.len, BASE64_PADDED);
+    } else {
+        buf_add_text(out, credential->token);
+    }
+    return start;
 }
 
 struct credential credential_read(const json_t *object)

@@ -21,6 +21,10 @@ struct credential {
 };
 
 struct credential credential_copy(struct arena *arena, const struct credential *credential);
+/* Adds the value of a token's header; `scheme` is the default for Authorization. Returns where in
+ * `out` the token, or its Basic form, starts. */
+size_t credential_add_value(const struct credential *credential, const char *scheme,
+                            struct buf *out);
 
 /* The JSON form has "type", which is "token" or "aws", and the strings under the names above.
  * credential_read borrows from `object`, and gives no credential for any other type. */

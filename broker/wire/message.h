@@ -3,7 +3,8 @@
  *
  * A message that has been read has a valid form, and no more: its texts are UTF-8, its counts are
  * not negative, and the fields that are not marked as optional are there. A field that is zero
- * never allows anything. Other bytes go into a text as buf_add_lossless has them. Both programs come from one build, so the form has no versions. */
+ * never allows anything. Other bytes go into a text as buf_add_lossless has them. Both programs
+ * come from one build, so the form has no versions. */
 #pragma once
 
 #include "broker/policy/core/action.h"
@@ -86,7 +87,7 @@ enum agent_call {
 struct agent_call_ask {
     enum agent_call call;
     const char *argument; /* optional: the end of the path */
-    const char *body;     /* optional: JSON, as the client sent it */
+    const char *body;     /* optional: a JSON object */
     pid_t peer;           /* the client's process, or 0 if the gateway cannot see it */
 };
 

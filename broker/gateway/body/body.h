@@ -14,6 +14,7 @@ enum filter_step {
     FILTER_HOLDS, /* from `end`: the keeper must allow `action` before the last bytes go */
 };
 
+struct action;
 struct body_filter;
 struct use_result;
 
@@ -34,7 +35,7 @@ struct filter_type {
 /* The first member of each filter's own struct, which comes from NEW. */
 struct body_filter {
     const struct filter_type *type;
-    json_t *action; /* set, and owned, by a filter that holds */
+    const struct action *action; /* set, and owned, by a filter that holds */
     bool allowed;
 
     /* For body.c. */

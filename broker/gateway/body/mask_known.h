@@ -3,11 +3,9 @@
 #pragma once
 
 #include "broker/gateway/body/mask.h"
+#include "broker/wire/message.h"
 
-/* Has the credential of this name masked under each of the grants. It copies its arguments. */
-void mask_known_add(const char *name, const char *const *grants, size_t grant_count,
-                    const struct fingerprint *prints, size_t print_count);
-/* NULL removes all. */
-void mask_known_remove(const char *name);
+/* Copies the credentials. They replace those of the same names or, if the list is `whole`, all. */
+void mask_known_update(const struct routing *routing, bool whole);
 /* Gives the mask the fingerprints for a grant, in place of any that it had from here. */
 void mask_known_apply(struct mask *mask, const char *grant);

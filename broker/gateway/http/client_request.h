@@ -22,11 +22,17 @@ struct client_request {
     bool upgrade;       /* it asks for a WebSocket */
     bool only_reads;    /* so sending it twice does no harm; a protocol may know that of a POST */
     struct route_set routes;
-    void *state; /* NULL, or what the protocol keeps between its calls */
-    void (*free_state)(void *state);
+
+    struct action action;      /* what the request does, as its protocol states it */
+    struct action_part *parts; /* those from request_add_part */
+    void *state;               /* NULL, or what the protocol keeps between its calls */
+    struct arena arena;        /* owns that, and the texts of the action */
 };
 
 void client_request_drop(struct client_request *request);
 /* The next of the request's routes with this `rule`, or NULL. Start with *cursor at 0. */
 const struct origin_route *request_route(const struct client_request *request, const char *rule,
                                          size_t *cursor);
+void request_add_part(struct client_request *request, struct action_part part);
+/* Any bytes as a text for the keeper; see buf_add_lossless. */
+const char *lossless_copy(struct arena *arena, struct reader bytes);

@@ -2,7 +2,6 @@
 
 #include "base/text.h"
 #include "broker/policy/core/override.h"
-#include "broker/wire/channel.h"
 
 #include <string.h>
 #include <strings.h>
@@ -22,7 +21,7 @@ static const char *const carriers[] = {"Authorization",
 static bool is_carrier(const struct client_request *request, const char *name)
 {
     for (size_t i = 0; i < request->routes.list.count; i++) {
-        const char *own = request->routes.list.at[i].header;
+        const char *own = request->routes.list.at[i]->header;
         if (own && strcasecmp(own, name) == 0)
             return true;
     }

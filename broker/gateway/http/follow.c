@@ -84,7 +84,7 @@ static void keep_headers(struct followed_url *url, const struct headers *from, s
     }
 }
 
-void follow_keep(const struct followed_url *url)
+static void keep(const struct followed_url *url)
 {
     AUTO(buf) key = {0};
 
@@ -118,8 +118,8 @@ void follow_keep(const struct followed_url *url)
 
 static bool covers(const struct permit *permit, const char *origin)
 {
-    for (size_t i = 0; i < permit->follow_count; i++)
-        if (origin_matches(permit->follow[i], origin))
+    for (size_t i = 0; i < permit->follow.count; i++)
+        if (origin_matches(permit->follow.at[i], origin))
             return true;
     return false;
 }
@@ -160,15 +160,14 @@ bool follow_open(const struct follow_source *source, const char *method,
 {
     const struct permit *permit = source->permit;
 
-    if (!url->href || permit->follow_count == 0 || strlen(url->href) > REQUEST_TARGET_MAX)
+    if (!url->href || permit->follow.count == 0 || strlen(url->href) > REQUEST_TARGET_MAX)
         return false;
     AUTO(client_request) request = {0};
     if (!resolve(source->base, url->href, &request) || !covers(permit, request.origin.data))
         return false;
-    follow_keep(&(struct followed_url){permit->grant, permit->lease, source->now + FOLLOW_LIFE,
-                                       method, request.origin.data, request.path.data,
-                                       buf_text(&request.query), url->headers,
-                                       next ? *next : (struct named_url){0}});
+    keep(&(struct followed_url){permit->grant, permit->lease, source->now + FOLLOW_LIFE, method,
+                                request.origin.data, request.path.data, buf_text(&request.query),
+                                url->headers, next ? *next : (struct named_url){0}});
     return true;
 }
 
@@ -203,7 +202,74 @@ bool follow_expire(int64_t now)
     return false;
 }
 
-const struct list *follow_list(void)
+static struct headers headers_of(json_t *object)
 {
-    return &named.all;
+    struct headers headers = {0};
+    const char *name;
+    json_t *value;
+
+    json_object_foreach (object, name, value)
+        if (json_is_string(value))
+            headers_add(&headers, reader_of_text(name), reader_of_text(json_string_value(value)));
+    return headers;
+}
+
+struct named_url named_url_of(const json_t *object)
+{
+    return (struct named_url){json_get_string(object, "href"),
+                              headers_of(json_object_get(object, "header"))};
+}
+
+static json_t *headers_to_json(const struct headers *headers)
+{
+    json_t *object = json_object();
+
+    for (size_t i = 0; i < headers->count; i++)
+        json_object_set_new(object, headers->at[i].name, json_string(headers->at[i].value));
+    return object;
+}
+
+/* Every string here is ASCII or came from JSON. */
+void follow_save(struct buf *out)
+{
+    json_auto_t *entries = json_array();
+
+    LIST_EACH (url, &named.all, followed_url, node) {
+        json_t *next = url->next.href ? json_pack("{s:s, s:o}", "href", url->next.href, "header",
+                                                  headers_to_json(&url->next.headers))
+                                      : NULL;
+
+        json_array_append_new(entries,
+                              json_pack("{s:s, s:s, s:I, s:s, s:s, s:s, s:s, s:o, s:o*}", "grant",
+                                        url->grant, "lease", url->lease, "until",
+                                        (json_int_t)url->until, "method", url->method, "origin",
+                                        url->origin, "path", url->path, "query", url->query,
+                                        "headers", headers_to_json(&url->headers), "verify", next));
+    }
+    buf_add_json(out, entries);
+}
+
+void follow_restore(const char *saved)
+{
+    json_auto_t *entries = saved ? json_loads(saved, 0, NULL) : NULL;
+    const json_t *entry;
+    size_t i;
+
+    json_array_foreach (entries, i, entry) {
+        struct followed_url url = {
+            .grant = json_get_string(entry, "grant") ?: "",
+            .lease = json_get_string(entry, "lease") ?: "",
+            .until = json_get_integer(entry, "until"),
+            .method = json_get_string(entry, "method") ?: "",
+            .origin = json_get_string(entry, "origin") ?: "",
+            .path = json_get_string(entry, "path") ?: "",
+            .query = json_get_string(entry, "query") ?: "",
+            .headers = headers_of(json_object_get(entry, "headers")),
+            .next = named_url_of(json_object_get(entry, "verify")),
+        };
+
+        keep(&url);
+        headers_drop(&url.headers);
+        headers_drop(&url.next.headers);
+    }
 }

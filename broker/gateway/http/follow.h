@@ -3,9 +3,9 @@
 #pragma once
 
 #include "base/clock.h"
+#include "base/json.h"
 #include "base/list.h"
 #include "broker/gateway/http/client_request.h"
-#include "broker/gateway/keeper_link/keeper_link.h"
 
 enum {
     FOLLOW_LIFE = 5 * MINUTE_MS,
@@ -51,6 +51,10 @@ void follow_forget(const char *lease, const char *grant);
 /* Forgets what has expired, and says whether anything is left. */
 bool follow_expire(int64_t now);
 
-/* To hand the URLs from one gateway to the next: all of them, oldest first, and keeping a copy. */
-const struct list *follow_list(void);
-void follow_keep(const struct followed_url *url);
+/* From an object with "href" and "header". It borrows `href`; the caller drops the headers. */
+struct named_url named_url_of(const json_t *object);
+
+/* All open URLs as JSON, to hand them from one gateway to the next. The keeper stores it in the
+ * task's row, so later builds must be able to read it. follow_restore accepts NULL. */
+void follow_save(struct buf *out);
+void follow_restore(const char *saved);

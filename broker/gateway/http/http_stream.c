@@ -12,8 +12,9 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <sys/param.h>
 
-enum { CLIENT_TOKEN_MAX = 256 };
+enum { CLIENT_TOKEN_MAX = 256, RECORDED_PATH_MAX = 1024 };
 
 /* The stream's buffer moves as it grows, so the request's view of it is renewed for each use. */
 static struct http_stream *with_body(struct stream *stream)
@@ -25,35 +26,37 @@ static struct http_stream *with_body(struct stream *stream)
     return http;
 }
 
-static enum parse_state read_call(struct stream *stream, struct keeper_question *question,
-                                  struct err *err)
+static enum parse_state read_call(struct stream *stream, struct message *question, struct err *err)
 {
-    const struct http_stream *http = with_body(stream);
+    struct http_stream *http = with_body(stream);
 
     if (!http->request.body_complete)
         return READ_MORE;
-    question->pid = http->client->pid;
-    return api_call_read(&http->request, question, err) ? READ_DONE : READ_FAILED;
+    *question = (struct message){MSG_AGENT_CALL, .agent_call = {.peer = http->client->pid}};
+    return api_call_read(&http->request, &question->agent_call, err) ? READ_DONE : READ_FAILED;
 }
 
-static enum parse_state read_action(struct stream *stream, struct keeper_question *question,
+static enum parse_state read_action(struct stream *stream, struct message *question,
                                     struct err *err)
 {
     struct http_stream *http = with_body(stream);
-    enum parse_state read = http->protocol->read(&http->request, http->action, err);
+    struct client_request *request = &http->request;
+    enum parse_state read = http->protocol->read(request, err);
+    AUTO(buf) token = {0};
 
     if (read != READ_DONE)
         return read;
-    client_token_find(&http->request, http->protocol, &http->token);
-    if (http->token.len > CLIENT_TOKEN_MAX) {
+    client_token_find(request, http->protocol, &token);
+    if (token.len > CLIENT_TOKEN_MAX) {
         err_set(err, ERR_TOKEN_UNKNOWN, "get a token with `chit-shim token`, or send none",
                 "the token is too long to be one of chit's");
         return READ_FAILED;
     }
-    *question = (struct keeper_question){.type = ASK_USE,
-                                         .action = http->action,
-                                         .token = reader_of(http->token.data, http->token.len),
-                                         .followed = http->followed ? http->named->grant : NULL};
+    *question = (struct message){MSG_USE, .use = {request->action}};
+    if (token.len)
+        question->use.token = lossless_copy(&request->arena, reader_of(token.data, token.len));
+    if (http->followed)
+        question->use.followed = http->named->grant;
     return READ_DONE;
 }
 
@@ -64,24 +67,28 @@ static const char *origin_of(const struct http_stream *http)
 }
 
 /* A path of the agent API may hold a token, so it is not recorded. */
-static void describe(const struct stream *stream, struct keeper_question *question)
+static struct unjudged_request describe(struct stream *stream)
 {
-    const struct http_stream *http = OWNER(stream, http_stream, stream);
+    struct http_stream *http = OWNER(stream, http_stream, stream);
+    struct client_request *request = &http->request;
+    struct unjudged_request known = {origin_of(http), request->method[0] ? request->method : NULL};
+    struct reader path = reader_of(request->path.data, MIN(request->path.len, RECORDED_PATH_MAX));
 
-    question->origin = origin_of(http);
-    question->method = http->request.method;
-    question->path = question->origin ? http->request.path.data : NULL;
+    if (known.origin && path.left)
+        known.path = arena_copy(&request->arena, path);
+    return known;
 }
 
-static void answer(struct stream *stream, const struct keeper_decision *decision)
+static void answer(struct stream *stream, const struct answer *decision)
 {
     struct http_stream *http = OWNER(stream, http_stream, stream);
     const struct err *err = &decision->refusal;
     struct own_reply *own = &http->own;
 
     if (decision->allowed) {
-        *own = (struct own_reply){.status = decision->status, .content_type = "application/json"};
-        buf_add(&own->body, decision->body.data, decision->body.len);
+        *own = (struct own_reply){.status = (unsigned)decision->status,
+                                  .content_type = "application/json"};
+        buf_add_text(&own->body, decision->body ?: "");
         return;
     }
     *own = (struct own_reply){.status = err_status(err->code),
@@ -118,7 +125,7 @@ static void add_supplied_headers(struct http_stream *http)
 static bool attach(struct stream *stream, struct err *err)
 {
     struct http_stream *http = with_body(stream);
-    const json_t *credential = stream->permit.credential;
+    const struct credential *credential = &stream->permit.credential;
 
     if (http->protocol->add_filters)
         http->protocol->add_filters(&http->request, stream);
@@ -126,7 +133,7 @@ static bool attach(struct stream *stream, struct err *err)
     if (http->followed)
         add_supplied_headers(http);
     outgoing_set_own_headers(&http->request, http->protocol);
-    if (!credential)
+    if (credential->type == CREDENTIAL_NONE)
         return true;
     if (http->protocol->attach)
         return http->protocol->attach(&http->request, credential, &stream->mask, err);
@@ -198,7 +205,8 @@ static bool choose_protocol(struct http_stream *http, struct err *err)
         /* Again, for an escape may have hidden the name of an endpoint. */
         http->protocol = protocol_for(request);
     }
-    http->action = protocol_begin_action(http->protocol, request);
+    protocol_begin_action(http->protocol, request);
+    http->stream.action = &request->action;
     http->stream.read_max = http->protocol->body_max;
     return true;
 }
@@ -247,9 +255,7 @@ void http_stream_close(struct http_stream *http)
 {
     stream_close(&http->stream);
     client_request_drop(&http->request);
-    json_decref(http->action);
     follow_release(http->named);
-    buf_drop(&http->token);
     buf_drop(&http->url);
     headers_drop(&http->reply.headers);
     buf_drop(&http->own.body);

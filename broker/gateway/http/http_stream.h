@@ -12,11 +12,9 @@ struct http_stream {
     struct client *client;
     struct client_request request;
     const struct protocol *protocol; /* NULL for the agent API, and when the gate refuses */
-    json_t *action;
-    struct buf token;           /* the chit_ token that the client sent */
-    struct followed_url *named; /* if an earlier reply named this URL */
-    bool followed;              /* it is judged as that, and not by the rules */
-    struct buf url;             /* as it goes upstream */
+    struct followed_url *named;      /* if an earlier reply named this URL */
+    bool followed;                   /* it is judged as that, and not by the rules */
+    struct buf url;                  /* as it goes upstream */
     struct range range;
     struct reply reply;   /* the upstream's, once `settled` */
     struct own_reply own; /* the broker's, in STREAM_ANSWERING */

@@ -1,6 +1,7 @@
 #include "broker/gateway/http/pool.h"
 
 #include "base/clock.h"
+#include "base/json.h"
 
 #include <stdlib.h>
 
@@ -67,9 +68,12 @@ bool pool_option_refused(struct err *err)
     return err_set(err, ERR_INTERNAL, "report this fault", "libcurl has refused an option");
 }
 
-bool pool_open(const json_t *settings, struct err *err)
+bool pool_open(const char *settings, struct err *err)
 {
-    if (!upstream_open(settings, &pool.upstream, err))
+    json_auto_t *parsed = NULL;
+
+    if (!json_parse(reader_of_text(settings), &parsed, err) ||
+        !upstream_open(parsed, &pool.upstream, err))
         return false;
     pool.multi = allocated(curl_multi_init());
     if (curl_multi_setopt(pool.multi, CURLMOPT_SOCKETFUNCTION, on_socket) ||

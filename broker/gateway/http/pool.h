@@ -13,7 +13,8 @@ struct pool_job {
     struct timer start;
 };
 
-MUST_USE bool pool_open(const json_t *settings, struct err *err);
+/* `settings` is the JSON for upstream_open. */
+MUST_USE bool pool_open(const char *settings, struct err *err);
 void pool_close(void);
 const struct upstream *pool_upstream(void);
 /* The error for a curl_easy_setopt that failed. Returns false. */

@@ -6,7 +6,7 @@
 
 #define TELL_OPERATOR "report this to the server's operator"
 
-enum { SWITCHING = 101, OK = 200, NO_CONTENT = 204, NOT_MODIFIED = 304, STATUS_MAX = 999 };
+enum { SWITCHING = 101, OK = 200, NO_CONTENT = 204, NOT_MODIFIED = 304 };
 
 static bool read_status(struct reply *reply, struct reader line, struct err *err)
 {

@@ -24,9 +24,10 @@ static void establish(struct client *client)
 
 /* Some clients show only the number of a failed CONNECT, but print the text of a reply. They are
  * let into a tunnel that leads nowhere, and told there. */
-static void on_decision(void *arg, struct keeper_decision *decision)
+static void on_decision(void *arg, struct message *message)
 {
     struct client *client = arg;
+    const struct answer *decision = &message->answer;
 
     if (!decision->allowed && client->text_refusals)
         *(client->refusal = NEW(err)) = decision->refusal;
@@ -85,7 +86,7 @@ static void tunnel_serve(struct client *client, struct reader first)
     bool plain = !has_routes(&head.secure) && has_routes(&head.plain);
     buf_add_text(&client->tunnel, plain ? head.plain.data : head.secure.data);
     client->text_refusals = protocol_agent_needs_text(head.user_agent);
-    struct keeper_question question = {.type = ASK_CONNECT, .origin = client->tunnel.data};
+    struct message question = {MSG_CONNECT, .origin = client->tunnel.data};
     if (!keeper_ask(&question, on_decision, client, &client->ask, &err))
         client_turn_away(client, &err, 0);
 }

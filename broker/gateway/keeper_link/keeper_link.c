@@ -3,8 +3,6 @@
 #include "base/list.h"
 #include "base/log.h"
 #include "base/loop.h"
-#include "base/text.h"
-#include "broker/gateway/keeper_link/keeper_json.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -19,23 +17,20 @@ enum { READ_STEP_MIN = 1 << 10, READ_STEP_MAX = 32 << 10, CLOSE_WAIT_MS = 1000 }
 struct open_ask {
     struct list node;
     int64_t id;
-    enum question_type type;
-    decision_fn *handler; /* NULL once cancelled */
+    enum message_type type;
+    answer_fn *handler; /* NULL once cancelled */
     void *arg;
     struct open_ask **slot;
 };
 
 static struct {
-    int fd;
     struct watch watch;
     bool up, holds_result;
     struct buf in, out;
     struct list asks; /* oldest first, which is how most are answered */
     size_t ask_count, read_step;
     int64_t last_id;
-    const struct keeper_hooks *hooks;
-    json_t *hello;
-    struct arena hello_arena;
+    news_fn *on_news;
 } channel;
 
 static void fail(const struct err *err)
@@ -50,7 +45,7 @@ static void fail(const struct err *err)
 static void receive(void)
 {
     size_t step = MAX(channel.read_step, READ_STEP_MIN);
-    ssize_t got = recv(channel.fd, buf_reserve(&channel.in, step), step, MSG_DONTWAIT);
+    ssize_t got = recv(CHANNEL_FD, buf_reserve(&channel.in, step), step, MSG_DONTWAIT);
 
     channel.read_step = got == (ssize_t)step ? MIN(2 * step, READ_STEP_MAX) : 0;
     if (got > 0)
@@ -59,31 +54,28 @@ static void receive(void)
         channel.up = false;
 }
 
-/* Answers carry credentials, and buf_consume leaves old bytes behind the end. */
-static void discard_input(size_t len)
+/* Messages carry credentials, and buf_consume leaves old bytes behind the end. */
+static void discard(struct buf *buf, size_t len)
 {
-    buf_consume(&channel.in, len);
+    buf_consume(buf, len);
     if (len)
-        explicit_bzero(channel.in.data + channel.in.len, len);
+        explicit_bzero(buf->data + buf->len, len);
 }
 
-bool keeper_link_open(int fd, struct keeper_hello *hello, struct err *err)
+bool keeper_link_open(struct message *hello, struct err *err)
 {
-    channel.fd = fd;
     channel.up = true;
-    while (!channel.hello) {
-        (void)poll(&(struct pollfd){fd, POLLIN, 0}, 1, -1);
+    do {
+        (void)poll(&(struct pollfd){CHANNEL_FD, POLLIN, 0}, 1, -1);
         receive();
-        if (!channel.up)
-            return err_set(err, ERR_USAGE, "run `chit serve`, which starts a gateway for each task",
-                           "no keeper speaks on descriptor %d", fd);
         struct reader in = reader_of(channel.in.data, channel.in.len);
-        if (!channel_take(&in, &channel.hello, err))
+        if (!message_take(&in, hello, err))
             return false;
-        discard_input(channel.in.len - in.left);
-    }
-    hello_from_json(channel.hello, &channel.hello_arena, hello);
-    return tables_from_json(channel.hello, err);
+        discard(&channel.in, channel.in.len - in.left);
+    } while (channel.up && !hello->type);
+    return hello->type == MSG_HELLO ||
+           err_set(err, ERR_USAGE, "run `chit serve`, which starts a gateway for each task",
+                   "no keeper speaks on descriptor %d", CHANNEL_FD);
 }
 
 static struct open_ask *take_ask(int64_t id)
@@ -98,68 +90,47 @@ static struct open_ask *take_ask(int64_t id)
     return NULL;
 }
 
-void permit_drop(struct permit *permit)
+static void deliver_answer(struct message *message)
 {
-    json_decref(permit->credential);
-    arena_drop(&permit->arena);
-    *permit = (struct permit){0};
-}
-
-static void deliver_answer(const json_t *message)
-{
-    AUTO_FREE struct open_ask *ask = take_ask(json_get_integer(message, "id"));
-    struct keeper_decision decision = {0};
+    AUTO_FREE struct open_ask *ask = take_ask(message->id);
+    struct answer *answer = &message->answer;
 
     if (!ask)
         return;
-    decision_from_json(message, ask->type, &decision);
+    if (ask->type == MSG_USE && answer->allowed && !answer->permit.use) {
+        answer->allowed = false;
+        err_set(&answer->refusal, ERR_INTERNAL, "report this fault", "the keeper gave no permit");
+    }
     if (ask->handler) {
         *ask->slot = NULL;
-        ask->handler(ask->arg, &decision);
-    } else if (decision.permit.use) {
-        keeper_send_result(&(struct use_result){.use = decision.permit.use, .error = HUNG_UP});
+        ask->handler(ask->arg, message);
+    } else if (answer->permit.use) {
+        keeper_tell(
+            &(struct message){MSG_RESULT, .result = {answer->permit.use, .error = HUNG_UP}});
     }
-    permit_drop(&decision.permit);
-    buf_drop(&decision.body);
-}
-
-static void deliver_news(const json_t *message)
-{
-    const char *op = json_get_string(message, "op");
-    struct err err;
-
-    /* A gateway that cannot tell what to mask must pass no more replies. */
-    if (!tables_from_json(message, &err)) {
-        log_error("gateway.channel", &err);
-        _exit(1);
-    }
-    if (json_object_get(message, "mask"))
-        channel.hooks->masks_changed();
-    if (text_equal(op, "cut"))
-        channel.hooks->revoked(json_get_string(message, "lease"),
-                               json_get_string(message, "grant"));
-    else if (text_equal(op, "drain"))
-        channel.hooks->drain();
 }
 
 static void dispatch(void)
 {
     struct reader in = reader_of(channel.in.data, channel.in.len);
+    struct message message;
+    struct err err;
 
     for (;;) {
-        json_auto_t *message = NULL;
-        struct err err;
-
-        if (!channel_take(&in, &message, &err))
-            fail(&err);
-        if (!message)
+        /* A gateway that may have missed what to mask or to cut must pass no more replies. */
+        if (!message_take(&in, &message, &err)) {
+            log_error("gateway.channel", &err);
+            _exit(1);
+        }
+        if (!message.type)
             break;
-        if (json_object_get(message, "id"))
-            deliver_answer(message);
+        if (message.type == MSG_ANSWER)
+            deliver_answer(&message);
         else
-            deliver_news(message);
+            channel.on_news(&message);
+        message_drop(&message);
     }
-    discard_input(channel.in.len - in.left);
+    discard(&channel.in, channel.in.len - in.left);
 }
 
 static void on_ready(struct watch *watch)
@@ -170,10 +141,10 @@ static void on_ready(struct watch *watch)
     }
 }
 
-bool keeper_link_start(const struct keeper_hooks *hooks, struct err *err)
+bool keeper_link_start(news_fn *on_news, struct err *err)
 {
-    channel.hooks = hooks;
-    if (!watch_start(&channel.watch, channel.fd, EPOLLIN, on_ready, err))
+    channel.on_news = on_news;
+    if (!watch_start(&channel.watch, CHANNEL_FD, EPOLLIN, on_ready, err))
         return false;
     dispatch(); /* what came in one piece with the hello */
     return true;
@@ -192,55 +163,35 @@ void keeper_link_stop(void)
 void keeper_link_close(void)
 {
     while (channel.up && channel.out.len &&
-           poll(&(struct pollfd){channel.fd, POLLOUT, 0}, 1, CLOSE_WAIT_MS) > 0)
+           poll(&(struct pollfd){CHANNEL_FD, POLLOUT, 0}, 1, CLOSE_WAIT_MS) > 0)
         keeper_flush();
     LIST_EACH (ask, &channel.asks, open_ask, node)
         free(take_ask(ask->id));
     buf_drop(&channel.in);
     buf_drop(&channel.out);
-    json_decref(MOVE(channel.hello));
-    arena_drop(&channel.hello_arena);
 }
 
-/* Queues a message whole or not at all. */
-static bool put(const json_t *message, struct err *err)
-{
-    size_t start = channel.out.len;
-
-    channel_put(&channel.out, message);
-    if (channel.out.len - start <= CHANNEL_FRAME_MAX)
-        return true;
-    buf_truncate(&channel.out, start);
-    return err_set(err, ERR_TOO_LARGE, "split the request",
-                   "the request takes more than %d bytes to describe", CHANNEL_FRAME_MAX);
-}
-
-/* Takes the message. A lost result or cancel would leave the keeper waiting; a gateway that exits
- * does not. */
-static void tell(json_t *message)
+/* A lost result or cancel would leave the keeper waiting; a gateway that exits does not. */
+void keeper_tell(struct message *message)
 {
     struct err err;
 
-    if (!put(message, &err))
+    if (!message_put(&channel.out, message, &err))
         fail(&err);
-    json_decref(message);
+    channel.holds_result |= message->type == MSG_RESULT;
 }
 
-bool keeper_ask(const struct keeper_question *question, decision_fn *handler, void *arg,
-                struct open_ask **slot, struct err *err)
+bool keeper_ask(struct message *question, answer_fn *handler, void *arg, struct open_ask **slot,
+                struct err *err)
 {
-    json_auto_t *message = NULL;
-
-    if (!question_to_json(question, &message, err))
-        return false;
     if (channel.ask_count >= OPEN_ASKS_MAX)
         return err_set(err, ERR_LIMIT, "wait for earlier requests, then try again",
                        "%d requests of this task are waiting for the broker", OPEN_ASKS_MAX);
-    json_object_set_new_nocheck(message, "id", json_integer(++channel.last_id));
-    if (!put(message, err))
+    question->id = ++channel.last_id;
+    if (!message_put(&channel.out, question, err))
         return false;
     struct open_ask *ask = NEW(open_ask);
-    *ask = (struct open_ask){{0}, channel.last_id, question->type, handler, arg, slot};
+    *ask = (struct open_ask){{0}, question->id, question->type, handler, arg, slot};
     list_append(&channel.asks, &ask->node);
     channel.ask_count++;
     if (slot)
@@ -255,25 +206,7 @@ void keeper_cancel(struct open_ask **slot)
     if (!ask)
         return;
     ask->handler = NULL;
-    tell(json_pack("{s:s, s:I}", "op", "cancel", "id", (json_int_t)ask->id));
-}
-
-void keeper_send_result(const struct use_result *result)
-{
-    tell(result_to_json(result));
-    channel.holds_result = true;
-}
-
-void keeper_send_progress(const struct use_result *so_far)
-{
-    tell(json_pack("{s:s, s:I, s:i, s:I, s:I}", "op", "progress", "use", (json_int_t)so_far->use,
-                   "status", (int)so_far->status, "bytes_up", (json_int_t)so_far->bytes_up,
-                   "bytes_down", (json_int_t)so_far->bytes_down));
-}
-
-void keeper_send_followed(void)
-{
-    tell(json_pack("{s:s, s:o}", "op", "followed", "urls", followed_to_json()));
+    keeper_tell(&(struct message){MSG_CANCEL, ask->id});
 }
 
 void keeper_flush_results(void)
@@ -288,15 +221,15 @@ void keeper_flush(void)
 
     if (channel.out.len == 0)
         return;
-    ssize_t sent = send(channel.fd, channel.out.data, channel.out.len, MSG_DONTWAIT | MSG_NOSIGNAL);
+    ssize_t sent = send(CHANNEL_FD, channel.out.data, channel.out.len, MSG_DONTWAIT | MSG_NOSIGNAL);
     if (sent > 0)
-        buf_consume(&channel.out, (size_t)sent);
+        discard(&channel.out, (size_t)sent);
     else if (errno != EAGAIN && errno != EINTR)
         channel.up = false;
 
     bool blocked = channel.out.len > 0;
     channel.holds_result &= blocked;
-    if (channel.watch.ready && !watch_start(&channel.watch, channel.fd,
+    if (channel.watch.ready && !watch_start(&channel.watch, CHANNEL_FD,
                                             EPOLLIN | (blocked ? EPOLLOUT : 0), on_ready, &err))
         fail(&err);
 }

@@ -174,27 +174,28 @@ void client_turn_away(struct client *client, const struct err *err, int64_t retr
     }
 }
 
-static void on_recorded(void *arg, struct keeper_decision *decision)
+static void on_recorded(void *arg, struct message *message)
 {
     struct client *client = arg;
+    const struct answer *decision = &message->answer;
 
     client_turn_away(client, decision->allowed ? client->refusal : &decision->refusal,
                      decision->retry_after);
 }
 
-static void refuse_on_record(struct client *client, const struct keeper_question *question)
+static void refuse_on_record(struct client *client, const struct err *why, struct message *question)
 {
     struct err err;
 
     watch_stop(&client->watch);
-    *(client->refusal = NEW(err)) = *question->refusal;
+    *(client->refusal = NEW(err)) = *why;
     if (!keeper_ask(question, on_recorded, client, &client->ask, &err))
         client_turn_away(client, &err, 0);
 }
 
 void client_refuse(struct client *client, const struct err *err)
 {
-    refuse_on_record(client, &(struct keeper_question){.type = ASK_REFUSE, .refusal = err});
+    refuse_on_record(client, err, &(struct message){MSG_REFUSED, .refused = {*err}});
 }
 
 static bool is_known(uid_t peer)
@@ -217,13 +218,12 @@ static void admit(int fd)
     clients.count++;
     allow(client, FIRST_REQUEST_TIMEOUT);
     if (!is_known(peer.uid)) {
-        struct keeper_question question = {
-            .type = ASK_OTHER_USER, .refusal = &err, .uid = peer.uid, .count = 1};
+        struct message question = {MSG_OTHER_USER, .other_user = {peer.uid, 1}};
 
         err_set(&err, ERR_FORBIDDEN, "create the task with --uid for this user", NOT_THIS_UID,
                 peer.uid);
         if (other_users_note(peer.uid))
-            refuse_on_record(client, &question);
+            refuse_on_record(client, &err, &question);
         else
             client_turn_away(client, &err, 0);
     } else if (clients.count - clients.lingering > CONNECTIONS_MAX) {

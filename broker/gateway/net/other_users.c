@@ -10,10 +10,7 @@
 enum { COUNTED_USERS_MAX = 256 };
 
 static struct {
-    struct counted_user {
-        uid_t uid;
-        int64_t count;
-    } waiting[COUNTED_USERS_MAX]; /* oldest first */
+    struct other_user_ask waiting[COUNTED_USERS_MAX]; /* oldest first */
     size_t count;
     int told; /* lately: each message adds one, and each second takes one off */
     struct timer timer;
@@ -23,9 +20,8 @@ static void tell_keeper(void)
 {
     struct err ignored;
 
-    while (users.count && users.told < STRANGERS_BURST) {
-        struct keeper_question question = {
-            .type = ASK_OTHER_USER, .uid = users.waiting[0].uid, .count = users.waiting[0].count};
+    while (users.count && users.told < OTHER_USER_BURST) {
+        struct message question = {MSG_OTHER_USER, .other_user = users.waiting[0]};
 
         users.told++;
         if (!keeper_ask(&question, NULL, NULL, NULL, &ignored))
@@ -47,7 +43,7 @@ bool other_users_note(uid_t uid)
     size_t i = 0;
 
     timer_after(&users.timer, SECOND_MS, each_second);
-    if (users.told < STRANGERS_BURST) {
+    if (users.told < OTHER_USER_BURST) {
         users.told++;
         return true;
     }
@@ -56,7 +52,7 @@ bool other_users_note(uid_t uid)
     if (i == COUNTED_USERS_MAX)
         return false;
     if (i == users.count)
-        users.waiting[users.count++] = (struct counted_user){.uid = uid};
+        users.waiting[users.count++] = (struct other_user_ask){.uid = uid};
     users.waiting[i].count++;
     return false;
 }

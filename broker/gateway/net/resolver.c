@@ -1,7 +1,7 @@
 #include "broker/gateway/net/resolver.h"
 
 #include "broker/gateway/net/confine.h"
-#include "broker/wire/channel.h"
+#include "broker/wire/message.h"
 
 #include <dlfcn.h>
 #include <errno.h>

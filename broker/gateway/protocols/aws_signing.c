@@ -54,22 +54,13 @@ static struct reader region_of(const struct client_request *request)
     return aws_is_scope_word(claimed) ? claimed : reader_of_text("us-east-1");
 }
 
-static void free_target(void *state)
-{
-    struct aws_target *target = state;
-
-    free(target->service);
-    free(target->region);
-    free(target);
-}
-
 void aws_note_target(struct client_request *request, const char *service)
 {
-    struct reader region = region_of(request);
-    struct aws_target *target = request->state = NEW(aws_target);
+    struct arena *arena = &request->arena;
+    struct aws_target *target = request->state = arena_alloc(arena, 1, sizeof *target);
 
-    *target = (struct aws_target){xstrdup(service), xstrndup((const char *)region.at, region.left)};
-    request->free_state = free_target;
+    *target =
+        (struct aws_target){arena_text(arena, service), arena_copy(arena, region_of(request))};
 }
 
 static void swap(struct buf *a, struct buf *b)
@@ -191,10 +182,10 @@ static bool sign_headers(struct client_request *request, struct sigv4_request *s
     return true;
 }
 
-bool aws_sign_again(struct client_request *request, const json_t *credential, const char *service,
-                    const char *region, struct mask *mask, struct err *err)
+bool aws_sign_again(struct client_request *request, const struct credential *credential,
+                    const char *service, const char *region, struct mask *mask, struct err *err)
 {
-    const char *token = json_get_string(credential, "session_token");
+    const char *token = credential->session_token;
     struct short_text now = sigv4_time(clock_wall());
     struct sigv4_request signing = {
         .method = request->method,
@@ -203,8 +194,8 @@ bool aws_sign_again(struct client_request *request, const json_t *credential, co
         .time = now.text,
         .region = region,
         .service = service,
-        .key_id = json_get_string(credential, "access_key_id"),
-        .secret_key = json_get_string(credential, "secret_access_key"),
+        .key_id = credential->access_key_id,
+        .secret_key = credential->secret_access_key,
     };
     AUTO(buf) hash = {0};
 

@@ -13,7 +13,7 @@ struct aws_scope aws_scope_of(const struct client_request *request);
 void aws_find_token(const struct client_request *request, struct buf *token);
 /* The request's `state`: what it is signed for. The client's signature is gone by `attach`. */
 struct aws_target {
-    char *service, *region;
+    const char *service, *region;
 };
 
 /* Sets that. The region is the one in AWS's own host name, else the client's, else us-east-1. */
@@ -25,7 +25,7 @@ MUST_USE bool aws_respell_s3_path(struct client_request *request, struct err *er
 /* Refuses, by name, the forms whose signature is not in the headers alone. After respelling. */
 MUST_USE bool aws_check_signable(const struct client_request *request, struct err *err);
 
-MUST_USE bool aws_sign_again(struct client_request *request, const json_t *credential,
+MUST_USE bool aws_sign_again(struct client_request *request, const struct credential *credential,
                              const char *service, const char *region, struct mask *mask,
                              struct err *err);
 

@@ -80,32 +80,18 @@ static void shorten_life(json_t *action)
         json_object_set_new(action, "expires_in", json_integer(ours));
 }
 
-/* It borrows `href`. The caller drops the headers. */
-static struct named_url url_of(const json_t *action)
-{
-    struct named_url url = {json_get_string(action, "href")};
-    const char *name;
-    json_t *value;
-
-    json_object_foreach (json_object_get(action, "header"), name, value)
-        if (json_is_string(value))
-            headers_add(&url.headers, reader_of_text(name),
-                        reader_of_text(json_string_value(value)));
-    return url;
-}
-
 /* git-lfs uploads an object again if its verify action has expired meanwhile. So that one keeps the
  * life that the server gave it: the end of the upload opens its URL anew. */
 static void edit_actions(json_t *actions, const struct follow_source *source)
 {
-    struct named_url verify = url_of(json_object_get(actions, "verify"));
+    struct named_url verify = named_url_of(json_object_get(actions, "verify"));
     const char *name;
     json_t *action;
 
     json_object_foreach (actions, name, action) {
         bool is_upload = text_equal(name, "upload");
         const char *method = is_upload ? "PUT" : text_equal(name, "download") ? "GET" : "POST";
-        struct named_url url = url_of(action);
+        struct named_url url = named_url_of(action);
 
         if (follow_open(source, method, &url, is_upload ? &verify : NULL) &&
             !text_equal(name, "verify"))

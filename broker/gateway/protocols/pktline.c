@@ -1,6 +1,5 @@
 #include "broker/gateway/protocols/pktline.h"
 
-#include <stdlib.h>
 #include <sys/param.h>
 
 enum { LENGTH_DIGITS = 4, SHA1_DIGITS = 40, SHA256_DIGITS = 64, CAPABILITIES_MAX = 64 };
@@ -58,7 +57,7 @@ static bool is_ref_name(struct reader name)
 
 static bool read_capabilities(struct reader words, struct push_head *push, struct err *err)
 {
-    struct push_capabilities found = {0};
+    struct push_head found = {.parsed = push->parsed};
     struct reader word, name;
     size_t count = 0;
 
@@ -75,18 +74,15 @@ static bool read_capabilities(struct reader words, struct push_head *push, struc
         found.side_band |= reader_is(name, "side-band-64k");
         found.push_options |= reader_is(name, "push-options");
     }
-    push->capabilities = found;
+    *push = found;
     return true;
 }
 
-static struct reader keep(struct push_head *push, struct reader bytes)
+static bool read_command(struct reader line, struct client_request *request, struct push_head *push,
+                         struct err *err)
 {
-    return reader_of(arena_copy(&push->arena, bytes), bytes.left);
-}
-
-static bool read_command(struct reader line, struct push_head *push, struct err *err)
-{
-    size_t count = push->commands.count;
+    struct arena *arena = &request->arena;
+    size_t count = request->action.part_count;
     struct reader old_id, new_id, ref;
 
     if (!take_id(&line, &old_id) || !reader_skip(&line, " ") || !take_id(&line, &new_id) ||
@@ -104,12 +100,14 @@ static bool read_command(struct reader line, struct push_head *push, struct err 
     if (count == PUSH_REFS_MAX)
         return err_set(err, ERR_TOO_LARGE, "push fewer refs at a time",
                        "the push has more than %d refs", PUSH_REFS_MAX);
-    ARRAY_ADD(&push->commands,
-              (struct push_command){keep(push, ref), keep(push, old_id), keep(push, new_id)});
+    request_add_part(request, (struct action_part){.name = lossless_copy(arena, ref),
+                                                   .before = arena_copy(arena, old_id),
+                                                   .after = arena_copy(arena, new_id)});
     return true;
 }
 
-static bool read_line(struct reader line, struct push_head *push, struct err *err)
+static bool read_line(struct reader line, struct client_request *request, struct push_head *push,
+                      struct err *err)
 {
     struct reader id;
 
@@ -118,26 +116,26 @@ static bool read_line(struct reader line, struct push_head *push, struct err *er
         return err_set(err, ERR_UNSUPPORTED, "push with --no-signed",
                        "chit does not read signed pushes");
     if (!reader_skip(&line, "shallow "))
-        return read_command(line, push, err);
+        return read_command(line, request, push, err);
     return (take_id(&line, &id) && line.left == 0) ||
            err_set(err, ERR_MALFORMED, USE_GIT, "the push has a bad shallow line");
 }
 
-void push_head_drop(struct push_head *push)
+enum parse_state push_read(struct client_request *request, struct push_head *push, struct err *err)
 {
-    free(push->commands.at);
-    arena_drop(&push->arena);
-}
+    struct reader in =
+        reader_of(request->body.at + push->parsed, request->body.left - push->parsed);
 
-enum parse_state push_read(struct reader *in, struct push_head *push, struct err *err)
-{
-    for (;;) {
+    while (!push->complete) {
         struct reader line;
-        enum parse_state reading = pktline_take(in, &line, err);
+        enum parse_state reading = pktline_take(&in, &line, err);
 
-        if (reading != READ_DONE || line.left == 0)
+        if (reading != READ_DONE)
             return reading;
-        if (!read_line(line, push, err))
+        push->parsed = request->body.left - in.left;
+        push->complete = line.left == 0;
+        if (!push->complete && !read_line(line, request, push, err))
             return READ_FAILED;
     }
+    return READ_DONE;
 }

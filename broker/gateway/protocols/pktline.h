@@ -17,19 +17,13 @@ void pktline_add_band(struct buf *out, char band, struct reader payload);
 /* A flush has an empty payload. Packets that are empty or special in another way are refused. */
 enum parse_state pktline_take(struct reader *in, struct reader *payload, struct err *err);
 
-struct push_command {
-    struct reader ref, old_id, new_id;
-};
-
 /* Zeroed, it has read nothing. */
 struct push_head {
-    ARRAY(struct push_command) commands;
-    struct push_capabilities {
-        bool report_status, side_band, push_options;
-    } capabilities;
-    struct arena arena;
+    size_t parsed; /* bytes of the body already parsed, so that push_read resumes there */
+    bool complete; /* the flush after the commands has been read */
+    bool report_status, side_band, push_options; /* the client's capabilities */
 };
 
-void push_head_drop(struct push_head *push);
-/* Takes the whole packets of `in`, up to the flush that ends the commands. */
-enum parse_state push_read(struct reader *in, struct push_head *push, struct err *err);
+/* Reads on in the request's body, up to the flush that ends the commands. Each command becomes a
+ * part of the request's action. */
+enum parse_state push_read(struct client_request *request, struct push_head *push, struct err *err);

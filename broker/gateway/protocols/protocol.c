@@ -3,7 +3,6 @@
 #include "base/text.h"
 
 #include <string.h>
-#include <strings.h>
 
 static const struct protocol *const protocols[] = {&protocol_s3, &protocol_aws, &protocol_git,
                                                    &protocol_graphql};
@@ -33,48 +32,33 @@ bool protocol_agent_needs_text(struct reader user_agent)
     return false;
 }
 
-/* The gate has seen to it that all of these are ASCII. */
-json_t *protocol_begin_action(const struct protocol *protocol, const struct client_request *request)
+/* The gate has seen to it that all of these are ASCII. The path and the query are copied, since a
+ * protocol may spell them anew. */
+void protocol_begin_action(const struct protocol *protocol, struct client_request *request)
 {
-    return json_pack("{s:s, s:s, s:s, s:s, s:s*}", "type", protocol->name, "origin",
-                     request->origin.data, "method", request->method, "path", request->path.data,
-                     "query", request->query.len ? request->query.data : NULL);
+    request->action = (struct action){
+        .type = protocol->name,
+        .origin = request->origin.data,
+        .http = {request->method, arena_text(&request->arena, request->path.data),
+                 request->query.len ? arena_text(&request->arena, request->query.data) : NULL},
+    };
 }
 
-static void add_basic(struct buf *out, const char *username, const char *token)
+bool attach_token(struct client_request *request, const struct credential *credential,
+                  const char *scheme, struct mask *mask, struct err *err)
 {
-    AUTO(buf) pair = {0};
-
-    buf_printf(&pair, "%s:%s", username ? username : "x-access-token", token);
-    buf_add_base64(out, pair.data, pair.len, BASE64_PADDED);
-}
-
-bool attach_token(struct client_request *request, const json_t *credential, const char *scheme,
-                  struct mask *mask, struct err *err)
-{
-    const char *token = json_get_string(credential, "token");
-    const char *header = json_get_string(credential, "header");
     AUTO(buf) value = {0};
-    AUTO(buf) basic = {0};
 
-    if (!token || !text_equal(json_get_string(credential, "type"), "token"))
+    if (credential->type != CREDENTIAL_TOKEN)
         return err_set(err, ERR_UNSUPPORTED, "use a rule that fits the kind of the secret",
                        "the grant's credential cannot be attached to this kind of request");
-    if (!header)
-        header = "Authorization";
-    if (json_object_get(credential, "scheme") || strcasecmp(header, "Authorization") != 0)
-        scheme = json_get_string(credential, "scheme");
-    if (scheme && scheme[0]) {
-        buf_add_text(&value, scheme);
-        buf_add_char(&value, ' ');
+    size_t start = credential_add_value(credential, scheme, &value);
+    char *sent = value.data + start;
+    headers_set(&request->headers, credential->header ?: "Authorization", value.data);
+    if (!text_equal(sent, credential->token)) {
+        sent[strcspn(sent, "=")] = '\0'; /* an echo may drop the padding of Basic */
+        mask_add(mask, sent);
     }
-    if (scheme && strcasecmp(scheme, "Basic") == 0)
-        add_basic(&basic, json_get_string(credential, "username"), token);
-    buf_add_text(&value, basic.len ? basic.data : token);
-    headers_set(&request->headers, header, buf_text(&value));
-    /* An echo may drop the padding. */
-    buf_truncate(&basic, strcspn(buf_text(&basic), "="));
-    mask_add(mask, basic.data);
-    mask_add(mask, token);
+    mask_add(mask, credential->token);
     return true;
 }

@@ -6,7 +6,6 @@
  * calls `add_filters`, `attach` and `edit_reply`. `refuse` may follow any step after `claims`. */
 #pragma once
 
-#include "base/json.h"
 #include "broker/gateway/http/client_request.h"
 #include "broker/gateway/protocols/own_reply.h"
 #include "broker/gateway/stream/stream.h"
@@ -32,9 +31,9 @@ struct protocol {
 
     /* Whether the request is this protocol's. The first row that claims it reads it. */
     bool (*claims)(const struct client_request *request);
-    /* Completes `action`, which has `type` (the name), `origin`, `method`, `path` and `query`. The
+    /* Completes the request's action, which has what protocol_begin_action gives it. The
      * first call comes before any of the body. READ_MORE is an error once the body is complete. */
-    enum parse_state (*read)(struct client_request *request, json_t *action, struct err *err);
+    enum parse_state (*read)(struct client_request *request, struct err *err);
 
     /* Each of the rest may be NULL. */
 
@@ -43,11 +42,11 @@ struct protocol {
     void (*find_token)(const struct client_request *request, struct buf *token);
     /* Adds filters to either body of an allowed stream. They see the bytes as they were sent. */
     void (*add_filters)(const struct client_request *request, struct stream *stream);
-    /* Puts the credential (see provider.h) on the request and names what to mask in the reply. It
+    /* Puts the credential on the request and names what to mask in the reply. It
      * may change the headers, the path and the query. Not called for a grant without a secret.
      * NULL stands for attach_token with Bearer. */
-    bool (*attach)(struct client_request *request, const json_t *credential, struct mask *mask,
-                   struct err *err);
+    bool (*attach)(struct client_request *request, const struct credential *credential,
+                   struct mask *mask, struct err *err);
     /* For the head of a 2xx reply. Filters that it adds see the body decoded and masked. */
     void (*edit_reply)(const struct client_request *request, struct reply *reply,
                        struct stream *stream, const struct follow_source *source);
@@ -70,10 +69,9 @@ const struct protocol *protocol_for(const struct client_request *request);
 bool protocol_for_named_url(const struct client_request *request, const struct protocol **protocol);
 bool protocol_agent_needs_text(struct reader user_agent);
 
-/* A new action, with the fields that every one has. */
-json_t *protocol_begin_action(const struct protocol *protocol,
-                              const struct client_request *request);
+/* Gives the action the fields that every one has: type, origin, method, path and query. */
+void protocol_begin_action(const struct protocol *protocol, struct client_request *request);
 
 /* Attaches a credential of the type `token`; `scheme` is the default for Authorization. */
-MUST_USE bool attach_token(struct client_request *request, const json_t *credential,
+MUST_USE bool attach_token(struct client_request *request, const struct credential *credential,
                            const char *scheme, struct mask *mask, struct err *err);

@@ -2,6 +2,7 @@
  * it, the operation. AWS itself enforces actions and resources, through the session policy. */
 #include "broker/gateway/protocols/aws_signing.h"
 
+#include "base/json.h"
 #include "base/text.h"
 #include "broker/policy/core/override.h"
 #include "broker/upstream/sigv4.h"
@@ -40,7 +41,7 @@ static bool find_service(const struct client_request *request, struct buf *servi
     size_t cursor = 0;
 
     for (const struct origin_route *route; (route = request_route(request, "aws", &cursor));) {
-        const char *name = route->service;
+        const char *name = route->subject;
         if (!name || (claimed.left && !reader_is(claimed, signing_name(name))))
             continue;
         if (found && !claimed.left && !text_equal(found, name))
@@ -183,7 +184,7 @@ static bool begin(struct client_request *request, struct err *err)
     return true;
 }
 
-static enum parse_state aws_read(struct client_request *request, json_t *action, struct err *err)
+static enum parse_state aws_read(struct client_request *request, struct err *err)
 {
     AUTO(buf) operation = {0};
 
@@ -197,16 +198,18 @@ static enum parse_state aws_read(struct client_request *request, json_t *action,
     if (!s3 && !fronts_an_application(request, target->service) &&
         !find_operation(request, &operation, err))
         return READ_FAILED;
-    const char *key = is_plain_rpc(request) ? "operation" : "claimed_operation";
-    json_object_set_new(action, "service", json_text(target->service));
-    json_object_set_new(action, "region", json_text(target->region));
-    if (operation.len)
-        json_object_set_new(action, key, json_text(operation.data));
+    const char *name = operation.len ? arena_text(&request->arena, operation.data) : NULL;
+    if (is_plain_rpc(request))
+        request->action.operation = name;
+    else
+        request->action.claimed_operation = name;
+    request->action.subject = target->service;
+    request->action.region = target->region;
     return READ_DONE;
 }
 
-static bool aws_attach(struct client_request *request, const json_t *credential, struct mask *mask,
-                       struct err *err)
+static bool aws_attach(struct client_request *request, const struct credential *credential,
+                       struct mask *mask, struct err *err)
 {
     const struct aws_target *target = request->state;
 

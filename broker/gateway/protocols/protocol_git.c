@@ -5,7 +5,6 @@
 #include "broker/gateway/protocols/pktline.h"
 #include "broker/gateway/protocols/push_report.h"
 
-#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
@@ -32,13 +31,6 @@ struct place {
     enum endpoint endpoint;
     struct reader repo;
     const char *rest; /* of the path, after the marker */
-};
-
-/* The request's `state`, for a POST to git-receive-pack. */
-struct push_state {
-    struct push_head head;
-    size_t parsed; /* bytes of the body already parsed, so that `read` resumes there */
-    bool complete; /* the flush after the commands has been read */
 };
 
 static const struct marker *marker_at(const char *at)
@@ -77,10 +69,10 @@ static bool git_claims(const struct client_request *request)
     return locate(request->path.data).endpoint != NOT_GIT;
 }
 
-static enum parse_state set_op(struct client_request *request, json_t *action, bool push)
+static enum parse_state set_op(struct client_request *request, bool push)
 {
     request->only_reads |= !push;
-    json_object_set_new(action, "op", json_string(push ? "push" : "fetch"));
+    request->action.op = push ? "push" : "fetch";
     return READ_DONE;
 }
 
@@ -91,76 +83,46 @@ static enum parse_state unsupported(struct err *err, const char *what)
     return READ_FAILED;
 }
 
-static enum parse_state read_discovery(struct client_request *request, json_t *action,
-                                       struct err *err)
+static enum parse_state read_discovery(struct client_request *request, struct err *err)
 {
     bool push = text_equal(request->query.data, "service=git-receive-pack");
 
     if (!text_equal(request->method, "GET") ||
         (!push && !text_equal(request->query.data, "service=git-upload-pack")))
         return unsupported(err, "info/refs but as a GET with one service");
-    return set_op(request, action, push);
+    return set_op(request, push);
 }
 
 /* Before a large push git sends a lone flush, to learn whether it is let in. */
-static enum parse_state read_probe(struct client_request *request, json_t *action, struct err *err)
+static enum parse_state read_probe(struct client_request *request, struct err *err)
 {
     if (!reader_is(request->body, "0000"))
         return unsupported(err, "a push without commands");
-    return request->body_complete ? set_op(request, action, true) : READ_MORE;
+    return request->body_complete ? set_op(request, true) : READ_MORE;
 }
 
-static void free_push(void *state)
+static enum parse_state read_push(struct client_request *request, struct err *err)
 {
-    push_head_drop(&((struct push_state *)state)->head);
-    free(state);
-}
+    if (!request->state)
+        request->state = arena_alloc(&request->arena, 1, sizeof(struct push_head));
+    struct push_head *push = request->state;
+    enum parse_state read = push_read(request, push, err);
 
-static json_t *refs_of(const struct push_head *push)
-{
-    json_t *refs = json_array();
-
-    for (size_t i = 0; i < push->commands.count; i++) {
-        const struct push_command *command = &push->commands.at[i];
-
-        json_array_append_new(refs, json_pack("{s:o, s:o, s:o}", "ref", json_bytes(command->ref),
-                                              "old", json_bytes(command->old_id), "new",
-                                              json_bytes(command->new_id)));
-    }
-    return refs;
-}
-
-static enum parse_state read_push(struct client_request *request, json_t *action, struct err *err)
-{
-    if (!request->state) {
-        request->state = NEW(push_state);
-        request->free_state = free_push;
-    }
-    struct push_state *push = request->state;
-    if (!push->complete) {
-        struct reader in =
-            reader_of(request->body.at + push->parsed, request->body.left - push->parsed);
-        enum parse_state read = push_read(&in, &push->head, err);
-
-        push->parsed = request->body.left - in.left;
-        if (read != READ_DONE)
-            return read;
-        push->complete = true;
-    }
-    if (push->head.commands.count == 0)
-        return read_probe(request, action, err);
-    if (push->head.capabilities.push_options) {
+    if (read != READ_DONE)
+        return read;
+    if (request->action.part_count == 0)
+        return read_probe(request, err);
+    if (push->push_options) {
         err_set(err, ERR_UNSUPPORTED, "push without -o, and unset push.pushOption",
                 "push options are refused, since they can merge branches or change settings");
         return READ_FAILED;
     }
     headers_remove(&request->headers, "Accept-Encoding"); /* see push_report.h */
-    json_object_set_new(action, "refs", refs_of(&push->head));
-    return set_op(request, action, true);
+    return set_op(request, true);
 }
 
 /* Any write to the locks that is not known to be harmless may remove another user's. */
-static enum parse_state read_locks(struct client_request *request, const char *rest, json_t *action)
+static enum parse_state read_locks(struct client_request *request, const char *rest)
 {
     const char *operation = "lock";
 
@@ -171,58 +133,54 @@ static enum parse_state read_locks(struct client_request *request, const char *r
             return READ_MORE;
         operation = lfs_is_plain_unlock(request) ? "unlock" : "force-unlock";
     }
-    json_object_set_new(action, "operation", json_string(operation));
-    return set_op(request, action, true);
+    request->action.operation = operation;
+    return set_op(request, true);
 }
 
-static enum parse_state read_lfs(struct client_request *request, const char *rest, json_t *action,
-                                 struct err *err)
+static enum parse_state read_lfs(struct client_request *request, const char *rest, struct err *err)
 {
     bool upload = !text_equal(request->method, "GET") && !text_equal(request->method, "HEAD");
 
-    json_object_set_new(action, "lfs", json_true());
+    request->action.extension = true;
     /* An escape may hide the word, from all but a server that folds case. */
     bool about_locks =
         strcasestr(rest, "lock") || (strchr(rest, '%') && !text_equal(request->method, "PUT"));
     if (upload && about_locks && !strcasestr(rest, "/batch"))
-        return read_locks(request, rest, action);
+        return read_locks(request, rest);
     if (!strcasestr(rest, "/batch"))
-        return set_op(request, action, upload);
+        return set_op(request, upload);
     if (!text_equal(rest, "/objects/batch") || !text_equal(request->method, "POST") ||
         request->query.len)
         return unsupported(err, "an LFS batch but as a POST to objects/batch");
     if (!request->body_complete)
         return READ_MORE;
-    return lfs_read_batch(request->body, &upload, err) ? set_op(request, action, upload)
-                                                       : READ_FAILED;
+    return lfs_read_batch(request->body, &upload, err) ? set_op(request, upload) : READ_FAILED;
 }
 
-static enum parse_state git_read(struct client_request *request, json_t *action, struct err *err)
+static enum parse_state git_read(struct client_request *request, struct err *err)
 {
     struct place place = locate(request->path.data);
 
     if (place.endpoint == UNSUPPORTED || request->upgrade)
         return unsupported(err, "this form of git request");
-    json_object_set_new(action, "repo", json_bytes(place.repo));
+    if (!request->action.subject)
+        request->action.subject = arena_copy(&request->arena, place.repo);
     if (place.endpoint == DISCOVERY)
-        return read_discovery(request, action, err);
+        return read_discovery(request, err);
     /* Git compresses only fetch requests, whose body decides nothing. */
     if (place.endpoint != UPLOAD_PACK && headers_get(&request->headers, "Content-Encoding"))
         return unsupported(err, "a compressed push or LFS request");
     if (place.endpoint == LFS)
-        return read_lfs(request, place.rest, action, err);
+        return read_lfs(request, place.rest, err);
     if (!text_equal(request->method, "POST") || request->query.len)
         return unsupported(err, "a git service but as a POST without a query");
-    return place.endpoint == RECEIVE_PACK ? read_push(request, action, err)
-                                          : set_op(request, action, false);
+    return place.endpoint == RECEIVE_PACK ? read_push(request, err) : set_op(request, false);
 }
 
 static void git_add_filters(const struct client_request *request, struct stream *stream)
 {
-    const struct push_state *push = request->state;
-
-    if (push && push->head.commands.count)
-        body_add_push_report(&stream->down, &push->head, &stream->mask);
+    if (request->action.part_count)
+        body_add_push_report(&stream->down, &request->action, &stream->mask);
 }
 
 static void git_edit_reply(const struct client_request *request, struct reply *reply,
@@ -234,18 +192,18 @@ static void git_edit_reply(const struct client_request *request, struct reply *r
         lfs_edit_reply(request, reply, stream, source);
 }
 
-static bool git_attach(struct client_request *request, const json_t *credential, struct mask *mask,
-                       struct err *err)
+static bool git_attach(struct client_request *request, const struct credential *credential,
+                       struct mask *mask, struct err *err)
 {
     return attach_token(request, credential, "Basic", mask, err);
 }
 
-static void add_ref_status(struct buf *report, struct reader ref, const char *reason)
+static void add_ref_status(struct buf *report, const char *ref, const char *reason)
 {
     AUTO(buf) line = {0};
 
     buf_add_text(&line, "ng ");
-    buf_add(&line, ref.at, ref.left);
+    buf_add_original(&line, ref);
     buf_add_text(&line, " chit: ");
     buf_add_printable(&line, reason);
     buf_add_char(&line, '\n');
@@ -253,19 +211,19 @@ static void add_ref_status(struct buf *report, struct reader ref, const char *re
 }
 
 /* What receive-pack itself answers when a hook declines, so git prints each ref with the reason. */
-static void refuse_push(const struct push_head *push, const struct err *err,
+static void refuse_push(const struct action *push, bool side_band, const struct err *err,
                         struct own_reply *refusal)
 {
     struct own_reply words = {0};
     AUTO(buf) report = {0};
 
     pktline_add(&report, reader_of_text("unpack ok\n"));
-    for (size_t i = 0; i < push->commands.count; i++)
-        add_ref_status(&report, push->commands.at[i].ref,
+    for (size_t i = 0; i < push->part_count; i++)
+        add_ref_status(&report, push->parts[i].name,
                        i < EXPLAINED_REFS_MAX ? err->message : "refused with the rest");
     buf_add_text(&report, "0000");
     refusal_text(err, &words);
-    if (push->capabilities.side_band) {
+    if (side_band) {
         pktline_add_band(&refusal->body, 2, reader_of(words.body.data, words.body.len));
         pktline_add_band(&refusal->body, 1, reader_of(report.data, report.len));
         buf_add_text(&refusal->body, "0000");
@@ -294,13 +252,13 @@ static void git_refuse(const struct client_request *request, const struct err *e
                        struct own_reply *refusal)
 {
     enum endpoint endpoint = locate(request->path.data).endpoint;
-    const struct push_state *push = request->state;
+    const struct push_head *push = request->state;
 
     if (endpoint == LFS) {
         refusal_json(err, refusal);
         refusal->content_type = "application/vnd.git-lfs+json";
-    } else if (push && push->head.capabilities.report_status) {
-        refuse_push(&push->head, err, refusal);
+    } else if (push && push->report_status) {
+        refuse_push(&request->action, push->side_band, err, refusal);
     } else if (endpoint == UPLOAD_PACK &&
                text_starts(headers_get(&request->headers, "User-Agent"), "git/")) {
         refuse_in_packet(err, refusal);

@@ -3,14 +3,14 @@
 
 #include "base/text.h"
 #include "broker/gateway/protocols/protocol.h"
-#include "broker/policy/policy.h"
+#include "broker/policy/core/pattern.h"
 
 static bool graphql_claims(const struct client_request *request)
 {
     size_t cursor = 0;
 
     for (const struct origin_route *route; (route = request_route(request, "graphql", &cursor));)
-        if (route->path && pattern_matches(route->path, request->path.data))
+        if (route->subject && pattern_matches(route->subject, request->path.data))
             return true;
     return false;
 }
@@ -34,18 +34,14 @@ static bool check_form(const struct client_request *request, struct err *err)
                    "chit reads GraphQL only as uncompressed JSON in a POST");
 }
 
-static enum parse_state graphql_read(struct client_request *request, json_t *action,
-                                     struct err *err)
+static enum parse_state graphql_read(struct client_request *request, struct err *err)
 {
-    json_t *operations = NULL;
-
     if (!check_form(request, err))
         return READ_FAILED;
     if (!request->body_complete)
         return READ_MORE;
-    if (!graphql_operations(request->body, &operations, err))
+    if (!graphql_read_parts(request->body, &request->arena, &request->action, err))
         return READ_FAILED;
-    json_object_set_new(action, "operations", operations);
     return READ_DONE;
 }
 

@@ -41,7 +41,7 @@ static bool check_no_source(const struct headers *headers, struct err *err)
 }
 
 /* The header goes upstream in the spelling that is judged, as the path does. */
-static bool read_destination(struct client_request *request, json_t *action, struct err *err)
+static bool read_destination(struct client_request *request, struct err *err)
 {
     struct reader url = reader_trim(reader_of_text(headers_get(&request->headers, DESTINATION)));
     AUTO(buf) path = {0};
@@ -53,21 +53,20 @@ static bool read_destination(struct client_request *request, json_t *action, str
         return err_prefix(err, DESTINATION);
     buf_printf(&spelt, "%s%s", reader_peek(&url) == '/' ? "" : request->origin.data, path.data);
     headers_set(&request->headers, DESTINATION, buf_text(&spelt));
-    json_object_set_new(action, "destination", json_text(path.data));
+    request->action.http.destination = arena_text(&request->arena, path.data);
     return true;
 }
 
-static enum parse_state http_read(struct client_request *request, json_t *action, struct err *err)
+static enum parse_state http_read(struct client_request *request, struct err *err)
 {
     bool has_destination =
         (text_equal(request->method, "COPY") || text_equal(request->method, "MOVE")) &&
         headers_get(&request->headers, DESTINATION);
 
     if (!check_no_source(&request->headers, err) ||
-        (has_destination && !read_destination(request, action, err)))
+        (has_destination && !read_destination(request, err)))
         return READ_FAILED;
-    if (request->upgrade)
-        json_object_set_new(action, "upgrade", json_true());
+    request->action.http.upgrade = request->upgrade;
     return READ_DONE;
 }
 

@@ -35,8 +35,8 @@ static bool host_names_bucket(const struct client_request *request,
 {
     struct reader host = reader_of_text(request->host);
 
-    return route->bucket && reader_skip(&host, route->bucket) &&
-           (route->bucket_in_host || reader_skip(&host, ".s3.") || reader_skip(&host, ".s3-"));
+    return route->subject && reader_skip(&host, route->subject) &&
+           (route->in_host || reader_skip(&host, ".s3.") || reader_skip(&host, ".s3-"));
 }
 
 /* Takes the bucket from the host, or else from the decoded path, which is left as the key. */
@@ -49,7 +49,7 @@ static bool take_bucket(const struct client_request *request, struct reader *pat
     (void)reader_skip(path, "/");
     for (const struct origin_route *route; (route = request_route(request, "s3", &cursor));) {
         if (host_names_bucket(request, route)) {
-            *bucket = reader_of_text(route->bucket);
+            *bucket = reader_of_text(route->subject);
             return true;
         }
         /* A host that only a wildcard names may be another bucket's. */
@@ -64,8 +64,8 @@ static bool take_bucket(const struct client_request *request, struct reader *pat
     return true;
 }
 
-static bool add_object(json_t *objects, const char *op, struct reader bucket, struct reader key,
-                       struct err *err)
+static bool add_object(struct client_request *request, const char *op, struct reader bucket,
+                       struct reader key, struct err *err)
 {
     struct reader rest = bucket;
 
@@ -76,9 +76,8 @@ static bool add_object(json_t *objects, const char *op, struct reader bucket, st
     if (key.left > S3_KEY_MAX || memchr(key.at, '\0', key.left))
         return err_set(err, ERR_MALFORMED, "use a shorter key, in UTF-8",
                        "a key has a NUL, or more than %d bytes", S3_KEY_MAX);
-    json_t *object = json_pack("{s:s, s:o, s:o}", "op", op, "bucket", json_bytes(bucket), "key",
-                               json_bytes(key));
-    json_array_append_new(objects, object);
+    request_add_part(request, (struct action_part){op, lossless_copy(&request->arena, key),
+                                                   arena_copy(&request->arena, bucket)});
     return true;
 }
 
@@ -100,7 +99,7 @@ static bool decode_params(const struct client_request *request, struct s3_params
 }
 
 /* Adds the read of a copy's source, and spells the header so that it can mean nothing else. */
-static bool add_copy_source(struct client_request *request, json_t *objects, struct err *err)
+static bool add_copy_source(struct client_request *request, struct err *err)
 {
     struct reader in = reader_of_text(headers_get(&request->headers, COPY_HEADER)), source, bucket;
     AUTO(buf) decoded = {0};
@@ -114,7 +113,7 @@ static bool add_copy_source(struct client_request *request, json_t *objects, str
     if (!ok || !reader_until(&key, "/", &bucket) || key.left == 0)
         return err_set(err, ERR_MALFORMED, "write it as BUCKET/KEY, percent-encoded",
                        COPY_HEADER " does not name an object");
-    if (!add_object(objects, "read", bucket, key, err))
+    if (!add_object(request, "read", bucket, key, err))
         return false;
     buf_add_percent(&spelt, reader_of(decoded.data, decoded.len), "/");
     buf_add_text(&spelt, version.len ? "?versionId=" : "");
@@ -141,8 +140,7 @@ static bool is_batch_detail(const char *path)
     return false;
 }
 
-static bool add_batch(const struct client_request *request, struct reader bucket, json_t *objects,
-                      struct err *err)
+static bool add_batch(struct client_request *request, struct reader bucket, struct err *err)
 {
     AUTO(xml) xml = {.in = request->body};
     size_t closed = 0;
@@ -153,13 +151,13 @@ static bool add_batch(const struct client_request *request, struct reader bucket
     while ((step = xml_next(&xml)) == XML_ELEMENT) {
         const char *path = xml.path.data;
         if (text_equal(path, "/Delete/Object/Key") && xml.text.len) {
-            if (json_array_size(objects) == S3_BATCH_MAX)
+            if (request->action.part_count == S3_BATCH_MAX)
                 return err_set(err, ERR_TOO_LARGE, "split the batch",
                                "DeleteObjects names more than %d keys", S3_BATCH_MAX);
-            if (!add_object(objects, "delete", bucket, reader_of(xml.text.data, xml.text.len), err))
+            if (!add_object(request, "delete", bucket, reader_of(xml.text.data, xml.text.len), err))
                 return false;
         } else if (text_equal(path, "/Delete/Object")) {
-            if (++closed != json_array_size(objects))
+            if (++closed != request->action.part_count)
                 return bad_batch("has an Object without exactly one Key", err);
         } else if (text_equal(path, "/Delete/Object/VersionId")) {
             if (xml.text.len)
@@ -206,29 +204,24 @@ static bool is_batch(const struct s3_operation *operation)
     return text_equal(operation->name, "DeleteObjects");
 }
 
-static bool describe(struct client_request *request, const struct s3_request *s3, json_t *action,
-                     struct err *err)
+static bool describe(struct client_request *request, const struct s3_request *s3, struct err *err)
 {
     const struct s3_operation *operation = s3->operation;
     struct reader key = operation->on_object ? s3->key : reader_of(s3->prefix.data, s3->prefix.len);
     bool copies = headers_get(&request->headers, COPY_HEADER);
     const char *name = copies ? operation->as_copy : operation->name;
-    json_auto_t *objects = json_array();
 
     if (!name)
         return err_set(err, ERR_MALFORMED, "leave the header out", "%s takes no " COPY_HEADER,
                        operation->name);
-    if (is_batch(operation) ? !add_batch(request, s3->bucket, objects, err)
-                            : !add_object(objects, operation->op, s3->bucket, key, err))
+    if (is_batch(operation) ? !add_batch(request, s3->bucket, err)
+                            : !add_object(request, operation->op, s3->bucket, key, err))
         return false;
-    if (copies && !add_copy_source(request, objects, err))
-        return false;
-    json_object_set_new(action, "operation", json_string(name));
-    json_object_set(action, "objects", objects);
-    return true;
+    request->action.operation = name;
+    return !copies || add_copy_source(request, err);
 }
 
-static enum parse_state s3_read(struct client_request *request, json_t *action, struct err *err)
+static enum parse_state s3_read(struct client_request *request, struct err *err)
 {
     AUTO(s3_request) s3 = {0};
 
@@ -241,21 +234,20 @@ static enum parse_state s3_read(struct client_request *request, json_t *action, 
         aws_note_target(request, "s3");
     if (is_batch(s3.operation) && !request->body_complete)
         return READ_MORE;
-    return describe(request, &s3, action, err) ? READ_DONE : READ_FAILED;
+    return describe(request, &s3, err) ? READ_DONE : READ_FAILED;
 }
 
 /* A server other than AWS has one region, which the secret knows and the sandbox need not. */
-static bool s3_attach(struct client_request *request, const json_t *credential, struct mask *mask,
-                      struct err *err)
+static bool s3_attach(struct client_request *request, const struct credential *credential,
+                      struct mask *mask, struct err *err)
 {
     const struct aws_target *target = request->state;
     struct reader labels;
-    const char *region = aws_owns_host(reader_of_text(request->host), &labels)
-                             ? target->region
-                             : json_get_string(credential, "region");
+    const char *region =
+        aws_owns_host(reader_of_text(request->host), &labels) ? target->region : credential->region;
 
     /* Google's storage speaks this protocol too, with a token. */
-    if (text_equal(json_get_string(credential, "type"), "token"))
+    if (credential->type == CREDENTIAL_TOKEN)
         return attach_token(request, credential, "Bearer", mask, err);
     return aws_sign_again(request, credential, "s3", region, mask, err);
 }

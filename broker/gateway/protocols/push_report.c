@@ -1,5 +1,7 @@
 #include "broker/gateway/protocols/push_report.h"
 
+#include "base/text.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -7,7 +9,7 @@
 
 struct push_report {
     struct body_filter filter;
-    const struct push_head *push;
+    const struct action *push;
     const struct mask *mask;
     struct buf packets; /* the start of a packet of the reply */
     struct buf band;    /* the start of a packet of the report inside side band 1 */
@@ -15,41 +17,34 @@ struct push_report {
     char *verdicts;     /* one letter for each command */
     struct {
         size_t command;
-        struct reader words;
-    } declined[PUSH_REASONS_MAX]; /* the first that the server named */
+        const char *words;
+    } declined[PART_REASONS_MAX]; /* the first that the server named */
     size_t declined_count, line_count;
-    struct reader reasons[PUSH_REASONS_MAX];
+    const char *reasons[PART_REASONS_MAX];
     struct arena arena;
     bool unreadable;
 };
 
-static int compare_refs(struct reader a, struct reader b)
-{
-    int order = memcmp(a.at, b.at, MIN(a.left, b.left));
-
-    return order ? order : (a.left > b.left) - (a.left < b.left);
-}
-
 static int compare_commands(const void *a, const void *b, void *arg)
 {
-    const struct push_command *commands = arg;
+    const struct action_part *commands = arg;
     size_t i = *(const size_t *)a, j = *(const size_t *)b;
-    int order = compare_refs(commands[i].ref, commands[j].ref);
+    int order = strcmp(commands[i].name, commands[j].name);
 
     return order ? order : (i > j) - (i < j);
 }
 
 /* The first command for the ref that has no verdict: one that is named twice gets two in turn. */
-static bool find_command(const struct push_report *report, struct reader ref, size_t *out)
+static bool find_command(const struct push_report *report, const char *ref, size_t *out)
 {
-    const struct push_command *commands = report->push->commands.at;
-    size_t low = 0, count = report->push->commands.count;
+    const struct action_part *commands = report->push->parts;
+    size_t low = 0, count = report->push->part_count;
 
     for (size_t high = count; low < high;) {
         size_t middle = low + (high - low) / 2, command = report->by_ref[middle];
-        int order = compare_refs(commands[command].ref, ref);
+        int order = strcmp(commands[command].name, ref);
 
-        if (order < 0 || (order == 0 && report->verdicts[command] != REF_UNKNOWN))
+        if (order < 0 || (order == 0 && report->verdicts[command] != PART_UNKNOWN))
             low = middle + 1;
         else
             high = middle;
@@ -57,7 +52,7 @@ static bool find_command(const struct push_report *report, struct reader ref, si
     if (low == count)
         return false;
     *out = report->by_ref[low];
-    return compare_refs(commands[*out].ref, ref) == 0;
+    return strcmp(commands[*out].name, ref) == 0;
 }
 
 static void keep_reason(struct push_report *report, size_t command, struct reader words)
@@ -66,10 +61,9 @@ static void keep_reason(struct push_report *report, size_t command, struct reade
 
     buf_add(&masked, words.at, words.left);
     mask_apply(report->mask, masked.data, masked.len);
-    words = reader_of(masked.data, MIN(masked.len, PUSH_REASON_MAX));
+    words = reader_of(masked.data, MIN(masked.len, PART_REASON_MAX));
     report->declined[report->declined_count].command = command;
-    report->declined[report->declined_count++].words =
-        reader_of(arena_copy(&report->arena, words), words.left);
+    report->declined[report->declined_count++].words = lossless_copy(&report->arena, words);
 }
 
 /* "ok REF" or "ng REF REASON". The other lines say nothing that these do not. */
@@ -77,6 +71,7 @@ static void read_line(struct push_report *report, struct reader line)
 {
     bool accepted = reader_skip(&line, "ok ");
     struct reader ref;
+    AUTO(buf) name = {0};
     size_t command;
 
     reader_chop(&line, "\n");
@@ -84,11 +79,12 @@ static void read_line(struct push_report *report, struct reader line)
         ref.left > REF_NAME_MAX)
         return;
     /* A hook may answer one command several times, but a report that goes on and on is none. */
-    report->unreadable = report->line_count++ > 2 * report->push->commands.count;
-    if (report->unreadable || !find_command(report, ref, &command))
+    report->unreadable = report->line_count++ > 2 * report->push->part_count;
+    buf_add_lossless(&name, ref);
+    if (report->unreadable || !find_command(report, buf_text(&name), &command))
         return;
-    report->verdicts[command] = accepted ? REF_ACCEPTED : REF_DECLINED;
-    if (!accepted && report->declined_count < PUSH_REASONS_MAX)
+    report->verdicts[command] = accepted ? PART_ACCEPTED : PART_DECLINED;
+    if (!accepted && report->declined_count < PART_REASONS_MAX)
         keep_reason(report, command, line);
 }
 
@@ -129,31 +125,31 @@ static enum filter_step feed(struct body_filter *filter, struct reader *in, stru
     return FILTER_OK;
 }
 
-static struct reader reason_for(const struct push_report *report, size_t command)
+static const char *reason_for(const struct push_report *report, size_t command)
 {
     for (size_t i = 0; i < report->declined_count; i++)
         if (report->declined[i].command == command)
             return report->declined[i].words;
-    return reader_of_text("");
+    return "";
 }
 
 static void add_verdicts(struct body_filter *filter, struct use_result *result)
 {
     struct push_report *report = OWNER(filter, push_report, filter);
-    size_t count = report->push->commands.count;
+    size_t count = report->push->part_count;
     bool answered = result->status / 100 == 2;
     char words[32];
 
     /* After a server's own error, the push may have been applied or not. */
     if (!answered)
-        memset(report->verdicts, result->status / 100 == 4 ? REF_DECLINED : REF_UNKNOWN, count);
-    (void)snprintf(words, sizeof words, "HTTP status %u", result->status);
-    struct reader status = reader_of_text(arena_text(&report->arena, words));
+        memset(report->verdicts, result->status / 100 == 4 ? PART_DECLINED : PART_UNKNOWN, count);
+    (void)snprintf(words, sizeof words, "HTTP status %d", (int)result->status);
+    const char *status = arena_text(&report->arena, words);
     result->verdicts = report->verdicts;
-    result->reasons = report->reasons;
-    for (size_t i = 0; i < count && result->reason_count < PUSH_REASONS_MAX; i++)
-        if (report->verdicts[i] == REF_DECLINED)
-            report->reasons[result->reason_count++] = answered ? reason_for(report, i) : status;
+    result->reasons.at = report->reasons;
+    for (size_t i = 0; i < count && result->reasons.count < PART_REASONS_MAX; i++)
+        if (report->verdicts[i] == PART_DECLINED)
+            report->reasons[result->reasons.count++] = answered ? reason_for(report, i) : status;
 }
 
 static void drop(struct body_filter *filter)
@@ -165,18 +161,18 @@ static void drop(struct body_filter *filter)
     arena_drop(&report->arena);
 }
 
-void body_add_push_report(struct body *body, const struct push_head *push, const struct mask *mask)
+void body_add_push_report(struct body *body, const struct action *push, const struct mask *mask)
 {
     static const struct filter_type type = {.feed = feed, .report = add_verdicts, .drop = drop};
     struct push_report *report = NEW(push_report);
-    size_t count = push->commands.count;
+    size_t count = push->part_count;
 
     report->push = push;
     report->mask = mask;
-    report->verdicts = memset(arena_alloc(&report->arena, count + 1, 1), REF_UNKNOWN, count);
+    report->verdicts = memset(arena_alloc(&report->arena, count + 1, 1), PART_UNKNOWN, count);
     report->by_ref = arena_alloc(&report->arena, count, sizeof *report->by_ref);
     for (size_t i = 0; i < count; i++)
         report->by_ref[i] = i;
-    qsort_r(report->by_ref, count, sizeof *report->by_ref, compare_commands, push->commands.at);
+    qsort_r(report->by_ref, count, sizeof *report->by_ref, compare_commands, (void *)push->parts);
     body_add_filter(body, &report->filter, &type);
 }

@@ -5,4 +5,4 @@
 #include "broker/gateway/protocols/pktline.h"
 
 /* It must see the body uncompressed, and passes it on unchanged. Borrows the push and the mask. */
-void body_add_push_report(struct body *body, const struct push_head *push, const struct mask *mask);
+void body_add_push_report(struct body *body, const struct action *push, const struct mask *mask);

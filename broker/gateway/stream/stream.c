@@ -43,12 +43,12 @@ static void report(struct stream *stream)
     if (stream->reported)
         return;
     stream->reported = true;
-    struct use_result result = stream->result;
-    result.duration = loop_now() - stream->started_at;
-    result.error = has_failed(stream) ? stream->failure.message : NULL;
-    body_report(&stream->up, &result);
-    body_report(&stream->down, &result);
-    keeper_send_result(&result);
+    struct message message = {MSG_RESULT, .result = stream->result};
+    message.result.duration_ms = loop_now() - stream->started_at;
+    message.result.error = has_failed(stream) ? stream->failure.message : NULL;
+    body_report(&stream->up, &message.result);
+    body_report(&stream->down, &message.result);
+    keeper_tell(&message);
 }
 
 static void tell_progress(struct stream *stream, int64_t least)
@@ -58,7 +58,7 @@ static void tell_progress(struct stream *stream, int64_t least)
     if (stream->reported || bytes - stream->bytes_told < least)
         return;
     stream->bytes_told = bytes;
-    keeper_send_progress(&stream->result);
+    keeper_tell(&(struct message){MSG_PROGRESS, .result = stream->result});
 }
 
 /* The steps grow with the stream, so a large one costs the keeper few messages. */
@@ -85,7 +85,7 @@ static void fail(struct stream *stream, const struct err *err)
 
 /* ---- The broker's own replies ---- */
 
-static void answer(struct stream *stream, const struct keeper_decision *decision)
+static void answer(struct stream *stream, const struct answer *decision)
 {
     keeper_cancel(&stream->ask);
     stream->kind->answer(stream, decision);
@@ -97,12 +97,13 @@ static void answer(struct stream *stream, const struct keeper_decision *decision
 
 void stream_answer(struct stream *stream, const struct err *err)
 {
-    answer(stream, &(struct keeper_decision){.refusal = *err});
+    answer(stream, &(struct answer){.refusal = *err});
 }
 
-static void on_recorded(void *arg, struct keeper_decision *decision)
+static void on_recorded(void *arg, struct message *message)
 {
     struct stream *stream = arg;
+    const struct answer *decision = &message->answer;
 
     if (decision->allowed)
         stream_answer(stream, &stream->failure);
@@ -110,17 +111,14 @@ static void on_recorded(void *arg, struct keeper_decision *decision)
         answer(stream, decision);
 }
 
-static struct keeper_question refusal_of(const struct stream *stream, const struct err *err)
+static struct message refusal_of(struct stream *stream, const struct err *err)
 {
-    struct keeper_question question = {.type = ASK_REFUSE, .refusal = err};
-
-    stream->kind->describe(stream, &question);
-    return question;
+    return (struct message){MSG_REFUSED, .refused = {*err, stream->kind->describe(stream)}};
 }
 
 void stream_refuse(struct stream *stream, const struct err *err)
 {
-    struct keeper_question question = refusal_of(stream, err);
+    struct message question = refusal_of(stream, err);
     struct err unasked;
 
     keeper_cancel(&stream->ask);
@@ -135,7 +133,7 @@ void stream_refuse(struct stream *stream, const struct err *err)
 
 void stream_record_refusal(struct stream *stream, const struct err *err)
 {
-    struct keeper_question question = refusal_of(stream, err);
+    struct message question = refusal_of(stream, err);
     struct err ignored;
 
     (void)!keeper_ask(&question, NULL, NULL, NULL, &ignored);
@@ -151,11 +149,12 @@ void stream_answer_failure(struct stream *stream)
 
 /* ---- Asking the keeper ---- */
 
-static void take_permit(struct stream *stream, struct permit *permit)
+static void take_permit(struct stream *stream, struct message *message)
 {
-    permit_drop(&stream->permit);
-    stream->permit = *permit;
-    *permit = (struct permit){0};
+    arena_drop(&stream->permit_arena);
+    stream->permit = message->answer.permit;
+    stream->permit_arena = message->arena;
+    message->arena = (struct arena){0};
     stream->result.use = stream->permit.use;
     stream->started_at = loop_now();
 }
@@ -177,16 +176,17 @@ static bool start(struct stream *stream, struct err *err)
     return stream->kind->start(stream, err);
 }
 
-static void on_decision(void *arg, struct keeper_decision *decision)
+static void on_decision(void *arg, struct message *message)
 {
     struct stream *stream = arg;
+    const struct answer *decision = &message->answer;
     struct err err;
 
     if (!decision->allowed || !stream->kind->start) {
         answer(stream, decision);
         return;
     }
-    take_permit(stream, &decision->permit);
+    take_permit(stream, message);
     enter(stream, STREAM_FORWARDING);
     if (!start(stream, &err))
         fail(stream, &err);
@@ -214,14 +214,13 @@ static bool may_read_more(struct stream *stream, struct err *err)
 
 static void read_request(struct stream *stream)
 {
-    struct keeper_question question = {0};
+    struct message question;
     struct err err;
     enum parse_state read = stream->kind->read(stream, &question, &err);
 
     if (read == READ_MORE && may_read_more(stream, &err))
         return;
     if (read == READ_DONE && keeper_ask(&question, on_decision, stream, &stream->ask, &err)) {
-        stream->action = question.action;
         enter(stream, STREAM_ASKING);
         if (stream->hung_up)
             stream_hang_up(stream, false);
@@ -238,22 +237,23 @@ static struct body *body_with_holder(struct stream *stream)
 }
 
 /* Each use has a result of its own, which counts the bytes that passed under it. */
-static void continue_under(struct stream *stream, struct permit *permit)
+static void continue_under(struct stream *stream, struct message *message)
 {
     struct use_result *result = &stream->result;
 
     report(stream);
     *result = (struct use_result){.status = result->status, .sends = MIN(result->sends, 1)};
-    take_permit(stream, permit);
+    take_permit(stream, message);
     stream->bytes_told = 0;
     stream->reported = false;
     if (stream->lease_ends)
         stream_make_open_ended(stream);
 }
 
-static void on_second_decision(void *arg, struct keeper_decision *decision)
+static void on_second_decision(void *arg, struct message *message)
 {
     struct stream *stream = arg;
+    const struct answer *decision = &message->answer;
 
     if (!decision->allowed) {
         fail(stream, &decision->refusal);
@@ -262,7 +262,7 @@ static void on_second_decision(void *arg, struct keeper_decision *decision)
     }
     stream->state = STREAM_FORWARDING;
     if (decision->permit.use != stream->permit.use)
-        continue_under(stream, &decision->permit);
+        continue_under(stream, message);
     if (stream->asking_for)
         body_release(stream->asking_for);
     check_filters(stream);
@@ -277,13 +277,12 @@ static void on_second_decision(void *arg, struct keeper_decision *decision)
 static void ask_again(struct stream *stream)
 {
     struct body *body = stream->asking_for = body_with_holder(stream);
-    struct keeper_question question = {.type = ASK_USE,
-                                       .action = body ? body->holder->action : stream->action,
-                                       .continues = stream->permit.use};
-    struct keeper_decision unasked = {0};
+    const struct action *action = body ? body->holder->action : stream->action;
+    struct message question = {MSG_USE, .use = {*action, .continues = stream->permit.use}};
+    struct message unasked = {MSG_ANSWER, .answer = {.allowed = false}};
 
     stream->state = STREAM_ASKING_AGAIN;
-    if (!keeper_ask(&question, on_second_decision, stream, &stream->ask, &unasked.refusal))
+    if (!keeper_ask(&question, on_second_decision, stream, &stream->ask, &unasked.answer.refusal))
         on_second_decision(stream, &unasked);
 }
 
@@ -471,7 +470,7 @@ void stream_close(struct stream *stream)
     body_drop(&stream->up);
     body_drop(&stream->down);
     mask_drop(&stream->mask);
-    permit_drop(&stream->permit);
+    arena_drop(&stream->permit_arena);
 }
 
 /* ---- The upstream's side ---- */

@@ -79,14 +79,12 @@ struct stream_front {
 };
 
 struct stream_kind {
-    /* Looks at the request's bytes so far, in `up.out`, and fills in what to ask the keeper. The
-     * question's action must live as long as the stream. */
-    enum parse_state (*read)(struct stream *stream, struct keeper_question *question,
-                             struct err *err);
+    /* Looks at the request's bytes so far, in `up.out`, and fills in what to ask the keeper. */
+    enum parse_state (*read)(struct stream *stream, struct message *question, struct err *err);
     /* Says where a request was going, for the record of the gateway's own refusal. */
-    void (*describe)(const struct stream *stream, struct keeper_question *question);
+    struct unjudged_request (*describe)(struct stream *stream);
     /* Writes the broker's own reply: a refusal, or what the keeper has answered. */
-    void (*answer)(struct stream *stream, const struct keeper_decision *decision);
+    void (*answer)(struct stream *stream, const struct answer *answer);
     /* These two are NULL for a kind that only the keeper answers, whose refusals are not recorded.
      * The first puts the permit's credential on the request and into the mask. The second, which
      * has the whole mask, adds filters and sets `upstream`. */
@@ -108,6 +106,7 @@ struct stream {
     void *owner; /* for the front end */
     const struct stream_kind *kind;
     size_t read_max;                /* set by the kind: the most bytes that `read` may wait for */
+    const struct action *action;    /* set by the kind: what a second ask repeats */
     struct upstream_side *upstream; /* NULL before it starts and once it has ended */
     struct body up, down;
     struct mask mask;
@@ -119,7 +118,7 @@ struct stream {
     struct list sibling, node; /* among its connection's streams, and among all */
     struct timer timer;
     struct open_ask *ask;
-    json_t *action;
+    struct arena permit_arena;
     struct body *asking_for; /* whose filter the second ask is for; NULL if for the lease */
     size_t held;             /* its share of HELD_BODIES_MAX */
     int64_t started_at;      /* of the use */

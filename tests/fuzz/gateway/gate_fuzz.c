@@ -28,16 +28,16 @@ static void check_settled(struct buf *path)
 static void read_request(struct client_request *request, struct reader body)
 {
     const struct protocol *protocol = protocol_for(request);
-    json_auto_t *action = protocol_begin_action(protocol, request);
     AUTO(buf) token = {0};
     struct own_reply refusal = {0};
     struct err err = {0};
 
+    protocol_begin_action(protocol, request);
     client_token_find(request, protocol, &token);
     client_token_remove_from_query(&request->query);
     request->body = body;
     request->body_complete = true;
-    if (protocol->read(request, action, &err) == READ_FAILED && protocol->refuse)
+    if (protocol->read(request, &err) == READ_FAILED && protocol->refuse)
         protocol->refuse(request, &err, &refusal);
     buf_drop(&refusal.body);
 }

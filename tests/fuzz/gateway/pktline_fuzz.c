@@ -4,33 +4,27 @@
 #include <stdlib.h>
 #include <string.h>
 
-static bool is_same(struct reader a, struct reader b)
-{
-    return a.left == b.left && memcmp(a.at, b.at, a.left) == 0;
-}
-
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    AUTO(push_head) whole = {0};
-    AUTO(push_head) pieces = {0};
-    struct reader in = reader_of(data, size);
+    AUTO(client_request) whole = {.body = reader_of(data, size)};
+    AUTO(client_request) pieces = {0};
+    struct push_head first = {0}, second = {0};
     struct err err;
-    enum parse_state expected = push_read(&in, &whole, &err), reading = READ_MORE;
+    enum parse_state expected = push_read(&whole, &first, &err), reading = READ_MORE;
 
-    for (size_t taken = 0, arrived = 0; arrived <= size && reading == READ_MORE; arrived++) {
-        struct reader rest = reader_of(data + taken, arrived - taken);
-
-        reading = push_read(&rest, &pieces, &err);
-        taken = arrived - rest.left;
+    for (size_t arrived = 0; arrived <= size && reading == READ_MORE; arrived++) {
+        pieces.body = reader_of(data, arrived);
+        reading = push_read(&pieces, &second, &err);
     }
-    if (reading != expected || whole.commands.count != pieces.commands.count ||
-        memcmp(&whole.capabilities, &pieces.capabilities, sizeof whole.capabilities) != 0)
+    if (reading != expected || whole.action.part_count != pieces.action.part_count ||
+        first.report_status != second.report_status || first.side_band != second.side_band ||
+        first.push_options != second.push_options)
         abort();
-    for (size_t i = 0; i < whole.commands.count; i++) {
-        const struct push_command *a = &whole.commands.at[i], *b = &pieces.commands.at[i];
+    for (size_t i = 0; i < whole.action.part_count; i++) {
+        const struct action_part *a = &whole.parts[i], *b = &pieces.parts[i];
 
-        if (!is_same(a->ref, b->ref) || !is_same(a->old_id, b->old_id) ||
-            !is_same(a->new_id, b->new_id))
+        if (strcmp(a->name, b->name) != 0 || strcmp(a->before, b->before) != 0 ||
+            strcmp(a->after, b->after) != 0)
             abort();
     }
     return 0;

@@ -1,31 +1,35 @@
 /* The server's report on a push must read the same whole and byte by byte. */
 #include "broker/gateway/protocols/push_report.h"
 
-#include "broker/gateway/keeper_link/keeper_json.h"
-
 #include <stdlib.h>
+#include <string.h>
 
-static json_t *verdicts(const uint8_t *data, size_t size, size_t step)
+/* Adds the result as the keeper would get it. */
+static void add_verdicts(struct buf *out, const uint8_t *data, size_t size, size_t step)
 {
-    struct push_command commands[] = {
-        {reader_of_text("a")}, {reader_of_text("b")}, {reader_of_text("a")}};
-    const struct push_head push = {.commands = {commands, COUNT(commands)}};
+    const struct action_part commands[] = {{.name = "a"}, {.name = "b"}, {.name = "a"}};
+    const struct action push = {.parts = commands, .part_count = COUNT(commands)};
     const struct mask mask = {0};
-    struct use_result result = {.status = 200};
+    struct message message = {MSG_RESULT, .result = {.status = 200}};
     AUTO(body) body = {0};
+    struct err err;
 
     body_add_push_report(&body, &push, &mask);
     for (size_t at = 0; at < size; at += step)
         body_feed(&body, reader_of(data + at, step));
-    body_report(&body, &result);
-    return result_to_json(&result);
+    body_report(&body, &message.result);
+    if (!message_put(out, &message, &err))
+        abort();
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    json_auto_t *whole = verdicts(data, size, size), *pieces = verdicts(data, size, 1);
+    AUTO(buf) whole = {0};
+    AUTO(buf) pieces = {0};
 
-    if (!json_equal(whole, pieces))
+    add_verdicts(&whole, data, size, size);
+    add_verdicts(&pieces, data, size, 1);
+    if (whole.len != pieces.len || memcmp(whole.data, pieces.data, whole.len) != 0)
         abort();
     return 0;
 }

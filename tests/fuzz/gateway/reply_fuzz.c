@@ -19,9 +19,8 @@ static void check_head(const struct headers *headers)
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     const struct client_request request = {.method = "GET", .host = "a.test"};
-    static const char *const origins[] = {"https://*.test"};
-    struct stream stream = {
-        .permit = {.lease = "l-1", .grant = "g-1", .follow = origins, .follow_count = 1}};
+    static const char *origins[] = {"https://*.test"};
+    struct stream stream = {.permit = {.lease = "l-1", .grant = "g-1", .follow = {origins, 1}}};
     struct follow_source source = {&stream.permit, "https://a.test/", 0};
     struct reader in = reader_of(data, size), line;
     struct reply reply = {0};

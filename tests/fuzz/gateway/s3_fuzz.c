@@ -9,6 +9,8 @@
 
 static bool fill(struct client_request *request, struct reader *in)
 {
+    static struct origin_route routes[] = {{"https://s3.test", "s3", "data"},
+                                           {"https://s3.test", "aws", "sqs"}};
     struct reader line, method, path, name;
 
     if (!reader_until(in, "\n", &line) || memchr(line.at, '\0', line.left) ||
@@ -24,9 +26,7 @@ static bool fill(struct client_request *request, struct reader *in)
     buf_add_text(&request->origin, "https://s3.test");
     request->host = "s3.test";
     request->length = (int64_t)in->left;
-    routes_clear();
-    routes_add(&(struct origin_route){"https://s3.test", "s3", .bucket = "data"});
-    routes_add(&(struct origin_route){"https://s3.test", "aws", .service = "sqs"});
+    routes_replace(&(struct routing){{routes, COUNT(routes)}}, &(struct arena){0});
     request->routes = routes_for("https://s3.test");
     return true;
 }
@@ -47,20 +47,33 @@ static void check_refusal(const struct protocol *protocol, const struct client_r
         abort();
 }
 
-/* What is forwarded must read as the same action again, and must be fit to sign. */
-static void check_accepted(const struct protocol *protocol, struct client_request *request,
-                           const json_t *action)
+static void add_action(struct buf *out, const struct action *action)
 {
-    json_auto_t *again = json_object();
-    json_auto_t *credential =
-        json_pack("{s:s, s:s, s:s, s:s}", "access_key_id", "id", "secret_access_key", "key",
-                  "session_token", "t", "region", "r");
+    struct err err;
+
+    if (!message_put(out, &(struct message){MSG_USE, .use = {*action}}, &err))
+        abort();
+}
+
+/* What is forwarded must read as the same action again, and must be fit to sign. */
+static void check_accepted(const struct protocol *protocol, struct client_request *request)
+{
+    static const struct credential credential = {CREDENTIAL_AWS, .access_key_id = "id",
+                                                 .secret_access_key = "key", .session_token = "t",
+                                                 .region = "r"};
+    AUTO(buf) first = {0};
+    AUTO(buf) again = {0};
     AUTO(mask) mask = {0};
     struct err err;
 
-    request->free_state(MOVE(request->state));
-    if (protocol->read(request, again, &err) != READ_DONE || !json_equal(action, again) ||
-        !protocol->attach(request, credential, &mask, &err))
+    add_action(&first, &request->action);
+    request->action = (struct action){0};
+    request->state = NULL;
+    if (protocol->read(request, &err) != READ_DONE)
+        abort();
+    add_action(&again, &request->action);
+    if (first.len != again.len || memcmp(first.data, again.data, first.len) != 0 ||
+        !protocol->attach(request, &credential, &mask, &err))
         abort();
 }
 
@@ -69,23 +82,22 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct reader in = reader_of(data, size);
     AUTO(client_request) request = {0};
     AUTO(buf) token = {0};
-    json_auto_t *action = json_object();
     struct err err;
 
     if (!fill(&request, &in))
         return 0;
     const struct protocol *protocol = protocol_s3.claims(&request) ? &protocol_s3 : &protocol_aws;
     protocol->find_token(&request, &token);
-    enum parse_state reading = protocol->read(&request, action, &err);
+    enum parse_state reading = protocol->read(&request, &err);
     if (reading == READ_MORE) {
         request.body = in;
         request.body_complete = true;
-        reading = protocol->read(&request, action, &err);
+        reading = protocol->read(&request, &err);
     }
     if (reading == READ_MORE)
         abort();
     if (reading == READ_DONE)
-        check_accepted(protocol, &request, action);
+        check_accepted(protocol, &request);
     else
         check_refusal(protocol, &request, &err);
     return 0;

@@ -29,10 +29,11 @@ static struct route_set routes_of(const struct client_request *request)
     const char *origin = virtual                       ? "https://data.s3.test"
                          : text_equal(host, "s3.test") ? "https://s3.test"
                                                        : "https://*.test";
+    static struct origin_route routes[2];
 
-    routes_clear();
-    routes_add(&(struct origin_route){origin, "s3", .bucket = "data", .bucket_in_host = virtual});
-    routes_add(&(struct origin_route){origin, "aws", .service = "cloudwatch"});
+    routes[0] = (struct origin_route){origin, "s3", "data", .in_host = virtual};
+    routes[1] = (struct origin_route){origin, "aws", "cloudwatch"};
+    routes_replace(&(struct routing){{routes, COUNT(routes)}}, &(struct arena){0});
     return routes_for(strchr(origin, '*') ? "https://any.test" : origin);
 }
 
@@ -57,35 +58,32 @@ static void fill(struct client_request *request, const struct row *row)
     request->body_complete = !row->body;
 }
 
-static void summarise(const json_t *action, struct buf *out)
+static void summarise(const struct action *action, struct buf *out)
 {
-    static const char *const keys[] = {"service", "region", "operation"};
-    const json_t *object;
-    size_t index;
+    const char *const fields[] = {action->subject, action->region, action->operation};
 
-    for (size_t i = 0; i < COUNT(keys); i++)
-        if (json_get_string(action, keys[i]))
-            buf_printf(out, "%s%s", out->len ? " " : "", json_get_string(action, keys[i]));
-    json_array_foreach (json_object_get(action, "objects"), index, object)
-        buf_printf(out, " %s:%s/%s", json_get_string(object, "op"),
-                   json_get_string(object, "bucket"), json_get_string(object, "key"));
+    for (size_t i = 0; i < COUNT(fields); i++)
+        if (fields[i])
+            buf_printf(out, "%s%s", out->len ? " " : "", fields[i]);
+    for (size_t i = 0; i < action->part_count; i++)
+        buf_printf(out, " %s:%s/%s", action->parts[i].op, action->parts[i].within,
+                   action->parts[i].name);
 }
 
 static void check(const struct protocol *protocol, const struct row *row,
                   struct client_request *request)
 {
-    json_auto_t *action = json_object();
     AUTO(buf) outcome = {0};
     struct err err = {0};
 
     fill(request, row);
-    enum parse_state reading = protocol->read(request, action, &err);
+    enum parse_state reading = protocol->read(request, &err);
     if (reading == READ_MORE) {
         request->body = reader_of_text(row->body);
         request->body_complete = true;
-        reading = protocol->read(request, action, &err);
+        reading = protocol->read(request, &err);
     }
-    summarise(action, &outcome);
+    summarise(&request->action, &outcome);
     if (row->outcome[0] == '!' ? reading != READ_FAILED || !strstr(err.message, row->outcome + 1)
                                : reading != READ_DONE || !text_equal(outcome.data, row->outcome))
         fail_msg("%s: got \"%s\" (%s), wanted \"%s\"", row->line, buf_text(&outcome), err.message,

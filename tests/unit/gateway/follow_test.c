@@ -1,7 +1,6 @@
 #include "tests/unit/gateway/support.h"
 
 #include "broker/gateway/http/follow.h"
-#include "broker/gateway/keeper_link/keeper_json.h"
 #include "broker/gateway/net/address.h"
 
 #include <arpa/inet.h>
@@ -62,8 +61,8 @@ static void only_public_addresses_pass(void **state)
 
 static bool name(const char *url, const char *lease, int64_t now)
 {
-    static const char *const origins[] = {"https://forge.test"};
-    struct permit permit = {.lease = lease, .grant = "g-1", .follow = origins, .follow_count = 1};
+    static const char *origins[] = {"https://forge.test"};
+    struct permit permit = {.lease = lease, .grant = "g-1", .follow = {origins, 1}};
 
     return follow_open(&(struct follow_source){&permit, "https://forge.test/a/b?q", now}, "GET",
                        &(struct named_url){url}, NULL);
@@ -117,19 +116,19 @@ static void the_oldest_urls_make_room(void **state)
 static void saved_urls_keep_their_form(void **state)
 {
     static const char row[] =
-        "{\"followed\": [{\"grant\": \"g-1\", \"lease\": \"l-1\", \"until\": 9, \"method\": "
+        "[{\"grant\": \"g-1\", \"lease\": \"l-1\", \"until\": 9, \"method\": "
         "\"PUT\","
         "\"origin\": \"https://forge.test\", \"path\": \"/o\", \"query\": \"a=%2F\","
         "\"headers\": {\"Authorization\": \"one\"}, \"bytes\": 300,"
-        "\"verify\": {\"href\": \"/v\", \"header\": {\"Authorization\": \"two\"}}}]}";
-    json_auto_t *hello = json_loads(row, 0, NULL);
-    json_t *entries = json_object_get(hello, "followed");
-    AUTO(arena) arena = {0};
+        "\"verify\": {\"href\": \"/v\", \"header\": {\"Authorization\": \"two\"}}}]";
+    json_auto_t *entries = json_loads(row, 0, NULL);
+    AUTO(buf) text = {0};
 
     (void)state;
-    hello_from_json(hello, &arena, &(struct keeper_hello){0});
+    follow_restore(row);
     assert_string_equal(find("PUT", "/o?a=/", 8)->next.href, "/v");
-    json_auto_t *saved = followed_to_json();
+    follow_save(&text);
+    json_auto_t *saved = json_loads(text.data, 0, NULL);
     json_object_del(json_array_get(entries, 0), "bytes");
     assert_true(json_equal(saved, entries));
     assert_false(follow_expire(9));

@@ -12,20 +12,17 @@ static const char push[] = "0035shallow " ID "\n"
                            "0000PACK";
 
 /* Feeds the body as it might arrive, until the protocol has seen enough. */
-static bool read_action(struct client_request *request, struct reader body, json_t **out,
-                        struct err *err)
+static bool read_action(struct client_request *request, struct reader body, struct err *err)
 {
-    json_auto_t *action = protocol_begin_action(&protocol_git, request);
     enum parse_state reading;
 
+    protocol_begin_action(&protocol_git, request);
     request->body = reader_of(body.at, 0);
-    while ((reading = protocol_git.read(request, action, err)) == READ_MORE) {
+    while ((reading = protocol_git.read(request, err)) == READ_MORE) {
         assert_true(request->body.left < body.left);
         request->body.left += 1 + pick(body.left - request->body.left);
         request->body_complete = request->body.left == body.left;
     }
-    if (reading == READ_DONE)
-        *out = MOVE(action);
     return reading == READ_DONE;
 }
 
@@ -55,7 +52,6 @@ static void endpoints_are_told_apart(void **state)
     (void)state;
     for (size_t i = 0; i < COUNT(rows); i++) {
         AUTO(client_request) request = {0};
-        json_auto_t *action = NULL;
         struct err err;
 
         assert_true(gated(rows[i].method, rows[i].target, "", &request, &err));
@@ -63,10 +59,10 @@ static void endpoints_are_told_apart(void **state)
             fail_msg("%s: wrong protocol", rows[i].target);
         if (!rows[i].op)
             continue;
-        bool ok = read_action(&request, reader_of_text(""), &action, &err);
-        if (!text_equal(ok ? json_get_string(action, "op") : "", rows[i].op))
+        bool ok = read_action(&request, reader_of_text(""), &err);
+        if (!text_equal(ok ? request.action.op : "", rows[i].op))
             fail_msg("%s: wrong operation", rows[i].target);
-        assert_true(!ok || text_equal(json_get_string(action, "repo"), "a/b"));
+        assert_true(!ok || text_equal(request.action.subject, "a/b"));
     }
 }
 
@@ -78,16 +74,14 @@ static bool read_and_refuse_push(void *context)
                                  "000eunpack ok\n001dng refs/heads/a chit: no\n"
                                  "001cng refs/tags/\xff chit: no\n00000000";
     AUTO(client_request) request = {0};
-    json_auto_t *action = NULL;
     struct own_reply refusal = {0};
 
     if (!gated("POST", "/a/git-receive-pack", "Transfer-Encoding: chunked", &request, err) ||
-        !read_action(&request, reader_of(push, sizeof push - 1), &action, err))
+        !read_action(&request, reader_of(push, sizeof push - 1), err))
         return false;
-    const json_t *refs = json_object_get(action, "refs");
-    assert_int_equal(json_array_size(refs), 2);
-    assert_string_equal(json_get_string(json_array_get(refs, 0), "ref"), "refs/heads/a");
-    assert_string_equal(json_get_string(json_array_get(refs, 1), "new"), ID);
+    assert_int_equal(request.action.part_count, 2);
+    assert_string_equal(request.action.parts[0].name, "refs/heads/a");
+    assert_string_equal(request.action.parts[1].after, ID);
 
     protocol_git.refuse(&request, &(struct err){.message = "no"}, &refusal);
     AUTO(buf) body = refusal.body;
@@ -129,12 +123,13 @@ static void bad_commands_are_refused(void **state)
     (void)state;
     for (size_t i = 0; i < COUNT(rows); i++) {
         AUTO(buf) wire = {0};
-        AUTO(push_head) head = {0};
+        AUTO(client_request) request = {0};
+        struct push_head head = {0};
         struct err err;
 
         pktline_add(&wire, reader_of(rows[i].line, rows[i].len));
-        struct reader in = reader_of(wire.data, wire.len);
-        if (push_read(&in, &head, &err) != READ_FAILED)
+        request.body = reader_of(wire.data, wire.len);
+        if (push_read(&request, &head, &err) != READ_FAILED)
             fail_msg("row %zu passed", i);
     }
 }

@@ -10,8 +10,8 @@
 #define SECRET "sk-0123456789"
 
 struct open_ask {
-    struct keeper_question question;
-    decision_fn *handler;
+    struct message question;
+    answer_fn *handler;
     void *arg;
     struct open_ask **slot;
 };
@@ -19,7 +19,6 @@ struct open_ask {
 struct fake {
     struct stream stream;
     struct upstream_side side;
-    json_t *action;
     bool holds_last; /* its request gets the filter below */
     int wakes, resets, stops;
     bool waits[2]; /* the upstream side, in each direction */
@@ -33,6 +32,7 @@ struct last_byte {
     bool has_byte;
 };
 
+static const struct action line_action = {"line"}, last_action = {"last byte"};
 static struct list connection;
 static struct {
     int64_t last_use;
@@ -42,8 +42,8 @@ static struct {
 } keeper;
 
 /* These stand in for keeper_link.c, which the linker then leaves out. */
-bool keeper_ask(const struct keeper_question *question, decision_fn *handler, void *arg,
-                struct open_ask **slot, struct err *err)
+bool keeper_ask(struct message *question, answer_fn *handler, void *arg, struct open_ask **slot,
+                struct err *err)
 {
     (void)err;
     *slot = NEW(open_ask);
@@ -57,17 +57,16 @@ void keeper_cancel(struct open_ask **slot)
     free(MOVE(*slot));
 }
 
-void keeper_send_result(const struct use_result *result)
+void keeper_tell(struct message *message)
 {
+    const struct use_result *result = &message->result;
+
+    if (message->type != MSG_RESULT)
+        return;
     keeper.last = *result;
     keeper.results++;
     keeper.unflushed++;
     (void)snprintf(keeper.error, sizeof keeper.error, "%s", result->error ? result->error : "");
-}
-
-void keeper_send_progress(const struct use_result *so_far)
-{
-    (void)so_far;
 }
 
 void keeper_flush_results(void)
@@ -75,30 +74,25 @@ void keeper_flush_results(void)
     keeper.unflushed = 0;
 }
 
-void permit_drop(struct permit *permit)
-{
-    *permit = (struct permit){0};
-}
-
-static void decide(struct fake *fake, struct keeper_decision decision)
+static void decide(struct fake *fake, struct answer decision)
 {
     AUTO_FREE struct open_ask *ask = MOVE(fake->stream.ask);
 
     assert_non_null(ask);
     if (ask)
-        ask->handler(ask->arg, &decision);
+        ask->handler(ask->arg, &(struct message){MSG_ANSWER, .answer = decision});
 }
 
 static void allow(struct fake *fake, const char *lease)
 {
-    decide(fake, (struct keeper_decision){
-                     .allowed = true,
-                     .permit = {.use = ++keeper.last_use, .lease = lease, .grant = "g-1"}});
+    decide(fake,
+           (struct answer){.allowed = true,
+                           .permit = {.use = ++keeper.last_use, .lease = lease, .grant = "g-1"}});
 }
 
 static void refuse(struct fake *fake)
 {
-    decide(fake, (struct keeper_decision){.refusal = {ERR_OUT_OF_SCOPE, "no"}});
+    decide(fake, (struct answer){.refusal = {ERR_OUT_OF_SCOPE, "no"}});
 }
 
 static enum filter_step keep_last(struct body_filter *filter, struct reader *in, struct buf *out,
@@ -118,7 +112,7 @@ static enum filter_step keep_last(struct body_filter *filter, struct reader *in,
 static enum filter_step ask_for_last(struct body_filter *filter, struct buf *out, struct err *err)
 {
     (void)err;
-    filter->action = json_true();
+    filter->action = &last_action;
     if (!filter->allowed)
         return FILTER_HOLDS;
     buf_add_char(out, OWNER(filter, last_byte, filter)->byte);
@@ -139,21 +133,21 @@ static void stop(struct upstream_side *side)
     OWNER(side, fake, side)->stops++;
 }
 
-static enum parse_state read_line(struct stream *stream, struct keeper_question *question,
-                                  struct err *err)
+static enum parse_state read_line(struct stream *stream, struct message *question, struct err *err)
 {
     (void)err;
-    *question = (struct keeper_question){.type = ASK_USE, .action = json_null()};
+    stream->action = &line_action;
+    *question = (struct message){MSG_USE, .use = {line_action}};
     return strchr(buf_text(&stream->up.out), '\n') ? READ_DONE : READ_MORE;
 }
 
-static void describe(const struct stream *stream, struct keeper_question *question)
+static struct unjudged_request describe(struct stream *stream)
 {
     (void)stream;
-    question->origin = "lines://db.test";
+    return (struct unjudged_request){"lines://db.test"};
 }
 
-static void answer(struct stream *stream, const struct keeper_decision *decision)
+static void answer(struct stream *stream, const struct answer *decision)
 {
     OWNER(stream, fake, stream)->refused_with = decision->refusal.code;
 }
@@ -263,15 +257,15 @@ static void nothing_starts_unless_it_is_allowed(void **state)
 
     (void)state;
     begin(&undecided, "x\n");
-    decide(&undecided, (struct keeper_decision){0});
+    decide(&undecided, (struct answer){0});
     assert_int_equal(undecided.stream.state, STREAM_ANSWERING);
     assert_null(undecided.stream.upstream);
 
     begin(&endless, "a line that never ends");
     assert_int_equal(endless.stream.state, STREAM_RECORDING);
-    assert_string_equal(endless.stream.ask->question.origin, "lines://db.test");
+    assert_string_equal(endless.stream.ask->question.refused.request.origin, "lines://db.test");
     assert_int_equal(endless.wakes, 0);
-    decide(&endless, (struct keeper_decision){.allowed = true});
+    decide(&endless, (struct answer){.allowed = true});
     assert_int_equal(endless.refused_with, ERR_TOO_LARGE);
 
     begin(&gone, "x\n");
@@ -376,8 +370,8 @@ static void hold_the_last_byte(struct fake *fake)
     stream_end(&fake->stream);
     timers_run(0);
     assert_int_equal(fake->stream.state, STREAM_ASKING_AGAIN);
-    assert_ptr_equal(fake->stream.ask->question.action, json_true());
-    assert_int_equal(fake->stream.ask->question.continues, 1);
+    assert_ptr_equal(fake->stream.ask->question.use.action.type, last_action.type);
+    assert_int_equal(fake->stream.ask->question.use.continues, 1);
     expect_up(fake, "push\npac", FLOW_OPEN);
     fake->waits[DIRECTION_UP] = true;
 }
@@ -424,8 +418,8 @@ static void nothing_passes_between_two_leases(void **state)
     assert_false(stream_has_room(&fake.stream));
     expect_down(&fake, "", FLOW_OPEN);
     timers_run(loop_now());
-    decide(&fake, (struct keeper_decision){.allowed = true,
-                                           .permit = {.use = 2, "l-2", "g-1", .lease_ms = 9000}});
+    decide(&fake,
+           (struct answer){.allowed = true, .permit = {.use = 2, "l-2", "g-1", .lease_ms = 9000}});
     expect_down(&fake, "news\n", FLOW_OPEN);
     stream_hang_up(&fake.stream, true);
     assert_int_equal(keeper.results, 2);
