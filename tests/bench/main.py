@@ -116,4 +116,5 @@ def main():
         print(f"benchmark: {len(names)} passed, 0 failed")
 
 
-main()
+if __name__ == "__main__":
+    main()
