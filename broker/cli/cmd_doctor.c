@@ -13,7 +13,6 @@
 
 #include <errno.h>
 #include <linux/landlock.h>
-#include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>

@@ -8,8 +8,6 @@
 
 #include <inttypes.h>
 #include <pwd.h>
-#include <stdio.h>
-#include <string.h>
 
 static bool whole_number(const char *text, uint64_t max, uint64_t *out)
 {

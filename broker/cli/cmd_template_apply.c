@@ -103,10 +103,11 @@ static bool foresee(const struct args *args, const json_t *document, json_t *out
                     struct err *err)
 {
     AUTO(template) *template = NULL;
-    AUTO(replay) *replay = NULL;
 
-    if (!template_parse(document, &template, err) || !replay_open(template, &replay, err) ||
-        !template_read_history(args, replay_record, replay, err))
+    if (!template_parse(document, &template, err))
+        return false;
+    AUTO(replay) *replay = replay_open(template);
+    if (!template_read_history(args, replay_record, replay, err))
         return false;
     json_object_set_new(outcome, "difference",
                         template_difference(json_object_get(outcome, "previous"), document));

@@ -19,8 +19,6 @@ void upstream_drop(struct upstream **slot);
 /* Sets a handle up: verified TLS, the host mapping, only the configured proxy, HTTP and HTTPS only,
  * no redirects, no signals, paths as they are. Call it again after curl_easy_reset. */
 MUST_USE bool upstream_configure(const struct upstream *upstream, CURL *easy, struct err *err);
-/* TRANSITION: libcurl has checked the certificate before it calls CURLOPT_PREREQFUNCTION. */
-#define upstream_peer_is_trusted(easy) true
 
 /* Says why a transfer ended with `code`, and returns false. */
 bool upstream_failure(CURL *easy, CURLcode code, struct err *err);

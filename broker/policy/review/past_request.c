@@ -27,12 +27,10 @@ static bool begin_grant(struct fold *fold, struct subject *grant, const struct f
     return true;
 }
 
-bool history_open(struct history *history, const struct template *template, struct err *err)
+void history_open(struct history *history, const struct template *template)
 {
-    (void)err; /* TRANSITION: it cannot fail */
     *history =
         (struct history){template, .fold = {.follows[SUBJECT_GRANT] = true, .begin = begin_grant}};
-    return true;
 }
 
 void history_drop(struct history *history)
@@ -132,12 +130,11 @@ struct decision history_decide(const struct history *history, const struct past_
     return policy_decide(scopes, history->count, ANY_SCOPE, request->action);
 }
 
-bool tally_add(struct tally *tally, const struct checked_action *action, const json_t *record,
-               const char *now, struct err *err)
+void tally_add(struct tally *tally, const struct checked_action *action, const json_t *record,
+               const char *now)
 {
     AUTO(buf) words = {0};
 
-    (void)err; /* TRANSITION: it cannot fail */
     action_describe(action, &words);
     buf_truncate(&words, TALLY_WORDS_MAX);
     json_auto_t *request = json_text(buf_text(&words));
@@ -145,14 +142,13 @@ bool tally_add(struct tally *tally, const struct checked_action *action, const j
     const int64_t count = json_get_integer(json_object_get(tally->rows, words.data), "count");
     if (!count && json_object_size(tally->rows) == TALLY_MAX) {
         tally->unlisted++;
-        return true;
+        return;
     }
     tally->rows = tally->rows ?: json_object();
     (void)json_object_set_new_nocheck(tally->rows, words.data,
                                       json_pack("{s:O, s:s*, s:I, s:I}", "request", request, "now",
                                                 now, "count", (json_int_t)count + 1, "seq",
                                                 (json_int_t)json_get_integer(record, "seq")));
-    return true;
 }
 
 json_t *tally_rows(const struct tally *tally)

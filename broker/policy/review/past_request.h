@@ -21,9 +21,6 @@ struct history {
     size_t count;
 };
 
-/* TRANSITION: for suggest.c, which can take `action` as it is. */
-#define CHECKED(action) ((const struct checked_action *)(action))
-
 /* A `use`, or a refusal for scope, in a task that holds the template. */
 struct past_request {
     struct checked_action *action; /* NULL for any other record */
@@ -32,8 +29,7 @@ struct past_request {
     size_t scope; /* the index of its grant, or history.count */
 };
 
-MUST_USE bool history_open(struct history *history, const struct template *template,
-                           struct err *err);
+void history_open(struct history *history, const struct template *template);
 void history_drop(struct history *history);
 MUST_USE bool history_read(struct history *history, const json_t *json, struct past_request *out,
                            struct err *err);
@@ -48,7 +44,7 @@ struct tally {
 };
 
 /* `now` may be NULL. */
-MUST_USE bool tally_add(struct tally *tally, const struct checked_action *action,
-                        const json_t *record, const char *now, struct err *err);
+void tally_add(struct tally *tally, const struct checked_action *action, const json_t *record,
+               const char *now);
 json_t *tally_rows(const struct tally *tally);
 void tally_drop(struct tally *tally);

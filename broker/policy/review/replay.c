@@ -10,14 +10,12 @@ struct replay {
     json_int_t requests;
 };
 
-bool replay_open(const struct template *template, struct replay **out, struct err *err)
+struct replay *replay_open(const struct template *template)
 {
-    AUTO(replay) *replay = NEW(replay);
+    struct replay *replay = NEW(replay);
 
-    if (!history_open(&replay->history, template, err))
-        return false;
-    *out = MOVE(replay);
-    return true;
+    history_open(&replay->history, template);
+    return replay;
 }
 
 void replay_drop(struct replay **slot)
@@ -30,25 +28,25 @@ void replay_drop(struct replay **slot)
 }
 
 static const char *use_change(const struct past_request *request, const json_t *record,
-                              const struct decision *verdict)
+                              const struct decision *decision)
 {
     /* Another grant's use is touched only by this template's deny rules and approvals. */
-    if (!verdict->allowed)
-        return request->own || text_starts(verdict->rule, "deny") ? "refused" : NULL;
-    if (verdict->approval == APPROVAL_USE && !json_object_get(record, "approval"))
+    if (!decision->allowed)
+        return request->own || text_starts(decision->rule, "deny") ? "refused" : NULL;
+    if (decision->approval == APPROVAL_USE && !json_object_get(record, "approval"))
         return "approval";
     return NULL;
 }
 
 static const char *refusal_change(const struct past_request *request, const json_t *record,
-                                  const struct decision *verdict)
+                                  const struct decision *decision)
 {
     /* Another template's deny rule still refuses, and another grant's token still confines. */
-    if (!verdict->allowed ||
+    if (!decision->allowed ||
         (!request->own && (text_starts(json_get_string(record, "rule"), "deny") ||
                            json_object_get(record, "lease"))))
         return NULL;
-    return verdict->approval == APPROVAL_USE ? "approval" : "allowed";
+    return decision->approval == APPROVAL_USE ? "approval" : "allowed";
 }
 
 bool replay_add(struct replay *replay, const json_t *record, struct err *err)
@@ -60,9 +58,11 @@ bool replay_add(struct replay *replay, const json_t *record, struct err *err)
     if (!request.action)
         return true;
     replay->requests++;
-    struct decision verdict = history_decide(&replay->history, &request);
-    const char *now = (request.allowed ? use_change : refusal_change)(&request, record, &verdict);
-    return !now || tally_add(&replay->changed, request.action, record, now, err);
+    struct decision decision = history_decide(&replay->history, &request);
+    const char *now = (request.allowed ? use_change : refusal_change)(&request, record, &decision);
+    if (now)
+        tally_add(&replay->changed, request.action, record, now);
+    return true;
 }
 
 json_t *replay_result(const struct replay *replay)

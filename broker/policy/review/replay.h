@@ -9,7 +9,7 @@
 struct replay;
 
 /* It borrows the template. */
-MUST_USE bool replay_open(const struct template *template, struct replay **out, struct err *err);
+struct replay *replay_open(const struct template *template);
 MUST_USE bool replay_add(struct replay *replay, const json_t *record, struct err *err);
 /* {"requests": count, "changed": [{"request", "now", "count", "seq"}], "unlisted": count}, where
  * `now` is allowed, refused or approval, and `seq` is that of the last such record. */

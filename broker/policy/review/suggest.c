@@ -33,13 +33,12 @@ bool suggestion_open(const struct template *template, struct suggestion **out, s
         return err_set(err, ERR_UNSUPPORTED, "run it with proxy delivery for a while first",
                        "%s has direct delivery, so the log does not hold all its uses",
                        template_name(template));
-    AUTO(suggestion) *s = NEW(suggestion);
+    struct suggestion *s = NEW(suggestion);
     s->followed = json_object();
     s->document = template->document;
     s->sample = template->sample;
-    if (!history_open(&s->history, template, err))
-        return false;
-    *out = MOVE(s);
+    history_open(&s->history, template);
+    *out = s;
     return true;
 }
 
@@ -132,14 +131,14 @@ bool suggestion_add(struct suggestion *s, const json_t *record, struct err *err)
         return false;
     if (!request.action || !request.own)
         return true;
-    if (!request.allowed)
-        return tally_add(&s->refusals, request.action, record, NULL, err);
-    struct decision verdict = history_decide(&s->history, &request);
-    if (!verdict.allowed)
-        return tally_add(&s->outdated, request.action, record, NULL, err);
-
-    const struct scope *scope = s->history.scopes[verdict.scope];
-    const struct checked_action *action = CHECKED(request.action);
+    const struct decision decision =
+        request.allowed ? history_decide(&s->history, &request) : (struct decision){0};
+    if (!decision.allowed) {
+        tally_add(request.allowed ? &s->outdated : &s->refusals, request.action, record, NULL);
+        return true;
+    }
+    const struct scope *scope = s->history.scopes[decision.scope];
+    const struct checked_action *action = request.action;
     s->uses++;
     if (request.followed)
         note_followed(s, scope, action->stated.origin);
