@@ -109,11 +109,6 @@ void buf_truncate(struct buf *buf, size_t len)
     buf->data[len] = '\0';
 }
 
-bool buf_check(const struct buf *buf, struct err *err)
-{
-    return !buf->failed || err_no_memory(err);
-}
-
 const char *buf_text(const struct buf *buf)
 {
     return buf->data ? buf->data : "";

@@ -1,5 +1,4 @@
-/* A growing byte buffer that always ends in NUL, and is wiped whenever it moves or is dropped.
- */
+/* A growing byte buffer that always ends in NUL, and is wiped whenever it moves or is dropped. */
 #pragma once
 
 #include "base/err.h"
@@ -7,7 +6,6 @@
 struct buf {
     char *data; /* NULL until something is added */
     size_t len, capacity;
-    bool failed;
 };
 
 void buf_drop(struct buf *buf);
@@ -25,7 +23,6 @@ void buf_consume(struct buf *buf, size_t len);
 /* Keeps only the first `len` bytes. */
 void buf_truncate(struct buf *buf, size_t len);
 
-MUST_USE bool buf_check(const struct buf *buf, struct err *err);
 /* The contents as a string; never NULL. */
 const char *buf_text(const struct buf *buf);
 /* Hands the string over and empties the buffer. */

@@ -65,11 +65,6 @@ bool err_errno(struct err *err, const char *fmt, ...)
     return false;
 }
 
-bool err_no_memory(struct err *err)
-{
-    return err_set(err, ERR_INTERNAL, "check the memory limits", "out of memory");
-}
-
 bool err_hint(struct err *err, const char *fmt, ...)
 {
     char hint[sizeof err->hint] = "";

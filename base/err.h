@@ -47,7 +47,6 @@ PRINTF(4, 5)
 bool err_set(struct err *err, enum err_code code, const char *hint, const char *fmt, ...);
 /* Adds ": " and the text of errno, and picks a hint for it. Keeps errno. */
 PRINTF(2, 3) bool err_errno(struct err *err, const char *fmt, ...);
-bool err_no_memory(struct err *err);
 /* Replaces the hint. */
 PRINTF(2, 3) bool err_hint(struct err *err, const char *fmt, ...);
 /* Puts a place and ": " before the message. */
@@ -71,7 +70,6 @@ static inline bool err_false(void)
 }
 #define err_set(...) (err_set(__VA_ARGS__), err_false())
 #define err_errno(...) (err_errno(__VA_ARGS__), err_false())
-#define err_no_memory(...) (err_no_memory(__VA_ARGS__), err_false())
 #define err_hint(...) (err_hint(__VA_ARGS__), err_false())
 #define err_prefix(...) (err_prefix(__VA_ARGS__), err_false())
 #endif

@@ -76,3 +76,20 @@ bool json_parse(struct reader in, json_t **out, struct err *err)
     *out = value;
     return true;
 }
+
+json_t *json_join(json_t *object, json_t *fields)
+{
+    (void)json_object_update_new(object, fields);
+    return object;
+}
+
+static int add_dumped(const char *bytes, size_t len, void *buf)
+{
+    buf_add(buf, bytes, len);
+    return 0;
+}
+
+bool buf_add_json(struct buf *buf, const json_t *value)
+{
+    return json_dump_callback(value, add_dumped, buf, JSON_COMPACT | JSON_ENCODE_ANY) == 0;
+}

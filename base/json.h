@@ -20,7 +20,10 @@ void buf_add_json_bytes(struct buf *buf, const json_t *string);
 /* An RFC 3339 string for Unix milliseconds; JSON's null for 0. */
 json_t *json_time(int64_t unix_ms);
 
-/* The value on one line, as JSON_COMPACT would have it. NULL fails the buffer. */
-void buf_add_json(struct buf *buf, const json_t *value);
+/* Adds the members of `fields` to `object`, and returns it. Takes `fields`. */
+json_t *json_join(json_t *object, json_t *fields);
+
+/* The value on one line. False for NULL, and for a string that is not UTF-8. */
+bool buf_add_json(struct buf *buf, const json_t *value);
 /* Parses wire JSON, refusing repeated keys. The error quotes no input, which may be secret. */
 MUST_USE bool json_parse(struct reader in, json_t **out, struct err *err);

@@ -130,9 +130,3 @@ void json_put_time(struct buf *out, const char *key, int64_t unix_ms)
     else
         json_put_value(out, key, json_null());
 }
-
-json_t *json_join(json_t *object, json_t *fields)
-{
-    (void)json_object_update_new(object, fields);
-    return object;
-}

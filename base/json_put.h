@@ -8,9 +8,6 @@
 
 #include "base/buf.h"
 
-/* Adds the members of `fields` to `object`, and returns it. Takes `fields`. */
-json_t *json_join(json_t *object, json_t *fields);
-
 /* `bracket` is '{' or '[', and then '}' or ']'. */
 void json_put_open(struct buf *out, const char *key, char bracket);
 void json_put_close(struct buf *out, char bracket);

@@ -52,12 +52,3 @@ MUST_USE bool store_lock(const char *path, int *out, struct err *err);
 /* Opens a private copy for writing, without the lock. Errors name `original`. */
 MUST_USE bool store_open_copy(const char *path, const char *original, const struct unseal *unseal,
                               struct store **out, struct err *err);
-
-/* TRANSITION: for the files that expect all of these from this header. */
-#include "store/chain.h"
-#include "store/keys.h"
-#include "store/leases.h"
-#include "store/schema.h"
-#include "store/slots.h"
-#include "store/vault.h"
-#define vault_scrub store_truncate_wal

@@ -76,9 +76,8 @@ bool sealed_put(struct store *store, const char *kind, const char *name, const j
 {
     AUTO(buf) plain = {0};
 
-    if (!value)
-        return err_set(err, ERR_INTERNAL, "report this as a bug", "a vault row has no value");
-    buf_add_json(&plain, value);
+    if (!buf_add_json(&plain, value))
+        return err_set(err, ERR_INTERNAL, "report this as a bug", "a vault row is not JSON");
     return write_row(store, kind, name, &plain, err);
 }
 

@@ -1,7 +1,7 @@
 /* One row for each lease, or for each grant: for whom, what, who approved, and how it ended. */
 #pragma once
 
-#include "broker/audit/source_local.h" /* TRANSITION: source.h is enough, but for the keeper */
+#include "broker/audit/source.h"
 
 enum history_kind { HISTORY_LEASES, HISTORY_GRANTS };
 

@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "base/text.h"
+#include "store/chain.h"
 #include "store/store.h"
 
 #include <errno.h>

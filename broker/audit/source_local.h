@@ -6,5 +6,3 @@
 
 /* Borrows both, and either may be NULL. Nothing is opened before it is read. */
 struct source *source_local(const char *socket, const char *database);
-/* TRANSITION: for the keeper. */
-#define source_open_local(socket, database, out, err) (*(out) = source_local(socket, database))

@@ -7,6 +7,7 @@
 #include "broker/cli/service_key.h"
 #include "broker/cli/which_broker.h"
 #include "store/backup.h"
+#include "store/slots.h"
 
 #include <unistd.h>
 

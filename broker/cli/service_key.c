@@ -5,6 +5,7 @@
 #include "broker/cli/print.h"
 #include "broker/settings/systemd_creds.h"
 #include "broker/settings/unseal.h"
+#include "store/chain.h"
 #include "store/slots.h"
 
 #include <errno.h>

@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "broker/cli/admin_client.h"
 #include "broker/cli/print.h"
+#include "store/keys.h"
 
 #include <unistd.h>
 

@@ -15,9 +15,13 @@
 #include "broker/keeper/system/job.h"
 #include "broker/keeper/system/logger.h"
 #include "broker/keeper/system/process.h"
+#include "broker/settings/check.h"
+#include "broker/settings/installed.h"
 #include "broker/settings/starter.h"
 #include "broker/upstream/upstream.h"
 #include "store/handle.h"
+#include "store/schema.h"
+#include "store/slots.h"
 
 #include <fcntl.h>
 #include <poll.h>

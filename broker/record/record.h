@@ -24,7 +24,6 @@ struct record {
 };
 
 struct record record_of_line(struct reader bytes);
-#define record_of record_of_line /* TRANSITION: for the keeper */
 /* For a record that is parsed already. It has only `seq`, `type` and its fields. */
 struct record record_of_json(json_t *json);
 void record_drop(struct record *record);

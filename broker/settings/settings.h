@@ -1,10 +1,6 @@
 /* Where the broker's state lives, and what config.json says. */
 #pragma once
 
-/* TRANSITION: the first three are here for the keeper. */
-#include "broker/settings/check.h"
-#include "broker/settings/installed.h"
-#include "broker/settings/unseal.h"
 #include "store/store.h"
 
 #include <sys/types.h>

@@ -1,9 +1,11 @@
 /* The audit routes. Queries run on a worker with a handle of their own, so they never delay a
  * decision; only archiving writes. */
 #include "broker/audit/history.h"
+#include "broker/audit/source_local.h"
 #include "broker/keeper/admin/server.h"
 #include "broker/keeper/journal/unfinished.h"
 #include "broker/record/lease_id.h"
+#include "store/chain.h"
 #include "store/handle.h"
 #include "store/head.h"
 #include "store/record_search.h"

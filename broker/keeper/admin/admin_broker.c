@@ -6,6 +6,7 @@
 #include "broker/keeper/model/task_open.h"
 #include "broker/keeper/system/logger.h"
 #include "broker/settings/starter.h"
+#include "store/keys.h"
 
 #include <inttypes.h>
 #include <unistd.h>

@@ -2,6 +2,7 @@
 #include "base/document.h"
 #include "broker/keeper/admin/server.h"
 #include "store/handle.h"
+#include "store/slots.h"
 
 #include <stdlib.h>
 
@@ -28,7 +29,7 @@ static bool commit_change(store_change_fn *apply, struct key_change *change, uns
 {
     if (!journal_transact(apply, change, NULL, err))
         return false;
-    if (!vault_scrub(keeper.store, err)) {
+    if (!store_truncate_wal(keeper.store, err)) {
         journal_scrub();
         (void)json_object_set_new(change->reply, "warning", json_text(err->message));
     }

@@ -5,6 +5,7 @@
 #include "broker/keeper/admin/roles.h"
 #include "broker/keeper/system/accounts.h"
 #include "broker/settings/shown.h"
+#include "store/keys.h"
 
 #define SETTINGS_ROW "settings"
 #define ROLES_ROW "roles"

@@ -1,6 +1,5 @@
 #include "broker/keeper/admin/roles.h"
 
-#include "base/json_put.h"
 #include "base/log.h"
 #include "broker/keeper/system/accounts.h"
 

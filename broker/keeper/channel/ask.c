@@ -6,6 +6,7 @@
 #include "broker/keeper/channel/use.h"
 #include "broker/keeper/system/accounts.h"
 #include "broker/policy/core/action_record.h"
+#include "store/chain.h"
 
 #include <malloc.h>
 #include <stdlib.h>

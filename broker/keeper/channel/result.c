@@ -1,5 +1,7 @@
 #include "broker/keeper/channel/result.h"
 
+#include "store/chain.h"
+
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>

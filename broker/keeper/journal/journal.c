@@ -3,7 +3,9 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/loop.h"
+#include "store/chain.h"
 #include "store/handle.h"
+#include "store/leases.h"
 #include "store/reserve.h"
 
 #include <stdlib.h>
@@ -404,6 +406,6 @@ void journal_scrub(void)
 {
     struct err err;
 
-    if (!journal_commit() || !vault_scrub(journal.store, &err))
+    if (!journal_commit() || !store_truncate_wal(journal.store, &err))
         timer_after(&journal.scrub, SCRUB_RETRY_MS, scrub_due);
 }

@@ -7,7 +7,7 @@
 
 #include "base/list.h"
 #include "broker/record/builder.h"
-#include "store/store.h"
+#include "store/vault.h"
 
 struct journal_status {
     int64_t durable_seq;

@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "broker/keeper/journal/journal.h"
 #include "broker/record/record.h"
+#include "store/chain.h"
 #include "store/handle.h"
 #include "store/record_search.h"
 

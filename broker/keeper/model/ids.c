@@ -1,7 +1,7 @@
 #include "broker/keeper/model/ids.h"
 
 #include "broker/keeper/model/task.h"
-#include "store/last_task.h"
+#include "store/record_search.h"
 
 #include <sodium.h>
 #include <string.h>

@@ -10,6 +10,7 @@
 #include "broker/keeper/journal/journal.h"
 #include "broker/keeper/system/descriptors.h"
 #include "broker/settings/settings.h"
+#include "store/leases.h"
 
 enum counter {
     COUNT_LEASES,

@@ -1,6 +1,7 @@
 #include "broker/keeper/model/task_dir.h"
 
 #include "base/file.h"
+#include "broker/settings/installed.h"
 #include "store/reserve.h"
 
 #include <dirent.h>

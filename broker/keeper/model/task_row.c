@@ -5,6 +5,7 @@
 #include "broker/keeper/model/task_open.h"
 #include "broker/policy/core/foreign_check.h"
 #include "broker/record/record.h"
+#include "store/chain.h"
 #include "store/handle.h"
 #include "store/record_search.h"
 

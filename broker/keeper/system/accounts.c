@@ -1,7 +1,6 @@
 #include "broker/keeper/system/accounts.h"
 
 #include "base/clock.h"
-#include "base/text.h"
 
 #include <grp.h>
 #include <pwd.h>

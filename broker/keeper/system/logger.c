@@ -3,7 +3,6 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/loop.h"
-#include "base/text.h"
 #include "broker/audit/own_log.h"
 
 #include <errno.h>

@@ -253,7 +253,6 @@ static struct decision allow(const struct policy_question *q, size_t carrier,
         .rule = "follow",
         .approval = policy_demand(q->scopes, q->count, carrier, q->action).level,
         .may_reach_private = exact,
-        .guard_address = !exact,
     };
 
     if (rule)

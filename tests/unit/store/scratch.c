@@ -120,7 +120,8 @@ bool add_key_slot(struct store *store, size_t which, struct err *err)
 static bool describe_lease(void *context, const struct lease_row *row, struct err *err)
 {
     buf_printf(context, " l-%lld", (long long)row->number);
-    return buf_check(context, err);
+    (void)err;
+    return true;
 }
 
 void describe_store(struct store *store, struct buf *out)
@@ -140,5 +141,4 @@ void describe_store(struct store *store, struct buf *out)
         OK(vault_load(store, kind, &rows, &err));
         buf_add_json(out, rows);
     }
-    OK(buf_check(out, &err));
 }

@@ -3,6 +3,7 @@
 
 #include "base/json.h"
 #include "store/store.h"
+#include "store/vault.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

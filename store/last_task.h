@@ -1,2 +1,0 @@
-/* TRANSITION: keeper/model/ids.c includes this. */
-#include "store/record_search.h"
