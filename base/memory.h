@@ -34,7 +34,7 @@ void wipe_free(void *memory);
     ((void)({                                                                                      \
         __auto_type array_ = (array);                                                              \
         __typeof__(*array_->at) added_ = __VA_ARGS__;                                              \
-        array_->at = array_grow(array_->at, array_->count, sizeof added_);                         \
+        array_->at = array_grow(array_->at, array_->count, sizeof(__typeof__(added_)));            \
         array_->at[array_->count++] = added_;                                                      \
     }))
 /* Makes room for one element after `count` of them. */

@@ -68,7 +68,7 @@ bool audit_verify(struct source *source, const char *broker, struct trust *trust
 {
     struct finding finding, exact = {0};
     const bool is_store = !source->is_export && !source->is_fleet;
-    struct chain_head head;
+    struct chain_head head = {0};
     struct verifier_terms terms = {trust, .head = is_store ? &head : NULL,
                                    .may_skip_signatures = true, .next = visit, .context = context};
 

@@ -84,8 +84,9 @@ static bool run_salvage(struct args *args, struct err *err)
                err_hint(err, "run this as the broker's user or as root, or check CHIT_HOME");
     if (!store_restore_check(settings->database, true, err) || !new_key_from_flags(args, &key, err))
         return false;
-    const struct service_key service =
-        key.path ? (struct service_key){0} : service_key_find(settings);
+    struct service_key service = {0};
+    if (!key.path)
+        service = service_key_find(settings);
     if (!existing_key_read(&service, settings, settings->database, &key,
                            "give a key of the store with --key-file or --passphrase-file", err))
         return false;

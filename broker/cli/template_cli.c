@@ -107,8 +107,9 @@ char *json_inline(const json_t *value)
 {
     AUTO_WIPE char *text = json_dumps(value, JSON_ENCODE_ANY);
 
-    return json_object_size(value) ? text_format("{ %.*s }", (int)strlen(text) - 2, text + 1)
-                                   : xstrdup(text ?: "");
+    if (!text || !json_object_size(value))
+        return xstrdup(text ?: "");
+    return text_format("{ %.*s }", (int)strlen(text) - 2, text + 1);
 }
 
 /* Adds `before`, the key unless it is NULL, and the value unless that is. */
