@@ -41,9 +41,8 @@ void api_reply_drop(struct api_reply *reply)
 static bool is_silent(const char *socket_path, int64_t ms)
 {
     AUTO(api_reply) reply = {0};
-    struct err ignored;
 
-    return !api_send_within(ms, socket_path, "GET", "/v1/health", NULL, &reply, &ignored) &&
+    return !api_send_within(ms, socket_path, "GET", "/v1/health", NULL, &reply, IGNORE_ERR) &&
            reply.outcome == API_SILENT;
 }
 
@@ -111,7 +110,7 @@ static bool receive_reply(struct api_request *request, struct buf *out)
 /* Both APIs state the length of every reply, so a reply that was cut never looks complete. */
 static bool split_reply(struct api_reply *reply)
 {
-    struct reader in = reader_of(reply->body.data, reply->body.len), head, line, name;
+    struct reader in = buf_reader(&reply->body), head, line, name;
     uint64_t status, length = 0;
 
     if (!reader_until(&in, "\r\n\r\n", &head) || !reader_skip(&head, "HTTP/1.1 ") ||
@@ -187,7 +186,7 @@ static bool check_status(const struct api_reply *reply, struct err *err)
 
     if (reply->status / 100 == 2)
         return true;
-    if (!json_parse(reader_of(reply->body.data, reply->body.len), &problem, err))
+    if (!json_parse(buf_reader(&reply->body), &problem, err))
         return err_set(err, ERR_INTERNAL, "see the broker's log", "the broker answered %u",
                        reply->status);
     return err_from_problem(err, problem);
@@ -206,7 +205,7 @@ static bool exchange(struct api_request request, int64_t ms, const char *method,
                "Content-Type: application/json\r\nContent-Length: %zu\r\n\r\n%s",
                method, target, content.len, buf_text(&content));
     buf_drop(&content);
-    request.bytes = reader_of(bytes.data, bytes.len);
+    request.bytes = buf_reader(&bytes);
     request.began_at = clock_boot();
     request.deadline = request.began_at + ms;
     reply->status = 0;

@@ -114,6 +114,11 @@ const char *buf_text(const struct buf *buf)
     return buf->data ? buf->data : "";
 }
 
+struct reader buf_reader(const struct buf *buf)
+{
+    return reader_of(buf->data, buf->len);
+}
+
 char *buf_take(struct buf *buf)
 {
     char *text = buf->data ? buf->data : xcalloc(1, 1);

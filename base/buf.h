@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/err.h"
+#include "base/reader.h"
 
 struct buf {
     char *data; /* NULL until something is added */
@@ -25,5 +26,7 @@ void buf_truncate(struct buf *buf, size_t len);
 
 /* The contents as a string; never NULL. */
 const char *buf_text(const struct buf *buf);
+/* A view of the contents, which is valid until the buffer changes. */
+struct reader buf_reader(const struct buf *buf);
 /* Hands the string over and empties the buffer. */
 NEVER_NULL char *buf_take(struct buf *buf);

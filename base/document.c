@@ -78,7 +78,7 @@ bool document_decode(struct reader in, struct buf *out, struct err *err)
     enum encoding encoding = take_encoding(&in);
     AUTO(buf) decoded = {0};
     bool valid = add_decoded(&decoded, in, encoding);
-    struct reader text = reader_of(decoded.data, decoded.len);
+    struct reader text = buf_reader(&decoded);
 
     while (reader_skip_bom(&text))
         continue;
@@ -279,7 +279,7 @@ bool document_parse(struct reader in, json_t **out, struct err *err)
                        "longer than the limit of %d bytes", DOCUMENT_MAX);
     if (!document_decode(in, &text, err))
         return false;
-    in = reader_of(text.data, text.len);
+    in = buf_reader(&text);
     if (reader_trim(in).left == 0)
         return err_set(err, ERR_MALFORMED, "write one JSON object", "the file is empty");
 
@@ -303,8 +303,7 @@ bool document_load(const char *path, json_t **out, struct err *err)
         return err_prefix(err, "%s", name);
     if (!piped && !file_read(path, DOCUMENT_MAX, &bytes, err))
         return false;
-    return document_parse(reader_of(bytes.data, bytes.len), out, err) ||
-           err_prefix(err, "%s", name);
+    return document_parse(buf_reader(&bytes), out, err) || err_prefix(err, "%s", name);
 }
 
 static bool fail_unknown_key(const char *key, const char *place, const char *const *keys,
@@ -325,13 +324,10 @@ static bool fail_unknown_key(const char *key, const char *place, const char *con
 bool document_check_keys(const json_t *value, const char *place, const char *const *keys,
                          struct err *err)
 {
-    const char *key;
-    json_t *member;
-
     if (!json_is_object(value))
         return err_set(err, ERR_MALFORMED, "write it as {\"key\": value, ...}",
                        "%s: must be an object", *place ? place : "the document");
-    json_object_foreach ((json_t *)value, key, member) {
+    JSON_EACH_MEMBER (key, member, value) {
         const char *const *known = keys;
 
         while (*known && strcmp(*known, key) != 0)

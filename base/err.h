@@ -42,6 +42,9 @@ struct err {
     char hint[512];    /* the next step */
 };
 
+/* The last argument of a call whose reason for failing is of no use. */
+#define IGNORE_ERR (&(struct err){0})
+
 /* These return false, so that `return err_set(...)` fails. Arguments may point into *err. */
 PRINTF(4, 5)
 bool err_set(struct err *err, enum err_code code, const char *hint, const char *fmt, ...);

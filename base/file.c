@@ -53,9 +53,8 @@ bool fd_write_all(int fd, const void *bytes, size_t len, struct err *err)
 int fd_in_memory(struct reader contents)
 {
     AUTO_CLOSE int fd = memfd_create("chit", MFD_CLOEXEC);
-    struct err ignored;
 
-    if (fd < 0 || !fd_write_all(fd, contents.at, contents.left, &ignored) ||
+    if (fd < 0 || !fd_write_all(fd, contents.at, contents.left, IGNORE_ERR) ||
         lseek(fd, 0, SEEK_SET) < 0)
         return -1;
     return MOVE_FD(fd);
@@ -182,9 +181,8 @@ bool unix_connect(const char *path, int *out, struct err *err)
 bool unix_is_served(const char *path)
 {
     AUTO_CLOSE int fd = -1;
-    struct err ignored;
 
-    return unix_connect(path, &fd, &ignored) || errno == EAGAIN;
+    return unix_connect(path, &fd, IGNORE_ERR) || errno == EAGAIN;
 }
 
 pid_t unix_peer_pid(int fd)

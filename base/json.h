@@ -4,6 +4,18 @@
 #include "base/buf.h"
 #include "base/reader.h"
 
+/* jansson's loops, but they declare their variables and take a const value. The outer loops run
+ * once, and are there because one `for` can declare only one type. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): names that are being declared */
+#define JSON_EACH(index, item, array)                                                              \
+    for (size_t index = 0, index##_once = 1; index##_once; index##_once = 0)                       \
+        for (json_t * item; (item = json_array_get(array, index)); index++)
+#define JSON_EACH_MEMBER(key, value, object)                                                       \
+    for (json_t * value, *value##_in = (json_t *)(object); value##_in; value##_in = NULL)          \
+        for (const char *key, *key##_once = ""; key##_once; key##_once = NULL)                     \
+            json_object_foreach (value##_in, key, value)
+/* NOLINTEND(bugprone-macro-parentheses) */
+
 /* A member of the right type, or else NULL, 0 or false. */
 const char *json_get_string(const json_t *object, const char *key);
 int64_t json_get_integer(const json_t *object, const char *key);

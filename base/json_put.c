@@ -104,10 +104,7 @@ void json_put_value(struct buf *out, const char *key, const json_t *value)
 
 void json_put_members(struct buf *out, const json_t *object)
 {
-    const char *key;
-    json_t *value;
-
-    json_object_foreach ((json_t *)object, key, value)
+    JSON_EACH_MEMBER (key, value, object)
         json_put_value(out, key, value);
 }
 

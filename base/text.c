@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/param.h>
+#include <unistr.h>
 
 struct short_text integer_format(int64_t number)
 {
@@ -82,34 +83,17 @@ const char *text_nearest(const char *word, const char *const *candidates)
 
 bool utf8_take(struct reader *in, uint32_t *out)
 {
-    static const uint32_t smallest[] = {0, 0x80, 0x800, 0x10000};
-    struct reader rest = *in;
-    uint8_t byte;
+    int len = in->left ? u8_mbtoucr(out, in->at, in->left) : 0;
 
-    if (!reader_byte(&rest, &byte) || (byte >= 0x80 && byte < 0xC0) || byte > 0xF4)
-        return false;
-    unsigned more = (byte >= 0xC0) + (byte >= 0xE0) + (byte >= 0xF0);
-    uint32_t character = more ? byte & (0x3FU >> more) : byte;
-    for (unsigned i = 0; i < more; i++) {
-        if (!reader_byte(&rest, &byte) || (byte & 0xC0) != 0x80)
-            return false;
-        character = character << 6 | (byte & 0x3FU);
-    }
-    if (character < smallest[more] || character > 0x10FFFF || (character & ~0x7FFU) == 0xD800)
-        return false;
-    *in = rest;
-    *out = character;
-    return true;
+    return len > 0 && reader_take(in, (size_t)len, NULL);
 }
 
 void buf_add_utf8(struct buf *buf, uint32_t character)
 {
-    static const uint8_t lead[] = {0, 0xC0, 0xE0, 0xF0};
-    unsigned more = (character >= 0x80) + (character >= 0x800) + (character >= 0x10000);
+    uint8_t bytes[4];
+    int len = u8_uctomb(bytes, character, sizeof bytes);
 
-    buf_add_char(buf, (char)(lead[more] | character >> (6 * more)));
-    while (more--)
-        buf_add_char(buf, (char)(0x80 | ((character >> (6 * more)) & 0x3F)));
+    buf_add(buf, bytes, (size_t)MAX(len, 0));
 }
 
 bool utf8_is_raw_byte(uint32_t character)

@@ -87,10 +87,8 @@ static bool conduit_open(struct conduit *conduit)
 
 static void resume_accepting(void)
 {
-    struct err ignored;
-
     if (forwarder.bridge_count < BRIDGES_MAX &&
-        !watch_start(&forwarder.accepting, forwarder.listener, EPOLLIN, admit, &ignored))
+        !watch_start(&forwarder.accepting, forwarder.listener, EPOLLIN, admit, IGNORE_ERR))
         timer_after(&forwarder.retry, RESTART_POLL_MS, retry);
 }
 
@@ -116,11 +114,10 @@ static bool side_watch(struct side *side)
 {
     uint32_t events =
         (side->finished || side->held ? 0 : EPOLLIN) | (side->other->held ? EPOLLOUT : 0);
-    struct err ignored;
 
     if (!events)
         watch_stop(&side->watch);
-    return !events || watch_start(&side->watch, side->fd, events, serve, &ignored);
+    return !events || watch_start(&side->watch, side->fd, events, serve, IGNORE_ERR);
 }
 
 static void bridge_settle(struct bridge *bridge)

@@ -20,18 +20,14 @@ static bool read_document(const char *descriptor, json_t **out, struct err *err)
     if (!reader_number(&digits, 10, INT_MAX, &number) || digits.left)
         return err_set(err, ERR_USAGE, "leave the flag out", "--handover needs a descriptor");
     AUTO_CLOSE int fd = (int)number;
-    return fd_read_all(fd, HANDOVER_MAX, &text, err) &&
-           json_parse(reader_of(text.data, text.len), out, err);
+    return fd_read_all(fd, HANDOVER_MAX, &text, err) && json_parse(buf_reader(&text), out, err);
 }
 
 /* The variables do not pass through bubblewrap, which would obey LD_PRELOAD and the like on the
  * host. */
 static bool set_variables(json_t *variables, struct err *err)
 {
-    const char *name;
-    json_t *value;
-
-    json_object_foreach (variables, name, value) {
+    JSON_EACH_MEMBER (name, value, variables) {
         AUTO(buf) bytes = {0};
 
         buf_add_json_bytes(&bytes, value);

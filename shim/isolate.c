@@ -133,14 +133,13 @@ static bool close_proc(void)
 {
     AUTO(buf) status = {0};
     struct reader rest, skipped;
-    struct err ignored;
     uint64_t parent;
 
     if (mount("proc", "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL) == 0)
         return true;
-    if (!file_read("/proc/self/status", MOUNT_TABLE_MAX, &status, &ignored))
+    if (!file_read("/proc/self/status", MOUNT_TABLE_MAX, &status, IGNORE_ERR))
         return false;
-    rest = reader_of(status.data, status.len);
+    rest = buf_reader(&status);
     if (!reader_until(&rest, "\nPPid:\t", &skipped) || !reader_number(&rest, 10, INT_MAX, &parent))
         return false;
     AUTO_FREE char *root = text_format("/proc/%d/root/.", (int)parent);

@@ -21,7 +21,7 @@ bool env_set_file(const struct tools *tools, const char *variable, const char *n
 {
     AUTO_FREE char *path = NULL;
 
-    if (!scratch_add(tools->scratch, name, reader_of(content->data, content->len), &path, err))
+    if (!scratch_add(tools->scratch, name, buf_reader(content), &path, err))
         return false;
     env_set(variable, path);
     return true;

@@ -47,9 +47,7 @@ static void env_set_all(const char *const *names, const char *value)
 /* Whether some grant needs the proxy for this host. */
 static bool is_proxied(const struct tools *tools, struct reader host)
 {
-    for (size_t i = 0; i < json_array_size(tools->grants); i++) {
-        const json_t *grant = json_array_get(tools->grants, i);
-
+    JSON_EACH (i, grant, tools->grants) {
         for (size_t n = 0; !grant_bypasses_proxy(tools, grant) && grant_origin(grant, n); n++) {
             struct reader other = origin_host(grant_origin(grant, n));
             if (other.left == host.left && memcmp(other.at, host.at, host.left) == 0)
@@ -76,12 +74,9 @@ static void proxy_set_up(const struct tools *tools)
 
     for (size_t i = 0; i < COUNT(loopback); i++)
         add_unproxied(tools, reader_of_text(loopback[i]), &unproxied);
-    for (size_t i = 0; i < json_array_size(tools->grants); i++) {
-        const json_t *grant = json_array_get(tools->grants, i);
-
+    JSON_EACH (i, grant, tools->grants)
         for (size_t n = 0; grant_bypasses_proxy(tools, grant) && grant_origin(grant, n); n++)
             add_unproxied(tools, origin_host(grant_origin(grant, n)), &unproxied);
-    }
     (void)unsetenv("ALL_PROXY");
     (void)unsetenv("all_proxy");
     env_set_all(PROXY_VARIABLES, tools->proxy);
@@ -130,9 +125,8 @@ static bool ca_set_up(const struct tools *tools, struct err *err)
 
     for (size_t i = 0; i < json_array_size(tools->grants); i++)
         bypassed |= grant_bypasses_proxy(tools, json_array_get(tools->grants, i));
-    if (bypassed && (!build_bundle(&bundle, err) ||
-                     !scratch_add(tools->scratch, "ca-bundle.pem",
-                                  reader_of(bundle.data, bundle.len), &path, err)))
+    if (bypassed && (!build_bundle(&bundle, err) || !scratch_add(tools->scratch, "ca-bundle.pem",
+                                                                 buf_reader(&bundle), &path, err)))
         return false;
     env_set_all(CA_VARIABLES, path ?: task_paths()->ca);
     return true;

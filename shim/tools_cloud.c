@@ -66,9 +66,7 @@ bool aws_set_up(const struct tools *tools, struct err *err)
     AUTO(buf) config = {0};
     bool any_direct = false;
 
-    for (size_t i = 0; i < json_array_size(tools->grants); i++) {
-        const json_t *grant = json_array_get(tools->grants, i);
-
+    JSON_EACH (i, grant, tools->grants) {
         if (!has_kind(grant, "aws"))
             continue;
         for (size_t n = 0; grant_origin(grant, n); n++)
@@ -136,12 +134,9 @@ bool kube_set_up(const struct tools *tools, struct err *err)
                                     "Config", "clusters", "users", "contexts");
     AUTO(buf) text = {0};
 
-    for (size_t i = 0; i < json_array_size(tools->grants); i++) {
-        const json_t *grant = json_array_get(tools->grants, i);
-
+    JSON_EACH (i, grant, tools->grants)
         if (has_kind(grant, "kubernetes") && grant_origin(grant, 0))
             kube_add_context(tools, i, config);
-    }
     if (!json_object_get(config, "current-context"))
         return true;
     buf_add_json(&text, config);

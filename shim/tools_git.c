@@ -61,8 +61,6 @@ static void collect_origins(const json_t *grant, json_t *origins)
 bool git_set_up(const struct tools *tools, struct err *err)
 {
     json_auto_t *origins = json_object();
-    const char *origin;
-    json_t *direct;
     uint64_t inherited = 0;
     struct reader digits = reader_of_text(getenv("GIT_CONFIG_COUNT"));
 
@@ -72,7 +70,7 @@ bool git_set_up(const struct tools *tools, struct err *err)
     unsigned count = (unsigned)inherited;
     for (size_t i = 0; i < json_array_size(tools->grants); i++)
         collect_origins(json_array_get(tools->grants, i), origins);
-    json_object_foreach (origins, origin, direct) {
+    JSON_EACH_MEMBER (origin, direct, origins) {
         if (!strchr(origin, '*'))
             rewrite_ssh_remotes(&count, origin);
         if (json_is_true(direct))

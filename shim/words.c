@@ -29,10 +29,9 @@ static void add_each(struct buf *out, const char *before, const json_t *strings)
 
 static void add_time_left(struct buf *out, const char *until)
 {
-    struct err ignored;
     int64_t end;
 
-    if (!until || !time_parse(until, &end, &ignored))
+    if (!until || !time_parse(until, &end, IGNORE_ERR))
         return;
     int64_t left = end - clock_wall();
     buf_printf(out, " ends in %s, at %s", duration_format(left > 0 ? left : 0).text, until);
@@ -74,13 +73,13 @@ static void add_grant(struct buf *out, const json_t *grant)
 
 static void add_askable(struct buf *out, const json_t *template)
 {
-    const char *name, *separator = ":";
-    json_t *param, *params = json_object_get(template, "params");
+    const char *separator = ":";
+    json_t *params = json_object_get(template, "params");
 
     add_member(out, "\nOn request, if someone approves: ", template, "template");
     add_member(out, "\n  ", template, "description");
     add_member(out, "\n  chit-shim token ", template, "template");
-    json_object_foreach (params, name, param) {
+    JSON_EACH_MEMBER (name, param, params) {
         buf_printf(out, "%s%s=", separator, name);
         add_member(out, "<", param, "match");
         buf_add_char(out, '>');
@@ -125,8 +124,7 @@ void describe_returned(const json_t *reply, struct buf *out)
 
     add_member(out, "Gave back lease ", reply, "id");
     buf_add_text(out, ".\n");
-    for (size_t i = 0; i < json_array_size(usable); i++) {
-        const json_t *credential = json_array_get(usable, i);
+    JSON_EACH (i, credential, usable) {
         bool revoking = text_equal(json_get_string(credential, "state"), "revoking");
 
         buf_add_text(out, revoking ? "Its upstream credential is being revoked"

@@ -57,10 +57,8 @@ bool audit_append(struct store *store, const json_t *fields, struct err *err)
         return err_set(err, ERR_INTERNAL, "report this as a bug",
                        "a record lacks its event, or repeats a field of the chain");
     json_put_members(&members, fields);
-    return audit_append_entry(store,
-                              &(struct audit_entry){reader_of(members.data, members.len),
-                                                    json_get_string(fields, "task")},
-                              err);
+    return audit_append_entry(
+        store, &(struct audit_entry){buf_reader(&members), json_get_string(fields, "task")}, err);
 }
 
 int64_t audit_last_seq(const struct store *store)
@@ -108,8 +106,7 @@ static bool append_checkpoint(struct store *store, struct buf *line, struct err 
     json_put_string(&members, "broker", head->broker);
     json_put_string(&members, "key_id", json_get_string(key, "key_id"));
     json_put_string(&members, "signature", json_string_value(signature));
-    if (!append(store, time.text, &(struct audit_entry){reader_of(members.data, members.len)}, line,
-                err))
+    if (!append(store, time.text, &(struct audit_entry){buf_reader(&members)}, line, err))
         return false;
     head->is_signed = true;
     return true;

@@ -53,9 +53,7 @@ bool store_can_salvage(const char *path)
 /* Whether a search from this rowid ends well: at a row, or past the last. */
 static bool can_seek(struct store *store, const char *sql, int64_t rowid)
 {
-    struct err ignored;
-
-    return db_run(store, sql, VALUES(db_integer(rowid)), &ignored);
+    return db_run(store, sql, VALUES(db_integer(rowid)), IGNORE_ERR);
 }
 
 /* The first rowid after `bad` from which reading works again, or 0. A damaged page can stand for

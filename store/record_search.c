@@ -66,17 +66,16 @@ static json_t *last_task(struct store *store)
         " WHERE seq > max(?1, (SELECT max(seq) FROM audit) - ?2) AND task < ?3 AND lease IS NULL"
         " AND instr(record, '\"event\":\"task.create\"')"
         " AND json_extract(record, '$.parent') IS NULL ORDER BY seq DESC LIMIT 1";
-    struct err ignored;
-    AUTO(query) greatest = db_query(store, by_id, NULL, &ignored);
+    AUTO(query) greatest = db_query(store, by_id, NULL, IGNORE_ERR);
 
-    if (!db_next(&greatest, &ignored))
+    if (!db_next(&greatest, IGNORE_ERR))
         return NULL;
     const char *id = db_column_text(&greatest, 0);
     AUTO(query) later = db_query(
         store, by_position,
         VALUES(db_integer(db_column_integer(&greatest, 1)), db_integer(SEARCHED_MAX), db_text(id)),
-        &ignored);
-    return json_text(db_next(&later, &ignored) ? db_column_text(&later, 0) : id);
+        IGNORE_ERR);
+    return json_text(db_next(&later, IGNORE_ERR) ? db_column_text(&later, 0) : id);
 }
 
 bool audit_greatest_task(struct store *store, struct buf *out, struct err *err)
@@ -119,9 +118,8 @@ bool audit_archives(struct store *store, json_t **out, struct err *err)
         rows = db_query(store, "SELECT record FROM archives ORDER BY seq", NULL, err);
     while (format > 1 && db_next(&rows, err)) {
         json_t *record = NULL;
-        struct err ignored;
 
-        if (json_parse(db_column(&rows, 0), &record, &ignored))
+        if (json_parse(db_column(&rows, 0), &record, IGNORE_ERR))
             json_array_append_new(records, record);
     }
     if (rows.failed)
@@ -196,12 +194,11 @@ bool audit_remove_through(struct store *store, int64_t seq, struct err *err)
     static const char keep_archives[] =
         "INSERT OR REPLACE INTO archives SELECT seq, record FROM audit NOT INDEXED WHERE seq <= ?"
         " AND task IS NULL AND instr(substr(record, 1, 192), '\"event\":\"broker.archive\"')";
-    struct err ignored;
 
     if (!db_write(store, keep_archives, VALUES(db_integer(seq)), err))
         return false;
     /* Records hold no secret, and zeroing their pages would need as much room again in the WAL. */
     bool ok = db_script(store, "PRAGMA secure_delete = FAST", err) &&
               db_write(store, "DELETE FROM audit WHERE seq <= ?", VALUES(db_integer(seq)), err);
-    return db_script(store, "PRAGMA secure_delete = ON", ok ? err : &ignored) && ok;
+    return db_script(store, "PRAGMA secure_delete = ON", ok ? err : IGNORE_ERR) && ok;
 }

@@ -131,20 +131,17 @@ static void rebuild_if_small(struct store *store)
         "SELECT page_count - freelist_count FROM pragma_page_count, pragma_freelist_count,"
         " pragma_auto_vacuum WHERE NOT auto_vacuum";
     int64_t pages = 0;
-    struct err ignored;
 
-    if (db_number(store, pages_to_copy, NULL, &pages, &ignored) && pages &&
+    if (db_number(store, pages_to_copy, NULL, &pages, IGNORE_ERR) && pages &&
         pages <= REBUILD_PAGES_MAX)
-        (void)!db_script(store, SHRINKABLE "VACUUM", &ignored);
+        (void)!db_script(store, SHRINKABLE "VACUUM", IGNORE_ERR);
 }
 
 void store_share_room(struct store *store)
 {
-    struct err ignored;
-
     reserve_release(store);
     rebuild_if_small(store);
-    (void)!store_truncate_wal(store, &ignored);
+    (void)!store_truncate_wal(store, IGNORE_ERR);
     store->reserve.released = 0;
     reserve_reclaim(store);
 }

@@ -154,9 +154,8 @@ static bool copy_identity(struct salvage *salvage, struct err *err)
     struct store *fresh = salvage->fresh;
     json_auto_t *sealed = NULL;
     AUTO(buf) fact = {0};
-    struct err ignored;
 
-    if (!sealed_get(fresh, "key", "signing", &sealed, &ignored) ||
+    if (!sealed_get(fresh, "key", "signing", &sealed, IGNORE_ERR) ||
         !key_from_text(json_get_string(sealed, "key"), fresh->keys->signing,
                        sizeof fresh->keys->signing) ||
         crypto_sign_ed25519_sk_to_pk(fresh->state.public_key, fresh->keys->signing) != 0) {
@@ -164,7 +163,7 @@ static bool copy_identity(struct salvage *salvage, struct err *err)
         note_lost(salvage, "key", "signing");
     }
     const char *id = json_get_string(sealed, "broker");
-    if (!id && fact_get(salvage->damaged, "broker", &fact, &ignored) &&
+    if (!id && fact_get(salvage->damaged, "broker", &fact, IGNORE_ERR) &&
         text_is_name(buf_text(&fact)))
         id = buf_text(&fact);
     salvage->previous_broker = id && *id ? xstrndup(id, STORED_ID_SIZE - 1) : NULL;
@@ -176,11 +175,9 @@ static bool copy_identity(struct salvage *salvage, struct err *err)
  * the head itself is authentic. */
 static bool compare_rows(struct salvage *salvage, struct err *err)
 {
-    struct err ignored;
-
     if (!rows_bind(salvage->fresh, err))
         return false;
-    salvage->is_confirmed = fact_get(salvage->damaged, "head", &salvage->head, &ignored) &&
+    salvage->is_confirmed = fact_get(salvage->damaged, "head", &salvage->head, IGNORE_ERR) &&
                             head_names_rows(salvage->fresh, &salvage->head, ROWS_LASTING);
     return true;
 }
@@ -233,14 +230,13 @@ static bool write_records(struct salvage *salvage, struct err *err)
         AUTO(buf) page = {0};
         AUTO(buf) kept = {0};
         struct reader line;
-        struct err ignored;
 
         if (!audit_page(salvage->fresh, &range, &page, &more, err))
             return false;
-        for (struct reader in = reader_of(page.data, page.len); reader_field(&in, '\n', &line);) {
+        for (struct reader in = buf_reader(&page); reader_field(&in, '\n', &line);) {
             json_auto_t *record = NULL;
 
-            if (!json_parse(line, &record, &ignored) || !json_is_object(record))
+            if (!json_parse(line, &record, IGNORE_ERR) || !json_is_object(record))
                 continue;
             buf_add(&kept, line.at, line.left);
             buf_add_char(&kept, '\n');

@@ -41,9 +41,8 @@ bool schema_format(struct store *store, int64_t *out, struct err *err)
 bool store_is_older(struct store *store)
 {
     int64_t format = 0;
-    struct err ignored;
 
-    return schema_format(store, &format, &ignored) && format < STORE_FORMAT;
+    return schema_format(store, &format, IGNORE_ERR) && format < STORE_FORMAT;
 }
 
 bool schema_check(struct store *store, struct err *err)

@@ -192,9 +192,8 @@ bool store_unseals(const char *path, const struct unseal *unseal, struct err *er
 int64_t store_slot_of(const char *path, const struct unseal *unseal)
 {
     AUTO(store) *store = NULL;
-    struct err ignored;
 
-    return open_unsealed(path, unseal, &store, &ignored) ? store->state.slot_id : 0;
+    return open_unsealed(path, unseal, &store, IGNORE_ERR) ? store->state.slot_id : 0;
 }
 
 bool store_slots(struct store *store, json_t **out, struct err *err)
@@ -226,12 +225,10 @@ static struct short_text slot_id_text(const json_t *slot)
 
 static json_t *find_slot(const json_t *slots, const char *which)
 {
-    for (size_t i = 0; i < json_array_size(slots); i++) {
-        json_t *slot = json_array_get(slots, i);
+    JSON_EACH (i, slot, slots)
         if (text_equal(which, slot_id_text(slot).text) ||
             text_equal(which, json_get_string(slot, "name")))
             return slot;
-    }
     return NULL;
 }
 

@@ -173,7 +173,6 @@ static bool open_for_writing(struct store *store, const char *path, const struct
                              struct err *err)
 {
     const int keep_wal = SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE;
-    struct err ignored;
 
     if (!connect_to(store, path, "mode=rw", err))
         return false;
@@ -188,7 +187,7 @@ static bool open_for_writing(struct store *store, const char *path, const struct
         return false;
     (void)sqlite3_busy_timeout(store->db, WRITER_WAIT_MS);
     /* A kill may have come between a commit and its scrub. */
-    (void)!store_truncate_wal(store, &ignored);
+    (void)!store_truncate_wal(store, IGNORE_ERR);
     return true;
 }
 

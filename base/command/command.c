@@ -125,11 +125,10 @@ static bool unknown_command(const struct program *program, const char *group, co
 {
     json_auto_t *words = command_words(program, group);
     AUTO_FREE const char **candidates = xcalloc(json_object_size(words) + 1, sizeof *candidates);
-    const char *space = group ? " " : "", *prefix = group ? group : "", *candidate;
-    const json_t *summary;
+    const char *space = group ? " " : "", *prefix = group ? group : "";
     size_t count = 0;
 
-    json_object_foreach (words, candidate, summary)
+    JSON_EACH_MEMBER (candidate, summary, words)
         candidates[count++] = candidate;
     const char *nearest = text_nearest(word, candidates);
     if (word[0] == '-')

@@ -29,10 +29,8 @@ typedef void words_writer(struct buf *out, const struct program *program, const 
 static void add_word_lists(struct buf *out, const struct program *program, words_writer *writer)
 {
     json_auto_t *first = command_words(program, NULL);
-    const json_t *summary;
-    const char *word;
 
-    json_object_foreach (first, word, summary) {
+    JSON_EACH_MEMBER (word, summary, first) {
         json_auto_t *second = command_words(program, word);
         if (json_object_size(second))
             writer(out, program, word, second);
@@ -43,12 +41,9 @@ static void add_word_lists(struct buf *out, const struct program *program, words
 static void bash_words(struct buf *out, const struct program *program, const char *group,
                        json_t *words)
 {
-    const json_t *summary;
-    const char *word;
-
     (void)program;
     buf_printf(out, "    '%s%s') offer='--help", group ? group : "", group ? " " : "");
-    json_object_foreach (words, word, summary)
+    JSON_EACH_MEMBER (word, summary, words)
         buf_printf(out, " %s", word);
     buf_add_text(out, "' ;;\n");
 }
@@ -92,12 +87,9 @@ static void write_bash(const struct program *program, struct buf *out)
 static void zsh_words(struct buf *out, const struct program *program, const char *group,
                       json_t *words)
 {
-    const json_t *summary;
-    const char *word;
-
     (void)program;
     buf_printf(out, "    '%s')\n        offer=(\n", group ? group : "");
-    json_object_foreach (words, word, summary) {
+    JSON_EACH_MEMBER (word, summary, words) {
         buf_printf(out, "            '%s:", word);
         add_escaped(out, json_string_value(summary), "\\", "'\\''");
         buf_add_text(out, "'\n");
@@ -166,10 +158,7 @@ static void fish_description(struct buf *out, const char *text)
 static void fish_words(struct buf *out, const struct program *program, const char *group,
                        json_t *words)
 {
-    const json_t *summary;
-    const char *word;
-
-    json_object_foreach (words, word, summary) {
+    JSON_EACH_MEMBER (word, summary, words) {
         buf_printf(out, "complete -c %s -n '__%s_typed \"%s%s\"' -a %s", program->name,
                    program->name, group ? group : "", group ? " " : "", word);
         fish_description(out, json_string_value(summary));

@@ -107,8 +107,7 @@ void help_command(const struct program *program, const struct command *command, 
 void help_overview(const struct program *program, const char *group, struct buf *out)
 {
     json_auto_t *words = command_words(program, group);
-    const char *space = group ? " " : "", *prefix = group ? group : "", *word;
-    const json_t *text;
+    const char *space = group ? " " : "", *prefix = group ? group : "";
     size_t column = 0;
 
     buf_printf(out, "Usage: %s%s%s COMMAND [FLAGS]\n", program->name, space, prefix);
@@ -117,9 +116,9 @@ void help_overview(const struct program *program, const char *group, struct buf 
         add_details(out, program->details);
     }
     buf_add_text(out, "\nCommands:\n");
-    json_object_foreach (words, word, text)
+    JSON_EACH_MEMBER (word, text, words)
         column = MAX(column, strlen(word) + 4);
-    json_object_foreach (words, word, text)
+    JSON_EACH_MEMBER (word, text, words)
         add_entry(out, word, json_string_value(text), column);
     buf_printf(out, "\nSee '%s%s%s COMMAND --help' for a command's flags.\n", program->name, space,
                prefix);
@@ -172,14 +171,14 @@ static void add_roff_command(struct buf *out, const struct program *program,
 
     help_usage(program, command, &term);
     buf_add_text(out, ".SS ");
-    add_roff_line(out, reader_of(term.data, term.len));
+    add_roff_line(out, buf_reader(&term));
     add_roff_line(out, reader_of_text(command->summary));
     add_roff_details(out, command->details);
     for (const struct flag *flag = command->flags; flag->letter != 'h'; flag++) {
         buf_truncate(&term, 0);
         add_flag_term(&term, flag);
         buf_add_text(out, ".TP\n.B ");
-        add_roff_line(out, reader_of(term.data, term.len));
+        add_roff_line(out, buf_reader(&term));
         add_roff_line(out, reader_of_text(flag->help));
     }
 }

@@ -96,10 +96,7 @@ static void add_git(struct buf *out, const json_t *action)
 
 static void add_texts(struct buf *out, json_t *object)
 {
-    const char *key;
-    json_t *value;
-
-    json_object_foreach (object, key, value) {
+    JSON_EACH_MEMBER (key, value, object) {
         if (!json_is_string(value) && !json_is_true(value))
             continue;
         add_space(out);
@@ -110,11 +107,8 @@ static void add_texts(struct buf *out, json_t *object)
 /* A rule type with no words here, such as one from a later version, shows its texts in order. */
 static void add_other(struct buf *out, json_t *action)
 {
-    const char *key;
-    json_t *list;
-
     add_texts(out, action);
-    json_object_foreach (action, key, list) {
+    JSON_EACH_MEMBER (key, list, action) {
         for (size_t i = 0; i < json_array_size(list) && i < REFS_SHOWN; i++)
             add_texts(out, json_array_get(list, i));
         add_rest(out, list, REFS_SHOWN);
@@ -125,20 +119,18 @@ void buf_add_request(struct buf *out, const struct fields *fields)
 {
     json_t *action = fields->action;
     const char *type = json_get_string(action, "type");
-    json_t *item;
-    size_t i;
 
     if (text_equal(type, "git")) {
         add_git(out, action);
     } else if (text_equal(type, "graphql")) {
-        json_array_foreach (json_object_get(action, "operations"), i, item)
+        JSON_EACH (i, item, json_object_get(action, "operations"))
             say(out, item, "{op}|{fields}");
     } else if (type && !text_equal(type, "http") && !text_equal(type, "s3") &&
                !text_equal(type, "aws")) {
         add_other(out, action);
     } else if (json_get_string(action, "operation")) {
         say(out, action, "{service}|{operation}");
-        json_array_foreach (json_object_get(action, "objects"), i, item) {
+        JSON_EACH (i, item, json_object_get(action, "objects")) {
             say(out, item, "s3://{bucket}/");
             buf_add_text(out, json_get_string(item, "key") ?: "");
         }
@@ -206,11 +198,10 @@ static void add_verdicts(struct buf *out, const json_t *refs)
 {
     static const char *const words[][2] = {
         {"declined", "declined"}, {"unknown", "not confirmed"}, {"accepted", "accepted"}};
-    size_t shown = 0, i;
-    const json_t *ref;
+    size_t shown = 0;
 
     for (size_t word = 0; word < COUNT(words); word++) {
-        json_array_foreach (refs, i, ref) {
+        JSON_EACH (i, ref, refs) {
             if (shown == REFS_SHOWN || !text_equal(json_get_string(ref, "verdict"), words[word][0]))
                 continue;
             shown++;
@@ -242,42 +233,34 @@ static void describe_result(struct buf *out, const struct fields *fields)
 
 static void describe_admin_deny(struct buf *out, const struct fields *fields)
 {
-    const char *route;
-    json_t *count;
-
     say(out, fields->json, "{count} times|by {user}:");
     buf_add_request(out, fields);
-    json_object_foreach (json_object_get(fields->json, "calls"), route, count)
+    JSON_EACH_MEMBER (route, count, json_object_get(fields->json, "calls"))
         buf_printf(out, " %s (%" PRId64 ")", route, (int64_t)json_integer_value(count));
     say(out, fields->json, "{template}|[{code}]|{reason}");
 }
 
 static void describe_settings(struct buf *out, const struct fields *fields)
 {
-    const json_t *changed = json_object_get(fields->json, "changed"), *name;
-    json_t *settings = json_object_get(fields->json, "settings"), *value;
+    const json_t *changed = json_object_get(fields->json, "changed");
+    json_t *settings = json_object_get(fields->json, "settings");
     bool only_changes = json_array_size(changed) > 0;
-    const char *key;
-    size_t i;
 
     buf_add_text(out, only_changes ? "changed:" : "in effect:");
-    json_object_foreach (settings, key, value) {
+    JSON_EACH_MEMBER (key, value, settings) {
         if (only_changes && !json_has_string(changed, key))
             continue;
         buf_printf(out, " %s=", key);
         add_value(out, value);
     }
-    json_array_foreach (changed, i, name)
+    JSON_EACH (i, name, changed)
         if (json_is_string(name) && !json_object_get(settings, json_string_value(name)))
             buf_printf(out, " %s unset", json_string_value(name));
 }
 
 static void add_holders(struct buf *out, const char *title, const json_t *holders)
 {
-    const json_t *holder;
-    size_t i;
-
-    json_array_foreach (holders, i, holder) {
+    JSON_EACH (i, holder, holders) {
         const bool has_user = json_object_get(holder, "user");
 
         buf_add_text(out, i ? "," : out->len ? "; " : "");
@@ -314,11 +297,8 @@ static void describe_issue(struct buf *out, const struct fields *fields)
 
 static void describe_task_create(struct buf *out, const struct fields *fields)
 {
-    json_t *grant;
-    size_t i;
-
     say(out, fields->json, "{name}|by {user}|under {parent}");
-    json_array_foreach (fields->grants, i, grant)
+    JSON_EACH (i, grant, fields->grants)
         say(out, grant, i ? "and {grant}" : "with {grant}");
     say(out, fields->json, "until {expires_at}");
 }
@@ -336,10 +316,8 @@ static void describe_members(struct buf *out, json_t *fields)
 {
     static const char left_out[] =
         " v seq prev time event task uid signature public_key digest sha256 last_hash ";
-    const char *key;
-    json_t *value;
 
-    json_object_foreach (fields, key, value) {
+    JSON_EACH_MEMBER (key, value, fields) {
         AUTO_FREE char *word = text_format(" %s ", key);
 
         if (strstr(left_out, word) || json_is_object(value) || json_is_null(value))

@@ -32,10 +32,9 @@ static void list(const struct digest *digest, const char *name, json_t *item)
 /* Every rule starts out unused, under the name that `use` records give it. */
 static json_t *unused_rules(const struct fields *grant)
 {
-    json_t *unused = json_object(), *rule;
-    size_t i;
+    json_t *unused = json_object();
 
-    json_array_foreach (json_object_get(grant->bound, "allow"), i, rule) {
+    JSON_EACH (i, rule, json_object_get(grant->bound, "allow")) {
         AUTO_FREE char *name = text_format("allow[%zu]", i);
 
         (void)json_object_set(unused, name, rule);
@@ -46,10 +45,9 @@ static json_t *unused_rules(const struct fields *grant)
 /* A `use` says what was asked for, and only its `result` what the server did with each ref. */
 static json_t *asked_refs(const json_t *refs, bool forwarded)
 {
-    json_t *copies = json_deep_copy(refs), *ref;
-    size_t i;
+    json_t *copies = json_deep_copy(refs);
 
-    json_array_foreach (copies, i, ref) {
+    JSON_EACH (i, ref, copies) {
         if (forwarded)
             (void)json_object_set_new(ref, "verdict", json_string("unknown"));
         if (ref_is_delete(ref))
@@ -78,15 +76,12 @@ static json_t *list_push(const struct digest *digest, struct record *record)
 
 static void end_push(json_t *push, const struct fields *result)
 {
-    json_t *ref;
-    size_t i;
-
     if (result->status.is_set)
         (void)json_object_set_new(push, "status", json_integer(result->status.value));
     if (result->error)
         (void)json_object_set_new(push, "error", json_string(result->error));
     /* The verdicts come in the same order as the refs. */
-    json_array_foreach (json_object_get(push, "refs"), i, ref) {
+    JSON_EACH (i, ref, json_object_get(push, "refs")) {
         json_t *verdict = json_array_get(result->verdicts, i);
 
         if (text_equal(json_get_string(ref, "ref"), json_get_string(verdict, "ref")))

@@ -20,7 +20,7 @@ void buf_add_csv(struct buf *out, const char *text)
     buf_add_printable(&plain, text);
     const char *quote = strpbrk(buf_text(&plain), ",;\"") ? "\"" : "";
     buf_add_text(out, quote);
-    for (struct reader in = reader_of(plain.data, plain.len); utf8_take(&in, &c);) {
+    for (struct reader in = buf_reader(&plain); utf8_take(&in, &c);) {
         if (at_start && starts_formula(c))
             buf_add_char(out, '\'');
         if (c == '"')

@@ -29,10 +29,9 @@ static void read_tail(const char *path, struct buf *out)
 static json_t *checkpoint_in(struct reader line, const char *broker)
 {
     json_auto_t *event = NULL;
-    struct err ignored;
 
     if (!memmem(line.at, line.left, LOGGED_CHECKPOINT, strlen(LOGGED_CHECKPOINT)) ||
-        !json_parse(line, &event, &ignored))
+        !json_parse(line, &event, IGNORE_ERR))
         return NULL;
     json_t *checkpoint = json_object_get(event, "checkpoint");
     return text_equal(json_get_string(checkpoint, "broker"), broker) ? json_incref(checkpoint)
@@ -66,6 +65,6 @@ bool own_log_check(struct store *store, const char *path, struct err *err)
         return true;
     /* The log keeps the members in their order, so these are the record's bytes. */
     buf_add_json(&record, checkpoint);
-    return store_check_holds(store, json_get_integer(checkpoint, "seq"),
-                             reader_of(record.data, record.len), "the broker's log", err);
+    return store_check_holds(store, json_get_integer(checkpoint, "seq"), buf_reader(&record),
+                             "the broker's log", err);
 }

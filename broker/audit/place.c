@@ -16,7 +16,7 @@
 void buf_add_repo(struct buf *out, struct reader repo)
 {
     buf_add_folded(out, repo);
-    struct reader name = reader_of(out->data, out->len);
+    struct reader name = buf_reader(out);
     if (reader_chop(&name, ".git"))
         buf_truncate(out, name.left);
 }
@@ -58,7 +58,7 @@ static bool path_names_repo(const char *path, const char *repo)
 
     if (!path || !buf_add_unpercent(&decoded, reader_of_text(path)))
         return false;
-    buf_add_folded(&folded, reader_of(decoded.data, decoded.len));
+    buf_add_folded(&folded, buf_reader(&decoded));
     return name_follows(buf_text(&folded), REPOS, repo) ||
            name_follows(buf_text(&folded), PROJECTS, repo) ||
            name_follows(buf_text(&folded), "/", repo);
@@ -113,10 +113,8 @@ static bool rule_covers(const struct fields *grant, const json_t *rule, const ch
 static bool terms_name(const struct fields *grant, const char *repo)
 {
     const json_t *mint = json_object_get(grant->bound, "mint");
-    json_t *name;
-    size_t i;
 
-    json_array_foreach (json_object_get(mint, "repositories"), i, name)
+    JSON_EACH (i, name, json_object_get(mint, "repositories"))
         if (repo_matches(json_string_value(name), repo))
             return true;
     return repo_is(json_get_string(mint, "project"), repo) ||
@@ -126,10 +124,8 @@ static bool terms_name(const struct fields *grant, const char *repo)
 bool place_matches_grant(const struct audit_query *filter, const struct fields *grant)
 {
     bool at_origin = !filter->origin;
-    json_t *rule;
-    size_t i;
 
-    json_array_foreach (json_object_get(grant->bound, "allow"), i, rule) {
+    JSON_EACH (i, rule, json_object_get(grant->bound, "allow")) {
         const char *origin = json_get_string(rule, "origin");
 
         if (filter->origin && !(origin && origin_matches(origin, filter->origin)))

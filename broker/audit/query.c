@@ -201,10 +201,8 @@ static bool set_term(struct audit_query *filter, const char *name, const char *t
 bool audit_query_parse(const json_t *given, struct audit_query **out, struct err *err)
 {
     AUTO(audit_query) *filter = NEW(audit_query);
-    const char *name;
-    json_t *value;
 
-    json_object_foreach ((json_t *)given, name, value)
+    JSON_EACH_MEMBER (name, value, given)
         if (!set_term(filter, name, json_string_value(value), err))
             return err_prefix(err, "%.32s", name);
     if (filter->since && filter->until && strcmp(filter->since, filter->until) > 0)
@@ -297,12 +295,9 @@ bool audit_query_matches_user(const struct audit_query *filter, const struct fie
 
 static bool matches_commit(const char *commit, const struct fields *fields)
 {
-    json_t *ref;
-    size_t i;
-
     if (!commit)
         return true;
-    json_array_foreach (fields->refs, i, ref)
+    JSON_EACH (i, ref, fields->refs)
         if (text_starts(json_get_string(ref, "new"), commit) ||
             text_starts(json_get_string(ref, "old"), commit))
             return true;

@@ -52,7 +52,7 @@ static bool flush(struct report *report, struct err *err)
 static void add_scratch(struct report *report, const char *before)
 {
     buf_add_text(&report->out, before);
-    buf_add_ascii_json(&report->out, reader_of(report->scratch.data, report->scratch.len), true);
+    buf_add_ascii_json(&report->out, buf_reader(&report->scratch), true);
     buf_truncate(&report->scratch, 0);
 }
 
@@ -122,17 +122,14 @@ static bool read_chains(struct report *report, struct err *err)
 static bool write_data(struct report *report, struct err *err)
 {
     const struct audit_query *filter = report->request->filter;
-    const char *name;
-    json_t *items, *item;
-    size_t i;
 
     buf_add_text(&report->out, "{\"columns\":[\"seq\",\"time\",\"task\",\"event\",\"outcome\","
                                "\"lease\",\"detail\",\"broker\"],\"records\":[");
     if (!read_chains(report, err))
         return false;
-    json_object_foreach (report->digest.lists, name, items) {
+    JSON_EACH_MEMBER (name, items, report->digest.lists) {
         buf_printf(&report->out, "],\n\"%s\":[", name);
-        json_array_foreach (items, i, item) {
+        JSON_EACH (i, item, items) {
             buf_add_json(&report->scratch, item);
             add_scratch(report, i ? ",\n" : "\n");
             if (report->out.len >= REPORT_WRITE_STEP && !flush(report, err))
@@ -163,8 +160,6 @@ static void add_verdict(struct report *report)
     bool failed = report->failure.message[0], explained = false;
     bool pinned = report->request->trust->keys.count;
     struct buf *out = &report->out;
-    json_t *chain, *note;
-    size_t i, j;
 
     buf_printf(out, "<section id=\"verdict\" class=\"%s\">\n<h2>%s</h2>\n",
                failed                          ? "bad"
@@ -174,10 +169,10 @@ static void add_verdict(struct report *report)
                : report->is_partial ? "Only a part of the log is verified"
                : pinned             ? "Verified"
                                     : "Verified, but against the log's own key");
-    json_array_foreach (report->chains, i, chain) {
+    JSON_EACH (i, chain, report->chains) {
         explained |= !json_get_bool(chain, "ok");
         add_paragraph(out, "chain", json_get_string(chain, "summary"));
-        json_array_foreach (json_object_get(chain, "notes"), j, note)
+        JSON_EACH (j, note, json_object_get(chain, "notes"))
             add_paragraph(out, "note", json_string_value(note));
     }
     if (failed && !explained)

@@ -173,7 +173,7 @@ static bool not_shipped_first(struct shipper *shipper, int64_t first, int64_t la
 /* The first record read is the newest central one, or the one after it if that was archived. */
 static bool join(struct share *share, const struct record *record, struct err *err)
 {
-    struct record central = record_of_line(reader_of(share->central.data, share->central.len));
+    struct record central = record_of_line(buf_reader(&share->central));
     struct hash_text hash = record_hash(&central);
 
     if (!share->central_seq)

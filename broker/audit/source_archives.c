@@ -147,7 +147,7 @@ static bool search_one_more(struct archive_search *search)
         if (part->is_searched)
             continue;
         part->is_searched = true;
-        (void)!export_read_lines(part->path, note_archive, search, &ignored);
+        (void)!export_read_lines(part->path, note_archive, search, IGNORE_ERR);
         return true;
     }
     return false;

@@ -70,7 +70,7 @@ static bool export_read(struct source *source, struct source_reading *reading, s
         /* A last line without its newline counts, unless the file is being watched as it grows. */
         if (end && window.len && !reading->filter->only_new)
             buf_add_char(&window, '\n');
-        struct reader in = reader_of(window.data, window.len), line;
+        struct reader in = buf_reader(&window), line;
         while (!reading->done && reader_until(&in, "\n", &line))
             if (!deliver_line(source, reading, line, err))
                 return false;

@@ -63,7 +63,7 @@ static bool find_parent(struct central *central, const json_t *heads, const json
     if (!fleet_newest(central->fleet, json_get_string(head, "broker"),
                       json_get_integer(head, "first"), &seq, &bytes, err))
         return false;
-    AUTO(record) first = record_of_line(reader_of(bytes.data, bytes.len));
+    AUTO(record) first = record_of_line(buf_reader(&bytes));
     *parent = first.type == EVENT_BROKER_RESTORE
                   ? find_head(heads, json_get_string(record_json(&first), "previous_broker"))
                   : NULL;
@@ -99,8 +99,6 @@ static bool central_read(struct source *source, struct source_reading *reading, 
     struct central *central = (struct central *)source;
     const struct audit_query *filter = reading->filter;
     json_auto_t *heads = NULL, *ranges = json_array(), *reached = json_object();
-    json_t *head;
-    size_t i;
 
     if (!fleet_heads(central->fleet, &heads, err))
         return false;
@@ -109,7 +107,7 @@ static bool central_read(struct source *source, struct source_reading *reading, 
                        "the fleet's log has no broker '%.64s'", filter->broker);
     if (filter->raw && filter->broker)
         return read_lineage(central, heads, reading, err);
-    json_array_foreach (heads, i, head) {
+    JSON_EACH (i, head, heads) {
         const char *broker = json_get_string(head, "broker");
         int64_t seen = filter->only_new ? json_get_integer(central->positions, broker) : 0;
         int64_t after = MAX(filter->after, seen);

@@ -62,7 +62,7 @@ static bool ask(struct local_source *local, const char *target, struct api_reply
 
 static bool parse_reply(const struct api_reply *reply, json_t **out, struct err *err)
 {
-    return json_parse(reader_of(reply->body.data, reply->body.len), out, err);
+    return json_parse(buf_reader(&reply->body), out, err);
 }
 
 /* The records stand one on each line between the reply's first and last. They are taken as bytes,
@@ -70,7 +70,7 @@ static bool parse_reply(const struct api_reply *reply, json_t **out, struct err 
 static bool split_reply(const struct api_reply *reply, struct audit_range *range, struct buf *lines,
                         bool *more, struct err *err)
 {
-    struct reader in = reader_of(reply->body.data, reply->body.len), line;
+    struct reader in = buf_reader(&reply->body), line;
     json_auto_t *frame = NULL;
     AUTO(buf) text = {0};
 
@@ -117,7 +117,7 @@ static bool local_read(struct source *source, struct source_reading *reading, st
     for (bool more = true; more && !reading->done; buf_truncate(&page, 0)) {
         if (!fetch_page(local, filter, &range, &page, &more, err))
             return false;
-        struct reader lines = reader_of(page.data, page.len), line;
+        struct reader lines = buf_reader(&page), line;
         while (!reading->done && reader_until(&lines, "\n", &line)) {
             AUTO(record) record = record_of_line(line);
             if (!reading_deliver(reading, &record, err))

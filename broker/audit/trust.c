@@ -61,9 +61,8 @@ static bool add_key(struct trust *trust, struct reader line)
 {
     json_auto_t *object = NULL;
     struct signing_key key;
-    struct err ignored;
 
-    if (json_parse(line, &object, &ignored))
+    if (json_parse(line, &object, IGNORE_ERR))
         line = reader_of_text(json_get_string(object, "public_key"));
     if (!signing_key_parse(reader_trim(line), &key))
         return false;
@@ -83,9 +82,9 @@ bool trust_add_key(struct trust *trust, const char *text, struct err *err)
     if (!file_read(text, TRUST_FILE_MAX, &bytes, err))
         return err_set(err, ERR_USAGE, hint, "the key is not 32 bytes in base64, nor a file: %s",
                        err->message);
-    if (!document_decode(reader_of(bytes.data, bytes.len), &decoded, err))
+    if (!document_decode(buf_reader(&bytes), &decoded, err))
         return err_hint(err, hint) || err_prefix(err, "%s", text);
-    struct reader in = reader_of(decoded.data, decoded.len), line;
+    struct reader in = buf_reader(&decoded), line;
     if (add_key(trust, in))
         return true;
     for (size_t number = 1; reader_field(&in, '\n', &line); number++)
@@ -107,7 +106,6 @@ static bool keep_checkpoint(void *context, struct record *line, struct err *err)
     struct trust *trust = context;
     json_auto_t *object = NULL;
     struct reader in = line->bytes;
-    struct err ignored;
 
     if (!record_mentions(line, "\"signature\"") ||
         (line->readable && line->type != EVENT_CHECKPOINT))
@@ -115,7 +113,7 @@ static bool keep_checkpoint(void *context, struct record *line, struct err *err)
     /* A system log puts its own time and name before the JSON. */
     while (in.left && reader_peek(&in) != '{' && reader_take(&in, 1, NULL))
         continue;
-    if (!json_parse(in, &object, &ignored))
+    if (!json_parse(in, &object, IGNORE_ERR))
         return true;
     const json_t *fields = json_object_get(object, "checkpoint") ?: object;
     const char *broker = json_get_string(fields, "broker"), *prev = json_get_string(fields, "prev");
@@ -142,14 +140,13 @@ static int by_seq(const void *left, const void *right)
 static bool keep_whole_file(struct trust *trust, const char *path, struct err *err)
 {
     AUTO(buf) bytes = {0};
-    struct err ignored;
     struct stat info;
 
     /* A pipe cannot be read a second time. */
     if (stat(path, &info) < 0 || !S_ISREG(info.st_mode) || !info.st_size ||
-        !file_read(path, TRUST_FILE_MAX, &bytes, &ignored))
+        !file_read(path, TRUST_FILE_MAX, &bytes, IGNORE_ERR))
         return true;
-    return keep_checkpoint(trust, &(struct record){.bytes = reader_of(bytes.data, bytes.len)}, err);
+    return keep_checkpoint(trust, &(struct record){.bytes = buf_reader(&bytes)}, err);
 }
 
 bool trust_add_checkpoints(struct trust *trust, const char *path, struct err *err)

@@ -30,9 +30,8 @@ bool cli_settings(const struct settings **out, struct err *err)
 bool broker_is_running(void)
 {
     const struct settings *settings;
-    struct err ignored;
 
-    return cli_settings(&settings, &ignored) && unix_is_served(settings->admin_socket);
+    return cli_settings(&settings, IGNORE_ERR) && unix_is_served(settings->admin_socket);
 }
 
 enum api_outcome broker_status(const struct settings *settings, json_t **out, struct err *err)
@@ -57,10 +56,9 @@ bool broker_await_stop(const struct settings *settings, struct err *err)
 int broker_process(const struct settings *settings, pid_t *pid)
 {
     AUTO_CLOSE int connection = -1;
-    struct err ignored;
 
-    *pid =
-        unix_connect(settings->admin_socket, &connection, &ignored) ? unix_peer_pid(connection) : 0;
+    *pid = unix_connect(settings->admin_socket, &connection, IGNORE_ERR) ? unix_peer_pid(connection)
+                                                                         : 0;
     return *pid ? (int)syscall(SYS_pidfd_open, *pid, 0) : -1;
 }
 

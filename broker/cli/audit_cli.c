@@ -93,10 +93,8 @@ bool cli_audit_filter(const struct args *args, struct source *source, struct aud
 {
     json_auto_t *terms = json_object();
     AUTO_FREE char *last = NULL;
-    const char *name;
-    json_t *value;
 
-    json_object_foreach (args->flags, name, value)
+    JSON_EACH_MEMBER (name, value, args->flags)
         if (audit_query_has_term(name))
             (void)json_object_set_new(terms, name, json_text(json_string_value(value)));
     if (!args_has(args, "last"))
@@ -120,12 +118,11 @@ int64_t cli_audit_sign(void)
 {
     const struct settings *settings;
     json_auto_t *checkpoint = NULL;
-    struct err ignored;
 
     /* A broker that is stopped or cannot write still has a log to read. */
-    if (!cli_settings(&settings, &ignored) ||
+    if (!cli_settings(&settings, IGNORE_ERR) ||
         !api_call(settings->admin_socket, "POST", "/v1/audit/checkpoint", NULL, &checkpoint,
-                  &ignored))
+                  IGNORE_ERR))
         return 0;
     return json_get_integer(checkpoint, "seq");
 }

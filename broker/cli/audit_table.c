@@ -60,7 +60,7 @@ static bool print_cells(struct audit_table *table, const json_t *row, struct err
             add_table_cell(&line, column, cell_text(table, row, column, &cell));
     }
     buf_add_text(&line, is_csv ? "\r" : "");
-    return print_raw_line(reader_of(line.data, line.len), err);
+    return print_raw_line(buf_reader(&line), err);
 }
 
 bool audit_table_start(struct audit_table *table, const struct args *args,
@@ -85,5 +85,5 @@ bool audit_table_print(void *context, json_t *row, struct err *err)
     if (table->format != TABLE_JSON)
         return print_cells(table, row, err);
     buf_add_json(&json, row);
-    return print_json_line(reader_of(json.data, json.len), err);
+    return print_json_line(buf_reader(&json), err);
 }

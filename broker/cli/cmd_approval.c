@@ -28,7 +28,7 @@ static void show_field(const char *label, const char *value)
     uint32_t character;
 
     buf_add_printable(&safe, value ? value : "-");
-    struct reader rest = reader_of(safe.data, safe.len);
+    struct reader rest = buf_reader(&safe);
     do {
         struct reader line = rest, after_space = {0};
         for (size_t columns = 0; columns < VALUE_COLUMNS && utf8_take(&rest, &character);) {
@@ -50,10 +50,7 @@ static bool is_zero_id(const char *id)
 
 static void show_refs(const json_t *refs)
 {
-    const json_t *update;
-    size_t index;
-
-    json_array_foreach (refs, index, update) {
+    JSON_EACH (index, update, refs) {
         const char *from = json_get_string(update, "old"), *to = json_get_string(update, "new");
 
         show_field("ref", json_get_string(update, "ref"));
@@ -73,26 +70,24 @@ static void show_text(const char *label, struct buf *text)
 static void show_action(const char *origin, const json_t *action)
 {
     const char *query = json_get_string(action, "query");
-    const json_t *item, *name;
     AUTO(buf) text = {0};
-    size_t index, inner;
 
     buf_printf(&text, "%s %s%s", json_get_string(action, "method"), origin ? origin : "",
                json_get_string(action, "path"));
     if (query)
         buf_printf(&text, "?%s", query);
-    json_array_foreach (json_object_get(action, "query_keys"), index, name)
+    JSON_EACH (index, name, json_object_get(action, "query_keys"))
         buf_printf(&text, "%c%s=...", index ? '&' : '?', json_string_value(name));
     show_text("request", &text);
     if (json_get_string(action, "destination"))
         show_field("to", json_get_string(action, "destination"));
     show_refs(json_object_get(action, "refs"));
-    json_array_foreach (json_object_get(action, "operations"), index, item) {
-        json_array_foreach (json_object_get(item, "fields"), inner, name)
+    JSON_EACH (index, item, json_object_get(action, "operations")) {
+        JSON_EACH (inner, name, json_object_get(item, "fields"))
             buf_printf(&text, "%s%s", inner ? ", " : "", json_string_value(name));
         show_text(json_get_string(item, "op"), &text);
     }
-    json_array_foreach (json_object_get(action, "objects"), index, item) {
+    JSON_EACH (index, item, json_object_get(action, "objects")) {
         buf_printf(&text, "s3://%s/%s", json_get_string(item, "bucket"),
                    json_get_string(item, "key"));
         show_text(json_get_string(item, "op"), &text);
@@ -281,11 +276,9 @@ static bool ask(struct approval_session *session, const json_t *shown, struct er
 
 static const json_t *next_approval(const struct approval_session *session)
 {
-    for (size_t i = 0; i < json_array_size(session->pending); i++) {
-        const json_t *approval = json_array_get(session->pending, i);
+    JSON_EACH (i, approval, session->pending)
         if (!json_object_get(session->skipped, json_get_string(approval, "id")))
             return approval;
-    }
     return NULL;
 }
 

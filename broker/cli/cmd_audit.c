@@ -98,7 +98,7 @@ static bool run_checkpoint(struct args *args, struct err *err)
         return false;
     if (!reply.body.len && !broker_send("POST", "/v1/audit/checkpoint", NULL, &reply, err))
         return false;
-    return print_json_line(reader_trim(reader_of(reply.body.data, reply.body.len)), err);
+    return print_json_line(reader_trim(buf_reader(&reply.body)), err);
 }
 
 static bool run_schema(struct args *args, struct err *err)

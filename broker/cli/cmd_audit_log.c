@@ -82,11 +82,9 @@ static json_t *flatten(struct record *record)
     const struct fields *fields = record_fields(record);
     AUTO(buf) detail = {0};
     AUTO(buf) commits = {0};
-    json_t *ref;
-    size_t i;
 
     record_describe(record, &detail);
-    json_array_foreach (fields->refs, i, ref)
+    JSON_EACH (i, ref, fields->refs)
         buf_printf(&commits, "%s%s", i ? " " : "", json_get_string(ref, "new") ?: "");
     json_t *row = json_pack("{s:I, s:o*, s:s?, s:s?, s:o, s:o}", "seq", (json_int_t)record->seq,
                             "broker", json_text(record->broker), "outcome", record_outcome(record),

@@ -19,13 +19,10 @@ struct progress {
 
 static bool read_trust(const struct args *args, struct trust *out, struct err *err)
 {
-    json_t *value;
-    size_t i;
-
-    json_array_foreach (args_values(args, "key"), i, value)
+    JSON_EACH (i, value, args_values(args, "key"))
         if (!trust_add_key(out, json_string_value(value), err))
             return false;
-    json_array_foreach (args_values(args, "checkpoint"), i, value)
+    JSON_EACH (i, value, args_values(args, "checkpoint"))
         if (!trust_add_checkpoints(out, json_string_value(value), err))
             return false;
     return true;
@@ -46,8 +43,6 @@ static bool show_finding(const struct args *args, const char *broker, const stru
                          struct err *err)
 {
     json_auto_t *shown = finding_to_json(finding);
-    json_t *note;
-    size_t i;
 
     if (broker)
         (void)json_object_set_new(shown, "broker", json_text(broker));
@@ -58,7 +53,7 @@ static bool show_finding(const struct args *args, const char *broker, const stru
                    json_get_string(shown, "summary"));
     else if (broker)
         print_line("FAILED: broker %s: %s", broker, json_get_string(shown, "summary"));
-    json_array_foreach (json_object_get(shown, "notes"), i, note)
+    JSON_EACH (i, note, json_object_get(shown, "notes"))
         print_message("  note: %s", json_string_value(note));
     return true;
 }

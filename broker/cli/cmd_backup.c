@@ -21,10 +21,9 @@ static void warn_if_bound_to_machine(const struct settings *settings, const char
 {
     AUTO(store) *backup = NULL;
     json_auto_t *slots = NULL;
-    struct err ignored;
 
     if (is_system_unit(settings) && !remembered_key(settings) &&
-        store_open_reader(file, &backup, &ignored) && store_slots(backup, &slots, &ignored) &&
+        store_open_reader(file, &backup, IGNORE_ERR) && store_slots(backup, &slots, IGNORE_ERR) &&
         json_array_size(slots) == 1)
         print_message("Warning: its only key is the service's, which no other machine can decrypt. "
                       "Run `chit key add --name recovery`, and back up again.");

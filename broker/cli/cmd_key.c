@@ -50,8 +50,7 @@ struct old_slot {
 /* The slot that was named, or else the one in use; NULL if there is none. */
 static const json_t *pick_slot(const json_t *slots, const char *named)
 {
-    for (size_t i = 0; i < json_array_size(slots); i++) {
-        const json_t *slot = json_array_get(slots, i);
+    JSON_EACH (i, slot, slots) {
         const struct short_text id = integer_format(json_get_integer(slot, "id"));
 
         if (named ? text_equal(named, id.text) || text_equal(named, json_get_string(slot, "name"))
@@ -181,8 +180,6 @@ static bool run_remove(struct args *args, struct err *err)
 static bool rotate_credential(const struct settings *settings, const struct old_slot *old,
                               struct new_key *key, json_t **slot, struct err *err)
 {
-    struct err ignored;
-
     if (!service_key_prepare(&old->service, key, err))
         return false;
     if (send_slot(key, "replaces", old->which, slot, err))
@@ -190,7 +187,7 @@ static bool rotate_credential(const struct settings *settings, const struct old_
                err_prefix(err, "the slot has a new key, but the service does not");
     /* Only a refusal proves that the slot will never have the new key. */
     if (err_status(err->code) < 500)
-        (void)!service_key_settle(&old->service, settings, false, &ignored);
+        (void)!service_key_settle(&old->service, settings, false, IGNORE_ERR);
     else
         err_hint(err, "run this again; if the service does not start, run `chit key enroll`");
     return false;

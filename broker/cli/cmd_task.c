@@ -195,17 +195,17 @@ static void show_grant(const json_t *grant)
 /* The keeper caps the depth of subtasks. NOLINTNEXTLINE(misc-no-recursion) */
 static void show_subtasks(const json_t *parent, struct buf *indent)
 {
-    const json_t *subtasks = json_object_get(parent, "subtasks"), *task, *grant;
-    size_t index, grant_index, depth = indent->len;
+    const json_t *subtasks = json_object_get(parent, "subtasks");
+    size_t depth = indent->len;
 
-    json_array_foreach (subtasks, index, task) {
+    JSON_EACH (index, task, subtasks) {
         bool last = index + 1 == json_array_size(subtasks);
         AUTO_FREE char *title = task_title(task);
         AUTO(buf) line = {0};
 
         buf_printf(&line, "%s, ends %s:", title,
                    time_from_now(json_get_string(task, "expires_at")).text);
-        json_array_foreach (json_object_get(task, "grants"), grant_index, grant)
+        JSON_EACH (grant_index, grant, json_object_get(task, "grants"))
             buf_printf(&line, " %s", json_get_string(grant, "grant"));
         print_line("  %s%s %s", buf_text(indent), last ? "└─" : "├─", buf_text(&line));
         buf_add_text(indent, last ? "   " : "│  ");

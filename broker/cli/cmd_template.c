@@ -19,10 +19,8 @@ static bool is_uninitialised(void)
 static bool list_builtins(json_t **out, struct err *err)
 {
     json_auto_t *builtins = template_builtins(), *rows = json_array();
-    const char *name;
-    json_t *document;
 
-    json_object_foreach (builtins, name, document) {
+    JSON_EACH_MEMBER (name, document, builtins) {
         AUTO(template) *template = NULL;
 
         if (!template_parse(document, &template, err))

@@ -126,8 +126,7 @@ static void print_values(char sign, const char *key, const json_t *values)
 
 static void print_difference(const json_t *difference)
 {
-    for (size_t i = 0; i < json_array_size(difference); i++) {
-        const json_t *change = json_array_get(difference, i);
+    JSON_EACH (i, change, difference) {
         const json_t *removed = json_object_get(change, "removed");
         const json_t *added = json_object_get(change, "added");
 
@@ -148,8 +147,7 @@ static void print_replay(const json_t *replay)
         total += json_get_integer(json_array_get(changed, i), "count");
     print_line("  Recorded requests that would be judged otherwise: %" PRId64 " of %" PRId64, total,
                json_get_integer(replay, "requests"));
-    for (size_t i = 0; i < json_array_size(changed); i++) {
-        const json_t *row = json_array_get(changed, i);
+    JSON_EACH (i, row, changed) {
         const char *now = json_get_string(row, "now");
 
         print_line("    now %-8s %5" PRId64 " x %s", text_equal(now, "approval") ? "asks" : now,
@@ -193,9 +191,7 @@ static bool run_apply(struct args *args, struct err *err)
             return false;
     if (!broker_call("POST", body, &outcomes, err, "/v1/templates"))
         return false;
-    for (size_t i = 0; i < json_array_size(outcomes); i++) {
-        json_t *outcome = json_array_get(outcomes, i);
-
+    JSON_EACH (i, outcome, outcomes) {
         if (dry_run && !foresee(args, json_array_get(documents, i), outcome, err))
             return false;
         if (!args_has(args, "json"))

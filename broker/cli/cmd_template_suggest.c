@@ -14,8 +14,7 @@ static void print_unused(const json_t *rows)
 {
     if (json_array_size(rows))
         print_message("Unused rules:");
-    for (size_t i = 0; i < json_array_size(rows); i++) {
-        const json_t *row = json_array_get(rows, i);
+    JSON_EACH (i, row, rows) {
         AUTO_FREE char *rule = json_inline(json_object_get(row, "written"));
 
         print_message("  %s %s%s", json_get_string(row, "rule"), rule,

@@ -55,7 +55,7 @@ static bool prepare(const struct settings *settings, bool on_demand, char **prog
                   "unseal", "kind", unseal.kind == SLOT_KEY_FILE ? "key_file" : "passphrase",
                   "bytes", buf_text(&encoded));
     buf_add_json(&text, document);
-    AUTO_CLOSE int fd = fd_in_memory(reader_of(text.data, text.len));
+    AUTO_CLOSE int fd = fd_in_memory(buf_reader(&text));
     /* Moved up, out of the way of the descriptors that the keeper is given. */
     *startup = fd < 0 ? -1 : fcntl(fd, F_DUPFD_CLOEXEC, STARTUP_FD + 1);
     return *startup >= 0 || err_errno(err, "cannot create a memory file");
@@ -110,7 +110,7 @@ static bool explain_exit(const struct settings *settings, int report, struct err
         buf_truncate(&text, 0);
     err_set(err, ERR_UNAVAILABLE, "", "it gave no reason");
     err_hint(err, "see %s/" BROKER_LOG, settings->home);
-    for (struct reader in = reader_of(text.data, text.len); reader_field(&in, '\n', &line);) {
+    for (struct reader in = buf_reader(&text); reader_field(&in, '\n', &line);) {
         if (reader_skip(&line, "  hint: "))
             err_hint(err, "%.*s", (int)line.left, line.at);
         else if (reader_until(&line, ": ", &name))

@@ -26,7 +26,7 @@ void new_key_drop(struct new_key *key)
 
 struct unseal new_key_unseal(const struct new_key *key)
 {
-    return (struct unseal){key->kind, reader_of(key->bytes.data, key->bytes.len)};
+    return (struct unseal){key->kind, buf_reader(&key->bytes)};
 }
 
 bool new_key_from_flags(const struct args *args, struct new_key *key, struct err *err)

@@ -69,10 +69,9 @@ void print_message(const char *fmt, ...)
 struct short_text time_from_now(const char *time)
 {
     struct short_text out = {"-"};
-    struct err ignored;
     int64_t then;
 
-    if (!time || !time_parse(time, &then, &ignored))
+    if (!time || !time_parse(time, &then, IGNORE_ERR))
         return out;
     int64_t ahead = then - clock_wall(), distance = ahead < 0 ? -ahead : ahead;
     int64_t unit = distance >= 48 * (int64_t)HOUR_MS     ? HOUR_MS
@@ -100,19 +99,16 @@ static void add_cell(struct buf *out, const json_t *row, const char *key)
 {
     struct reader name = reader_of_text(key);
     json_t *value = json_object_get(row, key);
-    const json_t *item;
-    const char *member;
-    size_t index;
 
     if (reader_chop(&name, "_at") || reader_chop(&name, "_until"))
         buf_add_text(out, time_from_now(json_string_value(value)).text);
     else if (!json_is_array(value) && !json_is_object(value))
         add_scalar(out, value);
-    json_array_foreach (value, index, item) {
+    JSON_EACH (index, item, value) {
         buf_add_text(out, index ? ", " : "");
         add_scalar(out, item);
     }
-    json_object_foreach (value, member, item) {
+    JSON_EACH_MEMBER (member, item, value) {
         buf_printf(out, "%s%s=", out->len ? ", " : "", member);
         add_scalar(out, item);
     }
@@ -191,12 +187,9 @@ json_t *find_row(const json_t *rows, const char *key, const char *text)
 
 void print_usable(const json_t *usable)
 {
-    const json_t *entry;
-    size_t index;
-
     if (json_array_size(usable))
         print_message("Upstream credentials that are still usable:");
-    json_array_foreach (usable, index, entry) {
+    JSON_EACH (index, entry, usable) {
         const char *state = json_get_string(entry, "state");
         const char *until = json_get_string(entry, "usable_until");
         const char *error = json_get_string(entry, "error");

@@ -53,9 +53,8 @@ static struct unseal as_key_file(const struct buf *bytes)
 int64_t service_key_slot(const struct service_key *key, const char *store, struct buf *bytes)
 {
     AUTO(buf) plain = {0};
-    struct err ignored;
 
-    if (!key->path || !creds_read(key->path, key->per_user, &plain, &ignored))
+    if (!key->path || !creds_read(key->path, key->per_user, &plain, IGNORE_ERR))
         return 0;
     const struct unseal unseal = as_key_file(&plain);
     const int64_t slot = store_slot_of(store, &unseal);

@@ -127,7 +127,6 @@ static void add_member(struct buf *out, const char *before, const char *name, js
 {
     json_t *entry = json_is_array(value) ? json_array_get(value, 0)
                                          : json_object_iter_value(json_object_iter(value));
-    const char *key;
     size_t i = 0;
 
     if (!json_is_object(entry)) {
@@ -135,26 +134,24 @@ static void add_member(struct buf *out, const char *before, const char *name, js
         return;
     }
     add_entry(out, before, name, NULL);
-    json_object_foreach (value, key, entry)
+    JSON_EACH_MEMBER (key, entry, value)
         add_entry(out, i++ ? ",\n    " : "{\n    ", key, entry);
-    json_array_foreach (value, i, entry)
+    JSON_EACH (i, entry, value)
         add_entry(out, i ? ",\n    " : "[\n    ", NULL, entry);
     buf_add_text(out, json_is_array(value) ? "\n  ]" : "\n  }");
 }
 
 bool print_template(const struct args *args, const json_t *document, struct err *err)
 {
-    const char *key;
     AUTO(buf) text = {0};
     struct reader line;
-    json_t *value;
 
     if (args_has(args, "json"))
         return print_json(document, err);
-    json_object_foreach ((json_t *)document, key, value)
+    JSON_EACH_MEMBER (key, value, document)
         add_member(&text, text.len ? ",\n  " : "{\n  ", key, value);
     buf_add_text(&text, "\n}");
-    for (struct reader in = reader_of(text.data, text.len); reader_field(&in, '\n', &line);)
+    for (struct reader in = buf_reader(&text); reader_field(&in, '\n', &line);)
         print_line("%.*s", (int)line.left, line.at);
     return true;
 }

@@ -54,8 +54,6 @@ static bool keep_field(json_t *keys, struct reader name, struct reader value, st
 static bool read_json(struct reader in, json_t *keys, struct err *err)
 {
     json_auto_t *document = NULL;
-    const json_t *value;
-    const char *name;
 
     if (!json_parse(in, &document, err))
         return err_hint(err, FORMS_HINT);
@@ -63,7 +61,7 @@ static bool read_json(struct reader in, json_t *keys, struct err *err)
     json_t *inner = json_object_get(document, "AccessKey");
     if (!json_is_object(inner))
         inner = json_object_get(document, "Credentials");
-    json_object_foreach (json_is_object(inner) ? inner : document, name, value)
+    JSON_EACH_MEMBER (name, value, json_is_object(inner) ? inner : document)
         if (!keep_field(keys, reader_of_text(name), reader_of_text(json_string_value(value)), err))
             return false;
     return true;
@@ -161,13 +159,12 @@ static bool read_assignments(struct reader in, const char *profile, json_t *keys
 
 static bool check_keys(json_t *keys, struct err *err)
 {
-    const char *id = json_get_string(keys, "access_key_id"), *member;
-    const json_t *value;
+    const char *id = json_get_string(keys, "access_key_id");
 
     if (!id || !json_object_get(keys, "secret_access_key"))
         return err_set(err, ERR_MALFORMED, FORMS_HINT, "the input has no %s",
                        id ? "secret access key" : "access key id");
-    json_object_foreach (keys, member, value)
+    JSON_EACH_MEMBER (member, value, keys)
         if (!is_visible_ascii(json_string_value(value)) ||
             json_string_length(value) > SECRET_LINE_MAX)
             return err_set(err, ERR_MALFORMED, "copy it again, from plain text",
@@ -202,7 +199,7 @@ bool aws_keys_parse(struct reader input, const char *profile, json_t **material,
     AUTO(buf) text = {0};
 
     if (!input_text(input, &text, err) ||
-        !read_any_form(reader_trim(reader_of(text.data, text.len)), profile, keys, err) ||
+        !read_any_form(reader_trim(buf_reader(&text)), profile, keys, err) ||
         !check_keys(keys, err))
         return false;
     *material = MOVE(keys);

@@ -82,10 +82,7 @@ static bool rule_covers(const json_t *rule, const char *action)
 
 static bool denies_everywhere(const json_t *bound, const char *action)
 {
-    const json_t *rule;
-    size_t index;
-
-    json_array_foreach (json_object_get(bound, "deny"), index, rule)
+    JSON_EACH (index, rule, json_object_get(bound, "deny"))
         if (rule_covers(rule, action) && json_has_string(json_object_get(rule, "resources"), "*"))
             return true;
     return false;
@@ -112,10 +109,7 @@ static bool check_reveals(const json_t *bound, const json_t *rule, struct err *e
 
 static bool check_rules(const json_t *bound, const char *list, struct err *err)
 {
-    const json_t *rule;
-    size_t index;
-
-    json_array_foreach (json_object_get(bound, list), index, rule) {
+    JSON_EACH (index, rule, json_object_get(bound, list)) {
         if (!json_object_get(rule, "s3") && !json_object_get(rule, "aws"))
             return err_set(err, ERR_UNSUPPORTED, "use s3 and aws rules with an aws secret",
                            "%s[%zu]: a session policy cannot express this rule", list, index);
@@ -239,10 +233,7 @@ static void add_s3_rule(struct session_policy *policy, bool allow, const json_t 
 
 static void add_rules(struct session_policy *policy, bool allow, const json_t *rules)
 {
-    const json_t *rule;
-    size_t index;
-
-    json_array_foreach (rules, index, rule) {
+    JSON_EACH (index, rule, rules) {
         if (json_object_get(rule, "s3"))
             add_s3_rule(policy, allow, rule);
         else if (json_object_get(rule, "aws"))
@@ -254,10 +245,7 @@ static void add_rules(struct session_policy *policy, bool allow, const json_t *r
 /* Whether a rule of the list is about deletes that no gateway judges key by key. */
 static bool leaves_deletes_to_policy(const json_t *bound, const char *list)
 {
-    const json_t *rule;
-    size_t index;
-
-    json_array_foreach (json_object_get(bound, list), index, rule)
+    JSON_EACH (index, rule, json_object_get(bound, list))
         if (rule_covers(rule, "s3:DeleteObject") ||
             (bound_is_direct(bound) && json_has_string(json_object_get(rule, "s3"), "delete")))
             return true;
@@ -282,11 +270,8 @@ static void deny_unclean_deletes(struct session_policy *policy, const json_t *bo
 
 static bool allows_only_buckets(const json_t *bound, const char *any_bucket)
 {
-    const json_t *rule, *resource;
-    size_t index, inner;
-
-    json_array_foreach (json_object_get(bound, "allow"), index, rule)
-        json_array_foreach (json_object_get(rule, "resources"), inner, resource)
+    JSON_EACH (index, rule, json_object_get(bound, "allow"))
+        JSON_EACH (inner, resource, json_object_get(rule, "resources"))
             if (!text_equal(json_get_string(rule, "aws"), "s3") ||
                 strncasecmp(json_string_value(resource), any_bucket, strcspn(any_bucket, "*")) != 0)
                 return false;

@@ -94,9 +94,9 @@ json_t *aws_sts_fields(struct reader reply)
     enum xml_step step;
 
     while ((step = xml_next(&xml)) == XML_ELEMENT) {
-        struct reader text = reader_trim(reader_of(xml.text.data, xml.text.len));
+        struct reader text = reader_trim(buf_reader(&xml.text));
         for (size_t i = 0; i < COUNT(endings) && text.left; i++) {
-            struct reader path = reader_of(xml.path.data, xml.path.len);
+            struct reader path = buf_reader(&xml.path);
             if (reader_chop(&path, endings[i]))
                 json_object_set_new(fields, strrchr(endings[i], '/') + 1, json_bytes(text));
         }
@@ -175,7 +175,7 @@ static bool send_form(struct sts_session *session, struct err *err)
     AUTO_WIPE char *token_line = token ? text_format("X-Amz-Security-Token: %s", token) : NULL;
     AUTO(buf) hash = {0};
 
-    sigv4_add_hash(&hash, reader_of(rest->body.data, rest->body.len));
+    sigv4_add_hash(&hash, buf_reader(&rest->body));
     const struct sigv4_header headers[] = {
         {"Host", host}, {"X-Amz-Date", now.text}, {"X-Amz-Security-Token", token}};
     const struct sigv4_request request = {
@@ -210,7 +210,7 @@ static bool call_sts(struct sts_session *session, struct err *err)
     json_decref(MOVE(session->fields));
     if (!write_form(session, err) || !send_form(session, err))
         return false;
-    session->fields = aws_sts_fields(reader_of(body->data, body->len));
+    session->fields = aws_sts_fields(buf_reader(body));
     return true;
 }
 

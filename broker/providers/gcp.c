@@ -52,7 +52,7 @@ static bool parse(struct secret *secret, struct reader input, struct err *err)
     if (target && !is_account(target))
         return err_set(err, ERR_MALFORMED, "write it like NAME@PROJECT.iam.gserviceaccount.com",
                        "the setting impersonate is not a service account's address");
-    if (!json_parse(reader_of(text.data, text.len), &file, err))
+    if (!json_parse(buf_reader(&text), &file, err))
         return err_set(err, ERR_MALFORMED, FILE_HINT, "this is not a service account file: %s",
                        err->message);
     if (!check_key_file(file, err))

@@ -149,8 +149,7 @@ bool gcp_boundary(const json_t *bound, struct buf *options, struct err *err)
     json_auto_t *rules = json_array();
     size_t others = 0;
 
-    for (size_t i = 0; i < json_array_size(allow); i++) {
-        const json_t *rule = json_array_get(allow, i);
+    JSON_EACH (i, rule, allow) {
         struct reader bucket;
 
         if (!is_storage_rule(rule, &bucket)) {

@@ -99,13 +99,10 @@ static bool find_rights(const struct secret *secret, const json_t *bound, json_t
     for (size_t i = 0; i < json_array_size(scopes); i++)
         if (!add_scope(rights, string_at(scopes, i), err))
             return err_prefix(err, "mint.scopes[%zu]", i);
-    for (size_t i = 0; i < json_array_size(rules); i++) {
-        const json_t *rule = json_array_get(rules, i);
-
+    JSON_EACH (i, rule, rules)
         if ((json_array_size(scopes) == 0 || json_object_get(rule, "git")) &&
             !need_for_rule(rights, rule, secret_setting(secret, "api_url"), err))
             return err_prefix(err, "allow[%zu]", i);
-    }
     if (bound_is_direct(bound) && (text_equal(json_get_string(rights, "user"), "write") ||
                                    text_equal(json_get_string(rights, "admin"), "write")))
         return err_set(err, ERR_MALFORMED, "use proxy delivery, or drop that rule or scope",
@@ -142,7 +139,7 @@ static bool is_narrow(const json_t *reply, const json_t *rights, struct err *err
     for (size_t i = 0; i < json_array_size(scopes); i++)
         if (!add_scope(granted, string_at(scopes, i), err))
             return fail_broader(err, "Gitea", "", err->message);
-    json_object_foreach (granted, area, level)
+    JSON_EACH_MEMBER (area, level, granted)
         if (access_named(json_string_value(level)) > access_named(json_get_string(rights, area)))
             return err_set(err, ERR_UPSTREAM, BROADER_HINT,
                            "Gitea granted more than was asked for: the scope %s:%s",
@@ -157,7 +154,7 @@ static bool create(struct mint *mint, json_t *rights, struct err *err)
     const char *area = NULL;
     json_t *level = NULL;
 
-    json_object_foreach (rights, area, level)
+    JSON_EACH_MEMBER (area, level, rights)
         json_array_append_new(scopes, json_sprintf("%s:%s", json_string_value(level), area));
     rest_set_json(&rest, json_pack("{s:s, s:O}", "name", mint->name, "scopes", scopes));
     const char *user = sign_in(&rest);

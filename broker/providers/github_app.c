@@ -158,7 +158,7 @@ static bool need_from_mint(struct github_need *need, const json_t *bound, json_t
     if (permissions && json_object_size(permissions) == 0)
         return err_set(err, ERR_MALFORMED, "write it like {\"contents\": \"read\"}",
                        "mint.permissions must be an object with at least one permission");
-    json_object_foreach (permissions, name, level) {
+    JSON_EACH_MEMBER (name, level, permissions) {
         enum access access = access_named(json_string_value(level));
 
         if (!is_plain_name(reader_of_text(name), "_") || access == ACCESS_NONE)
@@ -211,12 +211,9 @@ static bool may_write(const struct github_need *need, const char *repository,
 /* A token has the same permissions on all its repositories. */
 static bool check_even(const struct github_need *need, struct err *err)
 {
-    const char *writer, *other, *permission;
-    json_t *rights, *ignored;
-
-    json_object_foreach (need->reach, writer, rights)
-        json_object_foreach (rights, permission, ignored)
-            json_object_foreach (need->reach, other, ignored)
+    JSON_EACH_MEMBER (writer, rights, need->reach)
+        JSON_EACH_MEMBER (permission, ignored, rights)
+            JSON_EACH_MEMBER (other, ignored, need->reach)
                 if (may_write(need, writer, permission) && !may_write(need, other, permission) &&
                     !may_write(need, "*", permission))
                     return err_set(err, ERR_MALFORMED,
@@ -322,7 +319,7 @@ static bool is_narrow(const json_t *reply, const struct github_need *need, struc
 
     if (!json_is_object(permissions))
         return err_set(err, ERR_UPSTREAM, BROADER_HINT, "GitHub did not state the token's rights");
-    json_object_foreach (permissions, name, level) {
+    JSON_EACH_MEMBER (name, level, permissions) {
         enum access access = access_named(json_string_value(level));
 
         if (access == ACCESS_NONE ||

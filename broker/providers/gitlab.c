@@ -75,7 +75,7 @@ static bool project_of_rule(struct gitlab_need *need, const json_t *rule, const 
         return true;
     if (!buf_add_unpercent(&decoded, id))
         buf_truncate(&decoded, 0);
-    return need_project(need, reader_of(decoded.data, decoded.len), err);
+    return need_project(need, buf_reader(&decoded), err);
 }
 
 static bool find_project(struct gitlab_need *need, const struct secret *secret, const json_t *bound,
@@ -103,8 +103,7 @@ static void rights_from_rules(struct gitlab_need *need, const json_t *rules)
     static const char *const api_scopes[] = {NULL, "read_api", "api"};
     enum access git = ACCESS_NONE, api = ACCESS_NONE;
 
-    for (size_t i = 0; i < json_array_size(rules); i++) {
-        const json_t *rule = json_array_get(rules, i);
+    JSON_EACH (i, rule, rules) {
         enum access *most = json_object_get(rule, "git") ? &git : &api;
 
         *most = MAX(*most, rule_access(rule));
@@ -183,10 +182,9 @@ static int64_t reply_expiry(const json_t *reply)
 {
     AUTO_FREE char *text =
         text_format("%.10sT00:00:00Z", json_get_string(reply, "expires_at") ?: "");
-    struct err ignored;
     int64_t time = 0;
 
-    return time_parse(text, &time, &ignored) ? time : 0;
+    return time_parse(text, &time, IGNORE_ERR) ? time : 0;
 }
 
 static bool is_narrow(const json_t *reply, const struct gitlab_need *need, int64_t midnight,
@@ -238,13 +236,10 @@ static bool mint_token(struct mint *mint, struct err *err)
 /* The id of a live token of this name in a listing, or 0. */
 static int64_t find_live(const json_t *tokens, const char *name)
 {
-    for (size_t i = 0; i < json_array_size(tokens); i++) {
-        const json_t *token = json_array_get(tokens, i);
-
+    JSON_EACH (i, token, tokens)
         if (text_equal(json_get_string(token, "name"), name) && !json_get_bool(token, "revoked") &&
             !json_is_false(json_object_get(token, "active")))
             return json_get_integer(token, "id");
-    }
     return 0;
 }
 

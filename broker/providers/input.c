@@ -14,7 +14,7 @@ bool input_text(struct reader input, struct buf *out, struct err *err)
     if (!document_decode(input, out, err))
         return err_set(err, ERR_MALFORMED, "give the secret as the vendor hands it out, as text",
                        "the secret is not UTF-8 or UTF-16 text");
-    if (reader_trim(reader_of(out->data, out->len)).left == 0)
+    if (reader_trim(buf_reader(out)).left == 0)
         return err_set(err, ERR_MALFORMED,
                        "pipe the secret in, and check that the command before the pipe succeeded",
                        "the secret is empty");
@@ -49,7 +49,7 @@ bool input_token(struct reader input, json_t **material, struct err *err)
 
     if (!input_text(input, &text, err))
         return false;
-    struct reader line = reader_trim(reader_of(text.data, text.len)), rest = line;
+    struct reader line = reader_trim(buf_reader(&text)), rest = line;
     if (reader_until(&rest, " ", &word) &&
         (reader_is_nocase(word, "Bearer") || reader_is_nocase(word, "Basic") ||
          reader_is_nocase(word, "token") || reader_is_nocase(word, "Authorization:")))
@@ -64,7 +64,7 @@ bool input_password(struct reader input, json_t **material, struct err *err)
 
     if (!input_text(input, &text, err))
         return false;
-    struct reader line = reader_of(text.data, text.len);
+    struct reader line = buf_reader(&text);
     while (reader_chop(&line, "\n") || reader_chop(&line, "\r"))
         continue;
     return line_material(line, false, material, err);

@@ -105,11 +105,10 @@ json_t *jwt_claims(const char *token)
     struct reader in = reader_of_text(token), header, payload;
     AUTO(buf) text = {0};
     json_t *claims = NULL;
-    struct err ignored;
 
     if (!reader_until(&in, ".", &header) || !reader_until(&in, ".", &payload) ||
         !buf_add_unbase64(&text, payload, BASE64_URL) ||
-        !json_parse(reader_of(text.data, text.len), &claims, &ignored))
+        !json_parse(buf_reader(&text), &claims, IGNORE_ERR))
         return NULL;
     return claims;
 }

@@ -77,7 +77,6 @@ static bool send_to(struct rest *rest, const char *method, const char *url, stru
     AUTO(buf) agent = {0};
     const char *headers[REST_HEADERS_MAX + 1] = {0};
     size_t count = 0;
-    struct err ignored;
 
     rest->body = (struct buf){0};
     /* Most services log this, so it joins the two logs even where a credential has no name. */
@@ -93,13 +92,13 @@ static bool send_to(struct rest *rest, const char *method, const char *url, stru
     for (const char *const *line = rest->headers; line && *line && count < REST_HEADERS_MAX; line++)
         headers[count++] = *line;
 
-    struct request request = {method, url, headers, reader_of(body.data, body.len)};
+    struct request request = {method, url, headers, buf_reader(&body)};
     if (!request_send(rest->mint->upstream, &request, &rest->response, err)) {
         failure_from_response(&rest->mint->failure, &rest->response, rest->creates);
         return err_prefix(err, "no answer from %s", rest->service);
     }
-    struct reader reply = reader_of(rest->response.body.data, rest->response.body.len);
-    (void)!json_parse(reply, &rest->reply, &ignored);
+    struct reader reply = buf_reader(&rest->response.body);
+    (void)!json_parse(reply, &rest->reply, IGNORE_ERR);
     return true;
 }
 
@@ -133,14 +132,14 @@ void rest_redact(struct buf *out, const char *text, const struct secret *secret)
     json_t *value = NULL;
 
     buf_add_text(&known, text);
-    json_object_foreach (secret->material, key, value) {
+    JSON_EACH_MEMBER (key, value, secret->material) {
         AUTO(buf) encoded = {0};
 
         buf_add_percent(&encoded, reader_of_text(json_string_value(value)), "");
         hide(&known, json_string_value(value));
         hide(&known, encoded.data);
     }
-    for (struct reader in = reader_of(known.data, known.len); in.left;) {
+    for (struct reader in = buf_reader(&known); in.left;) {
         struct reader word = reader_span(&in, TOKEN_BYTES);
         uint8_t byte;
 
@@ -225,9 +224,8 @@ bool rest_unreadable(struct rest *rest, const char *what, struct err *err)
 int64_t rest_local_time(const struct rest *rest, const char *text)
 {
     int64_t time = 0, skew = rest->response.date ? clock_wall() - rest->response.date : 0;
-    struct err ignored;
 
-    if (!text || !time_parse(text, &time, &ignored))
+    if (!text || !time_parse(text, &time, IGNORE_ERR))
         return 0;
     return llabs(skew) > REST_SKEW_NOISE_MS ? time + skew : time;
 }

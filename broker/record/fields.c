@@ -68,11 +68,10 @@ struct fields fields_of_grant(const struct fields *creation, size_t index)
 
 void buf_add_scope(struct buf *out, const struct fields *fields)
 {
-    const char *name, *separator = ":";
-    json_t *value;
+    const char *separator = ":";
 
     buf_add_text(out, fields->template ?: "");
-    json_object_foreach (fields->params, name, value) {
+    JSON_EACH_MEMBER (name, value, fields->params) {
         buf_printf(out, "%s%s=%s", separator, name, json_string_value(value) ?: "");
         separator = ",";
     }

@@ -44,9 +44,8 @@ void record_drop(struct record *record)
 const struct fields *record_fields(struct record *record)
 {
     json_t *json = NULL;
-    struct err ignored;
 
-    if (!record->is_parsed && record->readable && json_parse(record->bytes, &json, &ignored))
+    if (!record->is_parsed && record->readable && json_parse(record->bytes, &json, IGNORE_ERR))
         record->fields = fields_of(json);
     record->is_parsed = true;
     return &record->fields;

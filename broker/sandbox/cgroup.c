@@ -25,11 +25,10 @@ static char *own_group(bool *unified)
 {
     struct reader lines, line, skipped;
     AUTO(buf) listing = {0};
-    struct err ignored;
 
-    if (!file_read("/proc/self/cgroup", LISTING_MAX, &listing, &ignored))
+    if (!file_read("/proc/self/cgroup", LISTING_MAX, &listing, IGNORE_ERR))
         return NULL;
-    lines = reader_of(listing.data, listing.len);
+    lines = buf_reader(&listing);
     *unified = !reader_until(&lines, ":pids:", &skipped);
     if ((*unified && !reader_until(&lines, "0::", &skipped)) || !reader_field(&lines, '\n', &line))
         return NULL;

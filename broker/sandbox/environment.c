@@ -118,13 +118,12 @@ static void widen_to_installation(const struct layout *layout, char *dir)
     char *modules = strstr(dir, "/node_modules/");
     AUTO_FREE char *prefix = xstrdup(dir);
     AUTO_FREE char *lib = text_format("%s/../lib", dir);
-    struct err ignored;
 
     if (modules)
         modules[strlen("/node_modules")] = '\0';
     else if (access(lib, F_OK) == 0 && path_up(prefix) &&
              !text_equal(strrchr(prefix, '/'), "/.local") &&
-             privacy_check(layout->privacy, prefix, &ignored))
+             privacy_check(layout->privacy, prefix, IGNORE_ERR))
         path_up(dir);
 }
 
@@ -140,11 +139,10 @@ static void add_mount_flag(const struct layout *layout, const char *dir, struct 
 static char *mount_for(const struct layout *layout, const char *program)
 {
     AUTO_FREE char *dir = xstrdup(program);
-    struct err ignored;
 
     path_up(dir);
     widen_to_installation(layout, dir);
-    return privacy_check(layout->privacy, dir, &ignored) ? MOVE(dir) : xstrdup(program);
+    return privacy_check(layout->privacy, dir, IGNORE_ERR) ? MOVE(dir) : xstrdup(program);
 }
 
 /* False if the sandbox sees both the program and the file that it links to. */

@@ -147,8 +147,7 @@ bool git_file_parse(const char *path, git_visit *visit, void *context, struct er
     AUTO(buf) text = {0};
 
     return git_file_read(path, &text, err) &&
-           (gitconfig_parse(reader_of(text.data, text.len), visit, context, err) ||
-            err_prefix(err, "%s", path));
+           (gitconfig_parse(buf_reader(&text), visit, context, err) || err_prefix(err, "%s", path));
 }
 
 /* Only `gitdir` conditions are understood; they are how people keep two identities apart. */

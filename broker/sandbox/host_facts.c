@@ -17,9 +17,8 @@ enum { PROC_FILE_MAX = 64 << 10 };
 static char *read_text(const char *path)
 {
     AUTO(buf) bytes = {0};
-    struct err ignored;
 
-    if (!file_read(path, PROC_FILE_MAX, &bytes, &ignored))
+    if (!file_read(path, PROC_FILE_MAX, &bytes, IGNORE_ERR))
         return NULL;
     struct reader text = reader_trim(reader_of_text(buf_text(&bytes)));
     return xstrndup((const char *)text.at, text.left);
@@ -57,9 +56,8 @@ struct host_facts host_facts_read(void)
         .apparmor_label = read_text("/proc/self/attr/apparmor/current"),
         .program = realpath("/proc/self/exe", NULL),
     };
-    struct err ignored;
 
-    (void)!settings_find_data("apparmor/chit", &facts.apparmor_profile, &ignored);
+    (void)!settings_find_data("apparmor/chit", &facts.apparmor_profile, IGNORE_ERR);
     return facts;
 }
 

@@ -84,13 +84,12 @@ void layer_add_overlay(const char *layer, const struct mount *mount, struct invo
 {
     AUTO_FREE char *changes = text_format("%s/changes%s", layer, mount->target);
     AUTO_FREE char *work = text_format("%s/" WORK "%s", layer, mount->target);
-    struct err ignored;
     struct stat lower;
 
     /* The sandbox sees the upper directory's mode in place of the lower one's. */
     if (stat(mount->source, &lower) == 0 &&
-        dir_make(changes, (lower.st_mode & ACCESSPERMS) | S_IRWXU, &ignored) &&
-        dir_make(work, 0700, &ignored))
+        dir_make(changes, (lower.st_mode & ACCESSPERMS) | S_IRWXU, IGNORE_ERR) &&
+        dir_make(work, 0700, IGNORE_ERR))
         invocation_add(invocation, "--overlay-src", mount->source, "--overlay", changes, work,
                        NULL);
     else
@@ -100,7 +99,6 @@ void layer_add_overlay(const char *layer, const struct mount *mount, struct invo
 void layer_close(const char *layer, const struct layout *layout)
 {
     AUTO_FREE char *work = text_format("%s/" WORK, layer);
-    struct err ignored;
 
     for (const struct mount *mount = layout->mounts; mount; mount = mount->next) {
         /* The kernel makes this one, with no permissions. */
@@ -108,6 +106,6 @@ void layer_close(const char *layer, const struct layout *layout)
         if (mount->kind == MOUNT_WRITE)
             (void)chmod(closed, 0700);
     }
-    if (!dir_remove(work, &ignored))
-        (void)err_report(&ignored);
+    if (!dir_remove(work, IGNORE_ERR))
+        (void)err_report(IGNORE_ERR);
 }

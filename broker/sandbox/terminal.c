@@ -81,10 +81,9 @@ void terminal_polls(const struct terminal *terminal, struct pollfd polls[TERMINA
 static bool show_output(const struct terminal *terminal)
 {
     char chunk[CHUNK];
-    struct err ignored;
     ssize_t got = read(terminal->master, chunk, sizeof chunk);
 
-    return got > 0 && fd_write_all(terminal->outer, chunk, (size_t)got, &ignored);
+    return got > 0 && fd_write_all(terminal->outer, chunk, (size_t)got, IGNORE_ERR);
 }
 
 static void take_keys(struct terminal *terminal, bool hung_up)

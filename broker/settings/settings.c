@@ -291,13 +291,12 @@ char *settings_user_credential(const struct settings *settings)
 {
     const char *config = variable("XDG_CONFIG_HOME");
     char *path = NULL;
-    struct err ignored;
 
     if (settings->kind != BROKER_OWN)
         return NULL;
     if (text_starts(config, "/"))
         return text_format("%s/chit/key.cred", config);
-    return in_user_home(".config/chit/key.cred", &path, &ignored) ? path : NULL;
+    return in_user_home(".config/chit/key.cred", &path, IGNORE_ERR) ? path : NULL;
 }
 
 bool settings_make_home(const struct settings *settings, struct err *err)
@@ -365,13 +364,12 @@ static bool add_ca_pem(json_t *upstream, const char *path, struct err *err)
     if (!file_read(path, CA_FILE_MAX, &bytes, err))
         return err_prefix(err, "ca_file");
     /* The comments between certificates may be in any encoding. */
-    const struct buf *pem =
-        document_decode(reader_of(bytes.data, bytes.len), &text, err) ? &text : &bytes;
+    const struct buf *pem = document_decode(buf_reader(&bytes), &text, err) ? &text : &bytes;
     if (!memmem(buf_text(pem), pem->len, "-----BEGIN ", strlen("-----BEGIN ")))
         return err_set(err, ERR_MALFORMED,
                        "convert a DER file with `openssl x509 -inform der -in FILE`",
                        "ca_file: %s holds no certificate in PEM form", path);
-    json_object_set_new(upstream, "ca_pem", json_bytes(reader_of(pem->data, pem->len)));
+    json_object_set_new(upstream, "ca_pem", json_bytes(buf_reader(pem)));
     return true;
 }
 

@@ -57,10 +57,8 @@ static json_t *shown_value(const char *key, json_t *value)
 json_t *settings_shown(json_t *in_effect)
 {
     json_t *out = json_object();
-    const char *key;
-    json_t *value;
 
-    json_object_foreach (in_effect, key, value)
+    JSON_EACH_MEMBER (key, value, in_effect)
         json_object_set_new(out, key, shown_value(key, value));
     return out;
 }

@@ -64,5 +64,5 @@ bool creds_read(const char *path, bool per_user, struct buf *out, struct err *er
     AUTO(buf) sealed = {0};
 
     return file_read(path, CREDENTIAL_FILE_MAX, &sealed, err) &&
-           run_tool("decrypt", reader_of(sealed.data, sealed.len), per_user, out, err);
+           run_tool("decrypt", buf_reader(&sealed), per_user, out, err);
 }

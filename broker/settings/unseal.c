@@ -21,7 +21,7 @@ static bool decode_passphrase(struct reader bytes, struct buf *out, struct err *
 
     if (!document_decode(bytes, &text, err))
         return err_hint(err, "save the passphrase as UTF-8, or give a binary key with --key-file");
-    struct reader in = reader_of(text.data, text.len);
+    struct reader in = buf_reader(&text);
     while (reader_chop(&in, "\n") || reader_chop(&in, "\r"))
         continue;
     if (!in.left)
@@ -42,7 +42,7 @@ bool unseal_read(enum slot_kind kind, const char *path, struct buf *out, struct 
         return file_read(path, UNSEAL_MAX, out, err) || err_prefix(err, "key file");
     if (!file_read(path, UNSEAL_MAX, &bytes, err))
         return err_prefix(err, "passphrase file");
-    return decode_passphrase(reader_of(bytes.data, bytes.len), out, err) ||
+    return decode_passphrase(buf_reader(&bytes), out, err) ||
            err_prefix(err, "passphrase file: %s", path);
 }
 
@@ -76,12 +76,11 @@ char *settings_unseal_file(const struct settings *settings, enum slot_kind *kind
 static bool read_user_credential(const struct settings *settings, struct buf *out)
 {
     AUTO_FREE char *path = settings_user_credential(settings);
-    struct err ignored;
 
-    if (path && creds_read(path, true, out, &ignored) &&
+    if (path && creds_read(path, true, out, IGNORE_ERR) &&
         store_unseals(settings->database,
                       &(struct unseal){SLOT_KEY_FILE, reader_of(buf_text(out), out->len)},
-                      &ignored))
+                      IGNORE_ERR))
         return true;
     buf_drop(out);
     return false;

@@ -4,6 +4,7 @@
 
 #include <endian.h>
 #include <string.h>
+#include <unistr.h>
 
 static void fail(struct codec *codec)
 {
@@ -68,22 +69,10 @@ void codec_bytes(struct codec *codec, const char **value)
         fail(codec);
 }
 
-static bool is_utf8(const char *text)
-{
-    uint32_t character;
-
-    while (*text > 0 && *text < 0x7F)
-        text++;
-    struct reader in = reader_of_text(text);
-    while (utf8_take(&in, &character))
-        continue;
-    return in.left == 0;
-}
-
 void codec_text(struct codec *codec, const char **value)
 {
     codec_bytes(codec, value);
-    if (*value && !is_utf8(*value))
+    if (*value && u8_check((const uint8_t *)*value, strlen(*value)))
         fail(codec);
 }
 

@@ -194,7 +194,8 @@ static bool intend_mint(struct lease *lease, struct err *err)
     if (!journal_write(&intent, err) ||
         !vault_put(keeper.store, VAULT_CREDENTIAL, tracked->facts.name, row, err)) {
         tracked_free(tracked);
-        return journal_fail(err);
+        journal_fail(err);
+        return false;
     }
     attach(tracked, lease);
     journal_wait(&tracked->intent, intent_recorded);

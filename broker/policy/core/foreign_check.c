@@ -113,13 +113,12 @@ static bool check_value(const struct binding *binding, const char *key, const js
 /* A key that has IN_VALUE holds an object, each of whose members is a list of patterns. */
 static bool check_member(const struct binding *binding, const struct rule_key *kind)
 {
-    json_t *member = field_value(binding, kind->name), *value;
-    const char *name;
+    json_t *member = field_value(binding, kind->name);
     char key[80];
 
     if (kind->syntax != IN_VALUE)
         return check_value(binding, kind->name, member, kind);
-    json_object_foreach (member, name, value) {
+    JSON_EACH_MEMBER (name, value, member) {
         (void)snprintf(key, sizeof key, "%s.%.64s", kind->name, name);
         if (!check_value(binding, key, value, kind))
             return false;
@@ -147,21 +146,18 @@ bool template_check_syntax(const json_t *document, struct err *err)
 {
     static const char *const lists[] = {"allow", "deny"};
     struct binding binding = binding_of(document, NULL, NULL, err);
-    const char *name;
-    json_t *member;
-    size_t i;
 
     if (!foreign_check_members(&binding))
         return false;
     for (size_t list = 0; list < COUNT(lists); list++) {
-        json_array_foreach (json_object_get(document, lists[list]), i, member) {
+        JSON_EACH (i, member, json_object_get(document, lists[list])) {
             binding = binding_at(&binding, member, "%s[%zu]", lists[list], i);
             if (!foreign_check_members(&binding))
                 return false;
         }
     }
     binding.specs = NULL; /* a `match` can name no parameter */
-    json_object_foreach (json_object_get(document, "params"), name, member) {
+    JSON_EACH_MEMBER (name, member, json_object_get(document, "params")) {
         binding = binding_at(&binding, member, "params.%.20s", name);
         if (!foreign_check_members(&binding))
             return false;

@@ -108,8 +108,7 @@ static bool add_value(const struct binding *binding, const char *key, const char
                           "the value of %s would add structure to the origin", name);
     if (slot == SLOT_PATH)
         buf_add_percent(out, reader_of_text(value),
-                        path_slash_use(reader_of(out->data, out->len)) == SLASH_IN_NAME ? "@+=!"
-                                                                                        : "@+=!/");
+                        path_slash_use(buf_reader(out)) == SLASH_IN_NAME ? "@+=!" : "@+=!/");
     else
         buf_add_text(out, value);
     return true;
@@ -173,8 +172,7 @@ static bool check_spec(const struct binding *top, const char *name, const json_t
 
 bool params_check(const struct binding *top)
 {
-    json_t *specs = field_value(top, "params"), *spec;
-    const char *name;
+    json_t *specs = field_value(top, "params");
 
     if (specs && !json_is_object(specs))
         return field_fail(top, "params", "write it like {\"repo\": {\"match\": \"acme/*\"}}",
@@ -182,7 +180,7 @@ bool params_check(const struct binding *top)
     if (json_object_size(specs) > PARAMS_MAX)
         return field_fail(top, "params", "split the template", "has more than %d entries",
                           PARAMS_MAX);
-    json_object_foreach (specs, name, spec)
+    JSON_EACH_MEMBER (name, spec, specs)
         if (!check_spec(top, name, spec))
             return false;
     return true;
@@ -245,15 +243,14 @@ static bool resolve(const struct binding *top, const char *name, const char *val
 
 bool params_resolve(const struct binding *top, const json_t *given, bool sample)
 {
-    const char *names[PARAMS_MAX + 1] = {0}, *name;
+    const char *names[PARAMS_MAX + 1] = {0};
     size_t count = 0;
-    json_t *value;
 
-    json_object_foreach ((json_t *)top->specs, name, value)
+    JSON_EACH_MEMBER (name, value, top->specs)
         names[count++] = name;
     if (given && !document_check_keys(given, "params", names, top->err))
         return count ? false : err_hint(top->err, "this template has no parameters");
-    json_object_foreach ((json_t *)given, name, value)
+    JSON_EACH_MEMBER (name, value, given)
         if (!json_is_string(value))
             return err_set(top->err, ERR_MALFORMED, GRANT_HINT, "the value of %s is no string",
                            name);

@@ -73,7 +73,7 @@ static void add_name(struct reader written, enum path_fold fold, size_t depth, s
 {
     buf_truncate(folded, 0);
     buf_add_folded(folded, written);
-    struct reader name = reader_of(folded->data, folded->len);
+    struct reader name = buf_reader(folded);
     /* To most servers a name of invisible marks is still a name, which `*` must match. */
     if (name.left == 0 && fold != FOLD_DROP_ENDINGS)
         name = written;
@@ -95,7 +95,7 @@ static void add_path(const char *raw, enum path_fold fold, struct buf *out)
 
     if (strchr(raw, '%')) {
         add_decoded(in, fold != FOLD_DECODE_SLASHES && fold != FOLD_DROP_ENDINGS, &decoded);
-        in = reader_of(decoded.data, decoded.len);
+        in = buf_reader(&decoded);
     }
     for (size_t depth = 0; reader_field(&in, '/', &name);)
         if (name.left)

@@ -57,16 +57,13 @@ static bool has_key(const struct decoded_query *query, const char *name)
 
 bool query_allows(const json_t *wanted, const struct decoded_query *query)
 {
-    const char *name;
-    json_t *patterns;
-
     for (size_t i = 0; i < json_array_size(query->recorded_keys); i++)
         if (!json_object_get(wanted, string_at(query->recorded_keys, i)))
             return false;
     for (struct query_pair pair = {0}; next_pair(query, &pair);)
         if (!patterns_match(json_object_get(wanted, pair.key), pair.value, MATCH_FLAT))
             return false;
-    json_object_foreach ((json_t *)wanted, name, patterns)
+    JSON_EACH_MEMBER (name, patterns, wanted)
         if (!patterns_match(patterns, "", MATCH_FLAT) && !has_key(query, name))
             return false;
     return !query->unclear;
@@ -85,10 +82,7 @@ static bool might_have_pair(const struct decoded_query *query, const char *name,
 
 bool query_might_match(const json_t *wanted, bool all_required, const struct decoded_query *query)
 {
-    const char *name;
-    json_t *patterns;
-
-    json_object_foreach ((json_t *)wanted, name, patterns)
+    JSON_EACH_MEMBER (name, patterns, wanted)
         if ((all_required || !patterns_match(patterns, "", MATCH_FLAT)) &&
             !might_have_pair(query, name, patterns))
             return false;
@@ -115,12 +109,11 @@ void query_put_keys(struct buf *out, const struct decoded_query *query)
 
 void query_describe(const json_t *wanted, struct buf *out)
 {
-    const char *name, *separator = " with the query ";
-    json_t *patterns;
+    const char *separator = " with the query ";
 
     if (wanted && json_object_size(wanted) == 0)
         buf_add_text(out, " with no query");
-    json_object_foreach ((json_t *)wanted, name, patterns) {
+    JSON_EACH_MEMBER (name, patterns, wanted) {
         buf_printf(out, "%s%s=", separator, name);
         buf_add_joined(out, patterns, "|");
         separator = "&";

@@ -35,15 +35,14 @@ const struct origin_scheme *rule_scheme_of(const char *origin)
 
 static bool fail_without_type(const struct binding *binding)
 {
-    const char *names[RULE_TYPES_MAX + 1] = {0}, *key;
+    const char *names[RULE_TYPES_MAX + 1] = {0};
     AUTO(buf) hint = {0};
-    json_t *value;
 
     for (size_t i = 0; rule_types[i]; i++) {
         names[i] = rule_types[i]->name;
         buf_printf(&hint, "%s%s", i ? ", " : "a rule is an object with one of the keys ", names[i]);
     }
-    json_object_foreach ((json_t *)binding->object, key, value) {
+    JSON_EACH_MEMBER (key, value, binding->object) {
         const char *nearest = text_nearest(key, names);
 
         if (nearest) {

@@ -112,8 +112,6 @@ static bool read_list(const struct binding *top, const char *key, entry_check *c
 static bool expand_tree(const struct binding *top, json_t *value, unsigned depth)
 {
     AUTO(buf) text = {0};
-    const char *key;
-    json_t *member;
 
     if (depth > MINT_DEPTH_MAX)
         return field_fail(top, "mint", "flatten it", "is nested more than %d deep", MINT_DEPTH_MAX);
@@ -125,7 +123,7 @@ static bool expand_tree(const struct binding *top, json_t *value, unsigned depth
     for (size_t i = 0; i < json_array_size(value); i++)
         if (!expand_tree(top, json_array_get(value, i), depth + 1))
             return false;
-    json_object_foreach (value, key, member)
+    JSON_EACH_MEMBER (key, member, value)
         if (!expand_tree(top, member, depth + 1))
             return false;
     return true;
@@ -195,11 +193,9 @@ static char *grant_text(const struct scope_terms *terms)
 {
     AUTO(buf) text = {0};
     char separator = ':';
-    const char *name;
-    json_t *value;
 
     buf_add_text(&text, terms->template);
-    json_object_foreach (terms->params, name, value) {
+    JSON_EACH_MEMBER (name, value, terms->params) {
         buf_printf(&text, "%c%s=%s", separator, name, json_string_value(value));
         separator = ',';
     }

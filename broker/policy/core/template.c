@@ -137,10 +137,9 @@ json_t *template_document(const struct template *template)
 json_t *template_builtins(void)
 {
     json_auto_t *list = allocated(json_loads(builtin_templates, JSON_REJECT_DUPLICATES, NULL));
-    json_t *by_name = json_object(), *document;
-    size_t i;
+    json_t *by_name = json_object();
 
-    json_array_foreach (list, i, document)
+    JSON_EACH (i, document, list)
         json_object_set(by_name, json_get_string(document, "name"), document);
     return by_name;
 }

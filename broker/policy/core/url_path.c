@@ -75,9 +75,8 @@ enum slash_use path_slash_use(struct reader before)
 /* Most segments have no escape, and need no look at the table. */
 static enum slash_use slash_use_in(struct reader segment, const struct buf *before)
 {
-    return memchr(segment.at, '%', segment.left)
-               ? path_slash_use(reader_of(before->data, before->len))
-               : SLASH_UNDEFINED;
+    return memchr(segment.at, '%', segment.left) ? path_slash_use(buf_reader(before))
+                                                 : SLASH_UNDEFINED;
 }
 
 static bool starts_escape(struct reader rest)

@@ -5,12 +5,11 @@
 /* What `value` has and `other` lacks. */
 static json_t *surplus(json_t *value, const json_t *other)
 {
-    json_t *list = json_array(), *entry;
-    size_t i;
+    json_t *list = json_array();
 
     if (value && !json_is_array(value))
         json_array_append(list, value);
-    json_array_foreach (value, i, entry)
+    JSON_EACH (i, entry, value)
         if (!list_has(other, entry))
             json_array_append(list, entry);
     return list;
@@ -26,12 +25,11 @@ static void add_change(const char *key, json_t *before, json_t *after, json_t *c
 
 json_t *template_difference(const json_t *before, const json_t *after)
 {
-    json_t *changes = json_array(), *value;
-    const char *key;
+    json_t *changes = json_array();
 
-    json_object_foreach ((json_t *)after, key, value)
+    JSON_EACH_MEMBER (key, value, after)
         add_change(key, json_object_get(before, key), value, changes);
-    json_object_foreach ((json_t *)before, key, value)
+    JSON_EACH_MEMBER (key, value, before)
         if (!json_object_get(after, key))
             add_change(key, value, NULL, changes);
     return changes;

@@ -34,8 +34,7 @@ bool template_run_examples(const struct template *template, json_t **out, struct
     json_auto_t *failures = json_array();
     size_t count = 0;
 
-    for (size_t i = 0; i < json_array_size(examples); i++) {
-        const json_t *example = json_array_get(examples, i);
+    JSON_EACH (i, example, examples) {
         AUTO(scope) *scope = NULL;
 
         if (!scope_bind(template, json_object_get(example, "params"), SAMPLE_TASK, &scope, err))

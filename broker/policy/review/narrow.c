@@ -165,10 +165,7 @@ json_t *narrow_rule(const struct binding *top, const struct rule *rule,
 
 static bool has_optional(const json_t *specs)
 {
-    const char *name;
-    json_t *spec;
-
-    json_object_foreach ((json_t *)specs, name, spec)
+    JSON_EACH_MEMBER (name, spec, specs)
         if (json_get_bool(spec, "optional"))
             return true;
     return false;

@@ -63,15 +63,12 @@ static void bind_grant(struct history *history, const struct subject *grant)
 {
     const json_t *specs = json_object_get(history->template->document, "params");
     json_auto_t *params = json_object();
-    struct err ignored;
-    const char *name;
-    json_t *value;
 
-    json_object_foreach (grant->kept, name, value)
+    JSON_EACH_MEMBER (name, value, grant->kept)
         if (json_object_get(specs, name))
             (void)json_object_set(params, name, value);
     if (scope_bind(history->template, params, history->task->notes,
-                   &history->scopes[history->count], &ignored))
+                   &history->scopes[history->count], IGNORE_ERR))
         history->grants[history->count++] = grant->id;
 }
 
@@ -153,10 +150,9 @@ void tally_add(struct tally *tally, const struct checked_action *action, const j
 
 json_t *tally_rows(const struct tally *tally)
 {
-    json_t *list = json_array(), *row;
-    const char *key;
+    json_t *list = json_array();
 
-    json_object_foreach (tally->rows, key, row)
+    JSON_EACH_MEMBER (key, row, tally->rows)
         (void)json_array_append(list, row);
     return list;
 }

@@ -102,9 +102,8 @@ static void merge(const struct suggestion *s, const struct rule *rule, json_t **
 static void note_part(struct suggestion *s, const struct scope *scope,
                       const struct checked_action *action, const struct action_part *part)
 {
-    struct err ignored;
     const struct binding top =
-        binding_of(s->document, scope->terms.params, s->history.task->notes, &ignored);
+        binding_of(s->document, scope->terms.params, s->history.task->notes, IGNORE_ERR);
     const struct rule *rule = scope_first_allowing(scope, action, part);
     struct rule_usage *usage = &s->usages[rule->index];
     json_auto_t *broad = narrow_rule(&top, rule, action, part, true);
@@ -196,12 +195,10 @@ static bool restricts_any(const struct suggestion *s, const struct rule *rule, c
 {
     for (size_t i = 0; i < s->sample->allow_count; i++) {
         const struct rule *other = &s->sample->rules[i];
-        const char *name;
-        json_t *variant;
 
         if (kept[i] && restricts(s, rule, other, written_rule(s, i)))
             return true;
-        json_object_foreach (variants_of(s, i), name, variant)
+        JSON_EACH_MEMBER (name, variant, variants_of(s, i))
             if (restricts(s, rule, other, variant))
                 return true;
     }
@@ -230,10 +227,7 @@ static bool preamble_is_covered(const struct suggestion *s, const struct rule_na
                                 const json_t *bare)
 {
     for (size_t i = 0; i < s->sample->allow_count; i++) {
-        const char *name;
-        json_t *other;
-
-        json_object_foreach (variants_of(s, i), name, other) {
+        JSON_EACH_MEMBER (name, other, variants_of(s, i)) {
             const json_t *list = json_object_get(other, how->list_key);
 
             if ((json_is_string(list) || json_array_size(list)) &&
@@ -248,10 +242,9 @@ static bool preamble_is_covered(const struct suggestion *s, const struct rule_na
 static void add_variants(const struct suggestion *s, size_t index, json_t *allow)
 {
     const struct rule_narrowing *how = &s->sample->rules[index].type->narrowing;
-    const char *name, *key = how->list_key;
-    json_t *variant;
+    const char *key = how->list_key;
 
-    json_object_foreach (variants_of(s, index), name, variant) {
+    JSON_EACH_MEMBER (name, variant, variants_of(s, index)) {
         const json_t *list = json_object_get(variant, key);
         bool bare = json_is_array(list) && json_array_size(list) == 0;
 
@@ -288,8 +281,6 @@ static void write_rules(const struct suggestion *s, json_t *document, json_t *un
 static void write_follow(const struct suggestion *s, json_t *document)
 {
     const json_t *written = json_object_get(s->document, "follow");
-    const char *origin;
-    json_t *unused;
 
     if (json_object_size(s->followed) == 0) {
         json_object_del(document, "follow");
@@ -301,7 +292,7 @@ static void write_follow(const struct suggestion *s, json_t *document)
         if (strchr(string_at(written, i), '$'))
             return;
     json_t *follow = add_list(document, "follow");
-    json_object_foreach (s->followed, origin, unused)
+    JSON_EACH_MEMBER (origin, unused, s->followed)
         json_array_append_new(follow, json_string(origin));
 }
 

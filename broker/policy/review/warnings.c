@@ -57,11 +57,9 @@ static void check_doubtful_wildcards(struct lint *lint, const struct rule *rule)
 static void check_params(struct lint *lint, const json_t *document)
 {
     AUTO(buf) text = {0};
-    const char *name;
-    json_t *spec;
 
     buf_add_json(&text, document);
-    json_object_foreach (json_object_get(document, "params"), name, spec) {
+    JSON_EACH_MEMBER (name, spec, json_object_get(document, "params")) {
         char use[64];
 
         (void)snprintf(use, sizeof use, "${%s}", name);

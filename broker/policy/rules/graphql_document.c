@@ -257,12 +257,10 @@ static bool add_operation(const struct graphql_parser *p,
 {
     struct graphql_request *request = p->request;
     size_t first = request->parts.count;
-    const char *name;
-    json_t *unused;
 
     if (!spend(p, json_object_size(operation->fields)) || !resolve_spreads(p, operation))
         return false;
-    json_object_foreach (operation->fields, name, unused)
+    JSON_EACH_MEMBER (name, unused, operation->fields)
         ARRAY_ADD(&request->parts, {operation->op, arena_text(request->arena, name),
                                     .starts_group = request->parts.count == first});
     return request->parts.count > first || fail(p, "an operation has no field");

@@ -53,7 +53,7 @@ static bool add_repo(const char *text, struct buf *out)
         plain &= byte > ' ' && !strchr("%;\\?#:", byte);
         buf_add_char(out, (char)tolower(byte));
     }
-    in = reader_of(out->data, out->len);
+    in = buf_reader(out);
     reader_chop(&in, ".git");
     buf_truncate(out, in.left);
     if (in.left == 0 || reader_chop(&in, ".git") || reader_chop(&in, "/"))

@@ -65,15 +65,12 @@ static void put_parts(struct buf *out, const struct action *action)
 
 static void read_parts(const json_t *operations, struct arena *arena, struct action *action)
 {
-    json_t *operation, *field;
-    size_t i, j;
-
-    json_array_foreach (operations, i, operation)
+    JSON_EACH (i, operation, operations)
         action->part_count += json_array_size(json_object_get(operation, "fields"));
     struct action_part *next = arena_alloc(arena, action->part_count, sizeof *next);
     action->parts = next;
-    json_array_foreach (operations, i, operation)
-        json_array_foreach (json_object_get(operation, "fields"), j, field)
+    JSON_EACH (i, operation, operations)
+        JSON_EACH (j, field, json_object_get(operation, "fields"))
             *next++ = (struct action_part){json_get_string(operation, "op"),
                                            json_string_value(field), .starts_group = j == 0};
 }

@@ -21,8 +21,7 @@ static bool check_method(const struct binding *binding, const char *key, struct 
 static bool parse_query(const struct binding *binding, struct rule *rule)
 {
     static const char hint[] = "write it like {\"state\": [\"open\", \"closed\"], \"page\": \"*\"}";
-    json_t *query = field_value(binding, "query"), *value;
-    const char *name;
+    json_t *query = field_value(binding, "query");
 
     if (!query)
         return true;
@@ -31,7 +30,7 @@ static bool parse_query(const struct binding *binding, struct rule *rule)
     json_t *normal = json_object();
     json_object_set_new(rule->normal, "query", normal);
     rule->patterns = normal;
-    json_object_foreach (query, name, value) {
+    JSON_EACH_MEMBER (name, value, query) {
         json_t *patterns = add_list(normal, name);
         char key[80];
 
