@@ -89,8 +89,6 @@ static bool clear_approval(struct ask *ask, struct grant **proposed, const char 
     bool ok = !ask_needs_approval(ask, ask->grant, level) ||
               ask_poll_approval(ask, level, proposed, reason, &pending, err);
 
-    if (*proposed)
-        ask->grant = NULL; /* it goes with the caller's scope */
     if (pending)
         *answered = reply(ask, 202,
                           json_pack("{s:s, s:o}", "approval", pending->id, "expires_at",
@@ -181,11 +179,16 @@ static bool issue_lease(struct ask *ask, struct err *err)
     AUTO(grant) *proposed = NULL;
     const char *name = NULL;
 
-    return document_check_keys(body, "", keys, err) &&
-           request_text(body, "grant", GRANT_MEMBER_MAX, &name, err) &&
-           request_text(body, "reason", REASON_MAX, &order.reason, err) &&
-           request_duration(body, "ttl", &order.ttl, err) &&
-           choose_grant(ask, name, &proposed, err) && issue(ask, &proposed, &order, err);
+    if (document_check_keys(body, "", keys, err) &&
+        request_text(body, "grant", GRANT_MEMBER_MAX, &name, err) &&
+        request_text(body, "reason", REASON_MAX, &order.reason, err) &&
+        request_duration(body, "ttl", &order.ttl, err) && choose_grant(ask, name, &proposed, err) &&
+        issue(ask, &proposed, &order, err))
+        return true;
+    /* It is freed here, before the refusal is recorded. */
+    if (proposed)
+        ask->grant = NULL;
+    return false;
 }
 
 static bool covers_repo(const struct grant *grant, const char *origin, const char *repo)
