@@ -1,7 +1,6 @@
 #include "broker/keeper/channel/agent_calls.h"
 
 #include "base/document.h"
-#include "broker/keeper/channel/ask_approval.h"
 #include "broker/keeper/model/mint.h"
 #include "broker/keeper/model/request_body.h"
 #include "broker/keeper/model/revocation.h"
@@ -80,21 +79,33 @@ static enum approval_level level_to_issue(const struct scope_terms *terms)
     return terms->approval == APPROVAL_USE && !terms->direct ? APPROVAL_NONE : terms->approval;
 }
 
-/* Sets *answered if the agent has been told to ask again. */
-static bool clear_approval(struct ask *ask, struct grant **proposed, const char *reason,
-                           bool *answered, struct err *err)
+/* The approval that the agent has come back for, or else a new one, which takes *proposed. */
+static struct approval *poll_approval(const struct ask *ask, enum approval_level level,
+                                      struct grant **proposed, const char *reason, struct err *err)
 {
-    enum approval_level level = *proposed ? APPROVAL_GRANT : level_to_issue(ask->grant->terms);
-    struct approval *pending = NULL;
-    bool ok = !ask_needs_approval(ask, ask->grant, level) ||
-              ask_poll_approval(ask, level, proposed, reason, &pending, err);
+    const struct approval_question question = {ask->task, ask->grant, level, .reason = reason};
 
-    if (pending)
-        *answered = reply(ask, 202,
-                          json_pack("{s:s, s:o}", "approval", pending->id, "expires_at",
-                                    json_time(pending->expires_at)),
-                          ANSWER_NOW);
-    return ok;
+    LIST_EACH (earlier, &ask->task->approvals, approval, of_task)
+        if (earlier->polled && earlier->level == level &&
+            (earlier->grant == ask->grant ||
+             (earlier->proposed &&
+              text_equal(earlier->grant->terms->text, ask->grant->terms->text))))
+            return earlier;
+    struct approval *approval = level == APPROVAL_GRANT ? approval_pending_for(ask->grant) : NULL;
+    if (!approval && (approval = approval_open(&question, err)))
+        approval->proposed = MOVE(*proposed);
+    if (approval)
+        approval->polled = true;
+    return approval;
+}
+
+/* An answer is given once: a yes is then spent, and after a no the agent may ask anew. */
+static bool collect_answer(struct ask *ask, struct approval *approval, struct err *err)
+{
+    ask->consent = consent_of(approval->consent.approval, approval->consent.approver);
+    *err = approval->refusal;
+    approval_free(approval);
+    return ask->consent.approval != NULL;
 }
 
 /* `credential` is NULL under proxy delivery. */
@@ -157,13 +168,21 @@ static bool issue(struct ask *ask, struct grant **proposed, struct lease_order *
 {
     AUTO(buf) token = {0};
     struct lease *lease = NULL;
-    bool answered = false;
+    enum approval_level level = *proposed ? APPROVAL_GRANT : level_to_issue(ask->grant->terms);
 
-    if (!grant_check_usable(ask->grant, err) || !grant_check_direct(ask->grant, err) ||
-        !clear_approval(ask, proposed, order->reason, &answered, err))
+    if (!grant_check_usable(ask->grant, err) || !grant_check_direct(ask->grant, err))
         return false;
-    if (answered)
-        return true;
+    if (ask_needs_approval(ask, ask->grant, level)) {
+        struct approval *approval = poll_approval(ask, level, proposed, order->reason, err);
+
+        if (approval && !approval->answered)
+            return reply(ask, 202,
+                         json_pack("{s:s, s:o}", "approval", approval->id, "expires_at",
+                                   json_time(approval->expires_at)),
+                         ANSWER_NOW);
+        if (!approval || !collect_answer(ask, approval, err))
+            return false;
+    }
     order->consent = ask->consent;
     if (!lease_issue(ask->grant, order, &lease, &token, err))
         return false;
@@ -213,7 +232,6 @@ static bool covers_repo(const struct grant *grant, const char *origin, const cha
 static bool suits_helper(const struct grant *grant, const json_t *body, const char *origin)
 {
     const char *kind = json_get_string(body, "kind"), *repo = json_get_string(body, "repo");
-
     const struct secret *secret = grant_secret(grant);
 
     return grant->terms->secret && (!kind || (secret && text_equal(kind, secret->kind))) &&

@@ -174,10 +174,16 @@ void ask_run(struct ask *ask)
         refuse(ask, &err);
 }
 
+bool ask_needs_approval(const struct ask *ask, struct grant *grant, enum approval_level level)
+{
+    if (level == APPROVAL_USE)
+        return !ask->consent.approval;
+    return level == APPROVAL_GRANT && !grant_root(grant)->consent.approval;
+}
+
 static void woken(struct waiter *waiter, const struct err *failure)
 {
     struct ask *ask = OWNER(waiter, ask, waiter);
-
     const struct approval *approval = MOVE(ask->approval);
 
     if (!failure && approval && approval->level == APPROVAL_USE)

@@ -46,6 +46,9 @@ void ask_run(struct ask *ask);
 void ask_free(struct ask *ask);
 /* Refuses it without a record of its own. */
 void ask_fail(struct ask *ask, const struct err *err);
+/* `grant` is the one that is asked about: the ask's own, or one of the task at the top. A proxied
+ * request waits for its approval, and the agent API polls. */
+bool ask_needs_approval(const struct ask *ask, struct grant *grant, enum approval_level level);
 
 enum answer_time {
     ANSWER_NOW,

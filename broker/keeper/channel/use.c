@@ -1,6 +1,5 @@
 #include "broker/keeper/channel/use.h"
 
-#include "broker/keeper/channel/ask_approval.h"
 #include "broker/keeper/channel/result.h"
 #include "broker/keeper/model/mint.h"
 #include "broker/policy/core/action_record.h"
@@ -143,6 +142,16 @@ static struct grant *grant_to_approve(const struct ask *ask)
     return found == carrier ? ask->grant : found;
 }
 
+static bool await_approval(struct ask *ask, struct grant *grant, enum approval_level level,
+                           struct err *err)
+{
+    const struct approval_question question = {ask->task, grant, level, ask->action};
+    struct approval *pending = level == APPROVAL_GRANT ? approval_pending_for(grant) : NULL;
+
+    ask->approval = pending ?: approval_open(&question, err);
+    return ask->approval && ask_wait(ask, &ask->approval->waiters);
+}
+
 static bool automatic_lease(struct ask *ask, struct lease **out, struct err *err)
 {
     AUTO(buf) token = {0};
@@ -243,7 +252,7 @@ bool use_request(struct ask *ask, struct err *err)
         return false;
     struct grant *asked = decision.approval == APPROVAL_GRANT ? grant_to_approve(ask) : ask->grant;
     if (ask_needs_approval(ask, asked, decision.approval))
-        return ask_await_approval(ask, asked, decision.approval, err);
+        return await_approval(ask, asked, decision.approval, err);
     if (!lease && !automatic_lease(ask, &lease, err))
         return false;
     if (!continues && !ask->message.use.followed &&
