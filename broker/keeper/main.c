@@ -189,6 +189,8 @@ static bool unseal(json_t *start, struct err *err)
 
 static bool keeper_open(json_t *start, struct err *err)
 {
+    json_auto_t *rows = NULL; /* the broker's own, from which the parts below take theirs */
+
     keeper.started_at = clock_wall();
     raise_file_limit();
     if (!loop_open(err) || !watch_signals(err) || !jobs_open(err) ||
@@ -197,14 +199,19 @@ static bool keeper_open(json_t *start, struct err *err)
         return false;
     keeper.hooks = &link_hooks;
     journal_open(keeper.store);
-    if (!catalog_load(err) || !runtime_open(err) || !unfinished_load(keeper.store, err))
+    if (!catalog_load(err) || !runtime_open(err) ||
+        !vault_load(keeper.store, VAULT_BROKER, &rows, err) ||
+        !unfinished_load(keeper.store, rows, err))
         return false;
     roles_load(keeper.settings.config);
     struct record_draft started = broker_record(EVENT_BROKER_START, NULL);
     json_put_string(&started.out, "version", CHIT_VERSION);
     journal_keep(&started);
-    if (!unfinished_close(err) || !changes_record(err) || !prints_open(keeper.store, err) ||
-        !tasks_recover(err))
+    if (!unfinished_close(err))
+        return false;
+    changes_record(rows);
+    prints_open(rows);
+    if (!tasks_recover(err))
         return false;
     /* It starts even if this fails, so that access can be ended on a full disk. */
     journal_commit();

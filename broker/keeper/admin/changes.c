@@ -107,14 +107,11 @@ static void look_again(struct timer *timer)
     timer_after(timer, ACCOUNTS_KEPT_MS, look_again);
 }
 
-bool changes_record(struct err *err)
+void changes_record(const json_t *rows)
 {
-    json_auto_t *rows = NULL;
-
-    if (!vault_load(keeper.store, VAULT_BROKER, &rows, err))
-        return false;
     const json_t *settings = json_object_get(rows, SETTINGS_ROW);
     const json_t *roles = json_object_get(rows, ROLES_ROW);
+
     changes.broker = store_broker_id(keeper.store);
     changes.holders = json_incref(json_object_get(roles, "value"));
     /* Settings were recorded and roles were not, so there were none. */
@@ -126,5 +123,4 @@ bool changes_record(struct err *err)
     record_settings(settings);
     record_roles(!is_own(roles));
     changes.holders = changes.holders ?: json_object();
-    return true;
 }

@@ -211,13 +211,10 @@ static bool find_last_run(struct err *err)
     return true;
 }
 
-bool unfinished_load(struct store *store, struct err *err)
+bool unfinished_load(struct store *store, const json_t *rows, struct err *err)
 {
-    json_auto_t *rows = NULL;
-
-    if (!vault_load(store, VAULT_BROKER, &rows, err))
-        return false;
     const json_t *row = json_object_get(rows, ROW_NAME);
+
     /* A salvage may have begun a new chain, which the row is not about. */
     if (json_get_integer(row, "seq") > audit_last_seq(store))
         row = NULL;

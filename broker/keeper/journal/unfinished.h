@@ -11,8 +11,8 @@
 
 #include "store/store.h"
 
-/* At the start, before anything is written. */
-MUST_USE bool unfinished_load(struct store *store, struct err *err);
+/* At the start, before anything is written. `rows` are those of VAULT_BROKER. */
+MUST_USE bool unfinished_load(struct store *store, const json_t *rows, struct err *err);
 /* After the `broker.start` record: keeps `broker.crash` if there was one, and the records that
  * close what is open. */
 MUST_USE bool unfinished_close(struct err *err);

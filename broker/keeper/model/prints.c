@@ -1,7 +1,7 @@
 #include "broker/keeper/model/prints.h"
 
+#include "base/json.h"
 #include "broker/keeper/journal/journal.h"
-#include "store/handle.h"
 
 #include <sodium.h>
 #include <stdio.h>
@@ -15,14 +15,11 @@ static char key[2 * KEY_BYTES + 1];
 
 /* The key lasts as long as the vault, a restore included. Fingerprints in it thus stay good, and a
  * gateway learns no more of a credential's rolling hash by asking again after a restart. */
-bool prints_open(struct store *store, struct err *err)
+void prints_open(const json_t *rows)
 {
-    json_auto_t *rows = NULL;
+    const char *stored = json_get_string(json_object_get(rows, KEY_ROW), "key");
     uint8_t bytes[KEY_BYTES];
 
-    if (!vault_load(store, VAULT_BROKER, &rows, err))
-        return false;
-    const char *stored = json_get_string(json_object_get(rows, KEY_ROW), "key");
     if (stored) {
         (void)snprintf(key, sizeof key, "%s", stored);
     } else {
@@ -31,7 +28,6 @@ bool prints_open(struct store *store, struct err *err)
         journal_keep_row(VAULT_BROKER, KEY_ROW, json_pack("{s:s}", "key", key));
     }
     fingerprint_set_key(key);
-    return true;
 }
 
 const char *prints_key(void)

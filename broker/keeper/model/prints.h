@@ -3,7 +3,6 @@
 
 #include "broker/providers/secret.h"
 #include "broker/wire/fingerprint.h"
-#include "store/store.h"
 
 /* Enough for the parts of an AWS credential, or for a static secret and its former values. */
 enum { FORMER_VALUES_MAX = 4, PRINTS_MAX = 1 + FORMER_VALUES_MAX };
@@ -13,8 +12,9 @@ struct prints {
     size_t count;
 };
 
-/* At the start, before any fingerprint is made: loads their key, or makes one. */
-MUST_USE bool prints_open(struct store *store, struct err *err);
+/* At the start, before any fingerprint is made: takes their key from the VAULT_BROKER rows, or
+ * makes one. */
+void prints_open(const json_t *rows);
 const char *prints_key(void);
 
 struct prints prints_of_credential(const struct credential *credential);
