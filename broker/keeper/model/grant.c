@@ -11,7 +11,23 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
-#include <string.h>
+
+struct consent consent_of(const char *approval, const char *approver)
+{
+    return (struct consent){xstrdup(approval), xstrdup(approver)};
+}
+
+void consent_drop(struct consent *consent)
+{
+    free(MOVE(consent->approval));
+    free(MOVE(consent->approver));
+}
+
+void consent_put(struct buf *out, const struct consent *consent)
+{
+    json_put_string(out, "approval", consent->approval);
+    json_put_string(out, "approver", consent->approver);
+}
 
 static struct grant *grant_new(struct task *task)
 {
@@ -37,24 +53,15 @@ void grant_drop(struct grant **slot)
     free(grant);
 }
 
-static bool bind_document(const struct task *task, const json_t *document, const json_t *params,
-                          struct scope **out, struct err *err)
-{
-    AUTO(template) *template = NULL;
-
-    /* In a subtask, ${task} stays what it was when the grant was made. */
-    while (task->parent)
-        task = task->parent;
-    return template_parse(document, &template, err) &&
-           scope_bind(template, params, task->id, out, err);
-}
-
 bool grant_from_document(struct task *task, json_t *document, const json_t *params,
                          struct grant **out, struct err *err)
 {
     AUTO(grant) *grant = grant_new(task);
+    AUTO(template) *template = NULL;
 
-    if (!bind_document(task, document, params, &grant->scope, err))
+    /* In a subtask, ${task} stays what it was when the grant was made. */
+    if (!template_parse(document, &template, err) ||
+        !scope_bind(template, params, task_root(task)->id, &grant->scope, err))
         return false;
     grant->document = json_incref(document);
     grant->terms = scope_terms(grant->scope);
@@ -189,8 +196,8 @@ bool grant_add(struct grant **grant, const struct actor *by, const char *reason,
 
 struct grant *grant_by_id(const struct task *task, const char *id)
 {
-    for (size_t i = 0; id && i < task->grant_count; i++)
-        if (strcmp(task->grants[i]->id, id) == 0)
+    for (size_t i = 0; i < task->grant_count; i++)
+        if (text_equal(task->grants[i]->id, id))
             return task->grants[i];
     return NULL;
 }
@@ -235,35 +242,29 @@ static size_t count_fits(const struct task *task, const json_t *parts, bool susp
     return count;
 }
 
-static bool find_by_text(const struct task *task, const char *text, struct grant **out,
-                         struct err *err)
+bool grant_find(const struct task *task, const char *name, struct grant **out, struct err *err)
 {
     json_auto_t *parts = NULL;
-    struct grant *found = NULL;
+    struct grant *found = grant_by_id(task, name);
 
-    if (text && !grant_text_parse(text, &parts, err))
+    if (found) {
+        *out = found;
+        return true;
+    }
+    if (name && !grant_text_parse(name, &parts, err))
         return false;
     /* One that an admin has suspended gives way to the one added in its place. */
     size_t count = count_fits(task, parts, false, &found);
     if (count == 0 && count_fits(task, parts, true, &found) == 0)
         return err_set(err, ERR_OUT_OF_SCOPE,
                        "ask the task's owner to add it with `chit grant add`",
-                       "this task has no grant%s%.200s", text ? " " : "", text ? text : "") ||
+                       "this task has no grant%s%.200s", name ? " " : "", name ?: "") ||
                name_choices(task, NULL, err);
     if (count > 1)
         return err_set(err, ERR_MALFORMED, "", "%zu of this task's grants fit", count) ||
                name_choices(task, parts, err);
     *out = found;
     return true;
-}
-
-bool grant_find(const struct task *task, const char *name, struct grant **out, struct err *err)
-{
-    struct grant *found = grant_by_id(task, name);
-
-    if (found)
-        *out = found;
-    return found || find_by_text(task, name, out, err);
 }
 
 struct grant *grant_root(struct grant *grant)
@@ -282,7 +283,7 @@ ptrdiff_t grant_index(const struct grant *grant)
     return index;
 }
 
-bool grant_within(const struct grant *grant, const struct grant *ancestor)
+static bool grant_within(const struct grant *grant, const struct grant *ancestor)
 {
     while (grant && grant != ancestor)
         grant = grant->parent;

@@ -2,8 +2,18 @@
 #pragma once
 
 #include "broker/keeper/model/catalog.h"
-#include "broker/keeper/model/consent.h"
 #include "broker/policy/core/scope.h"
+
+/* A person's yes to an approval, as the records of what it allowed name it. Zeroed, nobody has said
+ * yes. */
+struct consent {
+    char *approval, *approver;
+};
+
+struct consent consent_of(const char *approval, const char *approver);
+void consent_drop(struct consent *consent);
+/* Adds its two members to a record, if it has been given. */
+void consent_put(struct buf *out, const struct consent *consent);
 
 struct grant {
     char id[ID_SIZE];
@@ -42,7 +52,6 @@ const struct secret *grant_secret(const struct grant *grant);
 struct grant *grant_by_id(const struct task *task, const char *id);
 struct grant *grant_root(struct grant *grant);
 ptrdiff_t grant_index(const struct grant *grant);
-bool grant_within(const struct grant *grant, const struct grant *ancestor);
 bool grant_is_suspended(const struct grant *grant);
 /* Refuses one that is suspended or spent. */
 MUST_USE bool grant_check_usable(struct grant *grant, struct err *err);
