@@ -1,14 +1,21 @@
 #include "broker/keeper/model/approval.h"
 
+#include "base/file.h"
 #include "broker/keeper/model/ids.h"
-#include "broker/keeper/model/notify.h"
 #include "broker/keeper/model/task_row.h"
+#include "broker/keeper/system/process.h"
 #include "broker/policy/core/action_record.h"
 #include "broker/policy/core/scope_view.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 
-enum { ANSWER_KEPT_MS = MINUTE_MS };
+enum {
+    ANSWER_KEPT_MS = MINUTE_MS,
+    NOTIFY_LIFE_MS = 30 * SECOND_MS,
+    NOTICES_PER_SECOND = 1,
+    NOTICES_BURST = 2 * APPROVALS_MAX,
+};
 
 static const char *level_name(const struct approval *approval)
 {
@@ -252,9 +259,43 @@ static bool record_request(const struct approval *approval,
     return journal_transact(NULL, NULL, &record, err);
 }
 
+/* The settings' notify command tells people that an approval waits, whose view it gets on its
+ * standard input. It cannot answer one. */
+static bool notify(struct task *asker, const struct approval *approval, struct err *err)
+{
+    const json_t *command = json_object_get(keeper.settings.config, "notify_command");
+    struct child *child = NULL;
+    AUTO(buf) line = {0};
+
+    if (!json_array_size(command))
+        return true;
+    /* An agent can raise and drop approvals in a loop, and each would start a process. The budget
+     * is its own task's, so that it cannot silence the others. */
+    if (!bucket_take(&task_root(asker)->limiter.notices, NOTICES_PER_SECOND, NOTICES_BURST, 1))
+        return err_set(err, ERR_LIMIT, "see `chit approval list`",
+                       "the task %s raises more than %d approval a second", asker->id,
+                       NOTICES_PER_SECOND);
+    AUTO_FREE char **argv = xcalloc(json_array_size(command) + 1, sizeof *argv);
+    for (size_t i = 0; i < json_array_size(command); i++)
+        argv[i] = (char *)json_string_value(json_array_get(command, i));
+    json_auto_t *view = approval_view(approval);
+    buf_add_json(&line, view);
+    buf_add_char(&line, '\n');
+    /* A file, not a pipe, so that a command that never reads cannot hold the keeper up. */
+    AUTO_CLOSE int input = fd_in_memory(reader_of(line.data, line.len));
+    if (input < 0)
+        return err_errno(err, "cannot make the notify command's input");
+    const int fds[] = {input, -1, -1};
+    if (!child_start(argv, environ, fds, COUNT(fds), &child, err))
+        return false;
+    child_release(child, NOTIFY_LIFE_MS);
+    return true;
+}
+
 struct approval *approval_open(const struct approval_question *question, struct err *err)
 {
     struct task *task = question->grant->task;
+    struct err why;
 
     if (!check_room(question->asker, err))
         return NULL;
@@ -275,8 +316,8 @@ struct approval *approval_open(const struct approval_question *question, struct 
     timer_after(&approval->timer, keeper.approval_timeout, timed_out);
     log_event(LOG_LEVEL_INFO, "approval.request",
               json_pack("{s:s, s:s}", "approval", approval->id, "task", task->id));
-    json_auto_t *view = approval_view(approval);
-    notify(question->asker, view);
+    if (!notify(question->asker, approval, &why))
+        log_error("notify.failed", &why);
     return approval;
 }
 
