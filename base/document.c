@@ -1,4 +1,5 @@
 #include "base/document.h"
+#include "base/json.h"
 
 #include "base/file.h"
 #include "base/text.h"

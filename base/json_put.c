@@ -1,4 +1,5 @@
 #include "base/json_put.h"
+#include "base/json.h"
 
 #include "base/clock.h"
 #include "base/text.h"

@@ -1,6 +1,7 @@
 #include "shim/tools.h"
 
 #include "base/file.h"
+#include "base/json.h"
 #include "base/text.h"
 #include "shim/own_task.h"
 #include "shim/tools_cloud.h"

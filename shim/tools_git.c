@@ -1,6 +1,7 @@
 /* Git's settings go in GIT_CONFIG_KEY_n and GIT_CONFIG_VALUE_n, which outrank every file. */
 #include "shim/tools_git.h"
 
+#include "base/json.h"
 #include "base/text.h"
 
 #include <stdlib.h>

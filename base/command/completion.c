@@ -1,4 +1,5 @@
 #include "base/command/completion.h"
+#include "base/json.h"
 
 #include "base/text.h"
 

@@ -1,6 +1,7 @@
 /* In `details`, a blank line ends a paragraph, and a line that starts with a space is an example,
  * which is never reflowed. */
 #include "base/command/help.h"
+#include "base/json.h"
 
 #include "base/text.h"
 

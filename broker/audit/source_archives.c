@@ -142,11 +142,11 @@ static bool search_one_more(struct archive_search *search)
 {
     for (size_t i = 0; i < search->found->parts.count; i++) {
         struct archive_part *part = &search->found->parts.at[i];
-        struct err ignored; /* whoever reads the part meets it again */
 
         if (part->is_searched)
             continue;
         part->is_searched = true;
+        /* Whoever reads the part meets its fault again. */
         (void)!export_read_lines(part->path, note_archive, search, IGNORE_ERR);
         return true;
     }

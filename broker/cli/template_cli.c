@@ -125,17 +125,17 @@ static void add_entry(struct buf *out, const char *before, const char *key, cons
 /* A list or an object of objects gets a line for each. */
 static void add_member(struct buf *out, const char *before, const char *name, json_t *value)
 {
-    json_t *entry = json_is_array(value) ? json_array_get(value, 0)
+    json_t *first = json_is_array(value) ? json_array_get(value, 0)
                                          : json_object_iter_value(json_object_iter(value));
-    size_t i = 0;
+    size_t members = 0;
 
-    if (!json_is_object(entry)) {
+    if (!json_is_object(first)) {
         add_entry(out, before, name, value);
         return;
     }
     add_entry(out, before, name, NULL);
     JSON_EACH_MEMBER (key, entry, value)
-        add_entry(out, i++ ? ",\n    " : "{\n    ", key, entry);
+        add_entry(out, members++ ? ",\n    " : "{\n    ", key, entry);
     JSON_EACH (i, entry, value)
         add_entry(out, i ? ",\n    " : "[\n    ", NULL, entry);
     buf_add_text(out, json_is_array(value) ? "\n  ]" : "\n  }");

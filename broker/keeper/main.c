@@ -176,7 +176,7 @@ static bool unseal(json_t *start, struct err *err)
         !buf_add_unbase64(&bytes, reader_of_text(json_get_string(given, "bytes")), BASE64_PADDED))
         return err_set(err, ERR_USAGE, "run `chit serve`", "nothing was given to unseal the vault");
     json_object_del(start, "unseal");
-    key.bytes = reader_of(bytes.data, bytes.len);
+    key.bytes = buf_reader(&bytes);
     const int64_t deadline =
         clock_boot() +
         (starter_of(start) == STARTER_COMMAND ? LOCK_WAIT_ON_DEMAND_MS : LOCK_WAIT_MS);
@@ -271,8 +271,7 @@ static bool read_start(json_t **out, struct err *err)
     AUTO_CLOSE int fd = START_FD;
     AUTO(buf) text = {0};
 
-    if (fd_read_all(fd, START_MAX, &text, err) &&
-        json_parse(reader_of(text.data, text.len), out, err))
+    if (fd_read_all(fd, START_MAX, &text, err) && json_parse(buf_reader(&text), out, err))
         return true;
     return err_set(err, ERR_USAGE, "run `chit serve`", "the keeper is not started by hand");
 }

@@ -131,8 +131,6 @@ static bool is_narrow(const json_t *reply, const json_t *rights, struct err *err
 {
     const json_t *scopes = json_object_get(reply, "scopes");
     json_auto_t *granted = json_object();
-    const char *area = NULL;
-    json_t *level = NULL;
 
     if (json_array_size(scopes) == 0)
         return err_set(err, ERR_UPSTREAM, BROADER_HINT, "Gitea did not state the token's scopes");
@@ -151,8 +149,6 @@ static bool create(struct mint *mint, json_t *rights, struct err *err)
 {
     AUTO(rest) rest = {mint, "Gitea", .creates = true};
     json_auto_t *scopes = json_array();
-    const char *area = NULL;
-    json_t *level = NULL;
 
     JSON_EACH_MEMBER (area, level, rights)
         json_array_append_new(scopes, json_sprintf("%s:%s", json_string_value(level), area));

@@ -150,8 +150,7 @@ static bool need_from_mint(struct github_need *need, const json_t *bound, json_t
                            struct err *err)
 {
     static const char *const keys[] = {"permissions", "repositories", NULL};
-    json_t *repositories = mint_value(bound, "repositories"), *level = NULL;
-    const char *name = NULL;
+    json_t *repositories = mint_value(bound, "repositories");
 
     if (!mint_only(bound, keys, err) || !mint_words(bound, "repositories", err))
         return false;
@@ -212,8 +211,8 @@ static bool may_write(const struct github_need *need, const char *repository,
 static bool check_even(const struct github_need *need, struct err *err)
 {
     JSON_EACH_MEMBER (writer, rights, need->reach)
-        JSON_EACH_MEMBER (permission, ignored, rights)
-            JSON_EACH_MEMBER (other, ignored, need->reach)
+        JSON_EACH_MEMBER (permission, level, rights)
+            JSON_EACH_MEMBER (other, its_rights, need->reach)
                 if (may_write(need, writer, permission) && !may_write(need, other, permission) &&
                     !may_write(need, "*", permission))
                     return err_set(err, ERR_MALFORMED,
@@ -313,9 +312,8 @@ static bool is_asked_for(const struct github_need *need, const char *name)
 
 static bool is_narrow(const json_t *reply, const struct github_need *need, struct err *err)
 {
-    json_t *permissions = json_object_get(reply, "permissions"), *level = NULL;
+    json_t *permissions = json_object_get(reply, "permissions");
     const json_t *repositories = json_object_get(reply, "repositories");
-    const char *name = NULL;
 
     if (!json_is_object(permissions))
         return err_set(err, ERR_UPSTREAM, BROADER_HINT, "GitHub did not state the token's rights");

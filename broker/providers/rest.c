@@ -128,8 +128,6 @@ static void hide(struct buf *text, const char *secret)
 void rest_redact(struct buf *out, const char *text, const struct secret *secret)
 {
     AUTO(buf) known = {0};
-    const char *key = NULL;
-    json_t *value = NULL;
 
     buf_add_text(&known, text);
     JSON_EACH_MEMBER (key, value, secret->material) {

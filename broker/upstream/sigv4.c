@@ -81,8 +81,8 @@ static bool add_canonical_query(struct buf *out, const char *query, struct err *
         if (!sigv4_decode_param(param, &name, &value, err))
             return false;
         struct signed_item *item = &params.at[params.count++];
-        buf_add_percent(&item->name, reader_of(name.data, name.len), "");
-        buf_add_percent(&item->value, reader_of(value.data, value.len), "");
+        buf_add_percent(&item->name, buf_reader(&name), "");
+        buf_add_percent(&item->value, buf_reader(&value), "");
     }
     qsort(params.at, params.count, sizeof *params.at, compare_items);
     for (size_t i = 0; i < params.count; i++)
@@ -185,12 +185,12 @@ bool sigv4_sign(const struct sigv4_request *request, struct buf *out, struct err
     buf_printf(&scope, "%.*s/%s/%s/aws4_request", DATE_LEN, request->time, request->region,
                request->service);
     buf_printf(&statement, SIGV4_ALGORITHM "\n%s\n%s\n", request->time, buf_text(&scope));
-    sigv4_add_hash(&statement, reader_of(canonical.data, canonical.len));
+    sigv4_add_hash(&statement, buf_reader(&canonical));
 
     buf_printf(&key, "AWS4%s", request->secret_key);
-    for (struct reader in = reader_of(scope.data, scope.len); reader_field(&in, '/', &part);)
+    for (struct reader in = buf_reader(&scope); reader_field(&in, '/', &part);)
         chain(&key, part);
-    chain(&key, reader_of(statement.data, statement.len));
+    chain(&key, buf_reader(&statement));
     buf_printf(out,
                SIGV4_ALGORITHM " Credential=%s/%s, SignedHeaders=%s, Signature=", request->key_id,
                scope.data, buf_text(&names));

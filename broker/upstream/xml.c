@@ -128,7 +128,7 @@ void buf_add_xml(struct buf *buf, const char *text)
     uint32_t character;
 
     buf_add_printable(&line, text);
-    for (struct reader in = reader_of(line.data, line.len); utf8_take(&in, &character);) {
+    for (struct reader in = buf_reader(&line); utf8_take(&in, &character);) {
         if (character == '<' || character == '>' || character == '&')
             buf_printf(buf, "&#%u;", character);
         else /* XML has no U+FFFE or U+FFFF */

@@ -80,7 +80,7 @@ void mask_stream_feed(struct mask_stream *stream, const struct mask *mask, struc
     buf_add(out, masked->data, masked->len);
     buf_add(out, piece.at, piece.left);
     buf_add(received, piece.at, piece.left);
-    struct reader text = reader_of(received->data, received->len);
+    struct reader text = buf_reader(received);
     mask_search(prints_of(mask), count_of(mask), text, out->data + start);
     size_t held = printable_tail(text, mask_reach(mask));
     buf_consume(received, received->len - held);

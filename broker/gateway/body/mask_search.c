@@ -204,7 +204,7 @@ static unsigned search_layers(struct mask_scan *search, struct reader text, unsi
             break;
         met |= layer->kinds;
         search_near_escapes(search, layer);
-        text = reader_of(layer->text.data, layer->text.len);
+        text = buf_reader(&layer->text);
     }
     while (search->depth)
         unescaped_drop(&search->layers[--search->depth]);

@@ -40,5 +40,5 @@ const char *lossless_copy(struct arena *arena, struct reader bytes)
     AUTO(buf) text = {0};
 
     buf_add_lossless(&text, bytes);
-    return arena_copy(arena, reader_of(text.data, text.len));
+    return arena_copy(arena, buf_reader(&text));
 }

@@ -49,7 +49,7 @@ static void search_value(struct reader value, struct buf *token)
         return;
     }
     if (buf_add_unbase64(&pair, reader_trim(value), BASE64_PADDED)) {
-        struct reader password = reader_of(pair.data, pair.len);
+        struct reader password = buf_reader(&pair);
         if (reader_field(&password, ':', &user) && !add_if_token(token, password))
             add_if_token(token, user);
     }
@@ -62,7 +62,7 @@ void client_token_find(const struct client_request *request, const struct protoc
 
     if (protocol->find_token)
         protocol->find_token(request, &own);
-    add_if_token(token, reader_of(own.data, own.len));
+    add_if_token(token, buf_reader(&own));
     for (size_t i = 0; i < request->headers.count && token->len == 0; i++)
         if (is_carrier(request, request->headers.at[i].name))
             search_value(reader_of_text(request->headers.at[i].value), token);
@@ -89,7 +89,7 @@ static bool is_credential_parameter(struct reader pair)
 
 void client_token_remove_from_query(struct buf *query)
 {
-    struct reader rest = reader_of(query->data, query->len), pair;
+    struct reader rest = buf_reader(query), pair;
     struct buf kept = {0};
     bool found = false;
 

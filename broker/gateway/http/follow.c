@@ -28,10 +28,10 @@ static void add_key(struct buf *key, const char *method, const char *origin, con
     AUTO(buf) decoded = {0};
 
     buf_printf(&target, "%s?%s", path, query);
-    bool well_formed = buf_add_unpercent(&decoded, reader_of(target.data, target.len));
+    bool well_formed = buf_add_unpercent(&decoded, buf_reader(&target));
     const struct buf *text = well_formed ? &decoded : &target;
     buf_printf(key, "%s %s", method, origin);
-    buf_add_percent(key, reader_of(text->data, text->len), "!$&'()*+,/:;=?@");
+    buf_add_percent(key, buf_reader(text), "!$&'()*+,/:;=?@");
 }
 
 void follow_release(struct followed_url *url)
@@ -150,8 +150,8 @@ static bool resolve(const char *base, const char *reference, struct client_reque
                   add_part(&out->query, url, CURLUPART_QUERY, "");
 
     curl_url_cleanup(url);
-    return parsed && gate_is_plain(reader_of(out->path.data, out->path.len)) &&
-           gate_is_plain(reader_of(out->query.data, out->query.len)) &&
+    return parsed && gate_is_plain(buf_reader(&out->path)) &&
+           gate_is_plain(buf_reader(&out->query)) &&
            origin_normalise(origin.data, false, &out->origin, &err);
 }
 
@@ -205,10 +205,8 @@ bool follow_expire(int64_t now)
 static struct headers headers_of(json_t *object)
 {
     struct headers headers = {0};
-    const char *name;
-    json_t *value;
 
-    json_object_foreach (object, name, value)
+    JSON_EACH_MEMBER (name, value, object)
         if (json_is_string(value))
             headers_add(&headers, reader_of_text(name), reader_of_text(json_string_value(value)));
     return headers;
@@ -252,10 +250,8 @@ void follow_save(struct buf *out)
 void follow_restore(const char *saved)
 {
     json_auto_t *entries = saved ? json_loads(saved, 0, NULL) : NULL;
-    const json_t *entry;
-    size_t i;
 
-    json_array_foreach (entries, i, entry) {
+    JSON_EACH (i, entry, entries) {
         struct followed_url url = {
             .grant = json_get_string(entry, "grant") ?: "",
             .lease = json_get_string(entry, "lease") ?: "",

@@ -163,7 +163,7 @@ static bool check_host(const char *tunnel, struct client_request *request, struc
 
 static bool check_query(const struct buf *query, struct err *err)
 {
-    const char *name = query_override(reader_of(query->data, query->len));
+    const char *name = query_override(buf_reader(query));
 
     return !name || err_set(err, ERR_UNSUPPORTED, SEND_WHAT_YOU_MEAN,
                             "a parameter that servers read as %s could change what the request "

@@ -66,7 +66,7 @@ static bool check_parts(struct reader segment, struct err *err)
     struct reader part;
 
     if (memchr(segment.at, '%', segment.left) && buf_add_unpercent(&decoded, segment))
-        segment = reader_of(decoded.data, decoded.len);
+        segment = buf_reader(&decoded);
     if (segment.left == 0 || reader_chop(&segment, "/"))
         return ambiguous(err, "an empty segment");
     while (reader_field(&segment, '/', &part)) {
@@ -83,7 +83,7 @@ static enum slash_use slash_use_in(struct reader segment, const struct buf *befo
 {
     if (!memchr(segment.at, '%', segment.left))
         return SLASH_UNDEFINED;
-    enum slash_use use = path_slash_use(reader_of(before->data, before->len));
+    enum slash_use use = path_slash_use(buf_reader(before));
     bool npm_name = reader_skip(&segment, "@") || reader_skip(&segment, "%40");
     return use == SLASH_UNDEFINED && npm_name ? SLASH_SEPARATES : use;
 }
@@ -108,7 +108,7 @@ static bool settle_segment(struct reader segment, struct buf *out, struct err *e
 
 bool gate_settle_path(struct buf *path, struct err *err)
 {
-    struct reader in = reader_of(path->data, path->len), segment;
+    struct reader in = buf_reader(path), segment;
     AUTO(buf) out = {0};
 
     (void)buf_reserve(&out, path->len);

@@ -417,7 +417,6 @@ static bool start(struct daemon *daemon)
     static const char ciphers[] = "NORMAL:-VERS-ALL:+VERS-TLS1.3:+VERS-TLS1.2:-CIPHER-ALL:"
                                   "+AES-128-GCM:+AES-256-GCM:+CHACHA20-POLY1305:%SERVER_PRECEDENCE";
     bool tls = daemon == &secure;
-    struct err ignored;
 
     daemon->mhd = MHD_start_daemon(
         MHD_USE_EPOLL | MHD_USE_NO_LISTEN_SOCKET | MHD_ALLOW_SUSPEND_RESUME |
@@ -431,7 +430,7 @@ static bool start(struct daemon *daemon)
     if (!daemon->mhd)
         return false;
     int fd = MHD_get_daemon_info(daemon->mhd, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd;
-    if (watch_start(&daemon->watch, fd, EPOLLIN, on_ready, &ignored))
+    if (watch_start(&daemon->watch, fd, EPOLLIN, on_ready, IGNORE_ERR))
         return true;
     MHD_stop_daemon(MOVE(daemon->mhd));
     return false;

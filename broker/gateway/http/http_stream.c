@@ -21,7 +21,7 @@ static struct http_stream *with_body(struct stream *stream)
 {
     struct http_stream *http = OWNER(stream, http_stream, stream);
 
-    http->request.body = reader_of(stream->up.out.data, stream->up.out.len);
+    http->request.body = buf_reader(&stream->up.out);
     http->request.body_complete |= stream->up.state != BODY_OPEN;
     return http;
 }
@@ -54,7 +54,7 @@ static enum parse_state read_action(struct stream *stream, struct message *quest
     }
     *question = (struct message){MSG_USE, .use = {request->action}};
     if (token.len)
-        question->use.token = lossless_copy(&request->arena, reader_of(token.data, token.len));
+        question->use.token = lossless_copy(&request->arena, buf_reader(&token));
     if (http->followed)
         question->use.followed = http->named->grant;
     return READ_DONE;

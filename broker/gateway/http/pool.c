@@ -29,7 +29,6 @@ static int on_socket(CURL *easy, curl_socket_t fd, int what, void *arg, void *as
     uint32_t events = (what & CURL_POLL_IN ? EPOLLIN : 0) | (what & CURL_POLL_OUT ? EPOLLOUT : 0);
     struct watch *watch = assigned;
     struct pool_job *job = NULL;
-    struct err ignored;
 
     (void)arg;
     if (events == 0) {
@@ -43,7 +42,7 @@ static int on_socket(CURL *easy, curl_socket_t fd, int what, void *arg, void *as
         (void)curl_multi_assign(pool.multi, fd, watch = NEW(watch));
     if (curl_easy_getinfo(easy, CURLINFO_PRIVATE, (char **)&job) == CURLE_OK && job)
         job->socket = fd;
-    return watch_start(watch, fd, events, on_ready, &ignored) ? 0 : -1;
+    return watch_start(watch, fd, events, on_ready, IGNORE_ERR) ? 0 : -1;
 }
 
 /* The work is left to pool_run. Done here, it could set the timer again and again in one turn. */

@@ -60,7 +60,7 @@ static bool pass_up(struct relay *relay, uint32_t *wanted)
 
 static bool pass_down(struct relay *relay, uint32_t *wanted)
 {
-    struct reader ready = reader_of(relay->head.data, relay->head.len);
+    struct reader ready = buf_reader(&relay->head);
     enum flow flow = ready.left ? FLOW_OPEN : stream_read(relay->stream, &ready);
 
     if (ready.left == 0) {
@@ -95,7 +95,7 @@ static void say_why(const struct relay *relay, const struct err *why)
     for (size_t i = sizeof head; i < frame.len; i++)
         frame.data[i] = (char)(isascii(frame.data[i]) ? frame.data[i] : '?');
     frame.data[1] = (char)(frame.len - 2);
-    (void)send_down(relay, reader_of(frame.data, frame.len));
+    (void)send_down(relay, buf_reader(&frame));
 }
 
 static void on_ready(struct watch *watch)

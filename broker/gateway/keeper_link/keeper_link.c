@@ -68,7 +68,7 @@ bool keeper_link_open(struct message *hello, struct err *err)
     do {
         (void)poll(&(struct pollfd){CHANNEL_FD, POLLIN, 0}, 1, -1);
         receive();
-        struct reader in = reader_of(channel.in.data, channel.in.len);
+        struct reader in = buf_reader(&channel.in);
         if (!message_take(&in, hello, err))
             return false;
         discard(&channel.in, channel.in.len - in.left);
@@ -112,7 +112,7 @@ static void deliver_answer(struct message *message)
 
 static void dispatch(void)
 {
-    struct reader in = reader_of(channel.in.data, channel.in.len);
+    struct reader in = buf_reader(&channel.in);
     struct message message;
     struct err err;
 

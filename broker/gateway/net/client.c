@@ -117,9 +117,7 @@ static void on_hang_up(struct watch *watch)
 /* Frees the client if it cannot be watched. */
 static bool watch_client(struct client *client, uint32_t events, watch_fn *ready)
 {
-    struct err ignored;
-
-    if (watch_start(&client->watch, client->fd, events, ready, &ignored))
+    if (watch_start(&client->watch, client->fd, events, ready, IGNORE_ERR))
         return true;
     client_free(client);
     return false;
@@ -261,9 +259,7 @@ static void on_connection(struct watch *listener)
 
 static void listen_again(struct timer *timer)
 {
-    struct err ignored;
-
-    if (!watch_start(&clients.listener, clients.listener.fd, EPOLLIN, on_connection, &ignored))
+    if (!watch_start(&clients.listener, clients.listener.fd, EPOLLIN, on_connection, IGNORE_ERR))
         timer_after(timer, SECOND_MS, listen_again);
 }
 

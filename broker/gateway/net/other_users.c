@@ -18,13 +18,11 @@ static struct {
 
 static void tell_keeper(void)
 {
-    struct err ignored;
-
     while (users.count && users.told < OTHER_USER_BURST) {
         struct message question = {MSG_OTHER_USER, .other_user = users.waiting[0]};
 
         users.told++;
-        if (!keeper_ask(&question, NULL, NULL, NULL, &ignored))
+        if (!keeper_ask(&question, NULL, NULL, NULL, IGNORE_ERR))
             return;
         memmove(users.waiting, users.waiting + 1, --users.count * sizeof *users.waiting);
     }

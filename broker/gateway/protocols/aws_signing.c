@@ -73,7 +73,7 @@ static void swap(struct buf *a, struct buf *b)
 
 bool aws_respell_query(struct client_request *request, struct err *err)
 {
-    struct reader in = reader_of(request->query.data, request->query.len), param;
+    struct reader in = buf_reader(&request->query), param;
     AUTO(buf) spelt = {0};
     AUTO(buf) name = {0};
     AUTO(buf) value = {0};
@@ -87,9 +87,9 @@ bool aws_respell_query(struct client_request *request, struct err *err)
         if (!sigv4_decode_param(param, &name, &value, err))
             return false;
         buf_add_text(&spelt, count > 1 ? "&" : "");
-        buf_add_percent(&spelt, reader_of(name.data, name.len), "");
+        buf_add_percent(&spelt, buf_reader(&name), "");
         buf_add_text(&spelt, memchr(param.at, '=', param.left) ? "=" : "");
-        buf_add_percent(&spelt, reader_of(value.data, value.len), "");
+        buf_add_percent(&spelt, buf_reader(&value), "");
     }
     swap(&request->query, &spelt);
     return true;
@@ -101,17 +101,17 @@ bool aws_respell_s3_path(struct client_request *request, struct err *err)
     AUTO(buf) decoded = {0};
     AUTO(buf) spelt = {0};
 
-    if (!buf_add_unpercent(&decoded, reader_of(request->path.data, request->path.len)))
+    if (!buf_add_unpercent(&decoded, buf_reader(&request->path)))
         return err_set(err, ERR_MALFORMED, "write a percent sign as %25",
                        "the path has a bad percent escape");
-    buf_add_percent(&spelt, reader_of(decoded.data, decoded.len), "/");
+    buf_add_percent(&spelt, buf_reader(&decoded), "/");
     swap(&request->path, &spelt);
     return true;
 }
 
 static bool is_presigned(const struct client_request *request)
 {
-    struct reader in = reader_of(request->query.data, request->query.len), param, name;
+    struct reader in = buf_reader(&request->query), param, name;
 
     while (reader_field(&in, '&', &param))
         if (reader_field(&param, '=', &name) && (reader_is_nocase(name, "X-Amz-Signature") ||

@@ -34,13 +34,11 @@ static bool is_batch_key(const char *key)
 bool lfs_read_batch(struct reader body, bool *upload, struct err *err)
 {
     json_auto_t *batch = NULL;
-    const char *key;
-    json_t *value;
 
     if (!json_parse(body, &batch, err))
         return err_prefix(err, "LFS batch");
     /* A server in Go would read "Operation" as the operation too. */
-    json_object_foreach (batch, key, value)
+    JSON_EACH_MEMBER (key, value, batch)
         if (!is_batch_key(key))
             return err_set(err, ERR_MALFORMED, USE_LFS, "the LFS batch has the unknown key %.64s",
                            key);
@@ -58,13 +56,12 @@ bool lfs_is_plain_unlock(const struct client_request *request)
     const char *type = headers_get(&request->headers, "Content-Type");
     struct reader parameters = reader_of_text(type ? type : ""), media;
     json_auto_t *body = NULL;
-    struct err ignored;
 
     if (request->query.len || headers_count(&request->headers, "Content-Type") != 1 ||
         !reader_field(&parameters, ';', &media) ||
         (!reader_is(media, "application/vnd.git-lfs+json") &&
          !reader_is(media, "application/json")) ||
-        !json_parse(request->body, &body, &ignored))
+        !json_parse(request->body, &body, IGNORE_ERR))
         return false;
     size_t harmless = json_is_false(json_object_get(body, "force"));
     harmless += json_object_get(body, "ref") != NULL;
@@ -85,10 +82,8 @@ static void shorten_life(json_t *action)
 static void edit_actions(json_t *actions, const struct follow_source *source)
 {
     struct named_url verify = named_url_of(json_object_get(actions, "verify"));
-    const char *name;
-    json_t *action;
 
-    json_object_foreach (actions, name, action) {
+    JSON_EACH_MEMBER (name, action, actions) {
         bool is_upload = text_equal(name, "upload");
         const char *method = is_upload ? "PUT" : text_equal(name, "download") ? "GET" : "POST";
         struct named_url url = named_url_of(action);
@@ -129,17 +124,15 @@ static enum filter_step edit(struct body_filter *filter, struct buf *out, struct
 {
     struct batch_filter *batch = OWNER(filter, batch_filter, filter);
     json_auto_t *document = NULL;
-    json_t *object;
-    size_t i;
 
-    if (!json_parse(reader_of(batch->text.data, batch->text.len), &document, err)) {
+    if (!json_parse(buf_reader(&batch->text), &document, err)) {
         err_set(err, ERR_UPSTREAM, "check that the server has LFS switched on",
                 "the LFS reply of %s cannot be read: %s", batch->host, err->message);
         return FILTER_FAILED;
     }
     buf_drop(&batch->text);
     batch->source.now = loop_now();
-    json_array_foreach (json_object_get(document, "objects"), i, object) {
+    JSON_EACH (i, object, json_object_get(document, "objects")) {
         edit_actions(json_object_get(object, "actions"), &batch->source);
         /* _links is the older name, which git-lfs still reads. */
         edit_actions(json_object_get(object, "_links"), &batch->source);

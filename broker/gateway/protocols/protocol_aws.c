@@ -108,7 +108,7 @@ static bool find_action_param(struct reader in, bool any_case, struct buf *opera
             if (!(any_case ? query_key_reads_as : text_equal)(buf_text(&key), "Action"))
                 continue;
             (void)query_add_decoded(&value, param);
-            if (!note_operation(operation, reader_of(value.data, value.len), err))
+            if (!note_operation(operation, buf_reader(&value), err))
                 return false;
         }
     }
@@ -120,7 +120,7 @@ static bool is_smithy(const struct client_request *request, struct reader *path)
 {
     struct reader service;
 
-    *path = reader_of(request->path.data, request->path.len);
+    *path = buf_reader(&request->path);
     return reader_skip(path, "/service/") && reader_until(path, "/operation/", &service);
 }
 
@@ -145,8 +145,7 @@ static bool find_operation(const struct client_request *request, struct buf *ope
         return err_set(err, ERR_MALFORMED, "send it once", "X-Amz-Target is repeated");
     return (!smithy || note_operation(operation, path, err)) &&
            (!target || note_operation(operation, reader_of_text(dot ? dot + 1 : target), err)) &&
-           find_action_param(reader_of(request->query.data, request->query.len), any_case,
-                             operation, err) &&
+           find_action_param(buf_reader(&request->query), any_case, operation, err) &&
            (!has_readable_form(request) ||
             find_action_param(request->body, any_case, operation, err));
 }

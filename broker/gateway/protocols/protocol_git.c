@@ -207,7 +207,7 @@ static void add_ref_status(struct buf *report, const char *ref, const char *reas
     buf_add_text(&line, " chit: ");
     buf_add_printable(&line, reason);
     buf_add_char(&line, '\n');
-    pktline_add(report, reader_of(line.data, line.len));
+    pktline_add(report, buf_reader(&line));
 }
 
 /* What receive-pack itself answers when a hook declines, so git prints each ref with the reason. */
@@ -224,8 +224,8 @@ static void refuse_push(const struct action *push, bool side_band, const struct 
     buf_add_text(&report, "0000");
     refusal_text(err, &words);
     if (side_band) {
-        pktline_add_band(&refusal->body, 2, reader_of(words.body.data, words.body.len));
-        pktline_add_band(&refusal->body, 1, reader_of(report.data, report.len));
+        pktline_add_band(&refusal->body, 2, buf_reader(&words.body));
+        pktline_add_band(&refusal->body, 1, buf_reader(&report));
         buf_add_text(&refusal->body, "0000");
     } else {
         buf_add(&refusal->body, report.data, report.len);
@@ -242,7 +242,7 @@ static void refuse_in_packet(const struct err *err, struct own_reply *refusal)
 
     buf_add_text(&words.body, "ERR ");
     refusal_text(err, &words);
-    pktline_add(&refusal->body, reader_of(words.body.data, words.body.len));
+    pktline_add(&refusal->body, buf_reader(&words.body));
     refusal->status = 200;
     refusal->content_type = "application/x-git-upload-pack-result";
     buf_drop(&words.body);

@@ -85,7 +85,7 @@ static bool add_object(struct client_request *request, const char *op, struct re
 static bool decode_params(const struct client_request *request, struct s3_params *params,
                           struct buf *prefix, struct err *err)
 {
-    struct reader in = reader_of(request->query.data, request->query.len), param, name;
+    struct reader in = buf_reader(&request->query), param, name;
 
     while (reader_field(&in, '&', &param) && reader_field(&param, '=', &name)) {
         if (s3_params_have(params, name))
@@ -109,15 +109,15 @@ static bool add_copy_source(struct client_request *request, struct err *err)
     (void)reader_skip(&in, "/");
     bool ok = reader_field(&in, '?', &source) && buf_add_unpercent(&decoded, source) &&
               (!in.left || (reader_skip(&in, "versionId=") && buf_add_unpercent(&version, in)));
-    struct reader key = reader_of(decoded.data, decoded.len);
+    struct reader key = buf_reader(&decoded);
     if (!ok || !reader_until(&key, "/", &bucket) || key.left == 0)
         return err_set(err, ERR_MALFORMED, "write it as BUCKET/KEY, percent-encoded",
                        COPY_HEADER " does not name an object");
     if (!add_object(request, "read", bucket, key, err))
         return false;
-    buf_add_percent(&spelt, reader_of(decoded.data, decoded.len), "/");
+    buf_add_percent(&spelt, buf_reader(&decoded), "/");
     buf_add_text(&spelt, version.len ? "?versionId=" : "");
-    buf_add_percent(&spelt, reader_of(version.data, version.len), "");
+    buf_add_percent(&spelt, buf_reader(&version), "");
     headers_set(&request->headers, COPY_HEADER, buf_text(&spelt));
     return true;
 }
@@ -154,7 +154,7 @@ static bool add_batch(struct client_request *request, struct reader bucket, stru
             if (request->action.part_count == S3_BATCH_MAX)
                 return err_set(err, ERR_TOO_LARGE, "split the batch",
                                "DeleteObjects names more than %d keys", S3_BATCH_MAX);
-            if (!add_object(request, "delete", bucket, reader_of(xml.text.data, xml.text.len), err))
+            if (!add_object(request, "delete", bucket, buf_reader(&xml.text), err))
                 return false;
         } else if (text_equal(path, "/Delete/Object")) {
             if (++closed != request->action.part_count)
@@ -190,8 +190,8 @@ static bool read_head(struct client_request *request, struct s3_request *s3, str
     if (!aws_respell_s3_path(request, err) || !aws_respell_query(request, err) ||
         !aws_check_signable(request, err))
         return false;
-    (void)!buf_add_unpercent(&s3->path, reader_of(request->path.data, request->path.len));
-    s3->key = reader_of(s3->path.data, s3->path.len);
+    (void)!buf_add_unpercent(&s3->path, buf_reader(&request->path));
+    s3->key = buf_reader(&s3->path);
     if (!take_bucket(request, &s3->key, &s3->bucket, err) ||
         !decode_params(request, &s3->params, &s3->prefix, err))
         return false;
@@ -207,7 +207,7 @@ static bool is_batch(const struct s3_operation *operation)
 static bool describe(struct client_request *request, const struct s3_request *s3, struct err *err)
 {
     const struct s3_operation *operation = s3->operation;
-    struct reader key = operation->on_object ? s3->key : reader_of(s3->prefix.data, s3->prefix.len);
+    struct reader key = operation->on_object ? s3->key : buf_reader(&s3->prefix);
     bool copies = headers_get(&request->headers, COPY_HEADER);
     const char *name = copies ? operation->as_copy : operation->name;
 
@@ -261,7 +261,7 @@ static void s3_refuse(const struct client_request *request, const struct err *er
 
 static bool s3_asks_for_stored_part(const struct client_request *request)
 {
-    struct reader query = reader_of(request->query.data, request->query.len), pair;
+    struct reader query = buf_reader(&request->query), pair;
 
     while (reader_field(&query, '&', &pair))
         if (reader_skip(&pair, "partNumber="))

@@ -92,11 +92,10 @@ static void read_packets(struct push_report *report, struct buf *pending, struct
                          void (*read)(struct push_report *report, struct reader payload))
 {
     buf_add(pending, more.at, more.left);
-    struct reader in = reader_of(pending->data, pending->len), payload;
+    struct reader in = buf_reader(pending), payload;
     enum parse_state state = READ_MORE;
-    struct err ignored;
 
-    while (!report->unreadable && (state = pktline_take(&in, &payload, &ignored)) == READ_DONE)
+    while (!report->unreadable && (state = pktline_take(&in, &payload, IGNORE_ERR)) == READ_DONE)
         read(report, payload);
     report->unreadable |= state == READ_FAILED;
     buf_consume(pending, pending->len - in.left);

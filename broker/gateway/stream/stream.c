@@ -134,9 +134,8 @@ void stream_refuse(struct stream *stream, const struct err *err)
 void stream_record_refusal(struct stream *stream, const struct err *err)
 {
     struct message question = refusal_of(stream, err);
-    struct err ignored;
 
-    (void)!keeper_ask(&question, NULL, NULL, NULL, &ignored);
+    (void)!keeper_ask(&question, NULL, NULL, NULL, IGNORE_ERR);
 }
 
 void stream_answer_failure(struct stream *stream)

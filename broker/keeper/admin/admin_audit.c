@@ -115,7 +115,7 @@ static void write_page(struct audit_job *job, const char *name)
 /* A line that is not a record is passed on whatever the filter, so that the client sees it. */
 static void add_matches(struct audit_job *job, const struct buf *lines)
 {
-    struct reader in = reader_of(lines->data, lines->len), line;
+    struct reader in = buf_reader(lines), line;
 
     while (reader_until(&in, "\n", &line)) {
         AUTO(record) record = record_of_line(line);

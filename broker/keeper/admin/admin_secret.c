@@ -72,7 +72,7 @@ static bool read_material(const json_t *body, struct secret *secret, struct err 
     if (given && json_object_update(secret->settings, given) < 0)
         return err_set(err, ERR_MALFORMED, "write it like {\"key\": \"value\"}",
                        "'settings' must be an object");
-    return secret_set_value(secret, reader_of(input.data, input.len), err);
+    return secret_set_value(secret, buf_reader(&input), err);
 }
 
 static bool store_secret(struct call *call, struct secret *secret, enum event event,

@@ -22,13 +22,12 @@ static json_t *summary_of(const json_t *document, bool builtin)
 
 static bool list_templates(struct call *call, struct err *err)
 {
-    json_t *list = json_array(), *document;
-    const char *name;
+    json_t *list = json_array();
 
-    json_object_foreach (keeper.templates, name, document)
+    JSON_EACH_MEMBER (name, document, keeper.templates)
         if (call_may_launch(call, name, err))
             json_array_append_new(list, summary_of(document, false));
-    json_object_foreach (keeper.builtins, name, document)
+    JSON_EACH_MEMBER (name, document, keeper.builtins)
         if (!json_object_get(keeper.templates, name) && call_may_launch(call, name, err))
             json_array_append_new(list, summary_of(document, true));
     return call_reply(call, 200, list);
@@ -137,8 +136,6 @@ static bool apply_templates(struct call *call, struct err *err)
     const json_t *dry_run = json_object_get(call->body, "dry_run");
     json_auto_t *outcomes = json_object();
     json_auto_t *list = json_array();
-    json_t *document;
-    size_t i;
 
     if (!document_check_keys(call->body, "", keys, err))
         return false;
@@ -147,7 +144,7 @@ static bool apply_templates(struct call *call, struct err *err)
         return err_set(err, ERR_MALFORMED, "send {\"templates\": [...], \"dry_run\": false}",
                        "'templates' must list 1 to %d templates, and 'dry_run' be true or false",
                        APPLY_MAX);
-    json_array_foreach (documents, i, document) {
+    JSON_EACH (i, document, documents) {
         const char *name = json_get_string(document, "name");
 
         if (!plan(document, outcomes, err))
@@ -160,7 +157,7 @@ static bool apply_templates(struct call *call, struct err *err)
     if (!journal_transact(put_templates, &(struct template_batch){call, documents, outcomes}, NULL,
                           err))
         return false;
-    json_array_foreach (documents, i, document)
+    JSON_EACH (i, document, documents)
         json_object_set(keeper.templates, json_get_string(document, "name"), document);
     return call_reply(call, 200, MOVE(list));
 }

@@ -32,14 +32,11 @@ static void keep(struct record_draft *record, const char *name, json_t *value)
 
 static void put_changed_keys(struct buf *out, json_t *before, json_t *now)
 {
-    const char *key;
-    json_t *value;
-
     json_put_open(out, "changed", '[');
-    json_object_foreach (now, key, value)
+    JSON_EACH_MEMBER (key, value, now)
         if (!json_equal(value, json_object_get(before, key)))
             json_put_string(out, NULL, key);
-    json_object_foreach (before, key, value)
+    JSON_EACH_MEMBER (key, value, before)
         if (!json_object_get(now, key))
             json_put_string(out, NULL, key);
     json_put_close(out, ']');
@@ -63,11 +60,8 @@ static void record_settings(const json_t *row)
 /* The holders that are not among `except`, as an array. */
 static void put_holders(struct buf *out, const char *name, json_t *holders, const json_t *except)
 {
-    const char *key;
-    json_t *holder;
-
     json_put_open(out, name, '[');
-    json_object_foreach (holders, key, holder)
+    JSON_EACH_MEMBER (key, holder, holders)
         if (!json_object_get(except, key))
             json_put_value(out, NULL, holder);
     json_put_close(out, ']');

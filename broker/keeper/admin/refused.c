@@ -26,13 +26,11 @@ static void summarise(struct caller *caller)
 {
     json_auto_t *calls = MOVE(caller->calls);
     int64_t total = 0;
-    const char *route;
-    json_t *count;
 
     timer_stop(&caller->summary);
     if (!calls)
         return;
-    json_object_foreach (calls, route, count)
+    JSON_EACH_MEMBER (route, count, calls)
         total += json_integer_value(count);
     AUTO_FREE char *user = caller == &others ? NULL : user_name(caller->uid);
     struct record_draft record =

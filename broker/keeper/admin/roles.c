@@ -21,11 +21,9 @@ static ARRAY(struct role_entry) entries;
 
 static void warn_of_unknown(const json_t *members, bool group)
 {
-    const json_t *member;
     struct err warning;
-    size_t i;
 
-    json_array_foreach (members, i, member) {
+    JSON_EACH (i, member, members) {
         if (account_id(member, group) >= 0)
             continue;
         err_set(&warning, ERR_NOT_FOUND, "correct config.json; write an id as a number",
@@ -117,13 +115,12 @@ static void add_group(json_t *holders, const struct role_entry *entry, int64_t g
 
 json_t *roles_holders(void)
 {
-    json_t *holders = json_object(), *member;
-    size_t j;
+    json_t *holders = json_object();
 
     for (size_t i = 0; i < entries.count; i++) {
-        json_array_foreach (entries.at[i].users, j, member)
+        JSON_EACH (j, member, entries.at[i].users)
             add_user(holders, &entries.at[i], account_id(member, false), NULL);
-        json_array_foreach (entries.at[i].groups, j, member)
+        JSON_EACH (j, member, entries.at[i].groups)
             add_group(holders, &entries.at[i], account_id(member, true));
     }
     return holders;

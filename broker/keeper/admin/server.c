@@ -229,8 +229,7 @@ static bool read_request(struct admin_exchange *exchange, struct err *err)
     if (exchange->oversized)
         return err_set(err, ERR_TOO_LARGE, "send less at once", "the request is over %d bytes",
                        ADMIN_BODY_MAX);
-    if (!json_parse(upload->len ? reader_of(upload->data, upload->len) : reader_of_text("{}"),
-                    &call->body, err))
+    if (!json_parse(upload->len ? buf_reader(upload) : reader_of_text("{}"), &call->body, err))
         return false;
     if (!json_is_object(call->body))
         return err_set(err, ERR_MALFORMED, "send one JSON object", "the body is not an object");

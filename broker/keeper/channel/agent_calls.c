@@ -62,11 +62,10 @@ static bool choose_grant(struct ask *ask, const char *name, struct grant **propo
                          struct err *err)
 {
     json_auto_t *parts = NULL;
-    struct err ignored;
 
     if (grant_find(ask->task, name, &ask->grant, err))
         return true;
-    if (!name || err->code != ERR_OUT_OF_SCOPE || !grant_text_parse(name, &parts, &ignored) ||
+    if (!name || err->code != ERR_OUT_OF_SCOPE || !grant_text_parse(name, &parts, IGNORE_ERR) ||
         !json_has_string(ask->task->facts.askable, json_get_string(parts, "template")))
         return false;
     return grant_from_text(ask->task, name, proposed, err) && (ask->grant = *proposed);

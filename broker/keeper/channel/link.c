@@ -144,7 +144,7 @@ static const struct {
 
 static bool handle_input(struct link *link, struct err *err)
 {
-    struct reader in = reader_of(link->in.data, link->in.len);
+    struct reader in = buf_reader(&link->in);
     bool ok = true;
 
     while (ok) {

@@ -82,8 +82,7 @@ bool journal_fail(struct err *err)
 
 bool journal_append(const struct record_draft *record, struct err *err)
 {
-    const struct audit_entry entry = {reader_of(record->out.data, record->out.len), record->task,
-                                      record->lease};
+    const struct audit_entry entry = {buf_reader(&record->out), record->task, record->lease};
 
     return audit_append_entry(journal.store, &entry, err);
 }
@@ -169,11 +168,8 @@ void journal_keep_lease_end(int64_t number)
 
 static bool write_kept_rows(struct err *err)
 {
-    const char *name;
-    json_t *row;
-
     for (enum vault_kind kind = 0; kind < COUNT(kept.rows); kind++)
-        json_object_foreach (kept.rows[kind], name, row)
+        JSON_EACH_MEMBER (name, row, kept.rows[kind])
             if (json_is_null(row) ? !vault_delete(journal.store, kind, name, err)
                                   : !vault_put(journal.store, kind, name, row, err))
                 return false;
@@ -200,7 +196,7 @@ static void log_checkpoint(const struct buf *record)
     json_t *fields = NULL;
     struct err err;
 
-    if (record->len && json_parse(reader_of(record->data, record->len), &fields, &err))
+    if (record->len && json_parse(buf_reader(record), &fields, &err))
         log_event(LOG_LEVEL_INFO, "checkpoint", json_pack("{s:o}", "checkpoint", fields));
 }
 

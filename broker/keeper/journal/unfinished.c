@@ -48,7 +48,7 @@ static bool read_records(int64_t after, int64_t through, past_record_fn *visit, 
             /* A damaged page must not keep the broker from starting, and so from ending access. */
             more = ++range.after < through;
         }
-        for (struct reader in = reader_of(page.data, page.len); reader_field(&in, '\n', &line);) {
+        for (struct reader in = buf_reader(&page); reader_field(&in, '\n', &line);) {
             AUTO(record) record = record_of_line(line);
 
             if (record.readable)
@@ -84,14 +84,13 @@ static json_t *closing_record(enum event event, const json_t *fields)
 /* Gives an open use the `result` that would close it: nothing is known of its refs. */
 static void fill_in_use(void *unused, struct record *use)
 {
-    const json_t *fields = record_json(use), *ref;
+    const json_t *fields = record_json(use);
     json_auto_t *verdicts = json_array();
-    size_t i;
 
     (void)unused;
     if (!fields)
         return;
-    json_array_foreach (json_object_get(json_object_get(fields, "action"), "refs"), i, ref)
+    JSON_EACH (i, ref, json_object_get(json_object_get(fields, "action"), "refs"))
         json_array_append_new(verdicts, json_pack("{s:O, s:s}", "ref", json_object_get(ref, "ref"),
                                                   "verdict", "unknown"));
     json_object_set_new(state.uses, seq_text(use->seq).text,
@@ -139,12 +138,9 @@ static void note_record(void *unused, struct record *record)
 
 static bool catch_up(int64_t through, struct err *err)
 {
-    const char *key;
-    json_t *result;
-
     if (!read_records(state.seq, through, note_record, NULL, err))
         return false;
-    json_object_foreach (state.uses, key, result) {
+    JSON_EACH_MEMBER (key, result, state.uses) {
         const int64_t seq = strtoll(key, NULL, 10);
 
         if (json_is_null(result) && !read_records(seq - 1, seq, fill_in_use, NULL, err))
@@ -260,10 +256,7 @@ static bool record_crash(struct err *err)
 /* They stay open here until their records are read back, like any others. */
 static void close_each(json_t *open, const char *key, const char *why)
 {
-    const char *id;
-    json_t *fields;
-
-    json_object_foreach (open, id, fields) {
+    JSON_EACH_MEMBER (id, fields, open) {
         if (!json_is_object(fields))
             continue;
         struct record_draft record = record_draft_from_json(fields);

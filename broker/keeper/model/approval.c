@@ -282,7 +282,7 @@ static bool notify(struct task *asker, const struct approval *approval, struct e
     buf_add_json(&line, view);
     buf_add_char(&line, '\n');
     /* A file, not a pipe, so that a command that never reads cannot hold the keeper up. */
-    AUTO_CLOSE int input = fd_in_memory(reader_of(line.data, line.len));
+    AUTO_CLOSE int input = fd_in_memory(buf_reader(&line));
     if (input < 0)
         return err_errno(err, "cannot make the notify command's input");
     const int fds[] = {input, -1, -1};

@@ -8,10 +8,7 @@
 
 static void warn_of_templates(void)
 {
-    const char *name;
-    json_t *document;
-
-    json_object_foreach (keeper.templates, name, document) {
+    JSON_EACH_MEMBER (name, document, keeper.templates) {
         json_t *warning = template_syntax_warning(document);
 
         if (warning)
@@ -58,15 +55,13 @@ static void set_in_memory(const char *name, struct secret *secret)
 bool catalog_load(struct err *err)
 {
     json_auto_t *secrets = NULL;
-    const char *name;
-    json_t *row;
 
     keeper.builtins = template_builtins();
     keeper.ended = json_object();
     if (!vault_load(keeper.store, VAULT_SECRET, &secrets, err) ||
         !vault_load(keeper.store, VAULT_TEMPLATE, &keeper.templates, err))
         return false;
-    json_object_foreach (secrets, name, row)
+    JSON_EACH_MEMBER (name, row, secrets)
         set_in_memory(name, secret_read(row));
     warn_of_templates();
     return true;

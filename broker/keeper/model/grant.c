@@ -205,12 +205,9 @@ struct grant *grant_by_id(const struct task *task, const char *id)
 /* Parameters that `parts` leaves out may have any value. */
 static bool fits(const struct grant *grant, const json_t *parts)
 {
-    const char *key;
-    json_t *value;
-
     if (parts && !text_equal(grant->terms->template, json_get_string(parts, "template")))
         return false;
-    json_object_foreach (json_object_get(parts, "params"), key, value)
+    JSON_EACH_MEMBER (key, value, json_object_get(parts, "params"))
         if (!json_equal(value, json_object_get(grant->terms->params, key)))
             return false;
     return true;

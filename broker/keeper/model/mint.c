@@ -269,12 +269,10 @@ static void recover(struct tracked_credential *tracked)
 bool mints_recover(struct err *err)
 {
     json_auto_t *rows = NULL;
-    const char *name;
-    json_t *row;
 
     if (!vault_load(keeper.store, VAULT_CREDENTIAL, &rows, err))
         return false;
-    json_object_foreach (rows, name, row)
+    JSON_EACH_MEMBER (name, row, rows)
         recover(tracked_from_row(row));
     return true;
 }

@@ -201,13 +201,12 @@ static struct record_draft creation_record(const struct task *task)
 static bool establish(struct task *task, struct err *err)
 {
     AUTO(record_draft) record = creation_record(task);
-    struct err ignored;
 
     if (task_dir_create(task, err) && task_open(task, err) &&
         journal_transact(task_put, task, &record, err))
         return true;
-    if (!dir_remove(task->dir, &ignored))
-        log_error("task.dir", &ignored);
+    if (!dir_remove(task->dir, IGNORE_ERR))
+        log_error("task.dir", IGNORE_ERR);
     return false;
 }
 

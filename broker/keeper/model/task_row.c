@@ -207,8 +207,7 @@ static bool recount(struct task *task, const json_t *saved, struct err *err)
 
         if (!audit_page(keeper.store, &range, &page, &more, err))
             return false;
-        for (struct reader in = reader_of(page.data, page.len), line;
-             reader_field(&in, '\n', &line);) {
+        for (struct reader in = buf_reader(&page), line; reader_field(&in, '\n', &line);) {
             AUTO(record) record = record_of_line(line);
             count_record(task, &record, saved);
         }
@@ -230,15 +229,13 @@ static bool load_tasks(json_t *faults, struct err *err)
 {
     json_auto_t *rows = NULL;
     json_auto_t *counters = NULL;
-    const char *id;
-    json_t *row;
 
     if (!vault_load(keeper.store, VAULT_TASK, &rows, err) ||
         !vault_load(keeper.store, VAULT_COUNTERS, &counters, err))
         return false;
     /* Parents first. Ids would not do: they follow a clock that can be set back. */
     for (size_t depth = 0; depth <= SUBTASK_DEPTH_MAX; depth++)
-        json_object_foreach (rows, id, row)
+        JSON_EACH_MEMBER (id, row, rows)
             if (depth_of(rows, row) == depth &&
                 !load_task(id, row, json_object_get(counters, id), faults, err))
                 return false;
@@ -251,13 +248,11 @@ static bool load_tasks(json_t *faults, struct err *err)
 bool tasks_recover(struct err *err)
 {
     json_auto_t *faults = json_object();
-    const char *id;
-    json_t *fault;
     struct err why;
 
     if (!load_tasks(faults, err) || !leases_recover(err) || !mints_recover(err))
         return false;
-    json_object_foreach (faults, id, fault) {
+    JSON_EACH_MEMBER (id, fault, faults) {
         struct task *task = task_find(id);
         if (task)
             task_end(task, json_string_value(fault), NULL);

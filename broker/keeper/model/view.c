@@ -86,7 +86,6 @@ static json_t *fixed_routes(const json_t *document)
 {
     const json_t *rules = json_object_get(document, "allow");
     json_t *routes = json_array();
-    struct err ignored;
 
     for (size_t i = 0; i < json_array_size(rules); i++) {
         const json_t *rule = json_array_get(rules, i);
@@ -94,7 +93,7 @@ static json_t *fixed_routes(const json_t *document)
         const char *text = own ? own : json_get_string(document, "origin");
         AUTO(buf) origin = {0};
 
-        if (text && !strstr(text, "${") && origin_normalise(text, true, &origin, &ignored))
+        if (text && !strstr(text, "${") && origin_normalise(text, true, &origin, IGNORE_ERR))
             json_array_append_new(routes, json_pack("{s:s, s:s}", "origin", buf_text(&origin),
                                                     "rule", rule_type_name_in(rule)));
     }
@@ -124,11 +123,10 @@ json_t *askable_view(const struct task *task)
 {
     const json_t *names = task->facts.askable;
     json_t *askable = json_array();
-    struct err ignored;
 
     for (size_t i = 0; i < json_array_size(names); i++) {
         const char *name = json_string_value(json_array_get(names, i));
-        const json_t *document = catalog_template(name, &ignored);
+        const json_t *document = catalog_template(name, IGNORE_ERR);
 
         if (document)
             json_array_append_new(askable, template_view(name, document));

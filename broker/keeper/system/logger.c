@@ -148,7 +148,7 @@ static void *write_queue(void *unused)
         logger.queue = (struct buf){0};
         logger.writing = true;
         (void)pthread_mutex_unlock(&logger.lock);
-        int64_t lost = write_lines(reader_of(lines.data, lines.len));
+        int64_t lost = write_lines(buf_reader(&lines));
         (void)pthread_mutex_lock(&logger.lock);
         logger.writing = false;
         count_dropped(lost);
@@ -168,7 +168,7 @@ static void read_gateways(struct watch *watch)
     buf_add(&logger.partial, bytes, (size_t)got);
     if (logger.partial.len > INLET_STEP && bytes[got - 1] != '\n')
         buf_add_char(&logger.partial, '\n');
-    struct reader in = reader_of(logger.partial.data, logger.partial.len), line;
+    struct reader in = buf_reader(&logger.partial), line;
     /* A checkpoint that a gateway made up would keep the next broker from starting. */
     while (reader_until(&in, "\n", &line))
         if (!memmem(line.at, line.left, LOGGED_CHECKPOINT, strlen(LOGGED_CHECKPOINT)))
