@@ -2,7 +2,6 @@
 #pragma once
 
 #include "base/buf.h"
-#include "base/reader.h"
 
 enum { DOCUMENT_MAX = 256 << 10 };
 

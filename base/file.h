@@ -2,7 +2,6 @@
 #pragma once
 
 #include "base/buf.h"
-#include "base/reader.h"
 
 #include <sys/types.h>
 

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "base/buf.h"
-#include "base/reader.h"
 
 /* jansson's loops, but they declare their variables and take a const value. The outer loops run
  * once, and are there because one `for` can declare only one type. */

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "base/buf.h"
-#include "base/reader.h"
 
 enum { NAME_MAX_LEN = 64 };
 

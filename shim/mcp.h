@@ -3,7 +3,6 @@
 #pragma once
 
 #include "base/buf.h"
-#include "base/reader.h"
 
 /* The answer to one line of JSON-RPC, or NULL if it needs none. */
 json_t *mcp_answer(struct reader line);

@@ -3,7 +3,6 @@
 #pragma once
 
 #include "base/buf.h"
-#include "base/reader.h"
 
 #define STORE_FILE "chit.db"
 

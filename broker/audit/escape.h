@@ -3,7 +3,6 @@
 #pragma once
 
 #include "base/buf.h"
-#include "base/reader.h"
 
 /* One cell, which no spreadsheet takes for a formula and no reader for a new line. */
 void buf_add_csv(struct buf *out, const char *text);

@@ -3,7 +3,6 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "store/chain.h"
-#include "store/store.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "base/buf.h"
-#include "base/reader.h"
 
 /* Both append to `out`. `per_user` is for a user's service, from systemd 256 on. */
 MUST_USE bool creds_encrypt(struct reader key, bool per_user, struct buf *out, struct err *err);

@@ -3,7 +3,6 @@
 #pragma once
 
 #include "base/buf.h"
-#include "base/reader.h"
 
 enum { XML_PATH_MAX = 512 }; /* which bounds the depth too */
 

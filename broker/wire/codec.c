@@ -1,7 +1,5 @@
 #include "broker/wire/codec.h"
 
-#include "base/text.h"
-
 #include <endian.h>
 #include <string.h>
 #include <unistr.h>

@@ -1,7 +1,5 @@
 #include "broker/wire/fingerprint.h"
 
-#include "base/text.h"
-
 #include <sodium.h>
 #include <string.h>
 #include <sys/param.h>

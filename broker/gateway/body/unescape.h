@@ -3,7 +3,6 @@
 #pragma once
 
 #include "base/buf.h"
-#include "base/reader.h"
 
 enum escape_kind {
     ESCAPE_BACKSLASH = 1, /* \/ \u002b \x2b: JSON, JavaScript and most quoted strings */

@@ -4,7 +4,6 @@
 #pragma once
 
 #include "base/buf.h"
-#include "base/reader.h"
 
 enum { FOLDED_LETTER_MAX = 72 }; /* bytes; one character decomposes into at most 18 */
 

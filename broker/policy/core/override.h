@@ -3,7 +3,6 @@
 #pragma once
 
 #include "base/buf.h"
-#include "base/reader.h"
 
 /* Appends a query's key or value, decoded as the most lenient server does. False if it had a bad
  * escape, or was cut at a NUL. */

@@ -3,7 +3,6 @@
 #pragma once
 
 #include "base/buf.h"
-#include "base/reader.h"
 
 /* What %2F means in the segment of a path that follows `before`. */
 enum slash_use {
