@@ -8,6 +8,7 @@
 #include <stdint.h>
 
 #define MUST_USE __attribute__((warn_unused_result))
+#define UNUSED __attribute__((unused)) /* a parameter that a callback has no need of */
 #define PRINTF(format_at, args_at) __attribute__((format(printf, format_at, args_at)))
 #define COUNT(array) (sizeof(array) / sizeof(__typeof__((array)[0])))
 

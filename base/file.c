@@ -121,9 +121,9 @@ bool dir_make(const char *path, mode_t mode, struct err *err)
     return chmod(path, mode) == 0 || err_errno(err, "cannot set the mode of %s", path);
 }
 
-static int remove_entry(const char *path, const struct stat *info, int type, struct FTW *walk)
+static int remove_entry(const char *path, UNUSED const struct stat *info, UNUSED int type,
+                        UNUSED struct FTW *walk)
 {
-    (void)info, (void)type, (void)walk;
     return remove(path);
 }
 

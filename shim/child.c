@@ -1,5 +1,6 @@
 #include "shim/child.h"
 
+#include "base/signals.h"
 #include "base/text.h"
 
 #include <errno.h>
@@ -14,17 +15,9 @@ enum { STATUS_CANNOT_RUN = 126, STATUS_NOT_FOUND = 127, STATUS_SIGNAL = 128 };
 
 bool command_process_prepare(struct command_process *child, struct err *err)
 {
-    static const int handled[] = {SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
-    sigset_t mask;
+    static const int handled[] = {SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, 0};
 
-    (void)sigemptyset(&mask);
-    for (size_t i = 0; i < COUNT(handled); i++)
-        (void)sigaddset(&mask, handled[i]);
-    /* An inherited SIG_IGN would make the kernel discard the child's status. */
-    (void)signal(SIGCHLD, SIG_DFL);
-    (void)sigprocmask(SIG_BLOCK, &mask, &child->original_mask);
-    child->signals = signalfd(-1, &mask, SFD_CLOEXEC | SFD_NONBLOCK);
-    return child->signals >= 0 || err_errno(err, "cannot receive signals");
+    return signals_catch(handled, &child->original_mask, &child->signals, err);
 }
 
 void command_process_drop(struct command_process *child)

@@ -20,11 +20,10 @@ static bool read_line(struct buf *line)
     return true;
 }
 
-static bool run_mcp(struct args *args, struct err *err)
+static bool run_mcp(UNUSED struct args *args, struct err *err)
 {
     AUTO(buf) line = {0};
 
-    (void)args;
     while (read_line(&line)) {
         if (line.len > MESSAGE_MAX)
             return err_set(err, ERR_TOO_LARGE, "send one JSON-RPC message on each line",

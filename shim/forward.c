@@ -256,9 +256,8 @@ static void admit(struct watch *watch)
     bridge_connect(bridge);
 }
 
-static void retry(struct timer *timer)
+static void retry(UNUSED struct timer *timer)
 {
-    (void)timer;
     LIST_EACH (bridge, &forwarder.waiting, bridge, waiting)
         bridge_connect(bridge);
     resume_accepting();

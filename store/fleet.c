@@ -41,12 +41,12 @@ bool fleet_ensure_table(struct fleet *fleet, struct err *err)
     return false;
 }
 
-static bool add_head(void *context, const char *const *cells, bool *stop, struct err *err)
+static bool add_head(void *context, const char *const *cells, UNUSED bool *stop,
+                     UNUSED struct err *err)
 {
     json_t *head = json_pack("{s:o, s:I, s:I}", "broker", json_text(cells[0]), "first",
                              strtoll(cells[1], NULL, 10), "last", strtoll(cells[2], NULL, 10));
 
-    (void)stop, (void)err;
     json_array_append_new(context, head);
     return true;
 }
@@ -73,11 +73,11 @@ struct numbered {
     struct buf *text;
 };
 
-static bool take_numbered(void *context, const char *const *cells, bool *stop, struct err *err)
+static bool take_numbered(void *context, const char *const *cells, UNUSED bool *stop,
+                          UNUSED struct err *err)
 {
     struct numbered *out = context;
 
-    (void)stop, (void)err;
     *out->seq = strtoll(cells[0], NULL, 10);
     buf_add_text(out->text, cells[1]);
     return true;

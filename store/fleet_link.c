@@ -74,9 +74,8 @@ static bool lost(struct fleet *fleet, struct err *err)
     return false;
 }
 
-static void ignore_notice(void *context, const char *message)
+static void ignore_notice(UNUSED void *context, UNUSED const char *message)
 {
-    (void)context, (void)message;
 }
 
 static bool ensure_connected(struct fleet *fleet, struct err *err)
@@ -161,23 +160,20 @@ bool fleet_run(struct fleet *fleet, const char *sql, const char *const *params, 
 
 #else
 
-static bool check_url(const char *url, struct err *err)
+static bool check_url(UNUSED const char *url, struct err *err)
 {
-    (void)url;
     return err_set(err, ERR_UNSUPPORTED,
                    "install libpq's headers (libpq-dev), and build chit again",
                    "this chit was built without PostgreSQL support");
 }
 
-static void disconnect(struct fleet *fleet)
+static void disconnect(UNUSED struct fleet *fleet)
 {
-    (void)fleet;
 }
 
-bool fleet_run(struct fleet *fleet, const char *sql, const char *const *params, fleet_row_fn *row,
-               void *context, struct err *err)
+bool fleet_run(struct fleet *fleet, UNUSED const char *sql, UNUSED const char *const *params,
+               UNUSED fleet_row_fn *row, UNUSED void *context, struct err *err)
 {
-    (void)sql, (void)params, (void)row, (void)context;
     return check_url(fleet->url, err);
 }
 

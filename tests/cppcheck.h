@@ -5,21 +5,6 @@
 #define json_object_foreach(object, k, v)                                                          \
     for ((k) = first_key(object); (k) && ((v) = json_object_get(object, k)); (k) = next_key(k))
 #define json_object_foreach_safe(object, next, k, v) json_object_foreach (object, k, v)
-#define TAILQ_FOREACH(item, head, field) for ((item) = first(head); item; (item) = (item)->field)
-#define STAILQ_FOREACH TAILQ_FOREACH
-#define SLIST_FOREACH TAILQ_FOREACH
-#define LIST_FOREACH TAILQ_FOREACH
-#define TAILQ_HEAD(name, type)                                                                     \
-    struct name {                                                                                  \
-        struct type *first;                                                                        \
-    }
-#define STAILQ_HEAD TAILQ_HEAD
-#define SLIST_HEAD TAILQ_HEAD
-#define LIST_HEAD TAILQ_HEAD
-#define TAILQ_ENTRY(type) struct type *
-#define STAILQ_ENTRY TAILQ_ENTRY
-#define SLIST_ENTRY TAILQ_ENTRY
-#define LIST_ENTRY TAILQ_ENTRY
 #define json_auto_t json_t
 
 /* Its own offsetof goes through a null pointer, which it then reports. */

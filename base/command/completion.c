@@ -39,10 +39,9 @@ static void add_word_lists(struct buf *out, const struct program *program, words
     writer(out, program, NULL, first);
 }
 
-static void bash_words(struct buf *out, const struct program *program, const char *group,
+static void bash_words(struct buf *out, UNUSED const struct program *program, const char *group,
                        json_t *words)
 {
-    (void)program;
     buf_printf(out, "    '%s%s') offer='--help", group ? group : "", group ? " " : "");
     JSON_EACH_MEMBER (word, summary, words)
         buf_printf(out, " %s", word);
@@ -85,10 +84,9 @@ static void write_bash(const struct program *program, struct buf *out)
                program->name, program->name);
 }
 
-static void zsh_words(struct buf *out, const struct program *program, const char *group,
+static void zsh_words(struct buf *out, UNUSED const struct program *program, const char *group,
                       json_t *words)
 {
-    (void)program;
     buf_printf(out, "    '%s')\n        offer=(\n", group ? group : "");
     JSON_EACH_MEMBER (word, summary, words) {
         buf_printf(out, "            '%s:", word);

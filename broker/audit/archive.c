@@ -20,11 +20,10 @@ struct archive_end {
 
 /* It stops at the first checkpoint that is too new: later ones look older only if the clock was set
  * back. */
-static bool note_seq(void *context, struct record *record, struct err *err)
+static bool note_seq(void *context, struct record *record, UNUSED struct err *err)
 {
     struct archive_end *end = context;
 
-    (void)err;
     record->stop = audit_query_is_after(end->limit, record);
     if (!record->stop)
         end->seq = record->seq;
@@ -59,11 +58,10 @@ struct archive_contents {
     struct verifier *verifier; /* may be NULL */
 };
 
-static bool read_back(void *context, struct record *record, struct err *err)
+static bool read_back(void *context, struct record *record, UNUSED struct err *err)
 {
     struct archive_contents *contents = context;
 
-    (void)err;
     crypto_hash_sha256_update(&contents->state, record->bytes.at, record->bytes.left);
     crypto_hash_sha256_update(&contents->state, (const uint8_t *)"\n", 1);
     contents->first = contents->first ?: record->seq;
@@ -162,11 +160,10 @@ bool archive_write(struct source *live, int64_t through, const char *path, json_
     return true;
 }
 
-static bool note_newest(void *context, struct record *record, struct err *err)
+static bool note_newest(void *context, struct record *record, UNUSED struct err *err)
 {
     json_t **newest = context;
 
-    (void)err;
     json_decref(*newest);
     *newest = json_incref(record_json(record));
     return true;

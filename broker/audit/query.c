@@ -29,9 +29,8 @@ static bool event_matches(struct reader wanted, struct reader event)
 
 /* Each of these checks a term and writes its normal form. */
 
-static bool read_text(const char *text, struct buf *out, struct err *err)
+static bool read_text(const char *text, struct buf *out, UNUSED struct err *err)
 {
-    (void)err;
     buf_add_text(out, text);
     return true;
 }

@@ -90,11 +90,10 @@ static bool differs(struct err *err, const char *broker, const char *how, int64_
                    how, seq);
 }
 
-static bool check_record(void *context, struct record *record, struct err *err)
+static bool check_record(void *context, struct record *record, UNUSED struct err *err)
 {
     struct shipper *shipper = context;
 
-    (void)err;
     shipper->damaged = !verifier_add(shipper->verifier, record);
     if (shipper->damaged)
         return true;

@@ -182,11 +182,10 @@ bool source_check(struct source *source, enum source_check check, const char *br
     return !source->ops->check || source->ops->check(source, check, broker, seq, err);
 }
 
-static bool note_task(void *newest, struct record *record, struct err *err)
+static bool note_task(void *newest, struct record *record, UNUSED struct err *err)
 {
     const struct fields *fields = record_fields(record);
 
-    (void)err;
     if (fields->task && !fields->parent) {
         buf_truncate(newest, 0);
         buf_add_text(newest, fields->task);
@@ -242,11 +241,10 @@ struct overlap {
     crypto_hash_sha256_state state;
 };
 
-static bool add_overlap(void *context, struct record *record, struct err *err)
+static bool add_overlap(void *context, struct record *record, UNUSED struct err *err)
 {
     struct overlap *overlap = context;
 
-    (void)err;
     if (!overlap->count && overlap->from > 1 && record->seq < overlap->from)
         return true;
     if (overlap->count++ == 0)

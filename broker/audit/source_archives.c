@@ -34,9 +34,8 @@ static void add_note(struct archive_search *search, const json_t *record)
                arena_text(&search->found->arena, json_get_string(record, "file"))});
 }
 
-static bool note_archive(void *search, struct record *record, struct err *err)
+static bool note_archive(void *search, struct record *record, UNUSED struct err *err)
 {
-    (void)err;
     if (record->type == EVENT_BROKER_ARCHIVE)
         add_note(search, record_json(record));
     return true;

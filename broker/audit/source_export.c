@@ -81,9 +81,8 @@ static bool export_read(struct source *source, struct source_reading *reading, s
     return true;
 }
 
-static bool note_first(void *context, struct record *record, struct err *err)
+static bool note_first(void *context, struct record *record, UNUSED struct err *err)
 {
-    (void)err;
     *(int64_t *)context = record->seq;
     record->stop = true;
     return true;

@@ -164,14 +164,13 @@ static bool check_newest(const struct local_source *local, struct err *err)
            (!is_live || own_log_check(local->store, log, err));
 }
 
-static bool local_check(struct source *source, enum source_check check, const char *broker,
+static bool local_check(struct source *source, enum source_check check, UNUSED const char *broker,
                         int64_t *seq, struct err *err)
 {
     struct local_source *local = (struct local_source *)source;
     AUTO(api_reply) reply = {0};
     json_auto_t *found = NULL;
 
-    (void)broker;
     /* A broker that answers has checked that itself. */
     if (check == CHECK_NEWEST && local->socket)
         return true;

@@ -282,13 +282,12 @@ static const json_t *next_approval(const struct approval_session *session)
     return NULL;
 }
 
-static bool run_watch(struct args *args, struct err *err)
+static bool run_watch(UNUSED struct args *args, struct err *err)
 {
     AUTO(approval_session) session = {.skipped = json_object()};
     char line[ANSWER_MAX + 1];
     bool waiting = false;
 
-    (void)args;
     if (!isatty(STDIN_FILENO) || !isatty(STDOUT_FILENO))
         return err_set(err, ERR_USAGE,
                        "in a script, use 'chit approval list --json', allow and deny",

@@ -71,9 +71,8 @@ static bool run_key(struct args *args, struct err *err)
     return true;
 }
 
-static bool keep_if_checkpoint(void *context, struct record *record, struct err *err)
+static bool keep_if_checkpoint(void *context, struct record *record, UNUSED struct err *err)
 {
-    (void)err;
     if (record->type == EVENT_CHECKPOINT)
         buf_add(context, record->bytes.at, record->bytes.left);
     return true;

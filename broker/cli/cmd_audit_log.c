@@ -128,11 +128,10 @@ static bool visit_record(void *context, struct record *record, struct err *err)
            print_record(&log->table, record, err);
 }
 
-static bool note_start(void *context, struct record *record, struct err *err)
+static bool note_start(void *context, struct record *record, UNUSED struct err *err)
 {
     struct task_start *start = context;
 
-    (void)err;
     *start = (struct task_start){record->seq, record->type};
     (void)snprintf(start->broker, sizeof start->broker, "%s", record->broker ?: "");
     record->stop = true;

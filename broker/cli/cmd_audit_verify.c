@@ -28,11 +28,10 @@ static bool read_trust(const struct args *args, struct trust *out, struct err *e
     return true;
 }
 
-static bool show_progress(void *context, struct record *record, struct err *err)
+static bool show_progress(void *context, UNUSED struct record *record, UNUSED struct err *err)
 {
     struct progress *progress = context;
 
-    (void)record, (void)err;
     if (++progress->records % PROGRESS_STEP == 0)
         (void)fprintf(stderr, "Checked %" PRId64 " records...%c", progress->records,
                       progress->on_terminal ? '\r' : '\n');

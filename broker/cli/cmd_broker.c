@@ -131,12 +131,11 @@ static bool await_exit(const struct settings *settings, pid_t pid, int process, 
                     (int)pid);
 }
 
-static bool run_stop(struct args *args, struct err *err)
+static bool run_stop(UNUSED struct args *args, struct err *err)
 {
     const struct settings *settings;
     pid_t pid;
 
-    (void)args;
     if (!cli_settings(&settings, err))
         return false;
     bool is_unit = starter_get(settings) == STARTER_SERVICE;

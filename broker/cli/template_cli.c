@@ -40,11 +40,10 @@ bool template_read_history(const struct args *args, record_visit *visit, void *c
 }
 
 /* A `template.remove` record has no document. */
-static bool keep_document(void *context, struct record *record, struct err *err)
+static bool keep_document(void *context, struct record *record, UNUSED struct err *err)
 {
     json_t **document = context;
 
-    (void)err;
     json_decref(*document);
     *document = json_incref(json_object_get(record_json(record), "document"));
     return true;

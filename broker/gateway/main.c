@@ -88,9 +88,8 @@ static bool start(struct err *err)
            keeper_link_start(on_news, err);
 }
 
-static void only_wake(struct timer *timer)
+static void only_wake(UNUSED struct timer *timer)
 {
-    (void)timer;
 }
 
 /* Results go out before the replies that they are about, and asks as soon as they are made. */

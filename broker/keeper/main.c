@@ -1,5 +1,6 @@
 /* chit-keeper. `chit serve` becomes it, and hands it the settings and the key on a descriptor. */
 #include "base/file.h"
+#include "base/signals.h"
 #include "broker/audit/own_log.h"
 #include "broker/keeper/admin/changes.h"
 #include "broker/keeper/admin/refused.h"
@@ -25,7 +26,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -60,18 +60,12 @@ static void signalled(struct watch *watch)
 /* Before any thread starts, so that all of them have the signals blocked. */
 static bool watch_signals(struct err *err)
 {
-    sigset_t set;
+    static const int caught[] = {SIGTERM, SIGINT, SIGHUP, 0};
+    int fd;
 
-    (void)sigemptyset(&set);
-    (void)sigaddset(&set, SIGTERM);
-    (void)sigaddset(&set, SIGINT);
-    (void)sigaddset(&set, SIGHUP);
-    (void)sigprocmask(SIG_BLOCK, &set, NULL);
-    (void)signal(SIGCHLD, SIG_DFL);
     (void)signal(SIGXFSZ, SIG_IGN); /* a write over the limit fails, as on a full disk */
-    int fd = signalfd(-1, &set, SFD_CLOEXEC | SFD_NONBLOCK);
-    return fd >= 0 ? watch_start(&keeper.signals, fd, EPOLLIN, signalled, err)
-                   : err_errno(err, "cannot watch signals");
+    return signals_catch(caught, NULL, &fd, err) &&
+           watch_start(&keeper.signals, fd, EPOLLIN, signalled, err);
 }
 
 static void raise_file_limit(void)

@@ -102,11 +102,10 @@ static bool find_need(const json_t *bound, struct gcp_minting *m, struct err *er
     return true;
 }
 
-static bool check(const struct secret *secret, const json_t *bound, struct err *err)
+static bool check(UNUSED const struct secret *secret, const json_t *bound, struct err *err)
 {
     AUTO(gcp_minting) m = {0};
 
-    (void)secret;
     return find_need(bound, &m, err);
 }
 

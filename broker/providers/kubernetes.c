@@ -46,11 +46,10 @@ static bool check_name(const json_t *bound, const char *key, struct err *err)
     return true;
 }
 
-static bool check(const struct secret *secret, const json_t *bound, struct err *err)
+static bool check(UNUSED const struct secret *secret, const json_t *bound, struct err *err)
 {
     static const char *const keys[] = {"namespace", "service_account", "audiences", NULL};
 
-    (void)secret;
     return mint_only(bound, keys, err) && check_name(bound, "namespace", err) &&
            check_name(bound, "service_account", err) && mint_words(bound, "audiences", err);
 }

@@ -24,11 +24,10 @@ static bool parse(struct secret *secret, struct reader input, struct err *err)
     return input_password(input, &secret->material, err);
 }
 
-static bool check(const struct secret *secret, const json_t *bound, struct err *err)
+static bool check(UNUSED const struct secret *secret, const json_t *bound, struct err *err)
 {
     static const char *const keys[] = {"scopes", "audience", "resource", NULL};
 
-    (void)secret;
     if (!mint_only(bound, keys, err) || !mint_words(bound, "scopes", err) ||
         !mint_word(bound, "audience", err) || !mint_word(bound, "resource", err))
         return false;

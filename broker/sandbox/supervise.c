@@ -1,9 +1,9 @@
 #include "broker/sandbox/supervise.h"
 
 #include "base/clock.h"
+#include "base/signals.h"
 
 #include <errno.h>
-#include <signal.h>
 #include <string.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
@@ -45,17 +45,10 @@ static void supervisor_drop(struct supervisor *supervisor)
 
 static bool catch_signals(struct supervisor *supervisor, struct err *err)
 {
-    static const int caught[] = {SIGCHLD, SIGWINCH, SIGHUP,  SIGINT,
-                                 SIGQUIT, SIGTERM,  SIGUSR1, SIGUSR2};
-    sigset_t mask;
+    static const int caught[] = {SIGCHLD, SIGWINCH, SIGHUP,  SIGINT, SIGQUIT,
+                                 SIGTERM, SIGUSR1,  SIGUSR2, 0};
 
-    (void)sigemptyset(&mask);
-    for (size_t i = 0; i < COUNT(caught); i++)
-        (void)sigaddset(&mask, caught[i]);
-    (void)signal(SIGCHLD, SIG_DFL);
-    (void)sigprocmask(SIG_BLOCK, &mask, &supervisor->original_mask);
-    supervisor->signals = signalfd(-1, &mask, SFD_CLOEXEC | SFD_NONBLOCK);
-    return supervisor->signals >= 0 || err_errno(err, "cannot receive signals");
+    return signals_catch(caught, &supervisor->original_mask, &supervisor->signals, err);
 }
 
 static bool start(struct supervisor *supervisor, struct err *err)

@@ -28,11 +28,11 @@ void response_drop(struct response *response)
 }
 
 /* Called before each sending. A second call means that libcurl is about to retry. */
-static int on_connected(void *context, char *address, char *local_address, int port, int local_port)
+static int on_connected(void *context, UNUSED char *address, UNUSED char *local_address,
+                        UNUSED int port, UNUSED int local_port)
 {
     struct sending *sending = context;
 
-    (void)address, (void)local_address, (void)port, (void)local_port;
     if (sending->response->sent)
         return CURL_PREREQFUNC_ABORT;
     sending->response->sent = true;

@@ -8,12 +8,11 @@ struct cut_filter {
 };
 
 static enum filter_step feed(struct body_filter *filter, struct reader *in, struct buf *out,
-                             struct err *err)
+                             UNUSED struct err *err)
 {
     struct cut_filter *cut = OWNER(filter, cut_filter, filter);
     size_t skip = MIN(in->left, cut->skip), keep = MIN(in->left - skip, cut->keep);
 
-    (void)err;
     buf_add(out, in->at + skip, keep);
     cut->skip -= skip;
     cut->keep -= keep;

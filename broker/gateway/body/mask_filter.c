@@ -7,19 +7,17 @@ struct mask_filter {
 };
 
 static enum filter_step feed(struct body_filter *filter, struct reader *in, struct buf *out,
-                             struct err *err)
+                             UNUSED struct err *err)
 {
     struct mask_filter *masker = OWNER(filter, mask_filter, filter);
 
-    (void)err;
     mask_stream_feed(&masker->stream, masker->mask, *in, out);
     in->left = 0;
     return FILTER_OK;
 }
 
-static enum filter_step end(struct body_filter *filter, struct buf *out, struct err *err)
+static enum filter_step end(struct body_filter *filter, struct buf *out, UNUSED struct err *err)
 {
-    (void)err;
     mask_stream_end(&OWNER(filter, mask_filter, filter)->stream, out);
     return FILTER_OK;
 }

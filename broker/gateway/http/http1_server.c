@@ -222,25 +222,23 @@ static enum MHD_Result queue_reply(struct http1_connection *connection)
 /* ---- Requests ---- */
 
 /* The only place where the target is seen as it was sent. */
-static void *on_target(void *arg, const char *target, struct MHD_Connection *mhd)
+static void *on_target(UNUSED void *arg, const char *target, struct MHD_Connection *mhd)
 {
     static const struct stream_front front = {wake, reset};
     struct http1_connection *connection =
         MHD_get_connection_info(mhd, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
 
-    (void)arg;
     connection->step = AT_TARGET;
     connection->target = xstrdup(target ? target : "");
     connection->http = http_stream_open(connection->client, &front, connection);
     return connection;
 }
 
-static enum MHD_Result on_header(void *headers, enum MHD_ValueKind kind, const char *name,
+static enum MHD_Result on_header(void *headers, UNUSED enum MHD_ValueKind kind, const char *name,
                                  size_t name_len, const char *value, size_t value_len)
 {
     struct reader text = reader_of(value, value_len);
 
-    (void)kind;
     /* Spaces after a framing header stay, for they make libmicrohttpd 0.9 misread it. */
     if (strcasecmp(name, "Transfer-Encoding") != 0)
         while (reader_chop(&text, " ") || reader_chop(&text, "\t"))
@@ -300,13 +298,12 @@ static enum MHD_Result handle_end(struct http1_connection *connection)
     return MHD_YES;
 }
 
-static enum MHD_Result on_request(void *arg, struct MHD_Connection *mhd, const char *url,
-                                  const char *method, const char *version, const char *bytes,
-                                  size_t *len, void **context)
+static enum MHD_Result on_request(UNUSED void *arg, UNUSED struct MHD_Connection *mhd,
+                                  UNUSED const char *url, const char *method, const char *version,
+                                  const char *bytes, size_t *len, void **context)
 {
     struct http1_connection *connection = *context;
 
-    (void)arg, (void)mhd, (void)url;
     if (connection && !connection->client->cut && connection->step == AT_TARGET)
         begin(connection, method, version);
     if (!connection || connection->client->cut)
@@ -332,13 +329,12 @@ static void close_request(struct http1_connection *connection)
     wipe_free(MOVE(connection->target));
 }
 
-static void on_completed(void *arg, struct MHD_Connection *mhd, void **context,
+static void on_completed(UNUSED void *arg, UNUSED struct MHD_Connection *mhd, void **context,
                          enum MHD_RequestTerminationCode code)
 {
     struct http1_connection *connection = MOVE(*context);
     struct err reason;
 
-    (void)arg, (void)mhd;
     if (!connection)
         return;
     struct client *client = connection->client;
@@ -373,10 +369,9 @@ static void connection_free(struct http1_connection *connection)
 }
 
 /* libmicrohttpd 0.9 announces a connection as it is added, and 1.0 only at its next run. */
-static void on_connection(void *arg, struct MHD_Connection *mhd, void **context,
+static void on_connection(UNUSED void *arg, struct MHD_Connection *mhd, void **context,
                           enum MHD_ConnectionNotificationCode code)
 {
-    (void)arg;
     if (code == MHD_CONNECTION_NOTIFY_CLOSED) {
         connection_free(MOVE(*context));
         return;
@@ -389,14 +384,14 @@ static void on_connection(void *arg, struct MHD_Connection *mhd, void **context,
 }
 
 /* By the descriptor, since the callback has no context; that also serves clients without SNI. */
-static int on_certificate(gnutls_session_t session, const gnutls_datum_t *authorities,
-                          int authority_count, const gnutls_pk_algorithm_t *algorithms,
-                          int algorithm_count, gnutls_pcert_st **chain, unsigned *chain_length,
-                          gnutls_privkey_t *key)
+static int on_certificate(gnutls_session_t session, UNUSED const gnutls_datum_t *authorities,
+                          UNUSED int authority_count,
+                          UNUSED const gnutls_pk_algorithm_t *algorithms,
+                          UNUSED int algorithm_count, gnutls_pcert_st **chain,
+                          unsigned *chain_length, gnutls_privkey_t *key)
 {
     struct http1_connection *connection = connection_at(gnutls_transport_get_int(session));
 
-    (void)authorities, (void)authority_count, (void)algorithms, (void)algorithm_count;
     if (!connection || !connection->client->leaf)
         return -1;
     *chain = leaf_certificate(connection->client->leaf);
@@ -436,19 +431,17 @@ static bool start(struct daemon *daemon)
     return false;
 }
 
-static enum claim http1_claims(const struct client *client, struct reader first)
+static enum claim http1_claims(UNUSED const struct client *client, UNUSED struct reader first)
 {
-    (void)client, (void)first;
     return CLAIM_YES;
 }
 
-static void http1_serve(struct client *client, struct reader first)
+static void http1_serve(struct client *client, UNUSED struct reader first)
 {
     static const struct sockaddr_un nameless = {.sun_family = AF_UNIX};
     struct daemon *daemon = client->leaf ? &secure : &plain;
     int fd = client->fd;
 
-    (void)first;
     if (!daemon->mhd && !start(daemon)) {
         client_free(client);
         return;

@@ -111,12 +111,12 @@ static bool follow_upgrade(struct http_transfer *transfer, struct err *err)
 /* ---- libcurl's callbacks ---- */
 
 /* The address is checked as it is used, so a name that changes its answer gains nothing. */
-static curl_socket_t on_open_socket(void *arg, curlsocktype purpose, struct curl_sockaddr *address)
+static curl_socket_t on_open_socket(void *arg, UNUSED curlsocktype purpose,
+                                    struct curl_sockaddr *address)
 {
     struct http_transfer *transfer = arg;
     const char *origin = transfer->http->request.origin.data;
 
-    (void)purpose;
     if (transfer->attempt.sent)
         return CURL_SOCKET_BAD;
     if (!transfer->stream->permit.may_reach_private && !upstream_maps(pool_upstream(), origin) &&
@@ -129,13 +129,13 @@ static curl_socket_t on_open_socket(void *arg, curlsocktype purpose, struct curl
 }
 
 /* libcurl calls this each time that it is about to send the request. */
-static int before_sending(void *arg, char *address, char *local_address, int port, int local_port)
+static int before_sending(void *arg, UNUSED char *address, UNUSED char *local_address,
+                          UNUSED int port, int local_port)
 {
     struct http_transfer *transfer = arg;
     const struct client_request *request = &transfer->http->request;
     struct send_attempt *attempt = &transfer->attempt;
 
-    (void)address, (void)local_address, (void)port;
     if (attempt->sent)
         return CURL_PREREQFUNC_ABORT;
     attempt->passed_over =

@@ -39,9 +39,8 @@ curl_socket_t kept_socket_open(const struct curl_sockaddr *address)
     return fd;
 }
 
-int kept_socket_close(void *unused, curl_socket_t fd)
+int kept_socket_close(UNUSED void *unused, curl_socket_t fd)
 {
-    (void)unused;
     LIST_EACH (known, &sockets, kept_socket, node) {
         if (known->fd == fd) {
             list_remove(&known->node);

@@ -24,13 +24,12 @@ static void on_ready(struct watch *watch)
     (void)curl_multi_socket_action(pool.multi, watch->fd, flags, &running);
 }
 
-static int on_socket(CURL *easy, curl_socket_t fd, int what, void *arg, void *assigned)
+static int on_socket(CURL *easy, curl_socket_t fd, int what, UNUSED void *arg, void *assigned)
 {
     uint32_t events = (what & CURL_POLL_IN ? EPOLLIN : 0) | (what & CURL_POLL_OUT ? EPOLLOUT : 0);
     struct watch *watch = assigned;
     struct pool_job *job = NULL;
 
-    (void)arg;
     if (events == 0) {
         if (watch)
             watch_stop(watch);
@@ -46,15 +45,13 @@ static int on_socket(CURL *easy, curl_socket_t fd, int what, void *arg, void *as
 }
 
 /* The work is left to pool_run. Done here, it could set the timer again and again in one turn. */
-static void on_due(struct timer *timer)
+static void on_due(UNUSED struct timer *timer)
 {
-    (void)timer;
     pool.due = true;
 }
 
-static int on_timer_change(CURLM *multi, long ms, void *arg)
+static int on_timer_change(UNUSED CURLM *multi, long ms, UNUSED void *arg)
 {
-    (void)multi, (void)arg;
     timer_stop(&pool.timer);
     pool.due = false;
     if (ms >= 0)

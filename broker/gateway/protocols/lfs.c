@@ -97,12 +97,11 @@ static void edit_actions(json_t *actions, const struct follow_source *source)
     headers_drop(&verify.headers);
 }
 
-static enum filter_step gather(struct body_filter *filter, struct reader *in, struct buf *out,
-                               struct err *err)
+static enum filter_step gather(struct body_filter *filter, struct reader *in,
+                               UNUSED struct buf *out, struct err *err)
 {
     struct batch_filter *batch = OWNER(filter, batch_filter, filter);
 
-    (void)out;
     if (batch->share + in->left > EDITED_REPLY_MAX) {
         err_set(err, ERR_UPSTREAM, "ask for fewer objects at a time",
                 "the reply is over %d bytes, too large to check", EDITED_REPLY_MAX);

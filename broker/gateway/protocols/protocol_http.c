@@ -9,9 +9,8 @@
 
 #define DESTINATION "Destination"
 
-static bool http_claims(const struct client_request *request)
+static bool http_claims(UNUSED const struct client_request *request)
 {
-    (void)request;
     return true;
 }
 

@@ -252,10 +252,9 @@ static bool s3_attach(struct client_request *request, const struct credential *c
     return aws_sign_again(request, credential, "s3", region, mask, err);
 }
 
-static void s3_refuse(const struct client_request *request, const struct err *err,
+static void s3_refuse(UNUSED const struct client_request *request, const struct err *err,
                       struct own_reply *refusal)
 {
-    (void)request;
     aws_refuse_xml(err, "", "", refusal);
 }
 

@@ -112,11 +112,10 @@ static void read_outer(struct push_report *report, struct reader payload)
 }
 
 static enum filter_step feed(struct body_filter *filter, struct reader *in, struct buf *out,
-                             struct err *err)
+                             UNUSED struct err *err)
 {
     struct push_report *report = OWNER(filter, push_report, filter);
 
-    (void)err;
     if (!report->unreadable)
         read_packets(report, &report->packets, *in, read_outer);
     buf_add(out, in->at, in->left);

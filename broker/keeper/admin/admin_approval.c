@@ -4,11 +4,10 @@
 #include "broker/keeper/model/approval.h"
 #include "broker/keeper/model/request_body.h"
 
-static bool list_approvals(struct call *call, struct err *err)
+static bool list_approvals(struct call *call, UNUSED struct err *err)
 {
     json_t *list = json_array();
 
-    (void)err;
     LIST_EACH (approval, &keeper.approvals, approval, node)
         if (!approval->answered)
             json_array_append_new(list, approval_view(approval));

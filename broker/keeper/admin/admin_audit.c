@@ -73,20 +73,18 @@ static bool read_query(const struct call *call, uint64_t limit_max, struct audit
     return audit_query_parse(terms, &job->filter, err);
 }
 
-static bool finish(struct call *call, void *context, bool ok, struct err *err)
+static bool finish(struct call *call, void *context, bool ok, UNUSED struct err *err)
 {
     AUTO(audit_job) *job = context;
 
-    (void)err;
     return ok && call_reply_bytes(call, "application/json", &job->reply);
 }
 
-static bool run_read(const struct call *call, void *context, struct err *err)
+static bool run_read(UNUSED const struct call *call, void *context, struct err *err)
 {
     struct audit_job *job = context;
     AUTO(store) *store = NULL;
 
-    (void)call;
     return store_open_reader(keeper.settings.database, &store, err) && job->read(job, store, err);
 }
 
@@ -156,11 +154,10 @@ static bool get_records(struct call *call, struct err *err)
     return start(call, RECORDS_LIMIT_MAX, find_records, err);
 }
 
-static bool add_row(void *context, json_t *row, struct err *err)
+static bool add_row(void *context, json_t *row, UNUSED struct err *err)
 {
     struct audit_job *job = context;
 
-    (void)err;
     buf_add_text(&job->items, job->count++ ? ",\n" : "");
     buf_add_json(&job->items, row);
     return true;
@@ -179,15 +176,13 @@ static bool find_history(enum history_kind kind, struct audit_job *job, struct e
     return true;
 }
 
-static bool find_leases(struct audit_job *job, struct store *store, struct err *err)
+static bool find_leases(struct audit_job *job, UNUSED struct store *store, struct err *err)
 {
-    (void)store;
     return find_history(HISTORY_LEASES, job, err);
 }
 
-static bool find_grants(struct audit_job *job, struct store *store, struct err *err)
+static bool find_grants(struct audit_job *job, UNUSED struct store *store, struct err *err)
 {
-    (void)store;
     return find_history(HISTORY_GRANTS, job, err);
 }
 
@@ -262,9 +257,8 @@ static bool get_archives(struct call *call, struct err *err)
     return start(call, 0, find_archives, err);
 }
 
-static bool get_key(struct call *call, struct err *err)
+static bool get_key(struct call *call, UNUSED struct err *err)
 {
-    (void)err;
     return call_reply(call, 200, store_public_key(keeper.store));
 }
 

@@ -98,11 +98,10 @@ static bool get_metrics(struct call *call, struct err *err)
     return call_reply_bytes(call, "text/plain; version=0.0.4", &out);
 }
 
-static bool post_stop(struct call *call, struct err *err)
+static bool post_stop(struct call *call, UNUSED struct err *err)
 {
     struct actor by = call_actor(call);
 
-    (void)err;
     /* Unlike a signal, this is surely meant: no `chit run` is to start the broker again. */
     starter_set(&keeper.settings, STARTER_NOBODY);
     drain_begin(&by);

@@ -11,11 +11,10 @@ struct lease_listing {
     struct buf body;
 };
 
-static bool write_listing(const struct call *call, void *context, struct err *err)
+static bool write_listing(UNUSED const struct call *call, void *context, UNUSED struct err *err)
 {
     struct lease_listing *listing = context;
 
-    (void)call, (void)err;
     buf_add_char(&listing->body, '[');
     for (size_t i = 0; i < listing->leases.count; i++)
         lease_put_view(&listing->body, &listing->leases.at[i]);
@@ -23,11 +22,10 @@ static bool write_listing(const struct call *call, void *context, struct err *er
     return true;
 }
 
-static bool send_listing(struct call *call, void *context, bool ok, struct err *err)
+static bool send_listing(struct call *call, void *context, bool ok, UNUSED struct err *err)
 {
     AUTO_FREE struct lease_listing *listing = context;
 
-    (void)err;
     free(listing->leases.at);
     return ok && call_reply_bytes(call, "application/json", &listing->body);
 }

@@ -27,11 +27,10 @@ static struct record_draft secret_record(const struct call *call, enum event eve
     return record;
 }
 
-static bool list_secrets(struct call *call, struct err *err)
+static bool list_secrets(struct call *call, UNUSED struct err *err)
 {
     json_t *list = json_array();
 
-    (void)err;
     LIST_EACH (entry, &keeper.secrets, secret_entry, node)
         json_array_append_new(list, secret_view(entry->secret));
     return call_reply(call, 200, list);
@@ -169,9 +168,8 @@ static void trial_drop(struct trial **slot)
     free(trial);
 }
 
-static bool run_trial(const struct call *call, void *context, struct err *err)
+static bool run_trial(UNUSED const struct call *call, void *context, struct err *err)
 {
-    (void)call;
     struct trial *trial = context;
     struct mint mint = {.upstream = keeper.upstream,
                         .secret = trial->secret,
@@ -184,12 +182,11 @@ static bool run_trial(const struct call *call, void *context, struct err *err)
     return ok;
 }
 
-static bool finish_trial(struct call *call, void *context, bool ok, struct err *err)
+static bool finish_trial(struct call *call, void *context, bool ok, UNUSED struct err *err)
 {
     AUTO(trial) *trial = context;
     struct record_draft record = secret_record(call, EVENT_SECRET_TEST, call->arg);
 
-    (void)err;
     json_put_string(&record.out, "credential", trial->name);
     json_put_bool(&record.out, "ok", ok);
     journal_keep(&record);

@@ -54,11 +54,10 @@ static bool create_task(struct call *call, struct err *err)
                                                            private_paths(&keeper.settings))));
 }
 
-static bool list_tasks(struct call *call, struct err *err)
+static bool list_tasks(struct call *call, UNUSED struct err *err)
 {
     json_t *list = json_array();
 
-    (void)err;
     LIST_EACH (task, &keeper.tasks, task, node)
         if (call_sees(call, task))
             json_array_append_new(list, task_view(task));

@@ -211,12 +211,11 @@ bool call_work(struct call *call, call_work_fn *work, call_finish_fn *finish, vo
     return true;
 }
 
-static enum MHD_Result add_query(void *query, enum MHD_ValueKind kind, const char *key,
+static enum MHD_Result add_query(void *query, UNUSED enum MHD_ValueKind kind, const char *key,
                                  size_t key_len, const char *value, size_t value_len)
 {
     json_auto_t *name = json_bytes(reader_of(key, key_len));
 
-    (void)kind;
     json_object_set_new(query, json_string_value(name), json_bytes(reader_of(value, value_len)));
     return MHD_YES;
 }
@@ -280,14 +279,13 @@ static void take_upload(struct admin_exchange *exchange, const char *bytes, size
     explicit_bzero((char *)bytes, len);
 }
 
-static enum MHD_Result handle(void *unused, struct MHD_Connection *connection, const char *path,
-                              const char *method, const char *version, const char *upload,
-                              size_t *upload_len, void **state)
+static enum MHD_Result handle(UNUSED void *unused, struct MHD_Connection *connection,
+                              const char *path, const char *method, UNUSED const char *version,
+                              const char *upload, size_t *upload_len, void **state)
 {
     struct admin_exchange *exchange = *state;
     struct err err;
 
-    (void)unused, (void)version;
     if (!exchange)
         return (*state = exchange_new(connection)) ? MHD_YES : MHD_NO;
     if (*upload_len) {
@@ -306,12 +304,11 @@ static enum MHD_Result handle(void *unused, struct MHD_Connection *connection, c
     return MHD_YES;
 }
 
-static void completed(void *unused, struct MHD_Connection *connection, void **state,
-                      enum MHD_RequestTerminationCode how)
+static void completed(UNUSED void *unused, UNUSED struct MHD_Connection *connection, void **state,
+                      UNUSED enum MHD_RequestTerminationCode how)
 {
     struct admin_exchange *exchange = MOVE(*state);
 
-    (void)unused, (void)connection, (void)how;
     if (!exchange)
         return;
     if (exchange->response)
@@ -326,12 +323,11 @@ static void completed(void *unused, struct MHD_Connection *connection, void **st
 }
 
 /* libmicrohttpd 0.9 announces a connection as it is added, and 1.0 only at its next run. */
-static void noticed(void *unused, struct MHD_Connection *theirs, void **context,
+static void noticed(UNUSED void *unused, struct MHD_Connection *theirs, void **context,
                     enum MHD_ConnectionNotificationCode what)
 {
     struct admin_connection *closed = *context;
 
-    (void)unused;
     if (what == MHD_CONNECTION_NOTIFY_CLOSED) {
         admin_connection_drop(&closed);
         return;
@@ -414,9 +410,8 @@ static void accept_connections(struct watch *watch)
     timer_soon(&server.run, run_daemon);
 }
 
-static void daemon_ready(struct watch *watch)
+static void daemon_ready(UNUSED struct watch *watch)
 {
-    (void)watch;
     timer_soon(&server.run, run_daemon);
 }
 

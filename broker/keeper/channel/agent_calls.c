@@ -29,11 +29,10 @@ static bool reply(struct ask *ask, int status, json_t *body, enum answer_time wh
     return ask_answer(ask, &(struct answer){.allowed = true, .status = status, .body = text}, when);
 }
 
-static bool list_grants(struct ask *ask, struct err *err)
+static bool list_grants(struct ask *ask, UNUSED struct err *err)
 {
     const struct task *task = ask->task;
 
-    (void)err;
     return reply(ask, 200,
                  json_pack("{s:s, s:s*, s:s*, s:o, s:o, s:o}", "task", task->id, "name",
                            task->facts.name, "parent", task->facts.parent_id, "expires_at",
@@ -42,7 +41,7 @@ static bool list_grants(struct ask *ask, struct err *err)
                  ANSWER_NOW);
 }
 
-static bool explain_refusal(struct ask *ask, struct err *err)
+static bool explain_refusal(struct ask *ask, UNUSED struct err *err)
 {
     const struct last_refusal *last = &ask->task->refusal;
     json_t *view = !last->time
@@ -52,7 +51,6 @@ static bool explain_refusal(struct ask *ask, struct err *err)
                                    json_text(last->why.message), "hint", json_text(last->why.hint),
                                    "seq", last->seq ? json_integer(last->seq) : NULL);
 
-    (void)err;
     return reply(ask, 200, json_pack("{s:o}", "refusal", view), ANSWER_NOW);
 }
 

@@ -66,11 +66,10 @@ static void drop_lease(struct ask *ask, const struct err *why)
         lease_revoke(lease, why->message, NULL);
 }
 
-static void send_answer(struct waiter *waiter, const struct err *failure)
+static void send_answer(struct waiter *waiter, UNUSED const struct err *failure)
 {
     struct ask *ask = OWNER(waiter, ask, waiter);
 
-    (void)failure;
     link_send_frame(ask->link, &ask->answer);
     ask_free(ask);
 }
@@ -201,9 +200,8 @@ bool ask_wait(struct ask *ask, struct list *waiters)
 }
 
 /* The gateway has refused by itself, and only wants that recorded. */
-static bool record_gateway_refusal(struct ask *ask, struct err *err)
+static bool record_gateway_refusal(struct ask *ask, UNUSED struct err *err)
 {
-    (void)err;
     ask->request = ask->message.refused.request;
     record_refusal(ask, &ask->message.refused.why, &(struct answer){.allowed = true});
     return true;

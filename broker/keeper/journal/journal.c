@@ -53,9 +53,8 @@ const struct journal_status *journal_status(void)
     return &status;
 }
 
-static void commit_due(struct timer *timer)
+static void commit_due(UNUSED struct timer *timer)
 {
-    (void)timer;
     journal_commit();
 }
 
@@ -392,9 +391,8 @@ void journal_use_room(void)
     journal_commit();
 }
 
-static void scrub_due(struct timer *timer)
+static void scrub_due(UNUSED struct timer *timer)
 {
-    (void)timer;
     journal_scrub();
 }
 

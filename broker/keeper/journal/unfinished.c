@@ -82,12 +82,11 @@ static json_t *closing_record(enum event event, const json_t *fields)
 }
 
 /* Gives an open use the `result` that would close it: nothing is known of its refs. */
-static void fill_in_use(void *unused, struct record *use)
+static void fill_in_use(UNUSED void *unused, struct record *use)
 {
     const json_t *fields = record_json(use);
     json_auto_t *verdicts = json_array();
 
-    (void)unused;
     if (!fields)
         return;
     JSON_EACH (i, ref, json_object_get(json_object_get(fields, "action"), "refs"))
@@ -113,11 +112,10 @@ static void note_approval(struct record *record)
 }
 
 /* Every record passes here, so uses and results are not parsed: a use is only noted, as null. */
-static void note_record(void *unused, struct record *record)
+static void note_record(UNUSED void *unused, struct record *record)
 {
     struct reader in = record->bytes, event = record->event, before;
 
-    (void)unused;
     /* What closed them may be among the records that are gone. */
     if (record->seq != state.seq + 1) {
         json_object_clear(state.uses);
@@ -175,11 +173,10 @@ static void committed(struct waiter *waiter, const struct err *failure)
     journal_observe(waiter, committed);
 }
 
-static bool put_row(struct store *store, void *unused, struct err *err)
+static bool put_row(struct store *store, UNUSED void *unused, struct err *err)
 {
     json_auto_t *row = state_row();
 
-    (void)unused;
     return vault_put(store, VAULT_BROKER, ROW_NAME, row, err);
 }
 

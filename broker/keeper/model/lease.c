@@ -290,11 +290,10 @@ void lease_put_view(struct buf *out, const struct lease_facts *facts)
     json_put_close(out, '}');
 }
 
-static bool recover_lease(void *context, const struct lease_row *row, struct err *err)
+static bool recover_lease(void *context, const struct lease_row *row, UNUSED struct err *err)
 {
     struct task **task = context; /* of the last row, which is usually that of the next */
 
-    (void)err;
     if (!*task || !text_equal((*task)->id, row->task))
         *task = task_find(row->task);
     struct grant *grant = *task ? grant_by_id(*task, row->grant) : NULL;

@@ -16,9 +16,8 @@ enum {
 
 static void attempt_mint(struct timer *timer);
 
-static void start_waiting_mints(struct timer *timer)
+static void start_waiting_mints(UNUSED struct timer *timer)
 {
-    (void)timer;
     while (list_linked(&keeper.mints) && descriptors_allow_mint(&keeper.descriptors))
         attempt_mint(&OWNER(keeper.mints.next, tracked_credential, turn)->timer);
 }

@@ -127,9 +127,8 @@ static void try_parked(bool attached)
     list_remove(&tried);
 }
 
-static void unpark_due(struct timer *timer)
+static void unpark_due(UNUSED struct timer *timer)
 {
-    (void)timer;
     tasks_unpark();
     if (!list_linked(&keeper.parked))
         log_event(LOG_LEVEL_INFO, "tasks.unparked", NULL);

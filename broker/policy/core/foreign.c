@@ -207,9 +207,8 @@ static bool take_anchor(struct foreign_cursor *at, struct foreign *out)
 }
 
 /* With an equals sign after it, it starts a query, for which a path has its own error. */
-static bool take_question_marks(struct foreign_cursor *at, struct foreign *out)
+static bool take_question_marks(struct foreign_cursor *at, UNUSED struct foreign *out)
 {
-    (void)out;
     return reader_span(&at->in, "?").left && !has(at->in, '=');
 }
 

@@ -58,10 +58,9 @@ static bool check(struct checked_action *action, struct err *err)
     return true;
 }
 
-static bool allows(const struct rule *rule, const struct checked_action *action,
+static bool allows(const struct rule *rule, UNUSED const struct checked_action *action,
                    const struct action_part *part)
 {
-    (void)action;
     if (!rule_has_op(rule, part->op))
         return false;
     for (size_t i = 0; part->name && i < json_array_size(rule->patterns); i++) {
@@ -84,16 +83,14 @@ static bool might_match(const struct rule *rule, const struct checked_action *ac
            (part->name && json_has_string(json_object_get(rule->normal, "resources"), "*"));
 }
 
-static bool claims(const struct rule *rule, const struct checked_action *action)
+static bool claims(UNUSED const struct rule *rule, UNUSED const struct checked_action *action)
 {
-    (void)rule, (void)action;
     return true;
 }
 
-static size_t nearness(const struct rule *rule, const struct checked_action *action,
+static size_t nearness(const struct rule *rule, UNUSED const struct checked_action *action,
                        const struct action_part *part)
 {
-    (void)action;
     return rule_has_op(rule, part->op);
 }
 

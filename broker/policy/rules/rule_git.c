@@ -201,9 +201,8 @@ static bool allows(const struct rule *rule, const struct checked_action *action,
 }
 
 static bool might_match(const struct rule *rule, const struct checked_action *action,
-                        const struct action_part *part, bool carries)
+                        const struct action_part *part, UNUSED bool carries)
 {
-    (void)carries;
     if (!covers(rule, action) || (rule->flag && !deletes(part)))
         return false;
     if (!rule->patterns || forces_unlock(action))
@@ -404,9 +403,9 @@ static void warn(struct lint *lint, const struct rule *rule)
     }
 }
 
-static const char *subject_of(const struct checked_action *action, const struct action_part *part)
+static const char *subject_of(const struct checked_action *action,
+                              UNUSED const struct action_part *part)
 {
-    (void)part;
     return buf_text(&action->subject);
 }
 

@@ -96,9 +96,8 @@ static bool claims(const struct rule *rule, const struct checked_action *action)
 }
 
 static bool might_match(const struct rule *rule, const struct checked_action *action,
-                        const struct action_part *part, bool carries)
+                        const struct action_part *part, UNUSED bool carries)
 {
-    (void)carries;
     return has_field(rule, part, MATCH_ANY_CASE) && claims(rule, action);
 }
 
@@ -129,11 +128,10 @@ static void describe_parts(const struct checked_action *action, const struct act
     buf_printf(out, " at %s", action->stated.http.path);
 }
 
-static bool read_words(struct request_words *words, struct reader first, struct err *err)
+static bool read_words(struct request_words *words, struct reader first, UNUSED struct err *err)
 {
     const struct rule *rule = words_read_parts(words, first);
 
-    (void)err;
     words->parts.at->starts_group = true;
     words->action.http =
         (struct action_http){"POST", arena_text(&words->arena, rule ? rule->subject : "/graphql")};

@@ -139,11 +139,10 @@ static bool might_have_method(const struct rule *rule, const char *method, bool 
 
 /* The action may be of another type, so its method is read and not the part's op. */
 static bool might_match(const struct rule *rule, const struct checked_action *action,
-                        const struct action_part *part, bool carries)
+                        const struct action_part *part, UNUSED bool carries)
 {
     const struct action_http *http = &action->stated.http;
 
-    (void)carries;
     if ((rule->deny && rule->flag && !http->upgrade) ||
         !might_have_method(rule, http->method, is_destination(action, part)))
         return false;

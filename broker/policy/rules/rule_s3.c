@@ -111,10 +111,9 @@ static bool covers(const struct rule *rule, const struct action_part *part)
     return rule_has_op(rule, part->op) && text_equal(rule->subject, part->within);
 }
 
-static bool allows(const struct rule *rule, const struct checked_action *action,
+static bool allows(const struct rule *rule, UNUSED const struct checked_action *action,
                    const struct action_part *part)
 {
-    (void)action;
     return covers(rule, part) && text_starts(part->name, prefix_of(rule));
 }
 
@@ -147,10 +146,9 @@ static bool might_start(const char *key, const char *start)
     return text_starts(key, start) || starts_when_cleaned(key, start);
 }
 
-static bool might_match(const struct rule *rule, const struct checked_action *action,
-                        const struct action_part *part, bool carries)
+static bool might_match(const struct rule *rule, UNUSED const struct checked_action *action,
+                        const struct action_part *part, UNUSED bool carries)
 {
-    (void)action, (void)carries;
     if (!covers(rule, part))
         return false;
     /* Listing a shorter prefix would show the refused keys too. */
@@ -167,12 +165,11 @@ static bool claims(const struct rule *rule, const struct checked_action *action)
             reader_is(first, rule->subject));
 }
 
-static size_t nearness(const struct rule *rule, const struct checked_action *action,
+static size_t nearness(const struct rule *rule, UNUSED const struct checked_action *action,
                        const struct action_part *part)
 {
     size_t same_bucket = text_equal(rule->subject, part->within);
 
-    (void)action;
     return (2 * same_bucket + rule_has_op(rule, part->op)) * PATTERN_MAX +
            common_prefix(prefix_of(rule), part->name);
 }
@@ -183,20 +180,19 @@ static void describe_rule(const struct rule *rule, struct buf *out)
     buf_printf(out, " below s3://%s/%s", rule->subject, prefix_of(rule));
 }
 
-static void describe_parts(const struct checked_action *action, const struct action_part *parts,
-                           size_t count, struct buf *out)
+static void describe_parts(UNUSED const struct checked_action *action,
+                           const struct action_part *parts, size_t count, struct buf *out)
 {
-    (void)action;
     for (size_t i = 0; i < count; i++)
         buf_printf(out, "%s%s s3://%s/%s", i ? ", " : "", parts[i].op, parts[i].within,
                    parts[i].name);
 }
 
-static bool may_meet(const struct scope *direct, const struct rule *own, const struct rule *other)
+static bool may_meet(UNUSED const struct scope *direct, const struct rule *own,
+                     const struct rule *other)
 {
     const char *a = prefix_of(own), *b = prefix_of(other);
 
-    (void)direct;
     return rules_share_op(own, other) && text_equal(own->subject, other->subject) &&
            (text_starts(a, b) || text_starts(b, a));
 }
