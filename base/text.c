@@ -21,6 +21,14 @@ bool text_equal(const char *a, const char *b)
     return a && b && strcmp(a, b) == 0;
 }
 
+int text_index(const char *word, const char *const *list)
+{
+    for (int i = 0; list[i]; i++)
+        if (text_equal(word, list[i]))
+            return i;
+    return -1;
+}
+
 bool text_starts(const char *text, const char *prefix)
 {
     return text && strncmp(text, prefix, strlen(prefix)) == 0;

@@ -14,6 +14,9 @@ struct short_text integer_format(int64_t number);
 /* False if either is NULL. */
 bool text_equal(const char *a, const char *b);
 bool text_starts(const char *text, const char *prefix);
+/* The index of a word in a NULL-ended list, or -1. */
+int text_index(const char *word, const char *const *list);
+#define TEXT_IN(word, ...) (text_index(word, (const char *const[]){__VA_ARGS__, NULL}) >= 0)
 /* A new string from malloc. */
 PRINTF(1, 2) NEVER_NULL char *text_format(const char *fmt, ...);
 /* The name of a secret, template, profile or task: 1 to 64 of A-Za-z0-9._- and no leading mark. */

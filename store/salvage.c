@@ -72,7 +72,7 @@ static void note_lost(struct salvage *salvage, const char *kind, const char *nam
 {
     json_auto_t *entry = json_pack("{s:o, s:o}", "kind", json_text(kind), "name", json_text(name));
 
-    if (text_equal(kind, "task") || text_equal(kind, "counters"))
+    if (TEXT_IN(kind, "task", "counters"))
         return; /* these are dropped in any case */
     for (size_t i = 0; i < json_array_size(salvage->lost); i++)
         if (json_equal(entry, json_array_get(salvage->lost, i)))

@@ -274,7 +274,7 @@ static bool run_command(struct args *args, char **words, bool help, struct err *
 
 static bool is_help(const char *word)
 {
-    return text_equal(word, "--help") || text_equal(word, "-h") || text_equal(word, "help");
+    return TEXT_IN(word, "--help", "-h", "help");
 }
 
 /* Help that was asked for is data. Help in place of a missing command is a usage error. */
@@ -295,7 +295,7 @@ static bool dispatch(struct args *args, char **words, struct err *err)
     const struct program *program = args->program;
     bool help = is_help(words[0]);
 
-    if (text_equal(words[0], "--version") || text_equal(words[0], "version"))
+    if (TEXT_IN(words[0], "--version", "version"))
         return printf("%s %s\n", program->name, CHIT_VERSION) > 0 ||
                err_errno(err, "cannot write the output");
     words += help;

@@ -125,8 +125,7 @@ void buf_add_request(struct buf *out, const struct fields *fields)
     } else if (text_equal(type, "graphql")) {
         JSON_EACH (i, item, json_object_get(action, "operations"))
             say(out, item, "{op}|{fields}");
-    } else if (type && !text_equal(type, "http") && !text_equal(type, "s3") &&
-               !text_equal(type, "aws")) {
+    } else if (type && !TEXT_IN(type, "http", "s3", "aws")) {
         add_other(out, action);
     } else if (json_get_string(action, "operation")) {
         say(out, action, "{service}|{operation}");
@@ -159,20 +158,12 @@ static void describe_deny(struct buf *out, const struct fields *fields)
 /* Older logs have zeros in a result that the keeper wrote without a word from the gateway. */
 static bool has_false_zeros(const struct fields *fields)
 {
-    static const char *const errors[] = {"the task ended",
-                                         "the broker stopped",
-                                         "the gateway exited",
-                                         "the gateway broke the protocol",
-                                         "the gateway does not read its answers",
-                                         "the gateway's channel cannot be watched"};
-
     if (!fields->status.is_set || fields->status.value ||
         json_get_integer(fields->json, "bytes_up") || json_get_integer(fields->json, "bytes_down"))
         return false;
-    for (size_t i = 0; i < COUNT(errors); i++)
-        if (text_equal(fields->error, errors[i]))
-            return true;
-    return false;
+    return TEXT_IN(fields->error, "the task ended", "the broker stopped", "the gateway exited",
+                   "the gateway broke the protocol", "the gateway does not read its answers",
+                   "the gateway's channel cannot be watched");
 }
 
 /* A lower bound is rounded down, to a unit of which it has ten or more. */

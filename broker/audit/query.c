@@ -100,7 +100,7 @@ static bool read_outcome(const char *text, struct buf *out, struct err *err)
 {
     if (text_equal(text, "denied"))
         text = "refused";
-    if (!text_equal(text, "allowed") && !text_equal(text, "refused") && !text_equal(text, "failed"))
+    if (!TEXT_IN(text, "allowed", "refused", "failed"))
         return err_set(err, ERR_USAGE, "use allowed, refused or failed", "no outcome '%.32s'",
                        text);
     return read_text(text, out, err);

@@ -238,7 +238,7 @@ static bool run_rotate(struct args *args, struct err *err)
 
     if (text_equal(key, "slot"))
         return rotate_slot(args, err);
-    if (!text_equal(key, "data") && !text_equal(key, "signing"))
+    if (!TEXT_IN(key, "data", "signing"))
         return err_set(err, ERR_USAGE, "say data, signing or slot", "'%.64s' is not a key", key);
     if (args->operand_count > 1 || args_has(args, "key-file") || args_has(args, "passphrase-file"))
         return err_set(err, ERR_USAGE, "to change a passphrase or key file: chit key rotate slot",

@@ -25,8 +25,7 @@ static bool check_key_file(const json_t *file, struct err *err)
     const char *type = json_get_string(file, "type"), *key = json_get_string(file, "private_key");
     const char *universe = json_get_string(file, "universe_domain");
 
-    if (text_equal(type, "authorized_user") || text_equal(type, "external_account") ||
-        text_equal(type, "impersonated_service_account"))
+    if (TEXT_IN(type, "authorized_user", "external_account", "impersonated_service_account"))
         return err_set(err, ERR_MALFORMED, FILE_HINT, "the file is of type %s, not service_account",
                        type);
     if (!text_equal(type, "service_account"))

@@ -120,7 +120,7 @@ static bool is_loopback(const char *host)
 
     if (inet_pton(AF_INET, host, &address) == 1)
         return ntohl(address.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
-    return text_equal(host, "localhost") || text_equal(host, "::1");
+    return TEXT_IN(host, "localhost", "::1");
 }
 
 static bool is_under_origin(const char *url, const struct secret *secret)

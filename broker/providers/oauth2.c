@@ -18,7 +18,7 @@ static bool parse(struct secret *secret, struct reader input, struct err *err)
         !settings_need(secret, "token_url", "the server's token endpoint", err) ||
         !settings_url(secret, "token_url", err) || !settings_url(secret, "revoke_url", err))
         return false;
-    if (auth && !text_equal(auth, "basic") && !text_equal(auth, "post"))
+    if (auth && !TEXT_IN(auth, "basic", "post"))
         return err_set(err, ERR_MALFORMED, "basic sends the secret in a header, post in the form",
                        "the setting auth must be basic or post");
     return input_password(input, &secret->material, err);

@@ -199,8 +199,8 @@ bool rest_succeeded(struct rest *rest, const char *act, const char *hint, struct
         return true;
     failure_from_response(&rest->mint->failure, &rest->response, rest->creates);
     rest->mint->failure.retry |=
-        rest->response.retry_after > 0 || text_equal(code, "server_error") ||
-        text_equal(code, "temporarily_unavailable") || text_equal(code, "internal_failure");
+        rest->response.retry_after > 0 ||
+        TEXT_IN(code, "server_error", "temporarily_unavailable", "internal_failure");
     add_cause(&cause, rest);
     return err_set(err, ERR_UPSTREAM, status_hint(rest, hint), "%s refused to %s (HTTP %u)%.*s",
                    rest->service, act, status, REST_CAUSE_MAX, buf_text(&cause));

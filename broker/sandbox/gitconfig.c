@@ -93,7 +93,7 @@ static void add_without_credentials(struct buf *out, struct reader text)
 static void add_value(struct buf *out, const struct git_setting *setting)
 {
     struct reader value = reader_of_text(setting->value), rest = value, user;
-    const bool is_url = text_equal(setting->name, "url") || text_equal(setting->name, "pushurl");
+    const bool is_url = TEXT_IN(setting->name, "url", "pushurl");
     const size_t before_path = strcspn(setting->value, "/:");
 
     if (is_url && setting->value[before_path] == ':' && reader_until(&rest, "@", &user) &&

@@ -114,7 +114,7 @@ static bool each_entry(struct survey *survey, const char *dir, const char *name,
         return true;
     for (const struct dirent *entry; going && (entry = readdir(listing));) {
         if ((entry->d_type != type && entry->d_type != DT_UNKNOWN) ||
-            text_equal(entry->d_name, ".") || text_equal(entry->d_name, ".."))
+            TEXT_IN(entry->d_name, ".", ".."))
             continue;
         AUTO_FREE char *path = path_join(parent, NULL, entry->d_name);
         if (lstat(path, &info) == 0 && IFTODT(info.st_mode) == type)

@@ -38,13 +38,9 @@ static json_t *shown_proxy(const char *url)
 static json_t *shown_value(const char *key, json_t *value)
 {
     /* A setting that is not named here is taken for a secret. */
-    static const char *const open[] = {
-        "key_file",   "passphrase_file", "ca_file",          "roles",
-        "connect_to", "no_proxy",        "approval_timeout", "ca_sha256"};
-
-    for (size_t i = 0; i < COUNT(open); i++)
-        if (text_equal(key, open[i]))
-            return json_incref(value);
+    if (TEXT_IN(key, "key_file", "passphrase_file", "ca_file", "roles", "connect_to", "no_proxy",
+                "approval_timeout", "ca_sha256"))
+        return json_incref(value);
     if (text_equal(key, "proxy"))
         return shown_proxy(json_string_value(value));
     /* Its arguments often hold the secret URL of a webhook. */

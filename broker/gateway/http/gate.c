@@ -18,12 +18,11 @@ static bool check_method(const char *method, struct client_request *request, str
         return err_set(err, ERR_MALFORMED, SEND_PLAIN_HTTP, "the method is not a word in capitals");
     memcpy(request->method, method, len + 1);
     /* PUT and DELETE are idempotent by name only: a second merge or delete gets another answer. */
-    request->only_reads =
-        text_equal(method, "GET") || text_equal(method, "HEAD") || text_equal(method, "OPTIONS");
+    request->only_reads = TEXT_IN(method, "GET", "HEAD", "OPTIONS");
     if (text_equal(method, "CONNECT"))
         return err_set(err, ERR_UNSUPPORTED, "open a new connection for each tunnel",
                        "CONNECT must be the first request of a connection");
-    if (text_equal(method, "TRACE") || text_equal(method, "TRACK"))
+    if (TEXT_IN(method, "TRACE", "TRACK"))
         return err_set(err, ERR_UNSUPPORTED, "use another method",
                        "%s would send the credential back", method);
     return true;

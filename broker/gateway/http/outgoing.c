@@ -13,7 +13,7 @@ static void add_line(struct outgoing *outgoing, const char *line)
 
 static bool takes_body(const char *method)
 {
-    return text_equal(method, "POST") || text_equal(method, "PUT") || text_equal(method, "PATCH");
+    return TEXT_IN(method, "POST", "PUT", "PATCH");
 }
 
 /* A body that a server leaves unread becomes the start of its next request. That would be a request

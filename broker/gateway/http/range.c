@@ -66,7 +66,7 @@ void range_widen(struct range *range, struct client_request *request,
     *range = (struct range){
         .protocol = protocol,
         .margin = mask_reach(mask),
-        .only_reads = text_equal(request->method, "GET") || text_equal(request->method, "HEAD"),
+        .only_reads = TEXT_IN(request->method, "GET", "HEAD"),
         .stored_part = protocol->asks_for_stored_part && protocol->asks_for_stored_part(request),
     };
     /* With other methods a range says where to write. */

@@ -21,16 +21,6 @@ struct batch_filter {
 
 static size_t edited_total;
 
-static bool is_batch_key(const char *key)
-{
-    static const char *const keys[] = {"operation", "transfers", "ref", "objects", "hash_algo"};
-
-    for (size_t i = 0; i < COUNT(keys); i++)
-        if (text_equal(key, keys[i]))
-            return true;
-    return false;
-}
-
 bool lfs_read_batch(struct reader body, bool *upload, struct err *err)
 {
     json_auto_t *batch = NULL;
@@ -39,11 +29,11 @@ bool lfs_read_batch(struct reader body, bool *upload, struct err *err)
         return err_prefix(err, "LFS batch");
     /* A server in Go would read "Operation" as the operation too. */
     JSON_EACH_MEMBER (key, value, batch)
-        if (!is_batch_key(key))
+        if (!TEXT_IN(key, "operation", "transfers", "ref", "objects", "hash_algo"))
             return err_set(err, ERR_MALFORMED, USE_LFS, "the LFS batch has the unknown key %.64s",
                            key);
     const char *operation = json_get_string(batch, "operation");
-    if (!text_equal(operation, "download") && !text_equal(operation, "upload"))
+    if (!TEXT_IN(operation, "download", "upload"))
         return err_set(err, ERR_MALFORMED, USE_LFS,
                        "the operation of the LFS batch is neither download nor upload");
     *upload = text_equal(operation, "upload");

@@ -139,7 +139,7 @@ static enum parse_state read_locks(struct client_request *request, const char *r
 
 static enum parse_state read_lfs(struct client_request *request, const char *rest, struct err *err)
 {
-    bool upload = !text_equal(request->method, "GET") && !text_equal(request->method, "HEAD");
+    bool upload = !TEXT_IN(request->method, "GET", "HEAD");
 
     request->action.extension = true;
     /* An escape may hide the word, from all but a server that folds case. */

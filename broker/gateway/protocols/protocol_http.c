@@ -59,8 +59,7 @@ static bool read_destination(struct client_request *request, struct err *err)
 static enum parse_state http_read(struct client_request *request, struct err *err)
 {
     bool has_destination =
-        (text_equal(request->method, "COPY") || text_equal(request->method, "MOVE")) &&
-        headers_get(&request->headers, DESTINATION);
+        TEXT_IN(request->method, "COPY", "MOVE") && headers_get(&request->headers, DESTINATION);
 
     if (!check_no_source(&request->headers, err) ||
         (has_destination && !read_destination(request, err)))

@@ -131,13 +131,8 @@ static bool bad_batch(const char *what, struct err *err)
 
 static bool is_batch_detail(const char *path)
 {
-    static const char *const details[] = {"/Delete", "/Delete/Quiet", "/Delete/Object/ETag",
-                                          "/Delete/Object/LastModifiedTime", "/Delete/Object/Size"};
-
-    for (size_t i = 0; i < COUNT(details); i++)
-        if (text_equal(path, details[i]))
-            return true;
-    return false;
+    return TEXT_IN(path, "/Delete", "/Delete/Quiet", "/Delete/Object/ETag",
+                   "/Delete/Object/LastModifiedTime", "/Delete/Object/Size");
 }
 
 static bool add_batch(struct client_request *request, struct reader bucket, struct err *err)

@@ -168,7 +168,7 @@ static bool rotate_key(struct call *call, struct err *err)
 
     if (!document_check_keys(call->body, "", keys, err))
         return false;
-    if (!text_equal(key, "data") && !text_equal(key, "signing"))
+    if (!TEXT_IN(key, "data", "signing"))
         return err_set(err, ERR_MALFORMED, "send \"data\" or \"signing\"",
                        "key: is not a key that can be rotated");
     return change_keys(call, text_equal(key, "data") ? apply_data_key : apply_signing_key, err);

@@ -36,14 +36,6 @@ void buf_add_replaced(struct buf *out, const char *text, const char *old, const 
     buf_add(out, in.at, in.left);
 }
 
-int text_index(const char *word, const char *const *list)
-{
-    for (int i = 0; list[i]; i++)
-        if (text_equal(word, list[i]))
-            return i;
-    return -1;
-}
-
 bool methods_write(const json_t *methods)
 {
     return json_array_size(methods) > (size_t)json_has_string(methods, "GET") +

@@ -14,8 +14,6 @@ bool methods_write(const json_t *methods);
 void buf_add_joined(struct buf *out, const json_t *strings, const char *separator);
 void buf_add_replaced(struct buf *out, const char *text, const char *old, const char *new);
 
-/* The index of a word in a NULL-ended list, or -1. */
-int text_index(const char *word, const char *const *list);
 /* Whether it is not empty, and has only bytes of the set. */
 bool text_only(const char *text, const char *set);
 bool text_ends(const char *text, const char *suffix);

@@ -65,7 +65,7 @@ static bool parse(const struct binding *binding, struct rule *rule)
 
 static bool copies(const char *method)
 {
-    return text_equal(method, "COPY") || text_equal(method, "MOVE");
+    return TEXT_IN(method, "COPY", "MOVE");
 }
 
 static bool check(struct checked_action *action, struct err *err)
@@ -73,7 +73,7 @@ static bool check(struct checked_action *action, struct err *err)
     const struct action_http *http = &action->stated.http;
     const char *flaw = NULL;
 
-    if (text_equal(http->method, "TRACE") || text_equal(http->method, "CONNECT"))
+    if (TEXT_IN(http->method, "TRACE", "CONNECT"))
         action->flaw = "has a method that is never forwarded";
     if (query_override(reader_of_text(http->query)))
         action->flaw = "overrides its method or its user in the query";
