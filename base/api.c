@@ -6,7 +6,6 @@
 
 #include <errno.h>
 #include <poll.h>
-#include <string.h>
 #include <sys/param.h>
 #include <sys/socket.h>
 

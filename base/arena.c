@@ -1,6 +1,5 @@
 #include "base/arena.h"
 
-#include <string.h>
 #include <sys/param.h>
 
 enum { FIRST_BLOCK = 256, LARGEST_BLOCK = 64 << 10 };

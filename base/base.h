@@ -1,4 +1,4 @@
-/* Attributes and cleanup helpers that every file uses. */
+/* What every file uses: attributes, cleanup helpers, and the C library's memory and strings. */
 #pragma once
 
 #include "base/memory.h"
@@ -6,6 +6,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 #define MUST_USE __attribute__((warn_unused_result))
 #define UNUSED __attribute__((unused)) /* a parameter that a callback has no need of */

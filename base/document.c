@@ -6,7 +6,6 @@
 
 #include <ctype.h>
 #include <endian.h>
-#include <string.h>
 #include <unistd.h>
 #include <unistr.h>
 

@@ -7,7 +7,6 @@
 #include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
-#include <string.h>
 
 #define ERR_ROW(symbol, name, status) {name, status},
 static const struct {

@@ -5,7 +5,6 @@
 #include <ftw.h>
 #include <libgen.h>
 #include <stdio.h>
-#include <string.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/stat.h>

@@ -1,7 +1,6 @@
 #include "base/index.h"
 
 #include <search.h>
-#include <string.h>
 
 static int compare(const void *a, const void *b)
 {

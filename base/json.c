@@ -3,8 +3,6 @@
 #include "base/clock.h"
 #include "base/text.h"
 
-#include <string.h>
-
 const char *json_get_string(const json_t *object, const char *key)
 {
     return json_string_value(json_object_get(object, key));

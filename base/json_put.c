@@ -4,8 +4,6 @@
 #include "base/clock.h"
 #include "base/text.h"
 
-#include <string.h>
-
 enum { DELETE = 0x7F };
 
 static void add_escape(struct buf *out, uint32_t c)

@@ -3,7 +3,7 @@
  * jansson allocates through here too. */
 #pragma once
 
-#include <stddef.h>
+#include <stdlib.h>
 
 #define NEVER_NULL __attribute__((returns_nonnull, warn_unused_result))
 

@@ -1,6 +1,5 @@
 #include "base/reader.h"
 
-#include <string.h>
 #include <strings.h>
 
 struct reader reader_of(const void *bytes, size_t len)

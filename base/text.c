@@ -4,7 +4,6 @@
 #include <sodium.h>
 #include <stdarg.h>
 #include <stdio.h>
-#include <string.h>
 #include <sys/param.h>
 #include <unistr.h>
 

@@ -1,7 +1,5 @@
 #include "base/url.h"
 
-#include <string.h>
-
 #define HOST_BYTES "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789.-_"
 
 enum { HTTP_PORT = 80, HTTPS_PORT = 443 };

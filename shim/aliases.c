@@ -3,8 +3,6 @@
 #include "base/file.h"
 #include "base/text.h"
 
-#include <string.h>
-
 struct mount_line {
     struct reader device;
     struct buf root, point; /* in the file system, and here; both empty for "/" */

@@ -4,8 +4,6 @@
 #include "base/text.h"
 
 #include <errno.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>
 #include <termios.h>

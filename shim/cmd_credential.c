@@ -10,8 +10,6 @@
 
 #include <inttypes.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 enum { GIT_REQUEST_MAX = 256 << 10, GIT_LINE_MAX = 65535 };

@@ -10,7 +10,6 @@
 #include "shim/own_task.h"
 
 #include <poll.h>
-#include <stdlib.h>
 #include <unistd.h>
 
 static bool run_inside(const struct isolation *isolation, const char *id, char **command,

@@ -3,7 +3,6 @@
 #include "base/file.h"
 #include "base/text.h"
 
-#include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
 

@@ -3,8 +3,6 @@
 #include "base/json.h"
 #include "base/text.h"
 
-#include <stdlib.h>
-
 void env_set(const char *name, const char *value)
 {
     if (setenv(name, value, 1) < 0)

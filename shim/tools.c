@@ -7,8 +7,6 @@
 #include "shim/tools_cloud.h"
 #include "shim/tools_git.h"
 
-#include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 #define DEFAULT_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"

@@ -4,9 +4,6 @@
 #include "base/text.h"
 #include "shim/own_task.h"
 
-#include <stdlib.h>
-#include <string.h>
-
 static bool has_kind(const json_t *grant, const char *kind)
 {
     return text_equal(json_get_string(grant, "secret_kind"), kind);

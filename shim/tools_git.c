@@ -4,9 +4,6 @@
 #include "base/json.h"
 #include "base/text.h"
 
-#include <stdlib.h>
-#include <string.h>
-
 enum { SETTINGS_MAX = 4096 };
 
 /* Sets SECTION.ORIGIN/.NAME, or SECTION.NAME without an origin, as setting number *count. */

@@ -1,7 +1,5 @@
 #include "store/db.h"
 
-#include <string.h>
-
 /* At opening, another connection may be recovering the WAL. */
 enum { OPEN_WAIT_MS = 10000 };
 

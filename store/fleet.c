@@ -2,8 +2,6 @@
 
 #include "base/text.h"
 
-#include <stdlib.h>
-
 #define PARAMS(...) ((const char *const[]){__VA_ARGS__, NULL})
 
 /* Unless its encoding is UTF-8, the server refuses JSON with a \u escape that it cannot convert, so

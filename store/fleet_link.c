@@ -2,9 +2,6 @@
 
 #include "base/text.h"
 
-#include <stdlib.h>
-#include <string.h>
-
 struct fleet {
     char *url; /* may hold a password, so no message quotes it */
     struct pg_conn *connection;

@@ -14,8 +14,6 @@
 #include "base/text.h"
 #include "store/db.h"
 
-#include <string.h>
-
 #define EVIDENCE_HINT "keep the file as evidence and run `chit audit verify`; then " DAMAGED_HINT
 
 enum { DIGEST_HEX = 2 * DIGEST_SIZE, ROWS_TEXT_LEN = ROW_GROUPS * (DIGEST_HEX + 1) - 1 };

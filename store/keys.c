@@ -8,7 +8,6 @@
 #include "store/vault.h"
 
 #include <stdio.h>
-#include <string.h>
 #include <unistd.h>
 
 enum { SUBKEY_VAULT = 1, SUBKEY_MAC = 2, BROKER_ID_BYTES = 8 };

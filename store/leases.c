@@ -4,7 +4,6 @@
 #include "store/db.h"
 
 #include <endian.h>
-#include <string.h>
 
 static void row_mac(const struct keys *keys, const struct lease_row *row, uint8_t out[MAC_SIZE])
 {

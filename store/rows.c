@@ -15,7 +15,6 @@
 #include "store/db.h"
 
 #include <endian.h>
-#include <string.h>
 
 enum { ROW_COLUMNS_MAX = 9, ROW_HASH_SIZE = crypto_stream_chacha20_KEYBYTES };
 

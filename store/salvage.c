@@ -13,8 +13,6 @@
 #include "store/vault.h"
 
 #include <fcntl.h>
-#include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 struct salvage {

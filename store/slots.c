@@ -10,8 +10,6 @@
 #include "store/db.h"
 #include "store/vault.h"
 
-#include <string.h>
-
 /* The costs of a new slot are RFC 9106's second recommendation. Each slot stores its own, and the
  * maxima stop an edited row from holding up the start. */
 enum { PASSES = 3, MEMORY = 64 << 20, PASSES_MAX = 16, MEMORY_MAX = 1 << 30 };

@@ -9,8 +9,6 @@
 
 #include <limits.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 
 static bool print_text(const struct buf *text, struct err *err)
 {

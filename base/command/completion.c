@@ -3,8 +3,6 @@
 
 #include "base/text.h"
 
-#include <string.h>
-
 /* Whether a placeholder, such as FILE or HOST_PATH[:PATH], stands for a file's name. */
 static bool names_file(const char *placeholder)
 {

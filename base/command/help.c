@@ -6,7 +6,6 @@
 #include "base/text.h"
 
 #include <ctype.h>
-#include <string.h>
 #include <sys/param.h>
 
 enum { HELP_WIDTH = 80, FLAG_COLUMN_MAX = 28 };

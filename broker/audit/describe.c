@@ -3,7 +3,6 @@
 #include "base/text.h"
 
 #include <inttypes.h>
-#include <string.h>
 
 static void add_space(struct buf *out)
 {

@@ -5,8 +5,6 @@
 #include "base/text.h"
 #include "broker/audit/describe.h"
 
-#include <string.h>
-
 /* Deeper than the keeper allows; it only keeps a forged log from making a loop. */
 enum { TASK_ANCESTORS_MAX = 64 };
 

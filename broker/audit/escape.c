@@ -2,8 +2,6 @@
 
 #include "base/text.h"
 
-#include <string.h>
-
 static bool starts_formula(uint32_t c)
 {
     /* Some spreadsheets read the full-width forms too. */

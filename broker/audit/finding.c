@@ -5,7 +5,6 @@
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
-#include <stdlib.h>
 
 #define COMPARE_HINT "keep this copy as evidence, and compare it with a backup or the fleet's log"
 

@@ -6,8 +6,6 @@
 #include "broker/audit/place.h"
 #include "broker/record/fold.h"
 
-#include <string.h>
-
 enum { HISTORY_QUEUE_MAX = 5000 };
 
 /* The notes on a lease or a grant: what decides whether the filter takes it. */

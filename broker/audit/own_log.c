@@ -5,7 +5,6 @@
 #include "store/newest.h"
 
 #include <fcntl.h>
-#include <string.h>
 #include <sys/param.h>
 #include <sys/stat.h>
 #include <unistd.h>

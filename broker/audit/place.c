@@ -7,7 +7,6 @@
 #include "broker/policy/core/pattern.h"
 
 #include <ctype.h>
-#include <string.h>
 
 /* What stands before a repository's name in a forge's REST API. GitLab encodes its slashes. */
 #define REPOS "/repos/"

@@ -8,8 +8,6 @@
 
 #include <ctype.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 
 enum { QUERY_TERM_MAX = 1024, COMMIT_MIN = 4, QUERY_DATE_LEN = 10 };
 

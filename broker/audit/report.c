@@ -10,8 +10,6 @@
 #include "broker/audit/digest.h"
 #include "broker/audit/escape.h"
 
-#include <string.h>
-
 /* A browser could not load many more. The other parts of the page still cover all records. */
 enum { REPORT_RECORDS_MAX = 500000, REPORT_WRITE_STEP = 256 << 10 };
 

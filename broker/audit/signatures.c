@@ -4,7 +4,6 @@
 
 #include <inttypes.h>
 #include <stdio.h>
-#include <string.h>
 #include <sys/param.h>
 
 /* A signature costs as much as hashing 40 records, and a quiet broker signs every few. */

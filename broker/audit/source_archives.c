@@ -5,8 +5,6 @@
 #include "base/text.h"
 #include "broker/audit/source_export.h"
 
-#include <stdlib.h>
-#include <string.h>
 #include <sys/param.h>
 #include <sys/stat.h>
 

@@ -7,8 +7,6 @@
 
 #include <inttypes.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/stat.h>
 
 enum { TRUST_FILE_MAX = 1 << 20, KEPT_CHECKPOINTS_MAX = 1000000 };

@@ -8,8 +8,6 @@
 #include "store/head.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/param.h>
 
 /* Records that were passed over, since their archive is absent. */

@@ -5,7 +5,6 @@
 #include "broker/audit/verifier.h"
 
 #include <stdio.h>
-#include <string.h>
 
 /* Checks what reading the chain does not show. */
 static bool check_beside(struct source *source, const char *broker, struct finding *finding,

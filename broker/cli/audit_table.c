@@ -5,7 +5,6 @@
 #include "broker/cli/audit_cli.h"
 
 #include <stdio.h>
-#include <string.h>
 
 static void add_table_cell(struct buf *line, const struct audit_column *column, const char *text)
 {

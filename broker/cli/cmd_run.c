@@ -11,8 +11,6 @@
 #include "broker/settings/installed.h"
 
 #include <pwd.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
 

@@ -6,8 +6,6 @@
 #include "broker/policy/core/scope_view.h"
 #include "broker/policy/rules/request_words.h"
 
-#include <string.h>
-
 enum { EXPLAINED_MAX = 64 };
 
 struct grants {

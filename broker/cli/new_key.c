@@ -11,7 +11,6 @@
 #include <grp.h>
 #include <libgen.h>
 #include <sodium.h>
-#include <stdlib.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>

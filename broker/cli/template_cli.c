@@ -8,7 +8,6 @@
 #include "broker/policy/review/replay.h"
 
 #include <errno.h>
-#include <string.h>
 #include <unistd.h>
 
 bool template_load(const char *path, struct template **out, struct err *err)

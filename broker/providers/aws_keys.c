@@ -4,7 +4,6 @@
 #include "broker/providers/input.h"
 
 #include <ctype.h>
-#include <string.h>
 
 #define FORMS_HINT                                                                                 \
     "give the console's CSV, a credentials file, or JSON with AccessKeyId and SecretAccessKey"

@@ -4,8 +4,6 @@
 #include "broker/policy/core/pattern.h"
 #include "broker/providers/narrowing.h"
 
-#include <string.h>
-
 enum {
     AWS_POLICY_MAX = 2048, /* STS's own limit */
     ACTIONS_PER_OP_MAX = 6,

@@ -12,7 +12,6 @@
 #include "broker/upstream/xml.h"
 
 #include <inttypes.h>
-#include <string.h>
 #include <sys/param.h>
 
 enum {

@@ -6,7 +6,6 @@
 #include "broker/providers/narrowing.h"
 #include "broker/providers/rest.h"
 
-#include <string.h>
 #include <sys/param.h>
 
 enum { GCP_SHORTEST_LIFE_S = 300, GCP_LONGEST_LIFE_S = 3600, LIFE_SLACK_MS = MINUTE_MS };

@@ -7,7 +7,6 @@
 
 #include <ctype.h>
 #include <sodium.h>
-#include <string.h>
 #include <strings.h>
 #include <sys/param.h>
 

@@ -4,7 +4,6 @@
 #include "broker/providers/narrowing.h"
 #include "broker/providers/rest.h"
 
-#include <string.h>
 #include <sys/param.h>
 
 enum {

@@ -5,7 +5,6 @@
 #include "base/url.h"
 
 #include <arpa/inet.h>
-#include <string.h>
 
 #define ALONE_HINT "give the token alone, on one line"
 

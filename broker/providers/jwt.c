@@ -3,7 +3,6 @@
 #include "base/text.h"
 
 #include <gnutls/abstract.h>
-#include <string.h>
 
 enum { RSA_BITS_MIN = 2048 };
 

@@ -1,7 +1,5 @@
 #include "broker/providers/minted.h"
 
-#include <stdlib.h>
-
 struct minted *minted_copy(const struct minted *from)
 {
     if (!from)

@@ -4,7 +4,6 @@
 #include "broker/providers/input.h"
 
 #include <ctype.h>
-#include <string.h>
 
 static const char *const access_names[] = {"none", "read", "write", "admin", NULL};
 

@@ -5,7 +5,6 @@
 #include "broker/providers/narrowing.h"
 #include "broker/providers/rest.h"
 
-#include <string.h>
 #include <strings.h>
 
 #define SERVICE "the authorization server"

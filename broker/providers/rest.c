@@ -6,8 +6,6 @@
 
 #include <stdarg.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 
 #define TOKEN_BYTES LOWER UPPER DIGITS "_-+=%"
 #define REDACTED "[redacted]"

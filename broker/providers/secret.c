@@ -4,8 +4,6 @@
 #include "broker/providers/input.h"
 #include "broker/providers/provider.h"
 
-#include <stdlib.h>
-
 struct secret *secret_new(const char *name, const char *kind, int64_t created_at)
 {
     struct secret *secret = NEW(secret);

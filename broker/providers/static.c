@@ -3,7 +3,6 @@
 #include "broker/providers/input.h"
 #include "broker/providers/rest.h"
 
-#include <string.h>
 #include <strings.h>
 
 #define HTTP_TOKEN_BYTES LOWER UPPER DIGITS "!#$%&'*+-.^_`|~"

@@ -3,8 +3,6 @@
 #include "base/json.h"
 #include "broker/record/lease_id.h"
 
-#include <stdlib.h>
-
 enum { USUAL_SIZE = 480 };
 
 struct record_draft record_draft_new(enum event event, const struct about *about)

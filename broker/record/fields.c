@@ -1,7 +1,5 @@
 #include "broker/record/fields.h"
 
-#include <string.h>
-
 /* With a literal, this compiles to a few comparisons of words. */
 #define KEY_IS(name) (len == sizeof(name) - 1 && memcmp(key, name, sizeof(name) - 1) == 0)
 #define TAKE(name, value) (out->name = KEY_IS(#name) ? (value) : out->name)

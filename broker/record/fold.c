@@ -2,9 +2,6 @@
 
 #include "base/text.h"
 
-#include <stdlib.h>
-#include <string.h>
-
 /* Longer than any id of a grant or a lease. */
 enum { PEEKED_ID_SIZE = 128 };
 

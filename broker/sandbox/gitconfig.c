@@ -6,7 +6,6 @@
 
 #include <fcntl.h>
 #include <fnmatch.h>
-#include <string.h>
 #include <sys/stat.h>
 
 enum { GIT_FILE_MAX = 4 << 20, INCLUDE_DEPTH_MAX = 10, INCLUDES_MAX = 64 };

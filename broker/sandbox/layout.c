@@ -3,8 +3,6 @@
 #include "base/text.h"
 #include "broker/sandbox/path.h"
 
-#include <stdlib.h>
-
 #define MOUNT_HINT "write SOURCE, SOURCE:TARGET, and :rw after either to make it writable"
 
 struct mount *layout_add(struct layout *layout, enum mount_kind kind, const char *source,

@@ -2,8 +2,6 @@
 
 #include "base/text.h"
 
-#include <string.h>
-
 const char *path_within(const char *path, const char *dir)
 {
     size_t len = text_equal(dir, "/") ? 0 : strlen(dir);

@@ -3,8 +3,6 @@
 #include "base/clock.h"
 #include "base/document.h"
 
-#include <string.h>
-
 enum {
     MEMORY_MIN = 16 << 20,
     SIZE_NUMBER_MAX = 1 << 22,

@@ -6,8 +6,6 @@
 #include "broker/sandbox/path.h"
 
 #include <dirent.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 

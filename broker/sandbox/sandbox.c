@@ -10,7 +10,6 @@
 #include "broker/sandbox/system.h"
 #include "broker/settings/installed.h"
 
-#include <stdlib.h>
 #include <sys/socket.h>
 #include <unistd.h>
 

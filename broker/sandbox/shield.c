@@ -11,7 +11,6 @@
 #include <sched.h>
 #include <sodium.h>
 #include <stdio.h>
-#include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mount.h>
 #include <sys/stat.h>

@@ -4,7 +4,6 @@
 #include "base/signals.h"
 
 #include <errno.h>
-#include <string.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
 #include <sys/wait.h>

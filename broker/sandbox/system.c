@@ -8,8 +8,6 @@
 #include <limits.h>
 #include <pwd.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 /* Root is given an ordinary id inside. Tools then do not try what needs capabilities, and the

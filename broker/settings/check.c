@@ -5,7 +5,6 @@
 #include "base/url.h"
 
 #include <stdio.h>
-#include <string.h>
 
 enum { PLACE_SIZE = 128, FIELDS_MAX = 12 };
 

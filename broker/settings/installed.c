@@ -4,7 +4,6 @@
 
 #include <libgen.h>
 #include <limits.h>
-#include <stdlib.h>
 #include <unistd.h>
 
 /* `places` are relative to this program's directory, and end with NULL. */

@@ -3,7 +3,6 @@
 #include "base/text.h"
 
 #include <sodium.h>
-#include <string.h>
 
 #define LEFT_OUT "[not recorded]"
 

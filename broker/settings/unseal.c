@@ -10,7 +10,6 @@
 #include "store/slots.h"
 
 #include <fcntl.h>
-#include <stdlib.h>
 #include <unistd.h>
 
 /* Undoes what editors differ in: the encoding, a BOM and line ends. */

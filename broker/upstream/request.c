@@ -4,7 +4,6 @@
 #include "base/json.h"
 
 #include <ctype.h>
-#include <string.h>
 #include <sys/param.h>
 
 struct sending {

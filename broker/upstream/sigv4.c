@@ -2,8 +2,6 @@
 
 #include <ctype.h>
 #include <sodium.h>
-#include <stdlib.h>
-#include <string.h>
 #include <time.h>
 
 enum { DATE_LEN = 8, SCOPE_WORD_MAX = 64 };

@@ -9,8 +9,6 @@
 #include <glob.h>
 #include <gnutls/x509.h>
 #include <malloc.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/mman.h>
 #include <sys/param.h>
 #include <unistd.h>

@@ -2,8 +2,6 @@
 
 #include "base/text.h"
 
-#include <string.h>
-
 #define SPACE " \t\r\n"
 #define NAME_BYTES "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_."
 

@@ -4,7 +4,6 @@
 
 #include <gnutls/x509.h>
 #include <sodium.h>
-#include <string.h>
 
 enum {
     SERIAL_BYTES = 16,

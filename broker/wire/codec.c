@@ -1,7 +1,6 @@
 #include "broker/wire/codec.h"
 
 #include <endian.h>
-#include <string.h>
 #include <unistr.h>
 
 static void fail(struct codec *codec)

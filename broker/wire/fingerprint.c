@@ -1,7 +1,6 @@
 #include "broker/wire/fingerprint.h"
 
 #include <sodium.h>
-#include <string.h>
 #include <sys/param.h>
 
 /* The rolling hash of a text is the sum of text[i] * power[i], modulo 2^32, with the powers of a

@@ -3,7 +3,6 @@
 #include "broker/wire/codec.h"
 
 #include <arpa/inet.h>
-#include <string.h>
 
 static void code_count(struct codec *codec, int64_t *count)
 {

@@ -1,7 +1,5 @@
 #include "broker/gateway/body/body.h"
 
-#include <stdlib.h>
-
 void body_drop(struct body *body)
 {
     for (struct body_filter *filter; (filter = body->first); free(filter)) {

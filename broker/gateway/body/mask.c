@@ -3,7 +3,6 @@
 #include "broker/gateway/body/mask_search.h"
 
 #include <sodium.h>
-#include <string.h>
 #include <sys/param.h>
 
 static const struct fingerprint *prints_of(const struct mask *mask)

@@ -3,8 +3,6 @@
 #include "base/list.h"
 #include "base/text.h"
 
-#include <stdlib.h>
-
 struct known_entry {
     struct list node;
     struct arena arena;

@@ -3,7 +3,6 @@
 #include "broker/gateway/body/unescape.h"
 
 #include <endian.h>
-#include <string.h>
 #include <sys/param.h>
 
 enum { LAYERS_MAX = 3, WORD = 8, BASE64_GROUP = 4 };

@@ -2,8 +2,6 @@
 
 #include <ctype.h>
 #include <endian.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/param.h>
 
 enum { LANES = 16, ENTITY_MAX = 12 }; /* without its & */

@@ -3,8 +3,6 @@
 #include "base/json.h"
 #include "base/text.h"
 
-#include <string.h>
-
 static const struct api_path {
     const char *method, *path; /* a path that ends in '/' is followed by one argument */
 } calls[AGENT_CALLS] = {

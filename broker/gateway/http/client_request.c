@@ -2,8 +2,6 @@
 
 #include "base/text.h"
 
-#include <stdlib.h>
-
 void client_request_drop(struct client_request *request)
 {
     buf_drop(&request->origin);

@@ -3,7 +3,6 @@
 #include "base/text.h"
 #include "broker/policy/core/override.h"
 
-#include <string.h>
 #include <strings.h>
 
 static const char *const carriers[] = {"Authorization",

@@ -6,8 +6,6 @@
 #include "broker/policy/core/origin.h"
 
 #include <curl/curl.h>
-#include <stdlib.h>
-#include <string.h>
 
 /* What an entry and each of its headers count for besides their text, and the most that one byte
  * of a header can grow on its way to the keeper. */

@@ -6,8 +6,6 @@
 #include "broker/policy/core/origin.h"
 #include "broker/policy/core/override.h"
 
-#include <string.h>
-
 #define AUTHORITY_BYTES "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-._:[]"
 
 static bool check_method(const char *method, struct client_request *request, struct err *err)

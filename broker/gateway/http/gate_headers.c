@@ -2,8 +2,6 @@
 
 #include "broker/gateway/http/gate.h"
 
-#include <string.h>
-
 /* With these a server would act on another method, path or user than the one that was judged. They
  * are refused, not dropped: without Impersonate-User a request would run with more rights. */
 static const char *const overrides[] = {

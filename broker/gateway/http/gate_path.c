@@ -4,7 +4,6 @@
 #include "broker/policy/core/url_path.h"
 
 #include <ctype.h>
-#include <string.h>
 
 static bool ambiguous(struct err *err, const char *what)
 {

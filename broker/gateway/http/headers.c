@@ -1,8 +1,6 @@
 #include "broker/gateway/http/headers.h"
 
 #include <ctype.h>
-#include <stdlib.h>
-#include <string.h>
 #include <strings.h>
 
 /* Most names differ in their first letter, and every request compares hundreds of them. */

@@ -6,8 +6,6 @@
 
 #include <microhttpd.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/param.h>
 #include <sys/un.h>
 

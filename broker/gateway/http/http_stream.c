@@ -9,8 +9,6 @@
 #include "broker/gateway/http/http_transfer.h"
 #include "broker/gateway/http/outgoing.h"
 
-#include <stdlib.h>
-#include <string.h>
 #include <strings.h>
 #include <sys/param.h>
 

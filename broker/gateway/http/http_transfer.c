@@ -7,8 +7,6 @@
 #include "broker/gateway/net/address.h"
 
 #include <fcntl.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/param.h>
 
 /* One try at sending the request, on the connection that libcurl finds for it. */

@@ -3,7 +3,6 @@
 #include "base/text.h"
 #include "broker/gateway/http/pool.h"
 
-#include <string.h>
 #include <sys/param.h>
 
 static void add_line(struct outgoing *outgoing, const char *line)

@@ -3,8 +3,6 @@
 #include "base/clock.h"
 #include "base/json.h"
 
-#include <stdlib.h>
-
 enum { SPARE_HANDLES_MAX = 64, IDLE_CONNECTIONS_MAX = 64, CONNECT_TIMEOUT = 30 * SECOND_MS };
 
 static struct {

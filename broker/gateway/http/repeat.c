@@ -3,7 +3,6 @@
 #include "base/text.h"
 #include "broker/gateway/http/reply.h"
 
-#include <stdlib.h>
 #include <sys/param.h>
 
 enum { UNAUTHORIZED = 401, FORBIDDEN = 403, NOT_FOUND = 404 };

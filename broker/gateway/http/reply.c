@@ -2,8 +2,6 @@
 
 #include "base/text.h"
 
-#include <string.h>
-
 #define TELL_OPERATOR "report this to the server's operator"
 
 enum { SWITCHING = 101, OK = 200, NO_CONTENT = 204, NOT_MODIFIED = 304 };

@@ -4,7 +4,6 @@
 #include "broker/gateway/http/gate.h"
 #include "broker/gateway/protocols/protocol.h"
 
-#include <string.h>
 #include <sys/param.h>
 #include <sys/socket.h>
 

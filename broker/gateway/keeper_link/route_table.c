@@ -2,8 +2,6 @@
 
 #include "broker/policy/core/origin.h"
 
-#include <stdlib.h>
-
 struct route_table {
     size_t users;
     struct routing routing;

@@ -3,7 +3,6 @@
 #include "base/base.h"
 
 #include <netinet/in.h>
-#include <string.h>
 
 struct network {
     uint8_t start[16];

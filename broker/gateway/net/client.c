@@ -5,7 +5,6 @@
 #include "broker/gateway/protocols/own_reply.h"
 
 #include <errno.h>
-#include <stdlib.h>
 #include <sys/param.h>
 #include <sys/socket.h>
 

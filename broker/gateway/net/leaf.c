@@ -6,8 +6,6 @@
 #include <arpa/inet.h>
 #include <gnutls/x509.h>
 #include <sodium.h>
-#include <stdlib.h>
-#include <string.h>
 
 enum {
     UNUSED_LEAVES_MAX = 64,

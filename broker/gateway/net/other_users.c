@@ -4,8 +4,6 @@
 #include "base/loop.h"
 #include "broker/gateway/keeper_link/keeper_link.h"
 
-#include <string.h>
-
 /* More uids than this at a time are refused all the same, but not counted. */
 enum { COUNTED_USERS_MAX = 256 };
 

@@ -3,8 +3,6 @@
 #include "broker/upstream/sigv4.h"
 #include "broker/upstream/xml.h"
 
-#include <stdlib.h>
-#include <string.h>
 #include <strings.h>
 
 #define PAYLOAD_HEADER "X-Amz-Content-Sha256"

@@ -5,8 +5,6 @@
 #include "broker/gateway/http/follow.h"
 #include "broker/gateway/http/reply.h"
 
-#include <string.h>
-
 #define USE_LFS "use git-lfs, or send what its batch API describes"
 
 enum { EDITED_REPLY_MAX = 4 << 20, EDITED_REPLIES_MAX = 16 << 20 };

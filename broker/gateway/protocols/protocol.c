@@ -2,8 +2,6 @@
 
 #include "base/text.h"
 
-#include <string.h>
-
 static const struct protocol *const protocols[] = {&protocol_s3, &protocol_aws, &protocol_git,
                                                    &protocol_graphql};
 

@@ -7,7 +7,6 @@
 #include "broker/policy/core/override.h"
 #include "broker/upstream/sigv4.h"
 
-#include <string.h>
 #include <strings.h>
 
 /* Most services sign the whole body, so it must be read before the headers can go. */

@@ -5,7 +5,6 @@
 #include "broker/gateway/protocols/pktline.h"
 #include "broker/gateway/protocols/push_report.h"
 
-#include <string.h>
 #include <strings.h>
 
 enum { EXPLAINED_REFS_MAX = 100 }; /* of a refused push; the reason can be longer than a command */

@@ -5,8 +5,6 @@
 #include "base/text.h"
 #include "broker/gateway/protocols/protocol.h"
 
-#include <string.h>
-
 #define DESTINATION "Destination"
 
 static bool http_claims(UNUSED const struct client_request *request)

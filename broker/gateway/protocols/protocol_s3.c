@@ -6,8 +6,6 @@
 #include "broker/upstream/xml.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
-#include <string.h>
 
 #define COPY_HEADER "X-Amz-Copy-Source"
 #define BUCKET_BYTES "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789.-_"

@@ -2,7 +2,6 @@
 
 #include "base/text.h"
 
-#include <string.h>
 #include <strings.h>
 #include <sys/param.h>
 

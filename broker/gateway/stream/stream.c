@@ -3,7 +3,6 @@
 #include "base/text.h"
 #include "broker/gateway/body/mask_known.h"
 
-#include <string.h>
 #include <sys/param.h>
 
 enum { PROGRESS_STEP_MIN = 256 << 10, PROGRESS_STEPS = 32 };

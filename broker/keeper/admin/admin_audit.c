@@ -12,8 +12,6 @@
 #include "store/reserve.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/param.h>
 
 enum {

@@ -4,8 +4,6 @@
 #include "store/handle.h"
 #include "store/slots.h"
 
-#include <stdlib.h>
-
 struct key_change {
     struct call *call;
     struct new_slot *slot;

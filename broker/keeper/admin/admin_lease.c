@@ -3,8 +3,6 @@
 #include "broker/keeper/model/lease.h"
 #include "broker/record/lease_id.h"
 
-#include <stdlib.h>
-
 /* Writing out many thousands of leases is slow, so it is done from a copy, on another thread. */
 struct lease_listing {
     ARRAY(struct lease_facts) leases;

@@ -7,8 +7,6 @@
 #include "broker/keeper/model/revocation.h"
 #include "broker/policy/core/rule.h"
 
-#include <stdlib.h>
-
 enum { ORIGINS_MAX = 64, SECRET_VALUE_MAX = 1 << 20, TEST_LIFE_MS = MINUTE_MS };
 
 static json_t *secret_view(const struct secret *secret)

@@ -4,8 +4,6 @@
 #include "broker/keeper/model/lease.h"
 #include "broker/keeper/system/accounts.h"
 
-#include <stdlib.h>
-#include <string.h>
 #include <sys/param.h>
 
 enum { PERIOD_MS = HOUR_MS, CALLERS_MAX = 32, RECORDS_EACH = 32 };

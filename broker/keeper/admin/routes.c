@@ -1,7 +1,5 @@
 #include "broker/keeper/admin/routes.h"
 
-#include <string.h>
-
 static const struct route *const groups[] = {
     broker_routes, secret_routes,   template_routes, task_routes,
     lease_routes,  approval_routes, audit_routes,    key_routes,

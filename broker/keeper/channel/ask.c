@@ -9,7 +9,6 @@
 #include "store/chain.h"
 
 #include <malloc.h>
-#include <stdlib.h>
 
 enum {
     TRIM_ABOVE_BYTES = 4 << 20,

@@ -7,8 +7,6 @@
 #include "broker/keeper/system/process.h"
 
 #include <errno.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/param.h>
 #include <sys/socket.h>
 #include <unistd.h>

@@ -2,7 +2,6 @@
 
 #include "broker/keeper/channel/agent_calls.h"
 
-#include <string.h>
 #include <sys/param.h>
 
 enum {

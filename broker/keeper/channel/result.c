@@ -2,8 +2,6 @@
 
 #include "store/chain.h"
 
-#include <stdlib.h>
-#include <string.h>
 #include <sys/param.h>
 
 enum {

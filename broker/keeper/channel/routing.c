@@ -4,8 +4,6 @@
 #include "broker/policy/core/origin.h"
 #include "broker/policy/core/scope_view.h"
 
-#include <stdlib.h>
-
 /* A fingerprint lets its holder test guesses, and a short secret may be an everyday word. */
 enum { FOREIGN_LEN_MIN = 20 };
 

@@ -9,7 +9,6 @@
 #include "broker/record/lease_id.h"
 
 #include <stdio.h>
-#include <stdlib.h>
 #include <sys/param.h>
 
 enum { USES_MAX = 8192 };

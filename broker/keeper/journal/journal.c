@@ -8,7 +8,6 @@
 #include "store/leases.h"
 #include "store/reserve.h"
 
-#include <stdlib.h>
 #include <sys/param.h>
 
 enum {

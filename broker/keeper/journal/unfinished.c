@@ -7,7 +7,6 @@
 #include "store/handle.h"
 #include "store/record_search.h"
 
-#include <stdlib.h>
 #include <sys/param.h>
 
 #define ROW_NAME "unfinished"

@@ -7,7 +7,6 @@
 #include "broker/policy/core/action_record.h"
 #include "broker/policy/core/scope_view.h"
 
-#include <stdlib.h>
 #include <unistd.h>
 
 enum {

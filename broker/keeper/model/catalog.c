@@ -4,7 +4,6 @@
 #include "store/handle.h"
 
 #include <stdio.h>
-#include <stdlib.h>
 
 static void warn_of_templates(void)
 {

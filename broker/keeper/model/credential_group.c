@@ -2,9 +2,6 @@
 
 #include "broker/keeper/model/tracked_credential.h"
 
-#include <stdlib.h>
-#include <string.h>
-
 static struct credential_group *group_find(const struct index *index, const char *name)
 {
     char *found = index_find(index, name);

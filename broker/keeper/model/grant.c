@@ -10,7 +10,6 @@
 #include "store/handle.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 
 struct consent consent_of(const char *approval, const char *approver)
 {

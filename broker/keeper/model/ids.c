@@ -4,7 +4,6 @@
 #include "store/record_search.h"
 
 #include <sodium.h>
-#include <string.h>
 
 enum { STAMP_DIGITS = 9, RANDOM_DIGITS = 5, PREFIX_LEN = 2, STAMP_END = PREFIX_LEN + STAMP_DIGITS };
 

@@ -9,7 +9,6 @@
 #include "broker/keeper/model/view.h"
 
 #include <stdio.h>
-#include <stdlib.h>
 
 enum {
     ENDED_TASKS_KEPT = 256,

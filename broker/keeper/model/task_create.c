@@ -10,7 +10,6 @@
 #include "broker/keeper/system/process.h"
 #include "broker/policy/core/grant_text.h"
 
-#include <string.h>
 #include <sys/param.h>
 
 enum {

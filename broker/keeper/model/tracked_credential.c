@@ -4,7 +4,6 @@
 #include "broker/record/lease_id.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 #include <sys/param.h>
 
 enum {

@@ -5,8 +5,6 @@
 #include "broker/policy/core/rule.h"
 #include "broker/policy/core/scope_view.h"
 
-#include <string.h>
-
 static const char *state_of(const struct grant *grant, bool pending)
 {
     if (grant_is_suspended(grant))

@@ -2,8 +2,6 @@
 
 #include "broker/policy/core/rule_type.h"
 
-#include <string.h>
-
 /* The field that a member names, in an action or in a part. */
 #define FIELD(type, base, member) (*(type *)(void *)((char *)(base) + (member)->offset))
 

@@ -3,9 +3,6 @@
 #include "broker/policy/core/rule_type.h"
 #include "broker/policy/core/url_path.h"
 
-#include <stdlib.h>
-#include <string.h>
-
 enum { METHOD_NAME_MAX = 32 };
 
 bool action_fail(const char *what, struct err *err)

@@ -5,7 +5,6 @@
 #include "broker/policy/core/scope_view.h"
 
 #include <stdio.h>
-#include <stdlib.h>
 #include <sys/param.h>
 
 /* A refusal leaves room for the rule after the request. */

@@ -2,8 +2,6 @@
 
 #include "broker/policy/core/texts.h"
 
-#include <string.h>
-
 #define WORD_BYTES LOWER UPPER DIGITS "_-"
 
 /* A place in a text. A recogniser takes its syntax from `in`, or returns false. */

@@ -3,7 +3,6 @@
 #include "broker/policy/core/rule_type.h"
 
 #include <stdio.h>
-#include <string.h>
 
 enum { WRITTEN_MAX = 4 * PATTERN_MAX }; /* bounds the search, whose cost is quadratic */
 

@@ -6,7 +6,6 @@
 #include <arpa/inet.h>
 #include <ctype.h>
 #include <stdio.h>
-#include <string.h>
 
 enum { DNS_NAME_MAX = 253, LABEL_MAX = 63 };
 

@@ -4,8 +4,6 @@
 #include "broker/policy/core/letters.h"
 #include "broker/policy/core/url_path.h"
 
-#include <string.h>
-
 enum { COMPARED_MAX = 128 }; /* bytes at the start of a name */
 
 /* PHP writes each of these as an underscore. */

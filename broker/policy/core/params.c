@@ -6,7 +6,6 @@
 #include "broker/policy/core/url_path.h"
 
 #include <stdio.h>
-#include <string.h>
 
 enum { PARAM_NAME_MAX = 20 };
 

@@ -5,8 +5,6 @@
 #include "broker/policy/core/texts.h"
 #include "broker/policy/core/url_path.h"
 
-#include <string.h>
-
 enum { REPO_DEPTH_MAX = 3 }; /* /OWNER/NAME, perhaps below a forge's own folder */
 
 const char *const repo_endings[] = {".git", ".rss", ".atom", NULL};

@@ -6,7 +6,6 @@
 #include "broker/policy/core/texts.h"
 
 #include <ctype.h>
-#include <string.h>
 #include <sys/param.h>
 
 struct positions {

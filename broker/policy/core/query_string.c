@@ -6,7 +6,6 @@
 #include "broker/policy/core/texts.h"
 
 #include <stdio.h>
-#include <string.h>
 
 /* A record names only the first keys of a query, and the start of each. */
 enum { RECORDED_KEYS_MAX = 64, RECORDED_KEY_LEN_MAX = 128 };

@@ -4,8 +4,6 @@
 #include "broker/policy/core/rule_type.h"
 #include "broker/policy/core/url_path.h"
 
-#include <stdlib.h>
-
 const struct rule_type *rule_type_find(const char *name)
 {
     EACH_RULE_TYPE (type)

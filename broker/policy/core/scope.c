@@ -4,8 +4,6 @@
 #include "broker/policy/core/rule_type.h"
 
 #include <sodium.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/param.h>
 
 enum { DEFAULT_TTL_MS = 5 * MINUTE_MS, DEFAULT_MAX_TTL_MS = HOUR_MS, STATED_USES_MAX = 1000000000 };

@@ -2,8 +2,6 @@
 
 #include "broker/policy/core/rule_type.h"
 
-#include <stdlib.h>
-
 json_t *scope_describe(const struct scope *scope)
 {
     json_t *lists = json_pack("{s:[], s:[]}", "allow", "deny");

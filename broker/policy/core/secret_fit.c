@@ -3,8 +3,6 @@
 #include "broker/policy/core/rule_type.h"
 #include "broker/policy/core/scope_view.h"
 
-#include <string.h>
-
 /* How the best-known services are added; any other takes a plain token. */
 static const struct {
     const char *origin, *before, *after;

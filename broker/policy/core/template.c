@@ -4,9 +4,6 @@
 #include "broker/policy/core/params.h"
 #include "broker/policy/core/secret_fit.h"
 
-#include <stdlib.h>
-#include <string.h>
-
 enum { TEMPLATE_FORMAT = 1 };
 
 /* The build compiles the built-in templates in, as the text of one JSON array. */

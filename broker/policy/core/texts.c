@@ -1,7 +1,5 @@
 #include "broker/policy/core/texts.h"
 
-#include <string.h>
-
 json_t *add_list(json_t *object, const char *key)
 {
     json_object_set_new(object, key, json_array());

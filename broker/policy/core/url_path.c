@@ -2,8 +2,6 @@
 
 #include "broker/policy/core/texts.h"
 
-#include <string.h>
-
 bool path_take_decoded(struct reader *in, uint8_t *out, bool *escaped)
 {
     struct reader rest, digits;

@@ -4,7 +4,6 @@
 #include "broker/policy/core/rule_type.h"
 
 #include <ctype.h>
-#include <string.h>
 #include <sys/param.h>
 
 const char *narrow_subject_key(const struct rule *rule)

@@ -2,8 +2,6 @@
 
 #include "broker/policy/review/past_request.h"
 
-#include <stdlib.h>
-
 struct replay {
     struct history history;
     struct tally changed;

@@ -4,8 +4,6 @@
 #include "broker/policy/review/narrow.h"
 #include "broker/policy/review/past_request.h"
 
-#include <stdlib.h>
-#include <string.h>
 #include <sys/param.h>
 
 /* A rule that was used in more ways than this keeps its own pattern. */

@@ -5,7 +5,6 @@
 #include "broker/policy/rules/lint.h"
 
 #include <stdio.h>
-#include <string.h>
 
 enum { LONG_TTL_MS = HOUR_MS, LONG_MAX_TTL_MS = 4 * HOUR_MS };
 

@@ -6,8 +6,6 @@
 #include "broker/policy/core/policy_limits.h"
 #include "broker/policy/rules/graphql_token.h"
 
-#include <stdlib.h>
-
 enum {
     BRACKET_DEPTH_MAX = 64, /* brackets within brackets */
     DEFINITIONS_MAX = 256,  /* operations and fragments in a document, and requests in a batch */

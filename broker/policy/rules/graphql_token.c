@@ -3,8 +3,6 @@
 #include "base/text.h"
 #include "broker/policy/core/policy_limits.h"
 
-#include <string.h>
-
 #define NAME_START LOWER UPPER "_"
 
 static bool next_is(const struct reader *in, const char *set)

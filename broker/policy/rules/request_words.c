@@ -3,9 +3,6 @@
 #include "broker/policy/core/decide.h"
 #include "broker/policy/core/rule_type.h"
 
-#include <stdlib.h>
-#include <string.h>
-
 static void request_words_drop(struct request_words *words)
 {
     free(words->parts.at);

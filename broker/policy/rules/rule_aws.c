@@ -4,8 +4,6 @@
 #include "broker/policy/rules/lint.h"
 #include "broker/policy/rules/request_words.h"
 
-#include <string.h>
-
 static bool check_iam_action(const struct binding *binding, const char *key, struct buf *entry)
 {
     const char *name = buf_text(entry);

@@ -4,7 +4,6 @@
 #include "broker/policy/rules/request_words.h"
 
 #include <ctype.h>
-#include <string.h>
 #include <sys/param.h>
 
 #define HEX DIGITS "abcdef"

@@ -3,8 +3,6 @@
 #include "broker/policy/rules/lint.h"
 #include "broker/policy/rules/request_words.h"
 
-#include <string.h>
-
 #define NAME_BYTES LOWER UPPER DIGITS "_"
 
 static const char *const ops[] = {"query", "mutation", NULL};

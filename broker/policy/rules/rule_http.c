@@ -5,7 +5,6 @@
 #include "broker/policy/rules/request_words.h"
 
 #include <stdio.h>
-#include <string.h>
 
 static bool check_method(const struct binding *binding, const char *key, struct buf *method)
 {

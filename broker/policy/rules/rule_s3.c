@@ -6,8 +6,6 @@
 #include "broker/policy/rules/lint.h"
 #include "broker/policy/rules/request_words.h"
 
-#include <string.h>
-
 enum { BUCKET_MAX = 222 };
 
 static const char *const ops[] = {"read", "list", "write", "delete", NULL};
