@@ -137,7 +137,7 @@ const struct command template_explain_commands[] = {
                 "  METHOD URL                 websocket URL\n"
                 "  MOVE URL PATH              (or COPY; PATH is the destination)\n"
                 "  fetch REPO                 push REPO REF...   (:REF deletes)\n"
-                "  query FIELD...             mutation FIELD...\n"
+                "  query [URL] FIELD...       mutation [URL] FIELD...\n"
                 "  read s3://BUCKET/KEY       (or list, write, delete)\n"
                 "  aws SERVICE:ACTION\n\n"
                 "For example:\n\n"

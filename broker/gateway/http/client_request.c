@@ -1,6 +1,7 @@
 #include "broker/gateway/http/client_request.h"
 
 #include "base/text.h"
+#include "broker/policy/core/pattern.h"
 
 void client_request_drop(struct client_request *request)
 {
@@ -23,6 +24,26 @@ const struct origin_route *request_route(const struct client_request *request, c
             return route;
     }
     return NULL;
+}
+
+bool request_is_at_endpoint(const struct client_request *request, const char *rule)
+{
+    size_t cursor = 0;
+
+    for (const struct origin_route *route; (route = request_route(request, rule, &cursor));)
+        if (route->subject && pattern_matches(route->subject, request->path.data))
+            return true;
+    return false;
+}
+
+bool request_posts_json(const struct client_request *request)
+{
+    struct reader rest = reader_of_text(headers_get(&request->headers, "Content-Type")), type;
+
+    return text_equal(request->method, "POST") && reader_field(&rest, ';', &type) &&
+           reader_is_nocase(reader_trim(type), "application/json") &&
+           (rest.left == 0 || reader_is_nocase(reader_trim(rest), "charset=utf-8")) &&
+           !headers_get(&request->headers, "Content-Encoding");
 }
 
 void request_add_part(struct client_request *request, struct action_part part)

@@ -33,6 +33,11 @@ void client_request_drop(struct client_request *request);
 /* The next of the request's routes with this `rule`, or NULL. Start with *cursor at 0. */
 const struct origin_route *request_route(const struct client_request *request, const char *rule,
                                          size_t *cursor);
+/* Whether one of those routes has a subject that matches the request's path. */
+bool request_is_at_endpoint(const struct client_request *request, const char *rule);
+/* Whether it is a POST of uncompressed JSON in UTF-8. Read as a form, or in another charset, the
+ * same bytes could ask for something else. */
+bool request_posts_json(const struct client_request *request);
 void request_add_part(struct client_request *request, struct action_part part);
 /* Any bytes as a text for the keeper; see buf_add_lossless. */
 const char *lossless_copy(struct arena *arena, struct reader bytes);

@@ -157,8 +157,8 @@ static void take_permit(struct stream *stream, struct message *message)
     stream->started_at = loop_now();
 }
 
-/* Asking or failing could stop the upstream side in the middle of its own call, so the timer does
- * that. */
+/* A filter may want a second ask, or may have failed. Either could stop the upstream side in the
+ * middle of its own call, so both are left to the timer. */
 static void check_filters(struct stream *stream)
 {
     if ((stream->state == STREAM_FORWARDING && (stream->up.holder || stream->down.holder)) ||

@@ -155,7 +155,8 @@ static bool automatic_lease(struct ask *ask, struct lease **out, struct err *err
 {
     AUTO(buf) token = {0};
 
-    /* Having waited for a mint on one lease, it must not start over with the next. */
+    /* A request that has waited for a mint keeps that lease. If it took the grant's newest, a slow
+     * mint could outlast one lease after another, and the request would never be answered. */
     struct lease *lease = lease_by_number(ask->lease);
     if (!lease || lease->grant != ask->grant)
         lease = lease_is_live(ask->grant->current) ? ask->grant->current : NULL;

@@ -16,7 +16,7 @@ enum tracked_state {
     TRACKED_SWEEPING,  /* revoked by name; once more later, in case a lost mint was only slow */
 };
 
-/* A lease, and a grant and a task at each level from its subtask to the top. */
+/* The most ids that one has: its lease's, and a grant's and a task's at each level of subtask. */
 enum { ANCESTORS_MAX = 1 + 2 * (SUBTASK_DEPTH_MAX + 1) };
 
 /* What never changes. It outlives the lease and the task that it speaks of. */

@@ -245,7 +245,12 @@ void rule_describe_briefly(const struct rule *rule, struct buf *out)
     }
     buf_add_text(out, json_string_value(rule->ops) ?: "");
     buf_add_joined(out, rule->ops, ", ");
-    buf_printf(out, " %s", rule->subject ?: "anything");
+    buf_add_char(out, ' ');
+    buf_add_joined(out, rule->patterns, ", ");
+    if (rule->subject)
+        buf_printf(out, "%s%s", rule->patterns ? " at " : "", rule->subject);
+    else if (!rule->patterns)
+        buf_add_text(out, "anything");
 }
 
 void rule_describe(const struct rule *rule, struct buf *out)

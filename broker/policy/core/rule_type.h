@@ -1,7 +1,7 @@
 /* All that the policy knows of a kind of rule and of its actions. Each type is one file in rules/
- * and one row in rules/rule_table.c, and no other file tests for a type. Only `name`, `parse` and
- * `allows` are required; docs/rule-types.md has a whole example. This header includes what such a
- * file needs. */
+ * and one row in rules/rule_table.c, and no other file of the policy tests for a type. Only `name`,
+ * `parse` and `allows` are required; docs/rule-types.md has a whole example. This header includes
+ * what such a file needs. */
 #pragma once
 
 #include "base/json_put.h"
@@ -48,7 +48,8 @@ struct rule_type {
     struct rule_key keys[RULE_KEYS_MAX];
     /* Checks the written rule, and adds the type's keys to rule->normal. */
     bool (*parse)(const struct binding *binding, struct rule *rule);
-    /* What a route calls the rule's subject, or its op if it has none, if a gateway needs that. */
+    /* A gateway is told only each rule's origin and type, which is its route. With this key it also
+     * gets the rule's subject, or its op if it has none. */
     const char *route_key;
 
     /* Actions. The fields that they use, in the record's order; by default only `parts`, each with
@@ -82,7 +83,7 @@ struct rule_type {
     const char *advice; /* how to stay within a rule of this type */
     /* Advice that only this refused part calls for, or NULL. */
     const char *(*part_advice)(const struct checked_action *action, const struct action_part *part);
-    /* Plain words, without the origin. The defaults are "OPS SUBJECT" and "OP NAME". */
+    /* Plain words, without the origin. By default "OPS PATTERNS at SUBJECT" and "OP NAME". */
     void (*describe_rule)(const struct rule *rule, struct buf *out);
     void (*describe_parts)(const struct checked_action *action, const struct action_part *parts,
                            size_t count, struct buf *out);

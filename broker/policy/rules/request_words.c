@@ -35,23 +35,29 @@ bool words_take_origin(struct request_words *words, struct reader *url, struct e
     return true;
 }
 
+/* 2 if the rule allows `wanted` for the first name too, 1 if it has just that op or subject. */
+static int fit_of(const struct request_words *words, const struct rule *rule, const char *wanted)
+{
+    if (!text_equal(json_string_value(rule->ops), wanted))
+        return rule->subject && pattern_matches(rule->subject, wanted);
+    return 1 + (!rule->deny && words->parts.count &&
+                patterns_match(rule->patterns, words->parts.at->name ?: "", MATCH_FLAT));
+}
+
 static const struct rule *find_rule(const struct request_words *words, const char *wanted)
 {
-    const struct rule *first = NULL;
+    const struct rule *best = NULL;
 
     for (size_t s = 0; s < words->count; s++) {
         for (size_t i = 0; i < words->scopes[s]->rule_count; i++) {
             const struct rule *rule = &words->scopes[s]->rules[i];
 
-            if (rule->type != words->type)
-                continue;
-            if (text_equal(json_string_value(rule->ops), wanted) ||
-                (rule->subject && pattern_matches(rule->subject, wanted)))
-                return rule;
-            first = first ?: rule;
+            if (rule->type == words->type &&
+                (!best || fit_of(words, rule, wanted) > fit_of(words, best, wanted)))
+                best = rule;
         }
     }
-    return first;
+    return best;
 }
 
 const struct rule *words_choose_rule(struct request_words *words, const char *wanted)
@@ -67,12 +73,26 @@ const struct rule *words_choose_rule(struct request_words *words, const char *wa
     return rule;
 }
 
-const struct rule *words_read_parts(struct request_words *words, struct reader first)
+bool words_read_parts(struct request_words *words, struct reader first, struct err *err)
 {
+    const char *path = NULL;
+
+    if (!words->type->scheme && !words_take_origin(words, &first, err))
+        return false;
+    if (!words->type->scheme && (words->action.origin || reader_peek(&first) == '/')) {
+        path = first.left ? words_keep(words, first) : "/";
+        if (!words_take(words, &first))
+            return err_set(err, ERR_USAGE, "add what it asks for", "the request has only a URL");
+    }
     do
         ARRAY_ADD(&words->parts, {words->verb, words_keep(words, first)});
     while (words_take(words, &first));
-    return words_choose_rule(words, words->verb);
+    const struct rule *rule = words_choose_rule(words, words->verb);
+    if (!path && rule && text_starts(rule->subject, "/"))
+        path = arena_text(&words->arena, rule->subject);
+    if (!words->type->scheme)
+        words->action.http = (struct action_http){"POST", path ?: "/"};
+    return true;
 }
 
 static const struct rule_type *general_type(void)
@@ -117,9 +137,7 @@ static bool read_words(struct request_words *words, struct err *err)
     if (!words->type)
         return fail_usage(err, "'%.40s' is neither an operation nor a method in capitals",
                           words->verb);
-    if (!words->type->read_words)
-        words_read_parts(words, first);
-    else if (!words->type->read_words(words, first, err))
+    if (!(words->type->read_words ?: words_read_parts)(words, first, err))
         return false;
     EACH_RULE_TYPE (type)
         if (words->type->general && type->read_url)

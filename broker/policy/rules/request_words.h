@@ -29,5 +29,6 @@ MUST_USE bool words_take_origin(struct request_words *words, struct reader *url,
 /* The first rule of the type, by preference one whose op or subject is `wanted`; or NULL. It
  * supplies the origin if there is none yet. */
 const struct rule *words_choose_rule(struct request_words *words, const char *wanted);
-/* Reads VERB NAME..., with a part for each name. Returns the rule that it chose by the verb. */
-const struct rule *words_read_parts(struct request_words *words, struct reader first);
+/* Reads VERB NAME..., with a part for each name. In the HTTP family it is a POST to the chosen
+ * rule's path, unless a URL stands before the names. */
+MUST_USE bool words_read_parts(struct request_words *words, struct reader first, struct err *err);

@@ -126,13 +126,13 @@ static void describe_parts(const struct checked_action *action, const struct act
     buf_printf(out, " at %s", action->stated.http.path);
 }
 
-static bool read_words(struct request_words *words, struct reader first, UNUSED struct err *err)
+static bool read_words(struct request_words *words, struct reader first, struct err *err)
 {
-    const struct rule *rule = words_read_parts(words, first);
-
+    if (!words_read_parts(words, first, err))
+        return false;
     words->parts.at->starts_group = true;
-    words->action.http =
-        (struct action_http){"POST", arena_text(&words->arena, rule ? rule->subject : "/graphql")};
+    if (!words_choose_rule(words, words->verb) && text_equal(words->action.http.path, "/"))
+        words->action.http.path = "/graphql";
     return true;
 }
 
@@ -140,7 +140,8 @@ static bool can_match(const struct scope *scope, const struct rule *rule)
 {
     for (size_t i = 0; i < json_array_size(rule->patterns); i++)
         if (strchr(string_at(rule->patterns, i), '*') ||
-            lint_tries(scope, "%s %s", json_string_value(rule->ops), string_at(rule->patterns, i)))
+            lint_tries(scope, "%s %s%s %s", json_string_value(rule->ops), rule->origin,
+                       rule->subject, string_at(rule->patterns, i)))
             return true;
     return false;
 }

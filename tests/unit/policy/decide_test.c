@@ -136,6 +136,16 @@ static void http_rules_read_methods_queries_and_upgrades(void **state)
                 "GET /q?in=a+b/%C3%A9&page=1;in=other"));
 }
 
+static void graphql_words_find_their_endpoint(void **state)
+{
+    (void)state;
+    check("'allow':[{'graphql':'query','path':'/a','fields':'x'},"
+          "{'graphql':'query','path':'/b','fields':'y'},"
+          "{'graphql':'query','origin':'https://other.test','path':'/a','fields':'z'}]",
+          "", WORDS("query x", "query y", "query z", "query /b y", "query https://other.test/a z"),
+          WORDS("query w", "query x y", "query /a y", "query https://other.test/a x"));
+}
+
 static void graphql_rules_judge_each_field(void **state)
 {
     (void)state;
@@ -469,6 +479,7 @@ int main(void)
         cmocka_unit_test(http_rules_never_open_other_protocols),
         cmocka_unit_test(http_rules_read_methods_queries_and_upgrades),
         cmocka_unit_test(graphql_rules_judge_each_field),
+        cmocka_unit_test(graphql_words_find_their_endpoint),
         cmocka_unit_test(aws_rules_judge_each_object),
         cmocka_unit_test(grants_combine_in_order),
         cmocka_unit_test(a_push_asks_once_and_only_for_its_refs),

@@ -1,5 +1,5 @@
-/* A rule type outside HTTP, added with no change to the policy. This file's table takes the place
- * of the library's, which the linker then leaves out. docs/rule-types.md shows the same type. */
+/* Two rule types, added with no change to the policy. This file's table takes the place of the
+ * library's, which the linker then leaves out. docs/rule-types.md shows the one on top of HTTP. */
 #include "tests/unit/policy/support.h"
 
 static const char *const ops[] = {"select", "insert", NULL};
@@ -33,8 +33,50 @@ static const struct rule_type sql_rules = {
     .narrowing = {.subject_key = "table", .subject_slot = SLOT_PATTERN},
 };
 
+static const char *const call[] = {"call", NULL};
+
+static bool parse_rpc(const struct binding *binding, struct rule *rule)
+{
+    if (!rule_read_op(binding, call, rule) || !rule_read_path(binding, rule))
+        return false;
+    rule->patterns = rule_read_list(binding, "methods", SLOT_PATTERN, NULL, rule);
+    return rule->patterns != NULL;
+}
+
+static bool allows_call(const struct rule *rule, const struct checked_action *action,
+                        const struct action_part *part)
+{
+    return patterns_match(rule->patterns, part->name, MATCH_FLAT) &&
+           pattern_matches(rule->subject, buf_text(&action->path.canonical));
+}
+
+static bool claims(const struct rule *rule, const struct checked_action *action)
+{
+    return path_might_match(rule->folded, &action->path, false);
+}
+
+static bool might_match(const struct rule *rule, const struct checked_action *action,
+                        const struct action_part *part, UNUSED bool carries)
+{
+    return patterns_match(rule->patterns, part->name, MATCH_FLAT | MATCH_ANY_CASE) &&
+           claims(rule, action);
+}
+
+static const struct rule_type rpc_rules = {
+    .name = "rpc",
+    .keys = {{"path", IN_PATH}, {"methods", IN_NAME}},
+    .parse = parse_rpc,
+    .route_key = "path",
+    .allows = allows_call,
+    .might_match = might_match,
+    .claims = claims,
+    .verbs = call,
+    .narrowing = {.list_key = "methods", .overlap_key = "path"},
+};
+
 extern const struct rule_type http_rules;
-const struct rule_type *const rule_types[RULE_TYPES_MAX + 1] = {&http_rules, &sql_rules};
+const struct rule_type *const rule_types[RULE_TYPES_MAX + 1] = {&http_rules, &sql_rules,
+                                                                &rpc_rules};
 
 #define DB "postgresql://db.test"
 #define SQL(op, table) "{'sql':'" op "','origin':'PostgreSQL://DB.test:5432','table':'" table "'}"
@@ -120,12 +162,31 @@ static void it_is_recorded_replayed_and_narrowed(void **state)
     assert_false(action_check(&stated, &action, &err));
 }
 
+static void a_type_on_top_of_http_needs_no_words_of_its_own(void **state)
+{
+    AUTO(scope) *scope = scope_of("'allow':[{'rpc':'call','path':'/rpc','methods':'*'},"
+                                  "{'http':'POST','path':'/**'}],"
+                                  "'deny':[{'rpc':'call','path':'/rpc','methods':'admin*'}]",
+                                  "");
+
+    (void)state;
+    assert_true(decide(scope, "call tools/list ping").allowed);
+    assert_false(decide(scope, "call /other ping").allowed);
+    assert_string_equal(decide(scope, "call ping Admin/reset").refusal.message,
+                        "call Admin/reset is refused by deny[0] of t: call admin* at /rpc");
+    assert_true(decide(scope, "POST https://h.test/other").allowed);
+    assert_false(
+        decide(scope, "{'type':'http','origin':'https://h.test','method':'POST','path':'/RPC'}")
+            .allowed);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(its_requests_are_judged),
         cmocka_unit_test(its_origins_are_its_own),
         cmocka_unit_test(it_is_recorded_replayed_and_narrowed),
+        cmocka_unit_test(a_type_on_top_of_http_needs_no_words_of_its_own),
     };
 
     return cmocka_run_group_tests(tests, start_base, NULL);

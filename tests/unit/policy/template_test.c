@@ -260,6 +260,13 @@ static void warnings_name_what_is_broad_or_dead(void **state)
          "allow[0]: can never match"},
         {RULE("'http':'GET','path':'/a/**'") ",'deny':[{'http':'*','path':'/a/*'}]", NULL},
         {"'allow':[" PUSH "],'deny':[{'git':'push','repo':'a/*'}]", "allow[0]: can never match"},
+        {"'allow':[{'graphql':'query','path':'/a','fields':'x'},"
+         "{'graphql':'query','path':'/b','fields':'y'}]",
+         NULL},
+        {"'allow':[{'graphql':'query','path':'/a','fields':'x'},"
+         "{'graphql':'query','path':'/b','fields':'x'}],"
+         "'deny':[{'graphql':'query','path':'/b','fields':'*'}]",
+         "allow[1]: can never match"},
         {"'allow':[" PUSH "," PUSH "]", "allow[1]: repeats allow[0]"},
         {GET ",'deny':[{'http':'POST','path':'/**/git-receive-pack'}]", "deny[0]: can never match"},
         {RULE("'git':'push','repo':'a/b','refs':'refs/heads/*'"),
