@@ -189,12 +189,15 @@ def test_a_gateway_runs_confined(gate, task):
 
 def writable_memory(pid):
     content = b""
+    os.kill(pid, signal.SIGSTOP)  # or its heap could shrink between the map and the read
+    wait_for(lambda: process_status(pid, "State") == "T")
     with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
         for line in Path(f"/proc/{pid}/maps").read_text().splitlines():
             addresses, rights = line.split()[:2]
             start, end = (int(address, 16) for address in addresses.split("-"))
             if rights.startswith("rw"):
                 content += os.pread(memory.fileno(), end - start, start)
+    os.kill(pid, signal.SIGCONT)
     return content
 
 

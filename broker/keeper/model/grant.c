@@ -195,8 +195,8 @@ bool grant_add(struct grant **grant, const struct actor *by, const char *reason,
 
 struct grant *grant_by_id(const struct task *task, const char *id)
 {
-    for (size_t i = 0; i < task->grant_count; i++)
-        if (text_equal(task->grants[i]->id, id))
+    for (size_t i = 0; id && i < task->grant_count; i++)
+        if (strcmp(task->grants[i]->id, id) == 0)
             return task->grants[i];
     return NULL;
 }
@@ -238,15 +238,12 @@ static size_t count_fits(const struct task *task, const json_t *parts, bool susp
     return count;
 }
 
-bool grant_find(const struct task *task, const char *name, struct grant **out, struct err *err)
+static bool find_by_text(const struct task *task, const char *name, struct grant **out,
+                         struct err *err)
 {
     json_auto_t *parts = NULL;
-    struct grant *found = grant_by_id(task, name);
+    struct grant *found = NULL;
 
-    if (found) {
-        *out = found;
-        return true;
-    }
     if (name && !grant_text_parse(name, &parts, err))
         return false;
     /* One that an admin has suspended gives way to the one added in its place. */
@@ -261,6 +258,15 @@ bool grant_find(const struct task *task, const char *name, struct grant **out, s
                name_choices(task, parts, err);
     *out = found;
     return true;
+}
+
+bool grant_find(const struct task *task, const char *name, struct grant **out, struct err *err)
+{
+    struct grant *found = grant_by_id(task, name);
+
+    if (found)
+        *out = found;
+    return found || find_by_text(task, name, out, err);
 }
 
 struct grant *grant_root(struct grant *grant)
