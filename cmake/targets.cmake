@@ -16,14 +16,20 @@ function(chit_program name destination)
   install(TARGETS ${name} DESTINATION ${destination})
 endfunction()
 
-# chit_embed(TARGET SYMBOL [JSON_ARRAY] FILE...): compiles the files' text into the target, as the
-# string `const char SYMBOL[]`. With JSON_ARRAY, each file is one element of a JSON array.
+# chit_embed(TARGET SYMBOL [JSON_ARRAY] [NAMED] FILE...): compiles the files' text into the target,
+# as the string `const char SYMBOL[]`. With JSON_ARRAY, each file is one element of a JSON array.
+# With NAMED, each file's name without its extension comes before its text, and both end in NUL.
 function(chit_embed target symbol)
-  cmake_parse_arguments(PARSE_ARGV 2 embed JSON_ARRAY "" "")
+  cmake_parse_arguments(PARSE_ARGV 2 embed "JSON_ARRAY;NAMED" "" "")
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${embed_UNPARSED_ARGUMENTS})
   set(parts "")
   foreach(path ${embed_UNPARSED_ARGUMENTS})
     file(READ ${path} part HEX)
+    if(embed_NAMED)
+      get_filename_component(name ${path} NAME_WE)
+      string(HEX ${name} name)
+      set(part ${name}00${part}00)
+    endif()
     list(APPEND parts ${part})
   endforeach()
   if(embed_JSON_ARRAY)
