@@ -66,6 +66,11 @@ static void add_mount(struct invocation *invocation, const struct mount *mount, 
         layer_add_overlay(layer, mount, invocation);
     } else if (mount->kind == MOUNT_COPY || mount->kind == MOUNT_FILE) {
         invocation_add_text(invocation, flags[mount->kind], mount->source);
+    } else if (mount->kind == MOUNT_NULL) {
+        invocation_add(invocation, "--dev-bind", "/dev/null", NULL);
+    } else if (mount->kind == MOUNT_CLOSED) {
+        invocation_add(invocation, "--perms", "0444", "--tmpfs", mount->target, "--remount-ro",
+                       NULL);
     } else if (mount->kind == MOUNT_MEMORY) {
         if (memory)
             add_number(invocation, "--size", memory);

@@ -17,6 +17,8 @@ enum mount_kind {
     MOUNT_FILE,   /* `source` is the text of a new file */
     MOUNT_LINK,   /* `source` is where a symbolic link points */
     MOUNT_MEMORY, /* an empty directory in memory */
+    MOUNT_NULL,   /* the null device, over a hidden file */
+    MOUNT_CLOSED, /* an empty directory that can only be listed, over a hidden one */
 };
 
 struct mount {
