@@ -1,9 +1,11 @@
 #include "shim/child.h"
 
+#include "base/file.h"
 #include "base/signals.h"
 #include "base/text.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>
 #include <termios.h>
@@ -22,6 +24,8 @@ void command_process_drop(struct command_process *child)
 {
     if (child->pid > 0 && !child->ended)
         (void)kill(child->pid, SIGKILL);
+    if (child->witness)
+        fd_drop(&child->terminal);
     fd_drop(&child->signals);
 }
 
@@ -55,11 +59,12 @@ static int report_failure(const char *name, struct err *err)
     return missing ? STATUS_NOT_FOUND : STATUS_CANNOT_RUN;
 }
 
-bool command_process_start(struct command_process *child, char **command, struct err *err)
+static bool fork_command(struct command_process *child, char **command, struct err *err)
 {
-    if (!command_process_prepare(child, err))
-        return false;
     child->pid = fork();
+    /* Both sides do it, so that it is done before either goes on. */
+    if (child->pid >= 0 && child->witness)
+        (void)setpgid(child->pid, child->witness);
     if (child->pid != 0)
         return child->pid > 0 || err_errno(err, "cannot start %s", command[0]);
     (void)signal(SIGPIPE, SIG_DFL);
@@ -68,20 +73,82 @@ bool command_process_start(struct command_process *child, char **command, struct
     _exit(report_failure(command[0], err));
 }
 
+bool command_process_start(struct command_process *child, char **command, struct err *err)
+{
+    return command_process_prepare(child, err) && fork_command(child, command, err);
+}
+
+/* A program may answer Ctrl-Z by signalling its group and then waiting, without stopping itself. */
+_Noreturn static void be_witness(void)
+{
+    sigset_t others;
+
+    (void)sigfillset(&others);
+    (void)sigdelset(&others, SIGTSTP);
+    (void)sigprocmask(SIG_SETMASK, &others, NULL);
+    if (!fd_close_from(STDIN_FILENO))
+        _exit(EXIT_FAILURE);
+    for (;;)
+        (void)pause();
+}
+
+bool command_process_start_job(struct command_process *child, char **command, struct err *err)
+{
+    AUTO_CLOSE int terminal = open("/dev/tty", O_RDWR | O_CLOEXEC);
+    sigset_t background;
+
+    if (terminal < 0)
+        return command_process_start(child, command, err);
+    if (!command_process_prepare(child, err))
+        return false;
+    /* This process goes on using the terminal from the background. */
+    (void)sigemptyset(&background);
+    (void)sigaddset(&background, SIGTTOU);
+    (void)sigprocmask(SIG_BLOCK, &background, NULL);
+    const pid_t witness = fork();
+    if (witness == 0)
+        be_witness();
+    if (witness < 0 || setpgid(witness, witness) < 0 || tcsetpgrp(terminal, witness) < 0)
+        return err_errno(err, "cannot start %s as the terminal's job", command[0]);
+    child->witness = witness;
+    child->terminal = MOVE_FD(terminal);
+    return fork_command(child, command, err);
+}
+
+void command_process_signal(const struct command_process *child, int number)
+{
+    const pid_t group = getpgid(child->pid);
+
+    (void)kill(-child->witness, number);
+    /* An interactive shell moves to a group of its own. */
+    if (child->witness && group > 1 && group != child->witness)
+        (void)kill(-group, number);
+}
+
+static void note_stop(struct command_process *child, pid_t pid, int number)
+{
+    if (!child->witness) {
+        /* There is no shell to resume a program that stops itself, so the terminal would hang. */
+        (void)kill(0, SIGCONT);
+    } else if (number == SIGTTIN || number == SIGTTOU) {
+        /* A shell inside has died without giving the terminal back. */
+        (void)tcsetpgrp(child->terminal, getpgid(pid));
+        command_process_signal(child, SIGCONT);
+    } else {
+        child->stopped = true;
+    }
+}
+
 static void reap(struct command_process *child)
 {
-    /* Some programs answer Ctrl-Z by stopping themselves. Where this process leads the terminal's
-     * session, there is no shell to resume them, and the terminal would hang. */
-    const int stops = tcgetsid(STDIN_FILENO) == getpid() ? WUNTRACED : 0;
+    const int stops = child->witness || tcgetsid(STDIN_FILENO) == getpid() ? WUNTRACED : 0;
     int status;
 
     for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG | stops)) > 0;) {
-        if (pid != child->pid)
+        if (WIFSTOPPED(status) && (pid == child->pid || pid == child->witness))
+            note_stop(child, pid, WSTOPSIG(status));
+        if (WIFSTOPPED(status) || pid != child->pid)
             continue;
-        if (WIFSTOPPED(status)) {
-            (void)kill(0, SIGCONT);
-            continue;
-        }
         child->ended = true;
         child->status =
             WIFSIGNALED(status) ? STATUS_SIGNAL + WTERMSIG(status) : WEXITSTATUS(status);

@@ -6,6 +6,7 @@
 #include "shim/child.h"
 #include "shim/commands.h"
 #include "shim/forward.h"
+#include "shim/freeze.h"
 #include "shim/handover.h"
 #include "shim/own_task.h"
 #include "shim/tools.h"
@@ -28,24 +29,56 @@ static void allow_many_connections(void)
 struct running_command {
     struct command_process child;
     struct watch signals, control;
+    struct freeze freeze;
     bool run_has_gone;
 };
 
-static void on_signal(struct watch *watch)
+static void suspend(struct running_command *running)
 {
-    command_process_attend(&OWNER(watch, running_command, signals)->child);
+    freeze_sandbox(&running->freeze, running->child.witness, running->child.pid);
+    (void)send(running->control.fd, &(uint8_t){SIGTSTP}, 1, MSG_NOSIGNAL);
 }
 
-/* A signal from `chit run` goes to the whole process group, as it would from a terminal. */
+static void on_signal(struct watch *watch)
+{
+    struct running_command *running = OWNER(watch, running_command, signals);
+
+    command_process_attend(&running->child);
+    if (running->child.stopped && !running->child.ended && !running->freeze.holds)
+        suspend(running);
+    running->child.stopped = false;
+}
+
+static void obey(struct running_command *running, int number)
+{
+    const struct command_process *child = &running->child;
+
+    if (number == SIGCONT) {
+        freeze_release(&running->freeze);
+        /* A job of a shell inside does not know that its screen was used meanwhile. */
+        const pid_t foreground = child->witness ? tcgetpgrp(child->terminal) : 0;
+        if (foreground > 1 && foreground != child->witness)
+            (void)kill(-foreground, SIGWINCH);
+    } else if (number != SIGTSTP) {
+        command_process_signal(child, number);
+    } else if (!running->freeze.holds) {
+        /* A full-screen program gets its chance to tidy the terminal. */
+        if (child->witness)
+            (void)kill(-child->witness, SIGTSTP);
+        suspend(running);
+    }
+}
+
 static void on_control(struct watch *watch)
 {
+    struct running_command *running = OWNER(watch, running_command, control);
     uint8_t number;
     ssize_t got = recv(watch->fd, &number, 1, MSG_DONTWAIT);
 
     if (got > 0)
-        (void)kill(0, number);
+        obey(running, number);
     else if (got == 0 || errno != EAGAIN)
-        OWNER(watch, running_command, control)->run_has_gone = true;
+        running->run_has_gone = true;
 }
 
 /* Runs once in a process. `running` is static because the loop keeps pointers to its watches. */
@@ -53,9 +86,11 @@ static bool supervise(char **command, int control, int *status, struct err *err)
 {
     static struct running_command running = {.child.signals = -1};
     struct command_process *child = &running.child;
-    bool ok = command_process_start(child, command, err) && loop_open(err) && forward_start(err) &&
-              watch_start(&running.signals, child->signals, EPOLLIN, on_signal, err) &&
-              (control < 0 || watch_start(&running.control, control, EPOLLIN, on_control, err));
+    bool ok =
+        (control < 0 ? command_process_start : command_process_start_job)(child, command, err) &&
+        loop_open(err) && forward_start(err) &&
+        watch_start(&running.signals, child->signals, EPOLLIN, on_signal, err) &&
+        (control < 0 || watch_start(&running.control, control, EPOLLIN, on_control, err));
 
     allow_many_connections();
     while (ok && !child->ended) {
