@@ -24,7 +24,6 @@ enum {
     FREE_BYTES_NEEDED = 4 << 20,
     LOCKED_BYTES_NEEDED = 64 << 10,
     STORE_AHEAD_MAX_MS = MINUTE_MS,
-    TRIAL_PROCESSES = 16
 };
 
 enum check_result { RESULT_OK, RESULT_WARNING, RESULT_FAILED };
@@ -80,15 +79,43 @@ static enum check_result check_namespaces(struct err *finding)
     return FOUND(RESULT_OK, finding, "", "a trial sandbox starts");
 }
 
+static bool can_limit(enum controller controller, bool asked, struct err *finding)
+{
+    static const int64_t amounts[] = {
+        [CONTROLLER_MEMORY] = 1 << 30, [CONTROLLER_CPU] = 1000, [CONTROLLER_PIDS] = 16};
+    struct cgroup_limit limits[CONTROLLER_COUNT] = {0};
+    AUTO(cgroup) cgroup = {0};
+
+    limits[controller] = (struct cgroup_limit){amounts[controller], asked};
+    cgroup_open(limits, &cgroup);
+    return cgroup_holds(&cgroup, controller, finding);
+}
+
 static enum check_result check_process_limit(struct err *finding)
 {
-    AUTO(cgroup) cgroup = {.members = -1};
-
     if (getuid() != 0)
         return FOUND(RESULT_OK, finding, "", "RLIMIT_NPROC holds for this user");
-    if (!cgroup_open(TRIAL_PROCESSES, &cgroup, finding))
+    if (!can_limit(CONTROLLER_PIDS, false, finding))
         return RESULT_WARNING;
     return FOUND(RESULT_OK, finding, "", "root's sandboxes get a pids cgroup");
+}
+
+static enum check_result check_memory_limit(struct err *finding)
+{
+    if (can_limit(CONTROLLER_MEMORY, false, finding))
+        return FOUND(RESULT_OK, finding, "", "a cgroup limits each sandbox's total");
+    if (!can_limit(CONTROLLER_MEMORY, true, finding))
+        return RESULT_WARNING;
+    return FOUND(
+        RESULT_OK, finding, "",
+        "with --memory, a systemd scope limits the total; the default is for each process");
+}
+
+static enum check_result check_cpu_limit(struct err *finding)
+{
+    if (!can_limit(CONTROLLER_CPU, true, finding))
+        return RESULT_WARNING;
+    return FOUND(RESULT_OK, finding, "", "--cpus gets a cgroup");
 }
 
 static enum check_result check_landlock(struct err *finding)
@@ -283,6 +310,8 @@ static bool run_doctor(struct args *args, struct err *err)
         {"bubblewrap", check_bubblewrap},
         {"user namespaces", check_namespaces},
         {"process limit", check_process_limit},
+        {"memory limit", check_memory_limit},
+        {"CPU limit", check_cpu_limit},
         {"Landlock", check_landlock},
         {"permissions", .of_broker = check_permissions},
         {"locked memory", check_locked_memory},
@@ -312,7 +341,7 @@ const struct command doctor_commands[] = {
         .name = "doctor",
         .summary = "Check this host, and say how to fix what is wrong",
         .details =
-            "It checks the settings, bubblewrap, user namespaces, permissions, locked "
+            "It checks the settings, bubblewrap, user namespaces, cgroups, permissions, locked "
             "memory, the clock, every page of the store, and the broker. It changes nothing. "
             "The exit status is 1 if a check fails; a warning does not count.",
         .prints_data = true,

@@ -2,8 +2,12 @@
 
 #include "base/clock.h"
 #include "base/signals.h"
+#include "broker/sandbox/redirections.h"
+#include "broker/sandbox/stop_self.h"
 
 #include <errno.h>
+#include <sys/eventfd.h>
+#include <sys/param.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -12,8 +16,21 @@
 enum {
     SHIELD_CHECK_MS = 100,
     GRACE_MS = 5 * SECOND_MS, /* between SIGTERM and SIGKILL at the deadline */
+    TICK_MS = 100,            /* for the deadline, and to notice `fg` */
+    LINGER_MS = SECOND_MS,    /* for the rest of the output, once a signal has ended the command */
     STATUS_SIGNAL = 128,
 };
+
+/* The sandbox stops first, and this process follows when the shim reports it.
+ *
+ *              SIGTSTP            SIGCONT
+ *     NONE ------------> ASKED ------------> WITHDRAWN
+ *       | the report       | the report        | the report
+ *       v                  v                   v
+ *     stop the job       stop this process     go on
+ *
+ * Each of the three then resumes the sandbox, and returns to NONE. */
+enum suspension { SUSPENSION_NONE, SUSPENSION_ASKED, SUSPENSION_WITHDRAWN };
 
 struct supervisor {
     const struct supervision *job;
@@ -22,6 +39,12 @@ struct supervisor {
     pid_t bwrap; /* 0 once it has been reaped */
     pid_t init;  /* 0 until the shim has started */
     int64_t check_at;
+    struct redirections *redirections;
+    bool shim_has_gone;
+    enum suspension suspension;
+    bool was_stopped; /* and since then, no signal has been passed on */
+    int last_signal;  /* that was passed on, or 0 */
+    int64_t signal_at;
     struct sandbox_outcome outcome;
 };
 
@@ -38,14 +61,16 @@ static void supervisor_drop(struct supervisor *supervisor)
         kill_sandbox(supervisor);
         (void)TEMP_FAILURE_RETRY(waitpid(supervisor->bwrap, NULL, 0));
     }
+    redirections_drop(&supervisor->redirections);
+    terminal_give_back(supervisor->job->terminal);
     fd_drop(&supervisor->signals);
     (void)sigprocmask(SIG_SETMASK, &supervisor->original_mask, NULL);
 }
 
 static bool catch_signals(struct supervisor *supervisor, struct err *err)
 {
-    static const int caught[] = {SIGCHLD, SIGWINCH, SIGHUP,  SIGINT, SIGQUIT,
-                                 SIGTERM, SIGUSR1,  SIGUSR2, 0};
+    static const int caught[] = {SIGCHLD, SIGWINCH, SIGHUP,  SIGINT,  SIGQUIT, SIGTERM, SIGUSR1,
+                                 SIGUSR2, SIGTSTP,  SIGTTIN, SIGTTOU, SIGCONT, 0};
 
     return signals_catch(caught, &supervisor->original_mask, &supervisor->signals, err);
 }
@@ -54,13 +79,13 @@ static bool start(struct supervisor *supervisor, struct err *err)
 {
     const struct supervision *job = supervisor->job;
 
-    supervisor->bwrap = fork();
+    supervisor->bwrap = cgroup_fork(job->cgroup);
     if (supervisor->bwrap != 0)
         return supervisor->bwrap > 0 || err_errno(err, "cannot start bubblewrap");
     (void)sigprocmask(SIG_SETMASK, &supervisor->original_mask, NULL);
     /* Outside the user's session, bubblewrap does not die of a Ctrl-C meant for the command. */
     if (setsid() >= 0 && terminal_enter(job->terminal) &&
-        (job->cgroup < 0 || write(job->cgroup, "0", 1) == 1))
+        redirections_enter(supervisor->redirections))
         invocation_exec(job->invocation);
     err_errno(err, "cannot start bubblewrap");
     _exit(err_report(err));
@@ -72,25 +97,78 @@ static void send_signal(const struct supervisor *supervisor, int number)
                MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 
-/* The shim sends one byte when it starts, and the kernel attaches its pid, as this namespace knows
- * it. */
-static void learn_init_pid(struct supervisor *supervisor)
+static void ask_to_suspend(struct supervisor *supervisor)
+{
+    if (supervisor->suspension == SUSPENSION_NONE)
+        send_signal(supervisor, SIGTSTP);
+    supervisor->suspension = SUSPENSION_ASKED;
+}
+
+/* Returns when this process runs again. A Ctrl-Z that went to the sandbox's terminal was meant for
+ * the whole foreground job, which may be a script that waits for this process. */
+static void suspend(struct supervisor *supervisor)
+{
+    struct terminal *terminal = supervisor->job->terminal;
+
+    if (supervisor->suspension != SUSPENSION_WITHDRAWN && !supervisor->outcome.timed_out) {
+        const bool with_job =
+            supervisor->suspension == SUSPENSION_NONE && terminal_in_foreground(terminal);
+
+        terminal_give_back(terminal);
+        supervisor->was_stopped = stop_self(with_job, supervisor->job->deadline);
+        terminal_follow_job(terminal, true);
+    }
+    supervisor->suspension = SUSPENSION_NONE;
+    send_signal(supervisor, SIGCONT);
+}
+
+/* The kernel attaches the shim's pid, as this namespace knows it, to each of its bytes. */
+static void hear_shim(struct supervisor *supervisor)
 {
     _Alignas(struct cmsghdr) char attached[CMSG_SPACE(sizeof(struct ucred))];
-    struct iovec byte = {&(char){0}, 1};
+    uint8_t news;
+    struct iovec byte = {&news, 1};
     struct msghdr message = {.msg_iov = &byte,
                              .msg_iovlen = 1,
                              .msg_control = attached,
                              .msg_controllen = sizeof attached};
     struct ucred sender;
+    const ssize_t got = recvmsg(supervisor->job->control, &message, MSG_DONTWAIT);
 
-    if (supervisor->init || recvmsg(supervisor->job->control, &message, MSG_DONTWAIT) != 1)
-        return;
-    const struct cmsghdr *header = CMSG_FIRSTHDR(&message);
+    supervisor->shim_has_gone = got == 0 || (got < 0 && errno != EAGAIN);
+    const struct cmsghdr *header = got == 1 ? CMSG_FIRSTHDR(&message) : NULL;
     if (!header || header->cmsg_type != SCM_CREDENTIALS)
         return;
     memcpy(&sender, CMSG_DATA(header), sizeof sender);
     supervisor->init = sender.pid;
+    if (news == SIGTSTP)
+        suspend(supervisor);
+}
+
+static void attend_signal(struct supervisor *supervisor, int number)
+{
+    switch (number) {
+    case SIGCHLD:
+        break;
+    case SIGWINCH:
+        terminal_resize(supervisor->job->terminal);
+        break;
+    case SIGTSTP:
+    case SIGTTIN:
+    case SIGTTOU:
+        ask_to_suspend(supervisor);
+        break;
+    case SIGCONT:
+        if (supervisor->suspension == SUSPENSION_ASKED)
+            supervisor->suspension = SUSPENSION_WITHDRAWN;
+        terminal_follow_job(supervisor->job->terminal, true);
+        break;
+    default:
+        supervisor->was_stopped = false;
+        supervisor->last_signal = number;
+        supervisor->signal_at = clock_boot();
+        send_signal(supervisor, number);
+    }
 }
 
 static void attend_signals(struct supervisor *supervisor)
@@ -98,17 +176,38 @@ static void attend_signals(struct supervisor *supervisor)
     struct signalfd_siginfo info;
     int status;
 
-    while (read(supervisor->signals, &info, sizeof info) == sizeof info) {
-        if (info.ssi_signo == SIGWINCH)
-            terminal_resize(supervisor->job->terminal);
-        else if (info.ssi_signo != SIGCHLD)
-            send_signal(supervisor, (int)info.ssi_signo);
-    }
-    if (waitpid(supervisor->bwrap, &status, WNOHANG) <= 0)
+    while (read(supervisor->signals, &info, sizeof info) == sizeof info)
+        attend_signal(supervisor, (int)info.ssi_signo);
+    if (!supervisor->bwrap || waitpid(supervisor->bwrap, &status, WNOHANG) <= 0)
         return;
     supervisor->bwrap = 0;
     supervisor->outcome.status =
         WIFSIGNALED(status) ? STATUS_SIGNAL + WTERMSIG(status) : WEXITSTATUS(status);
+}
+
+/* Waits for a tick at most, and handles what has happened. */
+static bool take_turn(struct supervisor *supervisor, struct err *err)
+{
+    enum { SIGNALS, SHIM, PUMPS, TERMINAL };
+    const struct supervision *job = supervisor->job;
+    struct pollfd polls[TERMINAL + TERMINAL_POLLS] = {
+        [SIGNALS] = {supervisor->signals, POLLIN},
+        [SHIM] = {supervisor->shim_has_gone ? -1 : job->control, POLLIN},
+        [PUMPS] = {supervisor->redirections->wake, POLLIN},
+    };
+
+    terminal_follow_job(job->terminal, false);
+    terminal_polls(job->terminal, polls + TERMINAL);
+    if (TEMP_FAILURE_RETRY(poll(polls, COUNT(polls), TICK_MS)) < 0)
+        return err_errno(err, "cannot wait for the sandbox");
+    if (polls[PUMPS].revents)
+        (void)eventfd_read(polls[PUMPS].fd, &(eventfd_t){0});
+    terminal_relay(job->terminal, polls + TERMINAL);
+    if (polls[SIGNALS].revents)
+        attend_signals(supervisor);
+    if (polls[SHIM].revents || (!supervisor->bwrap && !supervisor->init))
+        hear_shim(supervisor);
+    return true;
 }
 
 static bool run_timers(struct supervisor *supervisor, struct err *err)
@@ -129,17 +228,43 @@ static bool run_timers(struct supervisor *supervisor, struct err *err)
 
 static bool wait_for_end(struct supervisor *supervisor, struct err *err)
 {
-    struct pollfd polls[1 + TERMINAL_POLLS] = {{supervisor->signals, POLLIN}};
-
     while (supervisor->bwrap) {
-        if (!run_timers(supervisor, err))
+        if (!run_timers(supervisor, err) || !take_turn(supervisor, err))
             return false;
-        terminal_polls(supervisor->job->terminal, polls + 1);
-        if (TEMP_FAILURE_RETRY(poll(polls, COUNT(polls), SHIELD_CHECK_MS)) < 0)
-            return err_errno(err, "cannot wait for the sandbox");
-        terminal_relay(supervisor->job->terminal, polls + 1);
-        attend_signals(supervisor);
-        learn_init_pid(supervisor);
+        /* After `bg`, a full-screen program stops again, as SIGTTOU would make it outside. */
+        if (supervisor->was_stopped && !supervisor->outcome.timed_out &&
+            supervisor->suspension == SUSPENSION_NONE &&
+            terminal_lacks_keyboard(supervisor->job->terminal))
+            ask_to_suspend(supervisor);
+    }
+    return true;
+}
+
+/* A slow reader is waited for, but not past the deadline or a signal. The status then says that
+ * the output is not whole, as it would if the command itself had still been writing. */
+static bool wait_for_output(struct supervisor *supervisor, struct err *err)
+{
+    const struct supervision *job = supervisor->job;
+    struct sandbox_outcome *outcome = &supervisor->outcome;
+    const int64_t ended_at = clock_boot();
+
+    while (!terminal_finish(job->terminal) || !redirections_finish(supervisor->redirections)) {
+        const bool signalled = supervisor->last_signal && supervisor->last_signal != SIGUSR1 &&
+                               supervisor->last_signal != SIGUSR2 &&
+                               supervisor->signal_at + GRACE_MS >= ended_at;
+
+        if (signalled && clock_boot() >= MAX(supervisor->signal_at, ended_at) + LINGER_MS) {
+            outcome->status = outcome->status ?: STATUS_SIGNAL + supervisor->last_signal;
+            break;
+        }
+        if (clock_boot() >= MAX(job->deadline, ended_at) + LINGER_MS) {
+            outcome->timed_out = true;
+            break;
+        }
+        if (!take_turn(supervisor, err))
+            return false;
+        if (supervisor->suspension != SUSPENSION_NONE)
+            suspend(supervisor);
     }
     return true;
 }
@@ -148,11 +273,19 @@ bool supervise(const struct supervision *job, struct sandbox_outcome *out, struc
 {
     AUTO(supervisor) supervisor = {.job = job, .signals = -1};
 
-    if (!catch_signals(&supervisor, err) || !start(&supervisor, err))
+    if (!catch_signals(&supervisor, err) || !redirections_open(&supervisor.redirections, err))
+        return false;
+    terminal_follow_job(job->terminal, false);
+    if (!start(&supervisor, err))
         return false;
     invocation_drop(job->invocation);
-    if (!wait_for_end(&supervisor, err))
+    if (!redirections_start(supervisor.redirections, err) || !wait_for_end(&supervisor, err) ||
+        !wait_for_output(&supervisor, err))
         return false;
+    terminal_give_back(job->terminal);
+    if (!redirections_check(supervisor.redirections, err))
+        supervisor.outcome.status = MAX(supervisor.outcome.status, err_report(err));
+    supervisor.outcome.memory_kills = cgroup_memory_kills(job->cgroup);
     /* The task's directory goes at the deadline, perhaps before bubblewrap could mount it. */
     if (!supervisor.init && clock_boot() >= job->deadline)
         supervisor.outcome.timed_out = true;

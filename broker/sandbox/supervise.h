@@ -2,6 +2,7 @@
 #pragma once
 
 #include "broker/sandbox/bwrap.h"
+#include "broker/sandbox/cgroup.h"
 #include "broker/sandbox/sandbox.h"
 #include "broker/sandbox/shield.h"
 #include "broker/sandbox/terminal.h"
@@ -10,8 +11,8 @@ struct supervision {
     struct invocation *invocation; /* emptied once it runs */
     struct terminal *terminal;
     struct shield *shield;
-    int cgroup;  /* see struct cgroup */
-    int control; /* a socket to the shim: it says that it has started, and takes signal numbers */
+    const struct cgroup *cgroup;
+    int control; /* a socket to the shim; shim/exec.h says what passes */
     int64_t deadline;
 };
 
