@@ -7,6 +7,7 @@
 #include "broker/cli/watchdog.h"
 #include "broker/sandbox/path.h"
 #include "broker/sandbox/profile.h"
+#include "broker/sandbox/run_limits.h"
 #include "broker/sandbox/sandbox.h"
 #include "broker/settings/installed.h"
 
@@ -27,11 +28,13 @@ static bool read_options(const struct args *args, struct sandbox_options *out, s
         .command = args->operands,
         .mounts = args_values(args, "mount"),
         .variables = args_values(args, "env"),
+        .asks_memory_limit = memory != NULL,
         .needs_process_limit = processes != NULL,
         .writable_git = args_has(args, "writable-git"),
         .overlay = args_has(args, "overlay") || args_has(args, "layer"),
     };
     return memory_parse(memory ? memory : DEFAULT_MEMORY, &out->memory, err) &&
+           cpus_parse(args_value(args, "cpus") ?: "none", &out->cpus, err) &&
            processes_parse(processes ? processes : DEFAULT_PROCESSES, &out->processes, err);
 }
 
@@ -75,6 +78,8 @@ static void report(const struct sandbox *sandbox, const struct sandbox_outcome *
     if (outcome->timed_out)
         print_message(
             "chit: the task's time ran out, so the command was stopped; --ttl gives more");
+    if (outcome->memory_kills)
+        print_message("chit: %s", limits_describe_kills(outcome));
     if (outcome->status == STATUS_NOT_FOUND)
         sandbox_explain_missing(sandbox, &advice);
     if (advice.len)
@@ -204,7 +209,9 @@ const struct command run_commands[] = {
                 {"mount", "PATH[:TARGET][:rw]", "show a file or directory; read-only without :rw",
                  true, 'm'},
                 {"env", "NAME[=VALUE]", "set a variable, or pass on your own", true, 'e'},
-                {"memory", "SIZE", "memory for each process (default " DEFAULT_MEMORY "), or none"},
+                {"memory", "SIZE",
+                 "memory, in all and each process (default " DEFAULT_MEMORY "), or none"},
+                {"cpus", "N", "CPUs' worth of time, such as 0.5 or 2, or none (the default)"},
                 {"processes", "N",
                  "processes and threads (default " DEFAULT_PROCESSES "), or none"},
                 {"overlay", NULL, "keep all writes in a layer, and the real files unchanged"},

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/document.h"
+#include "broker/sandbox/run_limits.h"
 
 enum {
     MEMORY_MIN = 16 << 20,
@@ -10,7 +11,7 @@ enum {
     PROCESSES_MAX = 1 << 22,
 };
 
-enum shape { SHAPE_TEXT, SHAPE_COUNT, SHAPE_SWITCH, SHAPE_LIST };
+enum shape { SHAPE_TEXT, SHAPE_COUNT, SHAPE_NUMBER, SHAPE_SWITCH, SHAPE_LIST };
 
 static const struct key {
     const char *name, *flag;
@@ -28,6 +29,7 @@ static const struct key {
     {"env", "env", SHAPE_LIST},
     {"memory", "memory", SHAPE_TEXT, memory_parse},
     {"processes", "processes", SHAPE_COUNT, processes_parse},
+    {"cpus", "cpus", SHAPE_NUMBER, cpus_parse},
     {"overlay", "overlay", SHAPE_SWITCH},
     {"writable_git", "writable-git", SHAPE_SWITCH},
 };
@@ -85,6 +87,8 @@ static bool check_shape(const struct key *key, const json_t *value, struct err *
         [SHAPE_COUNT] = {json_integer_value(value) > 0 ||
                              (key->check && text_equal(json_string_value(value), "none")),
                          "a whole number above 0"},
+        [SHAPE_NUMBER] = {json_is_number(value) || text_equal(json_string_value(value), "none"),
+                          "a number, or \"none\""},
         [SHAPE_SWITCH] = {json_is_boolean(value), "true or false"},
         [SHAPE_LIST] = {is_text_list(value), "a list of strings"},
     };
@@ -98,7 +102,8 @@ static bool merge_key(const struct key *key, json_t *value, json_t *flags, struc
 {
     json_auto_t *flag = json_is_integer(value)
                             ? json_sprintf("%" JSON_INTEGER_FORMAT, json_integer_value(value))
-                            : json_copy(value);
+                        : json_is_real(value) ? json_sprintf("%g", json_real_value(value))
+                                              : json_copy(value);
     int64_t parsed;
 
     if (!check_shape(key, value, err) ||

@@ -5,6 +5,7 @@
 #include "broker/sandbox/environment.h"
 #include "broker/sandbox/layer.h"
 #include "broker/sandbox/repository.h"
+#include "broker/sandbox/run_limits.h"
 #include "broker/sandbox/seccomp.h"
 #include "broker/sandbox/supervise.h"
 #include "broker/sandbox/system.h"
@@ -43,8 +44,7 @@ bool sandbox_open(const struct sandbox_options *options, struct sandbox **out, s
     AUTO(sandbox) *sandbox = NEW(sandbox);
     struct layout *layout = &sandbox->layout;
 
-    *sandbox = (struct sandbox){
-        .options = options, .shield = {layout, options->overlay}, .cgroup = {.members = -1}};
+    *sandbox = (struct sandbox){.options = options, .shield = {layout, options->overlay}};
     if (!layout_open(layout, options->privacy, err))
         return false;
     for (size_t i = 0; i < json_array_size(options->mounts); i++)
@@ -55,8 +55,7 @@ bool sandbox_open(const struct sandbox_options *options, struct sandbox **out, s
         !bwrap_find(layout, &sandbox->bwrap, err) ||
         !environment_build(layout, options->variables, &sandbox->variables, err))
         return false;
-    if (getuid() == 0 && options->processes &&
-        !cgroup_open(options->processes, &sandbox->cgroup, err) && options->needs_process_limit)
+    if (!limits_apply(options, &sandbox->cgroup, err))
         return false;
     *out = MOVE(sandbox);
     return true;
@@ -123,7 +122,7 @@ static bool launch(struct sandbox *sandbox, const struct sandbox_task *task,
         .invocation = &invocation,
         .terminal = &terminal,
         .shield = &sandbox->shield,
-        .cgroup = sandbox->cgroup.members,
+        .cgroup = &sandbox->cgroup,
         .control = control,
         .deadline = task->deadline,
     };

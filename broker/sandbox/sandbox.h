@@ -9,6 +9,8 @@ struct sandbox_options {
     const struct privacy *privacy;
     const json_t *mounts, *variables; /* arrays of what --mount and --env take, or NULL */
     int64_t memory, processes;        /* 0 for no limit */
+    int64_t cpus;                     /* in thousandths; 0 for no limit */
+    bool asks_memory_limit;           /* it is not the default */
     bool needs_process_limit;         /* the user asked for it, so it may not be left out */
     bool writable_git, overlay;
 };
@@ -28,6 +30,7 @@ enum { STATUS_TIMED_OUT = 124 };
 struct sandbox_outcome {
     int status; /* the command's, as a shell gives it */
     bool timed_out;
+    int64_t memory_kills; /* processes that the kernel killed for want of memory */
 };
 
 struct sandbox;
