@@ -10,6 +10,7 @@
 #include "shim/handover.h"
 #include "shim/own_task.h"
 #include "shim/tools.h"
+#include "shim/worktrees.h"
 
 #include <errno.h>
 #include <sys/resource.h>
@@ -136,7 +137,10 @@ static bool run_exec(struct args *args, struct err *err)
         .shared_network = args_has(args, "shared-network"),
     };
     const int control = handover ? (int)json_get_integer(handover, "control") : -1;
-    return exec_command(args->operands, tools, control, &args->status, err);
+    if (!exec_command(args->operands, tools, control, &args->status, err))
+        return false;
+    worktrees_save(json_object_get(handover, "repositories"), json_object_get(handover, "mounts"));
+    return true;
 }
 
 const struct command exec_commands[] = {

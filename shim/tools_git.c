@@ -74,8 +74,10 @@ bool git_set_up(const struct tools *tools, struct err *err)
         if (json_is_true(direct))
             use_helper(&count, origin);
     }
-    /* A plain `git push` then needs no upstream, which a read-only configuration cannot record. */
-    git_set(&count, "push", NULL, "default", "current");
+    /* A plain `git push` then needs no upstream. `chit run` has that in the system's settings,
+     * where the user's own can overrule it. */
+    if (!getenv("CHIT_TASK") || !getenv("GIT_CONFIG_SYSTEM"))
+        git_set(&count, "push", NULL, "default", "current");
     env_set("GIT_TERMINAL_PROMPT", "0");
     return true;
 }

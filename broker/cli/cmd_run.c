@@ -5,6 +5,7 @@
 #include "broker/cli/print.h"
 #include "broker/cli/template_cli.h"
 #include "broker/cli/watchdog.h"
+#include "broker/cli/work_summary.h"
 #include "broker/sandbox/path.h"
 #include "broker/sandbox/profile.h"
 #include "broker/sandbox/run_limits.h"
@@ -70,8 +71,7 @@ static bool find_other_shim(const char *dir, char **out, struct err *err)
            settings_find_program("chit-shim", out, err);
 }
 
-static void report(const struct sandbox *sandbox, const struct sandbox_outcome *outcome,
-                   const char *layer)
+static void report(const struct sandbox *sandbox, const struct sandbox_outcome *outcome)
 {
     AUTO(buf) advice = {0};
 
@@ -84,9 +84,6 @@ static void report(const struct sandbox *sandbox, const struct sandbox_outcome *
         sandbox_explain_missing(sandbox, &advice);
     if (advice.len)
         print_message("  hint: %s", advice.data);
-    if (layer)
-        print_message("chit: all writes are in %s/changes; remove %s to throw them away", layer,
-                      layer);
 }
 
 static bool run_in_task(struct args *args, const struct settings *settings, struct sandbox *sandbox,
@@ -109,6 +106,7 @@ static bool run_in_task(struct args *args, const struct settings *settings, stru
         return false;
     const struct sandbox_task inside = {
         .id = id,
+        .home = settings->home,
         .dir = json_get_string(task, "dir"),
         .shim = shim,
         /* Only the agent API describes the templates that may be asked for. */
@@ -120,7 +118,7 @@ static bool run_in_task(struct args *args, const struct settings *settings, stru
     if (!watchdog_start(settings, task, &watchdog, err) ||
         !sandbox_run(sandbox, &inside, &outcome, err))
         return false;
-    report(sandbox, &outcome, layer);
+    report(sandbox, &outcome);
     args->status = outcome.status;
     return true;
 }
@@ -145,6 +143,17 @@ static void end_task(const struct settings *settings, const char *id, bool summa
         print_message("chit: task %s ended: %s", id, totals);
 }
 
+static void summarise_work(struct sandbox *sandbox)
+{
+    AUTO(work) *work = NULL;
+    struct err err;
+
+    if (!sandbox_take_work(sandbox, &work, &err))
+        (void)err_report(&err);
+    else if (work)
+        summary_print(work);
+}
+
 static bool run_sandbox(struct args *args, const struct settings *settings,
                         const struct sandbox_options *options, struct err *err)
 {
@@ -161,6 +170,7 @@ static bool run_sandbox(struct args *args, const struct settings *settings,
         return err_set(err, ERR_INTERNAL, "see the broker's log", "the reply names no task");
     const bool ran = run_in_task(args, settings, sandbox, task, err);
     end_task(settings, json_get_string(task, "id"), ran);
+    summarise_work(sandbox);
     return ran;
 }
 
@@ -216,7 +226,8 @@ const struct command run_commands[] = {
                  "processes and threads (default " DEFAULT_PROCESSES "), or none"},
                 {"overlay", NULL, "keep all writes in a layer, and the real files unchanged"},
                 {"layer", "DIR", "the same, with the layer in DIR; it may be an earlier run's"},
-                {"writable-git", NULL, "let the command read and change git's settings and hooks"},
+                {"writable-git", NULL,
+                 "give the command the real git directory, settings and hooks"},
                 {0},
             },
         .runs_command = true,

@@ -13,6 +13,7 @@ static const struct command *const lists[] = {
     template_explain_commands,
     template_suggest_commands,
     run_commands,
+    review_commands,
     task_commands,
     lease_commands,
     grant_commands,

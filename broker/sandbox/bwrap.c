@@ -58,8 +58,9 @@ static void add_mount(struct invocation *invocation, const struct mount *mount, 
                       int64_t memory)
 {
     static const char *const flags[] = {
-        [MOUNT_READ] = "--ro-bind",      [MOUNT_WRITE] = "--bind", [MOUNT_PIN] = "--bind",
-        [MOUNT_COPY] = "--ro-bind-data", [MOUNT_FILE] = "--file",  [MOUNT_LINK] = "--symlink",
+        [MOUNT_READ] = "--ro-bind",     [MOUNT_WRITE] = "--bind",        [MOUNT_OWN] = "--bind",
+        [MOUNT_OWN_READ] = "--ro-bind", [MOUNT_COPY] = "--ro-bind-data", [MOUNT_FILE] = "--file",
+        [MOUNT_LINK] = "--symlink",
     };
 
     if (mount->kind == MOUNT_WRITE && layer) {
@@ -81,7 +82,17 @@ static void add_mount(struct invocation *invocation, const struct mount *mount, 
     invocation_add(invocation, mount->target, NULL);
 }
 
-static void add_namespaces(struct invocation *invocation)
+/* A directory on which something is mounted cannot be renamed. Neither can a file be moved across
+ * a mount, so the pins are covered by the whole mount once more. */
+static void add_pins(struct invocation *invocation, const struct mount *mount)
+{
+    for (const struct mount *pin = mount->pins; pin; pin = pin->next)
+        invocation_add(invocation, "--bind", pin->source, pin->target, NULL);
+    if (mount->pins)
+        invocation_add(invocation, "--bind", mount->source, mount->target, NULL);
+}
+
+void invocation_add_namespaces(struct invocation *invocation)
 {
     invocation_add(invocation, "--unshare-all", "--unshare-user", "--cap-drop", "ALL",
                    "--die-with-parent", "--new-session", "--as-pid-1", "--hostname", "chit", NULL);
@@ -90,12 +101,14 @@ static void add_namespaces(struct invocation *invocation)
 void invocation_add_layout(struct invocation *invocation, const struct layout *layout,
                            const char *layer, int64_t memory)
 {
-    add_namespaces(invocation);
+    invocation_add_namespaces(invocation);
     add_number(invocation, "--uid", layout->uid);
     add_number(invocation, "--gid", layout->gid);
     invocation_add(invocation, "--proc", "/proc", "--dev", "/dev", NULL);
-    for (const struct mount *mount = layout->mounts; mount; mount = mount->next)
+    for (const struct mount *mount = layout->mounts; mount; mount = mount->next) {
         add_mount(invocation, mount, layer, memory);
+        add_pins(invocation, mount);
+    }
     invocation_add(invocation, "--remount-ro", "/dev", "--remount-ro", "/", "--chdir",
                    layout->workdir, NULL);
 }
@@ -262,7 +275,7 @@ bool bwrap_probe(const char *bwrap, struct err *err)
     AUTO(buf) output = {0};
 
     invocation_add(&invocation, bwrap, NULL);
-    add_namespaces(&invocation);
+    invocation_add_namespaces(&invocation);
     invocation_add(&invocation, "--ro-bind", "/", "/", "--proc", "/proc", "--dev", "/dev", "--",
                    bwrap, "--version", NULL);
     if (capture(&invocation, &output, err))

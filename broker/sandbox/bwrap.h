@@ -30,6 +30,7 @@ __attribute__((sentinel)) void invocation_add(struct invocation *invocation, ...
 void invocation_add_fd(struct invocation *invocation, const char *flag, int fd);
 /* Adds `flag` and the number of a descriptor from which `text` can be read. */
 void invocation_add_text(struct invocation *invocation, const char *flag, const char *text);
+void invocation_add_namespaces(struct invocation *invocation);
 /* With a `layer`, each writable mount becomes an overlay whose writes land there. `memory` caps
  * each directory that lives in memory, unless it is 0. */
 void invocation_add_layout(struct invocation *invocation, const struct layout *layout,

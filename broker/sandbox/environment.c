@@ -2,8 +2,8 @@
 
 #include "base/json.h"
 #include "base/text.h"
+#include "broker/sandbox/git/settings_in.h"
 #include "broker/sandbox/path.h"
-#include "broker/sandbox/repository.h"
 
 #include <fcntl.h>
 #include <fnmatch.h>

@@ -3,11 +3,13 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "broker/sandbox/path.h"
+#include "broker/sandbox/tree.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/file.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 /* For overlayfs itself. It is removed after each run, so its name must not be one of the user's. */
 #define WORK ".chit-work"
@@ -25,7 +27,7 @@ static bool check_no_link(const char *layer, const struct mount *mount, struct e
     return true;
 }
 
-static bool take_lock(const char *layer, int *out, struct err *err)
+bool layer_lock(const char *layer, int *out, struct err *err)
 {
     AUTO_CLOSE int fd = open(layer, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 
@@ -75,7 +77,7 @@ bool layer_open(const char *layer, const struct layout *layout, const char *bwra
     if (layout_lets_write(layout, existing ? existing : layer))
         return err_set(err, ERR_USAGE, "choose a directory outside it with --layer",
                        "the layer %s lies in a directory that it would cover", layer);
-    return dir_make(layer, 0700, err) && take_lock(layer, lock, err);
+    return dir_make(layer, 0700, err) && layer_lock(layer, lock, err);
 }
 
 void layer_add_overlay(const char *layer, const struct mount *mount, struct invocation *invocation)
@@ -106,4 +108,15 @@ void layer_close(const char *layer, const struct layout *layout)
     }
     if (!dir_remove(work, IGNORE_ERR))
         (void)err_report(IGNORE_ERR);
+}
+
+bool layer_remove(const char *layer, struct err *err)
+{
+    static const char *const names[] = {"git", "states", "empty", "shallow", WORK, "changes"};
+
+    for (size_t i = 0; i < COUNT(names); i++)
+        if (!tree_remove(layer, names[i], err))
+            return false;
+    (void)rmdir(layer);
+    return true;
 }

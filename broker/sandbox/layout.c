@@ -84,7 +84,7 @@ bool layout_choose_text(struct layout *layout, const char *text, struct err *err
 
 static bool is_from_host(const struct mount *mount)
 {
-    return mount->kind == MOUNT_READ || mount->kind == MOUNT_WRITE || mount->kind == MOUNT_PIN;
+    return mount->kind == MOUNT_READ || mount->kind == MOUNT_WRITE;
 }
 
 bool layout_check(const struct layout *layout, const struct privacy *privacy, struct err *err)
@@ -95,11 +95,11 @@ bool layout_check(const struct layout *layout, const struct privacy *privacy, st
     return true;
 }
 
-const struct mount *layout_covering(const struct layout *layout, const char *target)
+struct mount *layout_covering(const struct layout *layout, const char *target)
 {
-    const struct mount *last = NULL;
+    struct mount *last = NULL;
 
-    for (const struct mount *mount = layout->mounts; mount; mount = mount->next)
+    for (struct mount *mount = layout->mounts; mount; mount = mount->next)
         if (path_within(target, mount->target))
             last = mount;
     return last;
@@ -109,7 +109,24 @@ bool layout_shows(const struct layout *layout, const char *target)
 {
     const struct mount *mount = layout_covering(layout, target);
 
-    return mount && (is_from_host(mount) || mount->kind == MOUNT_LINK);
+    return mount && (is_from_host(mount) || mount->kind == MOUNT_LINK || mount->kind == MOUNT_OWN ||
+                     mount->kind == MOUNT_OWN_READ);
+}
+
+bool layout_covers_below(const struct layout *layout, const char *target)
+{
+    for (const struct mount *mount = layout->mounts; mount; mount = mount->next)
+        if (path_within(mount->target, target))
+            return true;
+    return false;
+}
+
+bool layout_lets_read(const struct layout *layout, const char *source)
+{
+    for (const struct mount *mount = layout->mounts; mount; mount = mount->next)
+        if (mount->chosen && path_within(source, mount->source))
+            return true;
+    return false;
 }
 
 bool layout_lets_write(const struct layout *layout, const char *source)

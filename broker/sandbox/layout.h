@@ -12,19 +12,21 @@
 enum mount_kind {
     MOUNT_READ,
     MOUNT_WRITE,
-    MOUNT_PIN,    /* a directory mounted on itself, so that it cannot be renamed */
-    MOUNT_COPY,   /* `source` is the text of a read-only file that covers the target */
-    MOUNT_FILE,   /* `source` is the text of a new file */
-    MOUNT_LINK,   /* `source` is where a symbolic link points */
-    MOUNT_MEMORY, /* an empty directory in memory */
-    MOUNT_NULL,   /* the null device, over a hidden file */
-    MOUNT_CLOSED, /* an empty directory that can only be listed, over a hidden one */
+    MOUNT_OWN,      /* a writable file or directory that chit has made for this run */
+    MOUNT_OWN_READ, /* the same, read-only */
+    MOUNT_COPY,     /* `source` is the text of a read-only file that covers the target */
+    MOUNT_FILE,     /* `source` is the text of a new file */
+    MOUNT_LINK,     /* `source` is where a symbolic link points */
+    MOUNT_MEMORY,   /* an empty directory in memory */
+    MOUNT_NULL,     /* the null device, over a hidden file */
+    MOUNT_CLOSED,   /* an empty directory that can only be listed, over a hidden one */
 };
 
 struct mount {
     enum mount_kind kind;
     char *source, *target;
-    bool chosen; /* the user's own: the working directory, or a --mount */
+    bool chosen;        /* the user's own: the working directory, or a --mount */
+    struct mount *pins; /* directories in a MOUNT_WRITE that cannot be renamed or removed */
     struct mount *next;
 };
 
@@ -53,8 +55,12 @@ MUST_USE bool layout_check(const struct layout *layout, const struct privacy *pr
                            struct err *err);
 
 /* The mount that decides what the sandbox sees at `target`, or NULL. */
-const struct mount *layout_covering(const struct layout *layout, const char *target);
+struct mount *layout_covering(const struct layout *layout, const char *target);
 /* Whether something from the host shows at `target`. */
 bool layout_shows(const struct layout *layout, const char *target);
+/* Whether a mount lies at `target` or below it. */
+bool layout_covers_below(const struct layout *layout, const char *target);
+/* Whether one of the user's mounts shows this path of the host, which has no links. */
+bool layout_lets_read(const struct layout *layout, const char *source);
 /* Whether the sandbox can write to this path of the host, which has no links. */
 bool layout_lets_write(const struct layout *layout, const char *source);

@@ -4,12 +4,13 @@
 #include "broker/sandbox/cgroup.h"
 #include "broker/sandbox/environment.h"
 #include "broker/sandbox/layer.h"
-#include "broker/sandbox/repository.h"
 #include "broker/sandbox/run_limits.h"
 #include "broker/sandbox/seccomp.h"
 #include "broker/sandbox/supervise.h"
 #include "broker/sandbox/system.h"
-#include "broker/settings/installed.h"
+#include "broker/sandbox/work/courier.h"
+#include "broker/sandbox/work/prepare.h"
+#include "broker/sandbox/work/shelf.h"
 
 #include <sys/socket.h>
 #include <unistd.h>
@@ -17,42 +18,25 @@
 struct sandbox {
     const struct sandbox_options *options;
     struct layout layout;
-    struct shield shield;
+    struct work *work; /* NULL until the sandbox runs */
+    struct courier courier;
     struct cgroup cgroup;
     json_t *variables;
     char *bwrap;
 };
-
-/* If chit is installed or built below a writable mount, it would run the agent's code outside. */
-static bool shield_programs(struct shield *shield, struct err *err)
-{
-    static const char *const names[] = {"chit", "chit-keeper", "chit-gateway", "chit-shim"};
-    struct err absent;
-
-    for (size_t i = 0; i < COUNT(names) && !shield->overlay; i++) {
-        AUTO_FREE char *path = NULL;
-
-        if (settings_find_program(names[i], &path, &absent) &&
-            layout_lets_write(shield->layout, path) && !shield_path(shield, path, NULL, err))
-            return false;
-    }
-    return true;
-}
 
 bool sandbox_open(const struct sandbox_options *options, struct sandbox **out, struct err *err)
 {
     AUTO(sandbox) *sandbox = NEW(sandbox);
     struct layout *layout = &sandbox->layout;
 
-    *sandbox = (struct sandbox){.options = options, .shield = {layout, options->overlay}};
+    *sandbox = (struct sandbox){.options = options, .courier.news = -1};
     if (!layout_open(layout, options->privacy, err))
         return false;
     for (size_t i = 0; i < json_array_size(options->mounts); i++)
         if (!layout_choose_text(layout, json_string_value(json_array_get(options->mounts, i)), err))
             return false;
-    if (!shield_programs(&sandbox->shield, err) ||
-        !repositories_add(&sandbox->shield, options->writable_git, err) ||
-        !bwrap_find(layout, &sandbox->bwrap, err) ||
+    if (!bwrap_find(layout, &sandbox->bwrap, err) ||
         !environment_build(layout, options->variables, &sandbox->variables, err))
         return false;
     if (!limits_apply(options, &sandbox->cgroup, err))
@@ -67,12 +51,28 @@ void sandbox_drop(struct sandbox **slot)
 
     if (!sandbox)
         return;
-    free(sandbox->shield.checked.at);
+    courier_drop(&sandbox->courier);
+    work_drop(&sandbox->work);
     arena_drop(&sandbox->layout.arena);
     cgroup_drop(&sandbox->cgroup);
     json_decref(sandbox->variables);
     free(sandbox->bwrap);
     free(sandbox);
+}
+
+/* What shim/worktrees.h needs. */
+static json_t *describe_mounts(const struct sandbox *sandbox)
+{
+    const struct mirrors *mirrors = &sandbox->work->mirrors;
+    json_t *repositories = json_array(), *mounts = json_array();
+
+    for (const struct mount *mount = sandbox->layout.mounts; mount; mount = mount->next)
+        if (mount->chosen)
+            json_array_append_new(mounts, json_text(mount->target));
+    for (size_t i = 0; i < mirrors->all.count; i++)
+        if (mirror_is_shared(mirrors->all.at[i]))
+            json_array_append_new(repositories, json_text(mirrors->all.at[i]->common));
+    return json_pack("{s:o, s:o}", "repositories", repositories, "mounts", mounts);
 }
 
 /* shim/handover.h describes the document. */
@@ -92,7 +92,7 @@ static void add_shim(const struct sandbox *sandbox, const struct sandbox_task *t
 
     ARRAY_ADD(&invocation->fds, control);
     json_object_set_new(sandbox->variables, "CHIT_TASK", json_string(task->id));
-    buf_add_json(&text, handover);
+    buf_add_json(&text, json_join(handover, describe_mounts(sandbox)));
     invocation_add(invocation, "--", TASK_MOUNT "/chit-shim", "exec", NULL);
     invocation_add_text(invocation, "--handover", buf_text(&text));
     invocation_add(invocation, "--", NULL);
@@ -110,6 +110,7 @@ static bool launch(struct sandbox *sandbox, const struct sandbox_task *task,
         return false;
     invocation_add(&invocation, sandbox->bwrap, NULL);
     invocation_add_fd(&invocation, "--seccomp", filter);
+    invocation_add_fd(&invocation, "--info-fd", MOVE_FD(sandbox->courier.news));
     invocation_add_layout(&invocation, &sandbox->layout, task->layer, sandbox->options->memory);
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
         return err_errno(err, "cannot make a socket for the sandbox");
@@ -121,13 +122,30 @@ static bool launch(struct sandbox *sandbox, const struct sandbox_task *task,
     const struct supervision job = {
         .invocation = &invocation,
         .terminal = &terminal,
-        .shield = &sandbox->shield,
         .cgroup = &sandbox->cgroup,
         .control = control,
         .deadline = task->deadline,
     };
     return invocation_check(&invocation, err) && terminal_open(&terminal, err) &&
            supervise(&job, out, err);
+}
+
+/* From here on the courier has the work, and gathers it whatever becomes of this process. */
+static bool begin_work(struct sandbox *sandbox, const struct sandbox_task *task, struct err *err)
+{
+    struct layout *layout = &sandbox->layout;
+    AUTO(work) *work = NULL;
+
+    if (!shelf_add(task->home, layout->workdir, task->id, task->layer, &work, err))
+        return false;
+    work->writable_git = sandbox->options->writable_git;
+    if (!work_prepare(work, layout, sandbox->bwrap, err) ||
+        !layout_check(layout, task->privacy, err) || !courier_start(work, &sandbox->courier, err)) {
+        shelf_remove(work);
+        return false;
+    }
+    sandbox->work = MOVE(work);
+    return true;
 }
 
 bool sandbox_run(struct sandbox *sandbox, const struct sandbox_task *task,
@@ -137,7 +155,8 @@ bool sandbox_run(struct sandbox *sandbox, const struct sandbox_task *task,
     struct err trial;
 
     if (!layout_check(&sandbox->layout, task->privacy, err) ||
-        (task->layer && !layer_open(task->layer, &sandbox->layout, sandbox->bwrap, &lock, err)))
+        (task->layer && !layer_open(task->layer, &sandbox->layout, sandbox->bwrap, &lock, err)) ||
+        !begin_work(sandbox, task, err))
         return false;
     layout_add(&sandbox->layout, MOUNT_READ, task->dir, TASK_MOUNT);
     if (task->shim)
@@ -148,7 +167,13 @@ bool sandbox_run(struct sandbox *sandbox, const struct sandbox_task *task,
         err_hint(err, "%s", trial.hint);
     if (task->layer)
         layer_close(task->layer, &sandbox->layout);
-    return shield_restore(&sandbox->shield, 0, err) && ran;
+    return ran;
+}
+
+bool sandbox_take_work(struct sandbox *sandbox, struct work **out, struct err *err)
+{
+    courier_drop(&sandbox->courier);
+    return !sandbox->work || shelf_open(sandbox->work->dir, out, err);
 }
 
 void sandbox_explain_missing(const struct sandbox *sandbox, struct buf *out)

@@ -17,6 +17,7 @@ struct sandbox_options {
 
 struct sandbox_task {
     const char *id, *dir;
+    const char *home;              /* CHIT_HOME, where the run's work is kept */
     const char *shim;              /* NULL, or a shim to use since the one in `dir` cannot be run */
     json_t *grants;                /* NULL: the shim asks the broker */
     int64_t deadline;              /* on clock_boot */
@@ -34,6 +35,7 @@ struct sandbox_outcome {
 };
 
 struct sandbox;
+struct work;
 
 /* Does all that can be refused before there is a task. The sandbox borrows `options`. */
 MUST_USE bool sandbox_open(const struct sandbox_options *options, struct sandbox **out,
@@ -42,5 +44,7 @@ void sandbox_drop(struct sandbox **slot);
 /* Runs the command to its end, or to the deadline. */
 MUST_USE bool sandbox_run(struct sandbox *sandbox, const struct sandbox_task *task,
                           struct sandbox_outcome *out, struct err *err);
+/* Waits until the run's work has been gathered. *out stays NULL if the sandbox never ran. */
+MUST_USE bool sandbox_take_work(struct sandbox *sandbox, struct work **out, struct err *err);
 /* Adds advice for a command that was not found, if there is any. */
 void sandbox_explain_missing(const struct sandbox *sandbox, struct buf *out);

@@ -2,95 +2,66 @@
 
 #include "base/text.h"
 #include "broker/sandbox/path.h"
+#include "broker/sandbox/tree.h"
 
+#include <dirent.h>
 #include <errno.h>
-#include <fcntl.h>
-#include <inttypes.h>
 #include <limits.h>
-#include <linux/nsfs.h>
-#include <sched.h>
-#include <sodium.h>
 #include <stdio.h>
-#include <sys/ioctl.h>
-#include <sys/mount.h>
-#include <sys/stat.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 enum { SYMLINKS_MAX = 40 };
 
-enum check_kind {
-    CHECK_ABSENT,
-    CHECK_LINK, /* `text` is where it points */
-    /* When the host replaces a file, as git does on each change, the kernel drops the mounts on it.
-     * `text` is a spare of the copy inside the sandbox, and `target` is where it belongs. */
-    CHECK_COPY,
-};
-
-/* A path that no mount can hold. Its strings are in the layout's arena. */
-struct checked_path {
-    enum check_kind kind;
-    const char *path, *text, *target;
-    struct stat seen;
-};
-
-static void add_check(struct shield *shield, enum check_kind kind, const char *path,
-                      const char *text, const char *target)
+static void hold(struct shield *shield, struct held_path held)
 {
-    struct arena *arena = &shield->layout->arena;
-    struct checked_path checked = {kind, arena_text(arena, path), arena_text(arena, text),
-                                   arena_text(arena, target)};
-
-    (void)lstat(path, &checked.seen);
-    ARRAY_ADD(&shield->checked, checked);
+    held.path = arena_text(shield->arena, held.path);
+    held.link = arena_text(shield->arena, held.link);
+    ARRAY_ADD(&shield->held->list, held);
 }
 
-static void check_if_writable(struct shield *shield, enum check_kind kind, const char *path,
-                              const char *text)
+/* Whether the agent's writes reach this path of the host. */
+static bool is_exposed(const struct shield *shield, const char *path)
 {
-    if (!shield->overlay && layout_lets_write(shield->layout, path))
-        add_check(shield, kind, path, text, NULL);
+    for (size_t i = 0; i < shield->held->list.count; i++) {
+        const char *held = shield->held->list.at[i].path;
+
+        /* A bare repository may hold its worktrees. */
+        if (path_within(path, held) && !(path_within(shield->layout->workdir, held) &&
+                                         path_within(path, shield->layout->workdir)))
+            return false;
+    }
+    return !shield->overlay && layout_lets_write(shield->layout, path);
 }
 
-static void cover_with_copy(struct shield *shield, const char *path, const char *target,
-                            const char *copy)
+static void add_pin(struct layout *layout, struct mount *mount, const char *path,
+                    const char *target)
 {
-    char spare[sizeof "/run/chit-git/" + 10];
+    struct mount **place = &mount->pins;
 
-    (void)snprintf(spare, sizeof spare, "/run/chit-git/%u", shield->copies++);
-    layout_add(shield->layout, MOUNT_COPY, copy, target);
-    if (shield->overlay)
-        return;
-    layout_add(shield->layout, MOUNT_FILE, copy, spare);
-    add_check(shield, CHECK_COPY, path, spare, target);
+    for (; *place; place = &(*place)->next)
+        if (text_equal((*place)->target, target))
+            return;
+    *place = arena_alloc(&layout->arena, 1, sizeof **place);
+    **place = (struct mount){MOUNT_WRITE, arena_text(&layout->arena, path),
+                             arena_text(&layout->arena, target)};
 }
 
-static void cover_target(struct shield *shield, enum mount_kind kind, const char *path,
-                         const char *target, const char *copy)
+/* Mounts `source` at every place at which the sandbox sees `path`, which has no links. With
+ * MOUNT_WRITE it pins the directory there. */
+static void cover(struct layout *layout, enum mount_kind kind, const char *source, const char *path)
 {
-    const struct mount *above = layout_covering(shield->layout, target);
-    const char *rest = path_within(target, above->target);
-    const bool writable = above->kind == MOUNT_WRITE || above->kind == MOUNT_PIN;
-
-    /* Another mount may show something else at this target. */
-    if ((!writable && above->kind != MOUNT_READ) ||
-        !text_equal(path_within(path, above->source), rest))
-        return;
-    if (kind == MOUNT_COPY)
-        cover_with_copy(shield, path, target, copy);
-    else if (writable && !(kind == MOUNT_PIN && (!*rest || shield->overlay)))
-        layout_add(shield->layout, kind, path, target);
-}
-
-/* Covers every place at which the sandbox sees `path`, which has no links. */
-static void cover(struct shield *shield, enum mount_kind kind, const char *path, const char *copy)
-{
-    for (const struct mount *mount = shield->layout->mounts; mount; mount = mount->next) {
+    for (struct mount *mount = layout->mounts; mount; mount = mount->next) {
         const char *rest = mount->chosen ? path_within(path, mount->source) : NULL;
         if (!rest)
             continue;
         AUTO_FREE char *target = text_format("%s%s", mount->target, rest);
-        cover_target(shield, kind, path, target, copy);
+        /* Another mount may show something else at this target. */
+        if (layout_covering(layout, target) != mount)
+            continue;
+        if (kind != MOUNT_WRITE)
+            layout_add(layout, kind, source, target);
+        else if (*rest && mount->kind == MOUNT_WRITE)
+            add_pin(layout, mount, path, target);
     }
 }
 
@@ -131,7 +102,8 @@ static bool follow_link(struct shield *shield, struct walk *walk, struct err *er
     if (++walk->links > SYMLINKS_MAX ||
         snprintf(left, sizeof left, "%s/%s", link, walk->left) >= (int)sizeof left)
         return too_long(walk, err);
-    check_if_writable(shield, CHECK_LINK, walk->done, link);
+    if (is_exposed(shield, walk->done))
+        hold(shield, (struct held_path){HELD_LINK, walk->done, link});
     memcpy(walk->left, left, sizeof left);
     path_up(walk->done);
     if (*link == '/')
@@ -139,118 +111,128 @@ static bool follow_link(struct shield *shield, struct walk *walk, struct err *er
     return true;
 }
 
-bool shield_path(struct shield *shield, const char *path, const char *copy, struct err *err)
+/* Holds the way to `path`, which may have links. `done` is then the real path. If that does not
+ * exist, `left` has what lies below the first missing name, and `info` is zero. */
+static bool hold_way(struct shield *shield, const char *path, struct walk *walk, struct stat *info,
+                     struct err *err)
 {
-    struct walk walk = {.done = "/"};
-    struct stat info;
-
-    if (snprintf(walk.left, sizeof walk.left, "%s", path) >= (int)sizeof walk.left)
-        return too_long(&walk, err);
-    while (step(&walk, err)) {
-        if (lstat(walk.done, &info) < 0) {
-            if (errno != ENOENT)
-                return !layout_lets_write(shield->layout, walk.done) ||
-                       err_errno(err, "cannot protect %s", walk.done);
-            check_if_writable(shield, CHECK_ABSENT, walk.done, NULL);
-            return true;
+    *walk = (struct walk){.done = "/"};
+    if (snprintf(walk->left, sizeof walk->left, "%s", path) >= (int)sizeof walk->left)
+        return too_long(walk, err);
+    while (step(walk, err)) {
+        if (lstat(walk->done, info) < 0) {
+            *info = (struct stat){0};
+            return errno == ENOENT || !is_exposed(shield, walk->done) ||
+                   err_errno(err, "cannot protect %s", walk->done);
         }
-        if (S_ISLNK(info.st_mode)) {
-            if (!follow_link(shield, &walk, err))
+        if (S_ISLNK(info->st_mode)) {
+            if (!follow_link(shield, walk, err))
                 return false;
-        } else if (!walk.left[0] || !S_ISDIR(info.st_mode)) {
-            bool copied = copy && !walk.left[0] && S_ISREG(info.st_mode);
-            cover(shield, copied ? MOUNT_COPY : MOUNT_READ, walk.done, copy);
+        } else if (!walk->left[0] || !S_ISDIR(info->st_mode)) {
             return true;
-        } else {
-            cover(shield, MOUNT_PIN, walk.done, NULL);
+        } else if (is_exposed(shield, walk->done)) {
+            cover(shield->layout, MOUNT_WRITE, NULL, walk->done);
         }
     }
     return false;
 }
 
-/* Nothing is deleted: the user may want what the agent wrote. */
-static bool set_aside(const char *path, struct err *err)
+bool shield_read_only(struct shield *shield, const char *path, struct err *err)
 {
-    AUTO_FREE char *aside = text_format("%s.set-aside-%08" PRIx32, path, randombytes_random());
-    struct err notice;
+    struct walk walk;
+    struct stat info;
 
-    if (rename(path, aside) < 0)
-        return errno == ENOENT || err_errno(err, "cannot move %s aside", path);
-    err_set(&notice, ERR_FORBIDDEN, "read it before you move it back",
-            "the host's git would have obeyed %s, which changed during the run; it is now %s", path,
-            aside);
-    (void)err_report(&notice);
+    if (!hold_way(shield, path, &walk, &info, err))
+        return false;
+    if (info.st_mode && is_exposed(shield, walk.done))
+        cover(shield->layout, MOUNT_READ, walk.done, walk.done);
     return true;
 }
 
-/* Whoever made a user namespace has every capability in it. Returns an errno value. */
-static int enter_and_mount(int mounts, const char *source, const char *target)
+bool shield_stand_in(struct shield *shield, const char *path, enum held_kind kind, struct err *err)
 {
-    int owner = ioctl(mounts, NS_GET_USERNS);
+    struct walk walk;
+    struct stat info;
 
-    if (owner < 0 || setns(owner, CLONE_NEWUSER) < 0 || setns(mounts, CLONE_NEWNS) < 0 ||
-        mount(source, target, NULL, MS_BIND, NULL) < 0)
-        return errno;
-    return 0;
-}
-
-/* Mounts one path of the running sandbox on another. `init` is its first process. */
-static bool remount_inside(pid_t init, const char *source, const char *target, struct err *err)
-{
-    char path[sizeof "/proc//ns/mnt" + 11];
-    int status;
-
-    (void)snprintf(path, sizeof path, "/proc/%d/ns/mnt", init);
-    AUTO_CLOSE int mounts = open(path, O_RDONLY | O_CLOEXEC);
-    if (mounts < 0 && errno == ENOENT)
-        return true; /* the sandbox has just ended */
-    pid_t helper = mounts < 0 ? -1 : fork();
-    if (helper == 0)
-        _exit(enter_and_mount(mounts, source, target));
-    if (helper > 0 && TEMP_FAILURE_RETRY(waitpid(helper, &status, 0)) > 0) {
-        if (status == 0)
-            return true;
-        errno = WIFEXITED(status) ? WEXITSTATUS(status) : EINTR;
-    }
-    return err_errno(err, "%s was replaced on the host, and cannot be covered again", target);
-}
-
-static bool is_same_file(const struct stat *a, const struct stat *b)
-{
-    /* The number of a replaced file's inode is soon used again. */
-    return a->st_ino == b->st_ino && a->st_ctim.tv_sec == b->st_ctim.tv_sec &&
-           a->st_ctim.tv_nsec == b->st_ctim.tv_nsec;
-}
-
-static bool restore(struct checked_path *checked, pid_t init, struct err *err)
-{
-    char link[PATH_MAX] = "";
-    struct stat now;
-
-    if (checked->kind == CHECK_LINK) {
-        if (readlink(checked->path, link, sizeof link - 1) >= 0 && text_equal(link, checked->text))
-            return true;
-        return set_aside(checked->path, err) &&
-               (symlink(checked->text, checked->path) == 0 ||
-                err_errno(err, "cannot restore %s", checked->path));
-    }
-    if (lstat(checked->path, &now) < 0)
-        return errno == ENOENT || err_errno(err, "cannot check %s", checked->path);
-    if (checked->kind == CHECK_ABSENT)
-        return set_aside(checked->path, err);
-    if (!init || is_same_file(&now, &checked->seen))
+    if (!hold_way(shield, path, &walk, &info, err))
+        return false;
+    if (!is_exposed(shield, walk.done))
         return true;
-    checked->seen = now;
-    return remount_inside(init, checked->text, checked->target, err);
+    if (!info.st_mode) {
+        hold(shield, (struct held_path){HELD_ABSENT, walk.done});
+        return true;
+    }
+    /* A copy of the whole working directory would be no guard that anyone wants. */
+    if (path_within(shield->layout->workdir, walk.done))
+        return shield_read_only(shield, path, err);
+    AUTO_FREE char *copy = text_format(STAND_INS "%s", walk.done);
+    AUTO_FREE char *original = text_format(ORIGINALS "%s", walk.done);
+    AUTO_FREE char *source = text_format("%s/%s", shield->dir, copy);
+    if (!tree_copy("/", walk.done + 1, shield->dir, copy, err) ||
+        !tree_copy(shield->dir, copy, shield->dir, original, err))
+        return false;
+    cover(shield->layout, MOUNT_OWN, source, walk.done);
+    hold(shield, (struct held_path){kind, walk.done});
+    return true;
 }
 
-bool shield_restore(struct shield *shield, pid_t init, struct err *err)
+bool shield_obeyed(struct shield *shield, const char *path, struct err *err)
 {
-    bool sound = true;
+    return shield_stand_in(shield, path, HELD_OBEYED, err);
+}
 
-    for (size_t i = shield->checked.count; i-- > 0;)
-        if (!restore(&shield->checked.at[i], init, err))
-            sound =
-                err_hint(err, "look at %s before you run git there", shield->checked.at[i].path);
-    return sound;
+struct hooks_walk {
+    struct shield *shield;
+    const char *dir;
+    struct err *err;
+    bool failed;
+};
+
+static bool shield_linked_hook(void *context, const struct tree_entry *entry)
+{
+    struct hooks_walk *walk = context;
+    AUTO_FREE char *path = path_join(walk->dir, NULL, entry->name);
+
+    if (entry->type == DT_LNK && !walk->failed)
+        walk->failed = !shield_obeyed(walk->shield, path, walk->err);
+    return false;
+}
+
+/* Nothing can be mounted where nothing is, so a missing directory is made, until the run ends. */
+static void make_missing(struct shield *shield, const char *dir)
+{
+    AUTO_FREE char *path = xstrdup(dir);
+
+    path_tidy(path);
+    if (access(path, F_OK) == 0 || !is_exposed(shield, path))
+        return;
+    AUTO_FREE char *above = xstrdup(path);
+    path_up(above);
+    make_missing(shield, above);
+    if (tree_make_dir("/", path + 1, IGNORE_ERR))
+        texts_add(&shield->held->made, path, NULL);
+}
+
+bool shield_hooks(struct shield *shield, const char *dir, struct err *err)
+{
+    struct hooks_walk walk = {shield, dir, err};
+
+    make_missing(shield, dir);
+    if (!shield_obeyed(shield, dir, err))
+        return false;
+    (void)tree_walk(dir, "", shield_linked_hook, &walk);
+    return !walk.failed;
+}
+
+bool shield_git_dir(struct shield *shield, const char *named, const char *private, bool writable,
+                    struct err *err)
+{
+    struct walk walk;
+    struct stat info;
+
+    if (!hold_way(shield, named, &walk, &info, err))
+        return false;
+    cover(shield->layout, writable ? MOUNT_OWN : MOUNT_OWN_READ, private, walk.done);
+    hold(shield, (struct held_path){HELD_GIT_DIR, walk.done, .inode = (int64_t)info.st_ino});
+    return true;
 }

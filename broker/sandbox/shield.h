@@ -1,22 +1,28 @@
-/* Keeps the agent from changing a path that the host will trust afterwards.
- *
- * The path is mounted read-only, and each directory on the way to it is pinned. A mount cannot
- * hold a symbolic link in place, or keep a name unused, so such paths are checked repeatedly. */
+/* Keeps the agent from changing a path in a writable mount that the host trusts. Something else is
+ * mounted over the path, and each directory on the way to it is pinned. held.h has the list of such
+ * paths, and looks after what no mount can hold. */
 #pragma once
 
+#include "broker/sandbox/held.h"
 #include "broker/sandbox/layout.h"
 
 struct shield {
     struct layout *layout;
-    bool overlay;                       /* no write reaches the host, so only hiding matters */
-    ARRAY(struct checked_path) checked; /* its owner frees it */
-    unsigned copies;
+    bool overlay;    /* no write reaches the host, so only git directories are covered */
+    const char *dir; /* the run's own, for the stand-ins */
+    struct held_paths *held;
+    struct arena *arena; /* for the strings of `held` */
 };
 
-/* `path` is the host's, and may have links. With `copy`, the sandbox reads that text instead. */
-MUST_USE bool shield_path(struct shield *shield, const char *path, const char *copy,
-                          struct err *err);
-
-/* Undoes what has changed at the checked paths, and says so on standard error. `init` is the
- * sandbox's first process, or 0 once it has ended. False if something cannot be put right. */
-MUST_USE bool shield_restore(struct shield *shield, pid_t init, struct err *err);
+/* Each path is the host's, and may have links. */
+MUST_USE bool shield_read_only(struct shield *shield, const char *path, struct err *err);
+/* The sandbox gets a writable copy. `kind` says what becomes of it. */
+MUST_USE bool shield_stand_in(struct shield *shield, const char *path, enum held_kind kind,
+                              struct err *err);
+/* The same with HELD_OBEYED. */
+MUST_USE bool shield_obeyed(struct shield *shield, const char *path, struct err *err);
+/* The same for a directory of hooks, and for the scripts that they link to. */
+MUST_USE bool shield_hooks(struct shield *shield, const char *dir, struct err *err);
+/* The sandbox gets `private` in place of the git directory. */
+MUST_USE bool shield_git_dir(struct shield *shield, const char *named, const char *private,
+                             bool writable, struct err *err);

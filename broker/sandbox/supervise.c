@@ -14,7 +14,6 @@
 #include <unistd.h>
 
 enum {
-    SHIELD_CHECK_MS = 100,
     GRACE_MS = 5 * SECOND_MS, /* between SIGTERM and SIGKILL at the deadline */
     TICK_MS = 100,            /* for the deadline, and to notice `fg` */
     LINGER_MS = SECOND_MS,    /* for the rest of the output, once a signal has ended the command */
@@ -38,7 +37,6 @@ struct supervisor {
     sigset_t original_mask;
     pid_t bwrap; /* 0 once it has been reaped */
     pid_t init;  /* 0 until the shim has started */
-    int64_t check_at;
     struct redirections *redirections;
     bool shim_has_gone;
     enum suspension suspension;
@@ -210,7 +208,7 @@ static bool take_turn(struct supervisor *supervisor, struct err *err)
     return true;
 }
 
-static bool run_timers(struct supervisor *supervisor, struct err *err)
+static void run_timers(struct supervisor *supervisor)
 {
     const int64_t now = clock_boot();
 
@@ -220,16 +218,13 @@ static bool run_timers(struct supervisor *supervisor, struct err *err)
     }
     if (now >= supervisor->job->deadline + GRACE_MS)
         kill_sandbox(supervisor);
-    if (now < supervisor->check_at || !supervisor->init)
-        return true;
-    supervisor->check_at = now + SHIELD_CHECK_MS;
-    return shield_restore(supervisor->job->shield, supervisor->init, err);
 }
 
 static bool wait_for_end(struct supervisor *supervisor, struct err *err)
 {
     while (supervisor->bwrap) {
-        if (!run_timers(supervisor, err) || !take_turn(supervisor, err))
+        run_timers(supervisor);
+        if (!take_turn(supervisor, err))
             return false;
         /* After `bg`, a full-screen program stops again, as SIGTTOU would make it outside. */
         if (supervisor->was_stopped && !supervisor->outcome.timed_out &&

@@ -1,16 +1,14 @@
-/* Starts bubblewrap and stays with it: signals, the terminal, the deadline and the shield. */
+/* Starts bubblewrap and stays with it: signals, the terminal and the deadline. */
 #pragma once
 
 #include "broker/sandbox/bwrap.h"
 #include "broker/sandbox/cgroup.h"
 #include "broker/sandbox/sandbox.h"
-#include "broker/sandbox/shield.h"
 #include "broker/sandbox/terminal.h"
 
 struct supervision {
     struct invocation *invocation; /* emptied once it runs */
     struct terminal *terminal;
-    struct shield *shield;
     const struct cgroup *cgroup;
     int control; /* a socket to the shim; shim/exec.h says what passes */
     int64_t deadline;

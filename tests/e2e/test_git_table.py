@@ -89,8 +89,9 @@ ROWS = [
     ),
     Row(
         "flags in the index",
-        "git update-index --assume-unchanged README; echo a >README; git commit -am Next",
-        before="git update-index --skip-worktree story; echo local >story; echo 3 >src/main",
+        "echo a >README; git commit -am Next",
+        before="""git update-index --skip-worktree story; git update-index --assume-unchanged README
+        echo local >story; echo 3 >src/main""",
         shows="S 100644",
     ),
     Row("an index of version 4", "save a b", before="git update-index --index-version 4"),
@@ -221,7 +222,7 @@ ROWS = [
         "a new remote and settings, used inside",
         """git remote add lib $forge/lib.git; git fetch lib; git log --oneline lib/main
         git remote remove lib; git config user.name Other; save a b; git last""",
-        after="save a c; git last",
+        after="git last",
     ),
     Row(
         "a shallow clone",
@@ -241,7 +242,7 @@ ROWS = [
         "a partial clone",
         "git switch topic; save a b; git fetch; git show v1:src/main",
         before=f"{AFRESH} --filter=blob:none $forge/app.git",
-        after="git rev-list --objects --all --missing=print | sort; git switch clash",
+        after="git rev-list --objects --all --missing=print | grep -m1 -o '^?'; git switch clash",
         shows="\n?",
     ),
     Row(
@@ -376,7 +377,7 @@ ROWS = [
     ),
     Row(
         "pruning spares a worktree that the sandbox cannot see",
-        "git worktree prune; git gc --prune=now",
+        "git worktree prune; git gc -q --prune=now",
         before=f"{LINKED}; cd ../linked; git switch -d; save a b; echo c >a; git add a",
         after="git -C ../linked commit -m Staged",
     ),
@@ -448,6 +449,8 @@ def files(top):
 
 def host_state(user):
     looked = user.outside(LOOK, cwd=user.home, check=False).stdout
+    # These words come from the reflog, which has on the host only the steps that chit carried.
+    looked = re.sub(r"HEAD detached (at|from) \w+|Not currently on any branch.", "detached", looked)
     return "\n".join([looked, *files(user.home / "src")])
 
 
@@ -517,6 +520,13 @@ def test_other_settings_and_hooks_work_inside_and_stay_there(user):
     user.inside(script)
     assert user.outside(look).stdout == before
     assert user.outside("git log -1 --format=%an").stdout == "Other\n"
+
+
+def test_the_agent_cannot_hide_a_change_from_the_hosts_status(user):
+    script = """git update-index --assume-unchanged README; echo a >README
+        git update-index --skip-worktree story; echo b >story"""
+    assert user.inside(f"{script}; git status --short").stdout == ""
+    assert user.outside("git status --short").stdout == " M README\n M story\n"
 
 
 def test_a_submodule_from_before_the_run_cannot_be_removed_or_moved(user):

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from . import contracts
 from .client import TunnelRefused, UnixConnection, connect_unix
-from .process import DEADLINE, check_sanitizers, children, program, run, scratch, spawn, wait_for
+from .process import DEADLINE, check_sanitizers, children, program, program_name
+from .process import run, scratch, spawn, wait_for
 
 
 def _call_api(api, socket_path, method, target, json, **options):
@@ -162,7 +163,7 @@ class Broker:
 
     def gateways(self):
         """The process ids of the running gateways."""
-        return [pid for pid in children(self.pid) if _program_name(pid) == "chit-gateway"]
+        return [pid for pid in children(self.pid) if program_name(pid) == "chit-gateway"]
 
     def stop(self):
         process, self.process = self.process, None
@@ -235,8 +236,3 @@ class Broker:
         if self.verify_at_close and self.database.exists():
             self.chit("audit", "verify")
             contracts.check_records(self.records())
-
-
-def _program_name(pid):
-    with contextlib.suppress(OSError):
-        return Path(f"/proc/{pid}/comm").read_text().strip()

@@ -202,6 +202,11 @@ def children(pid):
     return found
 
 
+def program_name(pid):
+    with contextlib.suppress(OSError):
+        return Path(f"/proc/{pid}/comm").read_text().strip()
+
+
 def free_port():
     """A loopback port for a server that cannot pick its own."""
     with socket.socket() as probe:
