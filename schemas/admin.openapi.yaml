@@ -247,6 +247,33 @@ paths:
             application/json:
               schema: { $ref: "common.openapi.yaml#/components/schemas/Task" }
         default: { $ref: "common.openapi.yaml#/components/responses/Problem" }
+  /v1/tasks/{id}/pushes:
+    parameters:
+      - { name: id, in: path, required: true, schema: { type: string } }
+    get:
+      operationId: listPushes
+      summary: The refs that a task and its subtasks pushed, from the records. It may have ended.
+      responses:
+        "200":
+          description: Each update that the upstream did not refuse, oldest first.
+          content:
+            application/json:
+              schema:
+                type: array
+                items:
+                  type: object
+                  required: [origin, repo, ref, old, new, deleted, confirmed]
+                  properties:
+                    origin: { type: string }
+                    repo: { type: string }
+                    ref: { type: string }
+                    old: { type: string, description: The id that the client expected there. }
+                    new: { type: string, description: All zeros for a deletion. }
+                    deleted: { type: boolean }
+                    confirmed:
+                      type: boolean
+                      description: False if no verdict was recorded; it may have taken effect.
+        default: { $ref: "common.openapi.yaml#/components/responses/Problem" }
   /v1/tasks/{id}/grants:
     parameters:
       - { name: id, in: path, required: true, schema: { type: string } }

@@ -78,6 +78,17 @@ static json_t *last_task(struct store *store)
     return json_text(db_next(&later, IGNORE_ERR) ? db_column_text(&later, 0) : id);
 }
 
+bool audit_task_after(struct store *store, const char *id, struct buf *out, struct err *err)
+{
+    AUTO(query) next = db_query(
+        store, "SELECT task FROM audit INDEXED BY audit_task WHERE task > ?1 ORDER BY task LIMIT 1",
+        VALUES(db_text(id)), err);
+
+    if (db_next(&next, err))
+        buf_add_text(out, db_column_text(&next, 0));
+    return !next.failed;
+}
+
 bool audit_greatest_task(struct store *store, struct buf *out, struct err *err)
 {
     AUTO(query) row =

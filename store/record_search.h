@@ -21,6 +21,9 @@ MUST_USE bool audit_page(struct store *store, struct audit_range *range, struct 
 MUST_USE bool audit_head(struct store *store, json_t **out, struct err *err);
 /* Appends the greatest id that any record has as its task, if there is one. */
 MUST_USE bool audit_greatest_task(struct store *store, struct buf *out, struct err *err);
+/* Appends the least id above `id` that any record has as its task, if there is one. */
+MUST_USE bool audit_task_after(struct store *store, const char *id, struct buf *out,
+                               struct err *err);
 
 /* The `broker.archive` records that have left the table, oldest first. They say where an archive is
  * even if the one that holds its record has gone. Nothing authenticates these copies. */

@@ -1,8 +1,8 @@
 #include "broker/keeper/admin/routes.h"
 
 static const struct route *const groups[] = {
-    broker_routes, secret_routes,   template_routes, task_routes,
-    lease_routes,  approval_routes, audit_routes,    key_routes,
+    broker_routes,   secret_routes, template_routes, task_routes, lease_routes,
+    approval_routes, audit_routes,  key_routes,      push_routes,
 };
 
 static bool path_matches(const char *pattern, const char *path, struct reader *arg)
