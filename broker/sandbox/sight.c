@@ -1,0 +1,48 @@
+#include "broker/sandbox/sight.h"
+
+#include "base/text.h"
+#include "broker/sandbox/path.h"
+
+bool sight_is_bind(const struct mount *mount)
+{
+    return mount->kind == MOUNT_READ || mount->kind == MOUNT_WRITE || mount->kind == MOUNT_PIN;
+}
+
+char *sight_source(const struct layout *layout, const char *target)
+{
+    const struct mount *mount = layout_covering(layout, target);
+
+    if (!mount || !sight_is_bind(mount))
+        return NULL;
+    return text_format("%s%s", mount->source, path_within(target, mount->target));
+}
+
+static void add_sighting(struct sightings *sightings, const char *source, const char *target)
+{
+    ARRAY_ADD(&sightings->list, (struct sighting){arena_text(&sightings->strings, source),
+                                                  arena_text(&sightings->strings, target)});
+}
+
+struct sightings sight_targets(const struct layout *layout, const char *source)
+{
+    struct sightings found = {0};
+
+    for (const struct mount *mount = layout->mounts; mount; mount = mount->next) {
+        const char *rest = sight_is_bind(mount) ? path_within(source, mount->source) : NULL;
+        AUTO_FREE char *target = rest ? text_format("%s%s", mount->target, rest) : NULL;
+
+        if (target)
+            add_sighting(&found, source, target);
+        else if (sight_is_bind(mount) && path_within(mount->source, source))
+            add_sighting(&found, mount->source, mount->target);
+        else if (mount->kind == MOUNT_FILE && path_within(mount->target, source))
+            add_sighting(&found, mount->target, mount->target);
+    }
+    return found;
+}
+
+void sightings_drop(struct sightings *sightings)
+{
+    free(MOVE(sightings->list.at));
+    arena_drop(&sightings->strings);
+}
