@@ -19,8 +19,14 @@ static bool open_work(const char *task, struct work **out, struct err *err)
 
     if (!dir)
         return err_errno(err, "cannot find the working directory");
-    return cli_settings(&settings, err) && (!task || check_name(task, "task", err)) &&
-           shelf_find(settings->home, task, dir, out, err);
+    if (!cli_settings(&settings, err) || (task && !check_name(task, "task", err)) ||
+        !shelf_find(settings->home, task, dir, out, err))
+        return false;
+    /* `chit run` has asked, unless it was killed. */
+    json_auto_t *named = json_pack("{s:s}", "id", (*out)->mirrors.task);
+    if (!(*out)->pushes)
+        (void)summary_learn_pushes(*out, settings, named, IGNORE_ERR);
+    return true;
 }
 
 static void print_all(const struct texts *lines)

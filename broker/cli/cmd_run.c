@@ -123,8 +123,9 @@ static bool run_in_task(struct args *args, const struct settings *settings, stru
     return true;
 }
 
-/* It never starts a broker: one that starts later sees that this process has gone. */
-static void end_task(const struct settings *settings, const char *id, bool summarise)
+/* It never starts a broker: one that starts later sees that this process has gone. Returns the
+ * reply, or NULL. */
+static json_t *end_task(const struct settings *settings, const char *id, bool summarise)
 {
     AUTO_FREE char *target = text_format("/v1/tasks/%s", id);
     json_auto_t *ended = NULL;
@@ -133,7 +134,7 @@ static void end_task(const struct settings *settings, const char *id, bool summa
     if (api_call_quick(settings->admin_socket, "DELETE", target, &ended, &err) != API_ANSWERED) {
         print_message("chit: task %s ends with this command, but has no summary: %s", id,
                       err.message);
-        return;
+        return NULL;
     }
     print_usable(json_object_get(ended, "usable"));
     AUTO_FREE char *totals = task_totals(ended);
@@ -141,16 +142,19 @@ static void end_task(const struct settings *settings, const char *id, bool summa
         print_message("chit: task %s ended: %s (see: chit audit log --task %s)", id, totals, id);
     else if (summarise)
         print_message("chit: task %s ended: %s", id, totals);
+    return MOVE(ended);
 }
 
-static void summarise_work(struct sandbox *sandbox)
+static void summarise_work(const struct settings *settings, struct sandbox *sandbox, const json_t *ended)
 {
     AUTO(work) *work = NULL;
     struct err err;
 
     if (!sandbox_take_work(sandbox, &work, &err))
         (void)err_report(&err);
-    else if (work)
+    if (work && ended && !summary_learn_pushes(work, settings, ended, &err))
+        print_message("chit: cannot tell what was pushed: %s", err.message);
+    if (work)
         summary_print(work);
 }
 
@@ -169,8 +173,8 @@ static bool run_sandbox(struct args *args, const struct settings *settings,
     if (!json_get_string(task, "id") || !json_get_string(task, "dir"))
         return err_set(err, ERR_INTERNAL, "see the broker's log", "the reply names no task");
     const bool ran = run_in_task(args, settings, sandbox, task, err);
-    end_task(settings, json_get_string(task, "id"), ran);
-    summarise_work(sandbox);
+    json_auto_t *ended = end_task(settings, json_get_string(task, "id"), ran);
+    summarise_work(settings, sandbox, ended);
     return ran;
 }
 
@@ -180,6 +184,8 @@ static bool run_run(struct args *args, struct err *err)
     const struct passwd *account = getpwuid(getuid());
     AUTO_FREE char *account_home = account ? xstrdup(account->pw_dir) : NULL;
     const struct settings *settings;
+    const size_t hides = json_array_size(args_values(args, "hide"));
+    const size_t shows = json_array_size(args_values(args, "show"));
     struct sandbox_options options;
 
     if (!cli_settings(&settings, err) ||
@@ -197,6 +203,8 @@ static bool run_run(struct args *args, struct err *err)
     };
     AUTO(privacy) *privacy = privacy_new(paths, COUNT(paths));
     options.privacy = privacy;
+    options.hide = (struct path_list){args_values(args, "hide"), hides};
+    options.show = (struct path_list){args_values(args, "show"), shows};
     return run_sandbox(args, settings, &options, err);
 }
 
@@ -218,6 +226,8 @@ const struct command run_commands[] = {
                  'p'},
                 {"mount", "PATH[:TARGET][:rw]", "show a file or directory; read-only without :rw",
                  true, 'm'},
+                {"hide", "PATH", "make a file or directory of a mount look empty", true},
+                {"show", "PATH", "lift a --hide, or accept a likely secret", true},
                 {"env", "NAME[=VALUE]", "set a variable, or pass on your own", true, 'e'},
                 {"memory", "SIZE",
                  "memory, in all and each process (default " DEFAULT_MEMORY "), or none"},

@@ -1,7 +1,9 @@
 #include "broker/cli/work_summary.h"
 
 #include "broker/cli/print.h"
+#include "broker/cli/pushes.h"
 #include "broker/sandbox/git/loose.h"
+#include "broker/sandbox/work/shelf.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -83,7 +85,10 @@ void summary_lasting(const struct work *work, struct texts *out)
 {
     AUTO(texts) uncopied = {0};
 
-    add_sentence(out, "pushed, which cannot be taken back", &work->pushes, SIZE_MAX);
+    if (!work->pushes)
+        texts_printf(out, "any pushes stay; `chit audit log --task %s` shows them", work->mirrors.task);
+    else if (*work->pushes)
+        texts_printf(out, "pushed, which cannot be taken back: %s", work->pushes);
     if (work->layer)
         return;
     name_files(work, lacks_copy, &uncopied);
@@ -115,11 +120,26 @@ static void print_totals(const struct work *work)
                       work->layer);
 }
 
+bool summary_learn_pushes(struct work *work, const struct settings *settings, const json_t *task,
+                          struct err *err)
+{
+    json_auto_t *pushes = NULL;
+    AUTO(buf) line = {0};
+
+    if (!pushes_of_task(settings, task, &pushes, err))
+        return false;
+    pushes_describe(pushes, &line);
+    shelf_add_pushes(work, buf_text(&line));
+    return true;
+}
+
 void summary_print(const struct work *work)
 {
     AUTO(texts) lines = {0};
 
     print_totals(work);
+    if (work->pushes && *work->pushes)
+        texts_printf(&lines, "pushed %s", work->pushes);
     summary_obeyed(work, &lines);
     add_sentence(&lines, "checked out", &work->repositories, NAMES_SHOWN_MAX);
     for (size_t i = 0; i < work->notes.count && i < NOTES_SHOWN_MAX; i++)

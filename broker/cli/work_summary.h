@@ -3,7 +3,11 @@
 #pragma once
 
 #include "broker/sandbox/work/work.h"
+#include "broker/settings/settings.h"
 
+/* Asks a running broker what the task pushed, and keeps the answer. `task` is as for pushes.h. */
+bool summary_learn_pushes(struct work *work, const struct settings *settings, const json_t *task,
+                          struct err *err);
 /* A few lines on standard error; none for a run that changed nothing. */
 void summary_print(const struct work *work);
 /* Adds a sentence for each kind of thing that a plain run did and `chit discard` cannot undo. */

@@ -23,7 +23,6 @@ struct hiding_rule {
 struct hide_job {
     struct hiding *hiding;
     struct layout *layout;
-    bool overlay;
 };
 
 void hiding_drop(struct hiding *hiding)
@@ -132,18 +131,10 @@ static struct file_identity identity_of(const char *path)
 /* If the agent could rename a directory above a cover, the next run would miss the file. */
 static void pin_parents(struct layout *layout, const char *target)
 {
-    for (AUTO_FREE char *dir = xstrdup(target); path_up(dir);) {
-        const struct mount *above = layout_covering(layout, dir);
+    AUTO_FREE char *dir = xstrdup(target);
 
-        if (!above || (above->kind != MOUNT_WRITE && above->kind != MOUNT_PIN) ||
-            text_equal(above->target, dir))
-            return;
-        AUTO_FREE char *source = sight_source(layout, dir);
-        /* A directory of chit's own is made anew for each run. */
-        if (!privacy_check(layout->privacy, source, IGNORE_ERR))
-            return;
-        layout_add(layout, MOUNT_PIN, source, dir);
-    }
+    if (path_up(dir) && layout_pin(layout, dir))
+        pin_parents(layout, dir);
 }
 
 static void remove_mounts_below(struct layout *layout, const char *target)
@@ -187,7 +178,7 @@ static bool is_seen_at(const struct layout *layout, const char *source, const ch
     const struct mount *mount = layout_covering(layout, target);
     AUTO_FREE char *seen = sight_source(layout, target);
 
-    if (mount && (mount->kind == MOUNT_FILE || mount->kind == MOUNT_COPY)) {
+    if (mount && mount->kind == MOUNT_FILE) {
         *info = (struct stat){.st_mode = S_IFREG};
         return text_equal(mount->target, target);
     }
@@ -218,8 +209,7 @@ static bool cover(struct hide_job *job, const char *source, const char *target, 
                        "more than %d paths would be hidden one by one", COVERS_MAX);
     if (S_ISREG(info.st_mode) && info.st_nlink > 1)
         notice("%s has other hard links, which are hidden only if you name them too", source);
-    if (!job->overlay)
-        pin_parents(layout, target);
+    pin_parents(layout, target);
     remove_mounts_below(layout, target);
     const struct mount *added =
         layout_add(layout, is_directory ? MOUNT_CLOSED : MOUNT_NULL, NULL, target);
@@ -251,9 +241,9 @@ static bool apply_rule(struct hide_job *job, const struct hiding_rule *rule, str
     return true;
 }
 
-bool hiding_apply(struct hiding *hiding, struct layout *layout, bool overlay, struct err *err)
+bool hiding_apply(struct hiding *hiding, struct layout *layout, struct err *err)
 {
-    struct hide_job job = {hiding, layout, overlay};
+    struct hide_job job = {hiding, layout};
 
     for (size_t i = 0; i < hiding->rules.count; i++)
         if (!apply_rule(&job, &hiding->rules.at[i], err))

@@ -22,6 +22,27 @@ struct mount *layout_add(struct layout *layout, enum mount_kind kind, const char
     return mount;
 }
 
+bool layout_pin(struct layout *layout, const char *target)
+{
+    struct mount *mount = layout_covering(layout, target);
+    const char *rest = mount ? path_within(target, mount->target) : "";
+
+    if (!*rest || mount->kind != MOUNT_WRITE)
+        return false;
+    /* Before the first pin that lies below it, which it would otherwise cover. */
+    struct mount **place = &mount->pins;
+    while (*place && !path_within((*place)->target, target))
+        place = &(*place)->next;
+    if (*place && text_equal((*place)->target, target))
+        return true;
+    AUTO_FREE char *source = text_format("%s%s", mount->source, rest);
+    struct mount *pin = arena_alloc(&layout->arena, 1, sizeof *pin);
+    *pin = (struct mount){MOUNT_WRITE, arena_text(&layout->arena, source),
+                          arena_text(&layout->arena, target), .next = *place};
+    *place = pin;
+    return true;
+}
+
 static bool is_reserved(const char *path)
 {
     return text_equal(path, "/") || path_within(path, "/proc") || path_within(path, "/dev") ||

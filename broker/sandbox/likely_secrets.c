@@ -1,6 +1,7 @@
 #include "broker/sandbox/likely_secrets.h"
 
 #include "base/text.h"
+#include "broker/sandbox/git/mirror.h"
 #include "broker/sandbox/notice.h"
 #include "broker/sandbox/path.h"
 #include "broker/sandbox/secret_kinds.h"
@@ -58,6 +59,13 @@ static bool is_visible(const struct layout *layout, const char *source)
     return false;
 }
 
+/* What a tool such as git-crypt keeps in a git directory. */
+static bool is_lent(const struct mount *mount)
+{
+    return path_within(mount->target, BORROWED) &&
+           !text_equal(strrchr(mount->target, '/'), "/objects");
+}
+
 static void check_file(struct secret_search *search, const char *target)
 {
     AUTO_FREE char *source = sight_source(search->layout, target);
@@ -70,7 +78,7 @@ static void check_file(struct secret_search *search, const char *target)
         return;
     /* Where chit mounts a copy of its own, the person knows only the name inside. */
     const struct mount *mount = layout_covering(search->layout, target);
-    const char *path = mount->chosen || mount->kind == MOUNT_PIN ? source : target;
+    const char *path = mount->chosen || is_lent(mount) ? source : target;
     const char *what = secret_kinds_judge(search->kinds, path, real);
     if (what)
         add_found(search->found, path, what);
@@ -133,7 +141,7 @@ struct likely_secrets likely_secrets_find(const struct layout *layout, const str
     struct likely_secrets found = {0};
 
     for (const struct mount *mount = layout->mounts; mount; mount = mount->next)
-        if (mount->chosen)
+        if (mount->chosen || is_lent(mount))
             search_mount((struct secret_search){layout, hiding, kinds, &found}, mount);
     return found;
 }

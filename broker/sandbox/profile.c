@@ -26,6 +26,8 @@ static const struct key {
     {"name", "name", SHAPE_TEXT},
     {"rate", "rate", SHAPE_COUNT},
     {"mounts", "mount", SHAPE_LIST},
+    {"hide", "hide", SHAPE_LIST},
+    {"show", "show", SHAPE_LIST},
     {"env", "env", SHAPE_LIST},
     {"memory", "memory", SHAPE_TEXT, memory_parse},
     {"processes", "processes", SHAPE_COUNT, processes_parse},

@@ -3,7 +3,10 @@
 #include "base/json.h"
 #include "broker/sandbox/cgroup.h"
 #include "broker/sandbox/environment.h"
+#include "broker/sandbox/git/hidden_files.h"
 #include "broker/sandbox/layer.h"
+#include "broker/sandbox/likely_secrets.h"
+#include "broker/sandbox/packages/package_settings.h"
 #include "broker/sandbox/run_limits.h"
 #include "broker/sandbox/seccomp.h"
 #include "broker/sandbox/supervise.h"
@@ -20,6 +23,7 @@ struct sandbox {
     struct layout layout;
     struct work *work; /* NULL until the sandbox runs */
     struct courier courier;
+    struct hiding hiding;
     struct cgroup cgroup;
     json_t *variables;
     char *bwrap;
@@ -37,9 +41,8 @@ bool sandbox_open(const struct sandbox_options *options, struct sandbox **out, s
         if (!layout_choose_text(layout, json_string_value(json_array_get(options->mounts, i)), err))
             return false;
     if (!bwrap_find(layout, &sandbox->bwrap, err) ||
-        !environment_build(layout, options->variables, &sandbox->variables, err))
-        return false;
-    if (!limits_apply(options, &sandbox->cgroup, err))
+        !environment_build(layout, options->variables, &sandbox->variables, err) ||
+ !hiding_plan(&sandbox->hiding, layout, options->hide, options->show, err) || !limits_apply(options, &sandbox->cgroup, err))
         return false;
     *out = MOVE(sandbox);
     return true;
@@ -53,6 +56,7 @@ void sandbox_drop(struct sandbox **slot)
         return;
     courier_drop(&sandbox->courier);
     work_drop(&sandbox->work);
+    hiding_drop(&sandbox->hiding);
     arena_drop(&sandbox->layout.arena);
     cgroup_drop(&sandbox->cgroup);
     json_decref(sandbox->variables);
@@ -130,6 +134,20 @@ static bool launch(struct sandbox *sandbox, const struct sandbox_task *task,
            supervise(&job, out, err);
 }
 
+/* The last step in making the layout, since it depends on all other mounts. */
+static bool carry_and_hide(struct sandbox *sandbox, struct work *work, struct err *err)
+{
+    struct layout *layout = &sandbox->layout;
+
+    package_settings_carry(layout, &sandbox->hiding, sandbox->variables);
+    if (!hiding_apply(&sandbox->hiding, layout, err) ||
+        !hidden_files_tell_git(&work->mirrors, &sandbox->hiding, err))
+        return false;
+    AUTO(likely_secrets) secrets = likely_secrets_find(layout, &sandbox->hiding);
+    likely_secrets_warn(layout, &secrets);
+    return true;
+}
+
 /* From here on the courier has the work, and gathers it whatever becomes of this process. */
 static bool begin_work(struct sandbox *sandbox, const struct sandbox_task *task, struct err *err)
 {
@@ -139,7 +157,7 @@ static bool begin_work(struct sandbox *sandbox, const struct sandbox_task *task,
     if (!shelf_add(task->home, layout->workdir, task->id, task->layer, &work, err))
         return false;
     work->writable_git = sandbox->options->writable_git;
-    if (!work_prepare(work, layout, sandbox->bwrap, err) ||
+    if (!work_prepare(work, layout, sandbox->bwrap, err) || !carry_and_hide(sandbox, work, err) ||
         !layout_check(layout, task->privacy, err) || !courier_start(work, &sandbox->courier, err)) {
         shelf_remove(work);
         return false;
@@ -165,6 +183,7 @@ bool sandbox_run(struct sandbox *sandbox, const struct sandbox_task *task,
     /* If an empty sandbox fails too, its hint has the cause. */
     if (!ran && err->code == ERR_UNSUPPORTED && !bwrap_probe(sandbox->bwrap, &trial))
         err_hint(err, "%s", trial.hint);
+    hiding_report_replaced(&sandbox->hiding);
     if (task->layer)
         layer_close(task->layer, &sandbox->layout);
     return ran;

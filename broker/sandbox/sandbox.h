@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/buf.h"
+#include "broker/sandbox/hide.h"
 #include "broker/sandbox/private.h"
 
 struct sandbox_options {
@@ -13,6 +14,7 @@ struct sandbox_options {
     bool asks_memory_limit;           /* it is not the default */
     bool needs_process_limit;         /* the user asked for it, so it may not be left out */
     bool writable_git, overlay;
+    struct path_list hide, show;
 };
 
 struct sandbox_task {

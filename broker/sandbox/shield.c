@@ -33,19 +33,6 @@ static bool is_exposed(const struct shield *shield, const char *path)
     return !shield->overlay && layout_lets_write(shield->layout, path);
 }
 
-static void add_pin(struct layout *layout, struct mount *mount, const char *path,
-                    const char *target)
-{
-    struct mount **place = &mount->pins;
-
-    for (; *place; place = &(*place)->next)
-        if (text_equal((*place)->target, target))
-            return;
-    *place = arena_alloc(&layout->arena, 1, sizeof **place);
-    **place = (struct mount){MOUNT_WRITE, arena_text(&layout->arena, path),
-                             arena_text(&layout->arena, target)};
-}
-
 /* Mounts `source` at every place at which the sandbox sees `path`, which has no links. With
  * MOUNT_WRITE it pins the directory there. */
 static void cover(struct layout *layout, enum mount_kind kind, const char *source, const char *path)
@@ -60,8 +47,8 @@ static void cover(struct layout *layout, enum mount_kind kind, const char *sourc
             continue;
         if (kind != MOUNT_WRITE)
             layout_add(layout, kind, source, target);
-        else if (*rest && mount->kind == MOUNT_WRITE)
-            add_pin(layout, mount, path, target);
+        else
+            (void)layout_pin(layout, target);
     }
 }
 

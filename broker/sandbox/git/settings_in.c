@@ -1,6 +1,7 @@
 #include "broker/sandbox/git/settings_in.h"
 
 #include "base/text.h"
+#include "broker/sandbox/notice.h"
 #include "broker/sandbox/path.h"
 #include "broker/sandbox/tree.h"
 
@@ -225,16 +226,14 @@ void settings_add_users(struct layout *layout, const struct git_settings *settin
     show(layout, "/etc/gitattributes", "/etc/gitattributes");
 }
 
-static void warn(const char *hint, const char *message)
+/* Each repository may have the same setting. */
+static void warn(const char *message)
 {
     static struct texts said;
-    struct err notice;
 
-    if (texts_have(&said, message))
-        return;
-    texts_add(&said, message, NULL);
-    err_set(&notice, ERR_UNSUPPORTED, hint, "%s", message);
-    (void)err_report(&notice);
+    if (!texts_have(&said, message))
+        notice("%s", message);
+    texts_note(&said, "%s", message);
 }
 
 /* Git skips a hook whose link leads nowhere. */
@@ -263,10 +262,10 @@ static void show_named(struct layout *layout, const struct git_setting *setting,
     if (!git_key_is(setting->key, IS_A_GUARD_FILE) || access(path, F_OK) < 0 ||
         text_starts(path, "/dev/") || layout_shows(layout, inside))
         return;
-    AUTO_FREE char *hint = text_format("add --mount %s", path);
-    AUTO_FREE char *message =
-        text_format("git's %s names %s, which the sandbox does not see", setting->key, path);
-    warn(hint, message);
+    AUTO_FREE char *typed = notice_path(layout, path);
+    AUTO_FREE char *message = text_format(
+        "git's %s names a file that the sandbox does not see; add --mount %s", setting->key, typed);
+    warn(message);
 }
 
 static void show_program(struct layout *layout, const struct git_setting *setting)
@@ -293,9 +292,8 @@ void settings_show_files(struct layout *layout, const struct git_settings *setti
     }
     if (checkout && (git_is_true(git_settings_get(settings, "commit.gpgsign")) ||
                      git_is_true(git_settings_get(settings, "tag.gpgsign"))))
-        warn("sign them afterwards, as with `git rebase --force-rebase --gpg-sign BASE`",
-             "git is set to sign (commit.gpgsign or tag.gpgsign), but the sandbox has no key, so "
-             "commits and tags made inside are unsigned");
+        warn("git is set to sign, but the sandbox has no key, so commits and tags made inside are "
+             "unsigned; `git rebase --force-rebase --gpg-sign BASE` signs commits afterwards");
 }
 
 static bool shield_named(struct shield *shield, const char *base, const char *name, struct err *err)

@@ -228,6 +228,14 @@ void shelf_put_away(struct work *work)
     mark(work, GATHERED, true);
 }
 
+void shelf_add_pushes(struct work *work, const char *pushes)
+{
+    work->pushes = arena_text(&work->arena, pushes);
+    (void)!tree_write(work->dir, PUSHES_FILE, reader_of_text(pushes), IGNORE_ERR);
+    if (*pushes)
+        mark(work, UNCHANGED, false);
+}
+
 static struct texts runs_of(const char *home, const char *task, const char *dir)
 {
     AUTO_FREE char *all = text_format("%s/runs", home), *above = xstrdup(dir);

@@ -13,6 +13,7 @@ MUST_USE bool shelf_add(const char *home, const char *workdir, const char *task,
                         struct work **out, struct err *err);
 /* Saves gathered work, and removes what was needed only until then. */
 void shelf_put_away(struct work *work);
+void shelf_add_pushes(struct work *work, const char *pushes);
 /* Loads and locks the work of `task`; or with NULL, of the newest run in `dir` or above it. */
 MUST_USE bool shelf_find(const char *home, const char *task, const char *dir, struct work **out,
                          struct err *err);

@@ -32,7 +32,7 @@ static const struct saved_member WORK_MEMBERS[] = {
     MEMBER(work, workdir), MEMBER(work, layer), MEMBER(work, earlier), MEMBER(work, stage),
     MEMBER(work, prepared), MEMBER(work, started), MEMBER(work, ended), MEMBER(work, first_started),
     MEMBER(work, writable_git), MEMBER(work, stranded), MEMBER(work, commits),
-    MEMBER(work, history), MEMBER(work, ignored), MEMBER(work, repositories), MEMBER(work, pushes),
+    MEMBER(work, history), MEMBER(work, ignored), MEMBER(work, repositories), 
     MEMBER(work, notes), MEMBER(work, held.linked), MEMBER(work, held.made),
     MEMBER(work, mirrors.store),
     MEMBER(work, mirrors.task), MEMBER(work, mirrors.tools.program),
@@ -207,6 +207,9 @@ bool work_load(struct work *work, struct err *err)
                        "%s/" WORK_FILE " is damaged, or from a later release", work->dir);
     unpack(all, WORK_MEMBERS, &work->arena, work);
     unpack_lists(all, work);
+    buf_truncate(&text, 0);
+    if (tree_read(work->dir, PUSHES_FILE, WORK_FILE_MAX, &text))
+        work->pushes = arena_copy(&work->arena, buf_reader(&text));
     return true;
 }
 
@@ -234,5 +237,5 @@ const char *work_shown(const struct work *work, const char *path)
 bool work_is_empty(const struct work *work)
 {
     return !work->files.count && !work->history.count && !work->notes.count && !work->stranded &&
-           !work->ignored.count && !work->repositories.count && !work->pushes.count && !work->layer;
+           !work->ignored.count && !work->repositories.count && !(work->pushes && *work->pushes) && !work->layer;
 }

@@ -4,6 +4,7 @@
  *     work.json           this struct
  *     files/N/a, files/N/b    each changed file of area N, before and after
  *     commits.patch       what the commits changed and the files do not show
+ *     pushes              what was pushed
  *     states/, git/       the mirrors' states and private directories; for an overlay, in its layer
  *
  * Until the run has been gathered there are also the snapshot (files/N/saved, files/N/listing and
@@ -14,6 +15,7 @@
 #include "broker/sandbox/held.h"
 
 #define COMMITS_PATCH "commits.patch"
+#define PUSHES_FILE "pushes"
 
 /* A writable mount. The first is the working directory. */
 struct area {
@@ -56,7 +58,7 @@ struct work {
     struct texts history;      /* branches and their commits, as lines */
     struct texts ignored;      /* where ignored files were written */
     struct texts repositories; /* that the agent made or checked out */
-    struct texts pushes;
+    const char *pushes; /* in words; NULL until the broker has been asked */
     struct texts notes;
     int lock;
     struct arena arena;
