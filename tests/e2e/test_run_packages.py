@@ -216,7 +216,7 @@ npmScopes:
         {"channels": [URL, "conda-forge"]},
     ),
     ".config/go/env": (
-        f"GOPROXY={SECRET_URL}?{TOKEN}|me:{TOKEN}@b.test,direct\nGOAUTH=echo {TOKEN}\nGOPRIVATE=a/*",
+        f"GOPROXY={SECRET_URL}?{TOKEN}|me:{TOKEN}@b.test,direct\nGOAUTH={TOKEN}\nGOPRIVATE=a/*",
         str.split,
         [f"GOPROXY={URL}|b.test,direct", "GOPRIVATE=a/*"],
     ),
@@ -228,7 +228,8 @@ npmScopes:
     ".m2/settings.xml": (
         f"""<?xml version="1.0"?><settings xmlns="a>b"><!-- {TOKEN} -->
 <servers><server><id>a</id><password>{TOKEN}</password></server></servers><proxies/>
-<mirrors><mirror><id>a&amp;b</id><url><![CDATA[{SECRET_URL}]]></url></mirror></mirrors></settings>""",
+<mirrors><mirror><id>a&amp;b</id><url><![CDATA[{SECRET_URL}]]></url></mirror></mirrors>
+</settings>""",
         xml_leaves,
         [("id", "a&b"), ("url", URL)],
     ),
@@ -277,6 +278,7 @@ def test_says_in_one_line_each_what_it_leaves_out(host):
         ".npmrc": f"new-guard=true\n{TOKEN}\nregistry=https://api.test/${{NPM_TOKEN}}/\n",
         ".yarnrc.yml": f"enableScripts: false\nnpmAuthToken: &token {TOKEN}\n",
         ".cargo/config.toml": "net.offline = true\n",
+        ".gemrc": "gem: --no-document --http-proxy http://proxy.test\n",
         ".gradle/init.gradle": "allprojects {}\n",
     }
     cache = scratch(host.uid)
@@ -288,6 +290,7 @@ def test_says_in_one_line_each_what_it_leaves_out(host):
         "--env NPM_TOKEN passes it on",
         "~/.yarnrc.yml does not apply in the sandbox: line 2 has an anchor",
         "~/.cargo/config.toml does not apply in the sandbox: a mount lies at",
+        "from ~/.gemrc, as unknown to chit: gem",
         "~/.gradle/init.gradle does not apply",
     ]
     assert [

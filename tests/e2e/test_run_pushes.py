@@ -4,8 +4,8 @@ import subprocess
 
 import pytest
 
-from harness import NOBODY, git, need_root, run, scratch
-from harness.sandbox import PUSH, USERS, converse, stock
+from harness import NOBODY, git, need_root, run, scratch, wait_for
+from harness.sandbox import PUSH, USERS, converse, signal_keeper, stock
 
 GRANT = "push:repo=acme/app"
 CLONE = "git clone -q https://forge.test/acme/app.git .; git commit -qm x --allow-empty"
@@ -26,7 +26,7 @@ def short(forge, branch):
 
 
 @pytest.mark.parametrize("uid", USERS)
-def test_names_what_the_upstream_accepted_also_across_a_restart(make_broker, forge, uid):
+def test_names_what_the_upstream_accepted_also_across_a_crash(make_broker, forge, uid):
     broker = stock(make_broker(uid=uid), forge)
     broker.apply({**PUSH, "allow": [PUSH["allow"][0], PUSH_RULE]})
     git("-C", forge.path("acme/app"), "branch", "agent/old", "main")
@@ -39,7 +39,10 @@ def test_names_what_the_upstream_accepted_also_across_a_restart(make_broker, for
     command = ("run", "-g", GRANT, "--", "sh", "-ec", script)
     with broker.spawn(*command, cwd=scratch(uid), stdin=subprocess.PIPE) as sandbox:
         assert converse(sandbox) == "pushed"
-        broker.restart()
+        wait_for(lambda: sum("refs" in one for one in broker.records("result")) == 2, "verdicts")
+        signal_keeper(broker)
+        broker.kill()
+        broker.start()
         said = sandbox.communicate("\n")[1]
     head = short(forge, "agent/a")
     refs = f"agent/a ({head}), agent/old (deleted), agent/c ({head})"

@@ -48,10 +48,19 @@ enum setting_fate allow_list_judge(const struct scrubber *scrubber, const char *
     return SETTING_UNKNOWN;
 }
 
+bool allow_list_refuses(const struct scrubber *scrubber, const char *value)
+{
+    const char *pattern = json_get_string(scrubber->tool, "refused_values");
+
+    return pattern && value && fnmatch(pattern, value, FNM_EXTMATCH) == 0;
+}
+
 static json_t *filter_leaf(struct scrubber *scrubber, const json_t *value, const char *name,
                            json_t *unknown)
 {
-    const enum setting_fate fate = allow_list_judge(scrubber, name);
+    const enum setting_fate fate = allow_list_refuses(scrubber, json_string_value(value))
+                                       ? SETTING_UNKNOWN
+                                       : allow_list_judge(scrubber, name);
     const bool is_empty = json_is_null(value) || json_is_array(value) || json_is_object(value) ||
                           text_equal(json_string_value(value), "");
     AUTO(buf) text = {0};

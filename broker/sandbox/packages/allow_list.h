@@ -12,6 +12,9 @@ enum setting_fate {
 
 /* `name` has the keys that lead to the setting, joined by dots. */
 enum setting_fate allow_list_judge(const struct scrubber *scrubber, const char *name);
+/* Some settings hold a tool's flags. Whether these may have a proxy or a secret among them, which
+ * makes the setting count as unknown. */
+bool allow_list_refuses(const struct scrubber *scrubber, const char *value);
 /* A new tree with what is kept, scrubbed. The names of unknown settings become keys of `unknown`.
  */
 NEVER_NULL json_t *allow_list_filter(struct scrubber *scrubber, const json_t *tree,

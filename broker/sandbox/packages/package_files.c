@@ -159,7 +159,7 @@ static void report_unread(const struct package_copy *copy, const char *path, con
 
 static void add_file(struct package_copy *copy, const char *path)
 {
-    const struct syntax *syntax = syntax_find(json_get_string(copy->entry, "syntax"));
+    const struct file_syntax *syntax = syntax_find(json_get_string(copy->entry, "syntax"));
     json_auto_t *tree = NULL;
     AUTO(buf) bytes = {0};
     struct stat info;

@@ -9,11 +9,12 @@
 #include <strings.h>
 #include <unistd.h>
 
-static enum setting_fate judge_variable(const struct scrubber *scrubber, const char *name)
+static enum setting_fate judge_variable(const struct scrubber *scrubber, const char *name,
+                                        const char *value)
 {
     JSON_EACH (i, pattern, json_object_get(scrubber->tool, "variables"))
         if (fnmatch(json_string_value(pattern), name, FNM_EXTMATCH) == 0)
-            return SETTING_KEPT;
+            return allow_list_refuses(scrubber, value) ? SETTING_UNKNOWN : SETTING_KEPT;
     JSON_EACH (i, prefix, json_object_get(scrubber->tool, "prefixes"))
         if (strncasecmp(name, json_string_value(prefix), json_string_length(prefix)) == 0)
             return allow_list_judge(scrubber, name + json_string_length(prefix));
@@ -39,7 +40,7 @@ static void carry_variable(const json_t *knowledge, const char *assignment, cons
         return;
     JSON_EACH (i, tool, json_object_get(knowledge, "tools")) {
         struct scrubber scrubber = {knowledge, tool};
-        const enum setting_fate fate = judge_variable(&scrubber, name);
+        const enum setting_fate fate = judge_variable(&scrubber, name, equals + 1);
         AUTO(buf) value = {0};
 
         if (fate == SETTING_UNKNOWN && equals[1])

@@ -61,8 +61,12 @@ static void expand(const struct scrubber *scrubber, const char *text, json_t *wi
         } else if (scrubber->is_trusted && fnmatch(secret, name, FNM_EXTMATCH | FNM_CASEFOLD)) {
             buf_add_lossless(out, reader_of_text(value));
         } else {
-            buf_printf(out, "${%s}", name);
-            json_array_append_new(withheld, json_string(name));
+            /* Without a fallback, whose "?" would be taken for the start of a query. */
+            AUTO_FREE char *reference =
+                use.has_fallback ? text_format("${%s}", name)
+                                 : xstrndup((const char *)start, (size_t)(rest.at - start));
+            buf_add_text(out, reference);
+            json_object_set_new(withheld, reference, json_string(name));
         }
     }
 }
@@ -135,7 +139,7 @@ void scrub_text(struct scrubber *scrubber, const char *text, struct buf *out)
 {
     AUTO_FREE char *separators =
         text_format(" \t\r\n%s", json_get_string(scrubber->tool, "separators") ?: "");
-    json_auto_t *withheld = json_array();
+    json_auto_t *withheld = json_object();
     AUTO(buf) expanded = {0};
 
     expand(scrubber, text, withheld, &expanded);
@@ -145,9 +149,7 @@ void scrub_text(struct scrubber *scrubber, const char *text, struct buf *out)
         else
             at = add_word(scrubber, at, separators, out);
     }
-    JSON_EACH (i, name, withheld) {
-        AUTO_FREE char *reference = text_format("${%s}", json_string_value(name));
-
+    JSON_EACH_MEMBER (reference, name, withheld) {
         if (!strstr(buf_text(out), reference))
             continue;
         buf_truncate(&scrubber->withheld, 0);

@@ -20,12 +20,12 @@ static void json_write(const json_t *tree, struct buf *out)
     buf_add_char(out, '\n');
 }
 
-const struct syntax *syntax_find(const char *name)
+const struct file_syntax *syntax_find(const char *name)
 {
-    static const struct syntax json_syntax = {"json", json_read, json_write};
-    static const struct syntax *const all[] = {&npmrc_syntax,  &ini_syntax,  &env_syntax,
-                                               &yarnrc_syntax, &toml_syntax, &yaml_syntax,
-                                               &xml_syntax,    &json_syntax};
+    static const struct file_syntax json_syntax = {"json", json_read, json_write};
+    static const struct file_syntax *const all[] = {&npmrc_syntax,  &ini_syntax,  &env_syntax,
+                                                    &yarnrc_syntax, &toml_syntax, &yaml_syntax,
+                                                    &xml_syntax,    &json_syntax};
 
     for (size_t i = 0; i < COUNT(all); i++)
         if (text_equal(all[i]->name, name))
@@ -33,7 +33,8 @@ const struct syntax *syntax_find(const char *name)
     return NULL;
 }
 
-bool syntax_read(const struct syntax *syntax, struct reader bytes, json_t **out, struct err *err)
+bool syntax_read(const struct file_syntax *syntax, struct reader bytes, json_t **out,
+                 struct err *err)
 {
     AUTO(buf) decoded = {0};
     AUTO(buf) text = {0};

@@ -12,20 +12,20 @@ struct text_cursor {
     struct err *err;
 };
 
-struct syntax {
+struct file_syntax {
     const char *name;
     /* Gives an object, or NULL after cursor_fail. */
     json_t *(*read)(struct text_cursor *in);
     void (*write)(const json_t *tree, struct buf *out);
 };
 
-extern const struct syntax npmrc_syntax, ini_syntax, env_syntax, yarnrc_syntax, toml_syntax,
+extern const struct file_syntax npmrc_syntax, ini_syntax, env_syntax, yarnrc_syntax, toml_syntax,
     yaml_syntax, xml_syntax;
 
 /* NULL if there is none of that name. */
-const struct syntax *syntax_find(const char *name);
+const struct file_syntax *syntax_find(const char *name);
 /* Takes a file as an editor saved it. The error names a line, and quotes none of it. */
-MUST_USE bool syntax_read(const struct syntax *syntax, struct reader bytes, json_t **out,
+MUST_USE bool syntax_read(const struct file_syntax *syntax, struct reader bytes, json_t **out,
                           struct err *err);
 
 /* For the readers. */

@@ -22,4 +22,4 @@ static void env_write(const json_t *tree, struct buf *out)
         buf_printf(out, "%s=%s\n", key, json_string_value(value));
 }
 
-const struct syntax env_syntax = {"env", env_read, env_write};
+const struct file_syntax env_syntax = {"env", env_read, env_write};

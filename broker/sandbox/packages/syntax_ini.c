@@ -75,4 +75,4 @@ static void ini_write(const json_t *tree, struct buf *out)
     }
 }
 
-const struct syntax ini_syntax = {"ini", ini_read, ini_write};
+const struct file_syntax ini_syntax = {"ini", ini_read, ini_write};

@@ -83,4 +83,4 @@ static void npmrc_write(const json_t *tree, struct buf *out)
     }
 }
 
-const struct syntax npmrc_syntax = {"npmrc", npmrc_read, npmrc_write};
+const struct file_syntax npmrc_syntax = {"npmrc", npmrc_read, npmrc_write};

@@ -199,4 +199,4 @@ static void toml_write(const json_t *tree, struct buf *out)
     write_table(tree, "", out);
 }
 
-const struct syntax toml_syntax = {"toml", toml_read, toml_write};
+const struct file_syntax toml_syntax = {"toml", toml_read, toml_write};

@@ -130,4 +130,4 @@ static void xml_write(const json_t *tree, struct buf *out)
     }
 }
 
-const struct syntax xml_syntax = {"xml", xml_read, xml_write};
+const struct file_syntax xml_syntax = {"xml", xml_read, xml_write};

@@ -208,4 +208,4 @@ static void yaml_write(const json_t *tree, struct buf *out)
     write_mapping(tree, 0, out);
 }
 
-const struct syntax yaml_syntax = {"yaml", yaml_read, yaml_write};
+const struct file_syntax yaml_syntax = {"yaml", yaml_read, yaml_write};

@@ -46,4 +46,4 @@ static void yarnrc_write(const json_t *tree, struct buf *out)
     }
 }
 
-const struct syntax yarnrc_syntax = {"yarnrc", yarnrc_read, yarnrc_write};
+const struct file_syntax yarnrc_syntax = {"yarnrc", yarnrc_read, yarnrc_write};

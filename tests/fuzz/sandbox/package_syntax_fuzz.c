@@ -19,7 +19,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         knowledge = embedded_load("packages");
         tool = json_pack("{s:[s], s:s}", "kept", "*", "separators", ",");
     }
-    const struct syntax *syntax = size ? syntax_find(names[data[0] % COUNT(names)]) : NULL;
+    const struct file_syntax *syntax = size ? syntax_find(names[data[0] % COUNT(names)]) : NULL;
     if (!syntax || !syntax_read(syntax, reader_of(data + 1, size - 1), &tree, &err))
         return 0;
     struct scrubber scrubber = {knowledge, tool, "$NAME"};
