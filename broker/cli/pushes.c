@@ -21,7 +21,7 @@ bool pushes_of_task(const struct settings *settings, const json_t *task, json_t 
 
 static const char *without(const char *text, const char *prefix)
 {
-    return text_starts(text, prefix) ? text + strlen(prefix) : text ?: "";
+    return text_starts(text, prefix) ? text + strlen(prefix) : text;
 }
 
 /* By repository, and then by ref, the last update. */
@@ -31,7 +31,7 @@ static json_t *latest_updates(const json_t *pushes)
 
     JSON_EACH (i, push, pushes) {
         AUTO_FREE char *place =
-            text_format("%s/%s", without(json_get_string(push, "origin"), "https://"),
+            text_format("%s/%s", without(json_get_string(push, "origin") ?: "", "https://"),
                         json_get_string(push, "repo") ?: "");
 
         if (!json_object_get(places, place))

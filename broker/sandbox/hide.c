@@ -182,7 +182,7 @@ static bool is_seen_at(const struct layout *layout, const char *source, const ch
         *info = (struct stat){.st_mode = S_IFREG};
         return text_equal(mount->target, target);
     }
-    if (!seen || (mount->chosen && !text_equal(seen, source)))
+    if (!mount || !seen || (mount->chosen && !text_equal(seen, source)))
         return false;
     /* A link holds nothing itself, and no mount can be made through one. */
     AUTO_FREE char *real = realpath(seen, NULL);
