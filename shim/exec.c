@@ -60,11 +60,11 @@ static void obey(struct running_command *running, int number)
         const pid_t foreground = child->witness ? tcgetpgrp(child->terminal) : 0;
         if (foreground > 1 && foreground != child->witness)
             (void)kill(-foreground, SIGWINCH);
-    } else if (number != SIGTSTP) {
+    } else if (number != SIGTSTP && number != SIGSTOP) {
         command_process_signal(child, number);
     } else if (!running->freeze.holds) {
         /* A full-screen program gets its chance to tidy the terminal. */
-        if (child->witness)
+        if (child->witness && number == SIGTSTP)
             (void)kill(-child->witness, SIGTSTP);
         suspend(running);
     }

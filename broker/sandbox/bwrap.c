@@ -59,13 +59,13 @@ static void add_mount(struct invocation *invocation, const struct mount *mount, 
 {
     static const char *const flags[] = {
         [MOUNT_READ] = "--ro-bind",     [MOUNT_WRITE] = "--bind",        [MOUNT_OWN] = "--bind",
-        [MOUNT_OWN_READ] = "--ro-bind",  [MOUNT_FILE] = "--file",
+        [MOUNT_OWN_READ] = "--ro-bind",  [MOUNT_COPY] = "--ro-bind-data", [MOUNT_FILE] = "--file",
         [MOUNT_LINK] = "--symlink",
     };
 
     if (mount->kind == MOUNT_WRITE && layer) {
         layer_add_overlay(layer, mount, invocation);
-    } else if (mount->kind == MOUNT_FILE) {
+    } else if (mount->kind == MOUNT_COPY || mount->kind == MOUNT_FILE) {
         invocation_add_text(invocation, flags[mount->kind], mount->source);
     } else if (mount->kind == MOUNT_NULL) {
         invocation_add(invocation, "--dev-bind", "/dev/null", NULL);

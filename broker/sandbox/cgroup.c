@@ -175,6 +175,8 @@ void cgroup_open(const struct cgroup_limit limits[CONTROLLER_COUNT], struct cgro
     }
     if (unified)
         inherit_limits(places.started_in, unified);
+    if (places.moved_to)
+        inherit_limits(places.started_in, places.moved_to);
 }
 
 void cgroup_drop(struct cgroup *cgroup)

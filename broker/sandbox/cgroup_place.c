@@ -116,20 +116,26 @@ static bool step_down(const char *own)
            cgroup_file_write(leaf, "cgroup.procs", "0");
 }
 
-static char *move_to_scope(const char *mounts)
+/* The scope gets every controller, so that the limits of the group that was left can be set. */
+static char *move_to_scope(const char *mounts, struct cgroup_places *places)
 {
     if (!systemd_scope_enter())
         return NULL;
     AUTO_FREE char *groups = cgroup_file_read("/proc/self", "cgroup");
     AUTO_FREE char *scope = cgroup_directory(groups, mounts, NULL);
-    return scope && step_down(scope) ? MOVE(scope) : NULL;
+    if (!scope || !step_down(scope))
+        return NULL;
+    enable(scope, (1U << CONTROLLER_COUNT) - 1);
+    places->moved_to = text_format("%s/" OWN_LEAF, scope);
+    return MOVE(scope);
 }
 
 /* Except at the root, a group with members gives its children no controller. So the new group goes
  * beside this process's own. A login session's is among groups that belong to root, and only
  * systemd can move a process out of it. */
-static char *unified_parent(const char *own, const char *mounts, unsigned asked)
+static char *unified_parent(const char *mounts, unsigned asked, struct cgroup_places *places)
 {
+    const char *own = places->started_in;
     AUTO_FREE char *above = xstrdup(own);
     char *scope;
 
@@ -140,7 +146,7 @@ static char *unified_parent(const char *own, const char *mounts, unsigned asked)
         return MOVE(above);
     if (!may_go_beside && step_down(own))
         return xstrdup(own);
-    if (asked && (scope = move_to_scope(mounts)))
+    if (asked && (scope = move_to_scope(mounts, places)))
         return scope;
     return may_go_beside ? MOVE(above) : NULL;
 }
@@ -161,7 +167,7 @@ void cgroup_places_find(unsigned wanted, unsigned asked, struct cgroup_places *o
     wanted &= out->unified;
     if (!wanted || !(out->started_in = cgroup_directory(groups, mounts, NULL)))
         return;
-    AUTO_FREE char *parent = unified_parent(out->started_in, mounts, asked & wanted);
+    AUTO_FREE char *parent = unified_parent(mounts, asked & wanted, out);
     if (!parent)
         return;
     enable(parent, wanted);
@@ -176,4 +182,5 @@ void cgroup_places_drop(struct cgroup_places *places)
     for (int i = 0; i < CONTROLLER_COUNT; i++)
         free(MOVE(places->parents[i]));
     free(MOVE(places->started_in));
+    free(MOVE(places->moved_to));
 }

@@ -12,6 +12,7 @@ struct cgroup_places {
     char *parents[CONTROLLER_COUNT]; /* a directory, or NULL if there is no place */
     unsigned unified;                /* the controllers that are in no hierarchy of version 1 */
     char *started_in;                /* this process's group of version 2 before any move */
+    char *moved_to;                  /* its group now, if systemd has moved it */
 };
 
 const char *controller_name(enum controller controller);

@@ -178,7 +178,7 @@ static bool is_seen_at(const struct layout *layout, const char *source, const ch
     const struct mount *mount = layout_covering(layout, target);
     AUTO_FREE char *seen = sight_source(layout, target);
 
-    if (mount && mount->kind == MOUNT_FILE) {
+    if (mount && (mount->kind == MOUNT_FILE || mount->kind == MOUNT_COPY)) {
         *info = (struct stat){.st_mode = S_IFREG};
         return text_equal(mount->target, target);
     }

@@ -14,6 +14,7 @@ enum mount_kind {
     MOUNT_WRITE,
     MOUNT_OWN,      /* a writable file or directory that chit has made for this run */
     MOUNT_OWN_READ, /* the same, read-only */
+    MOUNT_COPY, /* `source` is the text of a read-only file that covers the target */
     MOUNT_FILE,     /* `source` is the text of a new file */
     MOUNT_LINK,     /* `source` is where a symbolic link points */
     MOUNT_MEMORY,   /* an empty directory in memory */

@@ -110,6 +110,8 @@ static void take_byte(struct output_filter *filter, uint8_t byte, struct buf *ou
         take_escape(filter, byte, out);
     else if (filter->state == OUTPUT_CONTROL)
         take_control(filter, byte, out);
+    else if (filter->eight_bit)
+        buf_add_char(out, (char)byte);
     else
         take_text(filter, byte, out);
 }
@@ -134,7 +136,7 @@ void output_filter_feed(struct output_filter *filter, struct reader in, struct b
             reader_take(&in, plain_length(in), &plain))
             buf_add(out, plain.at, plain.left);
         if (reader_byte(&in, &byte))
-            take_byte(filter, byte, out);
+            take_byte(filter, filter->eight_bit && byte > DEL && byte < C1_END ? '?' : byte, out);
     }
 }
 

@@ -22,6 +22,9 @@ enum output_state { OUTPUT_TEXT, OUTPUT_ESCAPE, OUTPUT_CONTROL, OUTPUT_STRING, O
 /* Zeroed, it is ready. */
 struct output_filter {
     struct terminal_effects effects;
+    /* The terminal does not speak UTF-8, and would see a C1 control inside some characters. So
+     * text is single bytes instead, and each of those controls becomes a question mark. */
+    bool eight_bit;
     enum output_state state;
     char string_kind;
     /* The unfinished sequence or character. A longer one is still counted, and then dropped. */

@@ -10,6 +10,7 @@
 #include <sys/param.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -35,13 +36,13 @@ struct supervisor {
     const struct supervision *job;
     int signals;
     sigset_t original_mask;
-    pid_t bwrap; /* 0 once it has been reaped */
-    pid_t init;  /* 0 until the shim has started */
+    pid_t bwrap;  /* 0 once it has been reaped */
+    pid_t init;   /* 0 until the shim has started */
+    int init_end; /* readable once the shim, and so every process of the sandbox, has ended */
     struct redirections *redirections;
     bool shim_has_gone;
     enum suspension suspension;
-    bool was_stopped; /* and since then, no signal has been passed on */
-    int last_signal;  /* that was passed on, or 0 */
+    int last_signal; /* that was passed on, or 0 */
     int64_t signal_at;
     struct sandbox_outcome outcome;
 };
@@ -61,6 +62,7 @@ static void supervisor_drop(struct supervisor *supervisor)
     }
     redirections_drop(&supervisor->redirections);
     terminal_give_back(supervisor->job->terminal);
+    fd_drop(&supervisor->init_end);
     fd_drop(&supervisor->signals);
     (void)sigprocmask(SIG_SETMASK, &supervisor->original_mask, NULL);
 }
@@ -95,10 +97,10 @@ static void send_signal(const struct supervisor *supervisor, int number)
                MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 
-static void ask_to_suspend(struct supervisor *supervisor)
+static void ask_to_suspend(struct supervisor *supervisor, int number)
 {
     if (supervisor->suspension == SUSPENSION_NONE)
-        send_signal(supervisor, SIGTSTP);
+        send_signal(supervisor, number);
     supervisor->suspension = SUSPENSION_ASKED;
 }
 
@@ -113,7 +115,7 @@ static void suspend(struct supervisor *supervisor)
             supervisor->suspension == SUSPENSION_NONE && terminal_in_foreground(terminal);
 
         terminal_give_back(terminal);
-        supervisor->was_stopped = stop_self(with_job, supervisor->job->deadline);
+        terminal->resumed = stop_self(with_job, supervisor->job->deadline);
         terminal_follow_job(terminal, true);
     }
     supervisor->suspension = SUSPENSION_NONE;
@@ -138,6 +140,8 @@ static void hear_shim(struct supervisor *supervisor)
     if (!header || header->cmsg_type != SCM_CREDENTIALS)
         return;
     memcpy(&sender, CMSG_DATA(header), sizeof sender);
+    if (!supervisor->init)
+        supervisor->init_end = (int)syscall(SYS_pidfd_open, sender.pid, 0);
     supervisor->init = sender.pid;
     if (news == SIGTSTP)
         suspend(supervisor);
@@ -154,7 +158,7 @@ static void attend_signal(struct supervisor *supervisor, int number)
     case SIGTSTP:
     case SIGTTIN:
     case SIGTTOU:
-        ask_to_suspend(supervisor);
+        ask_to_suspend(supervisor, SIGTSTP);
         break;
     case SIGCONT:
         if (supervisor->suspension == SUSPENSION_ASKED)
@@ -162,7 +166,7 @@ static void attend_signal(struct supervisor *supervisor, int number)
         terminal_follow_job(supervisor->job->terminal, true);
         break;
     default:
-        supervisor->was_stopped = false;
+        supervisor->job->terminal->resumed = false;
         supervisor->last_signal = number;
         supervisor->signal_at = clock_boot();
         send_signal(supervisor, number);
@@ -201,10 +205,10 @@ static bool take_turn(struct supervisor *supervisor, struct err *err)
     if (polls[PUMPS].revents)
         (void)eventfd_read(polls[PUMPS].fd, &(eventfd_t){0});
     terminal_relay(job->terminal, polls + TERMINAL);
-    if (polls[SIGNALS].revents)
-        attend_signals(supervisor);
-    if (polls[SHIM].revents || (!supervisor->bwrap && !supervisor->init))
+    if (polls[SHIM].revents)
         hear_shim(supervisor);
+    if (polls[SHIM].revents || polls[SIGNALS].revents)
+        attend_signals(supervisor);
     return true;
 }
 
@@ -214,6 +218,7 @@ static void run_timers(struct supervisor *supervisor)
 
     if (now >= supervisor->job->deadline && !supervisor->outcome.timed_out) {
         supervisor->outcome.timed_out = true;
+        supervisor->job->terminal->resumed = false;
         send_signal(supervisor, SIGTERM);
     }
     if (now >= supervisor->job->deadline + GRACE_MS)
@@ -224,14 +229,18 @@ static bool wait_for_end(struct supervisor *supervisor, struct err *err)
 {
     while (supervisor->bwrap) {
         run_timers(supervisor);
+        /* Not SIGTSTP, on which a program that is busy resuming may act only after `fg`. */
+        if (supervisor->suspension == SUSPENSION_NONE &&
+            terminal_awaits_foreground(supervisor->job->terminal))
+            ask_to_suspend(supervisor, SIGSTOP);
         if (!take_turn(supervisor, err))
             return false;
-        /* After `bg`, a full-screen program stops again, as SIGTTOU would make it outside. */
-        if (supervisor->was_stopped && !supervisor->outcome.timed_out &&
-            supervisor->suspension == SUSPENSION_NONE &&
-            terminal_lacks_keyboard(supervisor->job->terminal))
-            ask_to_suspend(supervisor);
     }
+    if (!supervisor->init)
+        hear_shim(supervisor);
+    /* If bubblewrap itself was killed, as for want of memory, the sandbox is only now dying. */
+    if (supervisor->init_end >= 0)
+        (void)TEMP_FAILURE_RETRY(poll(&(struct pollfd){supervisor->init_end, POLLIN}, 1, GRACE_MS));
     return true;
 }
 
@@ -266,7 +275,7 @@ static bool wait_for_output(struct supervisor *supervisor, struct err *err)
 
 bool supervise(const struct supervision *job, struct sandbox_outcome *out, struct err *err)
 {
-    AUTO(supervisor) supervisor = {.job = job, .signals = -1};
+    AUTO(supervisor) supervisor = {.job = job, .signals = -1, .init_end = -1};
 
     if (!catch_signals(&supervisor, err) || !redirections_open(&supervisor.redirections, err))
         return false;

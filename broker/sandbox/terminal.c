@@ -70,6 +70,20 @@ static bool set_inner_modes(const struct terminal *terminal)
     return tcsetattr(terminal->slave, TCSANOW, &modes) == 0;
 }
 
+/* A locale that names no character set, such as C, says nothing about the terminal. */
+static bool locale_is_eight_bit(void)
+{
+    static const char *const names[] = {"LC_ALL", "LC_CTYPE", "LANG"};
+
+    for (size_t i = 0; i < COUNT(names); i++) {
+        const char *locale = getenv(names[i]);
+
+        if (locale && *locale)
+            return strchr(locale, '.') && !strcasestr(locale, ".utf");
+    }
+    return false;
+}
+
 bool terminal_open(struct terminal *terminal, struct err *err)
 {
     terminal->reading = isatty(STDIN_FILENO);
@@ -79,6 +93,7 @@ bool terminal_open(struct terminal *terminal, struct err *err)
                       : isatty(STDERR_FILENO) ? STDERR_FILENO
                                               : STDIN_FILENO;
     terminal->display = -1;
+    terminal->filter.eight_bit = locale_is_eight_bit();
     if (tcgetattr(terminal->outer, &terminal->saved) < 0)
         return true;
     terminal->master = posix_openpt(O_RDWR | O_NOCTTY | O_CLOEXEC | O_NONBLOCK);
@@ -107,12 +122,12 @@ void terminal_resize(const struct terminal *terminal)
         (void)ioctl(terminal->master, TIOCSWINSZ, &size);
 }
 
-bool terminal_lacks_keyboard(const struct terminal *terminal)
+bool terminal_awaits_foreground(const struct terminal *terminal)
 {
     struct termios modes;
 
-    return terminal->interactive && !may_read() && tcgetattr(terminal->master, &modes) == 0 &&
-           !(modes.c_lflag & ICANON);
+    return terminal->resumed && terminal->interactive && !may_read() &&
+           tcgetattr(terminal->master, &modes) == 0 && !(modes.c_lflag & ICANON);
 }
 
 void terminal_follow_job(struct terminal *terminal, bool continued)
@@ -140,8 +155,8 @@ void terminal_follow_job(struct terminal *terminal, bool continued)
 void terminal_polls(const struct terminal *terminal, struct pollfd polls[TERMINAL_POLLS])
 {
     const bool wants_keys = terminal->reading && !terminal->typed.len && may_read();
-    const short inner =
-        (short)((terminal->unshown.len ? 0 : POLLIN) | (terminal->typed.len ? POLLOUT : 0));
+    const bool wants_output = !terminal->unshown.len && !terminal_awaits_foreground(terminal);
+    const short inner = (short)((wants_output ? POLLIN : 0) | (terminal->typed.len ? POLLOUT : 0));
 
     polls[0] = (struct pollfd){terminal->master, inner};
     polls[1] = (struct pollfd){wants_keys ? STDIN_FILENO : -1, POLLIN};
@@ -151,7 +166,8 @@ void terminal_polls(const struct terminal *terminal, struct pollfd polls[TERMINA
 static bool take_output(struct terminal *terminal)
 {
     char chunk[CHUNK];
-    ssize_t got = read(terminal->master, chunk, sizeof chunk);
+    ssize_t got =
+        terminal_awaits_foreground(terminal) ? 0 : read(terminal->master, chunk, sizeof chunk);
 
     if (got > 0)
         output_filter_feed(&terminal->filter, reader_of(chunk, (size_t)got), &terminal->unshown);
@@ -202,9 +218,13 @@ void terminal_relay(struct terminal *terminal, const struct pollfd polls[TERMINA
 
 bool terminal_finish(struct terminal *terminal)
 {
-    terminal->reading = false;
+    terminal->reading = terminal->resumed = false;
     buf_truncate(&terminal->typed, 0);
-    return terminal->master < 0 || (!terminal->unshown.len && !take_output(terminal));
+    if (terminal->master >= 0 && (terminal->unshown.len || take_output(terminal)))
+        return false;
+    terminal_give_back(terminal);
+    terminal->interactive = false;
+    return true;
 }
 
 /* Writes all that is unshown, and drops input up to the last answer that is due. It reads a byte

@@ -14,6 +14,7 @@ struct terminal {
     bool interactive;  /* standard input and output are one terminal */
     bool raw;          /* the user's terminal is raw, and `saved` has its modes from before */
     bool stalled;      /* it was waited for in vain, and has taken no output since */
+    bool resumed;      /* the run was suspended, and has not been told to end since */
     struct termios saved;
     struct output_filter filter;
     struct buf typed;   /* not yet taken by the sandbox */
@@ -32,8 +33,9 @@ void terminal_resize(const struct terminal *terminal);
 
 /* Whether this process is in the foreground job of its controlling terminal. */
 bool terminal_in_foreground(const struct terminal *terminal);
-/* Whether a program that reads single keys is running without the keyboard. */
-bool terminal_lacks_keyboard(const struct terminal *terminal);
+/* Whether `bg` has resumed a program that reads single keys. Outside, SIGTTOU would stop it before
+ * it draws; here its output is held back, and the caller stops it. */
+bool terminal_awaits_foreground(const struct terminal *terminal);
 /* Takes the keyboard if this is now the foreground job. A shell's `fg` sends a running job no
  * signal, so call it often. `continued` says that a shell may have changed the modes. */
 void terminal_follow_job(struct terminal *terminal, bool continued);
@@ -43,5 +45,6 @@ void terminal_give_back(struct terminal *terminal);
 
 void terminal_polls(const struct terminal *terminal, struct pollfd polls[TERMINAL_POLLS]);
 void terminal_relay(struct terminal *terminal, const struct pollfd polls[TERMINAL_POLLS]);
-/* For when the sandbox has ended: stops reading keys, and says whether all output is shown. */
+/* For when the sandbox has ended: stops reading keys, and says whether all output is shown. If so,
+ * it gives the terminal back for good. */
 bool terminal_finish(struct terminal *terminal);

@@ -69,6 +69,12 @@ def test_memory_is_a_total_and_a_kill_is_explained(host, delegated):
     assert "memory" not in host.run([], "kill -9 $$", check=137, **inside).stderr
 
 
+def test_files_in_memory_count_too(host, delegated):
+    script = "head -c 30M /dev/zero > /tmp/a; head -c 30M /dev/zero > /var/tmp/b"
+    done = host.run([], script, "--memory", "32M", check=137, **delegated[1])
+    assert "ran out of memory" in done.stderr
+
+
 def test_the_sandbox_cannot_lift_its_limit(host, delegated):
     script = f"""unshare -rmC sh -c 'mount -t cgroup -o memory none /tmp && mkdir -p /tmp/a/b
         echo -1 > /tmp/memory.memsw.limit_in_bytes; echo -1 > /tmp/memory.limit_in_bytes' || true

@@ -121,6 +121,9 @@ def test_vim_tidies_up_and_comes_back(shell):
     start(shell, f"exec {need('vim')} -u NONE -i NONE -n -N note")
     shell.expect("[New]")
     suspend(shell)
+    shell.enter("set -b")
+    shell.type("bg\n")
+    assert b"~" not in shell.expect("Stopped")
     shell.type("fg\n")
     await_raw(shell)
     shell.expect("~")
@@ -194,6 +197,12 @@ def test_output_cannot_reach_the_clipboard(shell):
     script = r"printf '\033]5'; sleep .05; printf '2;c;aGk=\a' >/dev/tty; cat output >&2; echo ."
     start(shell, script)
     assert shell.expect(".\r\n") == b"\r\n" + kept
+
+
+def test_an_eight_bit_terminal_gets_its_letters_and_no_c1_control(shell):
+    script = r"printf '\351 \303\23552;c;aGk=.'"  # in UTF-8, the second letter hides an OSC
+    start(shell, script, "LANG=de_DE.ISO-8859-1 chit run sh script")
+    assert shell.expect(".") == b"\r\n\xe9 \xc3?52;c;aGk="
 
 
 def test_a_program_gets_its_answers_and_the_shell_gets_none(shell):
