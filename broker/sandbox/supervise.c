@@ -6,6 +6,7 @@
 #include "broker/sandbox/stop_self.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <sys/eventfd.h>
 #include <sys/param.h>
 #include <sys/signalfd.h>
@@ -244,6 +245,15 @@ static bool wait_for_end(struct supervisor *supervisor, struct err *err)
     return true;
 }
 
+/* If standard error is stuck as well, the closing messages must not wait for it either. */
+static void give_up_output(void)
+{
+    AUTO_CLOSE int nothing = open("/dev/null", O_WRONLY | O_CLOEXEC);
+
+    if (poll(&(struct pollfd){STDERR_FILENO, POLLOUT}, 1, 0) == 0)
+        (void)dup2(nothing, STDERR_FILENO);
+}
+
 /* A slow reader is waited for, but not past the deadline or a signal. The status then says that
  * the output is not whole, as it would if the command itself had still been writing. */
 static bool wait_for_output(struct supervisor *supervisor, struct err *err)
@@ -259,10 +269,12 @@ static bool wait_for_output(struct supervisor *supervisor, struct err *err)
 
         if (signalled && clock_boot() >= MAX(supervisor->signal_at, ended_at) + LINGER_MS) {
             outcome->status = outcome->status ?: STATUS_SIGNAL + supervisor->last_signal;
+            give_up_output();
             break;
         }
         if (clock_boot() >= MAX(job->deadline, ended_at) + LINGER_MS) {
             outcome->timed_out = true;
+            give_up_output();
             break;
         }
         if (!take_turn(supervisor, err))

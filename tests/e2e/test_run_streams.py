@@ -133,15 +133,15 @@ def test_output_that_cannot_be_written_is_a_failure(bash):
 
 
 def test_a_slow_reader_gets_everything_and_holds_up_no_signal_or_deadline(host):
-    def start(*words):
-        return host.spawn("run", *words, cwd=scratch(host.uid), stdin=subprocess.PIPE)
+    def start(*words, **streams):
+        return host.spawn("run", *words, cwd=scratch(host.uid), stdin=subprocess.PIPE, **streams)
 
     def sandbox_stands(process):
         return any(name == "bwrap" for name, _ in descendants(process.pid).values())
 
     script = "head -c 100000 /dev/zero; echo written >&2"
     with start("sh", "-c", script) as patient, start("sh", "-c", script) as stopped:
-        with start("--ttl", "500ms", "yes") as late:
+        with start("--ttl", "500ms", "yes", stderr=subprocess.STDOUT) as late:
             for process in patient, stopped:
                 assert process.stderr.readline() == "written\n"
                 wait_for(lambda: not sandbox_stands(process))
