@@ -14,13 +14,13 @@
 
 static bool open_work(const char *task, struct work **out, struct err *err)
 {
-    AUTO_FREE char *dir = getcwd(NULL, 0);
+    AUTO_FREE char *dir = getcwd(NULL, 0), *home = NULL;
     const struct settings *settings;
 
     if (!dir)
         return err_errno(err, "cannot find the working directory");
     if (!cli_settings(&settings, err) || (task && !check_name(task, "task", err)) ||
-        !shelf_find(settings->home, task, dir, out, err))
+        !shelf_choose_home(settings->home, &home, err) || !shelf_find(home, task, dir, out, err))
         return false;
     /* `chit run` has asked, unless it was killed. */
     json_auto_t *named = json_pack("{s:s}", "id", (*out)->mirrors.task);

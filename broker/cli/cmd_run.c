@@ -10,6 +10,7 @@
 #include "broker/sandbox/profile.h"
 #include "broker/sandbox/run_limits.h"
 #include "broker/sandbox/sandbox.h"
+#include "broker/sandbox/work/shelf.h"
 #include "broker/settings/installed.h"
 
 #include <pwd.h>
@@ -106,7 +107,6 @@ static bool run_in_task(struct args *args, const struct settings *settings, stru
         return false;
     const struct sandbox_task inside = {
         .id = id,
-        .home = settings->home,
         .dir = json_get_string(task, "dir"),
         .shim = shim,
         /* Only the agent API describes the templates that may be asked for. */
@@ -187,15 +187,17 @@ static bool run_run(struct args *args, struct err *err)
     const size_t hides = json_array_size(args_values(args, "hide"));
     const size_t shows = json_array_size(args_values(args, "show"));
     struct sandbox_options options;
+    AUTO_FREE char *home = NULL;
 
     if (!cli_settings(&settings, err) ||
         (profile && !profile_apply(settings->home, profile, args->flags, err)) ||
-        !read_options(args, &options, err))
+        !read_options(args, &options, err) || !shelf_choose_home(settings->home, &home, err))
         return false;
     const struct private_path paths[] = {
         {"the home directory", getenv("HOME")},
         {"the home directory", account_home},
         {"CHIT_HOME", settings->home, true},
+        {"the work of earlier runs", home, true},
         {"the runtime directory", settings->runtime_dir, true},
         {"the key file", json_get_string(settings->config, "key_file")},
         {"the passphrase file", json_get_string(settings->config, "passphrase_file")},
@@ -203,6 +205,7 @@ static bool run_run(struct args *args, struct err *err)
     };
     AUTO(privacy) *privacy = privacy_new(paths, COUNT(paths));
     options.privacy = privacy;
+    options.home = home;
     options.hide = (struct path_list){args_values(args, "hide"), hides};
     options.show = (struct path_list){args_values(args, "show"), shows};
     return run_sandbox(args, settings, &options, err);

@@ -116,7 +116,7 @@ static void print_totals(const struct work *work)
                       summary_count(work->commits, "commit", "commits").text,
                       work->layer ? "" : "; undo: chit discard");
     if (work->layer)
-        print_message("chit: all writes are in %s/changes, until `chit keep` or `chit discard`",
+        print_message("chit: all writes are in %s/changes; `chit keep` applies them, `chit discard` drops them",
                       work->layer);
 }
 

@@ -154,7 +154,7 @@ static bool begin_work(struct sandbox *sandbox, const struct sandbox_task *task,
     struct layout *layout = &sandbox->layout;
     AUTO(work) *work = NULL;
 
-    if (!shelf_add(task->home, layout->workdir, task->id, task->layer, &work, err))
+    if (!shelf_add(sandbox->options->home, layout->workdir, task->id, task->layer, &work, err))
         return false;
     work->writable_git = sandbox->options->writable_git;
     if (!work_prepare(work, layout, sandbox->bwrap, err) || !carry_and_hide(sandbox, work, err) ||

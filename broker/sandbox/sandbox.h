@@ -7,6 +7,7 @@
 
 struct sandbox_options {
     char **command;
+    const char *home; /* where the run's work is kept; see work/shelf.h */
     const struct privacy *privacy;
     const json_t *mounts, *variables; /* arrays of what --mount and --env take, or NULL */
     int64_t memory, processes;        /* 0 for no limit */
@@ -19,7 +20,6 @@ struct sandbox_options {
 
 struct sandbox_task {
     const char *id, *dir;
-    const char *home;              /* CHIT_HOME, where the run's work is kept */
     const char *shim;              /* NULL, or a shim to use since the one in `dir` cannot be run */
     json_t *grants;                /* NULL: the shim asks the broker */
     int64_t deadline;              /* on clock_boot */

@@ -224,7 +224,7 @@ static bool pour(int from, int to, const struct stat *info)
         continue;
     while (put != 0 && (put = sendfile(to, from, &at, COPIED_AT_ONCE)) > 0)
         continue;
-    return put == 0 && fchmod(to, info->st_mode & ACCESSPERMS) == 0 &&
+    return put == 0 && fchmod(to, (info->st_mode & ACCESSPERMS) | S_IRUSR) == 0 &&
            futimens(to, (struct timespec[]){info->st_atim, info->st_mtim}) == 0;
 }
 

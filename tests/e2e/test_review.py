@@ -38,7 +38,7 @@ def start(developer):
 @pytest.fixture
 def user(developer, start):
     developer.restore(start)
-    run("rm", "-rf", developer.broker.home / "runs")
+    run("rm", "-rf", developer.broker.home / "runs", developer.broker.home / "layers")
     return developer
 
 
@@ -112,7 +112,7 @@ def test_keep_gives_what_the_work_would_have_without_chit(user, mode):
     chit(user, "keep")
     assert look(user) == expected
     assert (user.app / "build/out").read_text() == "new\n"
-    assert not list(user.broker.home.glob("layers/*/changes" + str(user.app) + "/long"))
+    assert not list(user.broker.home.glob("layers/*"))
     assert "has been kept" in chit(user, "discard", check=1).stderr
 
 
@@ -360,6 +360,27 @@ def test_a_tracked_one_is_named_and_stays(user):
 
 
 # Which task, and for how long
+
+
+def test_hidden_files_stay_as_they_are_while_git_works(user, mode):
+    user.outside("echo local >story; echo A=secret >'.env [1]'; git-crypt init")
+    hide = "--hide", "story", "--hide", ".env [1]"
+    script = "echo b >a; git add -A; git commit -qam Work; git stash -u; git reset -q --hard"
+    said = user.inside(script, *hide, *mode).stderr
+    assert "--hide .git/git-crypt/keys/default" in said and "1 file changed, 1 commit" in said
+    chit(user, "keep")
+    done = user.outside("git show --stat --format=; git status -s; cat story")
+    assert done.stdout.split("\n") == [
+        " a | 1 +",
+        " 1 file changed, 1 insertion(+)",
+        " M story",
+        '?? ".env [1]"',
+        "local",
+        "",
+    ]
+    key = ".git/git-crypt/keys/default"
+    done = user.inside(f"cat {key}", "--hide", key, *mode)
+    assert done.stdout == "" and "git-crypt" not in done.stderr
 
 
 def test_says_when_there_is_nothing_to_review(user):

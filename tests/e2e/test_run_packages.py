@@ -4,6 +4,7 @@ import base64
 import hashlib
 import io
 import json
+import re
 import tarfile
 import tomllib
 from xml.etree import ElementTree
@@ -60,7 +61,7 @@ def inside(host, files, script, *flags, env=None, **options):
 
 
 def notices(done):
-    return [line for line in done.stderr.splitlines() if " ended: " not in line]
+    return [line for line in done.stderr.splitlines() if not re.search(" ended: |chit diff", line)]
 
 
 def publish(origin):

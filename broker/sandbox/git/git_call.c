@@ -141,6 +141,16 @@ static bool ends_in_time(const struct git *git, pid_t child, bool slow)
     return polls[0].revents;
 }
 
+/* The first word that is no option. */
+static const char *command_name(const struct texts *words)
+{
+    size_t i = 0;
+
+    while (*words->at[i] == '-' || strchr(words->at[i], '='))
+        i++;
+    return words->at[i];
+}
+
 static bool report_failure(const char *name, int complaints, struct err *err)
 {
     char said[GIT_COMPLAINT_MAX + 1] = "";
@@ -171,9 +181,9 @@ bool git_run_words(const struct git *git, struct git_io io, const struct texts *
     if (child < 0 || TEMP_FAILURE_RETRY(waitpid(child, &status, 0)) < 0)
         return err_errno(err, "cannot run git");
     if (!in_time)
-        return err_set(err, ERR_UNAVAILABLE, "", "git %s did not finish", words->at[0]);
+        return err_set(err, ERR_UNAVAILABLE, "", "git %s did not finish", command_name(words));
     if (status != 0 && !(WIFEXITED(status) && WEXITSTATUS(status) == io.allowed))
-        return report_failure(words->at[0], complaints, err);
+        return report_failure(command_name(words), complaints, err);
     return !io.output ||
            (lseek(output, 0, SEEK_SET) == 0 && fd_read_all(output, GIT_OUTPUT_MAX, io.output, err));
 }

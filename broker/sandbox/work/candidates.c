@@ -4,6 +4,7 @@
 #include "broker/sandbox/git/loose.h"
 #include "broker/sandbox/path.h"
 #include "broker/sandbox/work/baseline.h"
+#include "broker/sandbox/work/obeyed.h"
 #include "broker/sandbox/work/snapshot.h"
 
 #include <dirent.h>
@@ -108,9 +109,13 @@ static bool add_deleted(void *context, const struct tree_entry *entry)
 static void find_hidden(struct change_search *search, const struct tree_entry *entry)
 {
     AUTO_FREE char *path = path_join(search->walked, NULL, entry->path);
+    struct stat below;
     char mark;
 
-    if (entry->type != DT_DIR ||
+    if (entry->type == DT_DIR && tree_stat(search->area->root, entry->path, &below) &&
+        !S_ISDIR(below.st_mode))
+        add(search, describe(search, entry->path, IFTODT(below.st_mode)), false);
+    else if (entry->type != DT_DIR ||
         (lgetxattr(path, "user.overlay.opaque", &mark, 1) == 1 && mark == 'y'))
         (void)tree_walk(search->area->root, entry->path, add_deleted, search);
 }
@@ -167,8 +172,10 @@ static void visit_file(struct change_search *search, const struct tree_entry *en
         if (changed_since(search, entry, 0))
             add(search, found, true);
     } else if (found.ignored) {
-        if (found.was && changed_since(search, entry, work->started))
-            note_ignored(search, entry->path);
+        /* Among dependencies, which may be vast, only the directories' times are looked at. */
+        if (!found.git && (found.was || !obeyed_in_dependencies(entry->path)) &&
+            changed_since(search, entry, work->started))
+            note_ignored(search, lies_in(&search->ignored, entry->path) ? search->ignored.data : entry->path);
     } else if (!found.in_repository && (entry->type == DT_REG || entry->type == DT_LNK)) {
         const bool replaced = !found.was || !has_inode(found.was, entry->inode);
 

@@ -43,6 +43,26 @@ static struct texts runs_in(const char *dir, const char *pattern)
     return found;
 }
 
+static bool is_ours(const char *dir, int (*look)(const char *, struct stat *), mode_t barred)
+{
+    struct stat info;
+
+    return dir_make(dir, 0700, IGNORE_ERR) && look(dir, &info) == 0 && S_ISDIR(info.st_mode) &&
+           info.st_uid == geteuid() && !(info.st_mode & barred) && access(dir, W_OK) == 0;
+}
+
+bool shelf_choose_home(const char *chit_home, char **out, struct err *err)
+{
+    AUTO_FREE char *other = text_format("/var/tmp/chit-%u", geteuid());
+
+    *out = is_ours(chit_home, stat, 0)                ? xstrdup(chit_home)
+           : is_ours(other, lstat, S_IRWXG | S_IRWXO) ? MOVE(other)
+                                                      : NULL;
+    return *out || err_set(err, ERR_FORBIDDEN, "set CHIT_HOME to a directory of your own",
+                           "there is no place for a run's work: neither %s nor %s is yours to write",
+                           chit_home, other);
+}
+
 static char *shelf_of(const char *home, const char *workdir)
 {
     return text_format("%s/runs/%s", home, path_digest(workdir).text);

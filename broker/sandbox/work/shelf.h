@@ -7,6 +7,9 @@
 /* An empty file that says that the sandbox has gone. */
 #define SHELF_ENDED "ended"
 
+/* The `home` of the functions below: CHIT_HOME, or if that is another user's or cannot be written,
+ * /var/tmp/chit-UID. From malloc. */
+MUST_USE bool shelf_choose_home(const char *chit_home, char **out, struct err *err);
 /* Makes and locks the place for a new run. Before that it gathers what earlier runs in the same
  * directory have left undone, and removes old ones. `layer` may be NULL. */
 MUST_USE bool shelf_add(const char *home, const char *workdir, const char *task, const char *layer,
