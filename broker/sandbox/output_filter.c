@@ -33,6 +33,10 @@ static void take_text(struct output_filter *filter, uint8_t byte, struct buf *ou
 {
     uint32_t character;
 
+    if (filter->eight_bit) {
+        buf_add_char(out, (char)byte);
+        return;
+    }
     hold(filter, byte);
     const uint8_t first = filter->held[0];
     if (filter->held_len < (first >= 0xF0 ? 4U : first >= 0xE0 ? 3U : first >= 0xC0 ? 2U : 1U))
@@ -110,8 +114,6 @@ static void take_byte(struct output_filter *filter, uint8_t byte, struct buf *ou
         take_escape(filter, byte, out);
     else if (filter->state == OUTPUT_CONTROL)
         take_control(filter, byte, out);
-    else if (filter->eight_bit)
-        buf_add_char(out, (char)byte);
     else
         take_text(filter, byte, out);
 }
