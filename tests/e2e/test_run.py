@@ -300,7 +300,7 @@ def test_overlay_keeps_every_write_in_a_layer(host, work):
     done = host.run([], "echo new > changed; rm removed; touch added", "--overlay", cwd=work)
     changes = Path(re.search(r"all writes are in (\S+);", done.stderr)[1])
     assert sorted(os.listdir(work)) == ["changed", "removed"]
-    assert os.listdir(changes.parent) == ["changes"]
+    assert sorted(os.listdir(changes.parent)) == ["changes", "states"]
     assert (work / "changed").read_text() == "old\n"
     assert Path(f"{changes}{work}/changed").read_text() == "new\n"
     again = host.run([], "ls; cat changed", "--layer", changes.parent, cwd=work)
