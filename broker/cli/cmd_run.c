@@ -145,7 +145,8 @@ static json_t *end_task(const struct settings *settings, const char *id, bool su
     return MOVE(ended);
 }
 
-static void summarise_work(const struct settings *settings, struct sandbox *sandbox, const json_t *ended)
+static void summarise_work(const struct settings *settings, struct sandbox *sandbox,
+                           const json_t *ended)
 {
     AUTO(work) *work = NULL;
     struct err err;

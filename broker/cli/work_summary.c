@@ -86,7 +86,8 @@ void summary_lasting(const struct work *work, struct texts *out)
     AUTO(texts) uncopied = {0};
 
     if (!work->pushes)
-        texts_printf(out, "any pushes stay; `chit audit log --task %s` shows them", work->mirrors.task);
+        texts_printf(out, "any pushes stay; `chit audit log --task %s` shows them",
+                     work->mirrors.task);
     else if (*work->pushes)
         texts_printf(out, "pushed, which cannot be taken back: %s", work->pushes);
     if (work->layer)
@@ -116,7 +117,8 @@ static void print_totals(const struct work *work)
                       summary_count(work->commits, "commit", "commits").text,
                       work->layer ? "" : "; undo: chit discard");
     if (work->layer)
-        print_message("chit: all writes are in %s/changes; `chit keep` applies them, `chit discard` drops them",
+        print_message("chit: all writes are in %s/changes; `chit keep` applies them, `chit "
+                      "discard` drops them",
                       work->layer);
 }
 

@@ -59,7 +59,7 @@ static void add_mount(struct invocation *invocation, const struct mount *mount, 
 {
     static const char *const flags[] = {
         [MOUNT_READ] = "--ro-bind",     [MOUNT_WRITE] = "--bind",        [MOUNT_OWN] = "--bind",
-        [MOUNT_OWN_READ] = "--ro-bind",  [MOUNT_COPY] = "--ro-bind-data", [MOUNT_FILE] = "--file",
+        [MOUNT_OWN_READ] = "--ro-bind", [MOUNT_COPY] = "--ro-bind-data", [MOUNT_FILE] = "--file",
         [MOUNT_LINK] = "--symlink",
     };
 

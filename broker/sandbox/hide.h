@@ -43,7 +43,6 @@ MUST_USE bool hiding_plan(struct hiding *hiding, struct layout *layout, struct p
 bool hiding_hides(const struct hiding *hiding, const char *source);
 bool hiding_shows(const struct hiding *hiding, const char *source);
 /* Adds the covers, once the layout has all its other mounts. */
-MUST_USE bool hiding_apply(struct hiding *hiding, struct layout *layout, 
-                           struct err *err);
+MUST_USE bool hiding_apply(struct hiding *hiding, struct layout *layout, struct err *err);
 /* After a run: names what the host replaced meanwhile, since the kernel then drops the cover. */
 void hiding_report_replaced(const struct hiding *hiding);

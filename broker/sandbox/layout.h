@@ -14,7 +14,7 @@ enum mount_kind {
     MOUNT_WRITE,
     MOUNT_OWN,      /* a writable file or directory that chit has made for this run */
     MOUNT_OWN_READ, /* the same, read-only */
-    MOUNT_COPY, /* `source` is the text of a read-only file that covers the target */
+    MOUNT_COPY,     /* `source` is the text of a read-only file that covers the target */
     MOUNT_FILE,     /* `source` is the text of a new file */
     MOUNT_LINK,     /* `source` is where a symbolic link points */
     MOUNT_MEMORY,   /* an empty directory in memory */
@@ -45,8 +45,8 @@ struct layout {
 /* Both strings are copied; `source` may be NULL. */
 struct mount *layout_add(struct layout *layout, enum mount_kind kind, const char *source,
                          const char *target);
-/* Keeps the directory at `target` from being renamed or removed. False if it is not below the top of
- * a MOUNT_WRITE. */
+/* Keeps the directory at `target` from being renamed or removed. False if it is not below the top
+ * of a MOUNT_WRITE. */
 bool layout_pin(struct layout *layout, const char *target);
 /* Adds a mount of the user's own, unless it would show a private path. */
 MUST_USE bool layout_choose(struct layout *layout, enum mount_kind kind, const char *source,

@@ -42,7 +42,8 @@ bool sandbox_open(const struct sandbox_options *options, struct sandbox **out, s
             return false;
     if (!bwrap_find(layout, &sandbox->bwrap, err) ||
         !environment_build(layout, options->variables, &sandbox->variables, err) ||
- !hiding_plan(&sandbox->hiding, layout, options->hide, options->show, err) || !limits_apply(options, &sandbox->cgroup, err))
+        !hiding_plan(&sandbox->hiding, layout, options->hide, options->show, err) ||
+        !limits_apply(options, &sandbox->cgroup, err))
         return false;
     *out = MOVE(sandbox);
     return true;

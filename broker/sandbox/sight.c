@@ -5,7 +5,8 @@
 
 bool sight_is_bind(const struct mount *mount)
 {
-    return mount->kind == MOUNT_READ || mount->kind == MOUNT_WRITE || mount->kind == MOUNT_OWN || mount->kind == MOUNT_OWN_READ;
+    return mount->kind == MOUNT_READ || mount->kind == MOUNT_WRITE || mount->kind == MOUNT_OWN ||
+           mount->kind == MOUNT_OWN_READ;
 }
 
 char *sight_source(const struct layout *layout, const char *target)

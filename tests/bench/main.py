@@ -35,6 +35,7 @@ ROWS = {
     "events": rows_proxy.events,
     "git": rows_proxy.repository,
     "sandbox": rows_sandbox.start,
+    "checkout": rows_sandbox.checkout,
     "keeper-memory": rows_leases.keeper_memory,
     "task-memory": rows_proxy.task_memory,
     "scale": rows_leases.scale,

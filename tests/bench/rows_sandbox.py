@@ -1,10 +1,10 @@
-"""The cost of starting and ending a sandbox."""
+"""The cost of starting and ending a sandbox, alone and in a large checkout."""
 
 import contextlib
 import json
 import os
 
-from harness import clean_env, need, program, scratch
+from harness import clean_env, git, need, program, scratch
 from measure import in_turn, process_time
 from subject import Chit
 
@@ -61,3 +61,26 @@ def start(bench, stack):
 
     ours, theirs = in_turn(sides, bench.repeats, milliseconds)
     bench.report.compare("`chit run -- true`, ms", ours, "bubblewrap", theirs, at_most=3)
+
+
+def checkout(bench, stack):
+    """An edit and `git commit -a` in a checkout of 100,000 files, beside the same without chit"""
+    chit, top, files = Chit(stack, bench.ca), scratch(), bench.size(100_000, 500)
+    for number in range(files):
+        path = top / f"{number // 1000}/{number // 20}/{number}.c"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(f"int n = {number};\n")
+        os.utime(path, (1e9, 1e9))
+    git("-C", top, "init")
+    git("-C", top, "config", "gc.auto", "0")
+    git("-C", top, "add", ".")
+    git("-C", top, "commit", "-qm", "All")
+    git("-C", top, "gc", "-q")
+    stack.enter_context(contextlib.chdir(top))
+    job = [need("sh"), "-c", "echo >>0/0/0.c; git commit -qam Edit"]
+
+    def milliseconds(argv):
+        return process_time(argv, bench.size(5, 1), chit.broker.env, ()) * 1e3
+
+    ours, theirs = in_turn(([program("chit"), "run", "--", *job], job), bench.repeats, milliseconds)
+    bench.report.compare("A run that commits, in 100,000 files, ms", ours, "no sandbox", theirs)

@@ -125,7 +125,9 @@ def test_discard_leaves_only_the_users_own_changes(user, mode):
     said = chit(user, "discard").stderr
     assert look(user) == expected
     assert re.search(r"pushed, which cannot be taken back: fix", said)
-    assert ("ignored files, which cannot be taken back, were written in: build" in said) != bool(mode)
+    assert ("ignored files, which cannot be taken back, were written in: build" in said) != bool(
+        mode
+    )
 
 
 def test_keep_undoes_a_discard(user):
@@ -188,7 +190,9 @@ def test_diff_shows_commits_that_the_files_do_not(user, mode):
 
 
 def test_a_terminal_gets_no_control_character(user):
-    user.inside(r"printf 'hidden\r\033[2K\n' >a; git commit -qm $(printf '\033]52;c') --allow-empty")
+    user.inside(
+        r"printf 'hidden\r\033[2K\n' >a; git commit -qm $(printf '\033]52;c') --allow-empty"
+    )
     master, slave = pty.openpty()
     chit(user, "diff", stdout=slave, env={**user.env, "NO_COLOR": "1"})
     shown = os.read(master, 65536)
@@ -264,7 +268,9 @@ def test_a_clone_made_in_a_layer_is_kept(user):
         git switch -q with-lib; git submodule -q update --init; cd lib; save code two"""
     user.inside(script, "--overlay")
     chit(user, "keep")
-    done = user.outside("git -C made status -sb; git -C made config -l; git -C lib log -1 --oneline")
+    done = user.outside(
+        "git -C made status -sb; git -C made config -l; git -C lib log -1 --oneline"
+    )
     assert done.stdout.startswith("## main...origin/main\n") and "planted" not in done.stdout
     assert "Put two in code" in done.stdout
 

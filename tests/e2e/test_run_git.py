@@ -97,7 +97,9 @@ def test_the_users_identity_comes_in_and_no_credential_does(host, git, checkout)
         ("alias.send", "!curl -u me:private-10"),
     ]:
         git("-C", checkout, "config", *setting)
-    script = "git commit -qm x --allow-empty; git config -l; cat /etc/git*; grep -Rs private- .git||:"
+    script = (
+        "git commit -qm x --allow-empty; git config -l; cat /etc/git*; grep -Rs private- .git||:"
+    )
     seen = host.run(GRANT, script, cwd=checkout, env={"HOME": home, **NO_IDENTITY}).stdout
     assert "private" not in seen and "remote.up.url=https://forge.test/a.git\n" in seen
     author = git("-C", checkout, "log", "-1", "--format=%an <%ae>")

@@ -116,7 +116,7 @@ static void find_hidden(struct change_search *search, const struct tree_entry *e
         !S_ISDIR(below.st_mode))
         add(search, describe(search, entry->path, IFTODT(below.st_mode)), false);
     else if (entry->type != DT_DIR ||
-        (lgetxattr(path, "user.overlay.opaque", &mark, 1) == 1 && mark == 'y'))
+             (lgetxattr(path, "user.overlay.opaque", &mark, 1) == 1 && mark == 'y'))
         (void)tree_walk(search->area->root, entry->path, add_deleted, search);
 }
 
@@ -175,7 +175,8 @@ static void visit_file(struct change_search *search, const struct tree_entry *en
         /* Among dependencies, which may be vast, only the directories' times are looked at. */
         if (!found.git && (found.was || !obeyed_in_dependencies(entry->path)) &&
             changed_since(search, entry, work->started))
-            note_ignored(search, lies_in(&search->ignored, entry->path) ? search->ignored.data : entry->path);
+            note_ignored(search, lies_in(&search->ignored, entry->path) ? search->ignored.data
+                                                                        : entry->path);
     } else if (!found.in_repository && (entry->type == DT_REG || entry->type == DT_LNK)) {
         const bool replaced = !found.was || !has_inode(found.was, entry->inode);
 

@@ -58,9 +58,10 @@ bool shelf_choose_home(const char *chit_home, char **out, struct err *err)
     *out = is_ours(chit_home, stat, 0)                ? xstrdup(chit_home)
            : is_ours(other, lstat, S_IRWXG | S_IRWXO) ? MOVE(other)
                                                       : NULL;
-    return *out || err_set(err, ERR_FORBIDDEN, "set CHIT_HOME to a directory of your own",
-                           "there is no place for a run's work: neither %s nor %s is yours to write",
-                           chit_home, other);
+    return *out ||
+           err_set(err, ERR_FORBIDDEN, "set CHIT_HOME to a directory of your own",
+                   "there is no place for a run's work: neither %s nor %s is yours to write",
+                   chit_home, other);
 }
 
 static char *shelf_of(const char *home, const char *workdir)

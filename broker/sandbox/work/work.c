@@ -237,5 +237,6 @@ const char *work_shown(const struct work *work, const char *path)
 bool work_is_empty(const struct work *work)
 {
     return !work->files.count && !work->history.count && !work->notes.count && !work->stranded &&
-           !work->ignored.count && !work->repositories.count && !(work->pushes && *work->pushes) && !work->layer;
+           !work->ignored.count && !work->repositories.count && !(work->pushes && *work->pushes) &&
+           !work->layer;
 }

@@ -58,7 +58,7 @@ struct work {
     struct texts history;      /* branches and their commits, as lines */
     struct texts ignored;      /* where ignored files were written */
     struct texts repositories; /* that the agent made or checked out */
-    const char *pushes; /* in words; NULL until the broker has been asked */
+    const char *pushes;        /* in words; NULL until the broker has been asked */
     struct texts notes;
     int lock;
     struct arena arena;
