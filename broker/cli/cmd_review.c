@@ -39,7 +39,7 @@ static bool says_unchanged(const struct work *work)
 {
     if (!work_is_empty(work))
         return false;
-    AUTO_FREE char *earlier = shelf_earlier_task(work);
+    AUTO_FREE char *earlier = shelf_earlier_task(work, false);
     print_message("chit: task %s changed nothing", work->mirrors.task);
     if (earlier)
         print_message("  hint: an earlier task here did: chit diff %s", earlier);
@@ -79,8 +79,12 @@ static bool report(const struct work *work, const struct decided *decided, const
 {
     print_all(&decided->remarks);
     print_all(&decided->problems);
+    AUTO_FREE char *waiting = shelf_earlier_task(work, true);
+    if (waiting)
+        print_message("chit: an earlier task still waits for a decision (see: chit diff %s)",
+                      waiting);
     return !decided->problems.count ||
-           err_set(err, ERR_CONFLICT, "nothing of yours was overwritten; mend those by hand",
+           err_set(err, ERR_CONFLICT, "what is named stays as you left it; mend that by hand",
                    "`chit %s` did all for task %s but the above", command, work->mirrors.task);
 }
 
@@ -113,10 +117,15 @@ static bool run_keep(struct args *args, struct err *err)
         return false;
     if (!paths.count && says_unchanged(work))
         return true;
+    const bool was_kept = work->stage == WORK_KEPT && !paths.count;
     if (!work_keep(work, &paths, &decided, err) || !report(work, &decided, "keep", err))
         return false;
-    print_message("chit: kept %s task %s; %s put in place", paths.count ? "part of" : "the work of",
-                  work->mirrors.task, summary_count((int64_t)decided.files, "file", "files").text);
+    if (was_kept)
+        print_message("chit: the work of task %s had been kept already", work->mirrors.task);
+    else
+        print_message("chit: kept %s task %s; %s put in place",
+                      paths.count ? "part of" : "the work of", work->mirrors.task,
+                      summary_count((int64_t)decided.files, "file", "files").text);
     return true;
 }
 
@@ -129,12 +138,15 @@ static bool run_discard(struct args *args, struct err *err)
         return false;
     if (says_unchanged(work))
         return true;
+    const bool was_discarded = work->stage == WORK_DISCARDED;
     if (!work_discard(work, &decided, err))
         return false;
     summary_lasting(work, &decided.remarks);
     if (!report(work, &decided, "discard", err))
         return false;
-    if (work->layer)
+    if (was_discarded && !decided.files)
+        print_message("chit: the work of task %s had been discarded already", work->mirrors.task);
+    else if (work->layer)
         print_message("chit: discarded the work of task %s, and its layer", work->mirrors.task);
     else
         print_message("chit: discarded the work of task %s; `chit keep %s` brings it back",

@@ -3,6 +3,7 @@
 #include "broker/cli/print.h"
 #include "broker/cli/pushes.h"
 #include "broker/sandbox/git/loose.h"
+#include "broker/sandbox/work/obeyed.h"
 #include "broker/sandbox/work/shelf.h"
 
 #include <inttypes.h>
@@ -58,6 +59,12 @@ static bool is_held_git_file(const struct file_change *change)
     return change->git > GIT_INERT && !change->in_place;
 }
 
+static bool replaces_ignored(const struct file_change *change)
+{
+    return change->quiet && change->had && !change->in_place && !change->git &&
+           !obeyed_in_dependencies(change->path);
+}
+
 static bool lacks_copy(const struct file_change *change)
 {
     return change->had && !change->saved_before && !change->git;
@@ -66,11 +73,14 @@ static bool lacks_copy(const struct file_change *change)
 /* Each of these is named: one that went unnamed could be the one that matters. */
 void summary_obeyed(const struct work *work, struct texts *out)
 {
-    AUTO(texts) in_place = {0}, aside = {0}, held = {0};
+    AUTO(texts) in_place = {0}, aside = {0}, held = {0}, replaced = {0};
 
     name_files(work, is_obeyed_in_place, &in_place);
     name_files(work, is_set_aside, &aside);
     name_files(work, is_held_git_file, &held);
+    name_files(work, replaces_ignored, &replaced);
+    add_sentence(out, "`chit keep` would replace or delete ignored files of yours", &replaced,
+                 NAMES_SHOWN_MAX);
     add_sentence(out, "changed, and obeyed by tools on this host", &in_place, SIZE_MAX);
     add_sentence(out,
                  work->layer ? "tools on this host would obey, after `chit keep`"

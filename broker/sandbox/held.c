@@ -67,10 +67,24 @@ void held_restore(struct held_paths *held, const char *dir, struct texts *notes)
         restore(&held->list.at[i], dir, notes);
 }
 
-bool held_is_obeyed(const struct held_paths *held, const char *path)
+bool held_kind_is_obeyed(int64_t kind)
+{
+    return kind == HELD_OBEYED || kind == HELD_WATCHED;
+}
+
+const struct held_path *held_obeyed(const struct held_paths *held, const char *path)
 {
     for (size_t i = 0; i < held->list.count; i++)
-        if (held->list.at[i].kind == HELD_OBEYED && path_within(path, held->list.at[i].path))
-            return true;
-    return false;
+        if (held_kind_is_obeyed(held->list.at[i].kind) && path_within(path, held->list.at[i].path))
+            return &held->list.at[i];
+    return NULL;
+}
+
+int64_t held_identity(const char *path)
+{
+    struct statx info = {0};
+
+    (void)statx(AT_FDCWD, path, AT_SYMLINK_NOFOLLOW, STATX_INO | STATX_BTIME, &info);
+    const uint64_t born = (uint64_t)info.stx_btime.tv_sec * 1000000000 + info.stx_btime.tv_nsec;
+    return (int64_t)((info.stx_ino + born) & INT64_MAX);
 }

@@ -16,12 +16,13 @@ enum held_kind {
     HELD_OBEYED,     /* the sandbox has a stand-in, whose changes are set aside */
     HELD_POINTER,    /* a `.git` file; changes of its stand-in are dropped */
     HELD_SUBMODULE,  /* an empty submodule; what its stand-in holds moves in at the end */
+    HELD_WATCHED,    /* git obeys it, and it has no stand-in; a change is set aside at the end */
 };
 
 struct held_path {
     int64_t kind;
     const char *path, *link;
-    int64_t inode;
+    int64_t inode; /* of a git directory; for a stand-in, held_identity of the original */
     int place; /* not saved: a descriptor that follows a git directory when it is renamed, or 0 */
 };
 
@@ -37,8 +38,11 @@ struct held_paths {
  * A mount keeps a name only against processes that have that mount. One that makes a namespace of
  * its own can rename the mount point, which is why git directories are checked too. */
 void held_restore(struct held_paths *held, const char *dir, struct texts *notes);
-/* Whether the path is, or lies in, one of the kind HELD_OBEYED. */
-bool held_is_obeyed(const struct held_paths *held, const char *path);
+bool held_kind_is_obeyed(int64_t kind);
+/* The entry of such a kind that is this path or holds it, or NULL. */
+const struct held_path *held_obeyed(const struct held_paths *held, const char *path);
+/* Tells a file from any that replaces it, even under the same inode. */
+int64_t held_identity(const char *path);
 /* Moves a path of `root` into the run's directory, and notes that git would have obeyed `name`. */
 void held_displace(const char *root, const char *path, const char *name, const char *dir,
                    struct texts *notes);

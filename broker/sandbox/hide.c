@@ -2,13 +2,13 @@
 
 #include "base/json.h"
 #include "base/text.h"
+#include "broker/sandbox/held.h"
 #include "broker/sandbox/notice.h"
 #include "broker/sandbox/path.h"
 #include "broker/sandbox/sight.h"
 
 #include <dirent.h>
 #include <errno.h>
-#include <fcntl.h>
 #include <sys/stat.h>
 
 /* bubblewrap takes 9000 arguments, and reads all mounts again for each that it makes. */
@@ -120,14 +120,6 @@ static bool shows_below(const struct hiding *hiding, const char *source)
     return false;
 }
 
-static struct file_identity identity_of(const char *path)
-{
-    struct statx info = {0};
-
-    (void)statx(AT_FDCWD, path, AT_SYMLINK_NOFOLLOW, STATX_INO | STATX_BTIME, &info);
-    return (struct file_identity){info.stx_ino, info.stx_btime.tv_sec, info.stx_btime.tv_nsec};
-}
-
 /* If the agent could rename a directory above a cover, the next run would miss the file. */
 static void pin_parents(struct layout *layout, const char *target)
 {
@@ -215,7 +207,7 @@ static bool cover(struct hide_job *job, const char *source, const char *target, 
         layout_add(layout, is_directory ? MOUNT_CLOSED : MOUNT_NULL, NULL, target);
     ARRAY_ADD(&job->hiding->covered,
               (struct hidden_path){arena_text(&layout->arena, source), added->target, is_directory,
-                                   identity_of(source)});
+                                   held_identity(source)});
     return true;
 }
 
@@ -255,9 +247,9 @@ void hiding_report_replaced(const struct hiding *hiding)
 {
     for (size_t i = 0; i < hiding->covered.count; i++) {
         const struct hidden_path *path = &hiding->covered.at[i];
-        const struct file_identity now = identity_of(path->source);
+        const int64_t now = held_identity(path->source);
 
-        if (now.inode && memcmp(&now, &path->identity, sizeof now) != 0)
+        if (now && now != path->identity)
             notice("%s was replaced during the run, and from then on was not hidden", path->source);
     }
 }

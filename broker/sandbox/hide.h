@@ -13,18 +13,12 @@ struct path_list {
     size_t typed;
 };
 
-/* What tells a file from one that has replaced it, even under the same number. */
-struct file_identity {
-    uint64_t inode;
-    int64_t born_seconds, born_nanoseconds;
-};
-
 /* Its strings are in the layout's arena. */
 struct hidden_path {
     const char *source; /* on the host, without links */
     const char *target; /* one place at which the sandbox would have seen it */
     bool is_directory;
-    struct file_identity identity;
+    int64_t identity; /* see held_identity */
 };
 
 /* Zeroed, it is empty. */

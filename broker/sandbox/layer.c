@@ -3,13 +3,11 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "broker/sandbox/path.h"
-#include "broker/sandbox/tree.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/file.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 /* For overlayfs itself. It is removed after each run, so its name must not be one of the user's. */
 #define WORK ".chit-work"
@@ -108,15 +106,4 @@ void layer_close(const char *layer, const struct layout *layout)
     }
     if (!dir_remove(work, IGNORE_ERR))
         (void)err_report(IGNORE_ERR);
-}
-
-bool layer_remove(const char *layer, struct err *err)
-{
-    static const char *const names[] = {"git", "states", "empty", "shallow", WORK, "changes"};
-
-    for (size_t i = 0; i < COUNT(names); i++)
-        if (!tree_remove(layer, names[i], err))
-            return false;
-    (void)rmdir(layer);
-    return true;
 }

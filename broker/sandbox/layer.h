@@ -13,5 +13,3 @@ void layer_add_overlay(const char *layer, const struct mount *mount, struct invo
 void layer_close(const char *layer, const struct layout *layout);
 /* Takes the lock that a run holds. */
 MUST_USE bool layer_lock(const char *layer, int *out, struct err *err);
-/* Removes what chit has put in the layer, and the directory if that was all. */
-MUST_USE bool layer_remove(const char *layer, struct err *err);

@@ -19,18 +19,34 @@ static void hold(struct shield *shield, struct held_path held)
     ARRAY_ADD(&shield->held->list, held);
 }
 
-/* Whether the agent's writes reach this path of the host. */
-static bool is_exposed(const struct shield *shield, const char *path)
+/* Whether the agent can write this path, and nothing has been done about it. */
+static bool is_open(const struct shield *shield, const char *path)
 {
     for (size_t i = 0; i < shield->held->list.count; i++) {
         const char *held = shield->held->list.at[i].path;
 
         /* A bare repository may hold its worktrees. */
-        if (path_within(path, held) && !(path_within(shield->layout->workdir, held) &&
-                                         path_within(path, shield->layout->workdir)))
+        if (shield->held->list.at[i].kind != HELD_WATCHED && path_within(path, held) &&
+            !(path_within(shield->layout->workdir, held) &&
+              path_within(path, shield->layout->workdir)))
             return false;
     }
-    return !shield->overlay && layout_lets_write(shield->layout, path);
+    return layout_lets_write(shield->layout, path);
+}
+
+static bool is_exposed(const struct shield *shield, const char *path)
+{
+    return !shield->only_watches && is_open(shield, path);
+}
+
+void shield_watch(struct shield *shield, const char *path)
+{
+    AUTO_FREE char *real = realpath(path, NULL) ?: xstrdup(path);
+
+    path_tidy(real);
+    if (is_open(shield, real) && !held_obeyed(shield->held, real) &&
+        !path_within(shield->layout->workdir, real))
+        hold(shield, (struct held_path){HELD_WATCHED, real});
 }
 
 /* Mounts `source` at every place at which the sandbox sees `path`, which has no links. With
@@ -159,12 +175,14 @@ bool shield_stand_in(struct shield *shield, const char *path, enum held_kind kin
         !tree_copy(shield->dir, copy, shield->dir, original, err))
         return false;
     cover(shield->layout, MOUNT_OWN, source, walk.done);
-    hold(shield, (struct held_path){kind, walk.done});
+    hold(shield, (struct held_path){kind, walk.done, .inode = held_identity(walk.done)});
     return true;
 }
 
 bool shield_obeyed(struct shield *shield, const char *path, struct err *err)
 {
+    if (shield->only_watches)
+        shield_watch(shield, path);
     return shield_stand_in(shield, path, HELD_OBEYED, err);
 }
 

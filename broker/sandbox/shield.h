@@ -8,8 +8,8 @@
 
 struct shield {
     struct layout *layout;
-    bool overlay;    /* no write reaches the host, so only git directories are covered */
-    const char *dir; /* the run's own, for the stand-ins */
+    bool only_watches; /* as with an overlay: nothing is mounted but over git directories */
+    const char *dir;   /* the run's own, for the stand-ins */
     struct held_paths *held;
     struct arena *arena; /* for the strings of `held` */
 };
@@ -21,7 +21,9 @@ MUST_USE bool shield_stand_in(struct shield *shield, const char *path, enum held
                               struct err *err);
 /* The same with HELD_OBEYED. */
 MUST_USE bool shield_obeyed(struct shield *shield, const char *path, struct err *err);
-/* The same for a directory of hooks, and for the scripts that they link to. */
+/* Has a change to the path set aside after the run. The path need not exist. */
+void shield_watch(struct shield *shield, const char *path);
+/* The same as shield_obeyed for a directory of hooks, and for the scripts that they link to. */
 MUST_USE bool shield_hooks(struct shield *shield, const char *dir, struct err *err);
 /* The sandbox gets `private` in place of the git directory. */
 MUST_USE bool shield_git_dir(struct shield *shield, const char *named, const char *private,

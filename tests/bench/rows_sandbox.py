@@ -83,4 +83,5 @@ def checkout(bench, stack):
         return process_time(argv, bench.size(5, 1), chit.broker.env, ()) * 1e3
 
     ours, theirs = in_turn(([program("chit"), "run", "--", *job], job), bench.repeats, milliseconds)
-    bench.report.compare("A run that commits, in 100,000 files, ms", ours, "no sandbox", theirs)
+    measure = "A run that commits in 100,000 files, ms"
+    bench.report.compare(measure, ours, "git alone", theirs, at_most=10)

@@ -291,6 +291,54 @@ def test_a_layer_that_is_used_again_is_one_piece_of_work(user):
     assert not layer.exists()
 
 
+def test_a_layer_that_two_checkouts_share_loses_neither(user):
+    need_overlay()
+    layer, other = scratch(UID) / "try", user.home / "src/other"
+    user.outside("git clone -q . ../other")
+    user.inside("save a one", "--layer", layer)
+    user.inside("save b two", "--layer", layer, cwd=other)
+    chit(user, "keep", cwd=other)
+    user.outside("save c later")
+    assert "has moved to another commit" in user.inside("true", "--layer", layer).stderr
+    assert "the agent's version is" in chit(user, "keep").stderr
+    assert (user.app / "a").exists() and (other / "b").exists() and not layer.exists()
+
+
+def test_keeping_a_layer_names_what_it_would_not_show(user):
+    need_overlay()
+    user.outside("echo mine >a.swp; git config include.path ../build/settings")
+    script = """git clean -fdxq; mkdir build; echo '[a]b' >build/settings
+        git init -q --bare bare; git -C bare config alias.x '!true'
+        git init -q packed; cd packed; save a b; git pack-refs --all"""
+    said = user.inside(script, "--overlay").stderr
+    assert "replace or delete ignored files of yours: a.swp" in said
+    assert "would obey, after `chit keep`: build/settings" in said
+    said = chit(user, "keep").stderr
+    place = re.search(r"replaced or deleted are in (.*)", said)[1]
+    assert run("cat", f"{place}/a.swp").stdout == "mine\n" and "bare/HEAD" in said
+    assert user.outside("git -C packed log --format=%s").stdout == "Put b in a\n"
+
+
+def test_discard_leaves_what_other_things_depend_on(user):
+    user.outside("echo mine >a.swp")
+    user.inside("git stash -q --all; git worktree add -q -b w .worktrees/w")
+    said = chit(user, "discard", check=1).stderr
+    assert "the agent's stash stays" in said and "w is in use" in said
+    done = user.outside("git stash pop -q >&2; cat a.swp; git -C .worktrees/w status -s")
+    assert done.stdout == "mine\n"
+
+
+def test_a_repeated_command_says_so_and_names_what_still_waits(user):
+    task = re.search(r"task (t-\w+) ended", user.inside("echo x >.envrc").stderr)[1]
+    script = "chit run -- sh -c 'echo a >a; echo said' >log 2>&1"
+    run("sh", "-ec", script, cwd=user.app, env={**user.env, **user.broker.env}, uid=UID)
+    assert f"still waits for a decision (see: chit diff {task})" in chit(user, "discard").stderr
+    assert "had been discarded already" in chit(user, "discard").stderr
+    assert user.outside("git status -s").stdout == "?? log\n"
+    chit(user, "keep", task)
+    assert "had been kept already" in chit(user, "keep", task).stderr
+
+
 def test_a_layer_of_the_first_release_keeps_its_commits(user):
     need_overlay()
     layer = scratch(UID)

@@ -97,6 +97,10 @@ def test_the_users_identity_comes_in_and_no_credential_does(host, git, checkout)
         ("alias.send", "!curl -u me:private-10"),
     ]:
         git("-C", checkout, "config", *setting)
+    git("-C", checkout, "update-ref", "-m", "pull https://u:private-11@h/a", "refs/heads/a", "@")
+    for name in "info/auth", "tool/store":
+        (checkout / ".git" / name).parent.mkdir(exist_ok=True)
+        (checkout / ".git" / name).write_text("private-12\n")
     script = (
         "git commit -qm x --allow-empty; git config -l; cat /etc/git*; grep -Rs private- .git||:"
     )
@@ -175,9 +179,11 @@ def test_no_directory_becomes_a_repository_with_the_agents_settings(host, git, c
     script = """git init -q --bare plain; git init -q --bare bare; git init -q made
         git -C bare config chit.planted yes; git -C made config core.fsmonitor ./planted
         git -C made remote add origin https://forge.test/acme/other.git
-        git -C made commit -qm Made --allow-empty; echo true >made/.git/hooks/pre-commit"""
+        git -C made -c rerere.enabled=true commit -qm Made --allow-empty
+        echo true >made/.git/hooks/pre-commit"""
     said = host.run([], script, cwd=checkout).stderr
     assert "bare/HEAD" in said and "made/.git/config" in said and "plain" not in said
+    assert "MERGE_RR" not in said
     for folder in "bare", "made":
         assert "planted" not in git("-C", checkout / folder, "config", "--list")
     assert git("-C", checkout / "made", "log", "--format=%s") == "Made"
@@ -187,6 +193,73 @@ def test_no_directory_becomes_a_repository_with_the_agents_settings(host, git, c
     assert not hook.exists()
     host.chit("keep", hook, cwd=checkout)
     assert hook.exists()
+
+
+CANARY = "config core.fsmonitor 'touch {ran}; false'"
+NESTED = "git init -q sub; git -C sub commit -qm x --allow-empty; git add sub 2>&-; git -C sub "
+DEEP = "/".join("d" * 205)
+
+
+@pytest.mark.parametrize(
+    "before, script, after",
+    [
+        (
+            "",
+            f"""{NESTED} {CANARY}; git init -q x; m=x/.git/modules/a; mkdir -p $m
+            mv sub/.git $m/logs; echo gitdir: ../$m/logs >sub/.git; ln -s nowhere $m/HEAD""",
+            "git status",
+        ),
+        (
+            """git init -q x; echo x >.git/info/exclude; mkdir -p x/.git/modules/a
+            git init -q --separate-git-dir x/.git/modules/a/logs sub; echo sub >>.git/info/exclude""",
+            f"git -C sub {CANARY}; echo ref: refs/heads/a >x/.git/modules/a/HEAD",
+            "git -C sub status",
+        ),
+        ("", f"mkdir -p {DEEP}; cd {DEEP}; {NESTED} {CANARY}", "git status"),
+        (
+            "git config filter.f.clean ./tools/clean",
+            """mkdir tools; echo 'touch {ran}; cat' >tools/clean; chmod +x tools/clean
+            echo '* filter=f' >.gitattributes; git add tools""",
+            "git add -A",
+        ),
+        (
+            "echo own >.git/info/exclude; git init -q own; git -C own config core.hooksPath hk",
+            "mkdir own/hk; echo 'touch {ran}' >own/hk/pre-commit; chmod +x own/hk/pre-commit",
+            "git -C own commit -m x --allow-empty",
+        ),
+        (
+            "git worktree add -q wt; echo wt >.git/info/exclude",
+            f"git init -q x; git -C x {CANARY}; echo gitdir: ../x/.git >wt/.git",
+            "git -C wt status",
+        ),
+        (
+            "git branch precious; git commit -qm x --allow-empty",
+            "echo ref: refs/heads/precious >.git/ORIG_HEAD",
+            "git reset -q; test $(git rev-parse precious) != $(git rev-parse @) || touch {ran}",
+        ),
+        ("", "mkfifo .gitignore; touch new", "test ! -p .gitignore || touch {ran}"),
+    ],
+    ids="linked-HEAD later-HEAD deep absent-script ignored worktree ORIG_HEAD pipe".split(),
+)
+def test_what_is_left_in_odd_places_does_not_act_on_the_host(host, checkout, before, script, after):
+    ran = scratch(host.uid) / "ran"
+    sh(host, checkout, before)
+    host.run([], script.format(ran=ran), cwd=checkout)
+    sh(host, checkout, after.format(ran=ran), check=False)
+    assert not ran.exists()
+
+
+def test_a_local_clone_and_a_local_submodule_stand_on_their_own(host, git, checkout):
+    library = checkout.parent / "library"
+    git("clone", checkout, library)
+    script = f"""git clone -q . copy; git -c protocol.file.allow=always submodule -q add {library}
+        git -C library commit -qm Agent --allow-empty"""
+    host.run([], script, "-m", library, cwd=checkout)
+    harness.run("rm", "-rf", library)
+    assert subject(git, checkout / "library") == "Agent"
+    for name in "copy", "library":
+        git("-C", checkout / name, "fsck")
+    assert not (checkout / "copy/.git/objects/info/alternates").exists()
 
 
 def start(host, checkout, script):
@@ -253,6 +326,19 @@ def test_the_users_staging_during_a_run_stays(host, git, checkout):
     assert git("-C", checkout, "status", "--short") == "A  b"
 
 
+def test_what_the_user_commits_or_shields_during_a_run_is_not_the_agents(host, git, checkout):
+    sh(host, checkout, "mkdir hk; seq 9 >hk/x; git config core.hooksPath hk")
+    with start(host, checkout, "echo a >a; echo agent >>hk/x; PAUSE") as sandbox:
+        sh(host, checkout, "echo b >b; echo me >>README; git add b README; git commit -qm User")
+        sh(host, checkout, "sed -i 1s/1/user/ hk/x")
+        sandbox.communicate("\n")
+    listed = host.chit("diff", "--stat", cwd=checkout).stdout
+    assert [line.split()[1] for line in listed.splitlines()] == ["a", "hk/x"]
+    host.chit("keep", "hk", cwd=checkout)
+    host.chit("discard", cwd=checkout)
+    assert sh(host, checkout, "git status -s; grep -v '^[0-9]' hk/x") == "?? hk/\nuser\nagent\n"
+
+
 def test_a_branch_in_another_worktree_does_not_move_under_it(host, git, checkout):
     git("-C", checkout, "worktree", "add", "-b", "busy", checkout.parent / "linked")
     script = "git commit -qm Agent --allow-empty; git update-ref refs/heads/busy @"
@@ -270,6 +356,8 @@ def test_bad_objects_and_a_false_boundary_stay_out(host, git, checkout):
     said = host.run([], script, cwd=checkout).stderr
     assert "hasDotgit" in said and "the agent's git directory is kept in" in said
     assert git("-C", checkout, "branch", "--list", "bad") == ""
+    host.chit("discard", cwd=checkout)
+    assert os.path.isdir(re.search(r"is kept in (\S+),", said)[1])
 
 
 def test_a_locked_index_is_tried_again_by_keep(host, git, checkout):

@@ -159,28 +159,19 @@ static bool mention_worktree(void *context, const struct tree_entry *entry)
     if (checkout && path_up(checkout) && !tree_has(checkout, ".git"))
         texts_note(search->mirrors->notes,
                    "the worktree %s went with the sandbox; its commits are in `git branch`, and "
-                   "any uncommitted files in `git stash list`",
+                   "unless that was killed, any uncommitted files are in `git stash list`",
                    checkout);
     return false;
 }
 
-void adopt_leftovers(struct mirrors *mirrors)
+void adopt_mention_others(struct mirrors *mirrors)
 {
-    size_t kept = 0;
-
     for (size_t i = 0; i < mirrors->all.count; i++) {
-        struct mirror *mirror = mirrors->all.at[i];
+        const struct mirror *mirror = mirrors->all.at[i];
         AUTO_FREE char *worktrees = mirror_inner_path(mirror, mirror->dir, "worktrees");
-        AUTO_FREE char *head = mirror_inner_path(mirror, mirror->dir, "HEAD");
-        const bool removed = !mirror_is_shared(mirror) && !tree_has(mirror->root, head) &&
-                             !tree_has(mirror->checkout, ".git");
 
         if (!mirror_is_direct(mirror))
             (void)tree_walk(mirror->root, worktrees, mention_worktree,
                             &(struct worktree_search){mirrors, mirror});
-        if (!removed ||
-            !tree_remove(mirror->top, path_within(mirror->dir, mirror->top) + 1, IGNORE_ERR))
-            mirrors->all.at[kept++] = mirror;
     }
-    mirrors->all.count = kept;
 }

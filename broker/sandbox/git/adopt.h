@@ -7,5 +7,5 @@
 /* Makes `dir`, to which a new `.git` file in `checkout` points, a git directory on the host, with a
  * mirror that sync_carry then fills. False if `dir` belongs to no mirror, or cannot be made. */
 bool adopt_checkout(struct mirrors *mirrors, const char *dir, const char *checkout);
-/* Forgets the worktrees that the agent has removed, and notes those that it added elsewhere. */
-void adopt_leftovers(struct mirrors *mirrors);
+/* Notes the worktrees that the agent added outside the mounts. */
+void adopt_mention_others(struct mirrors *mirrors);

@@ -44,12 +44,13 @@ static bool only_picks(const char *todo)
     return true;
 }
 
+/* A symbolic ORIG_HEAD would have the next `git reset` overwrite the branch that it names. */
 static bool file_is_harmless(const struct carrier *carrier, const char *name)
 {
     if (text_starts(name, "sequencer/"))
         return only_picks(target_file(carrier, "sequencer/todo"));
     if (!text_starts(name, "rebase-merge/"))
-        return !strchr(name, '/');
+        return !strchr(name, '/') && !text_starts(target_file(carrier, name), "ref:");
     const char *head = target_file(carrier, "rebase-merge/head-name") ?: "";
     AUTO_FREE char *branch = xstrndup(head, strlen(head) - (*head != '\0'));
     return only_picks(target_file(carrier, "rebase-merge/git-rebase-todo")) &&
@@ -63,8 +64,9 @@ static bool carry_file(struct carrier *carrier, const struct difference *change,
 
     if (change->after && !file_is_harmless(carrier, name)) {
         carrier_note(carrier,
-                     "an unfinished rebase, am or cherry-pick was not carried over, since it could "
-                     "run commands; `git status` shows where it stopped");
+                     "an unfinished command was not carried over, since its %s could do "
+                     "harm; `git status` shows where it stopped",
+                     first);
         return true;
     }
     if (carrier_standing(carrier, change) != STANDING_DUE)

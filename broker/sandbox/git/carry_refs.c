@@ -75,8 +75,8 @@ static bool rescue(struct carrier *carrier, const char *name, const char *id, st
                    NULL);
 }
 
-bool refs_in_other_use(const struct mirrors *mirrors, struct mirror *mirror, struct listing *out,
-                       struct err *err)
+bool refs_in_other_use(const struct mirrors *mirrors, struct mirror *mirror, bool going_back,
+                       struct listing *out, struct err *err)
 {
     const struct git host = mirror_host(mirrors, mirror);
 
@@ -86,7 +86,8 @@ bool refs_in_other_use(const struct mirrors *mirrors, struct mirror *mirror, str
         const struct mirror *other = mirrors->all.at[i];
         AUTO(listing) base = {0};
 
-        if (!other->own || !text_equal(other->common, mirror->common))
+        if (!other->own || (going_back && other->adopted) ||
+            !text_equal(other->common, mirror->common))
             continue;
         if (!mirror_load(mirrors, other, "base", &base, err))
             return false;
@@ -245,7 +246,8 @@ bool carry_refs(struct carrier *carrier, struct err *err)
     AUTO(listing) busy = {0};
 
     if (carrier_next(carrier, NULL, STATE_REF) &&
-        !refs_in_other_use(carrier->mirrors, carrier->mirror, &busy, err))
+        !refs_in_other_use(carrier->mirrors, carrier->mirror, carrier->mode == CARRY_BACK, &busy,
+                           err))
         return false;
     /* Deletions come first, since a branch may be renamed from `a` to `a/b`. */
     if (!move_refs(carrier, &busy, true, err) || !move_refs(carrier, &busy, false, err))
@@ -274,6 +276,15 @@ static bool drop_stashed(const struct carrier *carrier, const char *id, struct e
                              "--updateref", "--rewrite", entry, NULL);
 }
 
+/* Untracked and ignored files are in a stash's third parent. */
+static bool has_untracked(const struct carrier *carrier, const char *id)
+{
+    AUTO_FREE char *parent = text_format("%s^3", id);
+
+    return git_run(&carrier->git, (struct git_io){0}, IGNORE_ERR, "rev-parse", "--verify", parent,
+                   NULL);
+}
+
 static int oldest_first(const void *a, const void *b)
 {
     return strcmp(((const struct difference *)a)->after, ((const struct difference *)b)->after);
@@ -291,6 +302,14 @@ bool carry_stash(struct carrier *carrier, struct err *err)
         if (!change->before && !on_host) {
             if (carrier_has_object(carrier, reader_of_text(id), "commit"))
                 ARRAY_ADD(&added.list, *change);
+            continue;
+        }
+        if (!change->after && on_host && carrier->mirrors->keeps_stashes &&
+            has_untracked(carrier, id)) {
+            carrier_note(carrier,
+                         "the agent's stash stays, since it may hold files of yours that "
+                         "chit has no copy of:%.200s",
+                         strchr(change->before, ' ') ?: "");
             continue;
         }
         if (!change->after && on_host && !drop_stashed(carrier, id, err))

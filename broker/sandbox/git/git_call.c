@@ -37,6 +37,7 @@ static void add_variables(const struct git *git, struct texts *out)
         {"GIT_SHALLOW_FILE", git->shallow},
         {"GIT_CONFIG_GLOBAL", git->plain ? "/dev/null" : NULL},
         {"GIT_CONFIG_NOSYSTEM", git->plain ? "1" : NULL},
+        {"HOME", git->mounts ? "/empty" : NULL}, /* for a `~` in a setting */
         {"PATH", git->tools->path},
         {"LC_ALL", "C"},
         {"GIT_ALLOW_PROTOCOL", "none"},
@@ -110,9 +111,8 @@ _Noreturn static void become_git(const struct git *git, struct git_io io, int co
     struct texts words = {0};
 
     texts_add(&words, git->mounts ? git->tools->inner : git->tools->program, "--no-pager", "-c",
-              "core.fsmonitor=false", "-c", "log.showSignature=false", NULL);
-    if (!git->with_hooks_path)
-        texts_add(&words, "-c", "core.hooksPath=/dev/null", NULL);
+              "core.fsmonitor=false", "-c", "log.showSignature=false", "-c",
+              "core.hooksPath=/dev/null", NULL);
     if (git->options)
         texts_add_all(&words, git->options);
     texts_add_all(&words, command);
@@ -144,11 +144,10 @@ static bool ends_in_time(const struct git *git, pid_t child, bool slow)
 /* The first word that is no option. */
 static const char *command_name(const struct texts *words)
 {
-    size_t i = 0;
-
-    while (*words->at[i] == '-' || strchr(words->at[i], '='))
-        i++;
-    return words->at[i];
+    for (size_t i = 0; i < words->count; i++)
+        if (*words->at[i] != '-' && !strchr(words->at[i], '='))
+            return words->at[i];
+    return "";
 }
 
 static bool report_failure(const char *name, int complaints, struct err *err)

@@ -25,7 +25,6 @@ struct git {
     const struct texts *mounts;  /* confines it; bubblewrap's arguments */
     const struct texts *options; /* before the command's name */
     bool plain;                  /* without the user's and the system's settings */
-    bool with_hooks_path;        /* for a command that installs hooks */
 };
 
 struct git_io {

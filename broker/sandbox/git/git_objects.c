@@ -102,7 +102,7 @@ static bool take_pack(const struct import *import, int pack, struct err *err)
                : git_run(&import->host, io, err, "index-pack", "--stdin", STRICT, NULL);
 }
 
-/* What the private side only borrows is left out, since the host has it. */
+/* What the private side only borrows is left out, since the host has it, unless it is new. */
 static bool transfer(const struct import *import, const struct listing *wanted,
                      const struct listing *present, struct err *err)
 {
@@ -110,6 +110,7 @@ static bool transfer(const struct import *import, const struct listing *wanted,
     const struct git private = mirror_confined(import->mirrors, import->mirror, false, &mounts);
     AUTO(buf) revisions = {0}, objects = {0};
     AUTO(listing) tips = {0};
+    const bool is_new = import->mirror->adopted && mirror_is_shared(import->mirror);
 
     add_lines(&revisions, "", wanted, import->deepens ? NULL : present);
     for (size_t i = 0; !import->deepens && i < import->state->items.count; i++)
@@ -125,7 +126,8 @@ static bool transfer(const struct import *import, const struct listing *wanted,
                    "rev-list", "--objects", "--missing=allow-any", "--ignore-missing", "--stdin",
                    import->deepens ? "--all" : NULL, NULL) &&
            git_run(&private, (struct git_io){buf_reader(&objects), .to = pack, .slow = true}, err,
-                   "pack-objects", "-q", "--local", "--delta-base-offset", "--stdout", NULL) &&
+                   "pack-objects", "-q", "--delta-base-offset", "--stdout",
+                   is_new ? NULL : "--local", NULL) &&
            take_pack(import, pack, err);
 }
 
@@ -191,6 +193,14 @@ struct lfs_import {
     bool failed;
 };
 
+/* Such a file costs the agent nothing, and its copy would fill the disk. */
+static bool is_mostly_holes(int file)
+{
+    struct stat info;
+
+    return fstat(file, &info) < 0 || info.st_size / 100 > info.st_blocks * S_BLKSIZE + (16 << 20);
+}
+
 /* The copy is what is checked, since the agent can still change the original. */
 static bool import_lfs_file(void *context, const struct tree_entry *entry)
 {
@@ -202,9 +212,10 @@ static bool import_lfs_file(void *context, const struct tree_entry *entry)
     AUTO_FREE char *path = text_format("lfs/objects/%.2s/%.2s/%s", id, id + 2, id);
     AUTO_FREE char *draft = text_format("lfs/tmp/%s", id);
     AUTO_CLOSE int file = tree_has(host, path) ? -1 : tree_open(job->mirror->root, entry->path);
-    if (file >= 0 && (!tree_receive(file, host, draft, job->err) ||
-                      !(has_digest(host, draft, id) ? tree_move(host, draft, host, path, job->err)
-                                                    : tree_remove(host, draft, job->err))))
+    if (file >= 0 && !is_mostly_holes(file) &&
+        (!tree_receive(file, host, draft, job->err) ||
+         !(has_digest(host, draft, id) ? tree_move(host, draft, host, path, job->err)
+                                       : tree_remove(host, draft, job->err))))
         job->failed = true;
     return false;
 }
@@ -243,9 +254,11 @@ bool objects_import(const struct mirrors *mirrors, struct mirror *mirror,
             (transfer(&import, &wanted, types, err) && look_up(&import, &wanted, types, err)));
 }
 
-void objects_install_lfs_hooks(const struct git_tools *tools, const char *checkout)
+void objects_install_lfs_hooks(const struct git_tools *tools, const char *checkout,
+                               const char *common)
 {
-    const struct git git = {tools, .cwd = checkout, .with_hooks_path = true};
+    AUTO_FREE char *hooks = text_format("core.hooksPath=%s/hooks", common);
 
-    (void)git_run(&git, (struct git_io){0}, IGNORE_ERR, "lfs", "update", NULL);
+    (void)git_run(&(struct git){tools, .cwd = checkout}, (struct git_io){0}, IGNORE_ERR, "-c",
+                  hooks, "lfs", "update", NULL);
 }

@@ -11,5 +11,6 @@ MUST_USE bool objects_import(const struct mirrors *mirrors, struct mirror *mirro
                              const struct differences *changes, const struct listing *host,
                              struct listing *types, struct err *err);
 /* Has git-lfs install its hooks in a checkout with LFS files, since without them a push sends only
- * pointers. It does nothing where there are hooks of the user's own. */
-void objects_install_lfs_hooks(const struct git_tools *tools, const char *checkout);
+ * pointers. They go to the git directory `common`, and replace none of the user's. */
+void objects_install_lfs_hooks(const struct git_tools *tools, const char *checkout,
+                               const char *common);

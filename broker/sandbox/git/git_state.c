@@ -129,9 +129,10 @@ static bool read_index(const struct git *git, struct listing *out, struct err *e
             buf_add_char(&name, STATE_INDEX);
             buf_add_text(&name, tab + 1);
             buf_truncate(&value, 0);
-            buf_add_char(&value, *line == 'S'                      ? INDEX_SKIPPED
-                                 : listing_get(&intended, tab + 1) ? INDEX_INTENDED
-                                                                   : INDEX_PLAIN);
+            const enum index_flag flag = *line == 'S'                      ? INDEX_SKIPPED
+                                         : listing_get(&intended, tab + 1) ? INDEX_INTENDED
+                                                                           : INDEX_PLAIN;
+            buf_add_char(&value, (char)flag);
         }
         buf_add(&value, line + 2, (size_t)(tab - line - 2));
         buf_add_char(&value, ';');

@@ -51,7 +51,7 @@ static bool bring_in(const struct mirrors *mirrors, struct mirror *mirror, struc
         !mirror_load(mirrors, mirror, "start", &start, err) ||
         !mirror_load(mirrors, mirror, "base", &base, err) ||
         !state_read_busy(&private, &busy, err) ||
-        !refs_in_other_use(mirrors, mirror, &elsewhere, err))
+        !refs_in_other_use(mirrors, mirror, false, &elsewhere, err))
         return false;
     for (size_t i = 0; i < elsewhere.items.count; i++)
         listing_put(&busy, elsewhere.items.at[i].name, NULL);
@@ -230,6 +230,6 @@ void sync_tidy(const struct mirrors *mirrors)
             continue;
         carry_refresh_index(mirrors, mirror);
         if (tree_has(mirror->common, "lfs/objects") && !tree_has(mirror->common, "hooks/pre-push"))
-            objects_install_lfs_hooks(&mirrors->tools, mirror->checkout);
+            objects_install_lfs_hooks(&mirrors->tools, mirror->checkout, mirror->common);
     }
 }

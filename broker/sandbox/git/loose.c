@@ -34,8 +34,10 @@ static const char *after_nested(const char *root, const char *path, const char *
     for (const char *slash = strchr(rest, '/'); (slash = strchr(slash + 1, '/'));) {
         AUTO_FREE char *head = text_format("%.*s/HEAD", (int)(slash - path), path);
 
-        if (tree_has(root, head))
-            return slash + 1;
+        struct stat info;
+
+        if (tree_stat(root, head, &info) && !S_ISDIR(info.st_mode))
+            return S_ISREG(info.st_mode) ? slash + 1 : "";
     }
     return "";
 }
@@ -46,6 +48,18 @@ static const char *own_name(const char *root, const char *path, const char *rest
     while (text_starts(rest, "modules/") || text_starts(rest, "worktrees/"))
         rest = after_nested(root, path, rest);
     return rest;
+}
+
+/* Among refs and logs any name may stand, so also all those of a further git directory. */
+static bool is_in_further_repository(const char *root, const char *path, const char *rest)
+{
+    for (const char *slash = rest; (slash = strchr(slash + 1, '/'));) {
+        AUTO_FREE char *dir = text_format("%s/%.*s", root, (int)(slash - path), path);
+
+        if (loose_is_bare(dir))
+            return true;
+    }
+    return false;
 }
 
 bool loose_is_git_dir(const char *root, const char *head)
@@ -67,11 +81,13 @@ enum git_file loose_classify(const char *root, const char *path, unsigned char t
         return GIT_ACTIVE;
     if (TEXT_IN(rest, "config", "config.worktree"))
         return GIT_CONFIG;
+    if (text_equal(rest, "objects/info/alternates"))
+        return GIT_ALTERNATES;
     if (TEXT_IN(rest, "index", "reftable/tables.list"))
         return *rest == 'i' ? GIT_INDEX : GIT_TABLES;
     for (size_t i = 0; i < COUNT(INERT); i++)
         if (git_key_is(rest, INERT[i]))
-            return GIT_INERT;
+            return is_in_further_repository(root, path, rest) ? GIT_ACTIVE : GIT_INERT;
     return GIT_ACTIVE;
 }
 

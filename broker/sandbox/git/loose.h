@@ -10,10 +10,11 @@ enum git_file {
     GIT_NOT,    /* it is in no `.git` */
     GIT_INERT,  /* objects, refs, logs and messages */
     GIT_ACTIVE, /* a hook, a link, or anything unknown */
-    GIT_CONFIG, /* these four are harmless or not by what they hold */
+    GIT_CONFIG, /* these five are harmless or not by what they hold */
     GIT_INDEX,
     GIT_TABLES,  /* the list of a reftable's files */
     GIT_POINTER, /* a `.git` that is no directory */
+    GIT_ALTERNATES,
 };
 
 /* What the file at `path` below `root` is to git. `type` is DT_REG or the like. */

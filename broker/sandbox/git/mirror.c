@@ -8,7 +8,7 @@
 #include <sodium.h>
 #include <unistd.h>
 
-enum { ALTERNATES_DEPTH_MAX = 5, ALTERNATES_FILE_MAX = 64 << 10, BORROWED_MAX = 64 };
+enum { ALTERNATES_DEPTH_MAX = 5, ALTERNATES_FILE_MAX = 64 << 10 };
 
 struct short_text path_digest(const char *path)
 {
@@ -92,7 +92,7 @@ static void borrow_objects(const char *objects, const char *target, unsigned dep
     AUTO_FREE char *real = realpath(objects, NULL);
     AUTO(buf) alternates = {0};
 
-    if (!real || depth > ALTERNATES_DEPTH_MAX || pairs->count > BORROWED_MAX ||
+    if (!real || depth > ALTERNATES_DEPTH_MAX || texts_have(pairs, target) ||
         !text_equal(strrchr(real, '/'), "/objects"))
         return;
     texts_add(pairs, real, target, NULL);
@@ -122,6 +122,9 @@ struct git mirror_confined(const struct mirrors *mirrors, const struct mirror *m
 {
     AUTO(texts) pairs = {0};
 
+    /* One that the agent cloned from a repository in the sandbox borrows what that one does. */
+    if (mirror->adopted)
+        texts_add_all(&pairs, &mirrors->lent);
     mirror_borrowed(mirror, &pairs);
     for (size_t i = 0; i < pairs.count; i += 2)
         texts_add(mounts, "--ro-bind", pairs.at[i], pairs.at[i + 1], NULL);
@@ -173,14 +176,14 @@ static void mix(uint64_t *sum, const char *name, const struct stat *info)
     *sum += hash;
 }
 
-struct fingerprint {
+struct running_sum {
     uint64_t sum;
     size_t prefix; /* the length of the git directory's path in the walk */
 };
 
 static bool mix_entry(void *context, const struct tree_entry *entry)
 {
-    struct fingerprint *print = context;
+    struct running_sum *print = context;
     const char *path = entry->path + print->prefix;
     struct stat info = {0};
 
@@ -198,7 +201,7 @@ static bool mix_entry(void *context, const struct tree_entry *entry)
 int64_t mirror_fingerprint(const struct mirror *mirror, enum mirror_side side)
 {
     const char *const dirs[] = {mirror->dir, mirror_is_shared(mirror) ? NULL : mirror->common};
-    struct fingerprint print = {0};
+    struct running_sum print = {0};
 
     for (size_t i = 0; i < COUNT(dirs) && dirs[i]; i++) {
         const char *rest = path_within(dirs[i], mirror->top);
@@ -237,6 +240,16 @@ bool mirror_load(const struct mirrors *mirrors, const struct mirror *mirror, con
     AUTO_FREE char *name = state_name(mirror, mirror_has(mirrors, mirror, which) ? which : "start");
 
     return listing_load(mirrors->store, name, out, err);
+}
+
+void mirror_forget(const struct mirrors *mirrors, const struct mirror *mirror)
+{
+    static const char *const states[] = {"start", "base", "end"};
+
+    for (size_t i = 0; i < COUNT(states); i++) {
+        AUTO_FREE char *name = state_name(mirror, states[i]);
+        (void)!tree_remove(mirrors->store, name, IGNORE_ERR);
+    }
 }
 
 bool mirror_begin(const struct mirrors *mirrors, struct mirror *mirror, enum mirror_side side,

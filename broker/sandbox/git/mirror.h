@@ -35,6 +35,8 @@ struct mirrors {
     ARRAY(struct mirror *) all; /* a repository before its worktrees and submodules */
     const char *store;          /* holds the private directories and the saved states */
     const char *task;
+    struct texts lent; /* source and target of each directory of objects that the sandbox borrows */
+    bool keeps_stashes; /* going back leaves the agent's, which may hold the only copy of a file */
     struct texts *notes;
     struct arena *arena;
 };
@@ -81,6 +83,7 @@ MUST_USE bool mirror_save(const struct mirrors *mirrors, const struct mirror *mi
 MUST_USE bool mirror_load(const struct mirrors *mirrors, const struct mirror *mirror,
                           const char *which, struct listing *out, struct err *err);
 bool mirror_has(const struct mirrors *mirrors, const struct mirror *mirror, const char *which);
+void mirror_forget(const struct mirrors *mirrors, const struct mirror *mirror);
 /* Reads a side, and saves it as the start. */
 MUST_USE bool mirror_begin(const struct mirrors *mirrors, struct mirror *mirror,
                            enum mirror_side side, struct listing *out, struct err *err);

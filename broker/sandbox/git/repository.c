@@ -5,6 +5,7 @@
 #include "broker/sandbox/git/gitdirs.h"
 #include "broker/sandbox/git/seed.h"
 #include "broker/sandbox/git/settings_in.h"
+#include "broker/sandbox/notice.h"
 #include "broker/sandbox/path.h"
 #include "broker/sandbox/tree.h"
 
@@ -51,6 +52,20 @@ static char *checkout_of(const char *dir, const char *common, const struct git_s
     return work_tree || text_equal(strrchr(dir, '/'), "/.git") ? realpath(path, NULL) : NULL;
 }
 
+static void mention_later_commits(const struct mirrors *mirrors, const struct mirror *mirror)
+{
+    const struct git git = {&mirrors->tools, mirror->dir, .work_tree = "/nonexistent"};
+    AUTO(listing) start = {0};
+    AUTO(buf) now = {0};
+
+    if (mirror->checkout && mirror_load(mirrors, mirror, "start", &start, IGNORE_ERR) &&
+        git_run(&git, (struct git_io){.output = &now}, IGNORE_ERR, "rev-parse", "HEAD", NULL) &&
+        !text_starts(buf_text(&now), state_head_id(listing_get(&start, HEAD_NAME))))
+        notice("%s has moved to another commit since the layer's first run. Git inside does not "
+               "know, and takes the difference for uncommitted changes",
+               mirror->checkout);
+}
+
 static bool begin(const struct twin *twin, struct mirror *mirror, struct err *err)
 {
     struct mirrors *mirrors = twin->survey->mirrors;
@@ -65,6 +80,8 @@ static bool begin(const struct twin *twin, struct mirror *mirror, struct err *er
         return err_hint(err, "see whether `git status` works there; --writable-git gives the "
                              "sandbox that directory as it is");
     }
+    if (!twin->fresh)
+        mention_later_commits(mirrors, mirror);
     mirror->seeded = twin->fresh ? mirror_fingerprint(mirror, SIDE_PRIVATE) : -1;
     mirrors_add(mirrors, *mirror);
     return true;
@@ -75,7 +92,11 @@ static bool protect(const struct twin *twin, const struct mirror *mirror,
 {
     struct survey *survey = twin->survey;
     AUTO_FREE char *hooks = text_format("%s/hooks", mirror->common);
+    AUTO_FREE char *dot_git = text_format("%s/.git", mirror->checkout ?: "");
 
+    if (!survey->writable_git && !mirror_is_shared(mirror) &&
+        !shield_stand_in(survey->shield, dot_git, HELD_POINTER, err))
+        return false;
     if (mirror->checkout)
         settings_show_files(survey->shield->layout, settings, mirror->checkout);
     return survey->writable_git ||
@@ -133,6 +154,8 @@ static bool add_git_dir(struct twin *twin, const char *dir, const char *common)
     if ((copies && !seed_copy(&seeding, twin->err)) || !seed_mount(&seeding, twin->err) ||
         !begin(twin, &mirror, twin->err) || !protect(twin, &mirror, &settings, twin->err))
         return false;
+    if (mirror_is_shared(&mirror))
+        mirror_borrowed(&mirror, &survey->mirrors->lent);
     struct nested_walk walk = {twin, dir};
     (void)tree_walk(dir, "worktrees", add_nested, &walk);
     if (mirror.own || mirror.checkout)
@@ -261,6 +284,18 @@ bool survey_checkout(struct survey *survey, const char *checkout, struct err *er
 
     return survey->tops.all.count >= MIRRORED_TOPS_MAX ||
            add_repository(survey, &dirs, checkout, false, err);
+}
+
+bool survey_ignored(struct survey *survey, const char *checkout, struct err *err)
+{
+    AUTO_FREE char *dir = path_join(checkout, NULL, ".git");
+    AUTO(git_settings) settings = {0};
+    struct shield watcher = *survey->shield;
+
+    watcher.only_watches = true;
+    return survey->writable_git || !tree_has(checkout, ".git/HEAD") ||
+           !read_settings(survey, dir, &settings, err) ||
+           settings_shield(&watcher, &settings, checkout, err);
 }
 
 /* Git's own complaint, "not a git repository", would puzzle a user who stands in one. */

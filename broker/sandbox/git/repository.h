@@ -22,3 +22,5 @@ void survey_drop(struct survey *survey);
 MUST_USE bool survey_mounts(struct survey *survey, const char *bwrap, struct err *err);
 /* Adds a repository that lies deeper in a mount, with its submodules and worktrees. */
 MUST_USE bool survey_checkout(struct survey *survey, const char *checkout, struct err *err);
+/* For one in an ignored directory, which gets no mirror: watches the files that it has git obey. */
+MUST_USE bool survey_ignored(struct survey *survey, const char *checkout, struct err *err);

@@ -11,10 +11,12 @@
 /* Any other file may hold a credential, as one for `git credential-store` does. */
 #define COPIED                                                                                     \
     "@(*HEAD|*_MSG|MERGE_*|BISECT_*|AUTO_MERGE|COMMIT_EDITMSG|description|commondir|gitdir|locked" \
-    "|shallow|refs|reftable|logs|info|rr-cache|rebase-merge|rebase-apply|sequencer)"
+    "|shallow|refs|reftable|logs|rr-cache|rebase-merge|rebase-apply|sequencer)"
 #define THE_INDEX "@(index|sharedindex.*)"
-/* Any other directory is some tool's, such as git-crypt's, and is borrowed. */
-#define NOT_BORROWED "@(" COPIED "|objects|lfs|hooks|modules|worktrees|branches|remotes)"
+/* What the filters of git-crypt and transcrypt need. */
+#define BORROWED_DIRS "@(git-crypt|crypt)"
+
+enum { REFLOG_MAX = 256 << 20 };
 
 struct seed_walk {
     const struct seeding *seeding;
@@ -41,16 +43,23 @@ static bool write_name(const struct mirror *mirror, const char *name, const char
     return tree_write(mirror->root, path, reader_of_text(text), err);
 }
 
-static bool is_borrowed(const struct seeding *seeding, const struct tree_entry *entry)
+static bool is_borrowed(const struct tree_entry *entry)
 {
-    AUTO_FREE char *dir = path_join(seeding->mirror->dir, NULL, entry->name);
+    return entry->type == DT_DIR && git_key_is(entry->name, BORROWED_DIRS);
+}
 
-    if (entry->type != DT_DIR || git_key_is(entry->name, NOT_BORROWED) || tree_has(dir, ".git") ||
-        path_within(seeding->layout->workdir, dir))
-        return false;
-    for (size_t i = 0; i < seeding->settings->list.count; i++)
-        if (path_within(seeding->settings->list.at[i].file ?: "", dir))
-            return false;
+/* `git pull URL` logs the URL as it was typed. */
+static bool strip_reflog(void *context, const struct tree_entry *entry)
+{
+    struct seed_walk *walk = context;
+    const char *root = walk->seeding->mirror->root;
+    AUTO(buf) text = {0}, stripped = {0};
+
+    if (entry->type == DT_REG && tree_read(root, entry->path, REFLOG_MAX, &text))
+        settings_strip_logins(buf_reader(&text), &stripped);
+    if (stripped.len != text.len &&
+        !tree_write(root, entry->path, buf_reader(&stripped), walk->err))
+        walk->failed = true;
     return true;
 }
 
@@ -65,7 +74,7 @@ static bool copy_entry(void *context, const struct tree_entry *entry)
         return false;
     if (git_key_is(entry->name, COPIED) || (mirror->own && git_key_is(entry->name, THE_INDEX)))
         walk->failed = !copy_name(mirror, entry->name, walk->err);
-    else if (is_borrowed(walk->seeding, entry))
+    else if (is_borrowed(entry))
         walk->failed = !tree_link(mirror->root, path, borrowed, walk->err);
     return false;
 }
@@ -147,19 +156,27 @@ static bool write_settings(const struct seeding *seeding, struct err *err)
 
 bool seed_copy(const struct seeding *seeding, struct err *err)
 {
+    static const char *const rules[] = {"info/exclude", "info/attributes", "info/sparse-checkout",
+                                        "info/grafts"};
     const struct mirror *mirror = seeding->mirror;
     AUTO_FREE char *objects = text_format(BORROWED "%s/objects\n", mirror->dir);
+    AUTO_FREE char *logs = mirror_inner_path(mirror, mirror->dir, "logs");
+    AUTO_FREE char *info = mirror_inner_path(mirror, mirror->dir, "info");
     AUTO_FREE char *packs = mirror_inner_path(mirror, mirror->dir, "objects/pack");
     struct seed_walk walk = {seeding, err};
 
     (void)tree_walk(mirror->dir, "", copy_entry, &walk);
+    (void)tree_walk(mirror->root, logs, strip_reflog, &walk);
+    for (size_t i = 0; i < COUNT(rules); i++)
+        walk.failed = walk.failed || !copy_name(mirror, rules[i], err);
     (void)tree_walk(mirror->dir, "lfs/objects", link_lfs_file, &walk);
     /* After the loose refs, which the host's git may be packing. */
     if (walk.failed || !copy_name(mirror, "packed-refs", err) || !write_settings(seeding, err))
         return false;
     return !mirror_is_shared(mirror) ||
            (write_name(mirror, "objects/info/alternates", objects, err) &&
-            tree_make_dir(mirror->root, packs, err) && copy_hooks(&walk));
+            tree_make_dir(mirror->root, packs, err) && tree_make_dir(mirror->root, info, err) &&
+            copy_hooks(&walk));
 }
 
 static bool lend(struct layout *layout, const char *source, const char *target, struct err *err)
@@ -181,8 +198,8 @@ static bool lend_entry(void *context, const struct tree_entry *entry)
     AUTO_FREE char *target = text_format(BORROWED "%s", source);
     struct stat info;
 
-    if (!walk->failed && (is_lfs || is_borrowed(walk->seeding, entry)) &&
-        tree_stat("/", source + 1, &info) && S_ISDIR(info.st_mode))
+    if (!walk->failed && (is_lfs || is_borrowed(entry)) && tree_stat("/", source + 1, &info) &&
+        S_ISDIR(info.st_mode))
         walk->failed = !lend(walk->seeding->layout, source, target, walk->err);
     return false;
 }

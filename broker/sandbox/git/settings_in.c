@@ -63,11 +63,12 @@ static bool is_carried(const struct git_setting *setting)
 
     if (git_key_is(setting->key, LEFT_OUT))
         return false;
-    /* A switch is no credential, whatever its name. An alias for the shell may hold one. */
+    /* A switch is no credential, whatever its name. An alias may hold one in a command for the
+     * shell, or in an option such as `-c http.extraHeader=`. */
     if (fnmatch("@(true|false|yes|no|on|off)", value, FNM_EXTMATCH | FNM_CASEFOLD) == 0)
         return true;
     if (git_key_is(setting->key, "alias.*"))
-        return *value != '!';
+        return *value != '!' && *value != '-';
     for (size_t i = 0; i < COUNT(CARRIED); i++)
         if (git_key_is(setting->key, CARRIED[i]))
             return true;
@@ -145,6 +146,22 @@ static void add_rewritten_base(struct buf *out, struct reader base)
         buf_add_text(out, buf_text(&url));
 }
 
+void settings_strip_logins(struct reader text, struct buf *out)
+{
+    static const char login[] =
+        "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-._~%:+=";
+
+    for (struct reader head; reader_until(&text, "://", &head);) {
+        struct reader rest = text;
+
+        add_reader(out, head);
+        buf_add_text(out, "://");
+        if (reader_span(&rest, login).left && reader_skip(&rest, "@"))
+            text = rest;
+    }
+    add_reader(out, text);
+}
+
 static void add_key(struct buf *out, const char *key)
 {
     const char *first = strchr(key, '.'), *last = strrchr(key, '.');
@@ -182,10 +199,10 @@ void settings_copy(const struct git_setting *setting, struct buf *out)
         (git_key_is(setting->key, "filter.*.required") && !git_is_true(setting->value ?: "true")))
         return;
     add_key(&key, setting->key);
-    if (setting->value && git_key_is(setting->key, "*.?(push)url"))
+    if (setting->value && git_key_is(setting->key, "*.@(?(push)@(url|remote)|pushdefault)"))
         add_url(&value, setting->value);
     else
-        add_without_credentials(&value, reader_of_text(setting->value));
+        settings_strip_logins(reader_of_text(setting->value), &value);
     git_setting_write(key.data, setting->value ? buf_text(&value) : NULL, out);
     if (value.len && git_key_is(key.data, "filter.*.@(clean|process)"))
         require_filter(key.data, out);
@@ -319,9 +336,12 @@ static bool shield_scripts(struct shield *shield, const char *command, const cha
             AUTO_FREE char *path = path_join(checkout, shield->layout->host_home, readings[i]);
             struct stat info;
 
-            if (stat(path, &info) == 0 && S_ISREG(info.st_mode) &&
-                !shield_obeyed(shield, path, err))
+            if (stat(path, &info) < 0) {
+                if (strchr(word, '/') && !strstr(word, "//"))
+                    shield_watch(shield, path);
+            } else if (S_ISREG(info.st_mode) && !shield_obeyed(shield, path, err)) {
                 return false;
+            }
         }
     }
     return true;

@@ -10,6 +10,8 @@
 /* Appends the setting, as a file would have it, if it goes in. A URL loses its user, password and
  * query. */
 void settings_copy(const struct git_setting *setting, struct buf *out);
+/* Appends any text without the users and passwords of its URLs. A pattern for one stays whole. */
+void settings_strip_logins(struct reader text, struct buf *out);
 /* Gives the sandbox the settings that the user has outside any repository. */
 void settings_add_users(struct layout *layout, const struct git_settings *settings);
 /* Mounts the files that the user's own settings name, such as the list of what to ignore, and says

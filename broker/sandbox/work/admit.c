@@ -74,25 +74,30 @@ static void admit_pointer(const struct applicant *applicant)
         let_in(applicant);
 }
 
-static void judge(struct work *work, struct file_change *change)
+/* A clone of a repository in the sandbox borrows what that one does. It gets copies instead. */
+static void admit_alternates(const struct applicant *applicant)
 {
-    AUTO_FREE char *side = settle_agents_side(work, change);
-    AUTO(applicant) applicant = {work, change, work->areas.at[change->area].root,
-                                 work_path(work, change)};
+    const struct mirrors *mirrors = &applicant->work->mirrors;
+    struct file_change *change = applicant->change;
+    AUTO_FREE char *dir = text_format("%s/../..", applicant->dir);
+    struct reader lines = buf_reader(&applicant->text);
+    AUTO(buf) sources = {0};
 
-    path_up(applicant.dir);
-    if (!change->has)
-        let_in(&applicant);
-    else if (change->git == GIT_INDEX)
-        admit_index(&applicant);
-    else if (!tree_read(side, change->path, ADMITTED_FILE_MAX, &applicant.text))
+    for (struct reader line; reader_field(&lines, '\n', &line);) {
+        size_t i = 0;
+
+        while (i < mirrors->lent.count && !reader_is(line, mirrors->lent.at[i + 1]))
+            i += 2;
+        if (i == mirrors->lent.count)
+            return;
+        buf_printf(&sources, "%s\n", mirrors->lent.at[i]);
+    }
+    if (change->had || !tree_write(applicant->root, change->path, buf_reader(&sources), IGNORE_ERR))
         return;
-    else if (change->git == GIT_CONFIG)
-        admit_settings(&applicant);
-    else if (change->git == GIT_POINTER)
-        admit_pointer(&applicant);
-    else if (change->git == GIT_TABLES && loose_tables_are_sound(&applicant.text))
-        let_in(&applicant);
+    change->in_place =
+        git_run(&(struct git){&mirrors->tools, dir, .work_tree = "/nonexistent", .plain = true},
+                (struct git_io){.slow = true}, IGNORE_ERR, "repack", "-a", "-d", "-q", NULL);
+    (void)!tree_remove(applicant->root, change->path, IGNORE_ERR);
 }
 
 /* git-lfs writes its own hooks again, and those are then the same as the agent's. */
@@ -105,9 +110,37 @@ static void admit_lfs_hook(struct work *work, struct file_change *change)
     if (!inside)
         return;
     *inside = '\0';
+    AUTO_FREE char *dir = path_join(checkout, NULL, ".git");
     if (tree_has(checkout, ".git/lfs") && !tree_has(checkout, ".git/hooks/pre-push"))
-        objects_install_lfs_hooks(&work->mirrors.tools, checkout);
+        objects_install_lfs_hooks(&work->mirrors.tools, checkout, dir);
     change->in_place = tree_same(root, side, change->path);
+}
+
+static void judge(struct work *work, struct file_change *change)
+{
+    AUTO_FREE char *side = settle_agents_side(work, change);
+    AUTO(applicant) applicant = {work, change, work->areas.at[change->area].root,
+                                 work_path(work, change)};
+    const bool readable = tree_read(side, change->path, ADMITTED_FILE_MAX, &applicant.text);
+    /* rerere leaves an empty list of conflicts behind. */
+    const bool is_harmless =
+        !change->has ||
+        (readable && change->git == GIT_TABLES && loose_tables_are_sound(&applicant.text)) ||
+        (readable && !applicant.text.len && text_equal(strrchr(applicant.dir, '/'), "/MERGE_RR"));
+
+    path_up(applicant.dir);
+    if (is_harmless)
+        let_in(&applicant);
+    else if (change->git == GIT_INDEX)
+        admit_index(&applicant);
+    else if (change->git == GIT_ACTIVE)
+        admit_lfs_hook(work, change);
+    else if (readable && change->git == GIT_CONFIG)
+        admit_settings(&applicant);
+    else if (readable && change->git == GIT_POINTER)
+        admit_pointer(&applicant);
+    else if (readable && change->git == GIT_ALTERNATES)
+        admit_alternates(&applicant);
 }
 
 /* A submodule's `.git` is judged before those of the submodules in it. */
@@ -122,8 +155,8 @@ static int by_length(const void *a, const void *b)
 void admit_git_files(struct work *work)
 {
     /* Git reads an index only once the settings beside it are harmless. */
-    static const enum git_file order[] = {GIT_CONFIG, GIT_TABLES, GIT_INDEX, GIT_POINTER,
-                                          GIT_ACTIVE};
+    static const enum git_file order[] = {GIT_CONFIG,     GIT_TABLES,  GIT_INDEX,
+                                          GIT_ALTERNATES, GIT_POINTER, GIT_ACTIVE};
 
     if (work->files.count)
         qsort(work->files.at, work->files.count, sizeof *work->files.at, by_length);
@@ -131,11 +164,7 @@ void admit_git_files(struct work *work)
         for (size_t i = 0; i < work->files.count; i++) {
             struct file_change *change = &work->files.at[i];
 
-            if (change->git != order[k] || change->in_place)
-                continue;
-            if (change->git == GIT_ACTIVE && change->has)
-                admit_lfs_hook(work, change);
-            else
+            if (change->git == order[k] && !change->in_place)
                 judge(work, change);
         }
     }

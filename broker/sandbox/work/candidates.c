@@ -14,6 +14,7 @@
 
 /* Some file systems keep times to two seconds. */
 enum { COARSE_TIME_MS = 2 * SECOND_MS };
+enum { SEARCHED_DEPTH_MAX = 150 };
 
 struct change_search {
     struct work *work;
@@ -22,6 +23,7 @@ struct change_search {
     const char *walked; /* the area, or its layer */
     struct candidates *found;
     bool *seen;                     /* for each item of the snapshot */
+    json_t *deleted;                /* a set of paths */
     struct buf ignored, repository; /* the last such directories that the walk has entered */
 };
 
@@ -68,6 +70,11 @@ static struct candidate describe(const struct change_search *search, const char 
 
 static void add(const struct change_search *search, struct candidate candidate, bool exists)
 {
+    /* In a layer, a file may be hidden both by itself and with its directory. */
+    if (!exists && json_object_get(search->deleted, candidate.path))
+        return;
+    if (!exists)
+        json_object_set_new_nocheck(search->deleted, candidate.path, json_true());
     candidate.path = arena_text(&search->work->arena, candidate.path);
     candidate.exists = exists;
     ARRAY_ADD(&search->found->list, candidate);
@@ -130,6 +137,15 @@ static bool is_new_checkout(const struct change_search *search, const struct tre
             (!was || (search->area->upper && tree_is_empty(dir))));
 }
 
+static size_t depth_of(const char *path)
+{
+    size_t depth = 1;
+
+    while ((path = strchr(path + 1, '/')))
+        depth++;
+    return depth;
+}
+
 static bool visit_dir(struct change_search *search, const struct tree_entry *entry, const char *was)
 {
     struct work *work = search->work;
@@ -140,6 +156,13 @@ static bool visit_dir(struct change_search *search, const struct tree_entry *ent
     if (changed_since(search, entry, work->started) &&
         faccessat(entry->dir, entry->name, R_OK | X_OK, 0) < 0)
         tree_unlock(entry);
+    if (faccessat(entry->dir, entry->name, R_OK | X_OK, 0) < 0)
+        return false;
+    /* It could hide a repository from the checks. */
+    if (depth_of(entry->path) >= SEARCHED_DEPTH_MAX) {
+        held_displace(search->walked, entry->path, dir, work->dir, &work->notes);
+        return false;
+    }
     if (was && *was == WAS_IGNORED_DIR)
         enter(&search->ignored, entry->path);
     if (lies_in(&search->ignored, entry->path)) {
@@ -158,12 +181,22 @@ static bool has_inode(const char *was, ino_t inode)
     return strtoull(was + 1, NULL, 10) == inode;
 }
 
+/* As with `chit run ... >log`. */
+static bool is_output(const struct work *work, const struct tree_entry *entry)
+{
+    return (int64_t)entry->inode == work->output || (int64_t)entry->inode == work->error_output;
+}
+
 static void visit_file(struct change_search *search, const struct tree_entry *entry)
 {
     const struct work *work = search->work;
     const struct candidate found = describe(search, entry->path, entry->type);
     const bool guarded = found.obeyed || found.git > GIT_INERT;
 
+    /* A pipe in place of .gitignore or its kin would hold every git up. */
+    if (entry->type == DT_FIFO && text_starts(entry->name, ".git") &&
+        unlinkat(entry->dir, entry->name, 0) == 0)
+        return;
     if (!found.git && text_equal(entry->name, "HEAD"))
         texts_add(&search->found->heads, entry->path, NULL);
     if (search->area->upper) {
@@ -177,7 +210,8 @@ static void visit_file(struct change_search *search, const struct tree_entry *en
             changed_since(search, entry, work->started))
             note_ignored(search, lies_in(&search->ignored, entry->path) ? search->ignored.data
                                                                         : entry->path);
-    } else if (!found.in_repository && (entry->type == DT_REG || entry->type == DT_LNK)) {
+    } else if (!found.in_repository && !is_output(work, entry) &&
+               (entry->type == DT_REG || entry->type == DT_LNK)) {
         const bool replaced = !found.was || !has_inode(found.was, entry->inode);
 
         if (changed_since(search, entry, replaced ? 0 : work->prepared - COARSE_TIME_MS))
@@ -232,12 +266,13 @@ bool candidates_find(struct work *work, int64_t area, struct candidates *out, st
     if (place->searched && !listing_load(dir, "listing", &out->snapshot, err))
         return false;
     AUTO_FREE bool *seen = xcalloc(out->snapshot.items.count + 1, sizeof *seen);
-    struct change_search search = {work, area, place, place->upper ?: place->root, out, seen};
+    json_auto_t *deleted = json_object();
+    struct change_search search = {work, area, place,  place->upper ?: place->root,
+                                   out,  seen, deleted};
     if (access(search.walked, R_OK | X_OK) < 0)
         (void)chmod(search.walked, S_IRWXU);
     if (!tree_walk(search.walked, "", visit, &search))
-        texts_note(&work->notes,
-                   "some directories in %s are too deep or closed, and were not checked",
+        texts_note(&work->notes, "some directories in %s could not be read, and were not checked",
                    place->root);
     if (!place->upper)
         add_missing(&search);

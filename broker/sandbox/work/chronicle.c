@@ -13,6 +13,7 @@ struct chronicle {
     struct buf known;     /* "^ID" lines: the commits that the repository had */
     char *prefix;         /* names the repository, unless it is the working directory's */
     const char *checkout; /* that has the branch being described */
+    struct listing base;
     struct listing *commits;
     struct buf *patch;
 };
@@ -20,6 +21,7 @@ struct chronicle {
 static void chronicle_drop(struct chronicle *chronicle)
 {
     buf_drop(&chronicle->known);
+    listing_drop(&chronicle->base);
     free(chronicle->prefix);
 }
 
@@ -106,6 +108,12 @@ static void add_commits(struct chronicle *chronicle, const char *id, bool checke
     buf_printf(&chronicle->known, "^%s\n", id);
 }
 
+static bool was_carried(const struct chronicle *chronicle, const struct difference *change)
+{
+    return chronicle->work->layer ||
+           values_match(listing_get(&chronicle->base, change->name), change->after);
+}
+
 static void describe_ref(struct chronicle *chronicle, const struct difference *change,
                          bool checked_out)
 {
@@ -122,8 +130,9 @@ static void describe_ref(struct chronicle *chronicle, const struct difference *c
         texts_printf(history, "%s%s %s is new, at %.12s", chronicle->prefix, kind,
                      ref_short_name(name), change->after);
     else
-        texts_printf(history, "%s%s %s moved from %.12s to %.12s", chronicle->prefix, kind,
-                     ref_short_name(name), change->before, change->after);
+        texts_printf(history, "%s%s %s moved from %.12s to %.12s%s", chronicle->prefix, kind,
+                     ref_short_name(name), change->before, change->after,
+                     was_carried(chronicle, change) ? "" : ", in the sandbox only");
     if (change->after && *kind != 'n')
         add_commits(chronicle, change->after, checked_out);
 }
@@ -229,6 +238,7 @@ static void describe_mirror(struct work *work, struct mirror *mirror, struct lis
     };
 
     if (!mirror_load(mirrors, mirror, "start", &start, IGNORE_ERR) ||
+        !mirror_load(mirrors, mirror, "base", &chronicle.base, IGNORE_ERR) ||
         !mirror_load(mirrors, mirror, "end", &end, IGNORE_ERR))
         return;
     AUTO(differences) changes = listing_compare(&start, &end);

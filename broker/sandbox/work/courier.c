@@ -33,7 +33,7 @@ static void finish_in_place(struct work *work)
     gather_files(work);
     stand_ins_gather(work);
     admit_git_files(work);
-    adopt_leftovers(mirrors);
+    adopt_mention_others(mirrors);
     work->stranded |= !sync_carry(mirrors, CARRY_FINAL, NULL);
     admit_tracked_files(work);
     sync_tidy(mirrors);

@@ -5,6 +5,7 @@
 #include "broker/sandbox/work/baseline.h"
 #include "broker/sandbox/work/candidates.h"
 #include "broker/sandbox/work/obeyed.h"
+#include "broker/sandbox/work/users_changes.h"
 
 #include <unistd.h>
 
@@ -210,12 +211,21 @@ static bool must_go_aside(const struct gathering *job, const struct candidate *o
 
     if (one->git || !one->obeyed)
         return one->git > GIT_INERT;
-    if (held_is_obeyed(&job->work->held, full))
+    if (held_obeyed(&job->work->held, full))
         return true;
     /* There is no use in bringing back the settings of a directory that has been deleted. */
     if (!one->exists && project_is_gone(job, one->path))
         return false;
     return !one->was || (*one->was != WAS_IN_GIT && *one->was != WAS_TRACKED);
+}
+
+/* The agent had a stand-in throughout, so a change to the original is the user's. */
+static bool was_covered(const struct gathering *job, const struct candidate *one)
+{
+    AUTO_FREE char *full = one->obeyed ? path_join(job->area->root, NULL, one->path) : NULL;
+    const struct held_path *held = full ? held_obeyed(&job->work->held, full) : NULL;
+
+    return held && held->kind == HELD_OBEYED && held->inode == held_identity(held->path);
 }
 
 static void add_change(struct gathering *job, const struct candidate *one)
@@ -235,7 +245,7 @@ static void add_change(struct gathering *job, const struct candidate *one)
         .in_place = !layered,
     };
 
-    if (job->earlier && !inherit(job, &change))
+    if (was_covered(job, one) || (job->earlier && !inherit(job, &change)))
         return;
     change.saved_before = change.had && tree_has(job->saved, one->path);
     change.new_dirs = count_new_dirs(job, &change);
@@ -247,7 +257,9 @@ static void add_change(struct gathering *job, const struct candidate *one)
     }
     if (change.saved_before)
         change.saved_before = tree_move(job->saved, one->path, job->before, one->path, IGNORE_ERR);
-    change.vouched = one->obeyed && !one->was && !one->ignored && !obeyed_is_personal(one->path) &&
+    AUTO_FREE char *full = work_path(job->work, &change);
+    change.vouched = one->obeyed && !held_obeyed(&job->work->held, full) && !one->was &&
+                     !one->ignored && !obeyed_is_personal(one->path) &&
                      !listing_get(&job->ignored, one->path);
     if (!layered && must_go_aside(job, one))
         change.in_place = false;
@@ -344,10 +356,12 @@ static void gather_area(struct work *work, int64_t number)
     }
     load_earlier(&job);
     for (size_t i = 0; job.found.list.count && i < work->mirrors.all.count; i++) {
-        const struct mirror *source = work->mirrors.all.at[i];
+        struct mirror *source = work->mirrors.all.at[i];
 
         if (!source->has_baseline || !path_within(source->checkout, area->root))
             continue;
+        if (!area->upper)
+            users_changes_discount(work, source, area->root, job.saved, &job.found);
         fetch_from(&job, source);
         find_ignored(&job, source);
     }

@@ -6,13 +6,15 @@
 #include "broker/sandbox/work/snapshot.h"
 #include "broker/settings/installed.h"
 
+#include <unistd.h>
+
 /* If chit is installed or built below a writable mount, it would run the agent's code outside. */
 static bool shield_programs(struct shield *shield, struct err *err)
 {
     static const char *const names[] = {"chit", "chit-keeper", "chit-gateway", "chit-shim"};
     struct err absent;
 
-    for (size_t i = 0; i < COUNT(names) && !shield->overlay; i++) {
+    for (size_t i = 0; i < COUNT(names) && !shield->only_watches; i++) {
         AUTO_FREE char *path = NULL;
 
         if (settings_find_program(names[i], &path, &absent) &&
@@ -67,12 +69,24 @@ static void make_room_beside(struct layout *layout)
         layout_add(layout, MOUNT_MEMORY, NULL, above);
 }
 
+static int64_t inode_of(int fd, const char *dir)
+{
+    struct stat file, place;
+
+    return fstat(fd, &file) == 0 && S_ISREG(file.st_mode) && stat(dir, &place) == 0 &&
+                   file.st_dev == place.st_dev
+               ? (int64_t)file.st_ino
+               : 0;
+}
+
 bool work_prepare(struct work *work, struct layout *layout, const char *bwrap, struct err *err)
 {
     struct shield shield = {layout, work->layer != NULL, work->dir, &work->held, &work->arena};
     AUTO(survey) survey = {&shield, &work->mirrors, work->layer, work->writable_git};
 
     work->prepared = clock_wall();
+    work->output = inode_of(STDOUT_FILENO, work->workdir);
+    work->error_output = inode_of(STDERR_FILENO, work->workdir);
     add_areas(work, layout);
     make_room_beside(layout);
     if (!shield_programs(&shield, err) || !survey_mounts(&survey, bwrap, err))

@@ -1,12 +1,13 @@
 #include "broker/sandbox/work/review.h"
 
-#include "base/file.h"
+#include "base/clock.h"
 #include "broker/sandbox/git/adopt.h"
 #include "broker/sandbox/git/git_sync.h"
 #include "broker/sandbox/git/loose.h"
 #include "broker/sandbox/layer.h"
 #include "broker/sandbox/path.h"
 #include "broker/sandbox/work/admit.h"
+#include "broker/sandbox/work/layer_keep.h"
 #include "broker/sandbox/work/settle.h"
 #include "broker/sandbox/work/shelf.h"
 
@@ -88,9 +89,11 @@ static bool check_named(const struct work *work, const struct texts *paths, stru
         while (i < work->files.count && !is_named(work, &work->files.at[i], paths->at[k]))
             i++;
         if (i == work->files.count)
-            return err_set(err, ERR_NOT_FOUND, "`chit diff --stat` lists the files",
-                           "task %s changed nothing in %s", work->mirrors.task,
-                           work_shown(work, paths->at[k]));
+            return err_set(
+                err, ERR_NOT_FOUND,
+                "`chit diff --stat` lists the files; one in a `.git` is kept only by its own name",
+                "task %s changed nothing in %s", work->mirrors.task,
+                work_shown(work, paths->at[k]));
     }
     return true;
 }
@@ -104,13 +107,14 @@ static void carry_git(struct work *work, enum carry_mode mode, struct decided *o
     work->mirrors.notes = &notes;
     if (work->layer) {
         admit_git_files(work);
-        adopt_leftovers(&work->mirrors);
+        adopt_mention_others(&work->mirrors);
     }
     const bool read = !work->stranded || mode == CARRY_BACK || sync_read_ends(&work->mirrors);
     const bool whole = sync_carry(&work->mirrors, mode, &stuck) && read;
     sync_tidy(&work->mirrors);
     work->mirrors.notes = &work->notes;
-    work->stranded = mode != CARRY_BACK && !whole;
+    if (mode != CARRY_BACK)
+        work->stranded = !whole;
     for (size_t i = 0; i < notes.count; i++)
         if (!whole || (stuck && mode == CARRY_BACK))
             texts_note(&out->problems, "%s", notes.at[i]);
@@ -121,7 +125,7 @@ static void carry_git(struct work *work, enum carry_mode mode, struct decided *o
 /* Only the layer's last run knows all that is in it. */
 static bool take_layer(const struct work *work, int *lock, struct err *err)
 {
-    if (!tree_has(work->layer, "changes"))
+    if (work->stage == WORK_DISCARDED || !tree_has(work->layer, "changes"))
         return err_set(err, ERR_NOT_FOUND, "`chit diff` still shows what was in it",
                        "the layer %s is gone", work->layer);
     if (!shelf_has_layer(work))
@@ -138,6 +142,29 @@ static bool has_held_git_files(const struct work *work)
     return false;
 }
 
+static void keep_from_layer(struct work *work, const struct texts *paths, struct decided *out)
+{
+    /* Files' times may lag behind the clock. */
+    const int64_t since = clock_wall() - SECOND_MS;
+    AUTO(listing) dirs = {0};
+
+    layer_note_dirs(work, &dirs);
+    settle_all(work, paths, true, out);
+    if (!paths->count)
+        layer_keep_empty_dirs(work);
+    layer_check_dirs(work, &dirs, since, &out->remarks);
+    for (size_t i = 0; i < work->files.count; i++) {
+        const struct file_change *change = &work->files.at[i];
+        AUTO_FREE char *before = change->quiet && change->saved_before && change->in_place
+                                     ? work_side(work, change->area, "a")
+                                     : NULL;
+
+        if (before)
+            texts_note(&out->remarks, "the ignored files that it replaced or deleted are in %s",
+                       before);
+    }
+}
+
 bool work_keep(struct work *work, const struct texts *paths, struct decided *out, struct err *err)
 {
     const bool in_layer = work->layer && work->stage != WORK_KEPT;
@@ -145,7 +172,10 @@ bool work_keep(struct work *work, const struct texts *paths, struct decided *out
 
     if (!check_named(work, paths, err) || (in_layer && !take_layer(work, &lock, err)))
         return false;
-    settle_all(work, paths, true, out);
+    if (in_layer)
+        keep_from_layer(work, paths, out);
+    else
+        settle_all(work, paths, true, out);
     if (!paths->count && work->stage != WORK_KEPT) {
         carry_git(work, CARRY_FINAL, out);
         if (has_held_git_files(work))
@@ -153,10 +183,17 @@ bool work_keep(struct work *work, const struct texts *paths, struct decided *out
                                       "only when you name it; `chit diff` shows it");
         work->stage = out->problems.count ? WORK_GATHERED : WORK_KEPT;
     }
-    if (in_layer && work->stage == WORK_KEPT && !layer_remove(work->layer, err))
-        return false;
+    /* Saved first, since it says where the user's replaced files are. */
     shelf_put_away(work);
-    return true;
+    return !in_layer || work->stage != WORK_KEPT || layer_remove_work(work, err);
+}
+
+static bool lacks_copies(const struct work *work)
+{
+    for (size_t i = 0; i < work->files.count; i++)
+        if (work->files.at[i].had && !work->files.at[i].saved_before)
+            return true;
+    return work->ignored.count > 0;
 }
 
 bool work_discard(struct work *work, struct decided *out, struct err *err)
@@ -168,9 +205,10 @@ bool work_discard(struct work *work, struct decided *out, struct err *err)
                        "the work of task %s has been kept", work->mirrors.task);
     if (!work->layer) {
         settle_all(work, &(struct texts){0}, false, out);
+        work->mirrors.keeps_stashes = lacks_copies(work);
         carry_git(work, CARRY_BACK, out);
-    } else if (tree_has(work->layer, "changes") &&
-               (!take_layer(work, &lock, err) || !layer_remove(work->layer, err))) {
+    } else if (work->stage == WORK_GATHERED && tree_has(work->layer, "changes") &&
+               (!take_layer(work, &lock, err) || !layer_remove_work(work, err))) {
         return false;
     }
     work->stage = WORK_DISCARDED;

@@ -2,6 +2,7 @@
 
 #include "broker/sandbox/path.h"
 #include "broker/sandbox/tree.h"
+#include "broker/sandbox/work/obeyed.h"
 
 #include <fcntl.h>
 #include <unistd.h>
@@ -103,6 +104,11 @@ static enum settled settle(const struct work *work, struct file_change *change, 
     /* So that `chit keep` can bring it back. */
     if (!agents && !is_known(after) &&
         !(change->saved_after = tree_move(area->root, change->path, after.dir, change->path, err)))
+        return UNSETTLED_FAILED;
+    /* An ignored file of the user's, which the agent replaced or deleted in its layer. */
+    if (agents && !is_known(before) && !obeyed_in_dependencies(change->path) && !change->git &&
+        !(change->saved_before =
+              tree_move(area->root, change->path, before.dir, change->path, err)))
         return UNSETTLED_FAILED;
     return put(area->root, change, to, err) ? SETTLED : UNSETTLED_FAILED;
 }

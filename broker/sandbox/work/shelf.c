@@ -15,6 +15,7 @@
 #define UNCHANGED "unchanged"
 #define LAYER "layer" /* a link to it */
 #define STRANDED "stranded"
+#define WAITING "waiting"
 /* In `runs`: its time says when all directories were last swept. */
 #define SWEPT "swept"
 
@@ -166,31 +167,25 @@ static void complete(const char *run)
         remove_run(run);
 }
 
-static void find_earlier(const char *home, struct work *work)
+/* In each directory, a layer has one run that speaks for it: the last, which takes over from the
+ * one before. */
+static void follow_earlier(const struct texts *runs, struct work *work)
 {
-    AUTO_FREE char *dir = text_format("%s/runs", home), *layer = realpath(work->layer, NULL);
-    AUTO(texts) runs = runs_in(dir, "*/[0-9]*-*/" LAYER);
+    AUTO_FREE char *layer = realpath(work->layer, NULL);
+    AUTO_FREE char *changes = text_format("changes%s", work->workdir);
+    const char *last = NULL;
 
-    for (size_t i = 0; layer && i < runs.count; i++) {
-        path_up(runs.at[i]);
-        AUTO_FREE char *other = layer_of(runs.at[i]);
-        if (text_equal(other, layer) &&
-            (!work->earlier || strcmp(strrchr(runs.at[i], '/'), strrchr(work->earlier, '/')) > 0))
-            work->earlier = arena_text(&work->arena, runs.at[i]);
+    for (size_t i = 0; layer && tree_has(layer, changes) && i < runs->count; i++) {
+        AUTO_FREE char *other = layer_of(runs->at[i]);
+
+        if (text_equal(other, layer))
+            last = runs->at[i];
     }
-}
-
-/* A layer has one run that speaks for it, the last, which takes over from the one before. */
-static void follow_earlier(const char *home, struct work *work)
-{
-    find_earlier(home, work);
-    AUTO(work) *earlier = work->earlier ? work_new(work->earlier) : NULL;
-
-    if (earlier && lock_ended(earlier, 0) && load_gathered(earlier, IGNORE_ERR) &&
-        earlier->stage == WORK_GATHERED && tree_has(work->layer, "states"))
-        work->first_started = earlier->first_started;
-    else
-        work->earlier = NULL;
+    AUTO(work) *earlier = last ? work_new(last) : NULL;
+    if (!earlier || !lock_ended(earlier, 0) || !load_gathered(earlier, IGNORE_ERR))
+        return;
+    work->earlier = arena_text(&work->arena, last);
+    work->first_started = earlier->first_started;
 }
 
 bool shelf_add(const char *home, const char *workdir, const char *task, const char *layer,
@@ -214,7 +209,7 @@ bool shelf_add(const char *home, const char *workdir, const char *task, const ch
     work->mirrors.task = arena_text(&work->arena, task);
     work->mirrors.store = work->layer ?: work->dir;
     if (layer)
-        follow_earlier(home, work);
+        follow_earlier(&runs, work);
     if (layer && (!tree_link(dir, LAYER, layer, err) || !tree_make_dir(layer, "states", err)))
         return false;
     *out = MOVE(work);
@@ -243,7 +238,11 @@ void shelf_put_away(struct work *work)
     if (!work->stranded)
         mark(work, "git", false);
     if (work->earlier)
-        (void)!tree_remove(work->earlier, LAYER, IGNORE_ERR);
+        (void)!(tree_remove(work->earlier, LAYER, IGNORE_ERR) &&
+                tree_remove(work->earlier, WAITING, IGNORE_ERR));
+    if (work->stage != WORK_GATHERED)
+        mark(work, LAYER, false);
+    mark(work, WAITING, work_is_waiting(work));
     mark(work, STRANDED, work->stranded);
     mark(work, UNCHANGED, work_is_empty(work));
     mark(work, GATHERED, true);
@@ -302,14 +301,15 @@ bool shelf_open(const char *run, struct work **out, struct err *err)
     return true;
 }
 
-char *shelf_earlier_task(const struct work *work)
+char *shelf_earlier_task(const struct work *work, bool waiting)
 {
     AUTO_FREE char *shelf = xstrdup(work->dir);
 
     path_up(shelf);
     AUTO(texts) runs = runs_in(shelf, "[0-9]*-*");
     for (size_t i = runs.count; i-- > 0;)
-        if (strcmp(runs.at[i], work->dir) < 0 && !tree_has(runs.at[i], UNCHANGED))
+        if (strcmp(runs.at[i], work->dir) < 0 &&
+            (waiting ? tree_has(runs.at[i], WAITING) : !tree_has(runs.at[i], UNCHANGED)))
             return xstrdup(task_of(runs.at[i]));
     return NULL;
 }

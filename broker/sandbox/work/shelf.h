@@ -22,9 +22,9 @@ MUST_USE bool shelf_find(const char *home, const char *task, const char *dir, st
                          struct err *err);
 /* The same for the run with this directory. */
 MUST_USE bool shelf_open(const char *run, struct work **out, struct err *err);
-/* The newest earlier task in the same directory that has something to show, or NULL. From malloc.
- */
-char *shelf_earlier_task(const struct work *work);
+/* The newest earlier task in the same directory that has something to show, or that is `waiting`
+ * as work_is_waiting has it; or NULL. From malloc. */
+char *shelf_earlier_task(const struct work *work, bool waiting);
 /* Whether this is the last run that used its layer. */
 bool shelf_has_layer(const struct work *work);
 /* For a run that never started. */

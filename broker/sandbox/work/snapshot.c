@@ -65,7 +65,7 @@ bool snapshot_is_obeyed(const struct work *work, int64_t area, const char *path)
     const char *root = work->areas.at[area].root;
 
     for (size_t i = 0; i < work->held.list.count; i++)
-        if (work->held.list.at[i].kind == HELD_OBEYED &&
+        if (held_kind_is_obeyed(work->held.list.at[i].kind) &&
             holds(work->held.list.at[i].path, root, path))
             return true;
     for (size_t i = 0; i < work->held.linked.count; i++)
@@ -151,17 +151,16 @@ static bool visit_dir(struct snapshot *snapshot, const struct tree_entry *entry,
 
     if (snapshot_is_mirrored(snapshot->work, dir, 0))
         return false;
-    if (in_ignored)
-        return true;
-    if (*look_up(snapshot, entry) == WAS_IGNORED_DIR || text_equal(entry->name, ".git")) {
-        put(snapshot, entry, WAS_IGNORED_DIR, "");
+    if (!in_ignored) {
+        in_ignored =
+            *look_up(snapshot, entry) == WAS_IGNORED_DIR || text_equal(entry->name, ".git");
+        put(snapshot, entry, in_ignored ? WAS_IGNORED_DIR : WAS_DIR, "");
         buf_truncate(&snapshot->ignored, 0);
-        buf_add_text(&snapshot->ignored, entry->path);
-        return true;
+        buf_add_text(&snapshot->ignored, in_ignored ? entry->path : "");
     }
-    put(snapshot, entry, WAS_DIR, "");
     if (faccessat(entry->dir, dot_git, F_OK, AT_SYMLINK_NOFOLLOW) == 0)
-        snapshot->failed = !enter_checkout(snapshot, dir, entry->path);
+        snapshot->failed = !(in_ignored ? survey_ignored(snapshot->survey, dir, snapshot->err)
+                                        : enter_checkout(snapshot, dir, entry->path));
     return !snapshot->failed;
 }
 

@@ -92,9 +92,13 @@ static void add_change(const struct stand_in_walk *walk, const char *path, enum 
         if (++change.area == (int64_t)work->areas.count)
             return;
     const char *rest = path_within(full, work->areas.at[change.area].root);
-    if (!*rest || (!change.had && !change.has) || tree_same(walk->originals, walk->copies, path) ||
-        is_listed(work, change.area, rest + 1))
+    if (!*rest || (!change.had && !change.has) || tree_same(walk->originals, walk->copies, path))
         return;
+    /* The host replaced the original during the run, and that version has been set aside. */
+    if (is_listed(work, change.area, rest + 1)) {
+        held_displace(walk->copies, path, full, work->dir, &work->notes);
+        return;
+    }
     AUTO_FREE char *before = work_side(work, change.area, "a");
     AUTO_FREE char *after = work_side(work, change.area, "b");
     change.path = arena_text(&work->arena, rest + 1);

@@ -31,11 +31,13 @@ struct saved_member {
 static const struct saved_member WORK_MEMBERS[] = {
     MEMBER(work, workdir), MEMBER(work, layer), MEMBER(work, earlier), MEMBER(work, stage),
     MEMBER(work, prepared), MEMBER(work, started), MEMBER(work, ended), MEMBER(work, first_started),
+    MEMBER(work, output), MEMBER(work, error_output),
     MEMBER(work, writable_git), MEMBER(work, stranded), MEMBER(work, commits),
     MEMBER(work, history), MEMBER(work, ignored), MEMBER(work, repositories), 
     MEMBER(work, notes), MEMBER(work, held.linked), MEMBER(work, held.made),
     MEMBER(work, mirrors.store),
-    MEMBER(work, mirrors.task), MEMBER(work, mirrors.tools.program),
+    MEMBER(work, mirrors.task), MEMBER(work, mirrors.lent),
+    MEMBER(work, mirrors.tools.program),
     MEMBER(work, mirrors.tools.path), MEMBER(work, mirrors.tools.bwrap),
     MEMBER(work, mirrors.tools.inner), MEMBER(work, mirrors.tools.system), {0},
 };
@@ -239,4 +241,13 @@ bool work_is_empty(const struct work *work)
     return !work->files.count && !work->history.count && !work->notes.count && !work->stranded &&
            !work->ignored.count && !work->repositories.count && !(work->pushes && *work->pushes) &&
            !work->layer;
+}
+
+bool work_is_waiting(const struct work *work)
+{
+    bool waits = work->stranded || (work->layer && work->history.count);
+
+    for (size_t i = 0; i < work->files.count; i++)
+        waits |= !work->files.at[i].in_place && !work->files.at[i].git;
+    return waits && work->stage == WORK_GATHERED;
 }

@@ -48,6 +48,8 @@ struct work {
     int64_t prepared, started,
         ended;             /* in Unix milliseconds; the snapshot lies between the first two */
     int64_t first_started; /* of the layer's first run */
+    int64_t output,
+        error_output; /* the inodes of the files that `chit run` itself writes to, or 0 */
     bool writable_git;
     bool stranded; /* a private git directory holds work that the host lacks */
     struct mirrors mirrors;
@@ -80,3 +82,5 @@ char *work_path(const struct work *work, const struct file_change *change);
 const char *work_shown(const struct work *work, const char *path);
 /* Whether there is nothing to show, keep or discard. */
 bool work_is_empty(const struct work *work);
+/* Whether something is held back until the user keeps or discards it. */
+bool work_is_waiting(const struct work *work);

@@ -37,14 +37,20 @@ HOME_FILES = {
     defaultBranch = main
 [core]
     editor = true
+    excludesFile = ~/.config/git/ignore
 [credential]
     helper = store
 [pull]
     rebase = true
 [merge]
     conflictStyle = diff3
+[includeIf "gitdir:~/src/"]
+    path = ~/.config/git/identity
+[commit]
+    template = ~/.config/git/template
 """,
     ".config/git/identity": "[user]\n    name = Zoë Tester\n    email = zoe@example.invalid\n",
+    ".config/git/template": "# Say why.\n",
     ".config/git/ignore": ".envrc\n*.swp\n",
 }
 

@@ -7,6 +7,8 @@
 
 #include <cmocka.h>
 
+#define TEN(text) text text text text text text text text text text
+
 static void a_copy_keeps_no_credential(void **state)
 {
     static const char *const rows[][3] = {
@@ -25,6 +27,10 @@ static void a_copy_keeps_no_credential(void **state)
         {"credential.helper", "x", ""},
         {"core.sshcommand", "x", ""},
         {"alias.a", "!x", ""},
+        {"alias.a", "-c http.extraheader=x push", ""},
+        {"alias.a", "push https://u:p@h/a", "[alias]\n\ta = \"push https://h/a\"\n"},
+        {"secrets.patterns", "db://[a-z]+:.*@h?",
+         "[secrets]\n\tpatterns = \"db://[a-z]+:.*@h?\"\n"},
         {"transcrypt.password", "1234", ""},
         {"commit.gpgsign", "true", ""},
         {"filter.a.required", "false", ""},
@@ -64,6 +70,8 @@ static void only_harmless_settings_go_out(void **state)
         {"submodule.a.url", NULL, "https://h/a", true, true},
         {"submodule.a.url", "https://h/a", "https://h/b", false, true},
         {"submodule.a.url", NULL, "file:///a", false, false},
+        {"submodule.a.url", "https://h/a", NULL, false, true},
+        {"remote.a.fetch", NULL, TEN(TEN("refs/")) " x", false, false},
         {"submodule.a.update", NULL, "!x", false, false},
         {"extensions.refstorage", NULL, "files:///a", false, false},
         {"core.worktree", NULL, "/", false, false},
