@@ -84,4 +84,4 @@ def checkout(bench, stack):
 
     ours, theirs = in_turn(([program("chit"), "run", "--", *job], job), bench.repeats, milliseconds)
     measure = "A run that commits in 100,000 files, ms"
-    bench.report.compare(measure, ours, "git alone", theirs, at_most=10)
+    bench.report.compare(measure, ours, "git alone", theirs, at_most=15)

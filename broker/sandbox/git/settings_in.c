@@ -12,6 +12,8 @@
 /* The user's own settings follow, and win. A plain `git push` needs no upstream. */
 #define DEFAULT_SETTINGS                                                                           \
     "[user]\n\tname = chit agent\n\temail = agent@chit.invalid\n[push]\n\tdefault = current\n"
+/* Inside, files may show another owner, group or inode, and git would read them all again. */
+#define STAT_SETTINGS "[core]\n\tcheckStat = minimal\n"
 /* Alone, ssh would blame the name server. It is still tried, for the agent's own servers. */
 #define SSH_SETTINGS                                                                               \
     "[core]\n\tsshCommand = \"f() { ssh \\\"$@\\\" || { echo 'chit: SSH cannot leave the "         \
@@ -234,7 +236,7 @@ void settings_add_users(struct layout *layout, const struct git_settings *settin
     AUTO_FREE char *attributes = settings_default_file(layout, "attributes");
     AUTO(buf) text = {0};
 
-    buf_add_text(&text, DEFAULT_SETTINGS SSH_SETTINGS);
+    buf_add_text(&text, DEFAULT_SETTINGS STAT_SETTINGS SSH_SETTINGS);
     for (size_t i = 0; i < settings->list.count; i++)
         settings_copy(&settings->list.at[i], &text);
     layout_add(layout, MOUNT_FILE, text.data, SANDBOX_GITCONFIG);

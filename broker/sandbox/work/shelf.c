@@ -95,12 +95,13 @@ static void remove_run(const char *run)
     (void)!tree_remove(shelf, strrchr(run, '/') + 1, IGNORE_ERR);
 }
 
-/* Its `chit run` may be about to read it. */
+/* Its `chit run` may be about to read it, unless that has added the pushes. */
 static bool is_fresh(const char *run)
 {
     struct stat mark;
 
-    return tree_stat(run, UNCHANGED, &mark) && clock_wall() - tree_changed_at(&mark) < FRESH_MS;
+    return !tree_has(run, PUSHES_FILE) && tree_stat(run, UNCHANGED, &mark) &&
+           clock_wall() - tree_changed_at(&mark) < FRESH_MS;
 }
 
 /* Work that exists nowhere else stays until the user has decided. */
