@@ -11,7 +11,16 @@
 static const struct {
     const char *name;
     int64_t ms;
-} units[] = {{"d", DAY_MS}, {"h", HOUR_MS}, {"m", MINUTE_MS}, {"s", SECOND_MS}, {"ms", 1}};
+    const char *words; /* all that people write for it */
+} units[] = {
+    {"d", DAY_MS, "d day days"},
+    {"h", HOUR_MS, "h hr hrs hour hours"},
+    {"m", MINUTE_MS, "m min mins minute minutes"},
+    {"s", SECOND_MS, "s sec secs second seconds"},
+    {"ms", 1, "ms"},
+};
+
+enum { MILLION = 1000000 };
 
 static int64_t read_clock(clockid_t id)
 {
@@ -147,22 +156,55 @@ struct short_text duration_format(int64_t ms)
     return out;
 }
 
+/* The index in `units` of a word such as "h", "min" or "Hours", or one past the end. */
+static size_t unit_named(struct reader word)
+{
+    for (size_t i = 0; i < COUNT(units); i++) {
+        struct reader names = reader_of_text(units[i].words);
+
+        for (struct reader name; reader_field(&names, ' ', &name);)
+            if (name.left == word.left &&
+                strncasecmp((const char *)name.at, (const char *)word.at, word.left) == 0)
+                return reader_is(word, "M") ? COUNT(units) : i; /* some write months so */
+    }
+    return COUNT(units);
+}
+
+/* Takes "1", "1.5" or ".5" as millionths. Not "1,5": in "1,500" the comma may part thousands. */
+static bool take_amount(struct reader *in, int64_t *millionths)
+{
+    uint64_t whole = 0;
+    const bool has_whole = reader_number(in, 10, UINT32_MAX, &whole);
+    struct reader digits =
+        reader_skip(in, ".") ? reader_span(in, "0123456789") : reader_of_text("");
+
+    *millionths = (int64_t)whole * MILLION;
+    for (size_t i = 0, place = MILLION / 10; i < digits.left; i++, place /= 10)
+        *millionths += (digits.at[i] - '0') * (int64_t)place;
+    return has_whole || digits.left;
+}
+
 bool duration_parse(const char *text, int64_t *ms, struct err *err)
 {
-    struct reader in = reader_of_text(text);
-    int64_t total = 0;
-    size_t unit = 0;
-    uint64_t count;
+    static const char letters[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
+    struct reader in = reader_trim(reader_of_text(text));
+    int64_t total = 0, amount;
 
-    while (unit < COUNT(units) && reader_number(&in, 10, UINT32_MAX, &count)) {
-        struct reader name = reader_span(&in, "dhms");
-        while (unit < COUNT(units) && !reader_is(name, units[unit].name))
-            unit++;
-        total = unit < COUNT(units) ? total + (int64_t)count * units[unit++].ms : 0;
+    for (size_t next = 0; in.left && total >= 0; reader_span(&in, " ")) {
+        const bool counted = take_amount(&in, &amount);
+
+        reader_span(&in, " ");
+        const size_t unit = unit_named(reader_span(&in, letters));
+        if (!counted || unit < next || unit == COUNT(units))
+            total = -1;
+        else
+            total +=
+                amount / MILLION * units[unit].ms + amount % MILLION * units[unit].ms / MILLION;
+        next = unit + 1;
     }
-    if (in.left || total <= 0 || total > DURATION_MAX_MS)
+    if (total <= 0 || total > DURATION_MAX_MS)
         return err_set(err, ERR_MALFORMED,
-                       "write it like 90s, 5m or 1h30m, above 0 and up to 3650d",
+                       "write it like 90s, 5m, 1.5h or 1h30m, above 0 and up to 3650d",
                        "'%.64s' is not a duration", text ? text : "");
     *ms = total;
     return true;

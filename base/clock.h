@@ -18,5 +18,6 @@ MUST_USE bool time_parse(const char *text, int64_t *unix_ms, struct err *err);
 
 /* 1h30m, 45s; parts of a second are dropped unless that is all there is. */
 struct short_text duration_format(int64_t ms);
-/* Whole numbers with the units d, h, m, s and ms, largest first. More than 0, at most 3650d. */
+/* Amounts with the units d, h, m, s and ms, largest first, also as in "1.5h" or "1 hour 30 min".
+ * More than 0, at most 3650d. */
 MUST_USE bool duration_parse(const char *text, int64_t *ms, struct err *err);

@@ -55,7 +55,7 @@ components:
       pattern: '^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}Z$'
     TimeOrNull:
       anyOf: [{ $ref: "#/components/schemas/Time" }, { type: "null" }]
-    Duration: { type: string, pattern: '^(\d+[a-z]+)+$', examples: [90s, 5m, 1h30m] }
+    Duration: { type: string, pattern: '^ *(\d*\.?\d+ *[A-Za-z]+ *)+$', examples: [90s, 1.5h, 1h30m] }
     Count: { type: integer, minimum: 0 }
     Strings: { type: array, items: { type: string } }
     Digest:

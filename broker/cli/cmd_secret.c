@@ -64,6 +64,20 @@ static bool add_settings(json_t *request, const json_t *pairs, struct err *err)
     return true;
 }
 
+/* A host alone means HTTPS, the only scheme that a secret is sent to unasked. */
+static json_t *with_schemes(const json_t *typed)
+{
+    json_t *origins = json_array();
+
+    JSON_EACH (i, origin, typed) {
+        const char *text = json_string_value(origin);
+        AUTO_FREE char *url = text_format("%s%s", strstr(text, ":/") ? "" : "https://", text);
+
+        json_array_append_new(origins, json_text(url));
+    }
+    return origins;
+}
+
 static bool run_add(struct args *args, struct err *err)
 {
     const char *name = args->operands[0], *kind = args_value(args, "kind");
@@ -75,8 +89,8 @@ static bool run_add(struct args *args, struct err *err)
         return err_set(err, ERR_USAGE,
                        "say where it may be sent, such as --origin https://github.com",
                        "a secret needs at least one --origin");
-    json_auto_t *request = json_pack("{s:s, s:o*, s:O}", "name", name, "kind", json_text(kind),
-                                     "origins", args_values(args, "origin"));
+    json_auto_t *request = json_pack("{s:s, s:o*, s:o}", "name", name, "kind", json_text(kind),
+                                     "origins", with_schemes(args_values(args, "origin")));
     return add_settings(request, args_values(args, "set"), err) &&
            add_value(request, name, kind, err) &&
            broker_call("POST", request, &secret, err, "/v1/secrets") &&

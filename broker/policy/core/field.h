@@ -11,7 +11,8 @@ struct binding {
     json_t *values;      /* an optional parameter that was left out has none */
     const char *task;
     bool plaintext, deny;
-    char place[32]; /* of the object, such as allow[2]; empty at the top */
+    char place[32];         /* of the object, such as allow[2]; empty at the top */
+    const json_t *template; /* the whole document */
 };
 
 /* Where a parameter stands, which decides what its value may do there. SLOT_NONE takes none. */

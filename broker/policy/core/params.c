@@ -3,8 +3,10 @@
 #include "base/document.h"
 #include "broker/policy/core/grant_text.h"
 #include "broker/policy/core/pattern.h"
+#include "broker/policy/core/typed_value.h"
 #include "broker/policy/core/url_path.h"
 
+#include <ctype.h>
 #include <stdio.h>
 
 enum { PARAM_NAME_MAX = 20 };
@@ -185,13 +187,26 @@ bool params_check(const struct binding *top)
     return true;
 }
 
-static bool check_value(const char *name, const char *value, const char *match, struct err *err)
+static bool matches_without_case(const char *match, const char *value)
 {
+    AUTO_FREE char *both = text_format("%s%c%s", match, 0, value);
+    char *second = both + strlen(match) + 1;
+
+    for (char *at = both; at < second + strlen(value); at++)
+        *at = (char)tolower((unsigned char)*at);
+    return pattern_matches(both, second);
+}
+
+static bool check_value(const struct binding *top, const char *name, const char *value,
+                        const char *match)
+{
+    struct err *err = top->err;
     const char *flaw = value_flaw(value);
 
     if (flaw)
         err_set(err, ERR_MALFORMED, "", "the value of %s %s", name, flaw);
-    else if (!pattern_matches(match, value))
+    else if (typed_is_repository(top->object, name) ? !matches_without_case(match, value)
+                                                    : !pattern_matches(match, value))
         err_set(err, ERR_MALFORMED, "", "%s=%.200s does not match %s", name, value, match);
     else
         return true;
@@ -216,10 +231,17 @@ static bool resolve(const struct binding *top, const char *name, const char *val
     bool has_default = json_object_get(spec, "default") != NULL;
     AUTO(buf) match = {0};
     AUTO(buf) fallback = {0};
+    AUTO(buf) meant = {0};
 
     if (!expand_spec(top, name, "match", &match) ||
         (has_default && !expand_spec(top, name, "default", &fallback)))
         return false;
+    if (value && !typed_value_read(top, name, value, &meant))
+        return false;
+    /* A `match` such as "*.git" asks for the value as it was typed. */
+    if (value && (check_value(top, name, buf_text(&meant), buf_text(&match)) || value_flaw(value) ||
+                  !pattern_matches(buf_text(&match), value)))
+        value = buf_text(&meant);
     if (!value && has_default)
         value = buf_text(&fallback);
     if (!value && json_get_bool(spec, "optional"))
@@ -234,7 +256,7 @@ static bool resolve(const struct binding *top, const char *name, const char *val
                         json_get_string(top->object, "name"), name, buf_text(&match));
     }
     bool empty_default = has_default && !fallback.len && !*value;
-    if (!empty_default && !check_value(name, value, buf_text(&match), top->err))
+    if (!empty_default && !check_value(top, name, value, buf_text(&match)))
         return sample ? err_prefix(top->err, "params.%s.default", name) : false;
     json_object_set_new(top->values, name, json_text(value));
     return true;

@@ -125,6 +125,7 @@ bool rule_read_path(const struct binding *binding, struct rule *rule)
     pattern_fold(path_folded(&path, FOLD_KEEP_SLASHES), folded);
     rule->folded = xstrdup(folded);
     rule->subject = rule_put_text(rule, "path", buf_text(&path.canonical));
+    rule->repository = caseless_find(binding, rule->subject);
     return true;
 }
 

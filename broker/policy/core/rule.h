@@ -5,6 +5,7 @@
 #include "broker/policy/core/field.h"
 #include "broker/policy/core/origin.h"
 #include "broker/policy/core/scope.h"
+#include "broker/policy/core/typed_value.h"
 
 /* A rule in normal form. The strings and values belong to `normal`, but for the two marked. */
 struct rule {
@@ -21,8 +22,9 @@ struct rule {
     const json_t *patterns; /* its list of refs, fields or actions, or its query; or NULL */
     char *second_origin;    /* owned; the host that has the subject in its name, if there is one */
     char *folded;           /* owned; a path's pattern, for path_might_match */
-    bool flag;              /* its true or false key, such as `delete` */
-    bool held_upstream;     /* a credential that is handed out can do no more than the rule says */
+    struct caseless_span repository; /* in a path's pattern */
+    bool flag;                       /* its true or false key, such as `delete` */
+    bool held_upstream; /* a credential that is handed out can do no more than the rule says */
 };
 
 /* NULL if there is no such type. */

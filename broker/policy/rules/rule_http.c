@@ -114,7 +114,8 @@ static bool allows(const struct rule *rule, const struct checked_action *action,
                    const struct action_part *part)
 {
     unsigned flags = json_get_bool(rule->normal, "python_names") ? MATCH_PYTHON : 0;
-    const char *path = subject_of(action, part);
+    AUTO_FREE char *path =
+        caseless_respell(rule->repository, rule->subject, subject_of(action, part));
 
     if (!has_method(rule, part->op) || !pattern_matches_as(rule->subject, path, flags))
         return false;
