@@ -88,7 +88,9 @@ _Noreturn static void exec_confined(const struct git *git, const struct texts *w
     invocation_add(&invocation, git->tools->bwrap, NULL);
     invocation_add_namespaces(&invocation);
     invocation_add_fd(&invocation, "--seccomp", filter);
-    invocation_add(&invocation, "--dev", "/dev", "--dir", "/empty", NULL);
+    /* A git that was installed with its own libraries finds them through /proc. */
+    invocation_add(&invocation, "--proc", "/proc", "--remount-ro", "/proc", "--dev", "/dev",
+                   "--dir", "/empty", NULL);
     add_words(&invocation, &git->tools->system);
     add_words(&invocation, git->mounts);
     add_variables(git, &variables);
@@ -121,6 +123,7 @@ _Noreturn static void become_git(const struct git *git, struct git_io io, int co
         _exit(EXIT_FAILURE);
     if (!git->mounts)
         exec_on_host(git, &words);
+    (void)setpgid(0, 0);
     /* The output lands in memory. */
     if (!io.slow)
         (void)setrlimit(RLIMIT_FSIZE, &(struct rlimit){GIT_OUTPUT_MAX, GIT_OUTPUT_MAX});
@@ -137,7 +140,7 @@ static bool ends_in_time(const struct git *git, pid_t child, bool slow)
 
     (void)TEMP_FAILURE_RETRY(poll(polls, COUNT(polls), slow ? GIT_SLOW_WAIT_MS : GIT_WAIT_MS));
     if (!polls[0].revents)
-        (void)kill(child, git->mounts ? SIGKILL : SIGQUIT);
+        (void)kill(git->mounts ? -child : child, git->mounts ? SIGKILL : SIGQUIT);
     return polls[0].revents;
 }
 
@@ -176,6 +179,10 @@ bool git_run_words(const struct git *git, struct git_io io, const struct texts *
     const pid_t child = input < 0 || output < 0 || complaints < 0 ? -1 : fork();
     if (child == 0)
         become_git(git, io, complaints, words);
+    /* Killed alone while it starts, bubblewrap leaves a child that waits for ever. Both processes
+     * make the group, since either may get there first. */
+    if (child > 0 && git->mounts)
+        (void)setpgid(child, child);
     const bool in_time = child < 0 || ends_in_time(git, child, io.slow);
     if (child < 0 || TEMP_FAILURE_RETRY(waitpid(child, &status, 0)) < 0)
         return err_errno(err, "cannot run git");
