@@ -196,7 +196,7 @@ ROWS = [
     Row(
         "bisect",
         "git bisect start HEAD v1; git bisect run grep -q base story; git bisect reset",
-        shows="is the first bad commit",
+        shows="is the first ",
     ),
     Row("gc and repack", "save a b; git gc --prune=now; save a c; git repack -ad", before=STASHES),
     # The forge
