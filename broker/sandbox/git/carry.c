@@ -9,7 +9,7 @@
 
 /* An unfinished command that has a directory, and the file by which it is known to be there. */
 static const char *const MARKERS[] = {"rebase-merge/head-name", "sequencer/todo",
-                                      "rebase-apply/next"};
+                                      "rebase-apply/next", NULL};
 
 static void carrier_drop(struct carrier *carrier)
 {
@@ -57,9 +57,27 @@ static bool file_is_harmless(const struct carrier *carrier, const char *name)
            (git_is_ref(branch, "refs/heads/") || text_equal(branch, "detached HEAD"));
 }
 
+/* NULL for the text removes it, and with a marker its directory. */
+static bool write_file(const struct carrier *carrier, const char *name, const char *text,
+                       struct err *err)
+{
+    const char *dir = carrier->mirror->dir_at;
+    AUTO_FREE char *first = xstrndup(name, strcspn(name, "/"));
+
+    if (state_file_is_ref(dir, "", name)) {
+        AUTO_FREE char *id = text ? xstrndup(text, strspn(text, "0123456789abcdef")) : NULL;
+
+        return (id && !carrier_has_object(carrier, reader_of_text(id), NULL)) ||
+               git_run(&carrier->git, (struct git_io){0}, err, "update-ref", "--no-deref",
+                       id ? name : "-d", id ?: name, NULL);
+    }
+    return text ? tree_write(dir, name, reader_of_text(text), err)
+                : tree_remove(dir, text_index(name, MARKERS) >= 0 ? first : name, err);
+}
+
 static bool carry_file(struct carrier *carrier, const struct difference *change, struct err *err)
 {
-    const char *name = change->name + 1, *dir = carrier->mirror->dir_at;
+    const char *name = change->name + 1;
     AUTO_FREE char *first = xstrndup(name, strcspn(name, "/"));
 
     if (change->after && !file_is_harmless(carrier, name)) {
@@ -71,11 +89,7 @@ static bool carry_file(struct carrier *carrier, const struct difference *change,
     }
     if (carrier_standing(carrier, change) != STANDING_DUE)
         return true;
-    bool ends = false;
-    for (size_t i = 0; i < COUNT(MARKERS); i++)
-        ends |= text_equal(name, MARKERS[i]);
-    if (!(change->after ? tree_write(dir, name, reader_of_text(change->after), err)
-                        : tree_remove(dir, ends ? first : name, err)))
+    if (!write_file(carrier, name, change->after, err))
         return false;
     carrier_done(carrier, change);
     return true;

@@ -26,6 +26,10 @@ static const struct {
      "rewritten-pending squash-onto cdate_is_adate ignore_date"},
 };
 
+static const char *const PSEUDO_REFS[] = {"ORIG_HEAD",   "CHERRY_PICK_HEAD", "REVERT_HEAD",
+                                          "REBASE_HEAD", "MERGE_AUTOSTASH",  "AUTO_MERGE",
+                                          NULL};
+
 static void put(struct listing *out, enum state_kind kind, const char *name, const char *value)
 {
     AUTO_FREE char *key = text_format("%c%s", kind, name);
@@ -66,6 +70,32 @@ static void read_files(struct state_files files, struct listing *out)
             read_file(files.root, files.dir, STATE_FILE, path, out);
         }
     }
+}
+
+bool state_file_is_ref(const char *root, const char *dir, const char *name)
+{
+    AUTO_FREE char *tables = text_format("%sreftable", dir);
+
+    return text_index(name, PSEUDO_REFS) >= 0 && tree_has(root, tables);
+}
+
+static bool read_pseudo_refs(const struct git *git, struct listing *out, struct err *err)
+{
+    AUTO(buf) names = {0}, output = {0};
+
+    for (const char *const *name = PSEUDO_REFS; *name; name++)
+        buf_printf(&names, "%s %s\n", *name, *name);
+    if (!git_run(git, (struct git_io){buf_reader(&names), &output}, err, "cat-file",
+                 "--batch-check=%(objectname) %(rest)", NULL))
+        return false;
+    struct reader lines = buf_reader(&output);
+    for (char *line, *space; (line = next_line(&lines)) && (space = strchr(line, ' '));) {
+        AUTO_FREE char *text = text_format("%.*s\n", (int)(space - line), line);
+
+        if (text_index(space + 1, PSEUDO_REFS) >= 0)
+            put(out, STATE_FILE, space + 1, text);
+    }
+    return true;
 }
 
 static bool read_head(const struct git *git, struct listing *out, struct err *err)
@@ -145,7 +175,9 @@ bool state_read_own(const struct git *git, struct state_files files, struct list
                     struct err *err)
 {
     read_files(files, out);
-    return read_head(git, out, err) && read_index(git, out, err);
+    return (!state_file_is_ref(files.root, files.dir, *PSEUDO_REFS) ||
+            read_pseudo_refs(git, out, err)) &&
+           read_head(git, out, err) && read_index(git, out, err);
 }
 
 static bool read_stash(const struct git *git, struct listing *out, struct err *err)

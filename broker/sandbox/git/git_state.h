@@ -33,6 +33,8 @@ MUST_USE bool state_read_shared(const struct git *git, struct state_files files,
 /* The branches that some worktree has checked out, by their full names. */
 MUST_USE bool state_read_busy(const struct git *git, struct listing *out, struct err *err);
 
+/* Whether the git directory keeps this STATE_FILE as a ref, as one with a reftable does some. */
+bool state_file_is_ref(const char *root, const char *dir, const char *name);
 /* The branch in a value of STATE_HEAD, from malloc; or NULL. */
 char *state_head_branch(const char *head);
 /* The id in it, which may be empty. */
