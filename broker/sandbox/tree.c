@@ -13,7 +13,7 @@
 #include <sys/sendfile.h>
 #include <unistd.h>
 
-enum { TREE_DEPTH_MAX = 200, COMPARED_AT_ONCE = 32 << 10, COPIED_AT_ONCE = 1 << 30 };
+enum { TREE_DEPTH_MAX = 200, COMPARED_AT_ONCE = 32 << 10 };
 enum { DIRECTORY_FLAGS = O_PATH | O_DIRECTORY | O_CLOEXEC };
 
 /* The directory that holds a path, and the path's last name. */
@@ -214,17 +214,18 @@ bool tree_make_dir(const char *root, const char *path, struct err *err)
     return parent.dir >= 0 || cannot_write(root, path, err);
 }
 
+/* Only as much as the file had at first: a log may grow faster than it is copied. */
 static bool pour(int from, int to, const struct stat *info)
 {
     off_t at = 0;
-    ssize_t put;
+    ssize_t put = 1;
 
     /* The first call shares blocks where the file system can; the second works between two. */
-    while ((put = copy_file_range(from, &at, to, NULL, COPIED_AT_ONCE, 0)) > 0)
+    while (at < info->st_size && copy_file_range(from, &at, to, NULL, info->st_size - at, 0) > 0)
         continue;
-    while (put != 0 && (put = sendfile(to, from, &at, COPIED_AT_ONCE)) > 0)
-        continue;
-    return put == 0 && fchmod(to, (info->st_mode & ACCESSPERMS) | S_IRUSR) == 0 &&
+    while (at < info->st_size && put > 0)
+        put = sendfile(to, from, &at, info->st_size - at);
+    return put >= 0 && fchmod(to, (info->st_mode & ACCESSPERMS) | S_IRUSR) == 0 &&
            futimens(to, (struct timespec[]){info->st_atim, info->st_mtim}) == 0;
 }
 

@@ -7,8 +7,9 @@ import subprocess
 
 import pytest
 
-from harness import need, run, scratch
+from harness import need, program, run, scratch
 from harness.developer import UID, Developer, LargeFileForge
+from harness.process import SANITIZED
 
 # The user's own unfinished work: an edit, a staged file, an untracked one and an ignored one.
 BEFORE = """seq 20 >long; git add long; git commit -qm Long; sed -i '1s/.*/user before/' long
@@ -435,6 +436,13 @@ def test_hidden_files_stay_as_they_are_while_git_works(user, mode):
     key = ".git/git-crypt/keys/default"
     done = user.inside(f"cat {key}", "--hide", key, *mode)
     assert done.stdout == "" and "git-crypt" not in done.stderr
+
+
+def test_a_file_that_grows_with_each_system_call_is_copied_once(user):
+    if SANITIZED:
+        pytest.skip("LeakSanitizer does not work under strace")
+    command = need("strace"), "-o", "trace", program("chit"), "run", "--", "true"
+    run("prlimit", "--fsize=20000000", *command, cwd=user.app, env=user.broker.env, uid=UID)
 
 
 def test_says_when_there_is_nothing_to_review(user):
