@@ -7,6 +7,7 @@
 #include "shim/commands.h"
 #include "shim/exec.h"
 #include "shim/isolate.h"
+#include "shim/own_network.h"
 #include "shim/own_task.h"
 
 #include <poll.h>
@@ -19,6 +20,7 @@ static bool run_inside(const struct isolation *isolation, const char *id, char *
 
     if (!isolation_enter(isolation, &scratch, err))
         return false;
+    own_network_adopt();
     /* They name the parent's grants. Git's settings stay: the subtask's own come after them. */
     (void)unsetenv("AWS_CONFIG_FILE");
     (void)unsetenv("KUBECONFIG");

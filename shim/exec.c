@@ -8,6 +8,9 @@
 #include "shim/forward.h"
 #include "shim/freeze.h"
 #include "shim/handover.h"
+#include "shim/loopback.h"
+#include "shim/names.h"
+#include "shim/own_network.h"
 #include "shim/own_task.h"
 #include "shim/tools.h"
 #include "shim/worktrees.h"
@@ -89,7 +92,7 @@ static bool supervise(char **command, int control, int *status, struct err *err)
     struct command_process *child = &running.child;
     bool ok =
         (control < 0 ? command_process_start : command_process_start_job)(child, command, err) &&
-        loop_open(err) && forward_start(err) &&
+        loop_open(err) && forward_start(err) && names_start(err) &&
         watch_start(&running.signals, child->signals, EPOLLIN, on_signal, err) &&
         (control < 0 || watch_start(&running.control, control, EPOLLIN, on_control, err));
 
@@ -109,7 +112,8 @@ bool exec_command(char **command, struct tools tools, int control, int *status, 
     json_auto_t *listing = NULL;
     unsigned port;
 
-    if (!forward_listen(tools.shared_network, &port, err) ||
+    if ((!tools.shared_network && !loopback_check_alone(err)) || !loopback_raise(err) ||
+        !forward_listen(&port, err) ||
         (!tools.grants && !task_call("GET", "/v1/grants", NULL, &listing, err)))
         return false;
     /* A running command's variables cannot change, so what it may ask for is set up as well. */
@@ -119,6 +123,7 @@ bool exec_command(char **command, struct tools tools, int control, int *status, 
     }
     AUTO_FREE char *proxy = text_format("http://127.0.0.1:%u", port);
     tools.proxy = proxy;
+    names_open(&tools);
     return tools_set_up(&tools, err) && supervise(command, control, status, err);
 }
 
@@ -128,6 +133,9 @@ static bool run_exec(struct args *args, struct err *err)
     json_auto_t *handover = NULL;
     AUTO(scratch) scratch = {0};
 
+    /* Before the handover, which closes this process's files in /proc to itself as well. */
+    if (!args_has(args, "shared-network") && !own_network_try(descriptor != NULL, err))
+        return false;
     if (descriptor && !handover_accept(descriptor, &handover, err))
         return false;
     scratch_open(&scratch);
@@ -149,7 +157,9 @@ const struct command exec_commands[] = {
         .operands = "COMMAND...",
         .summary = "Run a command with its tools pointed at the broker",
         .details = "It forwards a loopback port to the task's socket, and sets the variables that "
-                   "git, curl, Python, pip, npm, Node.js, Go, cargo, gh, aws and kubectl read. The "
+                   "git, curl, Python, pip, npm, Node.js, Go, cargo, gh, aws and kubectl read. "
+                   "For other clients it resolves names to loopback addresses that lead to the "
+                   "broker, or says why it cannot. The "
                    "exit status is the command's.\n\n"
                    "Whoever reaches the port can use the task's grants, so a network namespace "
                    "with more than loopback is refused without --shared-network. With it, the "

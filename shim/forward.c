@@ -1,195 +1,88 @@
-/* Bytes move by splice, so they are not copied. All connections share one pipe; a direction keeps
- * it only while its receiver is slow. */
 #include "shim/forward.h"
 
+#include "base/bridge.h"
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/json.h"
 #include "base/list.h"
 #include "base/loop.h"
+#include "shim/host_table.h"
+#include "shim/loopback.h"
 #include "shim/own_task.h"
+#include "shim/redirect.h"
 
-#include <arpa/inet.h>
 #include <errno.h>
-#include <fcntl.h>
-#include <ifaddrs.h>
-#include <net/if.h>
-#include <netinet/tcp.h>
-#include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
-#define SHARED_HINT                                                                                \
-    "give the sandbox no network (--network none), or pass --shared-network if all who can reach " \
-    "its loopback may use the task's grants"
-
 enum {
-    BRIDGES_MAX = 1024, /* further connections wait in the listen queue */
-    PIPE_BYTES = 256 << 10,
+    FORWARDED_MAX = 1024, /* further connections wait in the listen queue */
     SEND_BUFFER_BYTES = 1 << 20,
     REQUEST_DISCARD_BYTES = 16 << 10,
 };
 
-struct conduit {
-    int read, write;
-};
-
-static const struct conduit NO_CONDUIT = {-1, -1};
-
-/* One socket of a bridge, and the bytes on their way out of it. */
-struct side {
-    int fd;
+struct entrance {
+    struct list node;
+    int listener;
+    bool transparent;
     struct watch watch;
-    struct conduit conduit;
-    size_t held;   /* read from this side, and not yet taken by the other */
-    bool finished; /* nothing more is read from it */
-    bool drained;  /* it finished because its peer had sent everything */
-    struct side *other;
-    struct bridge *bridge;
 };
 
-/* A client's connection to the port, and the connection to the broker that it is joined to. */
-struct bridge {
-    struct side client, broker;
-    struct list waiting; /* while there is no connection to the broker */
+/* A client that has no connection to the broker yet. */
+struct arrival {
+    struct list node;
+    int fd;
+    struct buf preface; /* the CONNECT that is sent for a transparent one */
     int64_t give_up_at;
 };
 
 static struct {
-    int listener;
-    struct watch accepting;
-    struct conduit spare;
-    size_t bridge_count;
-    struct list waiting;
-    struct timer retry; /* connects the waiting bridges, and accepts again after a failure */
-} forwarder = {.spare = {-1, -1}};
+    struct list entrances, arrivals;
+    size_t count;       /* of arrivals and bridges */
+    bool paused;        /* some entrance is not watched */
+    struct timer retry; /* connects the arrivals, and accepts again after a failure */
+} forwarder;
 
-static watch_fn admit, serve;
+static watch_fn admit;
 static timer_fn retry;
 
-static void conduit_close(struct conduit *conduit)
+static void pause_accepting(struct entrance *entrance)
 {
-    fd_drop(&conduit->read);
-    fd_drop(&conduit->write);
+    watch_stop(&entrance->watch);
+    forwarder.paused = true;
+    timer_after(&forwarder.retry, RESTART_POLL_MS, retry);
 }
 
-static bool conduit_open(struct conduit *conduit)
+static void accept_at(struct entrance *entrance)
 {
-    int fds[2];
-
-    if (pipe2(fds, O_CLOEXEC | O_NONBLOCK) < 0)
-        return false;
-    (void)fcntl(fds[1], F_SETPIPE_SZ, PIPE_BYTES);
-    *conduit = (struct conduit){fds[0], fds[1]};
-    return true;
+    if (!watch_start(&entrance->watch, entrance->listener, EPOLLIN, admit, IGNORE_ERR))
+        pause_accepting(entrance);
 }
 
 static void resume_accepting(void)
 {
-    if (forwarder.bridge_count < BRIDGES_MAX &&
-        !watch_start(&forwarder.accepting, forwarder.listener, EPOLLIN, admit, IGNORE_ERR))
-        timer_after(&forwarder.retry, RESTART_POLL_MS, retry);
+    if (!forwarder.paused || forwarder.count >= FORWARDED_MAX)
+        return;
+    forwarder.paused = false;
+    LIST_EACH (entrance, &forwarder.entrances, entrance, node)
+        accept_at(entrance);
 }
 
-static void side_close(struct side *side)
+static void on_closed(void)
 {
-    watch_stop(&side->watch);
-    fd_drop(&side->fd);
-    conduit_close(&side->conduit);
-}
-
-static void bridge_close(struct bridge *bridge)
-{
-    side_close(&bridge->client);
-    side_close(&bridge->broker);
-    list_remove(&bridge->waiting);
-    free(bridge);
-    forwarder.bridge_count--;
+    forwarder.count--;
     resume_accepting();
 }
 
-/* With nothing to wait for, a socket is not watched: epoll would report its hang-up forever. */
-static bool side_watch(struct side *side)
+static void arrival_free(struct arrival *arrival)
 {
-    uint32_t events =
-        (side->finished || side->held ? 0 : EPOLLIN) | (side->other->held ? EPOLLOUT : 0);
-
-    if (!events)
-        watch_stop(&side->watch);
-    return !events || watch_start(&side->watch, side->fd, events, serve, IGNORE_ERR);
+    list_remove(&arrival->node);
+    fd_drop(&arrival->fd);
+    buf_drop(&arrival->preface);
+    free(arrival);
 }
 
-static void bridge_settle(struct bridge *bridge)
-{
-    if ((bridge->client.finished && bridge->broker.finished) || !side_watch(&bridge->client) ||
-        !side_watch(&bridge->broker))
-        bridge_close(bridge);
-}
-
-/* Ends one direction. The other goes on: a refusal may arrive while an upload is cut short. */
-static void finish(struct side *from)
-{
-    conduit_close(&from->conduit);
-    from->held = 0;
-    from->finished = true;
-    /* A drained socket is about to be closed, which tells its peer the same. */
-    if (!from->other->drained)
-        (void)shutdown(from->other->fd, SHUT_WR);
-}
-
-static void release_conduit(struct side *from)
-{
-    if (forwarder.spare.read < 0) {
-        forwarder.spare = from->conduit;
-        from->conduit = NO_CONDUIT;
-    }
-    conduit_close(&from->conduit);
-}
-
-static void deliver(struct side *from)
-{
-    ssize_t sent =
-        splice(from->conduit.read, NULL, from->other->fd, NULL, from->held, SPLICE_F_NONBLOCK);
-
-    if (sent > 0)
-        from->held -= (size_t)sent;
-    if (from->held == 0)
-        release_conduit(from);
-    else if (sent < 0 && errno != EAGAIN && errno != EINTR)
-        finish(from);
-}
-
-static void receive(struct side *from)
-{
-    if (forwarder.spare.read < 0 && !conduit_open(&forwarder.spare)) {
-        finish(from);
-        return;
-    }
-    ssize_t got =
-        splice(from->fd, NULL, forwarder.spare.write, NULL, PIPE_BYTES, SPLICE_F_NONBLOCK);
-    if (got > 0) {
-        from->held = (size_t)got;
-        from->conduit = forwarder.spare;
-        forwarder.spare = NO_CONDUIT;
-        deliver(from);
-    } else if (got == 0 || (errno != EAGAIN && errno != EINTR)) {
-        from->drained = got == 0;
-        finish(from);
-    }
-}
-
-static void serve(struct watch *watch)
-{
-    struct side *side = OWNER(watch, side, watch);
-
-    if (side->other->held && (watch->happened & ~(uint32_t)EPOLLIN))
-        deliver(side->other);
-    if (!side->finished && !side->held && (watch->happened & ~(uint32_t)EPOLLOUT))
-        receive(side);
-    bridge_settle(side->bridge);
-}
-
-/* The client speaks HTTP, so it can be told why there is no broker. */
+/* A client that speaks plain HTTP can be told why there is no broker. */
 static void refuse(int client, const struct err *cause)
 {
     json_auto_t *problem =
@@ -209,113 +102,104 @@ static void refuse(int client, const struct err *cause)
     (void)send(client, reply.data, reply.len, MSG_NOSIGNAL);
 }
 
-static void bridge_connect(struct bridge *bridge)
+static void arrival_connect(struct arrival *arrival)
 {
     struct err cause;
+    int broker;
 
-    if (unix_connect(task_paths()->socket, &bridge->broker.fd, &cause)) {
-        (void)setsockopt(bridge->broker.fd, SOL_SOCKET, SO_SNDBUF, &(int){SEND_BUFFER_BYTES},
-                         sizeof(int));
-        list_remove(&bridge->waiting);
-        bridge_settle(bridge);
+    if (unix_connect(task_paths()->socket, &broker, &cause)) {
+        (void)setsockopt(broker, SOL_SOCKET, SO_SNDBUF, &(int){SEND_BUFFER_BYTES}, sizeof(int));
+        /* Without its preface, a request would be taken for a call of the agent API. */
+        if (arrival->preface.len && send(broker, arrival->preface.data, arrival->preface.len,
+                                         MSG_NOSIGNAL) != (ssize_t)arrival->preface.len)
+            (void)shutdown(broker, SHUT_WR);
+        bridge_start(MOVE_FD(arrival->fd), broker, on_closed);
+        arrival_free(arrival);
         return;
     }
     bool may_return = errno == ENOENT || errno == ECONNREFUSED || errno == EAGAIN;
     if (may_return)
         err_hint(&cause, "check that the broker is running: chit status");
-    if (task_check_alive(&cause) && may_return && clock_boot() < bridge->give_up_at) {
+    if (task_check_alive(&cause) && may_return && clock_boot() < arrival->give_up_at) {
         timer_after(&forwarder.retry, RESTART_POLL_MS, retry);
         return;
     }
-    refuse(bridge->client.fd, &cause);
-    bridge_close(bridge);
+    refuse(arrival->fd, &cause);
+    arrival_free(arrival);
+    on_closed();
+}
+
+/* The address tells the host, so a client need send neither SNI nor anything else first. */
+static bool write_preface(int client, struct buf *out)
+{
+    const struct sockaddr_in meant = redirect_destination(client);
+    const char *host = host_table_name(ntohl(meant.sin_addr.s_addr));
+
+    if (host)
+        buf_printf(out, "CONNECT %s:%u HTTP/1.1\r\nChit-Transparent: 1\r\n\r\n", host,
+                   ntohs(meant.sin_port));
+    return host != NULL;
 }
 
 static void admit(struct watch *watch)
 {
-    int fd = accept4(forwarder.listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+    struct entrance *entrance = OWNER(watch, entrance, watch);
+    struct buf preface = {0};
 
-    if (fd < 0) {
-        /* Without descriptors or memory to accept with, the listener would stay ready forever. */
-        if (errno != EAGAIN && errno != ECONNABORTED && errno != EINTR) {
-            watch_stop(watch);
-            timer_after(&forwarder.retry, RESTART_POLL_MS, retry);
-        }
+    if (forwarder.count >= FORWARDED_MAX) {
+        pause_accepting(entrance);
         return;
     }
-    struct bridge *bridge = NEW(bridge);
-    *bridge = (struct bridge){
-        .client = {.fd = fd, .conduit = NO_CONDUIT, .other = &bridge->broker, .bridge = bridge},
-        .broker = {.fd = -1, .conduit = NO_CONDUIT, .other = &bridge->client, .bridge = bridge},
-        .give_up_at = clock_boot() + RESTART_WAIT_MS,
-    };
-    list_append(&forwarder.waiting, &bridge->waiting);
-    if (++forwarder.bridge_count == BRIDGES_MAX)
-        watch_stop(watch);
-    bridge_connect(bridge);
+    AUTO_CLOSE int fd = accept4(entrance->listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+    /* Without descriptors or memory to accept with, the listener would stay ready forever. */
+    if (fd < 0 && errno != EAGAIN && errno != ECONNABORTED && errno != EINTR)
+        pause_accepting(entrance);
+    if (fd < 0 || (entrance->transparent && !write_preface(fd, &preface)))
+        return;
+    struct arrival *arrival = NEW(arrival);
+    *arrival = (struct arrival){
+        .fd = MOVE_FD(fd), .preface = preface, .give_up_at = clock_boot() + RESTART_WAIT_MS};
+    list_append(&forwarder.arrivals, &arrival->node);
+    forwarder.count++;
+    arrival_connect(arrival);
 }
 
 static void retry(UNUSED struct timer *timer)
 {
-    LIST_EACH (bridge, &forwarder.waiting, bridge, waiting)
-        bridge_connect(bridge);
+    LIST_EACH (arrival, &forwarder.arrivals, arrival, node)
+        arrival_connect(arrival);
     resume_accepting();
 }
 
-static bool check_only_loopback(struct err *err)
+static struct entrance *add_entrance(int listener, bool transparent)
 {
-    struct ifaddrs *all;
-    bool alone = true;
+    struct entrance *entrance = NEW(entrance);
 
-    if (getifaddrs(&all) < 0) {
-        err_errno(err, "cannot list the network interfaces");
-        return err_hint(err, SHARED_HINT);
-    }
-    /* Some kernels put tunnel devices, which are down, into every new namespace. */
-    for (const struct ifaddrs *one = all; one && alone; one = one->ifa_next)
-        if ((one->ifa_flags & IFF_UP) && !(one->ifa_flags & IFF_LOOPBACK))
-            alone = err_set(err, ERR_FORBIDDEN, SHARED_HINT,
-                            "this network namespace has more than loopback (%s), so others may "
-                            "reach the proxy port",
-                            one->ifa_name);
-    freeifaddrs(all);
-    return alone;
+    *entrance = (struct entrance){.listener = listener, .transparent = transparent};
+    list_append(&forwarder.entrances, &entrance->node);
+    return entrance;
 }
 
-/* Loopback starts down in a new namespace. Raising it needs a right that a sandbox may lack. */
-static bool raise_loopback(int fd, struct err *err)
+bool forward_listen(unsigned *port, struct err *err)
 {
-    struct ifreq request = {.ifr_name = "lo"};
+    const int listener = loopback_listen(SOCK_STREAM, INADDR_LOOPBACK, 0);
 
-    if (ioctl(fd, SIOCGIFFLAGS, &request) < 0 || (request.ifr_flags & IFF_UP))
-        return true;
-    request.ifr_flags |= IFF_UP;
-    return ioctl(fd, SIOCSIFFLAGS, &request) == 0 ||
-           err_set(err, ERR_UNAVAILABLE, "bring it up when the sandbox starts: ip link set lo up",
-                   "the loopback interface is down");
-}
-
-bool forward_listen(bool shared, unsigned *port, struct err *err)
-{
-    AUTO_CLOSE int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-    struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
-    socklen_t len = sizeof address;
-
-    if (fd < 0)
+    if (listener < 0)
         return err_errno(err, "cannot open the proxy port");
-    if ((!shared && !check_only_loopback(err)) || !raise_loopback(fd, err))
-        return false;
-    /* Accepted sockets inherit TCP_NODELAY. Without it a TLS handshake takes 45 ms longer. */
-    if (setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int)) < 0 ||
-        bind(fd, (struct sockaddr *)&address, len) < 0 || listen(fd, SOMAXCONN) < 0 ||
-        getsockname(fd, (struct sockaddr *)&address, &len) < 0)
-        return err_errno(err, "cannot open the proxy port");
-    *port = ntohs(address.sin_port);
-    forwarder.listener = MOVE_FD(fd);
+    *port = loopback_port(listener);
+    add_entrance(listener, false);
     return true;
 }
 
 bool forward_start(struct err *err)
 {
-    return watch_start(&forwarder.accepting, forwarder.listener, EPOLLIN, admit, err);
+    LIST_EACH (entrance, &forwarder.entrances, entrance, node)
+        if (!watch_start(&entrance->watch, entrance->listener, EPOLLIN, admit, err))
+            return false;
+    return true;
+}
+
+void forward_transparently(int listener)
+{
+    accept_at(add_entrance(listener, true));
 }

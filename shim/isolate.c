@@ -90,7 +90,7 @@ static bool write_proc(const char *path, const char *text)
     return fd >= 0 && write(fd, text, strlen(text)) > 0;
 }
 
-static bool keep_ids(const struct isolation *isolation)
+bool isolation_keep_ids(const struct isolation *isolation)
 {
     char uids[ID_MAP_TEXT], gids[ID_MAP_TEXT];
 
@@ -153,7 +153,7 @@ bool isolation_enter(const struct isolation *isolation, struct scratch *scratch,
 
     if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || !fd_close_from(STDERR_FILENO + 1))
         return cannot_hide("closing descriptors", err);
-    if (!keep_ids(isolation))
+    if (!isolation_keep_ids(isolation))
         return cannot_hide("mapping the user", err);
     if (!cover_task(isolation->dir) || !cover_scratch(scratch))
         return cannot_hide("covering its directory", err);
@@ -164,7 +164,7 @@ bool isolation_enter(const struct isolation *isolation, struct scratch *scratch,
         return err_errno(err, "the subtask cannot enter the working directory");
     /* Mounts that come from an older user namespace are locked: nobody inside can undo them. The
      * network namespace comes last so that this process owns it, and may raise its loopback. */
-    if (unshare(CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWNET) < 0 || !keep_ids(isolation))
+    if (unshare(CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWNET) < 0 || !isolation_keep_ids(isolation))
         return cannot_hide("locking the mounts", err);
     return true;
 }

@@ -15,7 +15,9 @@ struct isolation {
 MUST_USE bool isolation_check(struct err *err);
 /* As fork, but the child is the first process of new user, mount and pid namespaces. */
 MUST_USE bool isolation_fork(pid_t *pid, struct err *err);
-/* In that child: puts the subtask's directory in its parent's place for good, and leaves the
- * parent's network. */
+/* In a new user namespace: maps the user and the group to themselves. Failure sets errno. */
+MUST_USE bool isolation_keep_ids(const struct isolation *isolation);
+/* In the child of isolation_fork: puts the subtask's directory in its parent's place for good, and
+ * leaves the parent's network. */
 MUST_USE bool isolation_enter(const struct isolation *isolation, struct scratch *scratch,
                               struct err *err);

@@ -216,6 +216,7 @@ bool gate_check_connect(struct reader in, struct connect_head *out, struct err *
                            "the CONNECT request has a line that is not a header");
         if (reader_is_nocase(name, "User-Agent"))
             out->user_agent = reader_trim(line);
+        out->transparent |= reader_is_nocase(name, "Chit-Transparent");
     }
     return add_origin(&out->secure, "https://", authority, err) &&
            add_origin(&out->plain, "http://", authority, err);

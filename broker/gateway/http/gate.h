@@ -29,6 +29,7 @@ bool gate_is_plain(struct reader text);
 struct connect_head {
     struct buf secure, plain; /* the https:// and the http:// origin that it may mean */
     struct reader user_agent;
+    bool transparent; /* the shim sent it, for a client that knows of no proxy */
 };
 
 void connect_head_drop(struct connect_head *head);

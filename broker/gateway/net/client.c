@@ -35,11 +35,13 @@ void client_free(struct client *client)
 {
     watch_stop(&client->watch);
     timer_stop(&client->timer);
+    timer_stop(&client->silence);
     if (!client->handed_over)
         fd_drop(&client->fd);
     keeper_cancel(&client->ask);
     leaf_give_back(&client->leaf);
     buf_drop(&client->tunnel);
+    buf_drop(&client->other_origin);
     free(client->refusal);
     list_remove(&client->node);
     clients.count--;
@@ -153,6 +155,33 @@ void client_offer(struct client *client)
     /* By edge, since bytes that were only peeked at keep the socket readable. */
     if (!find_front_end(client, reader_of("", 0)))
         watch_client(client, EPOLLIN | EPOLLRDHUP | EPOLLET, on_first_bytes);
+}
+
+static void end_peek(struct client *client)
+{
+    uint8_t byte;
+    const bool came = recv(client->fd, &byte, 1, MSG_PEEK) == 1;
+
+    timer_stop(&client->silence);
+    if (watch_client(client, EPOLLRDHUP, on_hang_up))
+        client->peeked(client, came ? byte : -1);
+}
+
+static void on_peeked_byte(struct watch *watch)
+{
+    end_peek(OWNER(watch, client, watch));
+}
+
+static void on_silence(struct timer *timer)
+{
+    end_peek(OWNER(timer, client, silence));
+}
+
+void client_peek(struct client *client, int64_t ms, client_peek_fn *peeked)
+{
+    client->peeked = peeked;
+    if (watch_client(client, EPOLLIN | EPOLLRDHUP, on_peeked_byte))
+        timer_after(&client->silence, ms, on_silence);
 }
 
 void client_turn_away(struct client *client, const struct err *err, int64_t retry_after)

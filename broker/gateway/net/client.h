@@ -12,6 +12,10 @@ enum {
     NEXT_REQUEST_TIMEOUT = 5 * MINUTE_MS,
 };
 
+struct client;
+/* `byte` is -1 if none came. */
+typedef void client_peek_fn(struct client *client, int byte);
+
 struct client {
     struct list node;
     int fd;
@@ -31,6 +35,11 @@ struct client {
     struct buf tunnel;  /* the origin that its CONNECT named; empty without one */
     struct leaf *leaf;  /* for that origin, if it is to speak TLS */
     bool text_refusals; /* it shows a refusal only as plain text, inside a tunnel */
+
+    bool transparent;        /* the shim sent its CONNECT, which gets no reply */
+    struct buf other_origin; /* then, the tunnel's host and port under the other scheme */
+    client_peek_fn *peeked;
+    struct timer silence;
 };
 
 enum claim { CLAIM_NO, CLAIM_YES, CLAIM_NEEDS_BYTES };
@@ -55,6 +64,8 @@ size_t clients_count(void);
 
 /* Offers the connection to the front ends: when it is new, and again inside a tunnel. */
 void client_offer(struct client *client);
+/* Waits up to `ms` for the client's next byte, and leaves it unread. */
+void client_peek(struct client *client, int64_t ms, client_peek_fn *peeked);
 /* A front end has begun a stream, or has closed its last one. */
 void client_set_busy(struct client *client);
 void client_set_idle(struct client *client);
