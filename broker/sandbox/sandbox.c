@@ -7,6 +7,7 @@
 #include "broker/sandbox/layer.h"
 #include "broker/sandbox/likely_secrets.h"
 #include "broker/sandbox/packages/package_settings.h"
+#include "broker/sandbox/resolv_conf.h"
 #include "broker/sandbox/run_limits.h"
 #include "broker/sandbox/seccomp.h"
 #include "broker/sandbox/supervise.h"
@@ -37,6 +38,7 @@ bool sandbox_open(const struct sandbox_options *options, struct sandbox **out, s
     *sandbox = (struct sandbox){.options = options, .courier.news = -1};
     if (!layout_open(layout, options->privacy, err))
         return false;
+    resolv_conf_add(layout);
     for (size_t i = 0; i < json_array_size(options->mounts); i++)
         if (!layout_choose_text(layout, json_string_value(json_array_get(options->mounts, i)), err))
             return false;

@@ -112,7 +112,7 @@ static void add_accounts(struct layout *layout)
 
     layout_add(layout, MOUNT_FILE, passwd, "/etc/passwd");
     layout_add(layout, MOUNT_FILE, group, "/etc/group");
-    layout_add(layout, MOUNT_FILE, "hosts: files\n", "/etc/nsswitch.conf");
+    layout_add(layout, MOUNT_FILE, "hosts: files dns\n", "/etc/nsswitch.conf");
     layout_add(layout, MOUNT_FILE, "127.0.0.1 localhost chit\n::1 localhost\n", "/etc/hosts");
 }
 
