@@ -274,6 +274,30 @@ paths:
                       type: boolean
                       description: False if no verdict was recorded; it may have taken effect.
         default: { $ref: "common.openapi.yaml#/components/responses/Problem" }
+  /v1/tasks/{id}/connections:
+    parameters:
+      - { name: id, in: path, required: true, schema: { type: string } }
+    post:
+      operationId: recordConnection
+      summary: Records a connection that the caller is about to relay. It counts against the rate.
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              required: [via, port, inside]
+              properties:
+                via: { enum: [publish, connect] }
+                port: { $ref: "#/components/schemas/Port" }
+                inside: { $ref: "#/components/schemas/Port" }
+      responses:
+        "201":
+          description: The record is durable.
+          content:
+            application/json:
+              schema: { type: object }
+        default: { $ref: "common.openapi.yaml#/components/responses/Problem" }
   /v1/tasks/{id}/grants:
     parameters:
       - { name: id, in: path, required: true, schema: { type: string } }
@@ -726,6 +750,14 @@ components:
         uids: { type: array, items: { type: integer }, description: Who else may connect. }
         rate: { type: integer, minimum: 1, description: Requests a second. }
         attach: { type: boolean, description: End the task when the calling process ends. }
+        publish: { $ref: "#/components/schemas/RelayedPorts" }
+        connect: { $ref: "#/components/schemas/RelayedPorts" }
+    Port: { type: integer, minimum: 1, maximum: 65535 }
+    RelayedPorts:
+      description: Ports of the host that the caller will relay. The broker only records them.
+      type: array
+      maxItems: 64
+      items: { $ref: "#/components/schemas/Port" }
     GrantRequest:
       type: object
       additionalProperties: false

@@ -8,6 +8,7 @@
 #include "shim/forward.h"
 #include "shim/freeze.h"
 #include "shim/handover.h"
+#include "shim/lender.h"
 #include "shim/loopback.h"
 #include "shim/names.h"
 #include "shim/own_network.h"
@@ -92,7 +93,7 @@ static bool supervise(char **command, int control, int *status, struct err *err)
     struct command_process *child = &running.child;
     bool ok =
         (control < 0 ? command_process_start : command_process_start_job)(child, command, err) &&
-        loop_open(err) && forward_start(err) && names_start(err) &&
+        loop_open(err) && forward_start(err) && names_start(err) && lender_start(err) &&
         watch_start(&running.signals, child->signals, EPOLLIN, on_signal, err) &&
         (control < 0 || watch_start(&running.control, control, EPOLLIN, on_control, err));
 
@@ -138,6 +139,10 @@ static bool run_exec(struct args *args, struct err *err)
         return false;
     if (descriptor && !handover_accept(descriptor, &handover, err))
         return false;
+    /* Before the shim takes a port of its own, which could be one of these. */
+    const json_t *relay = json_object_get(handover, "relay");
+    if (relay && (!loopback_raise(err) || !lender_open((int)json_integer_value(relay), err)))
+        return false;
     scratch_open(&scratch);
     const struct tools tools = {
         .grants = json_object_get(handover, "grants"),
@@ -163,7 +168,8 @@ const struct command exec_commands[] = {
                    "exit status is the command's.\n\n"
                    "Whoever reaches the port can use the task's grants, so a network namespace "
                    "with more than loopback is refused without --shared-network. With it, the "
-                   "hosts of direct grants are reached without the proxy.",
+                   "hosts of direct grants are reached without the proxy, and names are left to "
+                   "the network's own resolver.",
         .flags =
             (const struct flag[]){
                 {"shared-network", NULL, "accept a network that has more than loopback"},

@@ -89,9 +89,6 @@ static bool cover_settings(const struct scratch *scratch)
 
 static bool open_server(const struct tools *tools, struct err *err)
 {
-    if (tools->shared_network)
-        return err_set(err, ERR_UNSUPPORTED, "give the sandbox no network, if it needs none",
-                       "with --shared-network they are left to the network's own resolver");
     const uint32_t configured = configured_server();
     if (!configured && !cover_settings(tools->scratch))
         return err_set(err, ERR_UNSUPPORTED,
@@ -110,6 +107,8 @@ void names_open(const struct tools *tools)
 {
     struct err err;
 
+    if (tools->shared_network)
+        return;
     if (open_server(tools, &err))
         env_set(NAMES_VARIABLE, task_paths()->socket);
     else if (!text_equal(getenv(NAMES_VARIABLE), task_paths()->socket))
@@ -117,7 +116,13 @@ void names_open(const struct tools *tools)
                       "chit-shim: names do not resolve to the broker, so only clients that obey "
                       "HTTPS_PROXY reach it: %s\n  hint: %s\n",
                       err.message, err.hint);
-    own_network_keep_only(CAP_TO_MASK(CAP_NET_ADMIN) | CAP_TO_MASK(CAP_NET_BIND_SERVICE));
+    if (tools->scratch->dir || !own_network_is_in_use()) {
+        own_network_keep_only(CAP_TO_MASK(CAP_NET_ADMIN) | CAP_TO_MASK(CAP_NET_BIND_SERVICE));
+        return;
+    }
+    /* The command reads its files through /proc, which a process with capabilities keeps closed. */
+    settle_capture();
+    own_network_keep_only(0);
 }
 
 bool names_start(struct err *err)

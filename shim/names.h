@@ -5,7 +5,7 @@
 #include "shim/tool_setup.h"
 
 /* Opens the name server. Where that cannot be done it says so on standard error, and only the
- * proxy variables work. */
+ * proxy variables work. A shared network keeps its own resolver. */
 void names_open(const struct tools *tools);
 /* Serves for as long as the process turns its loop, which must be open. */
 MUST_USE bool names_start(struct err *err);

@@ -290,7 +290,17 @@ static void describe_task_create(struct buf *out, const struct fields *fields)
     say(out, fields->json, "{name}|by {user}|under {parent}");
     JSON_EACH (i, grant, fields->grants)
         say(out, grant, i ? "and {grant}" : "with {grant}");
+    say(out, fields->json, "publishing port {publish}|connecting to port {connect} (not judged)");
     say(out, fields->json, "until {expires_at}");
+}
+
+static void describe_connection(struct buf *out, const struct fields *fields)
+{
+    say(out, fields->json,
+        text_equal(json_get_string(fields->json, "via"), "publish")
+            ? "from the host's port {port}|to the sandbox's port {inside}"
+            : "to the host's port {port}");
+    buf_add_text(out, " (not judged)");
 }
 
 static void describe_approval(struct buf *out, const struct fields *fields)
@@ -325,6 +335,7 @@ void record_describe(struct record *record, struct buf *out)
         [EVENT_RESULT] = describe_result,
         [EVENT_ISSUE] = describe_issue,
         [EVENT_DENY] = describe_deny,
+        [EVENT_CONNECTION] = describe_connection,
         [EVENT_ADMIN_DENY] = describe_admin_deny,
         [EVENT_BROKER_SETTINGS] = describe_settings,
         [EVENT_BROKER_ROLES] = describe_roles,

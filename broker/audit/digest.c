@@ -14,6 +14,7 @@ enum { TASK_ANCESTORS_MAX = 64 };
 struct digest_notes {
     bool began, reached;
     struct record_counts counts; /* within the period */
+    int64_t connections;         /* likewise: those of its ports, which nothing judged */
 };
 
 static bool is_past(const struct digest *digest, const char *time)
@@ -138,7 +139,8 @@ static json_t *approval_to_json(const struct subject *s)
 
 static json_t *task_to_json(const struct subject *s)
 {
-    const struct record_counts *counts = &((const struct digest_notes *)s->notes)->counts;
+    const struct digest_notes *notes = s->notes;
+    const struct record_counts *counts = &notes->counts;
     json_t *grants = json_object();
 
     LIST_EACH (grant, &s->members, subject, sibling)
@@ -153,6 +155,8 @@ static json_t *task_to_json(const struct subject *s)
                              json_text(s->broker), "seq", (json_int_t)s->seq, "leases",
                              (json_int_t)counts->leases, "uses", (json_int_t)counts->uses,
                              "refusals", (json_int_t)counts->refusals, "grants", grants);
+    if (notes->connections)
+        (void)json_object_set_new(task, "connections", json_integer(notes->connections));
     if (s->is_over)
         (void)json_object_update_new(
             task, json_pack("{s:s?, s:s?}", "ended_at", s->ended_at, "end_reason", s->end_reason));
@@ -245,8 +249,10 @@ void digest_add(struct digest *digest, struct record *record)
         return;
     fold_add(&digest->fold, record);
     struct digest_notes *task = about[SUBJECT_TASK] ? about[SUBJECT_TASK]->notes : NULL;
-    if (task && audit_query_in_period(digest->period, record))
+    if (task && audit_query_in_period(digest->period, record)) {
         record_counts_add(&task->counts, record);
+        task->connections += record->type == EVENT_CONNECTION;
+    }
     note_time(digest, about[SUBJECT_TASK], record);
     note_time(digest, about[SUBJECT_APPROVAL], record);
     if (record->type == EVENT_USE)

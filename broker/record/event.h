@@ -8,6 +8,7 @@
     X(EVENT_USE, "use")                                                                            \
     X(EVENT_RESULT, "result")                                                                      \
     X(EVENT_DENY, "deny")                                                                          \
+    X(EVENT_CONNECTION, "connection")                                                              \
     X(EVENT_REVOKE, "revoke")                                                                      \
     X(EVENT_EXPIRE, "expire")                                                                      \
     X(EVENT_CHECKPOINT, "checkpoint")                                                              \

@@ -204,6 +204,8 @@ const unused = tasks.flatMap(({ task, user, time, grants }) =>
   )
 );
 const scopesOf = (task) => Object.values(task.grants).map((grant) => grant.scope);
+const unjudged = (task) =>
+  task.connections ? badge("warn", `connections not judged: ${number(task.connections)}`) : "";
 const key = (kind) => element("span", `key ${kind}`, kind);
 
 // A column is [title, cell, class]. The title and the cell are also given the rows on the page.
@@ -220,7 +222,7 @@ const SECTIONS = [
     columns: [
       ["Task", (t) => [line(taskLink(t.task)), soft(t.name, t.parent ? " (subtask)" : "")]],
       ["For", (t) => [line(t.user), soft(t.broker)]],
-      ["Grants", (t) => line(scopesOf(t).map((scope) => line(code(scope)))), "text"],
+      ["Grants", (t) => line(scopesOf(t).map((scope) => line(code(scope))), unjudged(t)), "text"],
       [axis, chart, "chart"],
       ["Leases", (t) => number(t.leases), "number"],
       ["Uses", (t) => number(t.uses), "number"],

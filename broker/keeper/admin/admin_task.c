@@ -155,6 +155,34 @@ static bool add_grant(struct call *call, struct err *err)
            call_reply(call, 201, grant_view(task->grants[task->grant_count - 1], false));
 }
 
+/* The keeper only writes down what `chit run` is about to relay. It opens no connection itself, so
+ * a launcher reaches nothing through it that is closed to the launcher's own processes. */
+static bool record_connection(struct call *call, struct err *err)
+{
+    static const char *const keys[] = {"via", "port", "inside", NULL};
+    const char *via = json_get_string(call->body, "via");
+    struct task *task = find_task(call, err);
+    const struct actor by = call_actor(call);
+
+    if (!task || !document_check_keys(call->body, "", keys, err))
+        return false;
+    if (!TEXT_IN(via, "publish", "connect") ||
+        !request_is_port(json_object_get(call->body, "port")) ||
+        !request_is_port(json_object_get(call->body, "inside")))
+        return err_set(
+            err, ERR_MALFORMED, "see schemas/admin.openapi.yaml",
+            "a connection needs 'via', which is publish or connect, 'port' and 'inside'");
+    if (!bucket_take(&task_root(task)->limiter.requests.bucket, task->facts.rate,
+                     task->facts.rate * BURST_SECONDS, 1))
+        return limiter_error(task, err);
+    struct record_draft record = task_record(task, EVENT_CONNECTION, &by);
+    json_put_string(&record.out, "via", via);
+    json_put_integer(&record.out, "port", json_get_integer(call->body, "port"));
+    json_put_integer(&record.out, "inside", json_get_integer(call->body, "inside"));
+    json_put_value(&record.out, "judged", json_false());
+    return journal_transact(NULL, NULL, &record, err) && call_reply(call, 201, json_object());
+}
+
 static struct grant *find_grant(const struct call *call, struct err *err)
 {
     LIST_EACH (task, &keeper.tasks, task, node) {
@@ -195,6 +223,7 @@ const struct route task_routes[] = {
     {"GET", "/v1/tasks/*", ROLE_LAUNCHER, show_task},
     {"DELETE", "/v1/tasks/*", ROLE_LAUNCHER, end_task},
     {"POST", "/v1/tasks/*/grants", ROLE_ADMIN, add_grant},
+    {"POST", "/v1/tasks/*/connections", ROLE_LAUNCHER, record_connection},
     {"DELETE", "/v1/grants/*", ROLE_LAUNCHER, revoke_grant},
     {"POST", "/v1/grants/*/resume", ROLE_ADMIN, resume_grant},
     {0},

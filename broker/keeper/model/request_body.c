@@ -41,3 +41,19 @@ bool request_texts(const json_t *body, const char *key, size_t max_count, struct
                        max_count);
     return true;
 }
+
+bool request_is_port(const json_t *value)
+{
+    return json_integer_value(value) > 0 && json_integer_value(value) <= UINT16_MAX;
+}
+
+bool request_ports(const json_t *body, const char *key, struct err *err)
+{
+    const json_t *list = json_object_get(body, key);
+    bool ok = !list || (json_is_array(list) && json_array_size(list) <= REQUEST_PORTS_MAX);
+
+    for (size_t i = 0; ok && i < json_array_size(list); i++)
+        ok = request_is_port(json_array_get(list, i));
+    return ok || err_set(err, ERR_MALFORMED, "write it like [3000, 5432]",
+                         "'%s' must be a list of up to %d ports", key, REQUEST_PORTS_MAX);
+}

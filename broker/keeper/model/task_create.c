@@ -33,8 +33,8 @@ static bool check_uids(const json_t *uids, struct err *err)
 
 static bool check_body(const struct task_order *order, struct err *err)
 {
-    static const char *const task_keys[] = {"grants", "ask",  "ttl",    "name",
-                                            "uids",   "rate", "attach", NULL};
+    static const char *const task_keys[] = {"grants", "ask",    "ttl",     "name",    "uids",
+                                            "rate",   "attach", "publish", "connect", NULL};
     static const char *const subtask_keys[] = {"grants", "ttl", "name", NULL};
     const json_t *body = order->body, *rate = json_object_get(body, "rate");
     const char *name = NULL;
@@ -43,6 +43,7 @@ static bool check_body(const struct task_order *order, struct err *err)
         !request_texts(body, "grants", GRANTS_MAX, err) ||
         !request_texts(body, "ask", GRANTS_MAX, err) ||
         !request_text(body, "name", REASON_MAX, &name, err) ||
+        !request_ports(body, "publish", err) || !request_ports(body, "connect", err) ||
         !check_uids(json_object_get(body, "uids"), err))
         return false;
     if (name && !text_is_name(name))
@@ -169,7 +170,7 @@ static bool add_grants(struct task *task, const struct task_order *order, struct
     return true;
 }
 
-static struct record_draft creation_record(const struct task *task)
+static struct record_draft creation_record(const struct task *task, const json_t *body)
 {
     struct record_draft record = task_record(task, EVENT_TASK_CREATE, NULL);
     struct buf *out = &record.out;
@@ -179,6 +180,10 @@ static struct record_draft creation_record(const struct task *task)
     json_put_time(out, "expires_at", task->facts.expires_at);
     json_put_integer(out, "rate", task->facts.rate);
     json_put_value(out, "ask", task->facts.askable);
+    if (json_object_get(body, "publish"))
+        json_put_value(out, "publish", json_object_get(body, "publish"));
+    if (json_object_get(body, "connect"))
+        json_put_value(out, "connect", json_object_get(body, "connect"));
     json_put_open(out, "grants", '[');
     for (size_t i = 0; i < task->grant_count; i++) {
         const struct scope_terms *terms = task->grants[i]->terms;
@@ -197,9 +202,9 @@ static struct record_draft creation_record(const struct task *task)
     return record;
 }
 
-static bool establish(struct task *task, struct err *err)
+static bool establish(struct task *task, const json_t *body, struct err *err)
 {
-    AUTO(record_draft) record = creation_record(task);
+    AUTO(record_draft) record = creation_record(task, body);
 
     if (task_dir_create(task, err) && task_open(task, err) &&
         journal_transact(task_put, task, &record, err))
@@ -216,7 +221,7 @@ bool task_create(const struct task_order *order, struct task **out, struct err *
 
     if (!task_id_make(id, err) || !check_body(order, err) || !check_room(order, err) ||
         !task_new(id, order->parent, &task, err) || !fill_facts(task, order, err) ||
-        !add_grants(task, order, err) || !establish(task, err))
+        !add_grants(task, order, err) || !establish(task, order->body, err))
         return false;
     task_activate(task);
     log_event(LOG_LEVEL_INFO, "task.create",
