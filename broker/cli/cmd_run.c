@@ -7,6 +7,7 @@
 #include "broker/cli/watchdog.h"
 #include "broker/cli/work_summary.h"
 #include "broker/sandbox/path.h"
+#include "broker/sandbox/port_relay.h"
 #include "broker/sandbox/profile.h"
 #include "broker/sandbox/run_limits.h"
 #include "broker/sandbox/sandbox.h"
@@ -88,7 +89,7 @@ static void report(const struct sandbox *sandbox, const struct sandbox_outcome *
 }
 
 static bool run_in_task(struct args *args, const struct settings *settings, struct sandbox *sandbox,
-                        const json_t *task, struct err *err)
+                        struct ports *ports, const json_t *task, struct err *err)
 {
     const char *id = json_get_string(task, "id"), *expiry = json_get_string(task, "expires_at");
     const bool overlay = args_has(args, "overlay") || args_has(args, "layer");
@@ -97,6 +98,7 @@ static bool run_in_task(struct args *args, const struct settings *settings, stru
     struct private_path paths[BROKER_PATHS_MAX];
     AUTO(privacy) *privacy = privacy_new(paths, broker_paths(task, paths));
     AUTO(watchdog) watchdog = {0};
+    AUTO(port_relay) relay = {0};
     struct sandbox_outcome outcome;
     int64_t expires_at;
 
@@ -105,7 +107,7 @@ static bool run_in_task(struct args *args, const struct settings *settings, stru
     if (!time_parse(expiry ? expiry : "", &expires_at, err) ||
         !find_other_shim(json_get_string(task, "dir"), &shim, err))
         return false;
-    const struct sandbox_task inside = {
+    struct sandbox_task inside = {
         .id = id,
         .dir = json_get_string(task, "dir"),
         .shim = shim,
@@ -115,6 +117,11 @@ static bool run_in_task(struct args *args, const struct settings *settings, stru
         .privacy = privacy,
         .layer = layer,
     };
+    const struct relayed_task relayed = {id, inside.dir, settings->admin_socket, inside.deadline};
+    /* First, so that no other child inherits its listeners. */
+    if (!port_relay_start(ports, &relayed, &relay, err))
+        return false;
+    inside.relay = relay.channel;
     if (!watchdog_start(settings, task, &watchdog, err) ||
         !sandbox_run(sandbox, &inside, &outcome, err))
         return false;
@@ -164,16 +171,19 @@ static bool run_sandbox(struct args *args, const struct settings *settings,
 {
     json_auto_t *request = NULL, *task = NULL;
     AUTO(sandbox) *sandbox = NULL;
+    AUTO(ports) ports = {0};
 
-    if (!task_request(args, &request, err) || !sandbox_open(options, &sandbox, err))
+    if (!task_request(args, &request, err) || !sandbox_open(options, &sandbox, err) ||
+        !ports_open(args_values(args, "publish"), args_values(args, "connect"), &ports, err))
         return false;
+    ports_declare(&ports, request);
     json_object_set_new(request, "attach", json_true());
     if (!broker_call("POST", request, &task, err, "/v1/tasks"))
         return false;
     print_row_warnings(json_object_get(task, "grants"));
     if (!json_get_string(task, "id") || !json_get_string(task, "dir"))
         return err_set(err, ERR_INTERNAL, "see the broker's log", "the reply names no task");
-    const bool ran = run_in_task(args, settings, sandbox, task, err);
+    const bool ran = run_in_task(args, settings, sandbox, &ports, task, err);
     json_auto_t *ended = end_task(settings, json_get_string(task, "id"), ran);
     summarise_work(settings, sandbox, ended);
     return ran;
@@ -233,6 +243,10 @@ const struct command run_commands[] = {
                 {"hide", "PATH", "make a file or directory of a mount look empty", true},
                 {"show", "PATH", "lift a --hide, or accept a likely secret", true},
                 {"env", "NAME[=VALUE]", "set a variable, or pass on your own", true, 'e'},
+                {"publish", "PORT[:INSIDE]", "show a server of the command on the host's loopback",
+                 true},
+                {"connect", "PORT", "reach a port of the host's loopback: recorded, but not judged",
+                 true},
                 {"memory", "SIZE",
                  "memory, in all and each process (default " DEFAULT_MEMORY "), or none"},
                 {"cpus", "N", "CPUs' worth of time, such as 0.5 or 2, or none (the default)"},

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/document.h"
+#include "base/json.h"
 #include "broker/sandbox/run_limits.h"
 
 enum {
@@ -11,7 +12,7 @@ enum {
     PROCESSES_MAX = 1 << 22,
 };
 
-enum shape { SHAPE_TEXT, SHAPE_COUNT, SHAPE_NUMBER, SHAPE_SWITCH, SHAPE_LIST };
+enum shape { SHAPE_TEXT, SHAPE_COUNT, SHAPE_NUMBER, SHAPE_SWITCH, SHAPE_LIST, SHAPE_PORTS };
 
 static const struct key {
     const char *name, *flag;
@@ -29,6 +30,8 @@ static const struct key {
     {"hide", "hide", SHAPE_LIST},
     {"show", "show", SHAPE_LIST},
     {"env", "env", SHAPE_LIST},
+    {"publish", "publish", SHAPE_PORTS},
+    {"connect", "connect", SHAPE_PORTS},
     {"memory", "memory", SHAPE_TEXT, memory_parse},
     {"processes", "processes", SHAPE_COUNT, processes_parse},
     {"cpus", "cpus", SHAPE_NUMBER, cpus_parse},
@@ -79,6 +82,18 @@ static bool is_text_list(const json_t *value)
     return json_is_array(value);
 }
 
+/* A copy of a list in which whole numbers are written as a flag has them. */
+static json_t *numbers_as_texts(json_t *value)
+{
+    json_t *copy = json_copy(value);
+
+    JSON_EACH (i, item, value)
+        if (json_is_integer(item))
+            json_array_set_new(copy, i,
+                               json_sprintf("%" JSON_INTEGER_FORMAT, json_integer_value(item)));
+    return copy;
+}
+
 static bool check_shape(const struct key *key, const json_t *value, struct err *err)
 {
     const struct {
@@ -93,6 +108,7 @@ static bool check_shape(const struct key *key, const json_t *value, struct err *
                           "a number, or \"none\""},
         [SHAPE_SWITCH] = {json_is_boolean(value), "true or false"},
         [SHAPE_LIST] = {is_text_list(value), "a list of strings"},
+        [SHAPE_PORTS] = {is_text_list(value), "a list of ports"},
     };
 
     return shapes[key->shape].fits ||
@@ -116,7 +132,7 @@ static bool merge_key(const struct key *key, json_t *value, json_t *flags, struc
     json_t *given = json_object_get(flags, key->flag);
     if (!given)
         json_object_set(flags, key->flag, flag);
-    else if (key->shape == SHAPE_LIST)
+    else if (json_is_array(flag))
         json_array_extend(given, flag);
     return true;
 }
@@ -130,7 +146,9 @@ static bool merge(const json_t *profile, json_t *flags, struct err *err)
     if (!document_check_keys(profile, "", names, err))
         return false;
     for (size_t i = 0; i < COUNT(KEYS); i++) {
-        json_t *value = json_object_get(profile, KEYS[i].name);
+        json_t *given = json_object_get(profile, KEYS[i].name);
+        json_auto_t *value =
+            KEYS[i].shape == SHAPE_PORTS ? numbers_as_texts(given) : json_incref(given);
         if (value && !merge_key(&KEYS[i], value, flags, err))
             return false;
     }

@@ -16,6 +16,7 @@
 #include "broker/sandbox/work/prepare.h"
 #include "broker/sandbox/work/shelf.h"
 
+#include <fcntl.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -98,6 +99,12 @@ static void add_shim(const struct sandbox *sandbox, const struct sandbox_task *t
     AUTO(buf) text = {0};
 
     ARRAY_ADD(&invocation->fds, control);
+    if (task->relay) {
+        const int relay = fcntl(task->relay, F_DUPFD_CLOEXEC, 0);
+
+        ARRAY_ADD(&invocation->fds, relay);
+        json_object_set_new(handover, "relay", json_integer(relay));
+    }
     json_object_set_new(sandbox->variables, "CHIT_TASK", json_string(task->id));
     buf_add_json(&text, json_join(handover, describe_mounts(sandbox)));
     invocation_add(invocation, "--", TASK_MOUNT "/chit-shim", "exec", NULL);

@@ -25,6 +25,7 @@ struct sandbox_task {
     int64_t deadline;              /* on clock_boot */
     const struct privacy *privacy; /* what the running broker adds to the private paths */
     const char *layer;             /* for an overlay */
+    int relay;                     /* the channel of a port_relay, or 0 */
 };
 
 /* As timeout(1) has it. */
