@@ -39,11 +39,13 @@ static void add_padded(struct netlink_batch *batch, const void *bytes, size_t le
 
     buf_add(out, bytes, len);
     buf_add(out, "\0\0\0", NLMSG_ALIGN(len) - len);
-    memcpy(out->data + batch->message, &(uint32_t){(uint32_t)(out->len - batch->message)},
-           sizeof(uint32_t));
-    for (size_t i = 0; i < batch->depth; i++)
-        memcpy(out->data + batch->nests[i], &(uint16_t){(uint16_t)(out->len - batch->nests[i])},
-               sizeof(uint16_t));
+    const uint32_t message_len = (uint32_t)(out->len - batch->message);
+    memcpy(out->data + batch->message, &message_len, sizeof message_len);
+    for (size_t i = 0; i < batch->depth; i++) {
+        const uint16_t nest_len = (uint16_t)(out->len - batch->nests[i]);
+
+        memcpy(out->data + batch->nests[i], &nest_len, sizeof nest_len);
+    }
 }
 
 static void add_message(struct netlink_batch *batch, uint16_t type, uint16_t flags)

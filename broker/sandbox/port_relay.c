@@ -149,7 +149,8 @@ static void record_and_dial(struct port_door *door)
     if (recorded) {
         struct dial *dial = NEW(dial);
 
-        *dial = (struct dial){.port = port, .near = MOVE_FD(door->held), .far = -1};
+        *dial = (struct dial){.port = port, .far = -1};
+        dial->near = MOVE_FD(door->held);
         relay.count++;
         dial_next(dial);
     } else if ((err.code == ERR_RATE || err.code == ERR_UNAVAILABLE) &&

@@ -247,7 +247,8 @@ def test_the_mounted_directory_under_gvisor(host, forge):
         (root / name).mkdir(parents=True)
     for name in ("bin", "lib", "lib64"):
         (root / name).symlink_to(f"usr/{name}")
-    script = f"""curl -sS https://api.test/v1/a; git clone -q {url} /tmp/app; cd /tmp/app
+    script = f"""env -i curl -sS --cacert /run/chit/ca.pem https://api.test/v1/a
+        git clone -q {url} /tmp/app; cd /tmp/app
         git -c user.name=a -c user.email=a@example.invalid commit -qm x --allow-empty
         git push -q origin HEAD:agent/gvisor"""
     binds = {"/usr": "/usr", "/run/chit": str(task.dir)}
@@ -259,6 +260,9 @@ def test_the_mounted_directory_under_gvisor(host, forge):
             "env": ["PATH=/usr/bin"],
             "cwd": "/",
             "user": {"uid": 0, "gid": 0},
+            "capabilities": dict.fromkeys(
+                ("bounding", "effective", "permitted"), ["CAP_NET_BIND_SERVICE"]
+            ),
         },
         "mounts": [{"destination": "/tmp", "type": "tmpfs", "source": "tmpfs"}]
         + [
