@@ -7,6 +7,7 @@
 #include "broker/sandbox/layer.h"
 #include "broker/sandbox/likely_secrets.h"
 #include "broker/sandbox/packages/package_settings.h"
+#include "broker/sandbox/resolv_conf.h"
 #include "broker/sandbox/run_limits.h"
 #include "broker/sandbox/seccomp.h"
 #include "broker/sandbox/supervise.h"
@@ -15,6 +16,7 @@
 #include "broker/sandbox/work/prepare.h"
 #include "broker/sandbox/work/shelf.h"
 
+#include <fcntl.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -37,6 +39,7 @@ bool sandbox_open(const struct sandbox_options *options, struct sandbox **out, s
     *sandbox = (struct sandbox){.options = options, .courier.news = -1};
     if (!layout_open(layout, options->privacy, err))
         return false;
+    resolv_conf_add(layout);
     for (size_t i = 0; i < json_array_size(options->mounts); i++)
         if (!layout_choose_text(layout, json_string_value(json_array_get(options->mounts, i)), err))
             return false;
@@ -96,6 +99,12 @@ static void add_shim(const struct sandbox *sandbox, const struct sandbox_task *t
     AUTO(buf) text = {0};
 
     ARRAY_ADD(&invocation->fds, control);
+    if (task->relay) {
+        const int relay = fcntl(task->relay, F_DUPFD_CLOEXEC, 0);
+
+        ARRAY_ADD(&invocation->fds, relay);
+        json_object_set_new(handover, "relay", json_integer(relay));
+    }
     json_object_set_new(sandbox->variables, "CHIT_TASK", json_string(task->id));
     buf_add_json(&text, json_join(handover, describe_mounts(sandbox)));
     invocation_add(invocation, "--", TASK_MOUNT "/chit-shim", "exec", NULL);
