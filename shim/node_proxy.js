@@ -1,5 +1,5 @@
-// Preloaded into Node.js by chit-shim. Versions without NODE_USE_ENV_PROXY ignore the proxy
-// variables, so this sends their fetch and https requests through the proxy.
+// Preloaded into Node.js by chit-shim. Node.js ignores the proxy variables unless it is told not to,
+// so this sends its fetch and https requests through the proxy.
 'use strict';
 
 const DISPATCHER = Symbol.for('undici.globalDispatcher.1');
@@ -80,7 +80,16 @@ function proxyHttps() {
   };
 }
 
-if (process.env.HTTPS_PROXY && !process.allowedNodeEnvironmentFlags.has('--use-env-proxy')) {
+function useProxy() {
+  const http = require('http');
+  if (http.setGlobalProxyFromEnv) {
+    http.setGlobalProxyFromEnv();
+    return;
+  }
   if (typeof globalThis.fetch === 'function') proxyFetch();
   proxyHttps();
 }
+
+const usesProxyItself =
+  process.env.NODE_USE_ENV_PROXY === '1' && process.allowedNodeEnvironmentFlags.has('--use-env-proxy');
+if (process.env.HTTPS_PROXY && !usesProxyItself) useProxy();

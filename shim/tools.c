@@ -16,10 +16,9 @@ enum { CA_BUNDLE_MAX = 8 << 20 };
 extern const char node_proxy_script[];
 
 static const char *const PROXY_VARIABLES[] = {
-    "HTTPS_PROXY",      "https_proxy",
-    "HTTP_PROXY",       "http_proxy",
-    "npm_config_proxy", "npm_config_https_proxy",
-    "CARGO_HTTP_PROXY", NULL,
+    "HTTPS_PROXY",      "https_proxy",      "HTTP_PROXY",
+    "http_proxy",       "npm_config_proxy", "npm_config_https_proxy",
+    "CARGO_HTTP_PROXY", "YARN_HTTPS_PROXY", NULL,
 };
 static const char *const NO_PROXY_VARIABLES[] = {"NO_PROXY", "no_proxy", "npm_config_noproxy",
                                                  NULL};
@@ -158,15 +157,17 @@ static void shim_set_up(const struct tools *tools)
         env_set(SCRATCH_VARIABLE, tools->scratch->dir);
 }
 
-/* Node.js cannot load a script through /proc, so without a directory only newer versions work. */
+/* Node.js cannot load a script through /proc, so without a directory only newer versions work. They
+ * get NODE_USE_ENV_PROXY only then, since with it version 22 warns in every process. */
 static bool node_set_up(const struct tools *tools, struct err *err)
 {
     const char *options = getenv("NODE_OPTIONS");
     AUTO_FREE char *path = NULL;
 
-    env_set("NODE_USE_ENV_PROXY", "1");
-    if (!tools->scratch->dir || strpbrk(tools->scratch->dir, "\"\\"))
+    if (!tools->scratch->dir || strpbrk(tools->scratch->dir, "\"\\")) {
+        env_set("NODE_USE_ENV_PROXY", "1");
         return true;
+    }
     if (!scratch_add(tools->scratch, "node-proxy.cjs", reader_of_text(node_proxy_script), &path,
                      err))
         return false;
@@ -184,7 +185,7 @@ static void quiet_set_up(void)
     static const char *const defaults[][2] = {
         {"npm_config_audit", "false"},         {"npm_config_update_notifier", "false"},
         {"GH_NO_UPDATE_NOTIFIER", "1"},        {"PIP_DISABLE_PIP_VERSION_CHECK", "1"},
-        {"AWS_EC2_METADATA_DISABLED", "true"},
+        {"AWS_EC2_METADATA_DISABLED", "true"}, {"YARN_ENABLE_TELEMETRY", "0"},
     };
 
     for (size_t i = 0; i < COUNT(defaults); i++)

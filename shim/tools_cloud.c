@@ -1,8 +1,14 @@
 #include "shim/tools_cloud.h"
 
+#include "base/file.h"
 #include "base/json.h"
 #include "base/text.h"
 #include "shim/own_task.h"
+
+/* Where AWS's global endpoints are, and what other vendors' S3 takes. */
+#define FALLBACK_REGION "us-east-1"
+
+enum { AWS_CONFIG_MAX = 1 << 20 };
 
 static bool has_kind(const json_t *grant, const char *kind)
 {
@@ -24,24 +30,64 @@ static struct reader region_of(struct reader host)
     return is_region(host) ? host : reader_of_text("");
 }
 
+static void set_default(const char *name, const char *value)
+{
+    if (!*(getenv(name) ?: ""))
+        env_set(name, value);
+}
+
+/* Some SDKs read one variable and some the other. The first region to be named stays. */
+static void aws_set_region(const char *region)
+{
+    if (!region || !*region)
+        return;
+    set_default("AWS_REGION", region);
+    set_default("AWS_DEFAULT_REGION", region);
+}
+
+/* Other vendors' S3, such as Google's, refuses the checksums that AWS's clients add unasked. */
+static void aws_aim_at_other_vendor(const char *origin)
+{
+    set_default("AWS_REQUEST_CHECKSUM_CALCULATION", "when_required");
+    set_default("AWS_RESPONSE_CHECKSUM_VALIDATION", "when_required");
+    if (!strchr(origin, '*') && !getenv("AWS_ENDPOINT_URL"))
+        set_default("AWS_ENDPOINT_URL_S3", origin);
+}
+
 /* The tools must aim at the origin that the grant names: its region, or another vendor's S3. */
 static void aws_aim(const json_t *grant, size_t route)
 {
     const char *origin = grant_origin(grant, route);
     struct reader host = origin_host(origin);
 
-    if (!reader_chop(&host, ".amazonaws.com") && !reader_chop(&host, ".amazonaws.com.cn")) {
-        if (grant_route_is(grant, route, "s3") && !strchr(origin, '*') &&
-            !getenv("AWS_ENDPOINT_URL") && !getenv("AWS_ENDPOINT_URL_S3"))
-            env_set("AWS_ENDPOINT_URL_S3", origin);
-        return;
+    if (reader_chop(&host, ".amazonaws.com") || reader_chop(&host, ".amazonaws.com.cn")) {
+        const struct reader region = region_of(host);
+        AUTO_FREE char *name = xstrndup((const char *)region.at, region.left);
+
+        aws_set_region(name);
+    } else if (grant_route_is(grant, route, "s3")) {
+        aws_aim_at_other_vendor(origin);
     }
-    struct reader region = region_of(host);
-    if (!region.left || getenv("AWS_REGION") || getenv("AWS_DEFAULT_REGION"))
-        return;
-    AUTO_FREE char *name = xstrndup((const char *)region.at, region.left);
-    env_set("AWS_REGION", name);
-    env_set("AWS_DEFAULT_REGION", name);
+}
+
+/* A variable would outrank the region of the sandbox's own settings. */
+static bool aws_config_has_region(void)
+{
+    const char *named = getenv("AWS_CONFIG_FILE");
+    AUTO_FREE char *usual = text_format("%s/.aws/config", getenv("HOME") ?: "");
+    AUTO(buf) config = {0};
+    struct reader line;
+
+    if (!file_read(named ?: usual, AWS_CONFIG_MAX, &config, IGNORE_ERR))
+        return false;
+    bool in_default = false;
+    for (struct reader rest = buf_reader(&config); reader_field(&rest, '\n', &line);) {
+        if (reader_peek(&line) == '[')
+            in_default = reader_skip(&line, "[default]");
+        else if (in_default && reader_skip(&line, "region"))
+            return true;
+    }
+    return false;
 }
 
 static void add_aws_profile(struct buf *config, const char *prefix, const char *name,
@@ -62,17 +108,22 @@ bool aws_set_up(const struct tools *tools, struct err *err)
                                              "AWS_SESSION_TOKEN", "AWS_PROFILE"};
     AUTO(buf) config = {0};
     bool any_direct = false;
+    AUTO_FREE char *chosen = xstrdup(getenv("AWS_REGION") ?: getenv("AWS_DEFAULT_REGION"));
 
+    aws_set_region(chosen);
     JSON_EACH (i, grant, tools->grants) {
         if (!has_kind(grant, "aws"))
             continue;
         for (size_t n = 0; grant_origin(grant, n); n++)
             aws_aim(grant, n);
+        aws_set_region(json_get_string(json_object_get(grant, "params"), "region"));
         if (!config.len)
             add_aws_profile(&config, "", "default", grant);
         add_aws_profile(&config, "profile ", grant_label(tools, i), grant);
         any_direct |= grant_is_direct(grant);
     }
+    if (any_direct || !aws_config_has_region())
+        aws_set_region(FALLBACK_REGION);
     for (size_t i = 0; i < COUNT(outranking); i++)
         (void)unsetenv(outranking[i]);
     if (any_direct) {

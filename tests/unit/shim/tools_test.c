@@ -64,6 +64,9 @@ static void aws_tools_aim_at_the_grant(void **state)
         {"https://b-1.s3.us-gov-west-1.amazonaws.com", "AWS_REGION", "us-gov-west-1"},
         {"https://eu-data-1.s3.eu-west-2.amazonaws.com", "AWS_REGION", "eu-west-2"},
         {"https://minio.test:9000", "AWS_ENDPOINT_URL_S3", "https://minio.test:9000"},
+        {"https://minio.test:9000", "AWS_REGION", "us-east-1"},
+        {"https://iam.amazonaws.com", "AWS_DEFAULT_REGION", "us-east-1"},
+        {"https://storage.googleapis.com", "AWS_REQUEST_CHECKSUM_CALCULATION", "when_required"},
     };
 
     (void)state;
