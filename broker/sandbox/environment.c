@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "broker/sandbox/git/settings_in.h"
 #include "broker/sandbox/path.h"
+#include "broker/sandbox/system.h"
 
 #include <fcntl.h>
 #include <fnmatch.h>
@@ -34,15 +35,20 @@ static char *next_dir(struct reader *path)
     return NULL;
 }
 
+/* The user's, without what the sandbox lacks, and with what it is missing of the system's. */
 static char *visible_path(const struct layout *layout)
 {
-    struct reader rest = reader_of_text(host_path());
+    AUTO_FREE char *both = text_format("%s:" SYSTEM_PATH, host_path());
+    struct reader rest = reader_of_text(both);
+    json_auto_t *seen = json_object();
     AUTO(buf) path = {0};
 
-    for (char *dir; (dir = next_dir(&rest)); free(dir))
-        if (layout_shows(layout, dir))
-            buf_printf(&path, "%s:", dir);
-    buf_add_text(&path, SYSTEM_PATH);
+    for (char *dir; (dir = next_dir(&rest)); free(dir)) {
+        if (!layout_shows(layout, dir) || json_object_get(seen, dir))
+            continue;
+        json_object_set_new_nocheck(seen, dir, json_true());
+        buf_printf(&path, "%s%s", path.len ? ":" : "", dir);
+    }
     return buf_take(&path);
 }
 
@@ -68,12 +74,17 @@ bool environment_build(const struct layout *layout, const json_t *extra, json_t 
                        struct err *err)
 {
     AUTO_FREE char *path = visible_path(layout);
-    json_auto_t *variables = json_pack(
-        "{s:o, s:o, s:o, s:o, s:s, s:s}", "PATH", json_text(path), "HOME", json_text(layout->home),
-        "USER", json_text(layout->user), "LOGNAME", json_text(layout->user), "SHELL",
-        access("/bin/bash", X_OK) == 0 ? "/bin/bash" : "/bin/sh", "GIT_CONFIG_SYSTEM",
-        SANDBOX_GITCONFIG);
+    const char *shell = getenv("SHELL"), *java = getenv("JAVA_HOME");
+    json_auto_t *variables =
+        json_pack("{s:o, s:o, s:o, s:o, s:o, s:s}", "PATH", json_text(path), "HOME",
+                  json_text(layout->home_link ?: layout->home), "USER", json_text(layout->user),
+                  "LOGNAME", json_text(layout->user), "SHELL",
+                  json_text(layout_has_shell(layout, shell) ? shell : layout->login_shell),
+                  "GIT_CONFIG_SYSTEM", SANDBOX_GITCONFIG);
 
+    /* It chooses among installed versions, as PATH does. */
+    if (text_starts(java, "/") && layout_shows(layout, java))
+        json_object_set_new(variables, "JAVA_HOME", json_text(java));
     for (char **variable = environ; *variable; variable++)
         if (fnmatch(INHERITED, *variable, FNM_EXTMATCH) == 0 &&
             !add_assignment(variables, *variable, err))

@@ -5,17 +5,25 @@
 
 #define MOUNT_HINT "write SOURCE, SOURCE:TARGET, and :rw after either to make it writable"
 
+char *layout_resolve(const struct layout *layout, const char *target)
+{
+    const char *rest = layout->home_link ? path_within(target, layout->home_link) : NULL;
+
+    return rest ? text_format("%s%s", layout->home, rest) : xstrdup(target);
+}
+
 struct mount *layout_add(struct layout *layout, enum mount_kind kind, const char *source,
                          const char *target)
 {
+    AUTO_FREE char *resolved = layout_resolve(layout, target);
     struct arena *arena = &layout->arena;
     struct mount *mount = arena_alloc(arena, 1, sizeof *mount), **place = &layout->mounts;
 
     *mount =
-        (struct mount){kind, arena_text(arena, source ? source : ""), arena_text(arena, target)};
+        (struct mount){kind, arena_text(arena, source ? source : ""), arena_text(arena, resolved)};
     /* Before the first mount that lies below it, and so after any at the same target. */
     while (*place &&
-           !(path_within((*place)->target, target) && !text_equal((*place)->target, target)))
+           !(path_within((*place)->target, resolved) && !text_equal((*place)->target, resolved)))
         place = &(*place)->next;
     mount->next = *place;
     *place = mount;
@@ -24,21 +32,22 @@ struct mount *layout_add(struct layout *layout, enum mount_kind kind, const char
 
 bool layout_pin(struct layout *layout, const char *target)
 {
-    struct mount *mount = layout_covering(layout, target);
-    const char *rest = mount ? path_within(target, mount->target) : "";
+    AUTO_FREE char *resolved = layout_resolve(layout, target);
+    struct mount *mount = layout_covering(layout, resolved);
+    const char *rest = mount ? path_within(resolved, mount->target) : "";
 
     if (!*rest || mount->kind != MOUNT_WRITE)
         return false;
     /* Before the first pin that lies below it, which it would otherwise cover. */
     struct mount **place = &mount->pins;
-    while (*place && !path_within((*place)->target, target))
+    while (*place && !path_within((*place)->target, resolved))
         place = &(*place)->next;
-    if (*place && text_equal((*place)->target, target))
+    if (*place && text_equal((*place)->target, resolved))
         return true;
     AUTO_FREE char *source = text_format("%s%s", mount->source, rest);
     struct mount *pin = arena_alloc(&layout->arena, 1, sizeof *pin);
     *pin = (struct mount){MOUNT_WRITE, arena_text(&layout->arena, source),
-                          arena_text(&layout->arena, target), .next = *place};
+                          arena_text(&layout->arena, resolved), .next = *place};
     *place = pin;
     return true;
 }
@@ -66,10 +75,10 @@ bool layout_choose(struct layout *layout, enum mount_kind kind, const char *sour
 static char *absolute(const struct layout *layout, const char *home, struct reader text)
 {
     AUTO_FREE char *given = xstrndup((const char *)text.at, text.left);
-    char *path = path_join(layout->workdir, home, given);
+    AUTO_FREE char *path = path_join(layout->workdir, home, given);
 
     path_tidy(path);
-    return path;
+    return layout_resolve(layout, path);
 }
 
 bool layout_choose_text(struct layout *layout, const char *text, struct err *err)
@@ -118,10 +127,11 @@ bool layout_check(const struct layout *layout, const struct privacy *privacy, st
 
 struct mount *layout_covering(const struct layout *layout, const char *target)
 {
+    AUTO_FREE char *resolved = layout_resolve(layout, target);
     struct mount *last = NULL;
 
     for (struct mount *mount = layout->mounts; mount; mount = mount->next)
-        if (path_within(target, mount->target))
+        if (path_within(resolved, mount->target))
             last = mount;
     return last;
 }
@@ -136,8 +146,10 @@ bool layout_shows(const struct layout *layout, const char *target)
 
 bool layout_covers_below(const struct layout *layout, const char *target)
 {
+    AUTO_FREE char *resolved = layout_resolve(layout, target);
+
     for (const struct mount *mount = layout->mounts; mount; mount = mount->next)
-        if (path_within(mount->target, target))
+        if (path_within(mount->target, resolved))
             return true;
     return false;
 }

@@ -38,10 +38,15 @@ struct layout {
     const char *host_home; /* may be NULL */
     /* The user as the sandbox sees it. */
     char *home, *user;
+    char *home_link; /* $HOME, where that leads to `home` through a symbolic link; or NULL */
+    char *login_shell;
     uid_t uid;
     gid_t gid;
 };
 
+/* `target` without the link that may lead to the home directory, from malloc. Mounts are kept under
+ * such paths, and the functions below take either kind. */
+NEVER_NULL char *layout_resolve(const struct layout *layout, const char *target);
 /* Both strings are copied; `source` may be NULL. */
 struct mount *layout_add(struct layout *layout, enum mount_kind kind, const char *source,
                          const char *target);

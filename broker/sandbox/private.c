@@ -70,6 +70,17 @@ static const struct landmark *find(const struct privacy *privacy, const char *pa
     return NULL;
 }
 
+bool privacy_names(const struct privacy *privacy, const struct stat *info)
+{
+    for (size_t i = 0; i < privacy->landmarks.count; i++) {
+        const struct landmark *one = &privacy->landmarks.at[i];
+
+        if (one->exact && one->device == info->st_dev && one->inode == info->st_ino)
+            return true;
+    }
+    return false;
+}
+
 bool privacy_check(const struct privacy *privacy, const char *source, struct err *err)
 {
     const struct landmark *found = find(privacy, source, false);

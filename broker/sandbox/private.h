@@ -4,6 +4,8 @@
 
 #include "base/err.h"
 
+#include <sys/stat.h>
+
 struct private_path {
     const char *what; /* such as "the key file" */
     const char *path; /* NULL if there is none; it need not exist */
@@ -15,5 +17,7 @@ struct privacy;
 /* The result borrows `paths`. */
 struct privacy *privacy_new(const struct private_path *paths, size_t count);
 void privacy_drop(struct privacy **slot);
+/* Whether this file or directory is itself a private path. */
+bool privacy_names(const struct privacy *privacy, const struct stat *info);
 /* Refuses to mount `source`, a path without links, if that would show a private path. */
 MUST_USE bool privacy_check(const struct privacy *privacy, const char *source, struct err *err);

@@ -11,11 +11,12 @@ bool sight_is_bind(const struct mount *mount)
 
 char *sight_source(const struct layout *layout, const char *target)
 {
-    const struct mount *mount = layout_covering(layout, target);
+    AUTO_FREE char *resolved = layout_resolve(layout, target);
+    const struct mount *mount = layout_covering(layout, resolved);
 
     if (!mount || !sight_is_bind(mount))
         return NULL;
-    return text_format("%s%s", mount->source, path_within(target, mount->target));
+    return text_format("%s%s", mount->source, path_within(resolved, mount->target));
 }
 
 static void add_sighting(struct sightings *sightings, const char *source, const char *target)

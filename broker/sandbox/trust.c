@@ -1,0 +1,143 @@
+#include "broker/sandbox/trust.h"
+
+#include "base/json.h"
+#include "base/text.h"
+#include "broker/sandbox/embedded.h"
+#include "broker/sandbox/environment.h"
+#include "broker/sandbox/path.h"
+#include "broker/sandbox/sight.h"
+#include "broker/sandbox/tree.h"
+
+#include <dirent.h>
+#include <glob.h>
+#include <limits.h>
+#include <unistd.h>
+
+static void link_to_task(struct layout *layout, const char *name, const char *target)
+{
+    AUTO_FREE char *source = text_format(TASK_MOUNT "/%s", name);
+
+    layout_add(layout, MOUNT_LINK, source, target);
+}
+
+static void add_nss(struct layout *layout, const json_t *nss)
+{
+    AUTO_FREE char *dir = path_join(layout->home, NULL, json_get_string(nss, "directory"));
+    AUTO_FREE char *list = path_join(dir, NULL, "pkcs11.txt");
+    AUTO_FREE char *modules =
+        text_format("%sparameters=configdir=\"sql:%s\"\n\n%s\n", json_get_string(nss, "own_module"),
+                    dir, json_get_string(nss, "task_module"));
+
+    /* A new file in a mount of the host's would be written to the host. */
+    if (layout_covering(layout, list)->kind == MOUNT_MEMORY)
+        layout_add(layout, MOUNT_FILE, modules, list);
+}
+
+struct store_swap {
+    struct layout *layout;
+    const char *source, *target; /* the store's directory */
+    const char *name;
+};
+
+static bool show_neighbour(void *context, const struct tree_entry *entry)
+{
+    const struct store_swap *swap = context;
+    AUTO_FREE char *source = path_join(swap->source, NULL, entry->name);
+    AUTO_FREE char *target = path_join(swap->target, NULL, entry->name);
+    char link[PATH_MAX] = "";
+
+    if (text_equal(entry->name, swap->name))
+        link_to_task(swap->layout, "cacerts", target);
+    else if (entry->type != DT_LNK)
+        layout_add(swap->layout, MOUNT_READ, source, target);
+    else if (readlinkat(entry->dir, entry->name, link, sizeof link - 1) > 0)
+        layout_add(swap->layout, MOUNT_LINK, link, target);
+    return false;
+}
+
+/* A link cannot be mounted, so the store's directory is put together anew around one. */
+static void swap_store(struct layout *layout, const char *dir, const char *name)
+{
+    AUTO(sightings) places = sight_targets(layout, dir);
+
+    for (size_t i = 0; i < places.list.count; i++) {
+        struct store_swap swap = {layout, dir, places.list.at[i].target, name};
+        AUTO_FREE char *seen = sight_source(layout, swap.target);
+
+        if (!text_equal(seen, dir) || layout_covers_below(layout, swap.target))
+            continue;
+        layout_add(layout, MOUNT_MEMORY, NULL, swap.target);
+        (void)tree_walk(dir, "", show_neighbour, &swap);
+    }
+}
+
+static void add_jdk(struct layout *layout, const json_t *java, const char *home)
+{
+    JSON_EACH (i, store, json_object_get(java, "stores")) {
+        AUTO_FREE char *path = path_join(home, NULL, json_string_value(store));
+        AUTO_FREE char *real = access(path, F_OK) == 0 ? realpath(path, NULL) : NULL;
+        AUTO_FREE char *name = xstrdup(strrchr(path, '/') + 1);
+
+        /* A distribution's JDK uses the system's store. */
+        if (!real || path_within(real, "/etc") || !path_up(path))
+            continue;
+        AUTO_FREE char *dir = realpath(path, NULL);
+        if (dir)
+            swap_store(layout, dir, name);
+    }
+}
+
+static void add_jdks_matching(struct layout *layout, const json_t *java, const char *base,
+                              const char *pattern)
+{
+    AUTO(buf) whole = {0};
+    glob_t found;
+
+    for (; *base; base++)
+        buf_printf(&whole, "%s%c", strchr("*?[{\\", *base) ? "\\" : "", *base);
+    buf_printf(&whole, "%s%s", whole.len ? "/" : "", pattern);
+    if (glob(whole.data, GLOB_BRACE | GLOB_ONLYDIR | GLOB_NOSORT, NULL, &found) != 0)
+        return;
+    for (size_t i = 0; i < found.gl_pathc; i++)
+        add_jdk(layout, java, found.gl_pathv[i]);
+    globfree(&found);
+}
+
+/* The checkout is not searched, since git would take a swapped store for a change. */
+static void add_installed_jdks(struct layout *layout, const json_t *java)
+{
+    JSON_EACH (i, home, json_object_get(java, "homes")) {
+        const char *pattern = json_string_value(home);
+
+        if (*pattern == '/')
+            add_jdks_matching(layout, java, "", pattern);
+        for (const struct mount *mount = layout->mounts; mount; mount = mount->next)
+            if (*pattern != '/' && mount->chosen && !text_equal(mount->target, layout->workdir))
+                add_jdks_matching(layout, java, mount->source, pattern);
+    }
+}
+
+static void add_selected_jdks(struct layout *layout, const json_t *java, const json_t *variables)
+{
+    const char *named = json_get_string(variables, "JAVA_HOME");
+    AUTO_FREE char *home = text_starts(named, "/") ? sight_source(layout, named) : NULL;
+    AUTO_FREE char *program = find_on_path(NULL, "java");
+    AUTO_FREE char *real = program ? realpath(program, NULL) : NULL;
+
+    if (home)
+        add_jdk(layout, java, home);
+    if (real && path_up(real) && path_up(real))
+        add_jdk(layout, java, real);
+}
+
+void trust_add(struct layout *layout, const json_t *variables)
+{
+    json_auto_t *places = embedded_load("trust");
+
+    JSON_EACH_MEMBER (target, name, json_object_get(places, "links"))
+        if (!layout_covering(layout, target))
+            link_to_task(layout, json_string_value(name), target);
+    add_selected_jdks(layout, json_object_get(places, "java"), variables);
+    add_installed_jdks(layout, json_object_get(places, "java"));
+    add_nss(layout, json_object_get(places, "nss"));
+}
