@@ -3,6 +3,7 @@
 #include "base/json.h"
 #include "broker/sandbox/cgroup.h"
 #include "broker/sandbox/environment.h"
+#include "broker/sandbox/etc_copy.h"
 #include "broker/sandbox/git/hidden_files.h"
 #include "broker/sandbox/layer.h"
 #include "broker/sandbox/likely_secrets.h"
@@ -11,6 +12,7 @@
 #include "broker/sandbox/seccomp.h"
 #include "broker/sandbox/supervise.h"
 #include "broker/sandbox/system.h"
+#include "broker/sandbox/trust.h"
 #include "broker/sandbox/work/courier.h"
 #include "broker/sandbox/work/prepare.h"
 #include "broker/sandbox/work/shelf.h"
@@ -40,6 +42,7 @@ bool sandbox_open(const struct sandbox_options *options, struct sandbox **out, s
     for (size_t i = 0; i < json_array_size(options->mounts); i++)
         if (!layout_choose_text(layout, json_string_value(json_array_get(options->mounts, i)), err))
             return false;
+    layout_add_user(layout);
     if (!bwrap_find(layout, &sandbox->bwrap, err) ||
         !environment_build(layout, options->variables, &sandbox->variables, err) ||
         !hiding_plan(&sandbox->hiding, layout, options->hide, options->show, err) ||
@@ -140,6 +143,7 @@ static bool carry_and_hide(struct sandbox *sandbox, struct work *work, struct er
 {
     struct layout *layout = &sandbox->layout;
 
+    trust_add(layout, sandbox->variables);
     package_settings_carry(layout, &sandbox->hiding, sandbox->variables);
     if (!hiding_apply(&sandbox->hiding, layout, err) ||
         !hidden_files_tell_git(&work->mirrors, &sandbox->hiding, err))
@@ -170,12 +174,14 @@ static bool begin_work(struct sandbox *sandbox, const struct sandbox_task *task,
 bool sandbox_run(struct sandbox *sandbox, const struct sandbox_task *task,
                  struct sandbox_outcome *out, struct err *err)
 {
-    AUTO_CLOSE int lock = -1;
+    AUTO_CLOSE int lock = -1, etc_lock = -1;
     struct err trial;
 
     if (!layout_check(&sandbox->layout, task->privacy, err) ||
         (task->layer && !layer_open(task->layer, &sandbox->layout, sandbox->bwrap, &lock, err)) ||
-        !begin_work(sandbox, task, err))
+        !begin_work(sandbox, task, err) ||
+        !etc_copy_add(&sandbox->layout, &sandbox->hiding, task->privacy, sandbox->options->home,
+                      &etc_lock, err))
         return false;
     layout_add(&sandbox->layout, MOUNT_READ, task->dir, TASK_MOUNT);
     if (task->shim)

@@ -1,6 +1,7 @@
 #include "broker/keeper/model/task_dir.h"
 
 #include "base/file.h"
+#include "broker/keeper/model/trust_files.h"
 #include "broker/settings/installed.h"
 #include "store/reserve.h"
 
@@ -88,15 +89,13 @@ char *task_dir_path(const struct task *parent, const char *id)
 
 static bool fill_dir(const struct task *task, struct err *err)
 {
-    const char *cert = task->facts.ca.cert;
     AUTO_FREE char *above = task_dir_path(task->parent, "");
-    AUTO_FREE char *ca = text_format("%s/ca.pem", task->dir);
     AUTO_FREE char *shim = text_format("%s/chit-shim", task->dir);
     AUTO_FREE char *copy = text_format("%s/chit-shim", keeper.settings.runtime_dir);
 
     return (!task->parent || dir_make(above, TASK_DIR_MODE, err)) &&
            dir_make(task->dir, TASK_DIR_MODE, err) &&
-           file_create(ca, 0444, cert, strlen(cert), err) &&
+           trust_files_write(task->dir, task->facts.ca.cert, err) &&
            (link(copy, shim) == 0 || err_errno(err, "cannot link %s", shim));
 }
 
