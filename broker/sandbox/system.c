@@ -143,7 +143,7 @@ void layout_add_user(struct layout *layout)
 
 static void add_host_names(struct layout *layout)
 {
-    layout_add(layout, MOUNT_FILE, "hosts: files\n", "/etc/nsswitch.conf");
+    layout_add(layout, MOUNT_FILE, "hosts: files dns\n", "/etc/nsswitch.conf");
     layout_add(layout, MOUNT_FILE, "127.0.0.1 localhost chit\n::1 localhost\n", "/etc/hosts");
 }
 
