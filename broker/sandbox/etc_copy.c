@@ -267,9 +267,12 @@ static void lay_mounts_on_copy(struct layout *layout, const struct etc_survey *s
 
         for (size_t i = 0; i < survey->mounts.count; i++)
             direct |= survey->mounts.at[i] == mount;
-        if (direct && mount->kind == MOUNT_FILE)
+        const bool is_file = direct && mount->kind == MOUNT_FILE;
+        if (is_file)
             mount->kind = MOUNT_COPY;
-        if (direct && mount->kind == MOUNT_LINK)
+        /* A mount of the user's cannot lie on such a file, so it takes its place. */
+        if ((direct && mount->kind == MOUNT_LINK) ||
+            (is_file && layout_covering(layout, mount->target) != mount))
             *place = mount->next;
         else
             place = &mount->next;

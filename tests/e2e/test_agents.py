@@ -1,19 +1,15 @@
 """Unmodified clients inside `chit run`, with the built-in templates and their real host names."""
 
-import base64
-import hashlib
-import io
 import json
 import os
 import shutil
-import tarfile
 import threading
-import zipfile
 from pathlib import Path
 
 import pytest
 
 from harness import Forge, git, need, scratch
+from harness.registries import npm_package, wheel
 from harness.sandbox import OTHER, need_node_module
 
 CLIENTS = Path(__file__).parent / "clients"
@@ -75,16 +71,6 @@ print(requests.get("https://other.test/").text, requests.post("https://other.tes
     assert host.run("other", "/usr/bin/python3 client.py", cwd=tmp_path).stdout == "ok\nok 403\n"
 
 
-def wheel(name):
-    archive, info = io.BytesIO(), f"{name}-1.0.dist-info"
-    with zipfile.ZipFile(archive, "w") as files:
-        files.writestr(f"{name}.py", "print('installed')\n")
-        files.writestr(f"{info}/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\n")
-        files.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
-        files.writestr(f"{info}/RECORD", "")
-    return archive.getvalue()
-
-
 @pytest.mark.release_only
 def test_pip(host, origin):
     path = "/packages/ab/cd/ef/demo-1.0-py3-none-any.whl"
@@ -97,19 +83,9 @@ def test_pip(host, origin):
 
 def publish(origin, name, dependencies=()):
     """Puts version 1.0.0 of a package into the stand-in for the npm registry."""
-    manifest = {"name": name, "version": "1.0.0", "dependencies": dict.fromkeys(dependencies, "1")}
-    archive, text = io.BytesIO(), json.dumps(manifest).encode()
-    with tarfile.open(fileobj=archive, mode="w:gz") as files:
-        entry = tarfile.TarInfo("package/package.json")
-        entry.size = len(text)
-        files.addfile(entry, io.BytesIO(text))
-    path = f"/{name}/-/{name.rpartition('/')[2]}-1.0.0.tgz"
-    digest = base64.b64encode(hashlib.sha512(archive.getvalue()).digest()).decode()
-    dist = {"tarball": f"https://registry.npmjs.org{path}", "integrity": f"sha512-{digest}"}
-    versions = {"1.0.0": {**manifest, "dist": dist}}
-    listing = {"name": name, "dist-tags": {"latest": "1.0.0"}, "versions": versions}
-    origin.route("/" + name.replace("/", "%2f"), (200, {}, listing))
-    origin.route(path, (200, {}, archive.getvalue()))
+    wanted = dict.fromkeys(dependencies, "1")
+    for path, body in npm_package("https://registry.npmjs.org", name, dependencies=wanted).items():
+        origin.route(path, (200, {}, body))
 
 
 @pytest.mark.release_only

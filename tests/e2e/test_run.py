@@ -73,7 +73,7 @@ def test_sees_only_the_system_the_working_directory_and_an_empty_home(host, work
         tail -n +3 /proc/net/dev | grep -c lo:; cat /proc/1/comm; cut -d' ' -f6 /proc/self/stat
     """
     seen = host.run([], script, cwd=work, env={"HOME": home}).stdout.split()
-    assert seen == ["0" * 16, "0" * 16, "1", "2", "1", "chit-shim", "1"]
+    assert seen == [".pki", "0" * 16, "0" * 16, "1", "2", "1", "chit-shim", "1"]
     assert (work / "file").read_text() == "kept\n"
     assert (work / "file").stat().st_uid == work.stat().st_uid
     assert os.listdir(home) == [".netrc"]
