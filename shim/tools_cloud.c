@@ -45,11 +45,13 @@ static void aws_set_region(const char *region)
     set_default("AWS_DEFAULT_REGION", region);
 }
 
-/* Other vendors' S3, such as Google's, refuses the checksums that AWS's clients add unasked. */
 static void aws_aim_at_other_vendor(const char *origin)
 {
-    set_default("AWS_REQUEST_CHECKSUM_CALCULATION", "when_required");
-    set_default("AWS_RESPONSE_CHECKSUM_VALIDATION", "when_required");
+    struct reader host = origin_host(origin);
+
+    /* Google's S3 is reported to refuse the checksums that AWS's clients add unasked. */
+    if (reader_chop(&host, ".googleapis.com"))
+        set_default("AWS_REQUEST_CHECKSUM_CALCULATION", "when_required");
     if (!strchr(origin, '*') && !getenv("AWS_ENDPOINT_URL"))
         set_default("AWS_ENDPOINT_URL_S3", origin);
 }

@@ -245,7 +245,7 @@ npmScopes:
 @pytest.mark.parametrize("name", OTHER_TOOLS)
 def test_each_syntax_keeps_its_meaning(shared_host, name):
     text, parse, wanted = OTHER_TOOLS[name]
-    done = inside(shared_host, {name: text}, "find ~ -type f -exec cat {} +")
+    done = inside(shared_host, {name: text}, "find ~ -type f ! -name pkcs11.txt -exec cat {} +")
     assert parse(done.stdout) == wanted and not notices(done)
 
 

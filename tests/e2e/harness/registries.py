@@ -68,7 +68,11 @@ def _maven(_, mark):
 def _go(_, mark):
     module, path = "module demo.test/demo\n", "/demo.test/demo/@v/v1.0.0"
     files = {"demo.test/demo@v1.0.0/go.mod": module, "demo.test/demo@v1.0.0/mark": mark}
-    return {f"{path}.info": {"Version": "v1.0.0"}, f"{path}.mod": module, f"{path}.zip": _zip(files)}
+    return {
+        f"{path}.info": {"Version": "v1.0.0"},
+        f"{path}.mod": module,
+        f"{path}.zip": _zip(files),
+    }
 
 
 def _gems(_, mark):
@@ -97,7 +101,14 @@ def _npm(url, mark):
 
 def serve_registries(server, origin, prefix, mark):
     """Serves each at PREFIX/NAME. Whoever installs the package finds `mark` in it."""
-    registries = {"pypi": _pypi, "maven": _maven, "go": _go, "gems": _gems, "apt": _apt, "npm": _npm}
+    registries = {
+        "pypi": _pypi,
+        "maven": _maven,
+        "go": _go,
+        "gems": _gems,
+        "apt": _apt,
+        "npm": _npm,
+    }
     for name, files in registries.items():
         server.route(f"{prefix}/{name}/*", (404, {}, ""))
         for path, body in files(f"{origin}{prefix}/{name}", mark).items():
