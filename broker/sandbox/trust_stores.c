@@ -1,4 +1,4 @@
-#include "broker/sandbox/trust.h"
+#include "broker/sandbox/trust_stores.h"
 
 #include "base/json.h"
 #include "base/text.h"
@@ -130,7 +130,7 @@ static void add_selected_jdks(struct layout *layout, const json_t *java, const j
         add_jdk(layout, java, real);
 }
 
-void trust_add(struct layout *layout, const json_t *variables)
+void trust_stores_add(struct layout *layout, const json_t *variables)
 {
     json_auto_t *places = embedded_load("trust");
 
