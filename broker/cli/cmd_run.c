@@ -180,6 +180,7 @@ static bool run_sandbox(struct args *args, const struct settings *settings,
     json_object_set_new(request, "attach", json_true());
     if (!broker_call("POST", request, &task, err, "/v1/tasks"))
         return false;
+    sandbox_await(sandbox);
     print_row_warnings(json_object_get(task, "grants"));
     if (!json_get_string(task, "id") || !json_get_string(task, "dir"))
         return err_set(err, ERR_INTERNAL, "see the broker's log", "the reply names no task");

@@ -13,7 +13,7 @@
 #include "broker/sandbox/seccomp.h"
 #include "broker/sandbox/supervise.h"
 #include "broker/sandbox/system.h"
-#include "broker/sandbox/trust.h"
+#include "broker/sandbox/trust_stores.h"
 #include "broker/sandbox/work/courier.h"
 #include "broker/sandbox/work/prepare.h"
 #include "broker/sandbox/work/shelf.h"
@@ -28,6 +28,7 @@ struct sandbox {
     struct work *work; /* NULL until the sandbox runs */
     struct courier courier;
     struct hiding hiding;
+    struct etc_scan etc;
     struct cgroup cgroup;
     json_t *variables;
     char *bwrap;
@@ -51,6 +52,7 @@ bool sandbox_open(const struct sandbox_options *options, struct sandbox **out, s
         !hiding_plan(&sandbox->hiding, layout, options->hide, options->show, err) ||
         !limits_apply(options, &sandbox->cgroup, err))
         return false;
+    etc_scan_start(&sandbox->etc);
     *out = MOVE(sandbox);
     return true;
 }
@@ -63,12 +65,18 @@ void sandbox_drop(struct sandbox **slot)
         return;
     courier_drop(&sandbox->courier);
     work_drop(&sandbox->work);
+    etc_scan_drop(&sandbox->etc);
     hiding_drop(&sandbox->hiding);
     arena_drop(&sandbox->layout.arena);
     cgroup_drop(&sandbox->cgroup);
     json_decref(sandbox->variables);
     free(sandbox->bwrap);
     free(sandbox);
+}
+
+void sandbox_await(struct sandbox *sandbox)
+{
+    etc_scan_await(&sandbox->etc);
 }
 
 /* What shim/worktrees.h needs. */
@@ -152,7 +160,7 @@ static bool carry_and_hide(struct sandbox *sandbox, struct work *work, struct er
 {
     struct layout *layout = &sandbox->layout;
 
-    trust_add(layout, sandbox->variables);
+    trust_stores_add(layout, sandbox->variables);
     package_settings_carry(layout, &sandbox->hiding, sandbox->variables);
     if (!hiding_apply(&sandbox->hiding, layout, err) ||
         !hidden_files_tell_git(&work->mirrors, &sandbox->hiding, err))
@@ -183,14 +191,14 @@ static bool begin_work(struct sandbox *sandbox, const struct sandbox_task *task,
 bool sandbox_run(struct sandbox *sandbox, const struct sandbox_task *task,
                  struct sandbox_outcome *out, struct err *err)
 {
+    const struct etc_sources etc = {&sandbox->etc, &sandbox->hiding, task->privacy};
     AUTO_CLOSE int lock = -1, etc_lock = -1;
     struct err trial;
 
     if (!layout_check(&sandbox->layout, task->privacy, err) ||
         (task->layer && !layer_open(task->layer, &sandbox->layout, sandbox->bwrap, &lock, err)) ||
         !begin_work(sandbox, task, err) ||
-        !etc_copy_add(&sandbox->layout, &sandbox->hiding, task->privacy, sandbox->options->home,
-                      &etc_lock, err))
+        !etc_copy_add(&sandbox->layout, &etc, sandbox->options->home, &etc_lock, err))
         return false;
     layout_add(&sandbox->layout, MOUNT_READ, task->dir, TASK_MOUNT);
     if (task->shim)

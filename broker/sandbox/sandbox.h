@@ -44,6 +44,8 @@ struct work;
 MUST_USE bool sandbox_open(const struct sandbox_options *options, struct sandbox **out,
                            struct err *err);
 void sandbox_drop(struct sandbox **slot);
+/* Waits for the thread that sandbox_open started. Call it before a fork, and before sandbox_run. */
+void sandbox_await(struct sandbox *sandbox);
 /* Runs the command to its end, or to the deadline. */
 MUST_USE bool sandbox_run(struct sandbox *sandbox, const struct sandbox_task *task,
                           struct sandbox_outcome *out, struct err *err);
