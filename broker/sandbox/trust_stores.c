@@ -33,6 +33,12 @@ static void add_nss(struct layout *layout, const json_t *nss)
         layout_add(layout, MOUNT_FILE, modules, list);
 }
 
+struct jdk_search {
+    struct layout *layout;
+    const json_t *java;   /* where to look */
+    const char *keystore; /* the task's, on the host */
+};
+
 struct store_swap {
     struct layout *layout;
     const char *source, *target; /* the store's directory */
@@ -55,25 +61,34 @@ static bool show_neighbour(void *context, const struct tree_entry *entry)
     return false;
 }
 
-/* A link cannot be mounted, so the store's directory is put together anew around one. */
-static void swap_store(struct layout *layout, const char *dir, const char *name)
+/* A link cannot be mounted, so the store's directory is put together anew around one. That takes
+ * mounts of the neighbours, which in a writable place an agent could turn into links to anything.
+ * There the store alone is covered, and a subtask is left with its parent's. */
+static void swap_store(const struct jdk_search *search, const char *dir, const char *name)
 {
+    struct layout *layout = search->layout;
     AUTO(sightings) places = sight_targets(layout, dir);
 
     for (size_t i = 0; i < places.list.count; i++) {
         struct store_swap swap = {layout, dir, places.list.at[i].target, name};
         AUTO_FREE char *seen = sight_source(layout, swap.target);
+        AUTO_FREE char *store = path_join(swap.target, NULL, name);
+        struct stat info;
 
         if (!text_equal(seen, dir) || layout_covers_below(layout, swap.target))
             continue;
-        layout_add(layout, MOUNT_MEMORY, NULL, swap.target);
-        (void)tree_walk(dir, "", show_neighbour, &swap);
+        if (!layout_lets_write(layout, dir)) {
+            layout_add(layout, MOUNT_MEMORY, NULL, swap.target);
+            (void)tree_walk(dir, "", show_neighbour, &swap);
+        } else if (tree_stat(dir, name, &info) && S_ISREG(info.st_mode)) {
+            layout_add(layout, MOUNT_OWN_READ, search->keystore, store);
+        }
     }
 }
 
-static void add_jdk(struct layout *layout, const json_t *java, const char *home)
+static void add_jdk(const struct jdk_search *search, const char *home)
 {
-    JSON_EACH (i, store, json_object_get(java, "stores")) {
+    JSON_EACH (i, store, json_object_get(search->java, "stores")) {
         AUTO_FREE char *path = path_join(home, NULL, json_string_value(store));
         AUTO_FREE char *real = access(path, F_OK) == 0 ? realpath(path, NULL) : NULL;
         AUTO_FREE char *name = xstrdup(strrchr(path, '/') + 1);
@@ -83,11 +98,11 @@ static void add_jdk(struct layout *layout, const json_t *java, const char *home)
             continue;
         AUTO_FREE char *dir = realpath(path, NULL);
         if (dir)
-            swap_store(layout, dir, name);
+            swap_store(search, dir, name);
     }
 }
 
-static void add_jdks_matching(struct layout *layout, const json_t *java, const char *base,
+static void add_jdks_matching(const struct jdk_search *search, const char *base,
                               const char *pattern)
 {
     AUTO(buf) whole = {0};
@@ -99,45 +114,52 @@ static void add_jdks_matching(struct layout *layout, const json_t *java, const c
     if (glob(whole.data, GLOB_BRACE | GLOB_ONLYDIR | GLOB_NOSORT, NULL, &found) != 0)
         return;
     for (size_t i = 0; i < found.gl_pathc; i++)
-        add_jdk(layout, java, found.gl_pathv[i]);
+        add_jdk(search, found.gl_pathv[i]);
     globfree(&found);
 }
 
 /* The checkout is not searched, since git would take a swapped store for a change. */
-static void add_installed_jdks(struct layout *layout, const json_t *java)
+static void add_installed_jdks(const struct jdk_search *search)
 {
-    JSON_EACH (i, home, json_object_get(java, "homes")) {
+    const struct layout *layout = search->layout;
+
+    JSON_EACH (i, home, json_object_get(search->java, "homes")) {
         const char *pattern = json_string_value(home);
 
         if (*pattern == '/')
-            add_jdks_matching(layout, java, "", pattern);
+            add_jdks_matching(search, "", pattern);
         for (const struct mount *mount = layout->mounts; mount; mount = mount->next)
             if (*pattern != '/' && mount->chosen && !text_equal(mount->target, layout->workdir))
-                add_jdks_matching(layout, java, mount->source, pattern);
+                add_jdks_matching(search, mount->source, pattern);
     }
 }
 
-static void add_selected_jdks(struct layout *layout, const json_t *java, const json_t *variables)
+static void add_selected_jdks(const struct jdk_search *search, const json_t *variables)
 {
     const char *named = json_get_string(variables, "JAVA_HOME");
-    AUTO_FREE char *home = text_starts(named, "/") ? sight_source(layout, named) : NULL;
+    AUTO_FREE char *home = text_starts(named, "/") ? sight_source(search->layout, named) : NULL;
     AUTO_FREE char *program = find_on_path(NULL, "java");
     AUTO_FREE char *real = program ? realpath(program, NULL) : NULL;
 
     if (home)
-        add_jdk(layout, java, home);
+        add_jdk(search, home);
     if (real && path_up(real) && path_up(real))
-        add_jdk(layout, java, real);
+        add_jdk(search, real);
 }
 
-void trust_stores_add(struct layout *layout, const json_t *variables)
+void trust_stores_add(struct layout *layout, const json_t *variables, const char *task_dir)
 {
     json_auto_t *places = embedded_load("trust");
+    AUTO_FREE char *keystore = path_join(task_dir, NULL, "cacerts");
+    const struct jdk_search search = {layout, json_object_get(places, "java"), keystore};
 
     JSON_EACH_MEMBER (target, name, json_object_get(places, "links"))
         if (!layout_covering(layout, target))
             link_to_task(layout, json_string_value(name), target);
-    add_selected_jdks(layout, json_object_get(places, "java"), variables);
-    add_installed_jdks(layout, json_object_get(places, "java"));
+    /* A broker that has run since before an upgrade may not write one. */
+    if (access(keystore, R_OK) == 0) {
+        add_selected_jdks(&search, variables);
+        add_installed_jdks(&search);
+    }
     add_nss(layout, json_object_get(places, "nss"));
 }

@@ -6,4 +6,4 @@
 
 /* For a layout that has the user's mounts. `variables` are the sandbox's. A store that the user has
  * mounted by name stays as it is. */
-void trust_stores_add(struct layout *layout, const json_t *variables);
+void trust_stores_add(struct layout *layout, const json_t *variables, const char *task_dir);

@@ -161,6 +161,15 @@ def test_a_task_and_its_subtask_each_have_their_own_ca_in_every_store(host):
     assert (jdk / "cacerts").read_text() == "the vendor's"
 
 
+def test_a_jdk_in_the_checkout_trusts_the_task_and_stays_as_it_was(host):
+    work = scratch(host.uid)
+    store = work / "env/lib/security/cacerts"
+    run("sh", "-c", f"mkdir -p {store.parent}; echo vendor > {store}", uid=host.uid)
+    script = f"cmp {store} /run/chit/cacerts; chit-shim subtask --grant api -- true"
+    done = host.run("api", script, cwd=work, env={"JAVA_HOME": work / "env"})
+    assert store.read_text() == "vendor\n" and "changed" not in done.stderr
+
+
 @pytest.mark.parametrize(
     "given, region", [([], "us-east-1"), (["-e", "AWS_DEFAULT_REGION=eu-west-3"], "eu-west-3")]
 )
