@@ -156,11 +156,12 @@ static bool launch(struct sandbox *sandbox, const struct sandbox_task *task,
 }
 
 /* The last step in making the layout, since it depends on all other mounts. */
-static bool carry_and_hide(struct sandbox *sandbox, struct work *work, struct err *err)
+static bool carry_and_hide(struct sandbox *sandbox, const char *task_dir, struct work *work,
+                           struct err *err)
 {
     struct layout *layout = &sandbox->layout;
 
-    trust_stores_add(layout, sandbox->variables);
+    trust_stores_add(layout, sandbox->variables, task_dir);
     package_settings_carry(layout, &sandbox->hiding, sandbox->variables);
     if (!hiding_apply(&sandbox->hiding, layout, err) ||
         !hidden_files_tell_git(&work->mirrors, &sandbox->hiding, err))
@@ -179,7 +180,8 @@ static bool begin_work(struct sandbox *sandbox, const struct sandbox_task *task,
     if (!shelf_add(sandbox->options->home, layout->workdir, task->id, task->layer, &work, err))
         return false;
     work->writable_git = sandbox->options->writable_git;
-    if (!work_prepare(work, layout, sandbox->bwrap, err) || !carry_and_hide(sandbox, work, err) ||
+    if (!work_prepare(work, layout, sandbox->bwrap, err) ||
+        !carry_and_hide(sandbox, task->dir, work, err) ||
         !layout_check(layout, task->privacy, err) || !courier_start(work, &sandbox->courier, err)) {
         shelf_remove(work);
         return false;
