@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "broker/sandbox/embedded.h"
 #include "broker/sandbox/environment.h"
+#include "broker/sandbox/notice.h"
 #include "broker/sandbox/path.h"
 #include "broker/sandbox/sight.h"
 #include "broker/sandbox/tree.h"
@@ -35,8 +36,8 @@ static void add_nss(struct layout *layout, const json_t *nss)
 
 struct jdk_search {
     struct layout *layout;
-    const json_t *java;   /* where to look */
-    const char *keystore; /* the task's, on the host */
+    const json_t *java; /* where to look */
+    const char *task_dir, *run_dir;
 };
 
 struct store_swap {
@@ -61,6 +62,19 @@ static bool show_neighbour(void *context, const struct tree_entry *entry)
     return false;
 }
 
+/* With a copy, since no subtask starts while a part of the task's directory is mounted twice. */
+static void cover_store(const struct jdk_search *search, const char *store)
+{
+    AUTO_FREE char *copy = path_join(search->run_dir, NULL, "cacerts");
+    struct err err;
+
+    if (tree_has(search->run_dir, "cacerts") ||
+        tree_copy(search->task_dir, "cacerts", search->run_dir, "cacerts", &err))
+        layout_add(search->layout, MOUNT_OWN_READ, copy, store);
+    else
+        notice("%s will not trust the task's CA: %s", store, err.message);
+}
+
 /* A link cannot be mounted, so the store's directory is put together anew around one. That takes
  * mounts of the neighbours, which in a writable place an agent could turn into links to anything.
  * There the store alone is covered, and a subtask is left with its parent's. */
@@ -81,7 +95,7 @@ static void swap_store(const struct jdk_search *search, const char *dir, const c
             layout_add(layout, MOUNT_MEMORY, NULL, swap.target);
             (void)tree_walk(dir, "", show_neighbour, &swap);
         } else if (tree_stat(dir, name, &info) && S_ISREG(info.st_mode)) {
-            layout_add(layout, MOUNT_OWN_READ, search->keystore, store);
+            cover_store(search, store);
         }
     }
 }
@@ -147,17 +161,17 @@ static void add_selected_jdks(const struct jdk_search *search, const json_t *var
         add_jdk(search, real);
 }
 
-void trust_stores_add(struct layout *layout, const json_t *variables, const char *task_dir)
+void trust_stores_add(struct layout *layout, const json_t *variables, const char *task_dir,
+                      const char *run_dir)
 {
     json_auto_t *places = embedded_load("trust");
-    AUTO_FREE char *keystore = path_join(task_dir, NULL, "cacerts");
-    const struct jdk_search search = {layout, json_object_get(places, "java"), keystore};
+    const struct jdk_search search = {layout, json_object_get(places, "java"), task_dir, run_dir};
 
     JSON_EACH_MEMBER (target, name, json_object_get(places, "links"))
         if (!layout_covering(layout, target))
             link_to_task(layout, json_string_value(name), target);
     /* A broker that has run since before an upgrade may not write one. */
-    if (access(keystore, R_OK) == 0) {
+    if (tree_has(task_dir, "cacerts")) {
         add_selected_jdks(&search, variables);
         add_installed_jdks(&search);
     }

@@ -5,5 +5,7 @@
 #include "broker/sandbox/layout.h"
 
 /* For a layout that has the user's mounts. `variables` are the sandbox's. A store that the user has
- * mounted by name stays as it is. */
-void trust_stores_add(struct layout *layout, const json_t *variables, const char *task_dir);
+ * mounted by name stays as it is. `run_dir` is the run's own, and may get a copy of Java's store.
+ */
+void trust_stores_add(struct layout *layout, const json_t *variables, const char *task_dir,
+                      const char *run_dir);
