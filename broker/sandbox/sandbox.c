@@ -161,7 +161,7 @@ static bool carry_and_hide(struct sandbox *sandbox, const char *task_dir, struct
 {
     struct layout *layout = &sandbox->layout;
 
-    trust_stores_add(layout, sandbox->variables, task_dir);
+    trust_stores_add(layout, sandbox->variables, task_dir, work->dir);
     package_settings_carry(layout, &sandbox->hiding, sandbox->variables);
     if (!hiding_apply(&sandbox->hiding, layout, err) ||
         !hidden_files_tell_git(&work->mirrors, &sandbox->hiding, err))
