@@ -3,6 +3,7 @@
 #include "base/json.h"
 #include "broker/sandbox/cgroup.h"
 #include "broker/sandbox/environment.h"
+#include "broker/sandbox/etc_copy.h"
 #include "broker/sandbox/git/hidden_files.h"
 #include "broker/sandbox/layer.h"
 #include "broker/sandbox/likely_secrets.h"
@@ -12,6 +13,7 @@
 #include "broker/sandbox/seccomp.h"
 #include "broker/sandbox/supervise.h"
 #include "broker/sandbox/system.h"
+#include "broker/sandbox/trust_stores.h"
 #include "broker/sandbox/work/courier.h"
 #include "broker/sandbox/work/prepare.h"
 #include "broker/sandbox/work/shelf.h"
@@ -26,6 +28,7 @@ struct sandbox {
     struct work *work; /* NULL until the sandbox runs */
     struct courier courier;
     struct hiding hiding;
+    struct etc_scan etc;
     struct cgroup cgroup;
     json_t *variables;
     char *bwrap;
@@ -43,11 +46,13 @@ bool sandbox_open(const struct sandbox_options *options, struct sandbox **out, s
     for (size_t i = 0; i < json_array_size(options->mounts); i++)
         if (!layout_choose_text(layout, json_string_value(json_array_get(options->mounts, i)), err))
             return false;
+    layout_add_user(layout);
     if (!bwrap_find(layout, &sandbox->bwrap, err) ||
         !environment_build(layout, options->variables, &sandbox->variables, err) ||
         !hiding_plan(&sandbox->hiding, layout, options->hide, options->show, err) ||
         !limits_apply(options, &sandbox->cgroup, err))
         return false;
+    etc_scan_start(&sandbox->etc);
     *out = MOVE(sandbox);
     return true;
 }
@@ -60,12 +65,18 @@ void sandbox_drop(struct sandbox **slot)
         return;
     courier_drop(&sandbox->courier);
     work_drop(&sandbox->work);
+    etc_scan_drop(&sandbox->etc);
     hiding_drop(&sandbox->hiding);
     arena_drop(&sandbox->layout.arena);
     cgroup_drop(&sandbox->cgroup);
     json_decref(sandbox->variables);
     free(sandbox->bwrap);
     free(sandbox);
+}
+
+void sandbox_await(struct sandbox *sandbox)
+{
+    etc_scan_await(&sandbox->etc);
 }
 
 /* What shim/worktrees.h needs. */
@@ -145,10 +156,12 @@ static bool launch(struct sandbox *sandbox, const struct sandbox_task *task,
 }
 
 /* The last step in making the layout, since it depends on all other mounts. */
-static bool carry_and_hide(struct sandbox *sandbox, struct work *work, struct err *err)
+static bool carry_and_hide(struct sandbox *sandbox, const char *task_dir, struct work *work,
+                           struct err *err)
 {
     struct layout *layout = &sandbox->layout;
 
+    trust_stores_add(layout, sandbox->variables, task_dir, work->dir);
     package_settings_carry(layout, &sandbox->hiding, sandbox->variables);
     if (!hiding_apply(&sandbox->hiding, layout, err) ||
         !hidden_files_tell_git(&work->mirrors, &sandbox->hiding, err))
@@ -167,7 +180,8 @@ static bool begin_work(struct sandbox *sandbox, const struct sandbox_task *task,
     if (!shelf_add(sandbox->options->home, layout->workdir, task->id, task->layer, &work, err))
         return false;
     work->writable_git = sandbox->options->writable_git;
-    if (!work_prepare(work, layout, sandbox->bwrap, err) || !carry_and_hide(sandbox, work, err) ||
+    if (!work_prepare(work, layout, sandbox->bwrap, err) ||
+        !carry_and_hide(sandbox, task->dir, work, err) ||
         !layout_check(layout, task->privacy, err) || !courier_start(work, &sandbox->courier, err)) {
         shelf_remove(work);
         return false;
@@ -179,12 +193,14 @@ static bool begin_work(struct sandbox *sandbox, const struct sandbox_task *task,
 bool sandbox_run(struct sandbox *sandbox, const struct sandbox_task *task,
                  struct sandbox_outcome *out, struct err *err)
 {
-    AUTO_CLOSE int lock = -1;
+    const struct etc_sources etc = {&sandbox->etc, &sandbox->hiding, task->privacy};
+    AUTO_CLOSE int lock = -1, etc_lock = -1;
     struct err trial;
 
     if (!layout_check(&sandbox->layout, task->privacy, err) ||
         (task->layer && !layer_open(task->layer, &sandbox->layout, sandbox->bwrap, &lock, err)) ||
-        !begin_work(sandbox, task, err))
+        !begin_work(sandbox, task, err) ||
+        !etc_copy_add(&sandbox->layout, &etc, sandbox->options->home, &etc_lock, err))
         return false;
     layout_add(&sandbox->layout, MOUNT_READ, task->dir, TASK_MOUNT);
     if (task->shim)
