@@ -1,7 +1,6 @@
 #include "broker/policy/core/checked_action.h"
 
 #include "broker/policy/core/rule_type.h"
-#include "broker/policy/core/url_path.h"
 
 enum { METHOD_NAME_MAX = 32 };
 
@@ -21,8 +20,7 @@ bool action_spell_path(const char *raw, struct spelt_path *path, const char **fl
 {
     if (!text_starts(raw, "/") || strchr(raw, '?') || strlen(raw) > ACTION_TEXT_MAX)
         return action_fail("path", err);
-    path->raw = raw;
-    *flaw = path_canonical(raw, false, &path->canonical);
+    *flaw = path_spell(raw, path);
     return true;
 }
 
@@ -45,6 +43,9 @@ static bool check_http(struct checked_action *action, struct err *err)
         return action_fail("method", err);
     if (!action_spell_path(http->path, &action->path, &action->flaw, err))
         return false;
+    /* Only rules of the general type have `path_chars`. */
+    if (!action->flaw && !action->type->general)
+        action->flaw = action->path.closed;
     if (http->query && strlen(http->query) > ACTION_TEXT_MAX)
         return action_fail("query", err);
     query_decode(http->query, &action->query);

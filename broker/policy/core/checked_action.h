@@ -48,6 +48,6 @@ void action_describe_parts(const struct checked_action *action, const struct act
 bool action_fail(const char *what, struct err *err);
 /* Adds a part to be judged, to an action that states none. */
 void action_imply(struct checked_action *action, const char *op, const char *name);
-/* Checks and spells one of the action's two paths. Sets *flaw as path_canonical returns it. */
+/* Checks and spells one of the action's two paths. Sets *flaw as path_spell returns it. */
 MUST_USE bool action_spell_path(const char *raw, struct spelt_path *path, const char **flaw,
                                 struct err *err);

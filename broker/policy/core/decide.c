@@ -84,6 +84,11 @@ static struct rule_finding find_denial(const struct policy_question *q, size_t c
     return (struct rule_finding){0};
 }
 
+static bool is_claimed(const struct spelt_path *path, const void *type)
+{
+    return ((const struct rule_type *)type)->claims_path(path);
+}
+
 const struct rule_type *policy_find_claim(const struct scope *const *scopes, size_t count,
                                           const struct checked_action *action)
 {
@@ -91,8 +96,8 @@ const struct rule_type *policy_find_claim(const struct scope *const *scopes, siz
         return NULL;
     EACH_RULE_TYPE (type)
         if (type->claims_path &&
-            (type->claims_path(&action->path) ||
-             (action->destination.raw && type->claims_path(&action->destination))))
+            (path_any_reading(&action->path, is_claimed, type) ||
+             (action->destination.raw && path_any_reading(&action->destination, is_claimed, type))))
             return type;
     for (size_t s = 0; s < count; s++) {
         for (size_t i = 0; i < scopes[s]->rule_count; i++) {
@@ -241,6 +246,36 @@ static struct decision refuse_form(const struct policy_question *q, const char *
     return verdict;
 }
 
+/* What the action has that no allow rule for its origin opens, or NULL. */
+static const char *find_closed_form(const struct policy_question *q)
+{
+    const struct checked_action *action = q->action;
+    const struct rule_type *type = action->type;
+    const char *closed = type->closed_form ? type->closed_form(NULL, action) : NULL;
+
+    for (size_t s = 0; closed && s < q->count; s++) {
+        for (size_t i = 0; closed && i < q->scopes[s]->allow_count; i++) {
+            const struct rule *rule = &q->scopes[s]->rules[i];
+
+            if (rule->type == type && rule_names_origin(rule, action->stated.origin) &&
+                !type->closed_form(rule, action))
+                closed = NULL;
+        }
+    }
+    return closed;
+}
+
+/* To a client this is the gate's refusal, which only a rule could have lifted. */
+static struct decision refuse_closed_form(const struct policy_question *q, const char *closed)
+{
+    struct decision verdict =
+        refuse_form(q, "send the path in its plain form, or ask for a rule with \"path_chars\"",
+                    text_format("it %s, which servers read in different ways", closed));
+
+    verdict.refusal.code = ERR_MALFORMED;
+    return verdict;
+}
+
 /* Without a rule, it is `follow` that allows. */
 static struct decision allow(const struct policy_question *q, size_t carrier,
                              const struct rule *rule)
@@ -268,6 +303,9 @@ struct decision policy_decide(const struct scope *const *scopes, size_t count, p
         return refuse_form(&q, "send the request in its plain form",
                            text_format("it %s", action->flaw));
     size_t carrier = find_carrier(&q, only);
+    const char *closed = carrier == count ? find_closed_form(&q) : NULL;
+    if (closed)
+        return refuse_closed_form(&q, closed);
     struct rule_finding denial = find_denial(&q, carrier);
     if (denial.part)
         return refuse_by_deny(&q, denial);

@@ -12,7 +12,7 @@ struct decision {
     char rule[32]; /* such as allow[1] or deny[0] in that scope; empty if none is near */
     enum approval_level approval; /* the strictest of all that match, in any scope */
     bool may_reach_private;       /* a rule names the host itself, and not only by a wildcard */
-    struct err refusal; /* ERR_OUT_OF_SCOPE: what was refused, the nearest rule, the next step */
+    struct err refusal;           /* what was refused, the nearest rule, the next step */
 };
 
 enum { ANY_SCOPE = -1 };

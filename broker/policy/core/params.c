@@ -2,8 +2,8 @@
 
 #include "base/document.h"
 #include "broker/policy/core/grant_text.h"
+#include "broker/policy/core/implied_slash.h"
 #include "broker/policy/core/pattern.h"
-#include "broker/policy/core/url_path.h"
 
 #include <stdio.h>
 
@@ -78,6 +78,12 @@ static bool expand_spec(const struct binding *top, const char *name, const char 
     return field_text(&spec, key, SLOT_PATTERN, out);
 }
 
+static bool implies_one_name(const struct binding *binding, const struct buf *before)
+{
+    return !field_value(binding, "path_chars") &&
+           implied_slash_use(buf_reader(before), 0) == SLASH_IN_NAME;
+}
+
 static bool add_value(const struct binding *binding, const char *key, const char *name,
                       enum slot slot, struct buf *out)
 {
@@ -107,10 +113,19 @@ static bool add_value(const struct binding *binding, const char *key, const char
                           "the value of %s would add structure to the origin", name);
     if (slot == SLOT_PATH)
         buf_add_percent(out, reader_of_text(value),
-                        path_slash_use(buf_reader(out)) == SLASH_IN_NAME ? "@+=!" : "@+=!/");
+                        implies_one_name(binding, out) ? "@+=!" : "@+=!/");
     else
         buf_add_text(out, value);
     return true;
+}
+
+/* For ${name:%2F}. */
+static void encode_slashes(struct buf *text, size_t start)
+{
+    AUTO_FREE char *value = xstrdup(buf_text(text) + start);
+
+    buf_truncate(text, start);
+    buf_add_replaced(text, value, "/", "%2F");
 }
 
 static bool ends_in_escape(struct reader text)
@@ -126,6 +141,7 @@ bool params_expand(const struct binding *binding, const char *key, const char *t
 
     while (out->len <= PATTERN_MAX && reader_until(&in, "${", &before)) {
         struct reader word = reader_span(&in, NAME_BYTES);
+        bool one_name = slot == SLOT_PATH && reader_skip(&in, ":%2F");
 
         if (!reader_skip(&in, "}") || word.left == 0 || word.left > PARAM_NAME_MAX)
             return field_fail(binding, key, "write a parameter as ${name}",
@@ -135,8 +151,11 @@ bool params_expand(const struct binding *binding, const char *key, const char *t
                               "has a parameter inside a percent-escape");
         (void)snprintf(name, sizeof name, "%.*s", (int)word.left, word.at);
         buf_add(out, before.at, before.left);
+        size_t start = out->len;
         if (!add_value(binding, key, name, slot, out))
             return false;
+        if (one_name)
+            encode_slashes(out, start);
     }
     buf_add(out, in.at, in.left);
     if (out->len > PATTERN_MAX)

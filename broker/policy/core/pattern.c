@@ -23,7 +23,7 @@ struct matcher {
 /* `at` points into the pattern. */
 static bool same_byte(const char *at, char c, unsigned flags)
 {
-    if (*at == c)
+    if (*at == c || (*at == '/' && c == SOFT_SLASH && (flags & MATCH_SOFT)))
         return true;
     /* In a Python package's file name, "-*" is the version, which only a hyphen starts. */
     if ((flags & MATCH_PYTHON) && *at && c && strchr("-_.", *at) && strchr("-_.", c))

@@ -8,7 +8,11 @@ enum {
     MATCH_FLAT = 2,     /* no segments: `*` takes anything */
     MATCH_PYTHON = 4,   /* as Python compares package names: any case, and - _ . alike */
     MATCH_BELOW = 8,    /* a match of any path below the text counts too */
+    MATCH_SOFT = 16,    /* a SOFT_SLASH in the text is a slash, or else part of a name */
 };
+
+/* Stands for %2F in a folded path. No path that is judged has a control character. */
+#define SOFT_SLASH '\x1F'
 
 bool pattern_matches(const char *pattern, const char *text);
 bool pattern_matches_as(const char *pattern, const char *text, unsigned flags);

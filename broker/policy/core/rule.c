@@ -109,22 +109,50 @@ bool rule_read_flag(const struct binding *binding, const char *key, struct rule 
     return field_is_bool(binding, key);
 }
 
+static bool check_path_char(const struct binding *binding, const char *key, struct buf *word)
+{
+    if (text_equal(word->data, "%2f"))
+        word->data[2] = 'F';
+    return field_choice(binding, key, buf_text(word), path_char_names);
+}
+
+static bool read_path_chars(const struct binding *binding, struct rule *rule)
+{
+    const json_t *written = field_value(binding, "path_chars");
+
+    if (!written) {
+        rule->path_chars = PATH_IMPLIED;
+        return true;
+    }
+    json_t *list = add_list(rule->normal, "path_chars");
+    if (!field_list(binding, written, "path_chars", SLOT_NONE, check_path_char, list))
+        return false;
+    for (unsigned i = 0; path_char_names[i]; i++)
+        if (json_has_string(list, path_char_names[i]))
+            rule->path_chars |= 1U << i;
+    return true;
+}
+
 bool rule_read_path(const struct binding *binding, struct rule *rule)
 {
     AUTO(buf) text = {0};
-    char folded[PATTERN_MAX + 1];
+    AUTO(buf) path = {0};
+    AUTO(buf) opened = {0};
 
-    if (!field_text(binding, "path", SLOT_PATH, &text))
+    if (!read_path_chars(binding, rule) || !field_text(binding, "path", SLOT_PATH, &text))
         return false;
-    AUTO(spelt_path) path = {.raw = buf_text(&text)};
-    const char *flaw = path_canonical(path.raw, true, &path.canonical);
+    const char *flaw = path_canonical(buf_text(&text), true, rule->path_chars, &path);
+    if (flaw && rule->type->general && !path_canonical(buf_text(&text), true, PATH_ALL, &opened))
+        return field_fail(
+            binding, "path",
+            "if the server needs it, list \"%2F\", \";\" or \"%25\" under \"path_chars\"", "%s",
+            flaw);
     if (flaw)
         return field_fail(binding, "path",
                           "write a plain path such as /api/v1/things/**; a query goes in \"query\"",
                           "%s", flaw);
-    pattern_fold(path_folded(&path, FOLD_KEEP_SLASHES), folded);
-    rule->folded = xstrdup(folded);
-    rule->subject = rule_put_text(rule, "path", buf_text(&path.canonical));
+    rule->folded = path_fold_pattern(buf_text(&text), buf_text(&path));
+    rule->subject = rule_put_text(rule, "path", buf_text(&path));
     return true;
 }
 
@@ -196,7 +224,7 @@ void rule_drop(struct rule *rule)
 {
     json_decref(rule->normal);
     free(rule->second_origin);
-    free(rule->folded);
+    folded_pattern_drop(&rule->folded);
 }
 
 bool rule_names_origin(const struct rule *rule, const char *origin)

@@ -20,9 +20,10 @@ struct rule {
     const char *subject;    /* what it is about, such as a repository, a path or a bucket */
     const json_t *patterns; /* its list of refs, fields or actions, or its query; or NULL */
     char *second_origin;    /* owned; the host that has the subject in its name, if there is one */
-    char *folded;           /* owned; a path's pattern, for path_might_match */
-    bool flag;              /* its true or false key, such as `delete` */
-    bool held_upstream;     /* a credential that is handed out can do no more than the rule says */
+    struct folded_pattern folded; /* owned; of its path */
+    unsigned path_chars;          /* each enum path_char that its path opens */
+    bool flag;                    /* its true or false key, such as `delete` */
+    bool held_upstream; /* a credential that is handed out can do no more than the rule says */
 };
 
 /* NULL if there is no such type. */
@@ -49,7 +50,7 @@ MUST_USE json_t *rule_read_list(const struct binding *binding, const char *key, 
                                 entry_check *check, struct rule *rule);
 /* Reads the rule's flag, which is false if it is missing. */
 MUST_USE bool rule_read_flag(const struct binding *binding, const char *key, struct rule *rule);
-/* Reads `path`, as the rule's subject. */
+/* Reads `path`, as the rule's subject, and `path_chars` if the type has that key. */
 MUST_USE bool rule_read_path(const struct binding *binding, struct rule *rule);
 
 bool rule_names_origin(const struct rule *rule, const char *origin);

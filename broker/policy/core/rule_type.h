@@ -29,7 +29,8 @@ struct rule_narrowing {
     const char *subject_key;
     enum slot subject_slot;
     /* The default is the part's name. */
-    const char *(*subject_of)(const struct checked_action *action, const struct action_part *part);
+    const char *(*subject_of)(const struct rule *rule, const struct checked_action *action,
+                              const struct action_part *part);
     /* The list that keeps only what was used: ops if it is the type's own key, or else names. */
     const char *list_key;
     /* The key of the rule's flag, which is dropped unless a use needs it. */
@@ -77,7 +78,10 @@ struct rule_type {
     bool (*claims_path)(const struct spelt_path *path);
     bool (*claims)(const struct rule *rule, const struct checked_action *action);
 
-    /* Refusals. Larger for a rule that came closer to allowing it; at most 4 * PATTERN_MAX. */
+    /* Refusals. What the action has that only a rule can open, and that this one does not, such as
+     * "has a ';'"; or NULL. Without a rule, what is closed by default. */
+    const char *(*closed_form)(const struct rule *rule, const struct checked_action *action);
+    /* Larger for a rule that came closer to allowing it; at most 4 * PATTERN_MAX. */
     size_t (*nearness)(const struct rule *rule, const struct checked_action *action,
                        const struct action_part *part);
     const char *advice; /* how to stay within a rule of this type */

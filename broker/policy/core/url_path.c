@@ -1,6 +1,9 @@
 #include "broker/policy/core/url_path.h"
 
+#include "broker/policy/core/implied_slash.h"
 #include "broker/policy/core/texts.h"
+
+const char *const path_char_names[] = {"%2F", ";", "%25", NULL};
 
 bool path_take_decoded(struct reader *in, uint8_t *out, bool *escaped)
 {
@@ -20,127 +23,162 @@ bool path_take_decoded(struct reader *in, uint8_t *out, bool *escaped)
     return true;
 }
 
-/* Where the REST APIs of GitLab and GitHub take a name that may hold slashes: after `start`, so
- * many segments, and `end`. */
-static const struct {
-    const char *start;
-    unsigned segments;
-    const char *end;
-    enum slash_use use;
-} slash_places[] = {
-    {"/api/v4/projects/", 0, "", SLASH_IN_NAME},
-    {"/api/v4/groups/", 0, "", SLASH_IN_NAME},
-    {"/api/v4/projects/", 1, "repository/files/", SLASH_IN_NAME},
-    {"/api/v4/projects/", 1, "repository/branches/", SLASH_IN_NAME},
-    {"/api/v4/projects/", 1, "repository/tags/", SLASH_IN_NAME},
-    {"/api/v4/projects/", 1, "repository/commits/", SLASH_IN_NAME},
-    {"/api/v4/projects/", 1, "releases/", SLASH_IN_NAME},
-    {"/repos/", 2, "contents/", SLASH_SEPARATES},
-    {"/repos/", 2, "branches/", SLASH_SEPARATES},
-    {"/repos/", 2, "commits/", SLASH_SEPARATES},
-    {"/repos/", 2, "compare/", SLASH_SEPARATES},
-    {"/repos/", 2, "git/ref/", SLASH_SEPARATES},
-    {"/repos/", 2, "git/refs/", SLASH_SEPARATES},
-    {"/repos/", 2, "releases/tags/", SLASH_SEPARATES},
-};
-
-/* Removes the last segments, each with the slash after it. */
-static bool chop_segments(struct reader *path, unsigned count)
-{
-    for (; count; count--) {
-        const uint8_t *slash = reader_chop(path, "/") ? memrchr(path->at, '/', path->left) : NULL;
-
-        if (!slash)
-            return false;
-        *path = reader_of(path->at, (size_t)(slash - path->at) + 1);
-    }
-    return true;
-}
-
-enum slash_use path_slash_use(struct reader before)
-{
-    for (size_t i = 0; i < COUNT(slash_places); i++) {
-        struct reader path = before;
-
-        if (reader_chop(&path, slash_places[i].end) &&
-            chop_segments(&path, slash_places[i].segments) &&
-            reader_chop(&path, slash_places[i].start))
-            return slash_places[i].use;
-    }
-    return SLASH_UNDEFINED;
-}
-
-/* Most segments have no escape, and need no look at the table. */
-static enum slash_use slash_use_in(struct reader segment, const struct buf *before)
-{
-    return memchr(segment.at, '%', segment.left) ? path_slash_use(buf_reader(before))
-                                                 : SLASH_UNDEFINED;
-}
-
 static bool starts_escape(struct reader rest)
 {
     return reader_span(&rest, DIGITS "abcdefABCDEF").left >= 2;
 }
 
-static const char *byte_flaw(uint8_t byte, bool escaped, struct reader rest)
+/* No rule opens these. */
+static const char *byte_flaw(uint8_t byte, bool escaped)
 {
     if (byte < ' ' || byte == 0x7F)
         return "has a control character";
-    if (byte == ';' || byte == '\\')
-        return "has a semicolon or a backslash";
+    if (byte == '\\')
+        return "has a backslash";
     if (byte == 0xC0 || byte == 0xC1)
         return "has an overlong UTF-8 character";
-    if (!escaped)
-        return strchr(" ?#", byte) ? "has a space, '?' or '#' that is not percent-encoded" : NULL;
-    if (byte == '.')
-        return "has an encoded dot";
-    return byte == '%' && starts_escape(rest) ? "is percent-encoded twice" : NULL;
+    return !escaped && strchr(" ?#", byte) ? "has a space, '?' or '#' that is not percent-encoded"
+                                           : NULL;
 }
 
-static const char *name_flaw(const struct buf *out, size_t start)
+static void add_byte(uint8_t byte, bool is_wildcard, struct buf *out)
 {
-    struct reader name = reader_of(buf_text(out) + start, out->len - start);
-
-    if (name.left == 0)
-        return "has an empty segment";
-    return reader_is(name, ".") || reader_is(name, "..") ? "has a dot segment" : NULL;
+    if (byte == '%' || byte == '/' || (byte == '*' && !is_wildcard))
+        buf_printf(out, "%%%02X", byte);
+    else
+        buf_add_char(out, (char)byte);
 }
 
-/* npm's registry reads @scope%2Fname as @scope/name, so that slash is decoded. In GitLab's
- * names it stays encoded, because there it does not end the segment. */
-static const char *add_segment(struct reader segment, bool is_pattern, struct buf *out)
+static bool is_encoded_twice(const char *canonical)
 {
-    enum slash_use use = slash_use_in(segment, out);
-    bool npm_name = false, escaped;
-    size_t first = out->len, start = first;
+    struct reader in = reader_of_text(canonical), before;
+
+    while (reader_until(&in, "%25", &before))
+        if (starts_escape(in))
+            return true;
+    return false;
+}
+
+const char *path_decode_again(const char *canonical, struct buf *out)
+{
+    struct reader in = reader_of_text(canonical), before, digits;
+    uint64_t byte;
+
+    while (reader_until(&in, "%25", &before)) {
+        buf_add(out, before.at, before.left);
+        if (!starts_escape(in) || !reader_take(&in, 2, &digits) ||
+            !reader_number(&digits, 16, UINT8_MAX, &byte))
+            byte = '%';
+        if (byte_flaw((uint8_t)byte, true))
+            return byte_flaw((uint8_t)byte, true);
+        add_byte((uint8_t)byte, false, out);
+    }
+    buf_add(out, in.at, in.left);
+    return NULL;
+}
+
+void path_drop_parameters(const char *canonical, struct buf *out)
+{
+    for (const char *at = canonical; *at; at += strcspn(at, "/")) {
+        size_t len = strcspn(at, ";");
+
+        buf_add(out, at, len);
+        at += len;
+    }
+}
+
+/* A server may split the segment at each %2F, and end each part at a ';'. */
+static const char *segment_flaw(struct reader segment, bool may_have_empty_parts)
+{
+    bool named = false, in_parameter = false;
+
+    for (bool more = true; more;) {
+        struct reader part, name;
+
+        more = reader_until(&segment, "%2F", &part);
+        if (!more)
+            part = segment;
+        bool has_parameter = reader_until(&part, ";", &name);
+        if (!has_parameter)
+            name = part;
+        if (reader_is(name, ".") || reader_is(name, ".."))
+            return "has a dot segment";
+        if (name.left == 0 && !may_have_empty_parts)
+            return "has an empty segment";
+        named |= name.left && !in_parameter;
+        in_parameter |= has_parameter;
+    }
+    return named ? NULL : "has an empty segment";
+}
+
+/* Decoding never takes a dot segment away, so the last decoding shows those of all the others. */
+static const char *structure_flaw(const char *canonical, unsigned chars)
+{
+    AUTO(buf) path = {0};
+    struct reader segment;
+    const char *flaw = NULL;
+
+    buf_add_text(&path, canonical);
+    for (unsigned round = 0; !flaw && is_encoded_twice(buf_text(&path)); round++) {
+        AUTO_FREE char *before = buf_take(&path);
+
+        if (!(chars & PATH_PERCENT))
+            return "has a doubly encoded character";
+        flaw = round < PATH_REDECODES_MAX ? path_decode_again(before, &path)
+                                          : "is percent-encoded too many times";
+    }
+    struct reader in = buf_reader(&path);
+    reader_skip(&in, "/");
+    while (!flaw && reader_field(&in, '/', &segment))
+        flaw = segment_flaw(segment, chars & PATH_SLASH);
+    return flaw;
+}
+
+static enum slash_use slash_use_in(struct reader segment, unsigned chars, const struct buf *before)
+{
+    uint8_t initial = 0;
+    bool escaped;
+
+    if (chars & PATH_SLASH)
+        return SLASH_IN_NAME;
+    /* Most segments have no escape, and need no look at the list. */
+    if (!(chars & PATH_IMPLIED) || !memchr(segment.at, '%', segment.left))
+        return SLASH_UNDEFINED;
+    (void)path_take_decoded(&segment, &initial, &escaped);
+    return implied_slash_use(buf_reader(before), initial);
+}
+
+static const char *add_segment(struct reader segment, bool is_pattern, unsigned chars,
+                               struct buf *out)
+{
+    enum slash_use use = slash_use_in(segment, chars, out);
     uint8_t byte = 0;
+    bool escaped;
 
     while (segment.left) {
         if (!path_take_decoded(&segment, &byte, &escaped))
             return "has a bad percent-escape";
-        escaped &= byte != '.' || use != SLASH_IN_NAME;
-        const char *flaw = byte_flaw(byte, escaped, segment);
-        if (flaw)
-            return flaw;
-        if (byte == '/') {
-            if (use == SLASH_UNDEFINED && !npm_name)
-                return "has an encoded slash";
-            if ((flaw = name_flaw(out, start)))
-                return flaw;
-            buf_add_text(out, use == SLASH_IN_NAME ? "%2F" : "/");
-            start = out->len;
-            npm_name = false;
-        } else if (byte == '%' || (byte == '*' && (escaped || !is_pattern))) {
-            buf_printf(out, "%%%02X", byte);
-        } else {
-            npm_name |= byte == '@' && out->len == first;
-            buf_add_char(out, (char)byte);
+        if (byte_flaw(byte, escaped))
+            return byte_flaw(byte, escaped);
+        if (byte == ';' && !(chars & PATH_SEMICOLON))
+            return "has a ';'";
+        if (byte == '.' && escaped && use != SLASH_IN_NAME)
+            return "has an encoded dot";
+        if (byte != '/' || use == SLASH_IN_NAME) {
+            add_byte(byte, is_pattern && !escaped, out);
+            continue;
         }
+        if (use == SLASH_UNDEFINED)
+            return "has an encoded slash";
+        if (segment.left == 0)
+            return "has an empty segment";
+        buf_add_char(out, '/');
+        use = use == SLASH_FIRST ? SLASH_UNDEFINED : use;
     }
-    return name_flaw(out, start);
+    return NULL;
 }
 
-const char *path_canonical(const char *raw, bool is_pattern, struct buf *out)
+const char *path_canonical(const char *raw, bool is_pattern, unsigned chars, struct buf *out)
 {
     struct reader in = reader_of_text(raw), segment;
 
@@ -148,11 +186,18 @@ const char *path_canonical(const char *raw, bool is_pattern, struct buf *out)
         return "does not start with '/'";
     while (reader_field(&in, '/', &segment)) {
         buf_add_char(out, '/');
-        const char *flaw = add_segment(segment, is_pattern, out);
+        const char *flaw = add_segment(segment, is_pattern, chars, out);
         if (flaw)
             return flaw;
     }
     if (text_ends(raw, "/"))
         buf_add_char(out, '/');
-    return NULL;
+    return structure_flaw(buf_text(out), chars);
+}
+
+unsigned path_chars_in(const char *raw, const char *canonical)
+{
+    return (strstr(canonical, "%2F") || strcasestr(raw, "%2E") ? PATH_SLASH : 0U) |
+           (strchr(canonical, ';') ? PATH_SEMICOLON : 0U) |
+           (is_encoded_twice(canonical) ? PATH_PERCENT : 0U);
 }

@@ -65,7 +65,7 @@ static void narrow_pattern(const struct binding *top, const char *written, enum 
         return;
     }
     if (slot == SLOT_PATH)
-        buf_add_percent(&rest, reader_of_text(used + head.len), "/%@+=!:,");
+        buf_add_percent(&rest, reader_of_text(used + head.len), "/%@+=!:,;");
     else
         buf_add_text(&rest, used + head.len);
     buf_add_replaced(out, buf_text(&rest), top->task, "${task}");
@@ -90,12 +90,13 @@ static void narrow_subject(const struct binding *top, const struct rule *rule, c
 {
     const char *key = narrow_subject_key(rule), *written = json_get_string(narrow, key);
     enum slot slot = rule->type->narrowing.subject_slot;
+    const struct binding binding = binding_at(top, narrow, "allow");
     AUTO(buf) text = {0};
 
     if (slot == SLOT_LITERAL)
         narrow_prefix(written, json_get_string(rule->normal, key), used, top->task, &text);
     else
-        narrow_pattern(top, written, slot, used, &text);
+        narrow_pattern(&binding, written, slot, used, &text);
     json_object_set_new(narrow, key, json_text(buf_text(&text)));
 }
 
@@ -153,8 +154,8 @@ json_t *narrow_rule(const struct binding *top, const struct rule *rule,
     if (how->flag_key && rule_allows(&without_flag, action, part))
         json_object_del(narrow, how->flag_key);
     if (!keep_subject && narrow_subject_key(rule))
-        narrow_subject(top, rule, how->subject_of ? how->subject_of(action, part) : part->name,
-                       narrow);
+        narrow_subject(top, rule,
+                       how->subject_of ? how->subject_of(rule, action, part) : part->name, narrow);
     /* A preamble's list becomes empty, which would not parse, so the written one is tried. */
     json_auto_t *tried = action->preamble ? json_copy(narrow) : json_incref(narrow);
     if (narrow_list_key(rule))
@@ -177,7 +178,7 @@ bool patterns_may_overlap(const char *a, const char *b, const json_t *specs)
     size_t len = common_prefix(a, b);
     const char *last_param = memrchr(a, '$', len);
 
-    if (memchr(a, '*', len) || memchr(a, '%', len))
+    if (memchr(a, '*', len) || memchr(a, '%', len) || memchr(a, ';', len))
         return true;
     if (last_param &&
         (has_optional(specs) || !memchr(last_param, '}', (size_t)(a + len - last_param))))

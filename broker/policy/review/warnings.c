@@ -59,10 +59,11 @@ static void check_params(struct lint *lint, const json_t *document)
 
     buf_add_json(&text, document);
     JSON_EACH_MEMBER (name, spec, json_object_get(document, "params")) {
-        char use[64];
+        char use[64], encoded_use[64];
 
         (void)snprintf(use, sizeof use, "${%s}", name);
-        if (!strstr(buf_text(&text), use))
+        (void)snprintf(encoded_use, sizeof encoded_use, "${%s:%%2F}", name);
+        if (!strstr(buf_text(&text), use) && !strstr(buf_text(&text), encoded_use))
             lint_warn(lint, NULL, "params.%s: nothing uses %s, so it narrows nothing", name, use);
     }
 }

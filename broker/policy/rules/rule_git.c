@@ -402,7 +402,7 @@ static void warn(struct lint *lint, const struct rule *rule)
     }
 }
 
-static const char *subject_of(const struct checked_action *action,
+static const char *subject_of(UNUSED const struct rule *rule, const struct checked_action *action,
                               UNUSED const struct action_part *part)
 {
     return buf_text(&action->subject);

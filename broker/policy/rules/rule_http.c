@@ -1,6 +1,7 @@
 /* http rules: methods on a path, perhaps with a query. A COPY or MOVE has two paths. */
 #include "broker/policy/core/override.h"
 #include "broker/policy/core/rule_type.h"
+#include "broker/policy/core/url_path.h"
 #include "broker/policy/rules/lint.h"
 #include "broker/policy/rules/request_words.h"
 
@@ -100,9 +101,38 @@ static const struct spelt_path *path_of(const struct checked_action *action,
     return is_destination(action, part) ? &action->destination : &action->path;
 }
 
-static const char *subject_of(const struct checked_action *action, const struct action_part *part)
+static const char *subject_of(const struct rule *rule, const struct checked_action *action,
+                              const struct action_part *part)
 {
-    return buf_text(&path_of(action, part)->canonical);
+    const struct spelt_path *path = path_of(action, part);
+
+    return buf_text(rule->path_chars == PATH_IMPLIED ? &path->canonical : &path->opened);
+}
+
+static bool opens(const struct rule *rule, const struct spelt_path *path)
+{
+    return rule->path_chars == PATH_IMPLIED ? !path->closed : !(path->chars & ~rule->path_chars);
+}
+
+/* A server that drops parameters takes /a.key;.txt for /a.key, which a rule for *.txt must not
+ * allow. */
+static bool matches_without_parameters(const char *pattern, const char *path, unsigned flags)
+{
+    AUTO(buf) bare_pattern = {0};
+    AUTO(buf) bare_path = {0};
+
+    if (!strchr(path, ';'))
+        return true;
+    path_drop_parameters(pattern, &bare_pattern);
+    path_drop_parameters(path, &bare_path);
+    return pattern_matches_as(buf_text(&bare_pattern), buf_text(&bare_path), flags);
+}
+
+static const char *closed_form(const struct rule *rule, const struct checked_action *action)
+{
+    if (action->path.closed && !(rule && opens(rule, &action->path)))
+        return action->path.closed;
+    return rule && opens(rule, &action->destination) ? NULL : action->destination.closed;
 }
 
 static bool has_method(const struct rule *rule, const char *method)
@@ -114,9 +144,11 @@ static bool allows(const struct rule *rule, const struct checked_action *action,
                    const struct action_part *part)
 {
     unsigned flags = json_get_bool(rule->normal, "python_names") ? MATCH_PYTHON : 0;
-    const char *path = subject_of(action, part);
+    const char *path = subject_of(rule, action, part);
 
-    if (!has_method(rule, part->op) || !pattern_matches_as(rule->subject, path, flags))
+    if (!has_method(rule, part->op) || !opens(rule, path_of(action, part)) ||
+        !pattern_matches_as(rule->subject, path, flags) ||
+        !matches_without_parameters(rule->subject, path, flags))
         return false;
     return (!action->stated.http.upgrade || rule->flag) &&
            (!rule->patterns || query_allows(rule->patterns, &action->query));
@@ -146,18 +178,25 @@ static bool might_match(const struct rule *rule, const struct checked_action *ac
         !might_have_method(rule, http->method, is_destination(action, part)))
         return false;
     /* Only the server knows whether an end of a copy is a file or a folder. */
-    return path_might_match(rule->folded, path_of(action, part), copies(http->method)) &&
+    return path_might_match(&rule->folded, path_of(action, part), copies(http->method)) &&
            query_might_match(rule->patterns, rule->deny, &action->query);
 }
 
 static size_t nearness(const struct rule *rule, const struct checked_action *action,
                        const struct action_part *part)
 {
-    const char *path = subject_of(action, part);
+    const char *path = subject_of(rule, action, part);
     size_t shared = pattern_matches(rule->subject, path) ? PATTERN_MAX + strlen(rule->subject) / 2
                                                          : common_prefix(rule->subject, path);
 
     return 2 * shared + has_method(rule, part->op);
+}
+
+static const char *part_advice(const struct checked_action *action, const struct action_part *part)
+{
+    return path_of(action, part)->closed ? "that takes a rule that matches the path and has its "
+                                           "%2F, ; or %25 under \"path_chars\": use a plain path"
+                                         : NULL;
 }
 
 static void describe_rule(const struct rule *rule, struct buf *out)
@@ -168,6 +207,11 @@ static void describe_rule(const struct rule *rule, struct buf *out)
         buf_add_joined(out, rule->ops, ", ");
     buf_printf(out, " %s", rule->subject);
     query_describe(rule->patterns, out);
+    if (!rule->deny && (rule->path_chars & PATH_ALL)) {
+        buf_add_text(out, " (names may hold ");
+        buf_add_joined(out, json_object_get(rule->normal, "path_chars"), " ");
+        buf_add_char(out, ')');
+    }
     if (rule->flag)
         buf_add_text(out, rule->deny ? " as a WebSocket" : ", also as a WebSocket");
 }
@@ -267,9 +311,12 @@ static void warn(struct lint *lint, const struct rule *rule)
 {
     /* Git is judged by git rules alone, so this is a hole that its author believes closed. */
     if (rule->deny &&
-        (strstr(rule->folded, "/git-receive-pack") || strstr(rule->folded, "/git-upload-pack") ||
-         strstr(rule->folded, "/info/refs") || strstr(rule->folded, "/info/lfs")))
+        (strstr(rule->folded.written, "/git-receive-pack") ||
+         strstr(rule->folded.written, "/git-upload-pack") ||
+         strstr(rule->folded.written, "/info/refs") || strstr(rule->folded.written, "/info/lfs")))
         lint_warn(lint, rule, "can never match: only a git rule refuses git and LFS requests");
+    if (rule->deny && (rule->path_chars & PATH_ALL) && !path_chars_in("", rule->subject))
+        lint_warn(lint, rule, "needs no \"path_chars\": a deny rule holds in every spelling");
     if (!rule->deny && methods_write(rule->ops) && opens_endpoints(rule->subject) &&
         is_forge(lint->scope, rule))
         lint_warn(
@@ -284,6 +331,7 @@ static const struct action_member members[] = {
 const struct rule_type http_rules = {
     .name = "http",
     .keys = {{"path", IN_PATH},
+             {"path_chars"},
              {"query", IN_VALUE, .takes_list = true},
              {"websocket"},
              {"python_names"}},
@@ -293,8 +341,10 @@ const struct rule_type http_rules = {
     .allows = allows,
     .might_match = might_match,
     .general = true,
+    .closed_form = closed_form,
     .nearness = nearness,
     .advice = "use a method and path that it names",
+    .part_advice = part_advice,
     .describe_rule = describe_rule,
     .describe_parts = describe_parts,
     .unenforced = "paths",

@@ -154,13 +154,17 @@ static bool might_match(const struct rule *rule, UNUSED const struct checked_act
            (text_equal(part->op, "list") && might_start(prefix_of(rule), part->name));
 }
 
+static bool starts_with_bucket(const struct spelt_path *path, const void *bucket)
+{
+    struct reader in = reader_of_text(path_folded(path, FOLD_DECODE_SLASHES)), first;
+
+    return reader_skip(&in, "/") && reader_field(&in, '/', &first) && reader_is(first, bucket);
+}
+
 static bool claims(const struct rule *rule, const struct checked_action *action)
 {
-    struct reader in = reader_of_text(path_folded(&action->path, FOLD_DECODE_SLASHES)), first;
-
     return text_equal(rule->second_origin, action->stated.origin) ||
-           (reader_skip(&in, "/") && reader_field(&in, '/', &first) &&
-            reader_is(first, rule->subject));
+           path_any_reading(&action->path, starts_with_bucket, rule->subject);
 }
 
 static size_t nearness(const struct rule *rule, UNUSED const struct checked_action *action,

@@ -18,10 +18,10 @@ static void check_settled(struct buf *path)
     if (!gate_settle_path(path, &err) || !text_equal(before.data, path->data) ||
         !buf_add_unpercent(&decoded, reader_of_text(path->data)))
         abort();
-    if (strlen(decoded.data) != decoded.len || strstr(decoded.data, "//"))
+    if (strlen(decoded.data) != decoded.len || strstr(path->data, "//"))
         abort();
     buf_add_char(&decoded, '/');
-    if (strstr(decoded.data, "/../") || strstr(decoded.data, "/./"))
+    if (strstr(decoded.data, "/../") || strstr(decoded.data, "/./") || strstr(decoded.data, "/..;"))
         abort();
 }
 

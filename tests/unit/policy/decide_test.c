@@ -100,6 +100,66 @@ static void files_of_a_forge_are_judged_as_it_reads_them(void **state)
                 "GET /repos/a/b/contents/docs%2F%2E%2E%2Fx"));
 }
 
+#define OPEN "'path_chars':['%2F',';','%25']"
+
+static void path_chars_open_only_what_they_list(void **state)
+{
+    (void)state;
+    check("'params':{'p':{'match':'**'}},'allow':["
+          "{'http':'GET','path':'/s/*','path_chars':'%2F'},"
+          "{'http':'GET','path':'/m/*.txt','path_chars':';'},"
+          "{'http':'GET','path':'/j/*','path_chars':['%25']},"
+          "{'http':'GET','path':'/o/${p:%2F}/${p}','path_chars':['%2f']},"
+          "{'http':'GET','path':'/api/v4/projects/*','path_chars':[]},{'http':'GET','path':'/old/"
+          "**'}]",
+          "p=a/b",
+          WORDS("GET /s/a%2fb%2Ec", "GET /s/dir%2F", "GET /m/a.txt;v=1.txt", "GET /j/a%252Fb",
+                "GET /o/a%2Fb/a/b", "GET /api/v4/projects/7", "GET /old/@a%2Fb"),
+          WORDS("GET /s/a;b", "GET /s/a%252Fb", "GET /s%2Fa", "GET /s/a/b", "GET /m/a.key;.txt",
+                "GET /m/a%2Fb.txt", "GET /j/a%2Fb", "GET /o/a/b/a/b", "GET /o/a%2Fb/a%2Fb",
+                "GET /api/v4/projects/a%2Fb", "GET /old/a%2Fb", "GET /old/a;b", "GET /old/a%2Eb",
+                "GET /old/@a%2f", "GET /old/@a%2f%2fb", "GET /old/%25%36%31",
+                "GET /old/api/v4/projects/a%2F"));
+    check("'allow':[{'http':'*','path':'/**'," OPEN "}]", "",
+          WORDS("GET /a..%2F..b;..", "GET /a%25252Fb"),
+          WORDS("GET /a/..;x", "GET /a/.%3Bx/b", "GET /a%2F..", "GET /a%2F%2e%2E%2Fb",
+                "GET /a/%252e%252e", "GET /a%252F..%253Bx", "GET /a/%25252e", "GET /a/%25%32%65",
+                "GET /a;x%2F..", "GET /a/;x", "GET /a/%2F", "GET /a%255Cb", "GET /a%2500",
+                "GET /a%2525252Fb", "GET /a//b"));
+}
+
+static void no_opened_spelling_escapes_a_deny_or_a_claim(void **state)
+{
+    (void)state;
+    check("'allow':[{'http':'*','path':'/**'," OPEN
+          "},{'graphql':'query','path':'/graphql','fields':'a'},"
+          "{'s3':'read','bucket':'data'}],"
+          "'deny':[{'http':'*','path':'/admin/keys'},{'http':'*','path':'/p/*/files/secret/**'},"
+          "{'http':'*','path':'/o/a%2Fb'," OPEN "},{'http':'*','path':'/m;v=1'," OPEN
+          "},{'http':'*','path':'/n/7/x'}]",
+          "",
+          WORDS("GET /admin%2Fother", "GET /admin;keys", "GET /p/a%2Fb/files/open%2Fx", "GET /m",
+                "GET /o/a%2Fc"),
+          WORDS("GET /admin%2Fkeys", "GET /admin%252fkeys", "GET /admin%25252Fkeys",
+                "GET /admin;x/keys", "GET /admin/keys%3Bx", "GET /admin/keys%253Bx",
+                "GET /admin;x%2Fkeys", "GET /admin;x%2Fy/keys", "GET /admin/keys;x/y",
+                "GET /%2561dmin/KEYS", "GET /admin%2F%2Fkeys%2F", "GET /admin%2Egit%2Fkeys",
+                "GET /admin;a%252Fb%2Fkeys%253Bc", "GET /p/a%2Fb/files/secret%2Fx",
+                "GET /p/a%252Fb/files;x/secret", "GET /o/a/b", "GET /o%2Fa%252Fb", "GET /m;w=2;v=1",
+                "GET /n%2F07%2Fx", "MOVE /x /admin%2Fkeys",
+                HTTP("POST", "/a/b.git/git-receive-pack;x"),
+                HTTP("POST", "/a/b.git%252Fgit-receive-pack"), HTTP("GET", "/a%2Fb%2FHEAD"),
+                HTTP("POST", "/graphql;x"), HTTP("PUT", "/data;x/key"),
+                HTTP("PUT", "/%2564ata/key")));
+
+    AUTO(scope) *scope = scope_of("'allow':[{'http':'*','path':'/**'," OPEN
+                                  "},{'http':'*','path':'/pay/now','approval':'use'}]",
+                                  "");
+    for (const char *const *at = WORDS("POST /pay%2Fnow", "POST /pay;x/now", "POST /pay%252Fnow");
+         *at; at++)
+        assert_int_equal(decide(scope, *at).approval, APPROVAL_USE);
+}
+
 static void http_rules_never_open_other_protocols(void **state)
 {
     (void)state;
@@ -476,6 +536,8 @@ int main(void)
         cmocka_unit_test(git_denies_leave_discovery_open),
         cmocka_unit_test(no_spelling_escapes_a_deny),
         cmocka_unit_test(files_of_a_forge_are_judged_as_it_reads_them),
+        cmocka_unit_test(path_chars_open_only_what_they_list),
+        cmocka_unit_test(no_opened_spelling_escapes_a_deny_or_a_claim),
         cmocka_unit_test(http_rules_never_open_other_protocols),
         cmocka_unit_test(http_rules_read_methods_queries_and_upgrades),
         cmocka_unit_test(graphql_rules_judge_each_field),
