@@ -5,6 +5,7 @@
 #include "broker/policy/core/field.h"
 #include "broker/policy/core/origin.h"
 #include "broker/policy/core/scope.h"
+#include "broker/policy/core/typed_value.h"
 
 /* A rule in normal form. The strings and values belong to `normal`, but for the two marked. */
 struct rule {
@@ -20,9 +21,10 @@ struct rule {
     const char *subject;    /* what it is about, such as a repository, a path or a bucket */
     const json_t *patterns; /* its list of refs, fields or actions, or its query; or NULL */
     char *second_origin;    /* owned; the host that has the subject in its name, if there is one */
-    struct folded_pattern folded; /* owned; of its path */
-    unsigned path_chars;          /* each enum path_char that its path opens */
-    bool flag;                    /* its true or false key, such as `delete` */
+    struct folded_pattern folded;    /* owned; of its path */
+    struct caseless_span repository; /* in a path's pattern */
+    unsigned path_chars;             /* each enum path_char that its path opens */
+    bool flag;                       /* its true or false key, such as `delete` */
     bool held_upstream; /* a credential that is handed out can do no more than the rule says */
 };
 
