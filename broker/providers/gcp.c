@@ -86,7 +86,7 @@ static void gcp_minting_drop(struct gcp_minting *m)
 
 static bool find_need(const json_t *bound, struct gcp_minting *m, struct err *err)
 {
-    static const char *const keys[] = {"scopes", NULL};
+    static const char *const keys[] = {"scopes", "prefix", NULL};
     json_t *scopes = mint_value(bound, "scopes");
 
     if (!mint_only(bound, keys, err) || !mint_words(bound, "scopes", err) ||

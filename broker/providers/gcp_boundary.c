@@ -42,8 +42,10 @@ static struct bucket_rights reach_of_s3(const json_t *rule)
     };
 }
 
-/* An http rule is narrowed to its bucket: the JSON API has object names in queries and bodies. */
-static struct bucket_rights reach_of_http(const json_t *rule, struct reader bucket)
+/* An http rule shows only its bucket, since the JSON API has object names in queries and bodies.
+ * The prefix comes from `mint`. */
+static struct bucket_rights reach_of_http(const json_t *rule, struct reader bucket,
+                                          const char *prefix)
 {
     const json_t *methods = json_object_get(rule, "http");
     struct reader path = reader_of_text(json_get_string(rule, "path"));
@@ -53,11 +55,12 @@ static struct bucket_rights reach_of_http(const json_t *rule, struct reader buck
     if (bucket.left == 0 &&
         (reader_skip(&path, "/storage/v1/b/") || reader_skip(&path, "/upload/storage/v1/b/") ||
          reader_skip(&path, "/download/storage/v1/b/") ||
+         reader_skip(&path, "/resumable/upload/storage/v1/b/") ||
          (!reader_skip(&path, "/storage/v1/") && reader_skip(&path, "/"))))
         (void)!reader_field(&path, '/', &bucket);
     return (struct bucket_rights){
         bucket,
-        "",
+        prefix ?: "",
         read,
         read,
         rule_access(rule) == ACCESS_WRITE,
@@ -149,6 +152,9 @@ bool gcp_boundary(const json_t *bound, struct buf *options, struct err *err)
     json_auto_t *rules = json_array();
     size_t others = 0;
 
+    if (mint_value(bound, "prefix") && !mint_text(bound, "prefix"))
+        return err_set(err, ERR_MALFORMED, "write it like \"reports/\"",
+                       "mint.prefix must be a string");
     JSON_EACH (i, rule, allow) {
         struct reader bucket;
 
@@ -156,8 +162,9 @@ bool gcp_boundary(const json_t *bound, struct buf *options, struct err *err)
             others++;
             continue;
         }
-        struct bucket_rights reach =
-            json_object_get(rule, "s3") ? reach_of_s3(rule) : reach_of_http(rule, bucket);
+        struct bucket_rights reach = json_object_get(rule, "s3")
+                                         ? reach_of_s3(rule)
+                                         : reach_of_http(rule, bucket, mint_text(bound, "prefix"));
         if (!add_reach(rules, &reach, bound_is_direct(bound), err))
             return err_prefix(err, "allow[%zu]", i);
     }

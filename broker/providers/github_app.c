@@ -53,7 +53,8 @@ struct github_need {
     json_t *repositories; /* names in lower case, without the owner */
     bool all;             /* a rule covers every repository of the owner */
     json_t *permissions;
-    json_t *reach; /* by repository, or "*": the permissions that its own rules need */
+    json_t *optional; /* permissions that are asked for only if the installation has them */
+    json_t *reach;    /* by repository, or "*": the permissions that its own rules need */
 };
 
 static void github_need_drop(struct github_need *need)
@@ -61,6 +62,7 @@ static void github_need_drop(struct github_need *need)
     buf_drop(&need->owner);
     json_decref(need->repositories);
     json_decref(need->permissions);
+    json_decref(need->optional);
     json_decref(need->reach);
 }
 
@@ -145,25 +147,33 @@ static bool need_for_rule(struct github_need *need, const json_t *rule, const ch
     return true;
 }
 
-static bool need_from_mint(struct github_need *need, const json_t *bound, json_t *permissions,
-                           struct err *err)
+static bool read_permissions(const json_t *bound, const char *key, json_t *rights, struct err *err)
 {
-    static const char *const keys[] = {"permissions", "repositories", NULL};
-    json_t *repositories = mint_value(bound, "repositories");
+    const json_t *permissions = mint_value(bound, key);
 
-    if (!mint_only(bound, keys, err) || !mint_words(bound, "repositories", err))
-        return false;
     if (permissions && json_object_size(permissions) == 0)
         return err_set(err, ERR_MALFORMED, "write it like {\"contents\": \"read\"}",
-                       "mint.permissions must be an object with at least one permission");
+                       "mint.%s must be an object with at least one permission", key);
     JSON_EACH_MEMBER (name, level, permissions) {
         enum access access = access_named(json_string_value(level));
 
         if (!is_plain_name(reader_of_text(name), "_") || access == ACCESS_NONE)
             return err_set(err, ERR_MALFORMED, "write it like \"pull_requests\": \"write\"",
-                           "mint.permissions.%s must be read, write or admin", name);
-        rights_raise(need->permissions, name, access);
+                           "mint.%s.%s must be read, write or admin", key, name);
+        rights_raise(rights, name, access);
     }
+    return true;
+}
+
+static bool need_from_mint(struct github_need *need, const json_t *bound, struct err *err)
+{
+    static const char *const keys[] = {"permissions", "optional_permissions", "repositories", NULL};
+    json_t *repositories = mint_value(bound, "repositories");
+
+    if (!mint_only(bound, keys, err) || !mint_words(bound, "repositories", err) ||
+        !read_permissions(bound, "permissions", need->permissions, err) ||
+        !read_permissions(bound, "optional_permissions", need->optional, err))
+        return false;
     for (size_t i = 0; i < json_array_size(repositories); i++) {
         struct reader path = reader_of_text(string_at(repositories, i));
         AUTO(buf) unused = {0};
@@ -181,10 +191,12 @@ static bool find_need(const struct secret *secret, const json_t *bound, struct g
     json_t *given = mint_value(bound, "permissions");
     const json_t *rules = json_object_get(bound, "allow");
 
-    *need = (struct github_need){
-        .repositories = json_array(), .permissions = json_object(), .reach = json_object()};
+    *need = (struct github_need){.repositories = json_array(),
+                                 .permissions = json_object(),
+                                 .optional = json_object(),
+                                 .reach = json_object()};
     rights_raise(need->permissions, "metadata", ACCESS_READ);
-    if (!need_from_mint(need, bound, given, err))
+    if (!need_from_mint(need, bound, err))
         return false;
     for (size_t i = 0; i < json_array_size(rules); i++)
         if (!need_for_rule(need, json_array_get(rules, i), secret_setting(secret, "api_url"),
@@ -301,6 +313,17 @@ static bool find_installation(struct rest *rest, const struct github_need *need,
     return *id > 0 || rest_unreadable(rest, "installation id", err);
 }
 
+/* GitHub refuses the whole token for one permission that the installation lacks. */
+static void add_optional(struct github_need *need, const json_t *installation)
+{
+    const json_t *held = json_object_get(installation, "permissions");
+
+    JSON_EACH_MEMBER (name, level, need->optional)
+        rights_raise(
+            need->permissions, name,
+            MIN(access_named(json_string_value(level)), access_named(json_get_string(held, name))));
+}
+
 static bool is_asked_for(const struct github_need *need, const char *name)
 {
     for (size_t i = 0; name && i < json_array_size(need->repositories); i++)
@@ -365,6 +388,7 @@ static bool mint_token(struct mint *mint, struct err *err)
     if (!find_need(mint->secret, mint->bound, &need, err) ||
         !find_installation(&rest, &need, &installation, err))
         return false;
+    add_optional(&need, rest.reply);
     rest.creates = true;
     rest_set_json(&rest,
                   json_pack("{s:O*, s:O}", "repositories", need.all ? NULL : need.repositories,
