@@ -695,6 +695,7 @@ components:
         digest: { $ref: "common.openapi.yaml#/components/schemas/Digest" }
         builtin: { type: boolean }
         warning: { type: string, description: The template has another tool's wildcards. }
+        caution: { type: string, description: What the template opens beyond its rules. }
     TemplatesRequest:
       type: object
       additionalProperties: false
@@ -767,6 +768,7 @@ components:
         scope: { $ref: "common.openapi.yaml#/components/schemas/GrantText" }
         kind: { enum: [grant, use] }
         summary: { type: string, description: What is asked for in plain words. }
+        caution: { type: string, description: What the template opens beyond its rules. }
         allow: { $ref: "common.openapi.yaml#/components/schemas/Strings" }
         origin: { type: string }
         action: { type: object }

@@ -133,6 +133,7 @@ components:
             properties:
               template: { type: string }
               description: { type: [string, "null"] }
+              caution: { type: string, description: What the template opens beyond its rules. }
               params: { type: object }
               delivery: { $ref: "common.openapi.yaml#/components/schemas/Delivery" }
               env: { type: array, items: { type: string } }

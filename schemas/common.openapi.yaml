@@ -94,6 +94,7 @@ components:
         uses: { $ref: "#/components/schemas/Count" }
         digest: { $ref: "#/components/schemas/Digest" }
         warning: { type: string, description: The template has another tool's wildcards. }
+        caution: { type: string, description: What the template opens beyond its rules. }
         allow: { $ref: "#/components/schemas/Strings", description: One sentence for each rule. }
         deny: { $ref: "#/components/schemas/Strings" }
         routes: { type: array, items: { $ref: "#/components/schemas/Route" } }

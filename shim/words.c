@@ -61,6 +61,7 @@ static void add_grant(struct buf *out, const json_t *grant)
     add_member(out, "\n", grant, "grant");
     add_member(out, "  id ", grant, "id");
     add_member(out, "\n  ", grant, "description");
+    add_member(out, "\n  Caution: ", grant, "caution");
     add_each(out, "\n  may: ", json_object_get(grant, "allow"));
     add_each(out, "\n  may not: ", json_object_get(grant, "deny"));
     add_conditions(out, grant);
@@ -78,6 +79,7 @@ static void add_askable(struct buf *out, const json_t *template)
 
     add_member(out, "\nOn request, if someone approves: ", template, "template");
     add_member(out, "\n  ", template, "description");
+    add_member(out, "\n  Caution: ", template, "caution");
     add_member(out, "\n  chit-shim token ", template, "template");
     JSON_EACH_MEMBER (name, param, params) {
         buf_printf(out, "%s%s=", separator, name);

@@ -118,6 +118,8 @@ static void approval_show(const json_t *approval)
     show_field("wants to", json_get_string(approval, "summary"));
     if (json_is_object(action))
         show_action(json_get_string(approval, "origin"), action);
+    if (json_get_string(approval, "caution"))
+        show_field("caution", json_get_string(approval, "caution"));
     show_field("covers", once ? "this one request" : "the whole grant, until the task ends");
     for (size_t i = 0; !once && i < json_array_size(rules); i++)
         show_field("allows", json_string_value(json_array_get(rules, i)));

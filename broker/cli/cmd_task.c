@@ -188,6 +188,8 @@ static void show_grant(const json_t *grant)
         print_line("  uses      %" PRId64 " of %" PRId64, uses, most);
     else
         print_line("  uses      %" PRId64, uses);
+    if (json_get_string(grant, "caution"))
+        print_line("  caution   %s", json_get_string(grant, "caution"));
     show_each("allows", json_object_get(grant, "allow"));
     show_each("denies", json_object_get(grant, "deny"));
 }

@@ -2,6 +2,7 @@
 #include "broker/cli/admin_client.h"
 #include "broker/cli/print.h"
 #include "broker/cli/template_cli.h"
+#include "broker/policy/core/caution.h"
 
 #include <errno.h>
 #include <unistd.h>
@@ -25,11 +26,11 @@ static bool list_builtins(json_t **out, struct err *err)
 
         if (!template_parse(document, &template, err))
             return false;
-        json_array_append_new(rows,
-                              json_pack("{s:s, s:s, s:s?, s:s, s:b}", "name", name, "description",
-                                        json_get_string(document, "description"), "secret",
-                                        template_secret(template), "digest",
-                                        template_digest(template), "builtin", true));
+        json_array_append_new(
+            rows, json_pack("{s:s, s:s, s:s?, s:s, s:b, s:o*}", "name", name, "description",
+                            json_get_string(document, "description"), "secret",
+                            template_secret(template), "digest", template_digest(template),
+                            "builtin", true, "caution", template_caution(document, NULL)));
     }
     *out = MOVE(rows);
     return true;

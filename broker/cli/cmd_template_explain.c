@@ -67,13 +67,14 @@ static json_t *explanation(const struct scope *scope, const struct checked_actio
     AUTO(buf) request = {0};
 
     action_describe(action, &request);
-    return json_pack("{s:b, s:o, s:s, s:s?, s:o?, s:s*, s:o*, s:o*}", "allowed", verdict->allowed,
-                     "request", json_text(buf_text(&request)), "grant", scope_terms(scope)->text,
-                     "rule", *verdict->rule ? verdict->rule : NULL, "rule_text",
-                     rule_words(scope, verdict->rule), "approval",
+    return json_pack("{s:b, s:o, s:s, s:s?, s:o?, s:s*, s:o*, s:o*, s:O*}", "allowed",
+                     verdict->allowed, "request", json_text(buf_text(&request)), "grant",
+                     scope_terms(scope)->text, "rule", *verdict->rule ? verdict->rule : NULL,
+                     "rule_text", rule_words(scope, verdict->rule), "approval",
                      verdict->allowed ? approval_names[verdict->approval] : NULL, "reason",
                      json_text(verdict->allowed ? NULL : verdict->refusal.message), "hint",
-                     json_text(verdict->allowed ? NULL : verdict->refusal.hint));
+                     json_text(verdict->allowed ? NULL : verdict->refusal.hint), "caution",
+                     json_object_get(scope_terms(scope)->bound, "caution"));
 }
 
 static void print_explanation(const json_t *told, const struct decision *verdict)
@@ -83,6 +84,8 @@ static void print_explanation(const json_t *told, const struct decision *verdict
     print_line("%s: %s", verdict->allowed ? "allowed" : "refused",
                json_get_string(told, "request"));
     print_line("  grant     %s", json_get_string(told, "grant"));
+    if (json_get_string(told, "caution"))
+        print_line("  caution   %s", json_get_string(told, "caution"));
     if (json_get_string(told, "rule_text"))
         print_line("  %-9s %s: %s", decides ? "rule" : "nearest", verdict->rule,
                    json_get_string(told, "rule_text"));

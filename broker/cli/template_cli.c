@@ -94,10 +94,15 @@ void warn_of_syntax(const json_t *document)
 void print_row_warnings(const json_t *rows)
 {
     for (size_t i = 0; i < json_array_size(rows); i++) {
-        const char *warning = json_get_string(json_array_get(rows, i), "warning");
+        const json_t *row = json_array_get(rows, i);
+        const char *warning = json_get_string(row, "warning");
 
         if (warning)
             print_message("warning: %s", warning);
+        if (json_get_string(row, "caution"))
+            print_message("caution: %s: %s",
+                          json_get_string(row, "template") ?: json_get_string(row, "name"),
+                          json_get_string(row, "caution"));
     }
 }
 

@@ -26,5 +26,5 @@ MUST_USE bool print_template(const struct args *args, const json_t *document, st
 
 /* For a stored template that has another tool's wildcards, on standard error. */
 void warn_of_syntax(const json_t *document);
-/* Prints the `warning` of each template or grant in a list from the broker. */
+/* Prints the `warning` and `caution` of each template or grant in a list from the broker. */
 void print_row_warnings(const json_t *rows);

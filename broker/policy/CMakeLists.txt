@@ -5,4 +5,6 @@ file(GLOB templates CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/schemas/templates/*.
 chit_embed(policy builtin_templates JSON_ARRAY ${templates})
 chit_embed(policy implied_slashes ${PROJECT_SOURCE_DIR}/schemas/implied-slashes.txt)
 
+file(GLOB parts CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/schemas/template-parts/*.json)
+chit_embed(policy builtin_parts JSON_ARRAY ${parts})
 add_subdirectory(review)

@@ -32,6 +32,8 @@ static void code_part(struct codec *codec, struct action_part *part)
     codec_text(codec, &part->within);
     codec_text(codec, &part->before);
     codec_text(codec, &part->after);
+    codec_text(codec, &part->arguments);
+    codec_text(codec, &part->selection);
     codec_flag(codec, &part->starts_group);
 }
 
@@ -169,6 +171,10 @@ static void code_permit(struct codec *codec, struct permit *permit)
     codec_flag(codec, &permit->may_reach_private);
     code_count(codec, &permit->fresh_ms);
     codec_number(codec, &permit->lease_ms);
+    CODEC_LIST(codec, &permit->replies.hide, codec_name);
+    codec_flag(codec, &permit->replies.own_links);
+    CODEC_LIST(codec, &permit->replies.ids, codec_name);
+    codec_text(codec, &permit->replies.ids_of);
 }
 
 static void code_answer(struct codec *codec, struct answer *answer)

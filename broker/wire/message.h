@@ -142,6 +142,14 @@ struct hello {
     struct routing routing;
 };
 
+/* A template's `replies`, if they are for the use's origin. */
+struct reply_terms {
+    ARRAY(const char *) hide; /* the names of JSON members */
+    bool own_links;
+    ARRAY(const char *) ids; /* paths of GraphQL fields */
+    const char *ids_of;      /* optional */
+};
+
 /* The terms on which a use may go ahead. */
 struct permit {
     int64_t use; /* the seq of its record; 0 in an answer to any other ask */
@@ -151,6 +159,7 @@ struct permit {
     bool may_reach_private;     /* false keeps the address guard on */
     int64_t fresh_ms;           /* for so long, parts of the upstream may not know the credential */
     int64_t lease_ms;           /* the rest of the lease, after which a WebSocket is judged again */
+    struct reply_terms replies;
 };
 
 struct answer {

@@ -28,15 +28,23 @@ EVERY_KEY = {
     "secret": "s",
     "origin": "https://api.test",
     "params": {
-        "unused": {"match": "*", "default": "x", "description": "d"},
-        "spare": {"match": "*", "optional": True},
+        "unused": {"match": "*", "default": "x", "description": "d", "any_labels": True},
+        "spare": {"match": "*", "optional": True, "caution": "c"},
     },
     "allow": [
         {"git": "fetch", "repo": "a/b", "origin": "https://forge.test", "approval": "use"},
         {"git": "push", "repo": "a/b", "refs": ["refs/heads/x"], "delete": True},
         {"http": ["GET"], "path": "/a", "query": {"k": ["v"]}, "websocket": True},
         {"http": "GET", "path": "/b", "python_names": True},
+        {"http": "GET", "path": "/s", "arguments": {"q": {"search": "a:b", "never": ["a:"]}}},
         {"graphql": "query", "path": "/g", "fields": ["a"]},
+        {
+            "graphql": "mutation",
+            "path": "/g",
+            "fields": ["a"],
+            "arguments": {"a": {"id": {"id_of": "o"}, "b/c": ["v"]}},
+            "select": [{"below": ["a"], "objects": ["b"], "values": ["c"], "never": ["d"]}],
+        },
         {"s3": ["read"], "bucket": "b", "prefix": "p/"},
         {"aws": "sqs", "actions": ["Get*"], "resources": ["*"]},
     ],
@@ -47,6 +55,16 @@ EVERY_KEY = {
     "delivery": "proxy",
     "unenforced": ["repo"],
     "follow": ["cdn.test"],
+    "optional_origins": ["forge.test"],
+    "fallback": True,
+    "caution": "c",
+    "replies": {
+        "origin": "https://api.test",
+        "hide": ["h"],
+        "own_links": True,
+        "ids": ["a.id"],
+        "ids_of": "o",
+    },
     "plaintext": False,
     "mint": {},
     "env": ["TOKEN"],
@@ -170,7 +188,8 @@ def test_the_parser_and_the_schema_agree(offline, tmp_path):
     jsonschema.Draft202012Validator.check_schema(schema)
     assert set(schema["properties"]) == set(EVERY_KEY)
     cases = {"whole": EVERY_KEY, "odd key": {**EVERY_KEY, "odd": 1}, **dict(_mutants())}
-    cases.update({p.name: json.loads(p.read_text()) for p in ROOT.glob("schemas/templates/*")})
+    for path in ROOT.glob("schemas/templates/*"):
+        cases[path.name] = json.loads(offline("show", path.stem).stdout)
     files = [write(tmp_path / f"{i}.json", case) for i, case in enumerate(cases.values())]
     reports = json.loads(offline("check", "--json", *files, check=1).stdout)
     validator = jsonschema.Draft202012Validator(schema)
@@ -217,7 +236,9 @@ def test_built_in_templates_can_be_copied_before_init(offline):
     files = {p.stem: json.loads(p.read_text()) for p in ROOT.glob("schemas/templates/*.json")}
     assert {row["name"] for row in json.loads(offline("list", "--json").stdout)} == set(files)
     for name, document in files.items():
-        assert json.loads(offline("show", name).stdout) == document
+        shown = offline("show", name).stdout
+        assert json.loads(shown) == document or "include" in document
+        offline("check", "--strict", "-", input=shown)
     assert "no template 'gone'" in offline("show", "gone", check=1).stderr
 
 

@@ -8,6 +8,7 @@
 #include "broker/gateway/http/gate_path.h"
 #include "broker/gateway/http/http_transfer.h"
 #include "broker/gateway/http/outgoing.h"
+#include "broker/gateway/http/reply_edits.h"
 
 #include <strings.h>
 #include <sys/param.h>
@@ -131,6 +132,7 @@ static bool attach(struct stream *stream, struct err *err)
     if (http->followed)
         add_supplied_headers(http);
     outgoing_set_own_headers(&http->request, http->protocol);
+    reply_edits_prepare(&stream->permit, &http->request);
     if (credential->type == CREDENTIAL_NONE)
         return true;
     if (http->protocol->attach)
@@ -170,7 +172,8 @@ bool http_stream_take_head(struct http_stream *http, struct err *err)
     } else {
         body_add_mask(&stream->down, &stream->mask);
     }
-    if (!range_narrow(&http->range, reply, &stream->down, err))
+    if (!reply_edits_apply(&stream->permit, &http->request, reply, &stream->down, err) ||
+        !range_narrow(&http->range, reply, &stream->down, err))
         return false;
     if (http->protocol->edit_reply && reply->status / 100 == 2)
         http->protocol->edit_reply(&http->request, reply, stream, &source);

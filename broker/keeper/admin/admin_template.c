@@ -1,6 +1,7 @@
 /* Routes for templates. */
 #include "base/document.h"
 #include "broker/keeper/admin/server.h"
+#include "broker/policy/core/caution.h"
 #include "broker/policy/core/foreign_check.h"
 #include "store/handle.h"
 
@@ -14,10 +15,11 @@ static json_t *summary_of(const json_t *document, bool builtin)
 
     if (!template_parse(document, &template, &err))
         return NULL;
-    return json_pack("{s:s, s:s, s:s?, s:s, s:b, s:o*}", "name", template_name(template),
+    return json_pack("{s:s, s:s, s:s?, s:s, s:b, s:o*, s:o*}", "name", template_name(template),
                      "description", description ? description : "", "secret",
                      template_secret(template), "digest", template_digest(template), "builtin",
-                     builtin, "warning", template_syntax_warning(document));
+                     builtin, "warning", template_syntax_warning(document), "caution",
+                     template_caution(document, NULL));
 }
 
 static bool list_templates(struct call *call, struct err *err)

@@ -5,6 +5,7 @@
 #include "broker/policy/core/action_record.h"
 #include "broker/policy/core/demand.h"
 #include "broker/policy/core/origin.h"
+#include "broker/policy/core/reply_terms.h"
 #include "broker/policy/core/scope_view.h"
 #include "broker/record/lease_id.h"
 
@@ -206,6 +207,20 @@ static int64_t fresh_for(const struct lease *lease)
                       clock_boot());
 }
 
+/* The caller frees the two lists. */
+static struct reply_terms reply_terms_of(const struct ask *ask)
+{
+    const json_t *normal = reply_terms_for(ask->grant->terms->bound, ask->action->stated.origin);
+    struct reply_terms terms = {.own_links = json_get_bool(normal, "own_links"),
+                                .ids_of = json_get_string(normal, "ids_of")};
+
+    JSON_EACH (i, name, json_object_get(normal, "hide"))
+        ARRAY_ADD(&terms.hide, json_string_value(name));
+    JSON_EACH (i, path, json_object_get(normal, "ids"))
+        ARRAY_ADD(&terms.ids, json_string_value(path));
+    return terms;
+}
+
 static bool allow(struct ask *ask, struct lease *lease, const struct decision *decision,
                   const struct credential *credential, struct err *err)
 {
@@ -227,11 +242,14 @@ static bool allow(struct ask *ask, struct lease *lease, const struct decision *d
                             .credential = *credential,
                             .may_reach_private = decision->may_reach_private,
                             .fresh_ms = attaches ? fresh_for(lease) : 0,
-                            .lease_ms = lease->deadline - clock_boot()};
+                            .lease_ms = lease->deadline - clock_boot(),
+                            .replies = reply_terms_of(ask)};
     for (size_t i = 0; i < json_array_size(follow); i++)
         ARRAY_ADD(&permit.follow, json_string_value(json_array_get(follow, i)));
     ask_answer(ask, &(struct answer){.allowed = true, .permit = permit}, ANSWER_IF_RECORDED);
     free(permit.follow.at);
+    free(permit.replies.hide.at);
+    free(permit.replies.ids.at);
     return true;
 }
 

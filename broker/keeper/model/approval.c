@@ -37,11 +37,12 @@ json_t *approval_view(const struct approval *approval)
     const struct grant *grant = approval->grant;
     json_auto_t *rules = scope_describe(grant->scope);
     json_t *view = json_pack(
-        "{s:s, s:s, s:s?, s:s, s:s, s:s, s:s, s:s, s:O, s:n, s:o, s:o}", "id", approval->id, "task",
-        task->id, "task_name", task->facts.name, "user", task->facts.creator.user, "grant",
+        "{s:s, s:s, s:s?, s:s, s:s, s:s, s:s, s:s, s:O, s:n, s:o, s:o, s:O*}", "id", approval->id,
+        "task", task->id, "task_name", task->facts.name, "user", task->facts.creator.user, "grant",
         grant->id, "template", grant->terms->template, "scope", grant->terms->text, "kind",
         level_name(approval), "allow", json_object_get(rules, "allow"), "reason", "created_at",
-        json_time(approval->created_at), "expires_at", json_time(approval->expires_at));
+        json_time(approval->created_at), "expires_at", json_time(approval->expires_at), "caution",
+        json_object_get(grant->terms->bound, "caution"));
 
     return json_join(view, json_incref(approval->details));
 }

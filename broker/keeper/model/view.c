@@ -1,6 +1,7 @@
 #include "broker/keeper/model/view.h"
 
 #include "broker/keeper/model/approval.h"
+#include "broker/policy/core/caution.h"
 #include "broker/policy/core/foreign_check.h"
 #include "broker/policy/core/rule.h"
 #include "broker/policy/core/scope_view.h"
@@ -33,7 +34,9 @@ json_t *grant_view(const struct grant *grant, bool pending)
         terms->max_uses ? json_integer(terms->max_uses) : json_null(), "uses", counted->uses,
         "digest", terms->digest);
     return json_join(json_join(view, scope_describe(grant->scope)),
-                     json_pack("{s:o, s:o, s:o*}", "routes", scope_routes_view(grant->scope), "env",
+                     json_pack("{s:O*, s:o, s:o, s:o*}", "caution",
+                               json_object_get(terms->bound, "caution"), "routes",
+                               scope_routes_view(grant->scope), "env",
                                env ? json_incref(env) : json_array(), "warning",
                                template_syntax_warning(grant->document)));
 }
@@ -110,11 +113,11 @@ static json_t *template_view(const char *name, const json_t *document)
     const char *delivery = json_get_string(document, "delivery");
     json_t *params = json_object_get(document, "params"), *env = json_object_get(document, "env");
 
-    return json_pack("{s:s, s:s, s:o, s:s, s:o, s:o}", "template", name, "description",
+    return json_pack("{s:s, s:s, s:o, s:s, s:o, s:o, s:o*}", "template", name, "description",
                      description ? description : "", "params",
                      params ? json_incref(params) : json_object(), "delivery",
                      delivery ? delivery : "proxy", "env", as_list(env), "routes",
-                     fixed_routes(document));
+                     fixed_routes(document), "caution", template_caution(document, NULL));
 }
 
 json_t *askable_view(const struct task *task)

@@ -9,7 +9,8 @@
  *   http     http.upgrade, http.destination
  *   git      op (fetch or push), subject (the repository),   name (a ref), before, after
  *            extension (LFS), operation (of an LFS lock)
- *   graphql                                                  op, name (a field), starts_group
+ *   graphql                                                  op, name (a field), starts_group,
+ *                                                            arguments, selection
  *   s3       operation                                       op, within (the bucket), name (a key)
  *   aws      subject (the service), region, and operation
  *            or claimed_operation */
@@ -24,7 +25,9 @@ struct action_part {
     const char *name;           /* such as a ref, a field or a key */
     const char *within;         /* what holds it, such as a bucket */
     const char *before, *after; /* its version on each side of the request, such as object ids */
-    bool starts_group;          /* it is the first of several that go together, as in one query */
+    /* Of a GraphQL field; see graphql_outline.h. They are judged, but not recorded. */
+    const char *arguments, *selection;
+    bool starts_group; /* it is the first of several that go together, as in one query */
 };
 
 /* Zeroed for a type outside the HTTP family. Inside it, `method` and `path` are required. */

@@ -46,14 +46,20 @@ static size_t allowed_parts(const struct scope *scope, const struct checked_acti
     return count;
 }
 
-/* The first scope that allows it all, or the number of scopes. */
+/* The first scope that allows it all, with fallbacks last, or the number of scopes. */
 static size_t find_carrier(const struct policy_question *q, ptrdiff_t only)
 {
-    for (size_t i = 0; i < q->count; i++)
-        if ((only == ANY_SCOPE || (size_t)only == i) &&
-            allowed_parts(q->scopes[i], q->action) == q->action->part_count)
+    size_t fallback = q->count;
+
+    for (size_t i = 0; i < q->count; i++) {
+        if ((only != ANY_SCOPE && (size_t)only != i) ||
+            allowed_parts(q->scopes[i], q->action) != q->action->part_count)
+            continue;
+        if (!q->scopes[i]->fallback)
             return i;
-    return q->count;
+        fallback = MIN(fallback, i);
+    }
+    return fallback;
 }
 
 static const struct action_part *denied_part(const struct rule *rule,
@@ -210,6 +216,8 @@ static struct decision refuse_by_nearest(const struct policy_question *q)
     if (elsewhere)
         buf_printf(&message, " on %s", q->action->stated.origin);
     buf_add_text(&message, " is not allowed");
+    if (!elsewhere && near.rule->type == q->action->type && near.rule->type->add_obstacle)
+        near.rule->type->add_obstacle(near.rule, q->action, near.part, &message);
     if (near.rule) {
         buf_printf(&message, "; nearest is %s of %s: ", verdict.rule,
                    q->scopes[near.scope]->terms.template);

@@ -110,7 +110,8 @@ static bool add_value(const struct binding *binding, const char *key, const char
     /* In a host a label is a segment, so a value has only the dots that its `match` spells out. */
     if (slot == SLOT_ORIGIN && *value &&
         (!text_only(value, NAME_BYTES ".") ||
-         text_count(value, '.') != text_count(json_get_string(spec, "match"), '.')))
+         (!json_get_bool(spec, "any_labels") &&
+          text_count(value, '.') != text_count(json_get_string(spec, "match"), '.'))))
         return field_fail(binding, key, "give a value without further dots or marks",
                           "the value of %s would add structure to the origin", name);
     if (slot == SLOT_PATH)
@@ -172,7 +173,8 @@ bool params_expand(const struct binding *binding, const char *key, const char *t
 
 static bool check_spec(const struct binding *top, const char *name, const json_t *object)
 {
-    static const char *const keys[] = {"match", "default", "optional", "description", NULL};
+    static const char *const keys[] = {"match",      "default", "optional", "description",
+                                       "any_labels", "caution", NULL};
     const struct binding spec = binding_at(top, object, "params.%s", name);
     const char *text = NULL;
 
@@ -181,13 +183,14 @@ static bool check_spec(const struct binding *top, const char *name, const json_t
                           "use 1 to 20 letters, digits, '_' or '-'; ${task} is always there",
                           "\"%.64s\" cannot name a parameter", name);
     if (!document_check_keys(object, spec.place, keys, top->err) ||
-        !field_string(&spec, "match", &text) || !field_is_bool(&spec, "optional"))
+        !field_string(&spec, "match", &text) || !field_is_bool(&spec, "optional") ||
+        !field_is_bool(&spec, "any_labels"))
         return false;
     if (!*text)
         return field_fail(&spec, "match", "write a pattern such as acme/*", "is empty");
     if (json_get_bool(object, "optional") && field_value(&spec, "default"))
         return field_fail(&spec, "optional", "keep one of the two", "cannot go with a default");
-    return field_string(&spec, "description", &text);
+    return field_string(&spec, "description", &text) && field_string(&spec, "caution", &text);
 }
 
 bool params_check(const struct binding *top)

@@ -25,6 +25,7 @@ struct rule {
     struct caseless_span repository; /* in a path's pattern */
     unsigned path_chars;             /* each enum path_char that its path opens */
     bool flag;                       /* its true or false key, such as `delete` */
+    bool confined;                   /* it limits a GraphQL field's arguments and selection */
     bool held_upstream; /* a credential that is handed out can do no more than the rule says */
 };
 

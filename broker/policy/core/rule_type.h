@@ -84,6 +84,9 @@ struct rule_type {
     /* Larger for a rule that came closer to allowing it; at most 4 * PATTERN_MAX. */
     size_t (*nearness)(const struct rule *rule, const struct checked_action *action,
                        const struct action_part *part);
+    /* Adds ": WHY" if only a further condition of the rule keeps it from allowing the part. */
+    void (*add_obstacle)(const struct rule *rule, const struct checked_action *action,
+                         const struct action_part *part, struct buf *out);
     const char *advice; /* how to stay within a rule of this type */
     /* Advice that only this refused part calls for, or NULL. */
     const char *(*part_advice)(const struct checked_action *action, const struct action_part *part);
@@ -96,7 +99,7 @@ struct rule_type {
     bool for_aws;          /* only an AWS secret serves them, and its session policy holds them */
     bool for_storage;      /* any secret that is narrowed to buckets serves them, and no other */
     bool names_repository; /* its subject is a repository */
-    bool hides_repository; /* its requests name repositories where no rule can see */
+    bool hides_repository; /* its requests name repositories where only `confined` rules see */
 
     /* Direct delivery. The word under `unenforced` for a rule that is not `held_upstream`; the
      * default is the type's name. */

@@ -1,6 +1,8 @@
 #include "broker/policy/core/scope.h"
 
 #include "base/clock.h"
+#include "broker/policy/core/caution.h"
+#include "broker/policy/core/reply_terms.h"
 #include "broker/policy/core/rule_type.h"
 
 #include <sodium.h>
@@ -104,6 +106,21 @@ static bool check_followed(const struct binding *top, const char *key, struct bu
 static bool read_list(const struct binding *top, const char *key, entry_check *check, json_t *bound)
 {
     return field_list(top, field_value(top, key), key, SLOT_NONE, check, add_list(bound, key));
+}
+
+/* The normal form has these keys only if the template uses them. */
+static bool read_rare_keys(const struct binding *top, struct scope *scope)
+{
+    json_t *bound = scope->terms.bound, *caution = template_caution(top->object, top->values);
+
+    if (caution)
+        json_object_set_new(bound, "caution", caution);
+    scope->fallback = json_get_bool(top->object, "fallback");
+    if (scope->fallback)
+        json_object_set_new(bound, "fallback", json_true());
+    return field_is_bool(top, "fallback") && reply_terms_read(top, bound) &&
+           (!field_value(top, "optional_origins") ||
+            read_list(top, "optional_origins", check_followed, bound));
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion): MINT_DEPTH_MAX bounds it */
@@ -229,7 +246,8 @@ bool scope_build(const struct binding *top, struct scope **out)
         !read_limits(top, &scope->terms) ||
         !read_list(top, "unenforced", check_unenforced, bound) ||
         !read_list(top, "follow", check_followed, bound) ||
-        !read_list(top, "env", check_variable, bound) || !read_mint(top, bound))
+        !read_list(top, "env", check_variable, bound) || !read_mint(top, bound) ||
+        !read_rare_keys(top, scope))
         return false;
     scope->follow = json_object_get(bound, "follow");
     scope->terms.text = scope->text = grant_text(&scope->terms);

@@ -27,6 +27,7 @@ struct scope {
     struct rule *rules; /* the allow rules, then the deny rules */
     size_t allow_count, rule_count;
     const json_t *follow;
+    bool fallback; /* it carries only what no other scope of the task allows */
     char *text;
     char digest[65];
 };

@@ -6,11 +6,18 @@
 /* How the best-known services are added; any other takes a plain token. */
 static const struct {
     const char *origin, *before, *after;
-    const char *also; /* an origin that the service's other templates need */
+    const char *also[2]; /* origins that the service's other templates need */
+    const char *kind;    /* if it is not a plain token */
 } recipes[] = {
-    {"https://github.com", "gh auth token | ", "", "https://api.github.com"},
+    {"https://github.com",
+     "gh auth token | ",
+     "",
+     {"https://api.github.com", "https://raw.githubusercontent.com"}},
     {"https://api.anthropic.com", "", " --set header=x-api-key < KEY_FILE"},
     {"https://api.openai.com", "", " < KEY_FILE"},
+    {"https://generativelanguage.googleapis.com", "", " --set header=x-goog-api-key < KEY_FILE"},
+    {"https://storage.googleapis.com", "", " < KEY_FILE", .kind = "gcp"},
+    {"https://aiplatform.googleapis.com", "", " < KEY_FILE", .kind = "gcp"},
 };
 
 static void add_origin_flags(const struct scope *scope, struct buf *out)
@@ -28,7 +35,7 @@ static void add_origin_flags(const struct scope *scope, struct buf *out)
 
 static bool fail_missing(const struct scope *scope, struct err *err)
 {
-    const char *before = "", *after = " < TOKEN_FILE", *also = NULL;
+    const char *before = "", *after = " < TOKEN_FILE", *kind = NULL, *const *also = NULL;
     const char *region = json_get_string(scope->terms.params, "region");
     AUTO(buf) command = {0};
     bool aws = false;
@@ -38,16 +45,18 @@ static bool fail_missing(const struct scope *scope, struct err *err)
             before = recipes[i].before;
             after = recipes[i].after;
             also = recipes[i].also;
+            kind = recipes[i].kind;
         }
     }
     for (size_t i = 0; i < scope->allow_count; i++)
-        aws |= scope->rules[i].type->for_aws;
+        aws |= !kind && scope->rules[i].type->for_aws;
     buf_printf(&command, "%schit secret add %s", before, scope->terms.secret);
-    if (aws || scope->terms.direct)
-        buf_printf(&command, " --kind %s", aws ? "aws" : "KIND");
+    if (aws || kind || scope->terms.direct)
+        buf_printf(&command, " --kind %s", aws ? "aws" : kind ?: "KIND");
     add_origin_flags(scope, &command);
-    if (also && !scope_names_origin(scope, also))
-        buf_printf(&command, " --origin %s", also);
+    for (size_t i = 0; also && i < COUNT(recipes->also); i++)
+        if (also[i] && !scope_names_origin(scope, also[i]))
+            buf_printf(&command, " --origin %s", also[i]);
     if (aws)
         buf_printf(&command, " --set region=%s --set role_arn=ROLE_ARN < CREDENTIALS_FILE",
                    region ? region : "REGION");
@@ -147,7 +156,7 @@ static bool check_enforced(const struct scope *scope, const struct secret_facts 
     const char *hiding = NULL;
 
     for (size_t i = 0; i < scope->allow_count; i++)
-        if (scope->rules[i].type->hides_repository)
+        if (scope->rules[i].type->hides_repository && !scope->rules[i].confined)
             hiding = scope->rules[i].type->name;
     if (hiding && !secret->powers.holds_repo && is_about_a_repository(scope))
         note_gap(scope, "repo", &gaps);
@@ -199,7 +208,10 @@ static bool check_fit(const struct scope *scope, const json_t *document,
         const struct rule *rule = &scope->rules[i];
 
         fits = check_carried(rule, secret, err) &&
-               (origin_is_open(document, rule) || check_origin(rule, secret, err));
+               (origin_is_open(document, rule) ||
+                json_has_string(json_object_get(scope->terms.bound, "optional_origins"),
+                                rule->origin) ||
+                check_origin(rule, secret, err));
     }
     return (fits && check_enforced(scope, secret, err)) ||
            err_prefix(err, "%s", scope->terms.template);

@@ -6,9 +6,6 @@
 
 enum { TEMPLATE_FORMAT = 1 };
 
-/* The build compiles the built-in templates in, as the text of one JSON array. */
-extern const char builtin_templates[];
-
 static bool check_version(const struct binding *top)
 {
     const json_t *version = field_value(top, "version");
@@ -42,15 +39,18 @@ static bool check_note(const struct binding *top, const char *key)
 static bool check_heading(const struct binding *top)
 {
     static const char *const keys[] = {
-        "version",   "name", "description", "secret",   "origin",   "params",     "allow",
-        "deny",      "ttl",  "max_ttl",     "max_uses", "delivery", "unenforced", "follow",
-        "plaintext", "mint", "env",         "approval", "examples", "$schema",    NULL,
+        "version",    "name",    "description", "secret",  "origin",   "params",
+        "allow",      "deny",    "ttl",         "max_ttl", "max_uses", "delivery",
+        "unenforced", "follow",  "plaintext",   "mint",    "env",      "approval",
+        "examples",   "$schema", "caution",     "replies", "fallback", "optional_origins",
+        NULL,
     };
 
     /* The version comes first, since a newer format has other keys. */
     return check_version(top) && document_check_keys(top->object, "", keys, top->err) &&
            check_name(top, "name") && (!field_value(top, "secret") || check_name(top, "secret")) &&
-           check_note(top, "description") && check_note(top, "$schema") && params_check(top);
+           check_note(top, "description") && check_note(top, "$schema") &&
+           check_note(top, "caution") && params_check(top);
 }
 
 static bool check_requests(const struct binding *example, const char *key)
@@ -129,16 +129,6 @@ const char *template_digest(const struct template *template)
 json_t *template_document(const struct template *template)
 {
     return template->document;
-}
-
-json_t *template_builtins(void)
-{
-    json_auto_t *list = allocated(json_loads(builtin_templates, JSON_REJECT_DUPLICATES, NULL));
-    json_t *by_name = json_object();
-
-    JSON_EACH (i, document, list)
-        json_object_set(by_name, json_get_string(document, "name"), document);
-    return by_name;
 }
 
 bool scope_bind(const struct template *template, const json_t *params, const char *task,

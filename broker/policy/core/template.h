@@ -2,6 +2,7 @@
  * disagree. Like all of the policy, this does no I/O, reads no clock and has no global state. */
 #pragma once
 
+#include "broker/policy/core/builtin.h"
 #include "broker/policy/core/scope.h"
 
 /* Stands for ${task} where no task exists. */
@@ -23,8 +24,6 @@ const char *template_secret(const struct template *template);
 const char *template_digest(const struct template *template);
 /* The document that it was parsed from; do not change it. */
 json_t *template_document(const struct template *template);
-/* The documents of schemas/templates, by name; a new reference. */
-json_t *template_builtins(void);
 
 /* The same inputs always give the same scope, so the keeper stores those. `params` may be NULL. */
 MUST_USE bool scope_bind(const struct template *template, const json_t *params, const char *task,

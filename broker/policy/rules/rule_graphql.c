@@ -1,5 +1,8 @@
-/* graphql rules: the top-level fields of queries and mutations at one endpoint. */
+/* graphql rules: the top-level fields of queries and mutations at one endpoint, and perhaps
+ * their arguments and what is selected below them. */
 #include "broker/policy/core/rule_type.h"
+#include "broker/policy/rules/arguments.h"
+#include "broker/policy/rules/graphql_select.h"
 #include "broker/policy/rules/lint.h"
 #include "broker/policy/rules/request_words.h"
 
@@ -14,12 +17,38 @@ static bool check_field(const struct binding *binding, const char *key, struct b
                       "\"%.200s\" is not a field's name", buf_text(name));
 }
 
+static bool parse_arguments(const struct binding *binding, struct rule *rule)
+{
+    const json_t *written = field_value(binding, "arguments");
+
+    if (!written)
+        return true;
+    if (!json_is_object(written) || binding->deny)
+        return field_fail(binding, "arguments", "write it like {\"user\": {\"login\": \"bot\"}}",
+                          "must be an object, in an allow rule");
+    json_t *normal = json_object();
+    json_object_set_new(rule->normal, "arguments", normal);
+    JSON_EACH_MEMBER (field, conditions, written) {
+        AUTO_FREE char *key = text_format("arguments.%.64s", field);
+
+        if (!patterns_match(rule->patterns, field, 0))
+            return field_fail(binding, key, "correct the name, or add it to \"fields\"",
+                              "is not one of the rule's fields");
+        if (json_object_set_new(normal, field, arguments_read(binding, key, conditions)) != 0)
+            return false;
+    }
+    return true;
+}
+
 static bool parse(const struct binding *binding, struct rule *rule)
 {
     if (!rule_read_op(binding, ops, rule) || !rule_read_path(binding, rule))
         return false;
     rule->patterns = rule_read_list(binding, "fields", SLOT_PATTERN, check_field, rule);
-    return rule->patterns != NULL;
+    rule->confined = field_value(binding, "arguments") && field_value(binding, "select");
+    return rule->patterns && parse_arguments(binding, rule) &&
+           (!field_value(binding, "select") ||
+            json_object_set_new(rule->normal, "select", select_read(binding)) == 0);
 }
 
 /* A group of parts is the fields of one operation. */
@@ -33,7 +62,9 @@ static bool check(struct checked_action *action, struct err *err)
                            ? text_index(part->op, ops) >= 0 || text_equal(part->op, "subscription")
                            : i > 0 && text_equal(part->op, part[-1].op);
 
-        if (!op_fits || !text_only(part->name, NAME_BYTES))
+        if (!op_fits || !text_only(part->name, NAME_BYTES) ||
+            strlen(part->arguments ?: "") > ACTION_TEXT_MAX ||
+            strlen(part->selection ?: "") > ACTION_TEXT_MAX)
             return action_fail("operations", err);
     }
     /* Many servers prefer a document in the URL to the one in the body, which was judged. */
@@ -61,6 +92,7 @@ static void put_parts(struct buf *out, const struct action *action)
     }
 }
 
+/* A record, like a request in words, has only names. An empty outline breaks no condition. */
 static void read_parts(const json_t *operations, struct arena *arena, struct action *action)
 {
     JSON_EACH (i, operation, operations)
@@ -69,13 +101,48 @@ static void read_parts(const json_t *operations, struct arena *arena, struct act
     action->parts = next;
     JSON_EACH (i, operation, operations)
         JSON_EACH (j, field, json_object_get(operation, "fields"))
-            *next++ = (struct action_part){json_get_string(operation, "op"),
-                                           json_string_value(field), .starts_group = j == 0};
+            *next++ =
+                (struct action_part){json_get_string(operation, "op"), json_string_value(field),
+                                     .arguments = "", .selection = "", .starts_group = j == 0};
 }
 
 static bool has_field(const struct rule *rule, const struct action_part *part, unsigned flags)
 {
     return rule_has_op(rule, part->op) && patterns_match(rule->patterns, part->name, flags);
+}
+
+static bool meets_conditions(const struct rule *rule, const struct action_part *part,
+                             struct buf *why)
+{
+    const json_t *wanted = json_object_get(json_object_get(rule->normal, "arguments"), part->name);
+    const json_t *select = json_object_get(rule->normal, "select");
+    struct reader lines = reader_of_text(part->arguments), line;
+
+    if ((wanted || select) && !(part->arguments && part->selection)) {
+        if (why)
+            buf_add_text(why, "it is too large or too deep to be judged");
+        return false;
+    }
+    while (wanted && reader_field(&lines, '\n', &line)) {
+        AUTO_FREE char *text = xstrndup((const char *)line.at, line.left);
+        struct decoded_query given = {0};
+
+        query_decode(text, &given);
+        bool allowed = arguments_allow(wanted, &given, why);
+        buf_drop(&given.pairs);
+        if (!allowed)
+            return false;
+    }
+    return !select || select_allows(select, part->name, part->selection, why);
+}
+
+static void add_obstacle(const struct rule *rule, UNUSED const struct checked_action *action,
+                         const struct action_part *part, struct buf *out)
+{
+    AUTO(buf) why = {0};
+
+    if (has_field(rule, part, 0) && !meets_conditions(rule, part, &why))
+        buf_printf(out, ": %.240s", buf_text(&why));
 }
 
 static bool allows(const struct rule *rule, const struct checked_action *action,
@@ -85,7 +152,8 @@ static bool allows(const struct rule *rule, const struct checked_action *action,
     bool harmless = text_equal(part->name, "__typename") && rule_has_op(rule, part->op);
 
     return (harmless || has_field(rule, part, 0)) &&
-           pattern_matches(rule->subject, buf_text(&action->path.canonical));
+           pattern_matches(rule->subject, buf_text(&action->path.canonical)) &&
+           (harmless || meets_conditions(rule, part, NULL));
 }
 
 static bool claims(const struct rule *rule, const struct checked_action *action)
@@ -104,14 +172,21 @@ static size_t nearness(const struct rule *rule, const struct checked_action *act
 {
     size_t same_path = pattern_matches(rule->subject, buf_text(&action->path.canonical));
 
-    return 2 * same_path + rule_has_op(rule, part->op);
+    return 4 * same_path + rule_has_op(rule, part->op) + has_field(rule, part, 0);
 }
 
 static void describe_rule(const struct rule *rule, struct buf *out)
 {
     buf_printf(out, "GraphQL %s ", json_string_value(rule->ops));
-    buf_add_joined(out, rule->patterns, ", ");
+    for (size_t i = 0; i < json_array_size(rule->patterns); i++) {
+        const char *field = string_at(rule->patterns, i);
+
+        buf_printf(out, "%s%s", i ? ", " : "", field);
+        arguments_describe(json_object_get(json_object_get(rule->normal, "arguments"), field), out);
+    }
     buf_printf(out, " at %s", rule->subject);
+    if (json_object_get(rule->normal, "select"))
+        buf_add_text(out, ", with only some fields below");
 }
 
 static void describe_parts(const struct checked_action *action, const struct action_part *parts,
@@ -131,6 +206,8 @@ static bool read_words(struct request_words *words, struct reader first, struct 
     if (!words_read_parts(words, first, err))
         return false;
     words->parts.at->starts_group = true;
+    for (size_t i = 0; i < words->parts.count; i++)
+        words->parts.at[i].arguments = words->parts.at[i].selection = "";
     if (!words_choose_rule(words, words->verb) && text_equal(words->action.http.path, "/"))
         words->action.http.path = "/graphql";
     return true;
@@ -158,7 +235,7 @@ static const struct action_member part_members[] = {
 
 const struct rule_type graphql_rules = {
     .name = "graphql",
-    .keys = {{"path", IN_PATH}, {"fields"}},
+    .keys = {{"path", IN_PATH}, {"fields"}, {"arguments"}, {"select"}},
     .parse = parse,
     .route_key = "path",
     .members = members,
@@ -170,6 +247,7 @@ const struct rule_type graphql_rules = {
     .might_match = might_match,
     .claims = claims,
     .nearness = nearness,
+    .add_obstacle = add_obstacle,
     .advice = "use only the fields that it names",
     .describe_rule = describe_rule,
     .describe_parts = describe_parts,

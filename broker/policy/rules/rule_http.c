@@ -2,7 +2,9 @@
 #include "broker/policy/core/override.h"
 #include "broker/policy/core/rule_type.h"
 #include "broker/policy/core/url_path.h"
+#include "broker/policy/rules/arguments.h"
 #include "broker/policy/rules/lint.h"
+#include "broker/policy/rules/package_file.h"
 #include "broker/policy/rules/request_words.h"
 
 #include <stdio.h>
@@ -45,6 +47,31 @@ static bool parse_query(const struct binding *binding, struct rule *rule)
     return true;
 }
 
+static bool parse_arguments(const struct binding *binding, struct rule *rule)
+{
+    const json_t *written = field_value(binding, "arguments");
+
+    if (!written)
+        return true;
+    if (json_object_set_new(rule->normal, "arguments",
+                            arguments_read(binding, "arguments", written)) != 0)
+        return false;
+    JSON_EACH_MEMBER (name, condition, written)
+        if (json_object_get(condition, "id_of"))
+            return field_fail(binding, "arguments", "name the values", "id_of is only for GraphQL");
+    return true;
+}
+
+static bool parse_versioned(const struct binding *binding, struct rule *rule)
+{
+    if (!json_get_bool(binding->object, "versioned"))
+        return field_is_bool(binding, "versioned");
+    json_object_set_new(rule->normal, "versioned", json_true());
+    return (!binding->deny && text_ends(rule->subject, "-*")) ||
+           field_fail(binding, "versioned", "write the path like /gems/${package}-*",
+                      "is only for an allow rule whose path ends in -*");
+}
+
 static bool parse(const struct binding *binding, struct rule *rule)
 {
     const json_t *query = field_value(binding, "query");
@@ -56,6 +83,7 @@ static bool parse(const struct binding *binding, struct rule *rule)
                           "is only for an allow rule");
     if (!rule_read_list(binding, "http", SLOT_NONE, check_method, rule) ||
         !rule_read_path(binding, rule) || !parse_query(binding, rule) ||
+        !parse_arguments(binding, rule) || !parse_versioned(binding, rule) ||
         !rule_read_flag(binding, "websocket", rule) || !field_is_bool(binding, "python_names"))
         return false;
     if (json_get_bool(binding->object, "python_names"))
@@ -151,7 +179,11 @@ static bool allows(const struct rule *rule, const struct checked_action *action,
         !pattern_matches_as(rule->subject, path, flags) ||
         !matches_without_parameters(rule->subject, path, flags))
         return false;
+    if ((flags || json_get_bool(rule->normal, "versioned")) &&
+        !package_file_matches(rule->subject, path, flags))
+        return false;
     return (!action->stated.http.upgrade || rule->flag) &&
+           arguments_allow(json_object_get(rule->normal, "arguments"), &action->query, NULL) &&
            (!rule->patterns || query_allows(rule->patterns, &action->query));
 }
 
@@ -193,6 +225,16 @@ static size_t nearness(const struct rule *rule, const struct checked_action *act
     return 2 * shared + has_method(rule, part->op);
 }
 
+static void add_obstacle(const struct rule *rule, const struct checked_action *action,
+                         const struct action_part *part, struct buf *out)
+{
+    AUTO(buf) why = {0};
+
+    if (pattern_matches(rule->subject, subject_of(rule, action, part)) &&
+        !arguments_allow(json_object_get(rule->normal, "arguments"), &action->query, &why))
+        buf_printf(out, ": %.240s", buf_text(&why));
+}
+
 static const char *part_advice(const struct checked_action *action, const struct action_part *part)
 {
     return path_of(action, part)->closed ? "that takes a rule that matches the path and has its "
@@ -208,6 +250,7 @@ static void describe_rule(const struct rule *rule, struct buf *out)
         buf_add_joined(out, rule->ops, ", ");
     buf_printf(out, " %s", rule->subject);
     query_describe(rule->patterns, out);
+    arguments_describe(json_object_get(rule->normal, "arguments"), out);
     if (!rule->deny && (rule->path_chars & PATH_ALL)) {
         buf_add_text(out, " (names may hold ");
         buf_add_joined(out, json_object_get(rule->normal, "path_chars"), " ");
@@ -259,7 +302,8 @@ static bool can_match(const struct scope *scope, const struct rule *rule)
     AUTO(buf) path = {0};
 
     /* A probe has no query, and a smart git URL would be read as git. */
-    if (rule->patterns && !strstr(rule->subject, "/info/refs"))
+    if ((rule->patterns || json_object_get(rule->normal, "arguments")) &&
+        !strstr(rule->subject, "/info/refs"))
         return true;
     if (strstr(rule->subject, "/git-upload-pack") || strstr(rule->subject, "/git-receive-pack"))
         return false;
@@ -335,7 +379,9 @@ const struct rule_type http_rules = {
              {"path_chars"},
              {"query", IN_VALUE, .takes_list = true},
              {"websocket"},
-             {"python_names"}},
+             {"python_names"},
+             {"versioned"},
+             {"arguments"}},
     .parse = parse,
     .members = members,
     .check = check,
@@ -344,6 +390,7 @@ const struct rule_type http_rules = {
     .general = true,
     .closed_form = closed_form,
     .nearness = nearness,
+    .add_obstacle = add_obstacle,
     .advice = "use a method and path that it names",
     .part_advice = part_advice,
     .describe_rule = describe_rule,
