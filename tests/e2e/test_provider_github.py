@@ -77,6 +77,17 @@ def test_built_in_templates_mint_only_what_they_need(broker, github):
     }
 
 
+@pytest.mark.parametrize("more", [{}, {"checks": "write", "statuses": "read", "actions": "read"}])
+def test_optional_permissions_are_asked_for_if_the_app_has_them(broker, github, more):
+    github.permissions.update(more, secrets="read")
+
+    assert broker.task("github-dev:repo=acme/app").get(APP).status == 200
+
+    [asked] = github.tokens.values()
+    needed = {"metadata": "read", "issues": "read", "contents": "write", "pull_requests": "write"}
+    assert asked["permissions"] == {**needed, **dict.fromkeys(more, "read")}
+
+
 def test_the_token_stays_outside_and_the_logs_can_be_joined(broker, github):
     task = broker.task("read")
 

@@ -83,7 +83,7 @@ class GitHub(Vendor):
     def __init__(self, ca, base=""):
         description()
         super().__init__(ca)
-        self.base, self.tokens = base, {}
+        self.base, self.tokens, self.permissions = base, {}, dict(PERMISSIONS)
 
     def _operation(self, request):
         for method, template in OPERATIONS:
@@ -139,7 +139,7 @@ class GitHub(Vendor):
             return refusal
         if owner.lower() != "acme" or repo not in [None, *REPOSITORIES]:
             return error(404, "Not Found")
-        return 200, {}, document("installation", id=INSTALLATION, permissions=PERMISSIONS)
+        return 200, {}, document("installation", id=INSTALLATION, permissions=self.permissions)
 
     def _create(self, request, installation):
         if refusal := self._refuse_app(request):
@@ -148,14 +148,14 @@ class GitHub(Vendor):
         names, rights = request.json.get("repositories"), request.json.get("permissions")
         if not set(names or []) <= set(REPOSITORIES):
             return error(422, "There is at least one repository that is not accessible")
-        if any(PERMISSIONS.get(k) not in (v, "write") for k, v in (rights or {}).items()):
+        if any(self.permissions.get(k) not in (v, "write") for k, v in (rights or {}).items()):
             return error(422, "The permissions requested are not granted to this installation.")
         token = f"ghs_{APP_ID}_" + ".".join(secrets.token_urlsafe(128) for _ in range(3))
         self.tokens[token] = request.json
         reply = {
             "token": token,
             "expires_at": rfc3339(self.now() + 3600),
-            "permissions": rights or PERMISSIONS,
+            "permissions": rights or self.permissions,
             "repository_selection": "selected" if names else "all",
         }
         if names:

@@ -84,6 +84,12 @@ def need(tool):
     return found or _missing(f"{tool} is not installed; tests/setup installs it")
 
 
+def need_conda(environment, tool):
+    """As need(), for conda-forge's build of a program that the system may have too."""
+    path = CACHE / "conda" / environment / "bin" / tool
+    return path if path.exists() else _missing(f"{path} is not installed; tests/setup installs it")
+
+
 def need_root():
     """For tests that act as several users."""
     if os.geteuid() != 0:
