@@ -91,6 +91,7 @@ static void add_git(struct buf *out, const json_t *action)
             buf_printf(out, " %.10s..%.10s", old, new);
     }
     add_rest(out, refs, REFS_SHOWN);
+    say(out, action, "with options {options}");
 }
 
 static void add_texts(struct buf *out, json_t *object)
@@ -132,6 +133,7 @@ void buf_add_request(struct buf *out, const struct fields *fields)
             say(out, item, "s3://{bucket}/");
             buf_add_text(out, json_get_string(item, "key") ?: "");
         }
+        say(out, action, "with ACL {acl}");
     } else {
         say(out, action, "{method}|{path}|to {destination}|naming {claimed_operation}");
     }

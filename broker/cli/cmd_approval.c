@@ -81,6 +81,10 @@ static void show_action(const char *origin, const json_t *action)
     if (json_get_string(action, "destination"))
         show_field("to", json_get_string(action, "destination"));
     show_refs(json_object_get(action, "refs"));
+    JSON_EACH (index, option, json_object_get(action, "options"))
+        show_field("option", json_string_value(option));
+    if (json_get_string(action, "acl"))
+        show_field("acl", json_get_string(action, "acl"));
     JSON_EACH (index, item, json_object_get(action, "operations")) {
         JSON_EACH (inner, name, json_object_get(item, "fields"))
             buf_printf(&text, "%s%s", inner ? ", " : "", json_string_value(name));

@@ -139,7 +139,8 @@ const struct command template_explain_commands[] = {
                 "  fetch REPO                 push REPO REF...   (:REF deletes)\n"
                 "  query [URL] FIELD...       mutation [URL] FIELD...\n"
                 "  read s3://BUCKET/KEY       (or list, write, delete)\n"
-                "  aws SERVICE:ACTION\n\n"
+                "  aws SERVICE:ACTION\n"
+                "  'push REPO REF -o OPTION'  'write --acl ACL s3://BUCKET/KEY'\n\n"
                 "For example:\n\n"
                 "  chit template explain github-push:repo=acme/api push acme/api main\n"
                 "  chit template explain api.json GET https://api.example.com/v1/things",

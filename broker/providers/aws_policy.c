@@ -1,8 +1,10 @@
 #include "broker/providers/aws_policy.h"
 
 #include "base/clock.h"
+#include "base/url.h"
 #include "broker/policy/core/pattern.h"
 #include "broker/providers/narrowing.h"
+#include "broker/upstream/sigv4.h"
 
 enum {
     AWS_POLICY_MAX = 2048, /* STS's own limit */
@@ -152,6 +154,7 @@ bool aws_policy_check(const json_t *bound, const char *region, struct err *err)
 struct session_policy {
     json_t *statements;
     const char *partition;
+    bool sets_acls; /* an allow rule has given the right to */
 };
 
 /* Takes its values; `condition` may be NULL. Rules that differ only in origin give one. */
@@ -208,13 +211,32 @@ static void add_listing(struct session_policy *policy, bool allow, const char *b
                   json_incref(resource), NULL);
 }
 
+/* MinIO has no ACLs, and refuses a policy that names them. */
+static void add_acls(struct session_policy *policy, bool allow, const json_t *rule, json_t *objects)
+{
+    json_t *acls = json_object_get(rule, "acl");
+    struct reader labels;
+
+    if (!json_has_string(json_object_get(rule, "s3"), "write") ||
+        (allow ? !acls : !policy->sets_acls) ||
+        (allow && !aws_owns_host(origin_host(json_get_string(rule, "origin")), &labels)))
+        return;
+    policy->sets_acls = true;
+    add_statement(policy, allow, json_string("s3:PutObjectAcl"), json_incref(objects),
+                  acls ? condition("StringEquals", "s3:x-amz-acl", json_incref(acls)) : NULL);
+}
+
 static void add_s3_rule(struct session_policy *policy, bool allow, const json_t *rule)
 {
     const json_t *ops = json_object_get(rule, "s3");
     const char *bucket = json_get_string(rule, "bucket"),
                *prefix = json_get_string(rule, "prefix") ?: "";
     json_auto_t *actions = json_array();
+    json_auto_t *objects = json_sprintf("arn:%s:s3:::%s/%s*", policy->partition, bucket, prefix);
 
+    add_acls(policy, allow, rule, objects);
+    if (!allow && json_object_get(rule, "acl"))
+        return;
     for (size_t i = 0; i < COUNT(object_actions); i++) {
         const char *const *names = object_actions[i].actions;
         if (!json_has_string(ops, object_actions[i].op))
@@ -223,8 +245,7 @@ static void add_s3_rule(struct session_policy *policy, bool allow, const json_t 
             json_array_append_new(actions, json_string(names[j]));
     }
     if (json_array_size(actions))
-        add_statement(policy, allow, json_incref(actions),
-                      json_sprintf("arn:%s:s3:::%s/%s*", policy->partition, bucket, prefix), NULL);
+        add_statement(policy, allow, json_incref(actions), json_incref(objects), NULL);
     if (json_has_string(ops, "list"))
         add_listing(policy, allow, bucket, prefix);
 }

@@ -52,6 +52,8 @@ static void code_action(struct codec *codec, struct action *action)
     codec_text(codec, &action->operation);
     codec_text(codec, &action->claimed_operation);
     codec_text(codec, &action->region);
+    codec_text(codec, &action->options);
+    codec_text(codec, &action->acl);
     codec_flag(codec, &action->extension);
     action->parts = parts = codec_list(codec, parts, &action->part_count, sizeof *parts);
     for (size_t i = 0; i < action->part_count; i++)

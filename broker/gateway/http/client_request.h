@@ -21,6 +21,7 @@ struct client_request {
     bool body_complete; /* whether that is all of it */
     bool upgrade;       /* it asks for a WebSocket */
     bool only_reads;    /* so sending it twice does no harm; a protocol may know that of a POST */
+    bool reply_is_read; /* by its protocol, so it is decoded even if there is nothing to mask */
     struct route_set routes;
 
     struct action action;      /* what the request does, as its protocol states it */

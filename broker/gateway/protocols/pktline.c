@@ -1,5 +1,7 @@
 #include "broker/gateway/protocols/pktline.h"
 
+#include "broker/policy/core/policy_limits.h"
+
 #include <sys/param.h>
 
 enum { LENGTH_DIGITS = 4, SHA1_DIGITS = 40, SHA256_DIGITS = 64, CAPABILITIES_MAX = 64 };
@@ -121,6 +123,29 @@ static bool read_line(struct reader line, struct client_request *request, struct
            err_set(err, ERR_MALFORMED, USE_GIT, "the push has a bad shallow line");
 }
 
+static bool read_option(struct reader line, struct client_request *request, struct push_head *push,
+                        struct err *err)
+{
+    AUTO(buf) option = {0};
+
+    reader_chop(&line, "\n");
+    if (line.left == 0 || memchr(line.at, '\n', line.left) || memchr(line.at, '\0', line.left))
+        return err_set(err, ERR_MALFORMED, USE_GIT, "a push option is empty, or is not one line");
+    buf_add_lossless(&option, line);
+    buf_add_char(&option, '\n');
+    if (++push->option_count > PUSH_OPTIONS_MAX ||
+        option.len > PUSH_OPTIONS_SIZE_MAX - push->options_size)
+        return err_set(err, ERR_TOO_LARGE, "push with fewer or shorter options",
+                       "the push has more than %d options, or more than %d bytes of them",
+                       PUSH_OPTIONS_MAX, PUSH_OPTIONS_SIZE_MAX);
+    if (!push->options)
+        request->action.options = push->options =
+            arena_alloc(&request->arena, PUSH_OPTIONS_SIZE_MAX + 1, 1);
+    memcpy(push->options + push->options_size, option.data, option.len);
+    push->options_size += option.len;
+    return true;
+}
+
 enum parse_state push_read(struct client_request *request, struct push_head *push, struct err *err)
 {
     struct reader in =
@@ -133,9 +158,12 @@ enum parse_state push_read(struct client_request *request, struct push_head *pus
         if (reading != READ_DONE)
             return reading;
         push->parsed = request->body.left - in.left;
-        push->complete = line.left == 0;
-        if (!push->complete && !read_line(line, request, push, err))
+        if (line.left == 0) {
+            push->complete = push->has_commands || !push->push_options;
+            push->has_commands = true;
+        } else if (!(push->has_commands ? read_option : read_line)(line, request, push, err)) {
             return READ_FAILED;
+        }
     }
     return READ_DONE;
 }

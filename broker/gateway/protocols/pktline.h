@@ -1,4 +1,4 @@
-/* Git's pkt-lines, and the commands at the head of a push. */
+/* Git's pkt-lines, and the commands and options at the head of a push. */
 #pragma once
 
 #include "broker/gateway/protocols/protocol.h"
@@ -19,11 +19,15 @@ enum parse_state pktline_take(struct reader *in, struct reader *payload, struct 
 
 /* Zeroed, it has read nothing. */
 struct push_head {
-    size_t parsed; /* bytes of the body already parsed, so that push_read resumes there */
-    bool complete; /* the flush after the commands has been read */
+    size_t parsed;     /* bytes of the body already parsed, so that push_read resumes there */
+    bool has_commands; /* the flush after the commands has been read */
+    bool complete;     /* and the one after the options, if the push has those */
+    size_t option_count;
+    size_t options_size;
+    char *options;                               /* in the request's arena */
     bool report_status, side_band, push_options; /* the client's capabilities */
 };
 
-/* Reads on in the request's body, up to the flush that ends the commands. Each command becomes a
- * part of the request's action. */
+/* Reads on in the request's body, up to the pack. Each command becomes a part of the request's
+ * action, which also gets the options. */
 enum parse_state push_read(struct client_request *request, struct push_head *push, struct err *err);

@@ -111,12 +111,7 @@ static enum parse_state read_push(struct client_request *request, struct err *er
         return read;
     if (request->action.part_count == 0)
         return read_probe(request, err);
-    if (push->push_options) {
-        err_set(err, ERR_UNSUPPORTED, "push without -o, and unset push.pushOption",
-                "push options are refused, since they can merge branches or change settings");
-        return READ_FAILED;
-    }
-    headers_remove(&request->headers, "Accept-Encoding"); /* see push_report.h */
+    headers_set(&request->headers, "Accept-Encoding", "identity"); /* see push_report.h */
     return set_op(request, true);
 }
 
@@ -151,6 +146,7 @@ static enum parse_state read_lfs(struct client_request *request, const char *res
     if (!text_equal(rest, "/objects/batch") || !text_equal(request->method, "POST") ||
         request->query.len)
         return unsupported(err, "an LFS batch but as a POST to objects/batch");
+    request->reply_is_read = true;
     if (!request->body_complete)
         return READ_MORE;
     return lfs_read_batch(request->body, &upload, err) ? set_op(request, upload) : READ_FAILED;

@@ -189,7 +189,8 @@ static bool read_head(struct client_request *request, struct s3_request *s3, str
         !decode_params(request, &s3->params, &s3->prefix, err))
         return false;
     s3->operation = s3_operation_find(request->method, s3->key.left > 0, &s3->params, err);
-    return s3->operation && s3_check_headers(&request->headers, err);
+    return s3->operation && s3_check_headers(&request->headers, err) &&
+           s3_read_acl(request, s3->operation, err);
 }
 
 static bool is_batch(const struct s3_operation *operation)

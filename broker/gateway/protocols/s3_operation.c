@@ -8,6 +8,7 @@
 #define READ_PARAMS                                                                                \
     "versionId partNumber response-cache-control response-content-disposition "                    \
     "response-content-encoding response-content-language response-content-type response-expires"
+#define ACL_HEADER "x-amz-acl"
 #define LIST_PARAMS "prefix delimiter encoding-type "
 #define SCOPE_HINT "an s3 rule covers only reading, listing, writing and deleting objects"
 
@@ -19,6 +20,7 @@ static const struct s3_operation operations[] = {
     /* The aws CLI asks for the tags of every large object that it copies. */
     {"GetObjectTagging", "GET", true, "read", "tagging", "versionId"},
     {"PutObject", "PUT", true, "write", NULL, "", "CopyObject"},
+    {"PutObjectAcl", "PUT", true, "write", "acl", ""},
     {"CreateMultipartUpload", "POST", true, "write", "uploads", ""},
     {"UploadPart", "PUT", true, "write", "uploadId", "partNumber", "UploadPartCopy"},
     {"ListParts", "GET", true, "write", "uploadId", "max-parts part-number-marker"},
@@ -148,6 +150,8 @@ static bool header_is_plain(const struct header *header)
     };
     static const char *const vendors[] = {"x-amz-", "x-goog-", "x-minio-", "x-rgw-", NULL};
 
+    if (strcasecmp(header->name, ACL_HEADER) == 0) /* s3_read_acl has it judged */
+        return true;
     if (strcasecmp(header->name, "x-amz-trailer") == 0)
         return starts_nocase(header->value, "x-amz-checksum-") && !strchr(header->value, ',');
     if (starts_nocase(header->name, "x-amz-meta-snowball-")) /* MinIO unpacks it to other keys */
@@ -155,12 +159,33 @@ static bool header_is_plain(const struct header *header)
     return !starts_with_any(header->name, vendors) || starts_with_any(header->name, plain);
 }
 
-bool s3_check_headers(struct headers *headers, struct err *err)
+bool s3_read_acl(struct client_request *request, const struct s3_operation *operation,
+                 struct err *err)
 {
+    const char *acl = headers_get(&request->headers, ACL_HEADER);
+    bool only_sets_acl = text_equal(operation->name, "PutObjectAcl");
+
+    if (headers_count(&request->headers, ACL_HEADER) > 1)
+        return err_set(err, ERR_MALFORMED, "send it once", ACL_HEADER " is repeated");
+    if (only_sets_acl && (!acl || request->length != 0))
+        return err_set(err, ERR_OUT_OF_SCOPE,
+                       "name a canned ACL in " ACL_HEADER ", and send no body",
+                       "no s3 rule allows PUT on an object with ?acl and a list of grants");
     /* Some clients always state the default, for which S3 would want the right to set ACLs. */
-    if (headers_count(headers, "x-amz-acl") == 1 &&
-        text_equal(headers_get(headers, "x-amz-acl"), "private"))
-        headers_remove(headers, "x-amz-acl");
+    if (text_equal(acl, "private") && !only_sets_acl) {
+        headers_remove(&request->headers, ACL_HEADER);
+        return true;
+    }
+    if (acl && !text_equal(operation->op, "write"))
+        return err_set(err, ERR_OUT_OF_SCOPE, "leave the header out",
+                       "no s3 rule allows the header " ACL_HEADER " on %s", operation->name);
+    if (acl)
+        request->action.acl = lossless_copy(&request->arena, reader_of_text(acl));
+    return true;
+}
+
+bool s3_check_headers(const struct headers *headers, struct err *err)
+{
     if (headers_count(headers, "x-amz-copy-source") > 1)
         return err_set(err, ERR_MALFORMED, "send it once", "X-Amz-Copy-Source is repeated");
     for (size_t i = 0; i < headers->count; i++)

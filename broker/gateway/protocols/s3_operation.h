@@ -22,5 +22,8 @@ struct s3_params {
 bool s3_params_have(const struct s3_params *params, struct reader name);
 const struct s3_operation *s3_operation_find(const char *method, bool on_object,
                                              const struct s3_params *params, struct err *err);
-/* Refuses a header that does more than the operation, such as setting an ACL. */
-MUST_USE bool s3_check_headers(struct headers *headers, struct err *err);
+/* Puts the canned ACL that the request sets into its action. */
+MUST_USE bool s3_read_acl(struct client_request *request, const struct s3_operation *operation,
+                          struct err *err);
+/* Refuses a header that does more than the operation, such as granting access to an account. */
+MUST_USE bool s3_check_headers(const struct headers *headers, struct err *err);

@@ -8,9 +8,10 @@
  *   type     fields                                          each part
  *   http     http.upgrade, http.destination
  *   git      op (fetch or push), subject (the repository),   name (a ref), before, after
- *            extension (LFS), operation (of an LFS lock)
+ *            extension (LFS), operation (of an LFS lock),
+ *            options
  *   graphql                                                  op, name (a field), starts_group
- *   s3       operation                                       op, within (the bucket), name (a key)
+ *   s3       operation, acl                                  op, within (the bucket), name (a key)
  *   aws      subject (the service), region, and operation
  *            or claimed_operation */
 #pragma once
@@ -46,7 +47,9 @@ struct action {
     const char *operation;         /* the protocol's own name for the request */
     const char *claimed_operation; /* a name that the request gives, but the server may not heed */
     const char *region;
-    bool extension; /* it belongs to an extension of the protocol, as LFS is one of git */
+    const char *options; /* what else it asks of the server, each followed by a line feed */
+    const char *acl;     /* who may reach what it writes, by the server's name for them */
+    bool extension;      /* it belongs to an extension of the protocol, as LFS is one of git */
 
     const struct action_part *parts;
     size_t part_count;

@@ -13,6 +13,8 @@ static const struct action_member every_member[] = {
     ACTION_TEXT("operation", operation),
     ACTION_TEXT("claimed_operation", claimed_operation),
     ACTION_TEXT("region", region),
+    ACTION_LINES("options", options),
+    ACTION_TEXT("acl", acl),
     ACTION_FLAG("extension", extension),
     ACTION_PARTS("parts"),
     {0},
@@ -42,9 +44,14 @@ static const struct action_member *part_members_of(const struct rule_type *type)
     return type->part_members ?: usual;
 }
 
+static bool is_text(const struct action_member *member)
+{
+    return member->kind == MEMBER_TEXT || member->kind == MEMBER_LINES;
+}
+
 static bool is_set(const void *base, const struct action_member *member)
 {
-    if (member->kind == MEMBER_TEXT)
+    if (is_text(member))
         return FIELD(const char *, base, member) != NULL;
     return member->kind == MEMBER_FLAG ? FIELD(bool, base, member) : FIELD(size_t, base, member);
 }
@@ -67,7 +74,7 @@ static bool check_unused(const void *base, const struct action_member *every,
 
 static bool text_fits(const void *base, const struct action_member *member, bool required)
 {
-    if (member->kind != MEMBER_TEXT)
+    if (!is_text(member))
         return true;
     const char *text = FIELD(const char *, base, member);
     return text ? strlen(text) <= ACTION_TEXT_MAX : !required;
@@ -98,10 +105,24 @@ bool action_check_members(const struct rule_type *type, const struct action *act
     return check_unused(action, every_member, members_of(type), err);
 }
 
+static void put_lines(struct buf *out, const char *key, const char *text)
+{
+    struct reader in = reader_of_text(text), line;
+
+    if (!text)
+        return;
+    json_auto_t *list = json_array();
+    while (reader_field(&in, '\n', &line))
+        json_array_append_new(list, json_stringn((const char *)line.at, line.left));
+    json_put_value(out, key, list);
+}
+
 static void put_member(struct buf *out, const void *base, const struct action_member *member)
 {
     if (member->kind == MEMBER_TEXT)
         json_put_string(out, member->key, FIELD(const char *, base, member));
+    else if (member->kind == MEMBER_LINES)
+        put_lines(out, member->key, FIELD(const char *, base, member));
     else if (FIELD(bool, base, member))
         json_put_bool(out, member->key, true);
 }
@@ -153,6 +174,16 @@ static bool read_member(const json_t *object, const struct action_member *member
     return !value || (member->kind == MEMBER_FLAG ? json_is_boolean(value) : json_is_array(value));
 }
 
+/* An entry that is no string becomes an empty line, which its type refuses. */
+static const char *read_lines(const json_t *list, struct arena *arena)
+{
+    AUTO(buf) text = {0};
+
+    for (size_t i = 0; i < json_array_size(list); i++)
+        buf_printf(&text, "%s\n", string_at(list, i) ?: "");
+    return text.len ? arena_text(arena, text.data) : NULL;
+}
+
 /* What has the wrong type stays NULL, which action_check refuses. */
 static void read_parts(const json_t *list, const struct rule_type *type, struct arena *arena,
                        struct action *action)
@@ -180,7 +211,10 @@ bool action_read(const json_t *object, const char *origin, const char *query,
     for (const struct action_member *member = members_of(type); member->key; member++) {
         if (!read_member(object, member, &action))
             return action_fail(member->key, err);
-        if (member->kind == MEMBER_PARTS && type->read_parts)
+        if (member->kind == MEMBER_LINES)
+            FIELD(const char *, &action, member) =
+                read_lines(json_object_get(object, member->key), &arena);
+        else if (member->kind == MEMBER_PARTS && type->read_parts)
             type->read_parts(json_object_get(object, member->key), &arena, &action);
         else if (member->kind == MEMBER_PARTS)
             read_parts(json_object_get(object, member->key), type, &arena, &action);

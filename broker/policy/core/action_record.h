@@ -8,11 +8,13 @@
 struct action_member {
     const char *key;
     size_t offset;
-    enum { MEMBER_TEXT, MEMBER_FLAG, MEMBER_PARTS } kind;
+    enum { MEMBER_TEXT, MEMBER_LINES, MEMBER_FLAG, MEMBER_PARTS } kind;
 };
 
 /* clang-format off */
 #define ACTION_TEXT(key, field) {key, offsetof(struct action, field), MEMBER_TEXT}
+/* A text of whole lines, which the record has as a list. */
+#define ACTION_LINES(key, field) {key, offsetof(struct action, field), MEMBER_LINES}
 #define ACTION_FLAG(key, field) {key, offsetof(struct action, field), MEMBER_FLAG}
 #define ACTION_PARTS(key)       {key, offsetof(struct action, part_count), MEMBER_PARTS}
 #define PART_TEXT(key, field)   {key, offsetof(struct action_part, field), MEMBER_TEXT}

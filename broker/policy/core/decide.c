@@ -246,33 +246,31 @@ static struct decision refuse_form(const struct policy_question *q, const char *
     return verdict;
 }
 
-/* What the action has that no allow rule for its origin opens, or NULL. */
-static const char *find_closed_form(const struct policy_question *q)
+/* Whether the action has something that no allow rule for its origin opens. */
+static bool is_closed(const struct policy_question *q)
 {
     const struct checked_action *action = q->action;
     const struct rule_type *type = action->type;
-    const char *closed = type->closed_form ? type->closed_form(NULL, action) : NULL;
 
-    for (size_t s = 0; closed && s < q->count; s++) {
-        for (size_t i = 0; closed && i < q->scopes[s]->allow_count; i++) {
+    if (!type->opens || type->opens(NULL, action))
+        return false;
+    for (size_t s = 0; s < q->count; s++) {
+        for (size_t i = 0; i < q->scopes[s]->allow_count; i++) {
             const struct rule *rule = &q->scopes[s]->rules[i];
 
             if (rule->type == type && rule_names_origin(rule, action->stated.origin) &&
-                !type->closed_form(rule, action))
-                closed = NULL;
+                type->opens(rule, action))
+                return false;
         }
     }
-    return closed;
+    return true;
 }
 
-/* To a client this is the gate's refusal, which only a rule could have lifted. */
-static struct decision refuse_closed_form(const struct policy_question *q, const char *closed)
+static struct decision refuse_closed(const struct policy_question *q)
 {
-    struct decision verdict =
-        refuse_form(q, "send the path in its plain form, or ask for a rule with \"path_chars\"",
-                    text_format("it %s, which servers read in different ways", closed));
+    struct decision verdict = {.scope = (size_t)MAX(q->only, 0)};
 
-    verdict.refusal.code = ERR_MALFORMED;
+    q->action->type->refuse_closed(q->action, &verdict.refusal);
     return verdict;
 }
 
@@ -303,9 +301,8 @@ struct decision policy_decide(const struct scope *const *scopes, size_t count, p
         return refuse_form(&q, "send the request in its plain form",
                            text_format("it %s", action->flaw));
     size_t carrier = find_carrier(&q, only);
-    const char *closed = carrier == count ? find_closed_form(&q) : NULL;
-    if (closed)
-        return refuse_closed_form(&q, closed);
+    if (carrier == count && is_closed(&q))
+        return refuse_closed(&q);
     struct rule_finding denial = find_denial(&q, carrier);
     if (denial.part)
         return refuse_by_deny(&q, denial);

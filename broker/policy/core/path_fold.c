@@ -137,15 +137,14 @@ const char *path_folded(const struct spelt_path *path, enum path_fold fold)
 static bool any_fold_matches(const char *pattern, const struct spelt_path *path, unsigned flags)
 {
     for (enum path_fold fold = 0; fold < FOLD_COUNT; fold++)
-        if (pattern_matches_as(pattern, path_folded(path, fold), flags))
+        if (pattern_matches_as(pattern, path_folded(path, fold), flags | MATCH_SOFT))
             return true;
     return false;
 }
 
 bool path_might_match(const struct folded_pattern *pattern, const struct spelt_path *path,
-                      bool as_folder)
+                      unsigned flags)
 {
-    unsigned flags = MATCH_SOFT | (as_folder ? MATCH_BELOW : 0);
     bool differs = !text_equal(pattern->written, pattern->bare);
 
     if (any_fold_matches(pattern->written, path, flags))

@@ -45,10 +45,9 @@ const char *path_spell(const char *raw, struct spelt_path *path);
 void spelt_path_drop(struct spelt_path *path);
 /* Decoded, in folded letters, with no repeated or final slash. */
 const char *path_folded(const struct spelt_path *path, enum path_fold fold);
-/* Whether a folded pattern matches any reading. With `as_folder`, all that the path may hold
- * counts too. */
+/* Whether a folded pattern matches any reading, with those of pattern.h's flags. */
 bool path_might_match(const struct folded_pattern *pattern, const struct spelt_path *path,
-                      bool as_folder);
+                      unsigned flags);
 /* Whether `test` holds for the path or one of its `others`. */
 bool path_any_reading(const struct spelt_path *path,
                       bool (*test)(const struct spelt_path *reading, const void *context),

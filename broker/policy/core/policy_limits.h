@@ -10,7 +10,9 @@ enum {
     DESCRIPTION_MAX = 1024, /* bytes */
     MINT_DEPTH_MAX = 8,
     ACTION_TEXT_MAX = 32 << 10, /* bytes of any text of an action */
-    PARTS_MAX = 20000,          /* in one action, unless its type allows more */
+    PUSH_OPTIONS_MAX = 64,
+    PUSH_OPTIONS_SIZE_MAX = 8 << 10, /* bytes of them all */
+    PARTS_MAX = 20000,               /* in one action, unless its type allows more */
 };
 
 #define LOWER "abcdefghijklmnopqrstuvwxyz"

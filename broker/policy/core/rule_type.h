@@ -35,6 +35,8 @@ struct rule_narrowing {
     const char *list_key;
     /* The key of the rule's flag, which is dropped unless a use needs it. */
     const char *flag_key;
+    /* The key behind `opens`, which is likewise dropped unless a use needs it. */
+    const char *opening_key;
     /* The patterns that can show two rules to be apart; without them any two may overlap. */
     const char *overlap_key;
     /* A true or false key under which patterns match more than they say, and stay as written. */
@@ -78,10 +80,13 @@ struct rule_type {
     bool (*claims_path)(const struct spelt_path *path);
     bool (*claims)(const struct rule *rule, const struct checked_action *action);
 
-    /* Refusals. What the action has that only a rule can open, and that this one does not, such as
-     * "has a ';'"; or NULL. Without a rule, what is closed by default. */
-    const char *(*closed_form)(const struct rule *rule, const struct checked_action *action);
-    /* Larger for a rule that came closer to allowing it; at most 4 * PATTERN_MAX. */
+    /* For a type whose actions may have something that is refused unless a rule opens it. Whether
+     * the rule has a key that opens this kind of thing; without a rule, whether none is needed. */
+    bool (*opens)(const struct rule *rule, const struct checked_action *action);
+    /* The refusal when no allow rule for the origin does. */
+    void (*refuse_closed)(const struct checked_action *action, struct err *err);
+
+    /* Refusals. Larger for a rule that came closer to allowing it; at most 4 * PATTERN_MAX. */
     size_t (*nearness)(const struct rule *rule, const struct checked_action *action,
                        const struct action_part *part);
     const char *advice; /* how to stay within a rule of this type */

@@ -153,6 +153,8 @@ json_t *narrow_rule(const struct binding *top, const struct rule *rule,
     without_flag.flag = false;
     if (how->flag_key && rule_allows(&without_flag, action, part))
         json_object_del(narrow, how->flag_key);
+    if (how->opening_key && rule->type->opens(NULL, action))
+        json_object_del(narrow, how->opening_key);
     if (!keep_subject && narrow_subject_key(rule))
         narrow_subject(top, rule,
                        how->subject_of ? how->subject_of(rule, action, part) : part->name, narrow);

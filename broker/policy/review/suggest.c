@@ -84,6 +84,7 @@ static void merge(const struct suggestion *s, const struct rule *rule, json_t **
                   const char *name, json_t *variant)
 {
     const char *key = narrow_list_key(rule), *flag_key = rule->type->narrowing.flag_key;
+    const char *opening_key = rule->type->narrowing.opening_key;
     json_t *known = json_object_get(*set, name);
 
     if (!known) {
@@ -93,6 +94,8 @@ static void merge(const struct suggestion *s, const struct rule *rule, json_t **
     }
     if (json_get_bool(variant, flag_key))
         json_object_set_new(known, flag_key, json_true());
+    if (opening_key && json_object_get(variant, opening_key))
+        json_object_set(known, opening_key, json_object_get(variant, opening_key));
     if (key)
         merge_lists(known, variant, key, json_object_get(written_rule(s, rule->index), key));
 }

@@ -7,6 +7,7 @@
 #include <sys/param.h>
 
 #define HEX DIGITS "abcdef"
+#define OPTION_NAME_BYTES LOWER UPPER DIGITS "._-"
 #define SOME_ID "1111111111111111111111111111111111111111"
 #define NO_ID "0000000000000000000000000000000000000000"
 
@@ -86,6 +87,32 @@ static bool check_ref(const struct binding *binding, const char *key, struct buf
                       "\"%.200s\" is not the name of a ref", buf_text(ref));
 }
 
+/* Servers trim the parts of an option, and look for a name anywhere in it. So only this form is
+ * judged: a plain name, and perhaps a value with no space at either end. */
+static bool is_plain_option(struct reader option, const char *name_bytes)
+{
+    if (reader_peek(&option) == '.' || reader_span(&option, name_bytes).left == 0)
+        return false;
+    if (option.left && !reader_skip(&option, "="))
+        return false;
+    for (size_t i = 0; i < option.left; i++)
+        if (option.at[i] < ' ' || option.at[i] == 0x7F)
+            return false;
+    return reader_trim(option).left == option.left;
+}
+
+static bool check_option(const struct binding *binding, const char *key, struct buf *option)
+{
+    return is_plain_option(buf_reader(option), OPTION_NAME_BYTES "*") ||
+           field_fail(binding, key, "write it as after git push -o, like ci.skip or topic=*",
+                      "\"%.200s\" is not a push option", buf_text(option));
+}
+
+static const json_t *options_of(const struct rule *rule)
+{
+    return json_object_get(rule->normal, "options");
+}
+
 static bool parse_push(const struct binding *binding, struct rule *rule)
 {
     /* A deny rule without refs refuses every push. */
@@ -94,11 +121,15 @@ static bool parse_push(const struct binding *binding, struct rule *rule)
         if (!rule->patterns)
             return false;
     }
+    if (field_value(binding, "options") &&
+        !rule_read_list(binding, "options", SLOT_PATTERN, check_option, rule))
+        return false;
     return rule_read_flag(binding, "delete", rule);
 }
 
 static bool parse(const struct binding *binding, struct rule *rule)
 {
+    static const char *const push_keys[] = {"refs", "delete", "options"};
     AUTO(buf) text = {0};
     AUTO(buf) repo = {0};
 
@@ -110,9 +141,11 @@ static bool parse(const struct binding *binding, struct rule *rule)
     rule->subject = rule_put_text(rule, "repo", repo.data);
     if (is_push(json_get_string(rule->normal, "git")))
         return parse_push(binding, rule);
-    if (field_value(binding, "refs") || field_value(binding, "delete"))
-        return field_fail(binding, field_value(binding, "refs") ? "refs" : "delete",
-                          "remove it; a fetch reads the whole repository", "is only for a push");
+    for (size_t i = 0; i < COUNT(push_keys); i++)
+        if (field_value(binding, push_keys[i]))
+            return field_fail(binding, push_keys[i],
+                              "remove it; a fetch reads the whole repository",
+                              "is only for a push");
     rule->held_upstream = true;
     return true;
 }
@@ -134,6 +167,20 @@ static bool path_agrees(const struct checked_action *action, const char *op)
 static bool is_object_id(const char *id)
 {
     return text_only(id, DIGITS "abcdefABCDEF") && (strlen(id) == 40 || strlen(id) == 64);
+}
+
+static bool check_options(struct checked_action *action, struct err *err)
+{
+    const char *options = action->stated.options;
+    struct reader in = reader_of_text(options), option;
+
+    if (options && (action->stated.part_count == 0 || !text_ends(options, "\n") ||
+                    text_count(options, '\n') > PUSH_OPTIONS_MAX))
+        return action_fail("options", err);
+    while (reader_field(&in, '\n', &option))
+        if (!is_plain_option(option, OPTION_NAME_BYTES))
+            action->flaw = "has a push option that is not a plain NAME or NAME=VALUE";
+    return true;
 }
 
 /* Only the request that updates refs states parts; discovery, git's probe and LFS have none. */
@@ -163,7 +210,7 @@ static bool check(struct checked_action *action, struct err *err)
         action->preamble && stated->extension && !is_operation(action, "verify-locks");
     if (stated->part_count == 0)
         action_imply(action, NULL, NULL);
-    return true;
+    return check_options(action, err);
 }
 
 static void put_parts(struct buf *out, const struct action *action)
@@ -188,6 +235,49 @@ static bool covers(const struct rule *rule, const struct checked_action *action)
            pattern_matches(rule->subject, buf_text(&action->subject));
 }
 
+static bool lists_options(const struct rule *rule, const struct checked_action *action)
+{
+    struct reader in = reader_of_text(action->stated.options), option;
+
+    while (reader_field(&in, '\n', &option)) {
+        AUTO_FREE char *text = xstrndup((const char *)option.at, option.left);
+
+        if (!patterns_match(options_of(rule), text, MATCH_FLAT))
+            return false;
+    }
+    return true;
+}
+
+/* A server may take NAME=anything for NAME, and NAME for NAME with an empty value. */
+static bool might_have_option(const struct rule *rule, const struct checked_action *action)
+{
+    struct reader in = reader_of_text(action->stated.options), option;
+
+    while (reader_field(&in, '\n', &option)) {
+        AUTO_FREE char *text = xstrndup((const char *)option.at, option.left);
+        AUTO_FREE char *name = xstrndup(text, strcspn(text, "="));
+        AUTO_FREE char *empty = text_format("%s=", text);
+        const char *const spellings[] = {text, name, empty};
+
+        for (size_t i = 0; i < COUNT(spellings); i++)
+            if (patterns_match(options_of(rule), spellings[i], MATCH_FLAT | MATCH_ANY_CASE))
+                return true;
+    }
+    return false;
+}
+
+static bool opens(const struct rule *rule, const struct checked_action *action)
+{
+    return !action->stated.options || (rule && options_of(rule));
+}
+
+static void refuse_closed(UNUSED const struct checked_action *action, struct err *err)
+{
+    err_set(err, ERR_UNSUPPORTED,
+            "push without -o and unset push.pushOption, or ask for a rule with \"options\"",
+            "push options are refused, since they can merge branches or change settings");
+}
+
 static bool allows(const struct rule *rule, const struct checked_action *action,
                    const struct action_part *part)
 {
@@ -196,13 +286,18 @@ static bool allows(const struct rule *rule, const struct checked_action *action,
     if (forces_unlock(action))
         return has_all_refs(rule->patterns) || json_has_string(rule->patterns, "refs/heads/**");
     return !part->name ||
-           ((!deletes(part) || rule->flag) && patterns_match(rule->patterns, part->name, 0));
+           ((!deletes(part) || rule->flag) && patterns_match(rule->patterns, part->name, 0) &&
+            lists_options(rule, action));
 }
 
 static bool might_match(const struct rule *rule, const struct checked_action *action,
                         const struct action_part *part, UNUSED bool carries)
 {
-    if (!covers(rule, action) || (rule->flag && !deletes(part)))
+    if (!covers(rule, action))
+        return false;
+    /* These two keys widen an allow rule, and narrow a deny rule. */
+    if (rule->deny &&
+        ((rule->flag && !deletes(part)) || (options_of(rule) && !might_have_option(rule, action))))
         return false;
     if (!rule->patterns || forces_unlock(action))
         return true;
@@ -279,6 +374,9 @@ static void describe_rule(const struct rule *rule, struct buf *out)
     buf_printf(out, "%s %s", verb, rule->patterns ? "" : "any ref");
     buf_add_joined(out, rule->patterns, ", ");
     buf_printf(out, " %s %s", rule->flag ? "in" : "to", rule->subject);
+    if (options_of(rule))
+        buf_add_text(out, rule->deny ? " with -o " : ", also with -o ");
+    buf_add_joined(out, options_of(rule), " or -o ");
 }
 
 static void describe_parts(const struct checked_action *action, const struct action_part *parts,
@@ -304,6 +402,9 @@ static void describe_parts(const struct checked_action *action, const struct act
         buf_printf(out, "%s%s%s", i ? ", " : "", same_verb ? "" : verb, parts[i].name);
     }
     buf_printf(out, " %s %s", deletes(&parts[count - 1]) ? "in" : "to", repo);
+    struct reader in = reader_of_text(action->stated.options), option;
+    for (size_t i = 0; reader_field(&in, '\n', &option); i++)
+        buf_printf(out, "%s -o %.*s", i ? "" : " with", (int)option.left, option.at);
 }
 
 static const char *part_advice(const struct checked_action *action, const struct action_part *part)
@@ -311,6 +412,8 @@ static const char *part_advice(const struct checked_action *action, const struct
     if (forces_unlock(action))
         return "that takes a push rule for refs/heads/**, since a lock holds for every branch: "
                "have its owner unlock it";
+    if (action->stated.options && !deletes(part))
+        return "use a ref that it names, and only the push options that it lists";
     return deletes(part) ? "that takes a rule with \"delete\": true for the ref: leave it" : NULL;
 }
 
@@ -334,10 +437,11 @@ static void state_repo(struct request_words *words, struct reader repo, const ch
     words->action.op = op;
 }
 
-/* fetch REPO, or push REPO [REF | :REF]... */
+/* fetch REPO, or push REPO [REF | :REF | -o OPTION]... */
 static bool read_words(struct request_words *words, struct reader repo, struct err *err)
 {
     bool push = is_push(words->verb);
+    AUTO(buf) options = {0};
 
     if (!words_take_origin(words, &repo, err))
         return false;
@@ -349,6 +453,13 @@ static bool read_words(struct request_words *words, struct reader repo, struct e
     state_repo(words, repo, words->verb);
     words_choose_rule(words, words->action.subject);
     for (struct reader word; push && words_take(words, &word);) {
+        if (reader_is(word, "-o")) {
+            if (!words_take(words, &word))
+                return err_set(err, ERR_USAGE, "write it like push acme/app fix -o ci.skip",
+                               "-o has no option after it");
+            buf_printf(&options, "%.*s\n", (int)word.left, word.at);
+            continue;
+        }
         const char *after = reader_skip(&word, ":") ? NO_ID : SOME_ID;
         const char *ref = words_keep(words, word);
         AUTO_FREE char *name =
@@ -357,6 +468,7 @@ static bool read_words(struct request_words *words, struct reader repo, struct e
         ARRAY_ADD(&words->parts,
                   {.name = arena_text(&words->arena, name), .before = SOME_ID, .after = after});
     }
+    words->action.options = arena_text(&words->arena, options.data);
     return true;
 }
 
@@ -391,6 +503,15 @@ static void warn(struct lint *lint, const struct rule *rule)
         return;
     if (lint->scope->terms.secret && text_only(rule->subject, "*/"))
         lint_warn(lint, rule, "covers every repository that the secret can reach");
+    for (size_t i = 0; i < json_array_size(options_of(rule)); i++) {
+        const char *option = string_at(options_of(rule), i);
+
+        if (memchr(option, '*', strcspn(option, "=")))
+            lint_warn(lint, rule,
+                      "the option %s has a wildcard in its name, and some options merge branches "
+                      "or change settings; list each singly",
+                      option);
+    }
     for (size_t i = 0; i < json_array_size(rule->patterns); i++) {
         const char *ref = string_at(rule->patterns, i);
 
@@ -409,15 +530,20 @@ static const char *subject_of(UNUSED const struct rule *rule, const struct check
 }
 
 static const struct action_member members[] = {
-    ACTION_TEXT("op", op), ACTION_TEXT("repo", subject),        ACTION_FLAG("lfs", extension),
-    ACTION_PARTS("refs"),  ACTION_TEXT("operation", operation), {0},
+    ACTION_TEXT("op", op),
+    ACTION_TEXT("repo", subject),
+    ACTION_FLAG("lfs", extension),
+    ACTION_PARTS("refs"),
+    ACTION_TEXT("operation", operation),
+    ACTION_LINES("options", options),
+    {0},
 };
 static const struct action_member part_members[] = {
     PART_TEXT("ref", name), PART_TEXT("old", before), PART_TEXT("new", after), {0}};
 
 const struct rule_type git_rules = {
     .name = "git",
-    .keys = {{"repo", IN_NAME}, {"refs", IN_NAME, .takes_list = true}, {"delete"}},
+    .keys = {{"repo", IN_NAME}, {"refs", IN_NAME, .takes_list = true}, {"delete"}, {"options"}},
     .parse = parse,
     .members = members,
     .part_members = part_members,
@@ -427,6 +553,8 @@ const struct rule_type git_rules = {
     .allows = allows,
     .might_match = might_match,
     .claims_path = claims_path,
+    .opens = opens,
+    .refuse_closed = refuse_closed,
     .nearness = nearness,
     .advice = "use a repository and ref that it names",
     .part_advice = part_advice,
@@ -447,5 +575,6 @@ const struct rule_type git_rules = {
                   .subject_of = subject_of,
                   .list_key = "refs",
                   .flag_key = "delete",
+                  .opening_key = "options",
                   .overlap_key = "refs"},
 };

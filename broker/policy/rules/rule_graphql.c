@@ -90,7 +90,7 @@ static bool allows(const struct rule *rule, const struct checked_action *action,
 
 static bool claims(const struct rule *rule, const struct checked_action *action)
 {
-    return path_might_match(&rule->folded, &action->path, false);
+    return path_might_match(&rule->folded, &action->path, 0);
 }
 
 static bool might_match(const struct rule *rule, const struct checked_action *action,

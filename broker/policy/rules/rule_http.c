@@ -109,9 +109,9 @@ static const char *subject_of(const struct rule *rule, const struct checked_acti
     return buf_text(rule->path_chars == PATH_IMPLIED ? &path->canonical : &path->opened);
 }
 
-static bool opens(const struct rule *rule, const struct spelt_path *path)
+static bool opens_path(unsigned chars, const struct spelt_path *path)
 {
-    return rule->path_chars == PATH_IMPLIED ? !path->closed : !(path->chars & ~rule->path_chars);
+    return chars == PATH_IMPLIED ? !path->closed : !(path->chars & ~chars);
 }
 
 /* A server that drops parameters takes /a.key;.txt for /a.key, which a rule for *.txt must not
@@ -128,11 +128,21 @@ static bool matches_without_parameters(const char *pattern, const char *path, un
     return pattern_matches_as(buf_text(&bare_pattern), buf_text(&bare_path), flags);
 }
 
-static const char *closed_form(const struct rule *rule, const struct checked_action *action)
+static bool opens(const struct rule *rule, const struct checked_action *action)
 {
-    if (action->path.closed && !(rule && opens(rule, &action->path)))
-        return action->path.closed;
-    return rule && opens(rule, &action->destination) ? NULL : action->destination.closed;
+    unsigned chars = rule ? rule->path_chars : PATH_IMPLIED;
+
+    return opens_path(chars, &action->path) && opens_path(chars, &action->destination);
+}
+
+/* To a client this is the gate's refusal, which only a rule could have lifted. */
+static void refuse_closed(const struct checked_action *action, struct err *err)
+{
+    err_set(err, ERR_MALFORMED,
+            "send the path in its plain form, or ask for a rule with \"path_chars\"",
+            "%sthe path %s, which servers read in different ways",
+            action->path.closed ? "" : "Destination: ",
+            action->path.closed ?: action->destination.closed);
 }
 
 static bool has_method(const struct rule *rule, const char *method)
@@ -146,7 +156,7 @@ static bool allows(const struct rule *rule, const struct checked_action *action,
     unsigned flags = json_get_bool(rule->normal, "python_names") ? MATCH_PYTHON : 0;
     const char *path = subject_of(rule, action, part);
 
-    if (!has_method(rule, part->op) || !opens(rule, path_of(action, part)) ||
+    if (!has_method(rule, part->op) || !opens_path(rule->path_chars, path_of(action, part)) ||
         !pattern_matches_as(rule->subject, path, flags) ||
         !matches_without_parameters(rule->subject, path, flags))
         return false;
@@ -178,7 +188,9 @@ static bool might_match(const struct rule *rule, const struct checked_action *ac
         !might_have_method(rule, http->method, is_destination(action, part)))
         return false;
     /* Only the server knows whether an end of a copy is a file or a folder. */
-    return path_might_match(&rule->folded, path_of(action, part), copies(http->method)) &&
+    unsigned flags = (copies(http->method) ? MATCH_BELOW : 0U) |
+                     (json_get_bool(rule->normal, "python_names") ? MATCH_PYTHON : 0U);
+    return path_might_match(&rule->folded, path_of(action, part), flags) &&
            query_might_match(rule->patterns, rule->deny, &action->query);
 }
 
@@ -341,7 +353,8 @@ const struct rule_type http_rules = {
     .allows = allows,
     .might_match = might_match,
     .general = true,
-    .closed_form = closed_form,
+    .opens = opens,
+    .refuse_closed = refuse_closed,
     .nearness = nearness,
     .advice = "use a method and path that it names",
     .part_advice = part_advice,

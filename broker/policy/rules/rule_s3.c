@@ -10,6 +10,42 @@ enum { BUCKET_MAX = 222 };
 
 static const char *const ops[] = {"read", "list", "write", "delete", NULL};
 
+/* S3's canned ACLs for an object. The first three let strangers in. */
+static const char *const acls[] = {
+    "public-read",   "public-read-write", "authenticated-read",        "private",
+    "aws-exec-read", "bucket-owner-read", "bucket-owner-full-control", NULL};
+enum { PUBLIC_ACLS = 3 };
+
+static bool check_acl(const struct binding *binding, const char *key, struct buf *acl)
+{
+    return field_choice(binding, key, buf_text(acl), acls);
+}
+
+static bool parse_acl(const struct binding *binding, struct rule *rule)
+{
+    const json_t *written = field_value(binding, "acl");
+
+    if (!written || json_is_false(written))
+        return true;
+    if (!json_is_true(written))
+        return rule_read_list(binding, "acl", SLOT_NONE, check_acl, rule) != NULL;
+    json_t *list = add_list(rule->normal, "acl");
+    for (size_t i = 0; acls[i]; i++)
+        json_array_append_new(list, json_string(acls[i]));
+    return true;
+}
+
+static const json_t *acls_of(const struct rule *rule)
+{
+    return json_object_get(rule->normal, "acl");
+}
+
+/* The source of a copy is only read. */
+static bool sets_acl(const struct checked_action *action, const struct action_part *part)
+{
+    return action->stated.acl && text_equal(part->op, "write");
+}
+
 static bool check_op(const struct binding *binding, const char *key, struct buf *op)
 {
     return field_choice(binding, key, buf_text(op), ops);
@@ -57,7 +93,7 @@ static bool parse_prefix(const struct binding *binding, struct rule *rule)
 static bool parse(const struct binding *binding, struct rule *rule)
 {
     return rule_read_list(binding, "s3", SLOT_NONE, check_op, rule) &&
-           parse_bucket(binding, rule) && parse_prefix(binding, rule);
+           parse_bucket(binding, rule) && parse_prefix(binding, rule) && parse_acl(binding, rule);
 }
 
 /* On Windows a backslash parts segments too. */
@@ -94,6 +130,10 @@ static bool check(struct checked_action *action, struct err *err)
         if (has_dot_segment(action->parts[i].name))
             action->flaw = "names a key with a dot segment, which servers read in different ways";
     }
+    if (action->stated.acl && (!action->part_count || !sets_acl(action, action->parts)))
+        return action_fail("acl", err);
+    if (action->stated.acl && text_index(action->stated.acl, acls) < 0)
+        action->flaw = "has an x-amz-acl that is none of S3's canned ACLs";
     if (action->part_count)
         note_service_origin(action);
     return true;
@@ -109,10 +149,22 @@ static bool covers(const struct rule *rule, const struct action_part *part)
     return rule_has_op(rule, part->op) && text_equal(rule->subject, part->within);
 }
 
-static bool allows(const struct rule *rule, UNUSED const struct checked_action *action,
+static bool opens(const struct rule *rule, const struct checked_action *action)
+{
+    return !action->stated.acl || (rule && acls_of(rule));
+}
+
+static void refuse_closed(const struct checked_action *action, struct err *err)
+{
+    err_set(err, ERR_OUT_OF_SCOPE, "leave the header out, or ask for a rule with \"acl\"",
+            "no s3 rule allows the header x-amz-acl: %s", action->stated.acl);
+}
+
+static bool allows(const struct rule *rule, const struct checked_action *action,
                    const struct action_part *part)
 {
-    return covers(rule, part) && text_starts(part->name, prefix_of(rule));
+    return covers(rule, part) && text_starts(part->name, prefix_of(rule)) &&
+           (!sets_acl(action, part) || json_has_string(acls_of(rule), action->stated.acl));
 }
 
 /* Takes one byte of a key as a cleaning store reads it, or 0 at the end. MinIO keeps the object
@@ -144,10 +196,14 @@ static bool might_start(const char *key, const char *start)
     return text_starts(key, start) || starts_when_cleaned(key, start);
 }
 
-static bool might_match(const struct rule *rule, UNUSED const struct checked_action *action,
+static bool might_match(const struct rule *rule, const struct checked_action *action,
                         const struct action_part *part, UNUSED bool carries)
 {
     if (!covers(rule, part))
+        return false;
+    /* The key widens an allow rule, and narrows a deny rule. */
+    if (rule->deny && acls_of(rule) &&
+        !(sets_acl(action, part) && json_has_string(acls_of(rule), action->stated.acl)))
         return false;
     /* Listing a shorter prefix would show the refused keys too. */
     return might_start(part->name, prefix_of(rule)) ||
@@ -180,14 +236,20 @@ static void describe_rule(const struct rule *rule, struct buf *out)
 {
     buf_add_joined(out, rule->ops, ", ");
     buf_printf(out, " below s3://%s/%s", rule->subject, prefix_of(rule));
+    if (acls_of(rule))
+        buf_add_text(out, rule->deny ? " with the ACL " : ", also with the ACL ");
+    buf_add_joined(out, acls_of(rule), " or ");
 }
 
-static void describe_parts(UNUSED const struct checked_action *action,
-                           const struct action_part *parts, size_t count, struct buf *out)
+static void describe_parts(const struct checked_action *action, const struct action_part *parts,
+                           size_t count, struct buf *out)
 {
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; i < count; i++) {
         buf_printf(out, "%s%s s3://%s/%s", i ? ", " : "", parts[i].op, parts[i].within,
                    parts[i].name);
+        if (sets_acl(action, &parts[i]))
+            buf_printf(out, " with the ACL %s", action->stated.acl);
+    }
 }
 
 static bool may_meet(UNUSED const struct scope *direct, const struct rule *own,
@@ -199,8 +261,13 @@ static bool may_meet(UNUSED const struct scope *direct, const struct rule *own,
            (text_starts(a, b) || text_starts(b, a));
 }
 
+/* VERB [--acl ACL] s3://BUCKET/KEY */
 static bool read_words(struct request_words *words, struct reader first, struct err *err)
 {
+    struct reader acl;
+
+    if (reader_is(first, "--acl") && words_take(words, &acl) && words_take(words, &first))
+        words->action.acl = words_keep(words, acl);
     /* A key may hold spaces, so it runs to the end. */
     struct reader key = reader_of_text((const char *)first.at), bucket;
 
@@ -223,15 +290,25 @@ static bool can_match(const struct scope *scope, const struct rule *rule)
     return false;
 }
 
+static void warn(struct lint *lint, const struct rule *rule)
+{
+    if (acls_of(rule) && !rule_has_op(rule, "write"))
+        lint_warn(lint, rule, "its \"acl\" can never match: only a write sets one");
+    for (size_t i = 0; !rule->deny && i < PUBLIC_ACLS; i++)
+        if (json_has_string(acls_of(rule), acls[i]))
+            lint_warn(lint, rule, "with the ACL %s, strangers can read what is below its prefix",
+                      acls[i]);
+}
+
 static const struct action_member members[] = {
-    ACTION_TEXT("operation", operation), ACTION_PARTS("objects"), {0}};
+    ACTION_TEXT("operation", operation), ACTION_PARTS("objects"), ACTION_TEXT("acl", acl), {0}};
 /* The key is decoded; for list it is the prefix. */
 static const struct action_member part_members[] = {
     PART_TEXT("op", op), PART_TEXT("bucket", within), PART_TEXT("key", name), {0}};
 
 const struct rule_type s3_rules = {
     .name = "s3",
-    .keys = {{"bucket"}, {"prefix", IN_PREFIX}},
+    .keys = {{"bucket"}, {"prefix", IN_PREFIX}, {"acl"}},
     .parse = parse,
     .route_key = "bucket",
     .members = members,
@@ -240,6 +317,8 @@ const struct rule_type s3_rules = {
     .allows = allows,
     .might_match = might_match,
     .claims = claims,
+    .opens = opens,
+    .refuse_closed = refuse_closed,
     .nearness = nearness,
     .advice = "stay within its bucket and prefix",
     .describe_rule = describe_rule,
@@ -251,5 +330,9 @@ const struct rule_type s3_rules = {
     .forms = "read s3://BUCKET/KEY",
     .read_words = read_words,
     .can_match = can_match,
-    .narrowing = {.subject_key = "prefix", .subject_slot = SLOT_LITERAL, .list_key = "s3"},
+    .warn = warn,
+    .narrowing = {.subject_key = "prefix",
+                  .subject_slot = SLOT_LITERAL,
+                  .list_key = "s3",
+                  .opening_key = "acl"},
 };

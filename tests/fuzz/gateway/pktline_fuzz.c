@@ -1,6 +1,8 @@
 /* The head of a push must read the same whole and byte by byte. */
 #include "broker/gateway/protocols/pktline.h"
 
+#include "base/text.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -18,7 +20,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     }
     if (reading != expected || whole.action.part_count != pieces.action.part_count ||
         first.report_status != second.report_status || first.side_band != second.side_band ||
-        first.push_options != second.push_options)
+        first.push_options != second.push_options ||
+        !text_equal(whole.action.options ?: "", pieces.action.options ?: ""))
         abort();
     for (size_t i = 0; i < whole.action.part_count; i++) {
         const struct action_part *a = &whole.parts[i], *b = &pieces.parts[i];

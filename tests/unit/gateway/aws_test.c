@@ -146,7 +146,7 @@ static void s3_refuses_all_else(void **state)
         {"DELETE s3.test/data/k?versionId=1", "!with ?versionId"},
         {"DELETE data.s3.test/", "!DELETE on a bucket"},
         {"PUT s3.test/data/", "!PUT on a bucket"},
-        {"PUT s3.test/data/k", "!x-amz-acl", "x-amz-acl: public-read\n"},
+        {"GET s3.test/data/k", "!x-amz-acl", "x-amz-acl: public-read\n"},
         {"PUT s3.test/data/k", "!x-amz-acl", "x-amz-acl: private\nx-amz-acl: public-read\n"},
         {"PUT s3.test/data/k", "!X-Amz-Grant-Read", "X-Amz-Grant-Read: id=1\n"},
         {"PUT s3.test/data/k", "!x-amz-trailer", "x-amz-trailer: x-amz-acl\n"},
