@@ -694,6 +694,7 @@ components:
         secret: { type: [string, "null"] }
         digest: { $ref: "common.openapi.yaml#/components/schemas/Digest" }
         builtin: { type: boolean }
+        credential: { $ref: "common.openapi.yaml#/components/schemas/OwnCredential" }
         warning: { type: string, description: The template has another tool's wildcards. }
     TemplatesRequest:
       type: object

@@ -135,6 +135,7 @@ components:
               description: { type: [string, "null"] }
               params: { type: object }
               delivery: { $ref: "common.openapi.yaml#/components/schemas/Delivery" }
+              credential: { $ref: "common.openapi.yaml#/components/schemas/OwnCredential" }
               env: { type: array, items: { type: string } }
               routes:
                 description: The origin and kind of each allow rule whose origin has no parameter.

@@ -67,6 +67,9 @@ components:
     LeaseId: { type: string, pattern: '^l-\d+$' }
     ApprovalId: { type: string, pattern: "^a-" }
     Delivery: { enum: [proxy, direct] }
+    OwnCredential:
+      description: Present if the client's own credential is passed on, which chit does not protect.
+      const: own
     GrantText:
       description: "`NAME` or `NAME:key=value,key=value`."
       type: string
@@ -94,6 +97,7 @@ components:
         uses: { $ref: "#/components/schemas/Count" }
         digest: { $ref: "#/components/schemas/Digest" }
         warning: { type: string, description: The template has another tool's wildcards. }
+        credential: { $ref: "#/components/schemas/OwnCredential" }
         allow: { $ref: "#/components/schemas/Strings", description: One sentence for each rule. }
         deny: { $ref: "#/components/schemas/Strings" }
         routes: { type: array, items: { $ref: "#/components/schemas/Route" } }

@@ -78,6 +78,8 @@ static void add_askable(struct buf *out, const json_t *template)
 
     add_member(out, "\nOn request, if someone approves: ", template, "template");
     add_member(out, "\n  ", template, "description");
+    if (json_get_string(template, "credential"))
+        buf_add_text(out, "\n  It passes on your own credential, which chit does not protect.");
     add_member(out, "\n  chit-shim token ", template, "template");
     JSON_EACH_MEMBER (name, param, params) {
         buf_printf(out, "%s%s=", separator, name);

@@ -140,10 +140,17 @@ void buf_add_request(struct buf *out, const struct fields *fields)
     say(out, fields->json, action ? "on {origin}" : "{origin}");
 }
 
+static void add_own_credential(struct buf *out, const struct fields *fields)
+{
+    if (json_get_bool(fields->json, "own_credential"))
+        buf_add_text(out, " (the client's own credential)");
+}
+
 static void describe_use(struct buf *out, const struct fields *fields)
 {
     say(out, fields->json, "{lease}");
     buf_add_request(out, fields);
+    add_own_credential(out, fields);
     if (json_array_size(fields->refs))
         buf_add_text(out, " (asked for; its result has the verdict)");
     say(out, fields->json, "continues record {continues}|approved by {approver}");
@@ -284,6 +291,7 @@ static void describe_issue(struct buf *out, const struct fields *fields)
     say(out, fields->json, "until {expires_at}");
     if (text_equal(fields->delivery, "direct"))
         buf_add_text(out, " (direct)");
+    add_own_credential(out, fields);
     say(out, fields->json, "approved by {approver}|reason: {reason}");
 }
 

@@ -30,6 +30,8 @@ static bool list_builtins(json_t **out, struct err *err)
                                         json_get_string(document, "description"), "secret",
                                         template_secret(template), "digest",
                                         template_digest(template), "builtin", true));
+        json_join(json_array_get(rows, json_array_size(rows) - 1),
+                  template_credential_view(document));
     }
     *out = MOVE(rows);
     return true;

@@ -16,7 +16,7 @@ static void print_each(const char *path, const char *label, const json_t *lines)
         print_message("%s: %s%s", path, label, json_string_value(json_array_get(lines, i)));
 }
 
-/* Gives {"file", "name", "digest", "warnings", "examples", "failures"}. */
+/* Gives {"file", "name", "digest", "warnings", "examples", "failures"}, and any "credential". */
 static bool review(const char *path, struct template **template, json_t **out, struct err *err)
 {
     json_auto_t *examples = NULL;
@@ -29,12 +29,14 @@ static bool review(const char *path, struct template **template, json_t **out, s
                      template_name(*template), "digest", template_digest(*template), "warnings",
                      template_warnings(*template), "examples", json_object_get(examples, "count"),
                      "failures", json_object_get(examples, "failures"));
+    json_join(*out, template_credential_view(template_document(*template)));
     return true;
 }
 
 static void print_findings(const char *path, const json_t *report)
 {
     print_each(path, "warning: ", json_object_get(report, "warnings"));
+    print_credential_warning(report);
     print_each(path, "failed: ", json_object_get(report, "failures"));
 }
 

@@ -89,6 +89,15 @@ void warn_of_syntax(const json_t *document)
 
     if (warning)
         print_message("warning: %s", json_string_value(warning));
+    print_credential_warning(document);
+}
+
+void print_credential_warning(const json_t *view)
+{
+    if (json_get_string(view, "credential"))
+        print_message("warning: %s passes on the client's own credential: the agent holds that, "
+                      "and chit neither hides it nor can revoke it",
+                      json_get_string(view, "template") ?: json_get_string(view, "name"));
 }
 
 void print_row_warnings(const json_t *rows)
@@ -98,6 +107,7 @@ void print_row_warnings(const json_t *rows)
 
         if (warning)
             print_message("warning: %s", warning);
+        print_credential_warning(json_array_get(rows, i));
     }
 }
 

@@ -28,3 +28,5 @@ MUST_USE bool print_template(const struct args *args, const json_t *document, st
 void warn_of_syntax(const json_t *document);
 /* Prints the `warning` of each template or grant in a list from the broker. */
 void print_row_warnings(const json_t *rows);
+/* For a template's document, its row or a grant, if that is outside promise 1. */
+void print_credential_warning(const json_t *view);

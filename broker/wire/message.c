@@ -66,6 +66,7 @@ static void code_use(struct codec *codec, struct use_ask *use)
     codec_text(codec, &use->token);
     codec_text(codec, &use->followed);
     code_count(codec, &use->continues);
+    codec_flag(codec, &use->has_own_credential);
 }
 
 static void code_refused(struct codec *codec, struct refused_ask *refused)
@@ -169,6 +170,8 @@ static void code_permit(struct codec *codec, struct permit *permit)
     code_credential(codec, &permit->credential);
     CODEC_LIST(codec, &permit->follow, codec_name);
     codec_flag(codec, &permit->may_reach_private);
+    codec_flag(codec, &permit->own_credential);
+    codec_flag(codec, &permit->expects_mask);
     code_count(codec, &permit->fresh_ms);
     codec_number(codec, &permit->lease_ms);
 }

@@ -45,13 +45,15 @@ enum message_type {
 /* From a gateway */
 
 #define TOKEN_PREFIX "chit_"
+#define TOKEN_START TOKEN_PREFIX "v1_" /* of a lease's */
 #define TOKEN_AUTO "chit_auto"
 
 struct use_ask {
     struct action action;
-    const char *token;    /* optional: the chit_ token that the request carried */
-    const char *followed; /* optional: the grant under which a reply named this URL */
-    int64_t continues;    /* the use of a WebSocket that is judged again, or 0 */
+    const char *token;       /* optional: the chit_ token that the request carried */
+    const char *followed;    /* optional: the grant under which a reply named this URL */
+    int64_t continues;       /* the use of a WebSocket that is judged again, or 0 */
+    bool has_own_credential; /* it carries one that is not chit's, which stays in the gateway */
 };
 
 /* What is known of a request that never became an action. Each is optional, and any bytes. */
@@ -149,8 +151,10 @@ struct permit {
     struct credential credential;
     ARRAY(const char *) follow; /* the origins of the URLs that a reply may name */
     bool may_reach_private;     /* false keeps the address guard on */
-    int64_t fresh_ms;           /* for so long, parts of the upstream may not know the credential */
-    int64_t lease_ms;           /* the rest of the lease, after which a WebSocket is judged again */
+    bool own_credential;        /* the client's own goes upstream; there is no `credential` then */
+    bool expects_mask; /* a credential for the grant's origins may be minted during the reply */
+    int64_t fresh_ms;  /* for so long, parts of the upstream may not know the credential */
+    int64_t lease_ms;  /* the rest of the lease, after which a WebSocket is judged again */
 };
 
 struct answer {

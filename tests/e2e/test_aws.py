@@ -88,7 +88,7 @@ def aws(ca):
 
 @pytest.fixture(scope="module")
 def broker(make_shared_broker, aws):
-    hosts = [f"{name}.eu-west-1.amazonaws.com" for name in ["sts", *ORIGINS]]
+    hosts = [f"{name}.eu-west-1.amazonaws.com" for name in ["sts", "s3", *ORIGINS]]
     broker = make_shared_broker(hosts=dict.fromkeys(hosts, aws))
     key = f"[default]\naws_access_key_id = {MASTER_ID}\naws_secret_access_key = {MASTER_KEY}\n"
     common = {"kind": "aws", "region": "eu-west-1"}
@@ -255,3 +255,63 @@ def test_an_action_beside_a_path_is_recorded_as_a_claim_and_lifts_no_rule(broker
     broker.apply({"name": "keep", "secret": "role", "deny": [rule("lambda", "DeleteFunction")]})
     url = ORIGINS["lambda"] + "/2015-03-31/functions/f?Action=InvokeFunction"
     assert "deny[0] of keep" in broker.task("proxy", "keep").request("DELETE", url).text
+
+
+S3 = "https://s3.eu-west-1.amazonaws.com"
+WRONG_REGION = "<Error><Code>AuthorizationHeaderMalformed</Code><Region>us-east-2</Region></Error>"
+
+
+@pytest.fixture(scope="module")
+def buckets(broker):
+    key = f"[default]\naws_access_key_id = {MASTER_ID}\naws_secret_access_key = {MASTER_KEY}\n"
+    origins = [S3, "https://s3.us-east-2.amazonaws.com"]
+    broker.add_secret("s3", key, *origins, kind="aws", region="eu-west-1", role_arn=ROLE)
+    broker.apply(
+        {
+            "name": "bucket",
+            "secret": "s3",
+            "origin": "https://s3.${region}.amazonaws.com",
+            "params": {"region": {"match": "*", "default": "eu-west-1"}},
+            "allow": [{"s3": ["read", "write"], "bucket": "data", "acl": "bucket-owner-read"}],
+            "deny": [{"s3": "write", "bucket": "data", "prefix": "kept/"}],
+        }
+    )
+    return broker
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        (301, {"x-amz-bucket-region": "us-east-2"}, "<Error><Code>PermanentRedirect</Code></Error>"),
+        (400, {"x-amz-bucket-region": "us-east-2"}, WRONG_REGION),
+        (400, {}, WRONG_REGION),
+    ],
+)
+def test_a_bucket_in_another_region_gets_a_hint(buckets, aws, reply):
+    aws.route("/data/away", reply)
+    task = buckets.task("bucket")
+    refusal = task.get(f"{S3}/data/away")
+    assert refusal.status == 403 and "region=us-east-2" in refusal.text
+    assert "region=us-east-2" in task.shim("why").stdout
+    both = buckets.task("bucket", "bucket:region=us-east-2")
+    assert both.get(f"{S3}/data/away").status == reply[0]
+
+
+@pytest.mark.parametrize("headers", [{}, {"x-amz-bucket-region": "eu-west-1"}])
+def test_another_bad_request_passes(buckets, aws, headers):
+    error = "<Error><Code>InvalidArgument</Code></Error>"
+    aws.route("/data/bad", (400, headers, error))
+    reply = buckets.task("bucket").get(f"{S3}/data/bad")
+    assert (reply.status, reply.text) == (400, error)
+
+
+def test_the_session_may_set_only_the_listed_acls(buckets, aws):
+    aws.route("/data/a", (200, {}, ""))
+    task, url = buckets.task("bucket"), f"{S3}/data/a?acl"
+    assert task.request("PUT", url, headers={"x-amz-acl": "bucket-owner-read"}).status == 200
+    assert task.request("PUT", url, headers={"x-amz-acl": "private"}).status == 403
+    assert task.request("PUT", url, body=b"<AccessControlPolicy/>").status == 403
+    statements = json.loads(aws.calls[0]["Policy"])["Statement"]
+    allow, deny = [s for s in statements if s["Action"] == "s3:PutObjectAcl"]
+    assert allow["Condition"] == {"StringEquals": {"s3:x-amz-acl": ["bucket-owner-read"]}}
+    assert (deny["Effect"], deny["Resource"]) == ("Deny", "arn:aws:s3:::data/kept/*")

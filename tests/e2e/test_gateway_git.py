@@ -124,6 +124,35 @@ def test_forbidden_pushes_change_nothing(task, forge, tmp_path):
         assert ref in [part["ref"] for part in task.records("deny")[-1]["action"]["refs"]]
 
 
+def test_a_rule_opens_the_push_options_that_it_lists(gate, forge, tmp_path):
+    fetch, push = PUSH_BRANCH["allow"]
+    allow = [fetch, {**push, "options": ["ci.skip", "topic=*"]}]
+    deny = [{"git": "push", "repo": "${repo}", "options": "topic=release"}]
+    gate.apply({**PUSH_BRANCH, "name": "options", "allow": allow, "deny": deny})
+    task, url = gate.task("options:repo=acme/app"), forge.create("acme/app")
+    git("-C", forge.path("acme/app"), "config", "receive.advertisePushOptions", "true")
+    hook = forge.path("acme/app") / "hooks" / "pre-receive"
+    hook.parent.mkdir(exist_ok=True)
+    hook.write_text('#!/bin/sh\necho "got $GIT_PUSH_OPTION_0, $GIT_PUSH_OPTION_1"\n')
+    hook.chmod(0o755)
+    work = clone(task, url, tmp_path)
+
+    def push_with(*options, check):
+        flags = [f"--push-option={option}" for option in options]
+        return task.exec("git", "push", *flags, "origin", "HEAD:agent/x", cwd=work, check=check)
+
+    for option, why in [
+        ("repo.private=false", "-o repo.private=false is not allowed"),
+        ("topic=RELEASE", "refused by deny[0]"),
+        ("topic= release", "not a plain NAME"),
+    ]:
+        assert why in push_with("ci.skip", option, check=1).stderr
+    assert "got ci.skip, topic=a b/c" in push_with("ci.skip", "topic=a b/c", check=0).stderr
+    assert task.records("use")[-1]["action"]["options"] == ["ci.skip", "topic=a b/c"]
+    assert "with options ci.skip,topic=a b/c" in gate.chit("audit", "log", "--task", task.id).stdout
+    assert gate.json("template", "suggest", "options")["template"]["allow"][1]["options"]
+
+
 def test_push_options_are_refused(task, forge, tmp_path):
     url = forge.create("acme/app")
     git("-C", forge.path("acme/app"), "config", "receive.advertisePushOptions", "true")

@@ -347,3 +347,19 @@ def test_a_hundred_calls_cost_one_mint_and_ending_says_what_lingers(broker):
     said = broker.chit("task", "end", task.id).stderr
     assert f"until {mint['usable_until']}" in said and "cannot be revoked" in said
     assert mint["credential"] in broker.chit("status").stderr
+
+
+def test_a_rule_opens_the_acls_that_it_lists(with_boto3, broker, minio):
+    rule = {"s3": "write", "bucket": "data", "prefix": "out/", "acl": "bucket-owner-full-control"}
+    broker.apply({**TEMPLATE, "name": "acl", "allow": [rule]})
+    with_boto3(
+        "acl",
+        """
+        put = dict(Bucket="data", Key="out/owned", Body=b"x")
+        s3.put_object(**put, ACL="bucket-owner-full-control")
+        assert "ACL public-read is not allowed" in refusal(s3.put_object, **put, ACL="public-read")
+        assert "x-amz-grant-read" in refusal(s3.put_object, **put, GrantRead="id=someone")
+        """,
+    )
+    assert minio.get("data/out/owned") == b"x"
+    assert last_uses(broker)[-1]["acl"] == "bucket-owner-full-control"

@@ -35,3 +35,26 @@ void body_add_mask(struct body *body, const struct mask *mask)
     masker->mask = mask;
     body_add_filter(body, &masker->filter, &type);
 }
+
+static enum filter_step guard(struct body_filter *filter, struct reader *in, struct buf *out,
+                              struct err *err)
+{
+    if (mask_reach(OWNER(filter, mask_filter, filter)->mask) > 0) {
+        err_set(err, ERR_UPSTREAM, "send the request again",
+                "a secret for this origin was added, and the compressed reply cannot be searched "
+                "for it");
+        return FILTER_FAILED;
+    }
+    buf_add(out, in->at, in->left);
+    in->left = 0;
+    return FILTER_OK;
+}
+
+void body_add_mask_guard(struct body *body, const struct mask *mask)
+{
+    static const struct filter_type type = {.feed = guard};
+    struct mask_filter *masker = NEW(mask_filter);
+
+    masker->mask = mask;
+    body_add_filter(body, &masker->filter, &type);
+}

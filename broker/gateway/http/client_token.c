@@ -74,6 +74,48 @@ void client_token_remove_headers(struct client_request *request)
             headers_remove_at(&request->headers, i);
 }
 
+static bool has_token(struct reader text)
+{
+    struct reader before, rest = text;
+
+    return reader_until(&rest, TOKEN_AUTO, &before) || reader_until(&text, TOKEN_START, &before);
+}
+
+/* Anywhere in it, as in a cookie or an AWS signature, and also under Basic. */
+static bool holds_chits(const struct header *header)
+{
+    struct reader value = reader_of_text(header->value), scheme;
+    AUTO(buf) pair = {0};
+
+    return has_token(value) ||
+           (reader_until(&value, " ", &scheme) && reader_is_nocase(scheme, "Basic") &&
+            buf_add_unbase64(&pair, reader_trim(value), BASE64_PADDED) &&
+            has_token(buf_reader(&pair)));
+}
+
+bool client_token_is_own(const struct client_request *request)
+{
+    bool found = false;
+
+    for (size_t i = 0; i < request->headers.count; i++) {
+        const struct header *header = &request->headers.at[i];
+
+        if (!is_carrier(request, header->name))
+            continue;
+        if (holds_chits(header))
+            return false;
+        found = true;
+    }
+    return found;
+}
+
+void client_token_remove_chits(struct client_request *request)
+{
+    for (size_t i = request->headers.count; i-- > 0;)
+        if (holds_chits(&request->headers.at[i]))
+            headers_remove_at(&request->headers, i);
+}
+
 static bool is_credential_parameter(struct reader pair)
 {
     AUTO(buf) key = {0};

@@ -1,4 +1,5 @@
-/* The credentials that a client sends: a chit_ token picks the lease, and none is forwarded. */
+/* The credentials that a client sends: a chit_ token picks the lease, and is never forwarded.
+ * Any other is forwarded only under a template with "credential": "own". */
 #pragma once
 
 #include "broker/gateway/protocols/protocol.h"
@@ -6,6 +7,10 @@
 /* Adds the chit_ token that the request carries, if it has one other than the placeholder. */
 void client_token_find(const struct client_request *request, const struct protocol *protocol,
                        struct buf *token);
+/* Whether it carries a credential, and nothing of chit's. */
+bool client_token_is_own(const struct client_request *request);
 void client_token_remove_headers(struct client_request *request);
+/* Removes only the headers, of any name, that hold a token of chit's or the placeholder. */
+void client_token_remove_chits(struct client_request *request);
 /* Forges take a token from the query in preference to the one that the gateway attaches. */
 void client_token_remove_from_query(struct buf *query);

@@ -209,7 +209,8 @@ static enum MHD_Result queue_reply(struct http1_connection *connection)
         return MHD_YES;
     }
     /* A head that is the whole reply must wait for its end, as a last byte does. */
-    if (flow == FLOW_OPEN && (reply->bodiless || reply->length == 0 || reply->comes_whole))
+    if (flow == FLOW_OPEN && (reply->bodiless || reply->length == 0 || reply->comes_whole ||
+                              (reply->head_waits && ready.left == 0)))
         return MHD_YES;
     struct MHD_Response *response = create_forwarded(connection, flow, ready);
     connection->burst.head_first = flow == FLOW_COMPLETE && ready.left && !reply->bodiless;

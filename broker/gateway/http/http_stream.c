@@ -1,5 +1,6 @@
 #include "broker/gateway/http/http_stream.h"
 
+#include "broker/gateway/body/archive_filter.h"
 #include "broker/gateway/body/frame_filter.h"
 #include "broker/gateway/body/inflate_filter.h"
 #include "broker/gateway/body/mask_filter.h"
@@ -51,6 +52,7 @@ static enum parse_state read_action(struct stream *stream, struct message *quest
         return READ_FAILED;
     }
     *question = (struct message){MSG_USE, .use = {request->action}};
+    question->use.has_own_credential = client_token_is_own(request);
     if (token.len)
         question->use.token = lossless_copy(&request->arena, buf_reader(&token));
     if (http->followed)
@@ -127,10 +129,13 @@ static bool attach(struct stream *stream, struct err *err)
 
     if (http->protocol->add_filters)
         http->protocol->add_filters(&http->request, stream);
-    client_token_remove_headers(&http->request);
+    if (stream->permit.own_credential)
+        client_token_remove_chits(&http->request);
+    else
+        client_token_remove_headers(&http->request);
     if (http->followed)
         add_supplied_headers(http);
-    outgoing_set_own_headers(&http->request, http->protocol);
+    outgoing_set_own_headers(&http->request);
     if (credential->type == CREDENTIAL_NONE)
         return true;
     if (http->protocol->attach)
@@ -143,6 +148,8 @@ static bool start(struct stream *stream, struct err *err)
     struct http_stream *http = OWNER(stream, http_stream, stream);
     struct client_request *request = &http->request;
 
+    if (reply_must_be_read(request, stream))
+        outgoing_ask_for_readable(request, http->protocol);
     range_widen(&http->range, request, http->protocol, &stream->mask);
     buf_add_text(&http->url, request->origin.data);
     buf_add_text(&http->url, buf_text(&request->path));
@@ -160,17 +167,23 @@ bool http_stream_take_head(struct http_stream *http, struct err *err)
     struct reply *reply = &http->reply;
     struct follow_source source = {&stream->permit, http->url.data, loop_now()};
 
-    if (!reply_settle(reply, &http->request, http->protocol, err))
+    if (!reply_settle(reply, &http->request, http->protocol, stream, err))
         return false;
     if (reply->coding == CODING_ZLIB)
         body_add_inflate(&stream->down);
+    if (reply->coding == CODING_GZIP_FILE)
+        body_add_archive_search(&stream->down, &stream->mask);
     if (reply->coding == CODING_WEBSOCKET) {
         body_add_frame_mask(&stream->down, &stream->mask);
         stream_make_open_ended(stream);
+    } else if (reply->coding == CODING_UNREAD) {
+        body_add_mask_guard(&stream->down, &stream->mask);
     } else {
         body_add_mask(&stream->down, &stream->mask);
     }
-    if (!range_narrow(&http->range, reply, &stream->down, err))
+    if (!range_narrow(&http->range, reply, &stream->down, err) ||
+        (http->protocol->check_reply &&
+         !http->protocol->check_reply(&http->request, reply, stream, err)))
         return false;
     if (http->protocol->edit_reply && reply->status / 100 == 2)
         http->protocol->edit_reply(&http->request, reply, stream, &source);

@@ -45,7 +45,7 @@ void outgoing_note_status(const struct client_request *request, CURL *easy, unsi
         (void)curl_easy_setopt(easy, CURLOPT_FORBID_REUSE, 1L);
 }
 
-void outgoing_set_own_headers(struct client_request *request, const struct protocol *protocol)
+void outgoing_ask_for_readable(struct client_request *request, const struct protocol *protocol)
 {
     struct headers *headers = &request->headers;
     /* A range of a compressed body cannot be decoded. */
@@ -53,6 +53,12 @@ void outgoing_set_own_headers(struct client_request *request, const struct proto
                 !headers_get(headers, "Range");
 
     headers_set(headers, "Accept-Encoding", gzip ? "gzip" : "identity");
+}
+
+void outgoing_set_own_headers(struct client_request *request)
+{
+    struct headers *headers = &request->headers;
+
     if (has_odd_body(request))
         headers_set(headers, "Connection", "close");
     if (!request->upgrade)

@@ -14,8 +14,10 @@ struct outgoing {
     size_t opening_len;
 };
 
-/* Asks only for what the gateway can read. Due before the credential, which may sign headers. */
-void outgoing_set_own_headers(struct client_request *request, const struct protocol *protocol);
+/* Due before the credential, which may sign headers. */
+void outgoing_set_own_headers(struct client_request *request);
+/* Asks only for a coding that the gateway can read. No signature covers that header. */
+void outgoing_ask_for_readable(struct client_request *request, const struct protocol *protocol);
 /* `outgoing` must outlive the handle's transfer. */
 MUST_USE bool outgoing_apply(struct outgoing *outgoing, const struct client_request *request,
                              CURL *easy, struct err *err);

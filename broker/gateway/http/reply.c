@@ -76,20 +76,50 @@ static bool settle_length(struct reply *reply, struct err *err)
     return true;
 }
 
-static bool settle_coding(struct reply *reply, bool stored, struct err *err)
+bool reply_must_be_read(const struct client_request *request, const struct stream *stream)
+{
+    return request->reply_is_read || stream->permit.expects_mask || mask_reach(&stream->mask) > 0;
+}
+
+/* Many servers label a .tar.gz as gzip, and its clients check the sum of the packed bytes. */
+static bool is_gzip_file(const struct reply *reply, const struct client_request *request)
+{
+    const char *type = headers_get(&reply->headers, "Content-Type") ?: "";
+    const char *disposition = headers_get(&reply->headers, "Content-Disposition") ?: "";
+    struct reader path = buf_reader(&request->path);
+
+    return reply->status == OK && !request->reply_is_read &&
+           (reader_chop(&path, ".gz") || reader_chop(&path, ".tgz") || strcasestr(type, "gzip") ||
+            strcasestr(type, "x-tar") || strcasestr(disposition, ".gz") ||
+            strcasestr(disposition, ".tgz"));
+}
+
+static bool settle_coding(struct reply *reply, const struct client_request *request,
+                          const struct protocol *protocol, const struct stream *stream,
+                          struct err *err)
 {
     struct reader coding = coding_of(&reply->headers, "Content-Encoding");
+    bool gzip = reader_is_nocase(coding, "gzip") || reader_is_nocase(coding, "x-gzip");
 
-    if (stored || coding.left == 0 || reader_is_nocase(coding, "identity"))
+    if ((protocol->stored_replies && reply->status / 100 == 2) || coding.left == 0 ||
+        reader_is_nocase(coding, "identity"))
         return true;
+    if (!reply_must_be_read(request, stream)) {
+        reply->coding = CODING_UNREAD;
+        return true;
+    }
     /* A compressed length would tell how much a credential has in common with the text near it. */
     reply->length = LENGTH_UNKNOWN;
+    if (gzip && is_gzip_file(reply, request)) {
+        reply->coding = reply->bodiless ? CODING_IDENTITY : CODING_GZIP_FILE;
+        reply->head_waits = true;
+        return true;
+    }
     if (reply->bodiless) {
         headers_remove(&reply->headers, "Content-Encoding");
         return true;
     }
-    if (!reader_is_nocase(coding, "gzip") && !reader_is_nocase(coding, "x-gzip") &&
-        !reader_is_nocase(coding, "deflate"))
+    if (!gzip && !reader_is_nocase(coding, "deflate"))
         return err_set(err, ERR_UPSTREAM, TELL_OPERATOR,
                        "the reply has the content coding %.32s, which chit did not ask for and "
                        "cannot search for credentials",
@@ -100,16 +130,16 @@ static bool settle_coding(struct reply *reply, bool stored, struct err *err)
 }
 
 bool reply_settle(struct reply *reply, const struct client_request *request,
-                  const struct protocol *protocol, struct err *err)
+                  const struct protocol *protocol, const struct stream *stream, struct err *err)
 {
     /* Alt-Svc would send the client around the proxy; Chit-Error is for refusals alone. */
-    static const char *const dropped[] = {"Set-Cookie", "Set-Cookie2", "Content-Length",
-                                          "Alt-Svc",    "Chit-Error",  NULL};
+    static const char *const dropped[] = {"Content-Length", "Alt-Svc", "Chit-Error", NULL};
+    /* A session that a secret has opened is as good as the secret. */
+    static const char *const cookies[] = {"Set-Cookie", "Set-Cookie2", NULL};
 
     reply->bodiless = text_equal(request->method, "HEAD") || reply->status == NO_CONTENT ||
                       reply->status == NOT_MODIFIED;
-    if (!settle_length(reply, err) ||
-        !settle_coding(reply, protocol->stored_replies && reply->status / 100 == 2, err))
+    if (!settle_length(reply, err) || !settle_coding(reply, request, protocol, stream, err))
         return false;
     if (reply->status == SWITCHING) {
         if (!request->upgrade || !headers_list_has(&reply->headers, "Upgrade", "websocket") ||
@@ -120,7 +150,8 @@ bool reply_settle(struct reply *reply, const struct client_request *request,
     }
     headers_remove_hop(&reply->headers);
     for (size_t i = reply->headers.count; i-- > 0;)
-        if (header_name_in(reply->headers.at[i].name, dropped))
+        if (header_name_in(reply->headers.at[i].name, dropped) ||
+            (!stream->permit.own_credential && header_name_in(reply->headers.at[i].name, cookies)))
             headers_remove_at(&reply->headers, i);
     return true;
 }

@@ -3,7 +3,8 @@
  * folder names one. None does I/O or decides anything.
  *
  * For one request the gateway calls `claims`, `read` and `find_token`, asks the keeper, and then
- * calls `add_filters`, `attach` and `edit_reply`. `refuse` may follow any step after `claims`. */
+ * calls `add_filters`, `attach`, `check_reply` and `edit_reply`. `refuse` may follow any step after
+ * `claims`. */
 #pragma once
 
 #include "broker/gateway/http/client_request.h"
@@ -47,6 +48,9 @@ struct protocol {
      * NULL stands for attach_token with Bearer. */
     bool (*attach)(struct client_request *request, const struct credential *credential,
                    struct mask *mask, struct err *err);
+    /* For the head of any reply, which it may refuse, at once or by a filter that it adds. */
+    bool (*check_reply)(const struct client_request *request, struct reply *reply,
+                        struct stream *stream, struct err *err);
     /* For the head of a 2xx reply. Filters that it adds see the body decoded and masked. */
     void (*edit_reply)(const struct client_request *request, struct reply *reply,
                        struct stream *stream, const struct follow_source *source);

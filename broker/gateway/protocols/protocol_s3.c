@@ -2,6 +2,7 @@
 #include "broker/gateway/protocols/aws_signing.h"
 
 #include "broker/gateway/protocols/s3_operation.h"
+#include "broker/gateway/protocols/s3_region.h"
 #include "broker/upstream/sigv4.h"
 #include "broker/upstream/xml.h"
 
@@ -282,6 +283,7 @@ const struct protocol protocol_s3 = {
     .find_token = aws_find_token,
     .read = s3_read,
     .attach = s3_attach,
+    .check_reply = s3_check_region,
     .refuse = s3_refuse,
     .asks_for_stored_part = s3_asks_for_stored_part,
     .range_error = s3_range_error,

@@ -47,6 +47,9 @@ static void report(struct stream *stream)
     message.result.error = has_failed(stream) ? stream->failure.message : NULL;
     body_report(&stream->up, &message.result);
     body_report(&stream->down, &message.result);
+    /* The server's words could quote the client's own credential, which no mask knows. */
+    if (stream->permit.own_credential)
+        message.result.reasons.count = 0;
     keeper_tell(&message);
 }
 

@@ -14,10 +14,11 @@ static json_t *summary_of(const json_t *document, bool builtin)
 
     if (!template_parse(document, &template, &err))
         return NULL;
-    return json_pack("{s:s, s:s, s:s?, s:s, s:b, s:o*}", "name", template_name(template),
-                     "description", description ? description : "", "secret",
-                     template_secret(template), "digest", template_digest(template), "builtin",
-                     builtin, "warning", template_syntax_warning(document));
+    json_t *row = json_pack("{s:s, s:s, s:s?, s:s, s:b, s:o*}", "name", template_name(template),
+                            "description", description ? description : "", "secret",
+                            template_secret(template), "digest", template_digest(template),
+                            "builtin", builtin, "warning", template_syntax_warning(document));
+    return json_join(row, template_credential_view(document));
 }
 
 static bool list_templates(struct call *call, struct err *err)

@@ -45,6 +45,19 @@ static bool shares_origin(const struct grant *grant, const struct secret *secret
     return false;
 }
 
+bool routing_expects_mask(struct grant *grant)
+{
+    const struct task *root = task_root(grant->task);
+
+    for (size_t i = 0; i < root->grant_count; i++) {
+        const struct secret *secret = grant_secret(root->grants[i]);
+
+        if (secret && shares_origin(grant, secret))
+            return true;
+    }
+    return false;
+}
+
 /* Leaves out the fingerprints of fewer than `shortest` bytes. */
 static void add_known(struct routing *routing, const struct task *task, const char *name,
                       const struct secret *secret, const struct prints *prints, size_t shortest)

@@ -17,6 +17,9 @@
 struct routing routing_of(struct task *task);
 void routing_drop(struct routing *routing);
 
+/* Whether a grant of the task at the top has a secret for one of this grant's origins. */
+bool routing_expects_mask(struct grant *grant);
+
 /* Sends it anew to the gateways of the task and its subtasks; to all if it is NULL. */
 void routing_send(const struct task *task);
 /* Tells the gateways of its task of a credential that was just minted, or that is dead. */

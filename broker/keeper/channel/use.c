@@ -1,6 +1,7 @@
 #include "broker/keeper/channel/use.h"
 
 #include "broker/keeper/channel/result.h"
+#include "broker/keeper/channel/routing.h"
 #include "broker/keeper/model/mint.h"
 #include "broker/policy/core/action_record.h"
 #include "broker/policy/core/demand.h"
@@ -35,23 +36,32 @@ bool use_connect(struct ask *ask, struct err *err)
                    buf_text(&origin));
 }
 
-/* A suspended grant still denies, but gives way to a later one that allows. */
-static struct decision decide(const struct task *task, const struct grant *only,
-                              const struct checked_action *action)
+/* Which of two grants that allow a request should carry it; 0 is the best. A suspended grant still
+ * denies, but gives way. A client's own credential goes to a grant that passes it on, and the
+ * placeholder to one that does not. */
+static unsigned rank_of(const struct ask *ask, const struct grant *grant)
 {
-    struct decision first = policy_decide(task->scopes, task->grant_count,
-                                          only ? grant_index(only) : ANY_SCOPE, action);
+    return 2U * grant_is_suspended(grant) +
+           (grant->terms->own_credential != ask->message.use.has_own_credential);
+}
 
-    if (only || !first.allowed || !grant_is_suspended(task->grants[first.scope]))
-        return first;
-    for (size_t i = first.scope + 1; i < task->grant_count; i++) {
-        if (grant_is_suspended(task->grants[i]))
+static struct decision decide(const struct ask *ask, const struct grant *only)
+{
+    const struct task *task = ask->task;
+    struct decision best = policy_decide(task->scopes, task->grant_count,
+                                         only ? grant_index(only) : ANY_SCOPE, ask->action);
+
+    if (only || !best.allowed)
+        return best;
+    for (size_t i = best.scope + 1; i < task->grant_count; i++) {
+        if (rank_of(ask, task->grants[i]) >= rank_of(ask, task->grants[best.scope]))
             continue;
-        struct decision next = policy_decide(task->scopes, task->grant_count, (ptrdiff_t)i, action);
+        struct decision next =
+            policy_decide(task->scopes, task->grant_count, (ptrdiff_t)i, ask->action);
         if (next.allowed)
-            return next;
+            best = next;
     }
-    return first;
+    return best;
 }
 
 /* The task at the top has the last word, so that leaving a grant out of a subtask drops neither its
@@ -78,7 +88,7 @@ static bool judge(struct ask *ask, const struct grant *only, struct decision *de
             return err_set(err, ERR_OUT_OF_SCOPE, "request the first URL again",
                            "the URL was named under no grant of this task");
     } else {
-        *decision = decide(task, only, ask->action);
+        *decision = decide(ask, only);
         if (decision->allowed || (decision->rule[0] && !only))
             ask->grant = task->grants[decision->scope];
     }
@@ -180,6 +190,12 @@ static bool check_destination(const struct ask *ask, struct err *err)
                    "the secret '%s' may not be sent to %s", name, ask->action->stated.origin);
 }
 
+/* Like a secret, it does not go to a URL that a reply has named. */
+static bool passes_own_credential(const struct ask *ask)
+{
+    return ask->grant->terms->own_credential && !ask->message.use.followed;
+}
+
 static bool record_use(const struct ask *ask, const struct consent *consent, struct err *err)
 {
     int64_t continues = ask->message.use.continues;
@@ -188,6 +204,8 @@ static bool record_use(const struct ask *ask, const struct consent *consent, str
     json_put_string(&record.out, "origin", ask->action->stated.origin);
     action_put(&record.out, "action", ask->action);
     json_put_string(&record.out, "rule", ask->rule);
+    if (passes_own_credential(ask))
+        json_put_bool(&record.out, "own_credential", true);
     if (continues)
         json_put_integer(&record.out, "continues", continues);
     consent_put(&record.out, consent);
@@ -226,6 +244,8 @@ static bool allow(struct ask *ask, struct lease *lease, const struct decision *d
                             .grant = ask->grant->id,
                             .credential = *credential,
                             .may_reach_private = decision->may_reach_private,
+                            .own_credential = passes_own_credential(ask),
+                            .expects_mask = !attaches && routing_expects_mask(ask->grant),
                             .fresh_ms = attaches ? fresh_for(lease) : 0,
                             .lease_ms = lease->deadline - clock_boot()};
     for (size_t i = 0; i < json_array_size(follow); i++)

@@ -2,13 +2,13 @@
 
 #include "broker/keeper/model/mint.h"
 #include "broker/record/lease_id.h"
+#include "broker/wire/message.h"
 
 #include <inttypes.h>
 #include <sodium.h>
 #include <stdio.h>
 #include <sys/param.h>
 
-#define TOKEN_START "chit_v1_"
 #define NEW_TOKEN_HINT "get a new one with `chit-shim token GRANT`, or send no credential at all"
 
 enum { TOKEN_RANDOM_SIZE = 32, LEASE_AUTOMATIC = 1, LEASES_MAX = 250000 };
@@ -228,6 +228,8 @@ static bool record_issue(struct grant *grant, const struct lease_order *order,
     json_put_members(out, terms->params);
     json_put_close(out, '}');
     json_put_string(out, "delivery", terms->direct ? "direct" : "proxy");
+    if (terms->own_credential)
+        json_put_bool(out, "own_credential", true);
     json_put_time(out, "expires_at", row->expires_at);
     json_put_bool(out, "automatic", order->automatic);
     json_put_string(out, "reason", order->reason);

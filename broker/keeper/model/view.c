@@ -32,6 +32,7 @@ json_t *grant_view(const struct grant *grant, bool pending)
         duration_format(terms->max_ttl).text, "max_uses",
         terms->max_uses ? json_integer(terms->max_uses) : json_null(), "uses", counted->uses,
         "digest", terms->digest);
+    json_join(view, template_credential_view(grant->document));
     return json_join(json_join(view, scope_describe(grant->scope)),
                      json_pack("{s:o, s:o, s:o*}", "routes", scope_routes_view(grant->scope), "env",
                                env ? json_incref(env) : json_array(), "warning",
@@ -127,7 +128,8 @@ json_t *askable_view(const struct task *task)
         const json_t *document = catalog_template(name, IGNORE_ERR);
 
         if (document)
-            json_array_append_new(askable, template_view(name, document));
+            json_array_append_new(askable, json_join(template_view(name, document),
+                                                     template_credential_view(document)));
     }
     return askable;
 }

@@ -68,6 +68,30 @@ static bool read_modes(const struct binding *top, struct scope_terms *terms)
     return true;
 }
 
+static bool read_credential(const struct binding *top, struct scope *scope)
+{
+    static const char *const choices[] = {"own", NULL};
+    const char *word = NULL;
+
+    if (!field_value(top, "credential"))
+        return true;
+    if (!field_string(top, "credential", &word) || !field_choice(top, "credential", word, choices))
+        return false;
+    if (scope->terms.secret)
+        return field_fail(top, "credential", "keep one of the two", "cannot go with a secret");
+    if (field_value(top, "env"))
+        return field_fail(top, "env", "remove it",
+                          "would put the placeholder in the place of the client's own credential");
+    for (size_t i = 0; i < scope->allow_count; i++)
+        if (scope->rules[i].type->for_aws)
+            return field_fail(top, "credential", "use a secret of the kind aws, or http rules",
+                              "cannot go with %s rules, whose requests chit signs",
+                              scope->rules[i].type->name);
+    scope->terms.own_credential = true;
+    json_object_set_new(scope->terms.bound, "credential", json_string(word));
+    return true;
+}
+
 static bool check_unenforced(const struct binding *top, const char *key, struct buf *word)
 {
     static const char *const common[] = {"deny", "ttl", "max_uses", "approval", NULL};
@@ -226,7 +250,7 @@ bool scope_build(const struct binding *top, struct scope **out)
         .bound = bound,
     };
     if (!read_modes(top, &scope->terms) || !read_rules(top, scope) ||
-        !read_limits(top, &scope->terms) ||
+        !read_credential(top, scope) || !read_limits(top, &scope->terms) ||
         !read_list(top, "unenforced", check_unenforced, bound) ||
         !read_list(top, "follow", check_followed, bound) ||
         !read_list(top, "env", check_variable, bound) || !read_mint(top, bound))

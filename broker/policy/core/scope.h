@@ -18,6 +18,7 @@ struct scope_terms {
     int64_t ttl, max_ttl; /* ms */
     int64_t max_uses;     /* 0: unlimited */
     bool direct;
+    bool own_credential;          /* the client's own is passed on, outside promise 1 */
     enum approval_level approval; /* the template's own, apart from its rules' */
 };
 

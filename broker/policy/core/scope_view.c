@@ -11,6 +11,8 @@ json_t *scope_describe(const struct scope *scope)
         AUTO(buf) words = {0};
 
         rule_describe(rule, &words);
+        if (scope->terms.own_credential && !rule->deny)
+            buf_add_text(&words, ", with the client's own credential, which chit does not protect");
         json_array_append_new(json_object_get(lists, rule_list_name(rule)), json_text(words.data));
     }
     return lists;

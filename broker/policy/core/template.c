@@ -42,9 +42,10 @@ static bool check_note(const struct binding *top, const char *key)
 static bool check_heading(const struct binding *top)
 {
     static const char *const keys[] = {
-        "version",   "name", "description", "secret",   "origin",   "params",     "allow",
-        "deny",      "ttl",  "max_ttl",     "max_uses", "delivery", "unenforced", "follow",
-        "plaintext", "mint", "env",         "approval", "examples", "$schema",    NULL,
+        "version",    "name",    "description", "secret",  "origin",   "params",
+        "allow",      "deny",    "ttl",         "max_ttl", "max_uses", "delivery",
+        "unenforced", "follow",  "plaintext",   "mint",    "env",      "approval",
+        "examples",   "$schema", "credential",  NULL,
     };
 
     /* The version comes first, since a newer format has other keys. */
@@ -129,6 +130,11 @@ const char *template_digest(const struct template *template)
 json_t *template_document(const struct template *template)
 {
     return template->document;
+}
+
+json_t *template_credential_view(const json_t *document)
+{
+    return json_pack("{s:s*}", "credential", json_get_string(document, "credential"));
 }
 
 json_t *template_builtins(void)

@@ -23,6 +23,8 @@ const char *template_secret(const struct template *template);
 const char *template_digest(const struct template *template);
 /* The document that it was parsed from; do not change it. */
 json_t *template_document(const struct template *template);
+/* {"credential": "own"} for a document that says so, or else {}; for every view of a template. */
+json_t *template_credential_view(const json_t *document);
 /* The documents of schemas/templates, by name; a new reference. */
 json_t *template_builtins(void);
 

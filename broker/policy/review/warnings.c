@@ -31,7 +31,7 @@ static void check_rule(struct lint *lint, const struct rule *rule)
     }
     if (rule->type->warn)
         rule->type->warn(lint, rule);
-    if (rule->deny || !lint->scope->terms.secret)
+    if (rule->deny || !(lint->scope->terms.secret || lint->scope->terms.own_credential))
         return;
     if (strchr(rule->origin, '*'))
         lint_warn(lint, rule, "sends the credential to any host that matches %s", rule->origin);

@@ -156,8 +156,10 @@ static bool opens(const struct rule *rule, const struct checked_action *action)
 
 static void refuse_closed(const struct checked_action *action, struct err *err)
 {
-    err_set(err, ERR_OUT_OF_SCOPE, "leave the header out, or ask for a rule with \"acl\"",
-            "no s3 rule allows the header x-amz-acl: %s", action->stated.acl);
+    err_set(err, ERR_OUT_OF_SCOPE, "set no ACL, or ask for a rule with \"acl\"",
+            "no s3 rule allows %sthe header x-amz-acl: %s",
+            text_equal(action->stated.operation, "PutObjectAcl") ? "?acl with " : "",
+            action->stated.acl);
 }
 
 static bool allows(const struct rule *rule, const struct checked_action *action,

@@ -20,6 +20,8 @@ ACTION = [
     *((key, "s") for key in ("type", "origin", "method", "path", "query", "destination")),
     ("upgrade", "f"),
     *((key, "s") for key in ("op", "subject", "operation", "claimed_operation", "region")),
+    ("options", "s"),
+    ("acl", "s"),
     ("extension", "f"),
     ("parts", PART),
 ]
@@ -31,7 +33,7 @@ KNOWN = [("name", "s"), ("grants", [("id", "s")]), ("prints", PRINT)]
 ROUTING = [("routes", ROUTE), ("known", KNOWN)]
 FIELDS = {
     "connect": [("origin", "s")],
-    "use": [*ACTION, ("token", "s"), ("followed", "s"), ("continues", "n")],
+    "use": [*ACTION, ("token", "s"), ("followed", "s"), ("continues", "n"), ("has_own", "f")],
     "refused": [*ERROR, ("origin", "s"), ("method", "s"), ("path", "s")],
     "agent_call": [("call", "n"), ("argument", "s"), ("body", "s"), ("peer", "n")],
     "result": [
@@ -110,6 +112,7 @@ def read_answer(stream):
         if answer["form"]:
             answer["credential"] = read(CREDENTIALS[answer["form"]], stream)
         answer |= read([("follow", [("origin", "s")]), ("may_reach_private", "f")], stream)
+        answer |= read([("own_credential", "f"), ("expects_mask", "f")], stream)
         answer |= read([("fresh_ms", "n"), ("lease_ms", "n")], stream)
     answer |= read([("status", "n"), ("body", "s")], stream)
     return {**answer, "body": json.loads(answer["body"] or "null")}

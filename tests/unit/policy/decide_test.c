@@ -160,6 +160,38 @@ static void no_opened_spelling_escapes_a_deny_or_a_claim(void **state)
         assert_int_equal(decide(scope, *at).approval, APPROVAL_USE);
 }
 
+static void options_and_acls_widen_an_allow_and_narrow_a_deny(void **state)
+{
+    (void)state;
+    check("'allow':[{'git':'push','repo':'a/b','refs':'refs/heads/x','options':['ci.*']},"
+          "{'git':'push','repo':'a/b','refs':'refs/heads/y'}],"
+          "'deny':[{'git':'push','repo':'a/b','options':['ci.skip','ci.variable=*']}]",
+          "", WORDS("push a/b", "push a/b x y", "push a/b x -o ci.input=a"),
+          WORDS("push a/b y -o ci.input=a", "push a/b x y -o ci.input=a", "push a/b x -o mr.create",
+                "push a/b x -o ci.SKIP", "push a/b x -o ci.skip=1", "push a/b x -o ci.variable"));
+    check("'allow':[{'s3':'write','bucket':'b','prefix':'www/"
+          "','acl':true},{'s3':'write','bucket':'b'}],"
+          "'deny':[{'s3':'write','bucket':'b','acl':'public-read-write'},{'s3':'write','bucket':'b'"
+          ",'prefix':'www/x/'}]",
+          "", WORDS("write s3://b/a", "write s3://b/www/a", "write --acl public-read s3://b/www/a"),
+          WORDS("write --acl public-read s3://b/a", "write --acl public-read-write s3://b/www/a",
+                "write --acl Public-Read s3://b/www/a", "write --acl public-read s3://b/www/x/a"));
+
+    /* What a milder rule opens does not get round the approval of a rule that lacks it. */
+    AUTO(scope) *scope = scope_of(
+        "'allow':[{'git':'push','repo':'a/b','refs':'**','options':'ci.skip'},"
+        "{'git':'push','repo':'a/b','refs':'refs/heads/main','delete':true,'approval':'use'},"
+        "{'s3':'write','bucket':'b','acl':true},{'s3':'write','bucket':'b','prefix':'p/"
+        "','approval':'use'},"
+        "{'http':'GET','path':'/**'," OPEN
+        "},{'http':'GET','path':'/s/a-b','python_names':true,'approval':'use'}]",
+        "");
+    for (const char *const *at = WORDS("push a/b main -o ci.skip",
+                                       "write --acl public-read s3://b/p/a", "GET /s%2Fa_b");
+         *at; at++)
+        assert_int_equal(decide(scope, *at).approval, APPROVAL_USE);
+}
+
 static void http_rules_never_open_other_protocols(void **state)
 {
     (void)state;
@@ -538,6 +570,7 @@ int main(void)
         cmocka_unit_test(files_of_a_forge_are_judged_as_it_reads_them),
         cmocka_unit_test(path_chars_open_only_what_they_list),
         cmocka_unit_test(no_opened_spelling_escapes_a_deny_or_a_claim),
+        cmocka_unit_test(options_and_acls_widen_an_allow_and_narrow_a_deny),
         cmocka_unit_test(http_rules_never_open_other_protocols),
         cmocka_unit_test(http_rules_read_methods_queries_and_upgrades),
         cmocka_unit_test(graphql_rules_judge_each_field),
