@@ -153,6 +153,7 @@ bool rule_read_path(const struct binding *binding, struct rule *rule)
                           "%s", flaw);
     rule->folded = path_fold_pattern(buf_text(&text), buf_text(&path));
     rule->subject = rule_put_text(rule, "path", buf_text(&path));
+    rule->repository = caseless_find(binding, rule->subject);
     return true;
 }
 
