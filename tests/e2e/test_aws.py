@@ -282,7 +282,11 @@ def buckets(broker):
 @pytest.mark.parametrize(
     "reply",
     [
-        (301, {"x-amz-bucket-region": "us-east-2"}, "<Error><Code>PermanentRedirect</Code></Error>"),
+        (
+            301,
+            {"x-amz-bucket-region": "us-east-2"},
+            "<Error><Code>PermanentRedirect</Code></Error>",
+        ),
         (400, {"x-amz-bucket-region": "us-east-2"}, WRONG_REGION),
         (400, {}, WRONG_REGION),
     ],

@@ -33,11 +33,23 @@ EVERY_KEY = {
     },
     "allow": [
         {"git": "fetch", "repo": "a/b", "origin": "https://forge.test", "approval": "use"},
-        {"git": "push", "repo": "a/b", "refs": ["refs/heads/x"], "delete": True},
-        {"http": ["GET"], "path": "/a", "query": {"k": ["v"]}, "websocket": True},
+        {
+            "git": "push",
+            "repo": "a/b",
+            "refs": ["refs/heads/x"],
+            "options": ["ci.skip"],
+            "delete": True,
+        },
+        {
+            "http": ["GET"],
+            "path": "/a",
+            "query": {"k": ["v"]},
+            "path_chars": [";"],
+            "websocket": True,
+        },
         {"http": "GET", "path": "/b", "python_names": True},
         {"graphql": "query", "path": "/g", "fields": ["a"]},
-        {"s3": ["read"], "bucket": "b", "prefix": "p/"},
+        {"s3": ["read"], "bucket": "b", "acl": ["private"], "prefix": "p/"},
         {"aws": "sqs", "actions": ["Get*"], "resources": ["*"]},
     ],
     "deny": [{"git": "push", "repo": "a/c", "refs": "refs/heads/main"}],
@@ -168,8 +180,12 @@ def _mutants():
 def test_the_parser_and_the_schema_agree(offline, tmp_path):
     schema = json.loads((ROOT / "schemas/template.schema.json").read_text())
     jsonschema.Draft202012Validator.check_schema(schema)
-    assert set(schema["properties"]) == set(EVERY_KEY)
+    assert set(schema["properties"]) == {*EVERY_KEY, "credential"}
     cases = {"whole": EVERY_KEY, "odd key": {**EVERY_KEY, "odd": 1}, **dict(_mutants())}
+    own = {"name": "own", "credential": "own", "origin": "https://a.test"}
+    own["allow"] = [{"http": "GET", "path": "/"}]
+    for keys in [{}, {"credential": "x"}, {"credential": True}, {"secret": "a"}, {"env": "A"}]:
+        cases[f"own {keys}"] = {**own, **keys}
     cases.update({p.name: json.loads(p.read_text()) for p in ROOT.glob("schemas/templates/*")})
     files = [write(tmp_path / f"{i}.json", case) for i, case in enumerate(cases.values())]
     reports = json.loads(offline("check", "--json", *files, check=1).stdout)

@@ -30,7 +30,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     while (!reply.complete && reader_until(&in, "\n", &line) &&
            reply_add_line(&reply, reader_of(line.at, line.left + 1), &stream.mask, &err))
         ;
-    if (reply.complete && reply_settle(&reply, &request, &protocol_http, &err)) {
+    if (reply.complete && reply_settle(&reply, &request, &protocol_http, &stream, &err)) {
         const char *location = headers_get(&reply.headers, "Location");
 
         check_head(&reply.headers);
