@@ -136,6 +136,7 @@ components:
               caution: { type: string, description: What the template opens beyond its rules. }
               params: { type: object }
               delivery: { $ref: "common.openapi.yaml#/components/schemas/Delivery" }
+              credential: { $ref: "common.openapi.yaml#/components/schemas/OwnCredential" }
               env: { type: array, items: { type: string } }
               routes:
                 description: The origin and kind of each allow rule whose origin has no parameter.

@@ -91,6 +91,7 @@ static void add_git(struct buf *out, const json_t *action)
             buf_printf(out, " %.10s..%.10s", old, new);
     }
     add_rest(out, refs, REFS_SHOWN);
+    say(out, action, "with options {options}");
 }
 
 static void add_texts(struct buf *out, json_t *object)
@@ -132,16 +133,24 @@ void buf_add_request(struct buf *out, const struct fields *fields)
             say(out, item, "s3://{bucket}/");
             buf_add_text(out, json_get_string(item, "key") ?: "");
         }
+        say(out, action, "with ACL {acl}");
     } else {
         say(out, action, "{method}|{path}|to {destination}|naming {claimed_operation}");
     }
     say(out, fields->json, action ? "on {origin}" : "{origin}");
 }
 
+static void add_own_credential(struct buf *out, const struct fields *fields)
+{
+    if (json_get_bool(fields->json, "own_credential"))
+        buf_add_text(out, " (the client's own credential)");
+}
+
 static void describe_use(struct buf *out, const struct fields *fields)
 {
     say(out, fields->json, "{lease}");
     buf_add_request(out, fields);
+    add_own_credential(out, fields);
     if (json_array_size(fields->refs))
         buf_add_text(out, " (asked for; its result has the verdict)");
     say(out, fields->json, "continues record {continues}|approved by {approver}");
@@ -282,6 +291,7 @@ static void describe_issue(struct buf *out, const struct fields *fields)
     say(out, fields->json, "until {expires_at}");
     if (text_equal(fields->delivery, "direct"))
         buf_add_text(out, " (direct)");
+    add_own_credential(out, fields);
     say(out, fields->json, "approved by {approver}|reason: {reason}");
 }
 

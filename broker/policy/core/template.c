@@ -43,7 +43,7 @@ static bool check_heading(const struct binding *top)
         "allow",      "deny",    "ttl",         "max_ttl", "max_uses", "delivery",
         "unenforced", "follow",  "plaintext",   "mint",    "env",      "approval",
         "examples",   "$schema", "caution",     "replies", "fallback", "optional_origins",
-        NULL,
+        "credential", NULL,
     };
 
     /* The version comes first, since a newer format has other keys. */
@@ -129,6 +129,11 @@ const char *template_digest(const struct template *template)
 json_t *template_document(const struct template *template)
 {
     return template->document;
+}
+
+json_t *template_credential_view(const json_t *document)
+{
+    return json_pack("{s:s*}", "credential", json_get_string(document, "credential"));
 }
 
 bool scope_bind(const struct template *template, const json_t *params, const char *task,

@@ -24,6 +24,8 @@ const char *template_secret(const struct template *template);
 const char *template_digest(const struct template *template);
 /* The document that it was parsed from; do not change it. */
 json_t *template_document(const struct template *template);
+/* {"credential": "own"} for a document that says so, or else {}; for every view of a template. */
+json_t *template_credential_view(const json_t *document);
 
 /* The same inputs always give the same scope, so the keeper stores those. `params` may be NULL. */
 MUST_USE bool scope_bind(const struct template *template, const json_t *params, const char *task,
