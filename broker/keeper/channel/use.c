@@ -39,11 +39,12 @@ bool use_connect(struct ask *ask, struct err *err)
 
 /* Which of two grants that allow a request should carry it; 0 is the best. A suspended grant still
  * denies, but gives way. A client's own credential goes to a grant that passes it on, and the
- * placeholder to one that does not. */
+ * placeholder to one that does not. Among equals a fallback comes last. */
 static unsigned rank_of(const struct ask *ask, const struct grant *grant)
 {
-    return 2U * grant_is_suspended(grant) +
-           (grant->terms->own_credential != ask->message.use.has_own_credential);
+    return 4U * grant_is_suspended(grant) +
+           2U * (grant->terms->own_credential != ask->message.use.has_own_credential) +
+           grant->scope->fallback;
 }
 
 static struct decision decide(const struct ask *ask, const struct grant *only)
@@ -54,7 +55,7 @@ static struct decision decide(const struct ask *ask, const struct grant *only)
 
     if (only || !best.allowed)
         return best;
-    for (size_t i = best.scope + 1; i < task->grant_count; i++) {
+    for (size_t i = 0; i < task->grant_count; i++) {
         if (rank_of(ask, task->grants[i]) >= rank_of(ask, task->grants[best.scope]))
             continue;
         struct decision next =
