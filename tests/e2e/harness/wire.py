@@ -15,7 +15,10 @@ CALLS += ["subtask.create", "subtask.end"]
 
 # A field is a name and a form: "n" a number, "f" a flag, "s" a string, "d" a digest, or a list of
 # the fields of each element.
-PART = [*((key, "s") for key in ("op", "name", "within", "before", "after")), ("starts_group", "f")]
+PART = [
+    *((key, "s") for key in ("op", "name", "within", "before", "after", "arguments", "selection")),
+    ("starts_group", "f"),
+]
 ACTION = [
     *((key, "s") for key in ("type", "origin", "method", "path", "query", "destination")),
     ("upgrade", "f"),
@@ -114,6 +117,8 @@ def read_answer(stream):
         answer |= read([("follow", [("origin", "s")]), ("may_reach_private", "f")], stream)
         answer |= read([("own_credential", "f"), ("expects_mask", "f")], stream)
         answer |= read([("fresh_ms", "n"), ("lease_ms", "n")], stream)
+        answer |= read([("hide", [("name", "s")]), ("own_links", "f")], stream)
+        answer |= read([("ids", [("path", "s")]), ("ids_of", "s")], stream)
     answer |= read([("status", "n"), ("body", "s")], stream)
     return {**answer, "body": json.loads(answer["body"] or "null")}
 
