@@ -133,8 +133,10 @@ components:
             properties:
               template: { type: string }
               description: { type: [string, "null"] }
+              caution: { type: string, description: What the template opens beyond its rules. }
               params: { type: object }
               delivery: { $ref: "common.openapi.yaml#/components/schemas/Delivery" }
+              credential: { $ref: "common.openapi.yaml#/components/schemas/OwnCredential" }
               env: { type: array, items: { type: string } }
               routes:
                 description: The origin and kind of each allow rule whose origin has no parameter.

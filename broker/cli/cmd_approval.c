@@ -81,6 +81,10 @@ static void show_action(const char *origin, const json_t *action)
     if (json_get_string(action, "destination"))
         show_field("to", json_get_string(action, "destination"));
     show_refs(json_object_get(action, "refs"));
+    JSON_EACH (index, option, json_object_get(action, "options"))
+        show_field("option", json_string_value(option));
+    if (json_get_string(action, "acl"))
+        show_field("acl", json_get_string(action, "acl"));
     JSON_EACH (index, item, json_object_get(action, "operations")) {
         JSON_EACH (inner, name, json_object_get(item, "fields"))
             buf_printf(&text, "%s%s", inner ? ", " : "", json_string_value(name));
@@ -118,6 +122,8 @@ static void approval_show(const json_t *approval)
     show_field("wants to", json_get_string(approval, "summary"));
     if (json_is_object(action))
         show_action(json_get_string(approval, "origin"), action);
+    if (json_get_string(approval, "caution"))
+        show_field("caution", json_get_string(approval, "caution"));
     show_field("covers", once ? "this one request" : "the whole grant, until the task ends");
     for (size_t i = 0; !once && i < json_array_size(rules); i++)
         show_field("allows", json_string_value(json_array_get(rules, i)));

@@ -32,6 +32,8 @@ static void code_part(struct codec *codec, struct action_part *part)
     codec_text(codec, &part->within);
     codec_text(codec, &part->before);
     codec_text(codec, &part->after);
+    codec_text(codec, &part->arguments);
+    codec_text(codec, &part->selection);
     codec_flag(codec, &part->starts_group);
 }
 
@@ -52,6 +54,8 @@ static void code_action(struct codec *codec, struct action *action)
     codec_text(codec, &action->operation);
     codec_text(codec, &action->claimed_operation);
     codec_text(codec, &action->region);
+    codec_text(codec, &action->options);
+    codec_text(codec, &action->acl);
     codec_flag(codec, &action->extension);
     action->parts = parts = codec_list(codec, parts, &action->part_count, sizeof *parts);
     for (size_t i = 0; i < action->part_count; i++)
@@ -64,6 +68,7 @@ static void code_use(struct codec *codec, struct use_ask *use)
     codec_text(codec, &use->token);
     codec_text(codec, &use->followed);
     code_count(codec, &use->continues);
+    codec_flag(codec, &use->has_own_credential);
 }
 
 static void code_refused(struct codec *codec, struct refused_ask *refused)
@@ -167,8 +172,14 @@ static void code_permit(struct codec *codec, struct permit *permit)
     code_credential(codec, &permit->credential);
     CODEC_LIST(codec, &permit->follow, codec_name);
     codec_flag(codec, &permit->may_reach_private);
+    codec_flag(codec, &permit->own_credential);
+    codec_flag(codec, &permit->expects_mask);
     code_count(codec, &permit->fresh_ms);
     codec_number(codec, &permit->lease_ms);
+    CODEC_LIST(codec, &permit->replies.hide, codec_name);
+    codec_flag(codec, &permit->replies.own_links);
+    CODEC_LIST(codec, &permit->replies.ids, codec_name);
+    codec_text(codec, &permit->replies.ids_of);
 }
 
 static void code_answer(struct codec *codec, struct answer *answer)

@@ -28,16 +28,36 @@ EVERY_KEY = {
     "secret": "s",
     "origin": "https://api.test",
     "params": {
-        "unused": {"match": "*", "default": "x", "description": "d"},
-        "spare": {"match": "*", "optional": True},
+        "unused": {"match": "*", "default": "x", "description": "d", "any_labels": True},
+        "spare": {"match": "*", "optional": True, "caution": "c"},
     },
     "allow": [
         {"git": "fetch", "repo": "a/b", "origin": "https://forge.test", "approval": "use"},
-        {"git": "push", "repo": "a/b", "refs": ["refs/heads/x"], "delete": True},
-        {"http": ["GET"], "path": "/a", "query": {"k": ["v"]}, "websocket": True},
+        {
+            "git": "push",
+            "repo": "a/b",
+            "refs": ["refs/heads/x"],
+            "options": ["ci.skip"],
+            "delete": True,
+        },
+        {
+            "http": ["GET"],
+            "path": "/a",
+            "query": {"k": ["v"]},
+            "path_chars": [";"],
+            "websocket": True,
+        },
         {"http": "GET", "path": "/b", "python_names": True},
+        {"http": "GET", "path": "/s", "arguments": {"q": {"search": "a:b", "never": ["a:"]}}},
         {"graphql": "query", "path": "/g", "fields": ["a"]},
-        {"s3": ["read"], "bucket": "b", "prefix": "p/"},
+        {
+            "graphql": "mutation",
+            "path": "/g",
+            "fields": ["a"],
+            "arguments": {"a": {"id": {"id_of": "o"}, "b/c": ["v"]}},
+            "select": [{"below": ["a"], "objects": ["b"], "values": ["c"], "never": ["d"]}],
+        },
+        {"s3": ["read"], "bucket": "b", "acl": ["private"], "prefix": "p/"},
         {"aws": "sqs", "actions": ["Get*"], "resources": ["*"]},
     ],
     "deny": [{"git": "push", "repo": "a/c", "refs": "refs/heads/main"}],
@@ -47,6 +67,16 @@ EVERY_KEY = {
     "delivery": "proxy",
     "unenforced": ["repo"],
     "follow": ["cdn.test"],
+    "optional_origins": ["forge.test"],
+    "fallback": True,
+    "caution": "c",
+    "replies": {
+        "origin": "https://api.test",
+        "hide": ["h"],
+        "own_links": True,
+        "ids": ["a.id"],
+        "ids_of": "o",
+    },
     "plaintext": False,
     "mint": {},
     "env": ["TOKEN"],
@@ -168,9 +198,14 @@ def _mutants():
 def test_the_parser_and_the_schema_agree(offline, tmp_path):
     schema = json.loads((ROOT / "schemas/template.schema.json").read_text())
     jsonschema.Draft202012Validator.check_schema(schema)
-    assert set(schema["properties"]) == set(EVERY_KEY)
+    assert set(schema["properties"]) == {*EVERY_KEY, "credential"}
     cases = {"whole": EVERY_KEY, "odd key": {**EVERY_KEY, "odd": 1}, **dict(_mutants())}
-    cases.update({p.name: json.loads(p.read_text()) for p in ROOT.glob("schemas/templates/*")})
+    own = {"name": "own", "credential": "own", "origin": "https://a.test"}
+    own["allow"] = [{"http": "GET", "path": "/"}]
+    for keys in [{}, {"credential": "x"}, {"credential": True}, {"secret": "a"}, {"env": "A"}]:
+        cases[f"own {keys}"] = {**own, **keys}
+    for path in ROOT.glob("schemas/templates/*"):
+        cases[path.name] = json.loads(offline("show", path.stem).stdout)
     files = [write(tmp_path / f"{i}.json", case) for i, case in enumerate(cases.values())]
     reports = json.loads(offline("check", "--json", *files, check=1).stdout)
     validator = jsonschema.Draft202012Validator(schema)
@@ -217,7 +252,9 @@ def test_built_in_templates_can_be_copied_before_init(offline):
     files = {p.stem: json.loads(p.read_text()) for p in ROOT.glob("schemas/templates/*.json")}
     assert {row["name"] for row in json.loads(offline("list", "--json").stdout)} == set(files)
     for name, document in files.items():
-        assert json.loads(offline("show", name).stdout) == document
+        shown = offline("show", name).stdout
+        assert json.loads(shown) == document or "include" in document
+        offline("check", "--strict", "-", input=shown)
     assert "no template 'gone'" in offline("show", "gone", check=1).stderr
 
 

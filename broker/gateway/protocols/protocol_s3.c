@@ -2,6 +2,7 @@
 #include "broker/gateway/protocols/aws_signing.h"
 
 #include "broker/gateway/protocols/s3_operation.h"
+#include "broker/gateway/protocols/s3_region.h"
 #include "broker/upstream/sigv4.h"
 #include "broker/upstream/xml.h"
 
@@ -189,7 +190,8 @@ static bool read_head(struct client_request *request, struct s3_request *s3, str
         !decode_params(request, &s3->params, &s3->prefix, err))
         return false;
     s3->operation = s3_operation_find(request->method, s3->key.left > 0, &s3->params, err);
-    return s3->operation && s3_check_headers(&request->headers, err);
+    return s3->operation && s3_check_headers(&request->headers, err) &&
+           s3_read_acl(request, s3->operation, err);
 }
 
 static bool is_batch(const struct s3_operation *operation)
@@ -281,6 +283,7 @@ const struct protocol protocol_s3 = {
     .find_token = aws_find_token,
     .read = s3_read,
     .attach = s3_attach,
+    .check_reply = s3_check_region,
     .refuse = s3_refuse,
     .asks_for_stored_part = s3_asks_for_stored_part,
     .range_error = s3_range_error,

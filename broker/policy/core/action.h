@@ -8,9 +8,11 @@
  *   type     fields                                          each part
  *   http     http.upgrade, http.destination
  *   git      op (fetch or push), subject (the repository),   name (a ref), before, after
- *            extension (LFS), operation (of an LFS lock)
- *   graphql                                                  op, name (a field), starts_group
- *   s3       operation                                       op, within (the bucket), name (a key)
+ *            extension (LFS), operation (of an LFS lock),
+ *            options
+ *   graphql                                                  op, name (a field), starts_group,
+ *                                                            arguments, selection
+ *   s3       operation, acl                                  op, within (the bucket), name (a key)
  *   aws      subject (the service), region, and operation
  *            or claimed_operation */
 #pragma once
@@ -24,7 +26,9 @@ struct action_part {
     const char *name;           /* such as a ref, a field or a key */
     const char *within;         /* what holds it, such as a bucket */
     const char *before, *after; /* its version on each side of the request, such as object ids */
-    bool starts_group;          /* it is the first of several that go together, as in one query */
+    /* Of a GraphQL field; see graphql_outline.h. They are judged, but not recorded. */
+    const char *arguments, *selection;
+    bool starts_group; /* it is the first of several that go together, as in one query */
 };
 
 /* Zeroed for a type outside the HTTP family. Inside it, `method` and `path` are required. */
@@ -46,7 +50,9 @@ struct action {
     const char *operation;         /* the protocol's own name for the request */
     const char *claimed_operation; /* a name that the request gives, but the server may not heed */
     const char *region;
-    bool extension; /* it belongs to an extension of the protocol, as LFS is one of git */
+    const char *options; /* what else it asks of the server, each followed by a line feed */
+    const char *acl;     /* who may reach what it writes, by the server's name for them */
+    bool extension;      /* it belongs to an extension of the protocol, as LFS is one of git */
 
     const struct action_part *parts;
     size_t part_count;

@@ -46,14 +46,20 @@ static size_t allowed_parts(const struct scope *scope, const struct checked_acti
     return count;
 }
 
-/* The first scope that allows it all, or the number of scopes. */
+/* The first scope that allows it all, with fallbacks last, or the number of scopes. */
 static size_t find_carrier(const struct policy_question *q, ptrdiff_t only)
 {
-    for (size_t i = 0; i < q->count; i++)
-        if ((only == ANY_SCOPE || (size_t)only == i) &&
-            allowed_parts(q->scopes[i], q->action) == q->action->part_count)
+    size_t fallback = q->count;
+
+    for (size_t i = 0; i < q->count; i++) {
+        if ((only != ANY_SCOPE && (size_t)only != i) ||
+            allowed_parts(q->scopes[i], q->action) != q->action->part_count)
+            continue;
+        if (!q->scopes[i]->fallback)
             return i;
-    return q->count;
+        fallback = MIN(fallback, i);
+    }
+    return fallback;
 }
 
 static const struct action_part *denied_part(const struct rule *rule,
@@ -84,6 +90,11 @@ static struct rule_finding find_denial(const struct policy_question *q, size_t c
     return (struct rule_finding){0};
 }
 
+static bool is_claimed(const struct spelt_path *path, const void *type)
+{
+    return ((const struct rule_type *)type)->claims_path(path);
+}
+
 const struct rule_type *policy_find_claim(const struct scope *const *scopes, size_t count,
                                           const struct checked_action *action)
 {
@@ -91,8 +102,8 @@ const struct rule_type *policy_find_claim(const struct scope *const *scopes, siz
         return NULL;
     EACH_RULE_TYPE (type)
         if (type->claims_path &&
-            (type->claims_path(&action->path) ||
-             (action->destination.raw && type->claims_path(&action->destination))))
+            (path_any_reading(&action->path, is_claimed, type) ||
+             (action->destination.raw && path_any_reading(&action->destination, is_claimed, type))))
             return type;
     for (size_t s = 0; s < count; s++) {
         for (size_t i = 0; i < scopes[s]->rule_count; i++) {
@@ -205,6 +216,8 @@ static struct decision refuse_by_nearest(const struct policy_question *q)
     if (elsewhere)
         buf_printf(&message, " on %s", q->action->stated.origin);
     buf_add_text(&message, " is not allowed");
+    if (!elsewhere && near.rule->type == q->action->type && near.rule->type->add_obstacle)
+        near.rule->type->add_obstacle(near.rule, q->action, near.part, &message);
     if (near.rule) {
         buf_printf(&message, "; nearest is %s of %s: ", verdict.rule,
                    q->scopes[near.scope]->terms.template);
@@ -241,6 +254,34 @@ static struct decision refuse_form(const struct policy_question *q, const char *
     return verdict;
 }
 
+/* Whether the action has something that no allow rule for its origin opens. */
+static bool is_closed(const struct policy_question *q)
+{
+    const struct checked_action *action = q->action;
+    const struct rule_type *type = action->type;
+
+    if (!type->opens || type->opens(NULL, action))
+        return false;
+    for (size_t s = 0; s < q->count; s++) {
+        for (size_t i = 0; i < q->scopes[s]->allow_count; i++) {
+            const struct rule *rule = &q->scopes[s]->rules[i];
+
+            if (rule->type == type && rule_names_origin(rule, action->stated.origin) &&
+                type->opens(rule, action))
+                return false;
+        }
+    }
+    return true;
+}
+
+static struct decision refuse_closed(const struct policy_question *q)
+{
+    struct decision verdict = {.scope = (size_t)MAX(q->only, 0)};
+
+    q->action->type->refuse_closed(q->action, &verdict.refusal);
+    return verdict;
+}
+
 /* Without a rule, it is `follow` that allows. */
 static struct decision allow(const struct policy_question *q, size_t carrier,
                              const struct rule *rule)
@@ -268,6 +309,8 @@ struct decision policy_decide(const struct scope *const *scopes, size_t count, p
         return refuse_form(&q, "send the request in its plain form",
                            text_format("it %s", action->flaw));
     size_t carrier = find_carrier(&q, only);
+    if (carrier == count && is_closed(&q))
+        return refuse_closed(&q);
     struct rule_finding denial = find_denial(&q, carrier);
     if (denial.part)
         return refuse_by_deny(&q, denial);

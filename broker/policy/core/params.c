@@ -2,9 +2,9 @@
 
 #include "base/document.h"
 #include "broker/policy/core/grant_text.h"
+#include "broker/policy/core/implied_slash.h"
 #include "broker/policy/core/pattern.h"
 #include "broker/policy/core/typed_value.h"
-#include "broker/policy/core/url_path.h"
 
 #include <ctype.h>
 #include <stdio.h>
@@ -80,6 +80,12 @@ static bool expand_spec(const struct binding *top, const char *name, const char 
     return field_text(&spec, key, SLOT_PATTERN, out);
 }
 
+static bool implies_one_name(const struct binding *binding, const struct buf *before)
+{
+    return !field_value(binding, "path_chars") &&
+           implied_slash_use(buf_reader(before), 0) == SLASH_IN_NAME;
+}
+
 static bool add_value(const struct binding *binding, const char *key, const char *name,
                       enum slot slot, struct buf *out)
 {
@@ -104,15 +110,25 @@ static bool add_value(const struct binding *binding, const char *key, const char
     /* In a host a label is a segment, so a value has only the dots that its `match` spells out. */
     if (slot == SLOT_ORIGIN && *value &&
         (!text_only(value, NAME_BYTES ".") ||
-         text_count(value, '.') != text_count(json_get_string(spec, "match"), '.')))
+         (!json_get_bool(spec, "any_labels") &&
+          text_count(value, '.') != text_count(json_get_string(spec, "match"), '.'))))
         return field_fail(binding, key, "give a value without further dots or marks",
                           "the value of %s would add structure to the origin", name);
     if (slot == SLOT_PATH)
         buf_add_percent(out, reader_of_text(value),
-                        path_slash_use(buf_reader(out)) == SLASH_IN_NAME ? "@+=!" : "@+=!/");
+                        implies_one_name(binding, out) ? "@+=!" : "@+=!/");
     else
         buf_add_text(out, value);
     return true;
+}
+
+/* For ${name:%2F}. */
+static void encode_slashes(struct buf *text, size_t start)
+{
+    AUTO_FREE char *value = xstrdup(buf_text(text) + start);
+
+    buf_truncate(text, start);
+    buf_add_replaced(text, value, "/", "%2F");
 }
 
 static bool ends_in_escape(struct reader text)
@@ -128,6 +144,7 @@ bool params_expand(const struct binding *binding, const char *key, const char *t
 
     while (out->len <= PATTERN_MAX && reader_until(&in, "${", &before)) {
         struct reader word = reader_span(&in, NAME_BYTES);
+        bool one_name = slot == SLOT_PATH && reader_skip(&in, ":%2F");
 
         if (!reader_skip(&in, "}") || word.left == 0 || word.left > PARAM_NAME_MAX)
             return field_fail(binding, key, "write a parameter as ${name}",
@@ -137,8 +154,11 @@ bool params_expand(const struct binding *binding, const char *key, const char *t
                               "has a parameter inside a percent-escape");
         (void)snprintf(name, sizeof name, "%.*s", (int)word.left, word.at);
         buf_add(out, before.at, before.left);
+        size_t start = out->len;
         if (!add_value(binding, key, name, slot, out))
             return false;
+        if (one_name)
+            encode_slashes(out, start);
     }
     buf_add(out, in.at, in.left);
     if (out->len > PATTERN_MAX)
@@ -153,7 +173,8 @@ bool params_expand(const struct binding *binding, const char *key, const char *t
 
 static bool check_spec(const struct binding *top, const char *name, const json_t *object)
 {
-    static const char *const keys[] = {"match", "default", "optional", "description", NULL};
+    static const char *const keys[] = {"match",      "default", "optional", "description",
+                                       "any_labels", "caution", NULL};
     const struct binding spec = binding_at(top, object, "params.%s", name);
     const char *text = NULL;
 
@@ -162,13 +183,14 @@ static bool check_spec(const struct binding *top, const char *name, const json_t
                           "use 1 to 20 letters, digits, '_' or '-'; ${task} is always there",
                           "\"%.64s\" cannot name a parameter", name);
     if (!document_check_keys(object, spec.place, keys, top->err) ||
-        !field_string(&spec, "match", &text) || !field_is_bool(&spec, "optional"))
+        !field_string(&spec, "match", &text) || !field_is_bool(&spec, "optional") ||
+        !field_is_bool(&spec, "any_labels"))
         return false;
     if (!*text)
         return field_fail(&spec, "match", "write a pattern such as acme/*", "is empty");
     if (json_get_bool(object, "optional") && field_value(&spec, "default"))
         return field_fail(&spec, "optional", "keep one of the two", "cannot go with a default");
-    return field_string(&spec, "description", &text);
+    return field_string(&spec, "description", &text) && field_string(&spec, "caution", &text);
 }
 
 bool params_check(const struct binding *top)

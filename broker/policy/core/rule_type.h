@@ -29,11 +29,14 @@ struct rule_narrowing {
     const char *subject_key;
     enum slot subject_slot;
     /* The default is the part's name. */
-    const char *(*subject_of)(const struct checked_action *action, const struct action_part *part);
+    const char *(*subject_of)(const struct rule *rule, const struct checked_action *action,
+                              const struct action_part *part);
     /* The list that keeps only what was used: ops if it is the type's own key, or else names. */
     const char *list_key;
     /* The key of the rule's flag, which is dropped unless a use needs it. */
     const char *flag_key;
+    /* The key behind `opens`, which is likewise dropped unless a use needs it. */
+    const char *opening_key;
     /* The patterns that can show two rules to be apart; without them any two may overlap. */
     const char *overlap_key;
     /* A true or false key under which patterns match more than they say, and stay as written. */
@@ -77,9 +80,18 @@ struct rule_type {
     bool (*claims_path)(const struct spelt_path *path);
     bool (*claims)(const struct rule *rule, const struct checked_action *action);
 
+    /* For a type whose actions may have something that is refused unless a rule opens it. Whether
+     * the rule has a key that opens this kind of thing; without a rule, whether none is needed. */
+    bool (*opens)(const struct rule *rule, const struct checked_action *action);
+    /* The refusal when no allow rule for the origin does. */
+    void (*refuse_closed)(const struct checked_action *action, struct err *err);
+
     /* Refusals. Larger for a rule that came closer to allowing it; at most 4 * PATTERN_MAX. */
     size_t (*nearness)(const struct rule *rule, const struct checked_action *action,
                        const struct action_part *part);
+    /* Adds ": WHY" if only a further condition of the rule keeps it from allowing the part. */
+    void (*add_obstacle)(const struct rule *rule, const struct checked_action *action,
+                         const struct action_part *part, struct buf *out);
     const char *advice; /* how to stay within a rule of this type */
     /* Advice that only this refused part calls for, or NULL. */
     const char *(*part_advice)(const struct checked_action *action, const struct action_part *part);
@@ -92,7 +104,7 @@ struct rule_type {
     bool for_aws;          /* only an AWS secret serves them, and its session policy holds them */
     bool for_storage;      /* any secret that is narrowed to buckets serves them, and no other */
     bool names_repository; /* its subject is a repository */
-    bool hides_repository; /* its requests name repositories where no rule can see */
+    bool hides_repository; /* its requests name repositories where only `confined` rules see */
 
     /* Direct delivery. The word under `unenforced` for a rule that is not `held_upstream`; the
      * default is the type's name. */

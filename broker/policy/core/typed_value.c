@@ -100,6 +100,7 @@ struct caseless_span caseless_find(const struct binding *rule, const char *patte
         memchr(before.at, '*', before.left) ||
         strncmp(pattern, (const char *)before.at, before.left) != 0)
         return (struct caseless_span){0};
+    reader_chop(&name, ":%2F");
     AUTO_FREE char *key = xstrndup((const char *)name.at, name.left);
     const char *value = json_get_string(rule->values, key);
     if (!value || !typed_is_repository(rule->template, key))

@@ -1,7 +1,10 @@
 /* http rules: methods on a path, perhaps with a query. A COPY or MOVE has two paths. */
 #include "broker/policy/core/override.h"
 #include "broker/policy/core/rule_type.h"
+#include "broker/policy/core/url_path.h"
+#include "broker/policy/rules/arguments.h"
 #include "broker/policy/rules/lint.h"
+#include "broker/policy/rules/package_file.h"
 #include "broker/policy/rules/request_words.h"
 
 #include <stdio.h>
@@ -44,6 +47,31 @@ static bool parse_query(const struct binding *binding, struct rule *rule)
     return true;
 }
 
+static bool parse_arguments(const struct binding *binding, struct rule *rule)
+{
+    const json_t *written = field_value(binding, "arguments");
+
+    if (!written)
+        return true;
+    if (json_object_set_new(rule->normal, "arguments",
+                            arguments_read(binding, "arguments", written)) != 0)
+        return false;
+    JSON_EACH_MEMBER (name, condition, written)
+        if (json_object_get(condition, "id_of"))
+            return field_fail(binding, "arguments", "name the values", "id_of is only for GraphQL");
+    return true;
+}
+
+static bool parse_versioned(const struct binding *binding, struct rule *rule)
+{
+    if (!json_get_bool(binding->object, "versioned"))
+        return field_is_bool(binding, "versioned");
+    json_object_set_new(rule->normal, "versioned", json_true());
+    return (!binding->deny && text_ends(rule->subject, "-*")) ||
+           field_fail(binding, "versioned", "write the path like /gems/${package}-*",
+                      "is only for an allow rule whose path ends in -*");
+}
+
 static bool parse(const struct binding *binding, struct rule *rule)
 {
     const json_t *query = field_value(binding, "query");
@@ -55,6 +83,7 @@ static bool parse(const struct binding *binding, struct rule *rule)
                           "is only for an allow rule");
     if (!rule_read_list(binding, "http", SLOT_NONE, check_method, rule) ||
         !rule_read_path(binding, rule) || !parse_query(binding, rule) ||
+        !parse_arguments(binding, rule) || !parse_versioned(binding, rule) ||
         !rule_read_flag(binding, "websocket", rule) || !field_is_bool(binding, "python_names"))
         return false;
     if (json_get_bool(binding->object, "python_names"))
@@ -100,9 +129,48 @@ static const struct spelt_path *path_of(const struct checked_action *action,
     return is_destination(action, part) ? &action->destination : &action->path;
 }
 
-static const char *subject_of(const struct checked_action *action, const struct action_part *part)
+static const char *subject_of(const struct rule *rule, const struct checked_action *action,
+                              const struct action_part *part)
 {
-    return buf_text(&path_of(action, part)->canonical);
+    const struct spelt_path *path = path_of(action, part);
+
+    return buf_text(rule->path_chars == PATH_IMPLIED ? &path->canonical : &path->opened);
+}
+
+static bool opens_path(unsigned chars, const struct spelt_path *path)
+{
+    return chars == PATH_IMPLIED ? !path->closed : !(path->chars & ~chars);
+}
+
+/* A server that drops parameters takes /a.key;.txt for /a.key, which a rule for *.txt must not
+ * allow. */
+static bool matches_without_parameters(const char *pattern, const char *path, unsigned flags)
+{
+    AUTO(buf) bare_pattern = {0};
+    AUTO(buf) bare_path = {0};
+
+    if (!strchr(path, ';'))
+        return true;
+    path_drop_parameters(pattern, &bare_pattern);
+    path_drop_parameters(path, &bare_path);
+    return pattern_matches_as(buf_text(&bare_pattern), buf_text(&bare_path), flags);
+}
+
+static bool opens(const struct rule *rule, const struct checked_action *action)
+{
+    unsigned chars = rule ? rule->path_chars : PATH_IMPLIED;
+
+    return opens_path(chars, &action->path) && opens_path(chars, &action->destination);
+}
+
+/* To a client this is the gate's refusal, which only a rule could have lifted. */
+static void refuse_closed(const struct checked_action *action, struct err *err)
+{
+    err_set(err, ERR_MALFORMED,
+            "send the path in its plain form, or ask for a rule with \"path_chars\"",
+            "%sthe path %s, which servers read in different ways",
+            action->path.closed ? "" : "Destination: ",
+            action->path.closed ?: action->destination.closed);
 }
 
 static bool has_method(const struct rule *rule, const char *method)
@@ -115,11 +183,17 @@ static bool allows(const struct rule *rule, const struct checked_action *action,
 {
     unsigned flags = json_get_bool(rule->normal, "python_names") ? MATCH_PYTHON : 0;
     AUTO_FREE char *path =
-        caseless_respell(rule->repository, rule->subject, subject_of(action, part));
+        caseless_respell(rule->repository, rule->subject, subject_of(rule, action, part));
 
-    if (!has_method(rule, part->op) || !pattern_matches_as(rule->subject, path, flags))
+    if (!has_method(rule, part->op) || !opens_path(rule->path_chars, path_of(action, part)) ||
+        !pattern_matches_as(rule->subject, path, flags) ||
+        !matches_without_parameters(rule->subject, path, flags))
+        return false;
+    if ((flags || json_get_bool(rule->normal, "versioned")) &&
+        !package_file_matches(rule->subject, path, flags))
         return false;
     return (!action->stated.http.upgrade || rule->flag) &&
+           arguments_allow(json_object_get(rule->normal, "arguments"), &action->query, NULL) &&
            (!rule->patterns || query_allows(rule->patterns, &action->query));
 }
 
@@ -147,18 +221,37 @@ static bool might_match(const struct rule *rule, const struct checked_action *ac
         !might_have_method(rule, http->method, is_destination(action, part)))
         return false;
     /* Only the server knows whether an end of a copy is a file or a folder. */
-    return path_might_match(rule->folded, path_of(action, part), copies(http->method)) &&
+    unsigned flags = (copies(http->method) ? MATCH_BELOW : 0U) |
+                     (json_get_bool(rule->normal, "python_names") ? MATCH_PYTHON : 0U);
+    return path_might_match(&rule->folded, path_of(action, part), flags) &&
            query_might_match(rule->patterns, rule->deny, &action->query);
 }
 
 static size_t nearness(const struct rule *rule, const struct checked_action *action,
                        const struct action_part *part)
 {
-    const char *path = subject_of(action, part);
+    const char *path = subject_of(rule, action, part);
     size_t shared = pattern_matches(rule->subject, path) ? PATTERN_MAX + strlen(rule->subject) / 2
                                                          : common_prefix(rule->subject, path);
 
     return 2 * shared + has_method(rule, part->op);
+}
+
+static void add_obstacle(const struct rule *rule, const struct checked_action *action,
+                         const struct action_part *part, struct buf *out)
+{
+    AUTO(buf) why = {0};
+
+    if (pattern_matches(rule->subject, subject_of(rule, action, part)) &&
+        !arguments_allow(json_object_get(rule->normal, "arguments"), &action->query, &why))
+        buf_printf(out, ": %.240s", buf_text(&why));
+}
+
+static const char *part_advice(const struct checked_action *action, const struct action_part *part)
+{
+    return path_of(action, part)->closed ? "that takes a rule that matches the path and has its "
+                                           "%2F, ; or %25 under \"path_chars\": use a plain path"
+                                         : NULL;
 }
 
 static void describe_rule(const struct rule *rule, struct buf *out)
@@ -169,6 +262,12 @@ static void describe_rule(const struct rule *rule, struct buf *out)
         buf_add_joined(out, rule->ops, ", ");
     buf_printf(out, " %s", rule->subject);
     query_describe(rule->patterns, out);
+    arguments_describe(json_object_get(rule->normal, "arguments"), out);
+    if (!rule->deny && (rule->path_chars & PATH_ALL)) {
+        buf_add_text(out, " (names may hold ");
+        buf_add_joined(out, json_object_get(rule->normal, "path_chars"), " ");
+        buf_add_char(out, ')');
+    }
     if (rule->flag)
         buf_add_text(out, rule->deny ? " as a WebSocket" : ", also as a WebSocket");
 }
@@ -215,7 +314,8 @@ static bool can_match(const struct scope *scope, const struct rule *rule)
     AUTO(buf) path = {0};
 
     /* A probe has no query, and a smart git URL would be read as git. */
-    if (rule->patterns && !strstr(rule->subject, "/info/refs"))
+    if ((rule->patterns || json_object_get(rule->normal, "arguments")) &&
+        !strstr(rule->subject, "/info/refs"))
         return true;
     if (strstr(rule->subject, "/git-upload-pack") || strstr(rule->subject, "/git-receive-pack"))
         return false;
@@ -268,9 +368,12 @@ static void warn(struct lint *lint, const struct rule *rule)
 {
     /* Git is judged by git rules alone, so this is a hole that its author believes closed. */
     if (rule->deny &&
-        (strstr(rule->folded, "/git-receive-pack") || strstr(rule->folded, "/git-upload-pack") ||
-         strstr(rule->folded, "/info/refs") || strstr(rule->folded, "/info/lfs")))
+        (strstr(rule->folded.written, "/git-receive-pack") ||
+         strstr(rule->folded.written, "/git-upload-pack") ||
+         strstr(rule->folded.written, "/info/refs") || strstr(rule->folded.written, "/info/lfs")))
         lint_warn(lint, rule, "can never match: only a git rule refuses git and LFS requests");
+    if (rule->deny && (rule->path_chars & PATH_ALL) && !path_chars_in("", rule->subject))
+        lint_warn(lint, rule, "needs no \"path_chars\": a deny rule holds in every spelling");
     if (!rule->deny && methods_write(rule->ops) && opens_endpoints(rule->subject) &&
         is_forge(lint->scope, rule))
         lint_warn(
@@ -285,17 +388,24 @@ static const struct action_member members[] = {
 const struct rule_type http_rules = {
     .name = "http",
     .keys = {{"path", IN_PATH},
+             {"path_chars"},
              {"query", IN_VALUE, .takes_list = true},
              {"websocket"},
-             {"python_names"}},
+             {"python_names"},
+             {"versioned"},
+             {"arguments"}},
     .parse = parse,
     .members = members,
     .check = check,
     .allows = allows,
     .might_match = might_match,
     .general = true,
+    .opens = opens,
+    .refuse_closed = refuse_closed,
     .nearness = nearness,
+    .add_obstacle = add_obstacle,
     .advice = "use a method and path that it names",
+    .part_advice = part_advice,
     .describe_rule = describe_rule,
     .describe_parts = describe_parts,
     .unenforced = "paths",
