@@ -38,6 +38,16 @@ static bool list_builtins(json_t **out, struct err *err)
     return true;
 }
 
+/* Several built-in templates have one, so it stands in the table and is no warning. */
+static void add_cautions(const json_t *rows)
+{
+    JSON_EACH (i, row, rows)
+        if (json_get_string(row, "caution"))
+            json_object_set_new(row, "description",
+                                json_sprintf("%s. Caution: %s", json_get_string(row, "description"),
+                                             json_get_string(row, "caution")));
+}
+
 static bool run_list(struct args *args, struct err *err)
 {
     static const struct column columns[] = {
@@ -52,6 +62,8 @@ static bool run_list(struct args *args, struct err *err)
     if (!(is_uninitialised() ? list_builtins(&rows, err)
                              : broker_call("GET", NULL, &rows, err, "/v1/templates")))
         return false;
+    if (!args_has(args, "json"))
+        add_cautions(rows);
     print_row_warnings(rows);
     return print_rows(args, rows, columns, "No template is open to you.", err);
 }

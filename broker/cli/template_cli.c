@@ -108,9 +108,8 @@ void print_row_warnings(const json_t *rows)
 
         if (warning)
             print_message("warning: %s", warning);
-        if (json_get_string(row, "caution"))
-            print_message("caution: %s: %s",
-                          json_get_string(row, "template") ?: json_get_string(row, "name"),
+        if (json_get_string(row, "caution") && json_get_string(row, "template"))
+            print_message("caution: %s: %s", json_get_string(row, "template"),
                           json_get_string(row, "caution"));
         print_credential_warning(json_array_get(rows, i));
     }

@@ -26,7 +26,8 @@ MUST_USE bool print_template(const struct args *args, const json_t *document, st
 
 /* For a stored template that has another tool's wildcards, on standard error. */
 void warn_of_syntax(const json_t *document);
-/* Prints the `warning` and `caution` of each template or grant in a list from the broker. */
+/* Prints the `warning` of each template or grant in a list from the broker, and a grant's
+ * `caution`. */
 void print_row_warnings(const json_t *rows);
 /* For a template's document, its row or a grant, if that is outside promise 1. */
 void print_credential_warning(const json_t *view);

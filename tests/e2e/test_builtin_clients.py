@@ -126,10 +126,11 @@ def test_glab(make_broker, origin):
     url = "https://gitlab.com/acme/app/-/merge_requests/7"
     user = {"id": 1, "username": "bot"}
     about = {"id": 42, "path_with_namespace": "acme/app", "runners_token": "GR13runner"}
-    about.update(merge_requests_access_level="enabled", path="app", namespace={"path": "acme"})
+    about.update(path="app", namespace={"path": "acme"}, merge_requests_enabled=True)
+    about.update(merge_requests_access_level="enabled", can_create_merge_request_in=True)
     about.update(http_url_to_repo="https://gitlab.com/acme/app.git", default_branch="main")
     request = {"id": 1, "iid": 7, "title": "Fix", "state": "opened", "web_url": url, "author": user}
-    request.update(created_at=rfc3339(0), updated_at=rfc3339(0))
+    request.update(created_at=rfc3339(0), updated_at=rfc3339(0), references={"full": "acme/app!7"})
     origin.route("/*", (200, {}, request))
     origin.route("/api/v4/user", (200, {}, user))
     origin.route("/api/v4/users", (200, {}, [user]))
@@ -220,6 +221,7 @@ def test_gcloud_reads_and_writes_below_a_prefix(make_broker, origin, google):
         "size": "4",
         "generation": "1",
         "md5Hash": digest,
+        "mediaLink": f"https://storage.googleapis.com/download{base}/in%2Fa.csv?alt=media",
     }
 
     def get(request):
@@ -234,6 +236,7 @@ def test_gcloud_reads_and_writes_below_a_prefix(make_broker, origin, google):
 
     origin.route("/*", get)
     origin.route(base, listing)
+    origin.route("/storage/v1/b/data/storageLayout", (200, {}, {"bucket": "data"}))
     origin.route(f"/upload{base}", (200, {}, {**about, "name": "in/b.csv"}))
     broker = make_broker(hosts={**dict.fromkeys(HOSTS, google), "storage.googleapis.com": origin})
     grant = "gcs-write:bucket=data,prefix=in/"
@@ -242,6 +245,9 @@ def test_gcloud_reads_and_writes_below_a_prefix(make_broker, origin, google):
         export PATH={gcloud.parent}:$PATH CLOUDSDK_CORE_CHECK_GCE_METADATA=false
         export CLOUDSDK_COMPONENT_MANAGER_DISABLE_UPDATE_CHECK=true
         export CLOUDSDK_CORE_DISABLE_USAGE_REPORTING=true
+        # That setting leaves one probe of the metadata server, which a cached answer stops.
+        export CLOUDSDK_CONFIG=$HOME/gcloud NO_GCE_CHECK=true
+        mkdir $CLOUDSDK_CONFIG && printf False > $CLOUDSDK_CONFIG/gce
         gcloud storage ls "gs://data/in/*"
         gcloud storage cp gs://data/in/a.csv . && cat a.csv
         gcloud storage cp a.csv gs://data/in/b.csv

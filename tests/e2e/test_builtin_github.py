@@ -190,6 +190,15 @@ def test_an_id_works_once_a_query_has_shown_it_to_be_the_repositorys(hub):
     assert may_comment("ID_issue")
 
 
+def test_a_suggestion_keeps_the_limits_on_graphql(hub):
+    assert ask(hub.broker.task(PR), f"{{ {APP} {{ id }} }}").status == 200
+    suggested = json.loads(hub.broker.chit("template", "suggest", "github-pr").stdout)
+    hub.broker.apply({**suggested, "name": "suggested"})
+
+    task = hub.broker.task("suggested:repo=acme/app")
+    assert [ask(task, f"{{ {which} {{ id }} }}").status for which in (APP, OTHER)] == [200, 403]
+
+
 SEARCHES = {
     "repo:acme/app": True,
     'is:open "can\'t OR won\'t" label:"good first" REPO:Acme/App don\'t': True,

@@ -85,3 +85,8 @@ def test_a_stored_template_keeps_a_name_that_is_now_built_in(make_broker, origin
     rule = {"http": "POST", "path": "/a"}
     broker.apply({"name": "web-read", "origin": "https://api.test", "allow": [rule]})
     assert broker.restart().task("web-read").request("POST", "https://api.test/a").status == 200
+
+
+def test_gcs_refuses_a_token_that_google_would_not_hold_to_the_prefix(broker):
+    broker.add_secret("google", "ya29.0123456789", "https://storage.googleapis.com")
+    assert "--kind gcp" in hint_for(broker, "gcs-write:bucket=data,prefix=in/")

@@ -88,6 +88,15 @@ def test_optional_permissions_are_asked_for_if_the_app_has_them(broker, github, 
     assert asked["permissions"] == {**needed, **dict.fromkeys(more, "read")}
 
 
+def test_a_query_is_sent_again_while_the_token_is_new(broker, github):
+    github.once("POST", error(403, "Resource not accessible by integration"), "/graphql")
+    task = broker.task("github-read:repo=acme/app")
+
+    reply = task.request("POST", f"{API}/graphql", json={"query": "{ viewer { login } }"})
+
+    assert reply.status == 200 and len(github.seen("POST", "/graphql")) == 2
+
+
 def test_the_token_stays_outside_and_the_logs_can_be_joined(broker, github):
     task = broker.task("read")
 

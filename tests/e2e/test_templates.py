@@ -69,6 +69,7 @@ EVERY_KEY = {
     "follow": ["cdn.test"],
     "optional_origins": ["forge.test"],
     "fallback": True,
+    "secret_kind": "aws",
     "caution": "c",
     "replies": {
         "origin": "https://api.test",

@@ -9,11 +9,9 @@ enum { PARTIAL = 206 };
 
 void reply_edits_prepare(const struct permit *permit, struct client_request *request)
 {
-    if (permit->replies.hide.count == 0)
-        return;
-    headers_remove(&request->headers, "Range");
-    if (permit->credential.type == CREDENTIAL_NONE)
-        headers_set(&request->headers, "Accept-Encoding", "identity");
+    request->reply_is_read |= permit->replies.hide.count || permit->replies.ids.count;
+    if (permit->replies.hide.count)
+        headers_remove(&request->headers, "Range");
 }
 
 static bool names_a_page(struct reader parameters)

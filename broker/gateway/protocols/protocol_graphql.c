@@ -1,6 +1,7 @@
 /* GraphQL over HTTP. One path serves every operation, so the body is what is judged. */
 #include "broker/policy/rules/graphql_document.h"
 
+#include "base/text.h"
 #include "broker/gateway/protocols/protocol.h"
 #include "broker/gateway/protocols/seen_ids.h"
 #include "broker/policy/rules/graphql_outline.h"
@@ -21,6 +22,9 @@ static enum parse_state graphql_read(struct client_request *request, struct err 
         return READ_MORE;
     if (!graphql_read_parts(request->body, &request->arena, &request->action, err))
         return READ_FAILED;
+    request->only_reads = true;
+    for (size_t i = 0; i < request->action.part_count; i++)
+        request->only_reads &= text_equal(request->action.parts[i].op, "query");
     const struct id_lookup ids = {seen_id_owner, request->origin.data};
     json_auto_t *outline = graphql_outline(request->body, &ids, &request->arena, &request->action);
     AUTO(buf) text = {0};

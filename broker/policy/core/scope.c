@@ -139,6 +139,8 @@ static bool read_rare_keys(const struct binding *top, struct scope *scope)
 
     if (caution)
         json_object_set_new(bound, "caution", caution);
+    if (field_value(top, "secret_kind"))
+        json_object_set(bound, "secret_kind", field_value(top, "secret_kind"));
     scope->fallback = json_get_bool(top->object, "fallback");
     if (scope->fallback)
         json_object_set_new(bound, "fallback", json_true());

@@ -7,7 +7,6 @@
 static const struct {
     const char *origin, *before, *after;
     const char *also[2]; /* origins that the service's other templates need */
-    const char *kind;    /* if it is not a plain token */
 } recipes[] = {
     {"https://github.com",
      "gh auth token | ",
@@ -16,8 +15,6 @@ static const struct {
     {"https://api.anthropic.com", "", " --set header=x-api-key < KEY_FILE"},
     {"https://api.openai.com", "", " < KEY_FILE"},
     {"https://generativelanguage.googleapis.com", "", " --set header=x-goog-api-key < KEY_FILE"},
-    {"https://storage.googleapis.com", "", " < KEY_FILE", .kind = "gcp"},
-    {"https://aiplatform.googleapis.com", "", " < KEY_FILE", .kind = "gcp"},
 };
 
 static void add_origin_flags(const struct scope *scope, struct buf *out)
@@ -35,7 +32,8 @@ static void add_origin_flags(const struct scope *scope, struct buf *out)
 
 static bool fail_missing(const struct scope *scope, struct err *err)
 {
-    const char *before = "", *after = " < TOKEN_FILE", *kind = NULL, *const *also = NULL;
+    const char *before = "", *after = " < TOKEN_FILE", *const *also = NULL;
+    const char *kind = json_get_string(scope->terms.bound, "secret_kind");
     const char *region = json_get_string(scope->terms.params, "region");
     AUTO(buf) command = {0};
     bool aws = false;
@@ -45,7 +43,6 @@ static bool fail_missing(const struct scope *scope, struct err *err)
             before = recipes[i].before;
             after = recipes[i].after;
             also = recipes[i].also;
-            kind = recipes[i].kind;
         }
     }
     for (size_t i = 0; i < scope->allow_count; i++)
@@ -200,6 +197,12 @@ static bool check_fit(const struct scope *scope, const json_t *document,
         return true;
     if (!secret)
         return fail_missing(scope, err);
+    const char *kind = json_get_string(scope->terms.bound, "secret_kind");
+    if (kind && !text_equal(kind, secret->kind)) {
+        err_set(err, ERR_MALFORMED, "", "%s needs a secret of kind %s, but %s is of kind %s",
+                scope->terms.template, kind, secret->name, secret->kind);
+        return err_hint(err, "remove the secret, and add it again with --kind %s", kind);
+    }
     bool fits = !scope->terms.direct || secret->powers.minted ||
                 err_set(err, ERR_MALFORMED, "use proxy delivery, or a kind of secret that mints",
                         "delivery: direct would hand out the static secret itself");

@@ -39,16 +39,17 @@ static bool check_note(const struct binding *top, const char *key)
 static bool check_heading(const struct binding *top)
 {
     static const char *const keys[] = {
-        "version",    "name",    "description", "secret",  "origin",   "params",
-        "allow",      "deny",    "ttl",         "max_ttl", "max_uses", "delivery",
-        "unenforced", "follow",  "plaintext",   "mint",    "env",      "approval",
-        "examples",   "$schema", "caution",     "replies", "fallback", "optional_origins",
-        "credential", NULL,
+        "version",     "name",       "description", "secret",  "origin",   "params",
+        "allow",       "deny",       "ttl",         "max_ttl", "max_uses", "delivery",
+        "unenforced",  "follow",     "plaintext",   "mint",    "env",      "approval",
+        "examples",    "$schema",    "caution",     "replies", "fallback", "optional_origins",
+        "secret_kind", "credential", NULL,
     };
 
     /* The version comes first, since a newer format has other keys. */
     return check_version(top) && document_check_keys(top->object, "", keys, top->err) &&
            check_name(top, "name") && (!field_value(top, "secret") || check_name(top, "secret")) &&
+           (!field_value(top, "secret_kind") || check_name(top, "secret_kind")) &&
            check_note(top, "description") && check_note(top, "$schema") &&
            check_note(top, "caution") && params_check(top);
 }

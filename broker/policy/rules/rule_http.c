@@ -351,7 +351,11 @@ static bool opens_endpoints(const char *path)
     static const char *const numbered[] = {"pulls", "issues", "comments", "merge_requests",
                                            "notes"};
     struct reader in = reader_of_text(path), segment, previous = reader_of_text("");
+    const char *verb = strrchr(path, ':');
 
+    /* In Google's APIs a final ":verb" is the endpoint, and what precedes it only names things. */
+    if (verb && text_only(verb + 1, LOWER UPPER) && !strstr(path, "**"))
+        return false;
     while (reader_field(&in, '/', &segment)) {
         bool number = false;
 

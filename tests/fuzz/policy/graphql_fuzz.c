@@ -2,8 +2,35 @@
 #include "broker/policy/rules/graphql_document.h"
 
 #include "base/json.h"
+#include "broker/policy/rules/graphql_outline.h"
+#include "broker/policy/rules/graphql_select.h"
 
 #include <stdlib.h>
+
+static const char *owner_of(UNUSED const char *origin, const char *id)
+{
+    return *id == 'I' ? "acme/app" : NULL;
+}
+
+/* The two readers must find the same top-level fields, and the policy must read the outline. */
+static void check_outline(struct reader body, struct arena *arena, struct action *action)
+{
+    json_auto_t *tree = graphql_outline(body, &(struct id_lookup){owner_of}, arena, action);
+    json_auto_t *anything = json_pack("[{}]");
+
+    JSON_EACH_MEMBER (key, below, tree) {
+        size_t i = 0;
+
+        while (i < action->part_count && strcmp(action->parts[i].name, strchr(key, ':') + 1) != 0)
+            i++;
+        if (i == action->part_count)
+            abort();
+    }
+    for (size_t i = 0; i < action->part_count; i++)
+        if (action->parts[i].selection &&
+            !select_allows(anything, action->parts[i].name, action->parts[i].selection, NULL))
+            abort();
+}
 
 /* The number of operations in a body, or 0 if it is refused. */
 static size_t count_operations(struct reader body, struct err *err)
@@ -18,6 +45,7 @@ static size_t count_operations(struct reader body, struct err *err)
         count += action.parts[i].starts_group;
     if (count == 0)
         abort();
+    check_outline(body, &arena, &action);
     return count;
 }
 
