@@ -9,7 +9,7 @@ enum { PARTIAL = 206 };
 
 void reply_edits_prepare(const struct permit *permit, struct client_request *request)
 {
-    request->reply_is_read |= permit->replies.hide.count || permit->replies.ids.count;
+    request->reply_is_read |= permit->replies.hide.count || permit->replies.ids_of;
     if (permit->replies.hide.count)
         headers_remove(&request->headers, "Range");
 }
