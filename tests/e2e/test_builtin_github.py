@@ -33,7 +33,7 @@ def hub(ca, forge, make_shared_broker):
 
 @pytest.fixture(params=["debian", "current"])
 def gh(request, hub):
-    """Runs each command of a table inside, and checks that it prints its text and is not refused."""
+    """Runs each command of a table inside. It must print its text, and not be refused."""
     folder = scratch()
     shutil.copy(need("gh") if request.param == "debian" else need_conda("gh", "gh"), folder)
     start = f"""
@@ -206,6 +206,8 @@ SEARCHES = {
     "secret": False,
     "repo:acme/app2": False,
     "repo:acme/app repo:acme/other": False,
+    "repo:acme/app @acme/other": False,
+    "repo:acme/app author:@me": True,
     "repo:acme/app (ORG:acme)": False,
     "repo:acme/app OR secret": False,
     "(repo:acme/app OR secret)": False,

@@ -27,13 +27,16 @@ static bool ends_word(int c)
     return c < 0 || c == ' ' || c == '(' || c == ')';
 }
 
-/* A phrase may start a word or a value, and a pattern or a single quote may not. */
+/* A phrase may start a word or a value, and a pattern or a single quote may not. "@name" is an
+ * old way to add a user or a repository to a search. */
 static bool take_word(struct reader *in, struct reader *word)
 {
     struct reader phrase;
     uint8_t c, previous = ':';
 
     *word = *in;
+    if (reader_peek(in) == '@')
+        return false;
     for (; !ends_word(reader_peek(in)) && reader_byte(in, &c); previous = c) {
         bool starts = previous == ':' || previous == ',' || previous == '-';
 
@@ -75,21 +78,23 @@ bool search_is_confined(const char *search, const char *term, const json_t *neve
     for (bool apart = true; in.left; apart = reader_span(&in, " ").left > 0) {
         if (reader_skip(&in, "(")) {
             depth++;
-        } else if (reader_skip(&in, ")")) {
+            continue;
+        }
+        if (reader_skip(&in, ")")) {
             if (depth-- == 0)
                 return false;
-        } else if (!take_word(&in, &word)) {
-            return false;
-        } else if (reader_is_nocase(word, term)) {
-            if (binds_next(previous))
-                return false;
-            found |= depth == 0 && apart && (in.left == 0 || reader_peek(&in) == ' ');
-            previous = word;
-        } else if (holds_any(word, never) || (depth == 0 && reader_is_nocase(word, "OR"))) {
-            return false;
-        } else if (word.left) {
-            previous = word;
+            continue;
         }
+        if (!take_word(&in, &word))
+            return false;
+        bool is_term = reader_is_nocase(word, term);
+
+        if (is_term ? binds_next(previous)
+                    : holds_any(word, never) || (depth == 0 && reader_is_nocase(word, "OR")))
+            return false;
+        found |= is_term && depth == 0 && apart && (in.left == 0 || reader_peek(&in) == ' ');
+        if (word.left)
+            previous = word;
     }
     return found && depth == 0;
 }
