@@ -33,7 +33,7 @@ def hub(ca, forge, make_shared_broker):
 
 @pytest.fixture(params=["debian", "current"])
 def gh(request, hub):
-    """Runs each command of a table inside, and checks that it prints its text and is not refused."""
+    """Runs each command of a table inside. It must print its text, and not be refused."""
     folder = scratch()
     shutil.copy(need("gh") if request.param == "debian" else need_conda("gh", "gh"), folder)
     start = f"""
@@ -190,6 +190,15 @@ def test_an_id_works_once_a_query_has_shown_it_to_be_the_repositorys(hub):
     assert may_comment("ID_issue")
 
 
+def test_a_suggestion_keeps_the_limits_on_graphql(hub):
+    assert ask(hub.broker.task(PR), f"{{ {APP} {{ id }} }}").status == 200
+    suggested = json.loads(hub.broker.chit("template", "suggest", "github-pr").stdout)
+    hub.broker.apply({**suggested, "name": "suggested"})
+
+    task = hub.broker.task("suggested:repo=acme/app")
+    assert [ask(task, f"{{ {which} {{ id }} }}").status for which in (APP, OTHER)] == [200, 403]
+
+
 SEARCHES = {
     "repo:acme/app": True,
     'is:open "can\'t OR won\'t" label:"good first" REPO:Acme/App don\'t': True,
@@ -197,6 +206,8 @@ SEARCHES = {
     "secret": False,
     "repo:acme/app2": False,
     "repo:acme/app repo:acme/other": False,
+    "repo:acme/app @acme/other": False,
+    "repo:acme/app author:@me": True,
     "repo:acme/app (ORG:acme)": False,
     "repo:acme/app OR secret": False,
     "(repo:acme/app OR secret)": False,
