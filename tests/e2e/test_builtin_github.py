@@ -116,7 +116,7 @@ def test_gh_is_told_why_it_cannot_merge_or_leave_the_repository(hub):
         export GH_NO_UPDATE_NOTIFIER=1
         ! gh pr merge 7 --merge -R acme/app && ! gh issue list -R acme/other
     """
-    errors = hub.broker.run(PR, script).stderr
+    errors = hub.broker.run(DEV, script).stderr
     assert "mutation mergePullRequest at /graphql is not allowed" in errors
     assert "owner/name must be acme/app" in errors
 
@@ -173,7 +173,7 @@ def test_graphql_stays_in_the_repository(hub):
 
 
 def test_an_id_works_once_a_query_has_shown_it_to_be_the_repositorys(hub):
-    task = hub.broker.task("github-read:repo=acme/other", PR)
+    task = hub.broker.task("github-read:repo=acme/other", DEV)
     comment = "mutation($in: AddCommentInput!) { addComment(input: $in) { clientMutationId } }"
 
     def may_comment(id):
@@ -190,9 +190,17 @@ def test_an_id_works_once_a_query_has_shown_it_to_be_the_repositorys(hub):
     assert may_comment("ID_issue")
 
 
+def test_github_pr_allows_the_queries_of_the_first_release_but_no_clone_token(hub):
+    task = hub.broker.task(PR)
+    assert ask(task, f"{{ {APP} {{ discussions(first: 1) {{ totalCount }} }} }}").status == 200
+    comment = 'mutation { addComment(input: {subjectId: "any", body: "a"}) { subject { id } } }'
+    assert ask(task, comment).status == 200
+    assert ask(task, f"{{ {APP} {{ parent {{ x: tempCloneToken }} }} }}").status == 403
+
+
 def test_a_suggestion_keeps_the_limits_on_graphql(hub):
-    assert ask(hub.broker.task(PR), f"{{ {APP} {{ id }} }}").status == 200
-    suggested = json.loads(hub.broker.chit("template", "suggest", "github-pr").stdout)
+    assert ask(hub.broker.task(DEV), f"{{ {APP} {{ id }} }}").status == 200
+    suggested = json.loads(hub.broker.chit("template", "suggest", "github-dev").stdout)
     hub.broker.apply({**suggested, "name": "suggested"})
 
     task = hub.broker.task("suggested:repo=acme/app")

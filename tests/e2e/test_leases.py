@@ -198,7 +198,7 @@ def test_a_bad_request_for_a_lease_names_the_cause(shared, body, code, words):
         ({"grants": ["all"], "rate": 0}, "rate"),
         ({"grants": ["all"], "uids": [-1]}, "uids"),
         ({"grants": ["all"], "name": "a b"}, "task name"),
-        ({"grants": ["all"], "ttl": "1 hour"}, "duration"),
+        ({"grants": ["all"], "ttl": "an hour"}, "duration"),
     ],
 )
 def test_a_bad_request_for_a_task_changes_nothing(shared, fields, words):

@@ -29,7 +29,8 @@ ODD_STRINGS = {
     "connect_to": [":::", "a:1:b", "a:0:b:1", "a:01:b:1", "a:65535:b:65536", "a:1::2", "a:1::"]
     + ["a:1:b:2:", "a b:1:c:2", "[]:1:b:2", "[::1]:1:[fe80::1]:65535", "a:1:b:"],
     "proxy": ["http://", "ftp://x", "proxy:3128", "socks5h://u:p@x:1", "http://a b"],
-    "approval_timeout": ["0s", "5", "5 m", "1s1m", "1d1h1m1s1ms", "1.5h", "5M", "0m1s"],
+    "approval_timeout": ["0s", "5", "5 m", "1s1m", "1d1h1m1s1ms", "1.5h", "5M", "0m1s"]
+    + ["1 Hour 30 mins", "1 month", ".h", "1,5h"],
 }
 
 

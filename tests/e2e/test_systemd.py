@@ -134,7 +134,7 @@ def host(ca, forge):
 def test_an_ordinary_user_does_the_main_job_with_no_variable(host):
     assert host.check_main_job().stderr.startswith(SYSTEM)
     assert host.json("chit audit log --last --event task.create", "auditor")["user"] == "dev"
-    assert host.sh("ls -A .local/state/chit", "dev").stdout == "runs\n"
+    assert host.sh("ls -A .local/state/chit", "dev").stdout == "etc\nruns\n"
 
 
 def test_a_launchers_profiles_are_their_own(host):

@@ -3,6 +3,7 @@
 import atexit
 import contextlib
 import functools
+import glob
 import os
 import re
 import shutil
@@ -202,7 +203,7 @@ def wait_for(condition, what="the condition", timeout=DEADLINE):
 def children(pid):
     """The ids of the processes that any thread of `pid` started."""
     found = []
-    for listing in Path(f"/proc/{pid}/task").glob("*/children"):
+    for listing in map(Path, glob.glob(f"/proc/{pid}/task/*/children")):
         with contextlib.suppress(OSError):  # the thread has just ended
             found += map(int, listing.read_text().split())
     return found
