@@ -69,9 +69,13 @@ static void proxy_set_up(const struct tools *tools)
 {
     static const char *const loopback[] = {"localhost", "127.0.0.1", "::1", "0.0.0.0"};
     AUTO(buf) unproxied = {0};
+    char own_name[sizeof "chit"];
 
     for (size_t i = 0; i < COUNT(loopback); i++)
         add_unproxied(tools, reader_of_text(loopback[i]), &unproxied);
+    /* Only the name that `chit run` gives: another sandbox's could end a granted host's. */
+    if (gethostname(own_name, sizeof own_name) == 0 && text_equal(own_name, "chit"))
+        add_unproxied(tools, reader_of_text(own_name), &unproxied);
     JSON_EACH (i, grant, tools->grants)
         for (size_t n = 0; grant_bypasses_proxy(tools, grant) && grant_origin(grant, n); n++)
             add_unproxied(tools, origin_host(grant_origin(grant, n)), &unproxied);

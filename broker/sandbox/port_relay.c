@@ -76,6 +76,24 @@ static void reset_connection(int *fd)
 
 static watch_fn on_dialled;
 
+/* The terminal may be raw. */
+static const char *line_end(void)
+{
+    return isatty(STDERR_FILENO) ? "\r\n" : "\n";
+}
+
+/* Once, since clients try again and again while a server starts. */
+static void mention_silence(const struct port *port)
+{
+    static bool said[2];
+
+    if (!said[port->published])
+        (void)fprintf(stderr, "chit: nothing listens on port %u %s%s",
+                      port->published ? port->inside : port->host,
+                      port->published ? "in the sandbox" : "of the host", line_end());
+    said[port->published] = true;
+}
+
 static void dial_next(struct dial *dial)
 {
     const struct port *port = dial->port;
@@ -91,6 +109,7 @@ static void dial_next(struct dial *dial)
             watch_start(&dial->watch, dial->far, EPOLLOUT, on_dialled, IGNORE_ERR))
             return;
     }
+    mention_silence(port);
     fd_drop(&dial->far);
     reset_connection(&dial->near);
     free(dial);
@@ -114,7 +133,7 @@ static void on_dialled(struct watch *watch)
 /* The terminal may be raw, for the command's sake. */
 static void tell_user(const struct port *port, const struct err *err)
 {
-    const char *end = isatty(STDERR_FILENO) ? "\r\n" : "\n";
+    const char *end = line_end();
 
     if (relay.told != err->code)
         (void)fprintf(stderr,

@@ -49,6 +49,7 @@ static void code_action(struct codec *codec, struct action *action)
     codec_text(codec, &action->http.query);
     codec_text(codec, &action->http.destination);
     codec_flag(codec, &action->http.upgrade);
+    codec_flag(codec, &action->http.has_body);
     codec_text(codec, &action->op);
     codec_text(codec, &action->subject);
     codec_text(codec, &action->operation);

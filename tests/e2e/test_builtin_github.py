@@ -144,6 +144,7 @@ REFUSED = [
     f'{{ {APP} {{ owner {{ repository(name: "other") {{ description }} }} }} }}',
     f"{{ {APP} {{ parent {{ issue(number: 1) {{ body }} }} }} }}",
     f"{{ {APP} {{ issue(number: 1) {{ timelineItems(first: 9) {{ totalCount }} }} }} }}",
+    f'{{ {APP} {{ issueTypes {{ nodes {{ issues(repositoryId: "R") {{ totalCount }} }} }} }} }}',
     '{ viewer { repository(name: "other") { description } } }',
     '{ user(login: "bot") { issues(first: 9) { nodes { title } } } }',
     '{ node(id: "I_other") { ... on Issue { body } } }',
@@ -273,6 +274,16 @@ def test_a_clone_token_is_hidden_in_any_form_of_reply(hub):
         reply = task.get(API + path, headers={"Range": "bytes=20-"})
         assert reply.text == sent.replace(CLONE_TOKEN, hidden["temp_clone_token"])
         assert "Range" not in hub.api.requests[-1].headers
+
+
+def test_neither_a_body_nor_another_grant_gets_round_the_limits(hub):
+    search = f"{API}/search/issues?q=repo:acme/app"
+    assert hub.broker.task(READ).request("GET", search, body=b"q=repo:acme/other").status == 403
+    rule = {"http": "GET", "path": "/repos/acme/app"}
+    hub.broker.apply({"name": "older", "secret": "github", "origin": API, "allow": [rule]})
+    alone, both = (hub.broker.task("older", *more) for more in ((), (READ,)))
+    assert "*" not in alone.get(f"{API}/repos/acme/app").json["temp_clone_token"]
+    assert set(both.get(f"{API}/repos/acme/app").json["temp_clone_token"]) == {"*"}
 
 
 def test_github_public_has_no_secret_and_gives_way_to_a_grant_with_one(hub):

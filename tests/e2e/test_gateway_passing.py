@@ -175,3 +175,10 @@ def test_an_own_credential_is_named_wherever_its_template_is_shown(gate, tmp_pat
 def test_an_own_credential_stands_alone(gate, keys, why):
     document = {**template("bad", secret=None, credential="own"), **keys}
     assert why in gate.chit("template", "check", "-", input=json.dumps(document), check=1).stderr
+
+
+def test_a_gzip_file_that_is_padded_with_zeros_arrives_whole(make_broker, origin):
+    packed = gzip.compress(os.urandom(100_000)) + bytes(512)
+    origin.route("/padded.tar.gz", (200, {"Content-Encoding": "gzip"}, packed))
+    task = prepare(make_broker()).task("api")
+    assert task.get("https://api.test/padded.tar.gz").body == packed

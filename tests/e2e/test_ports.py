@@ -213,3 +213,11 @@ def owner_of(port):
     with open("/proc/net/tcp") as table:
         rows = [line.split() for line in table]
     return next(row[7] for row in rows if row[1].endswith(f":{port:04X}") and row[3] == "01")
+
+
+def test_says_when_nothing_listens_and_leaves_the_sandboxs_own_name_alone(host):
+    port = free_port()
+    script = f"! curl -s localhost:{port}; ! curl -s http://$(hostname):{port}"
+    said = host.run([], script, "--connect", port).stderr
+    assert said.count(f"chit: nothing listens on port {port} of the host") == 1
+    assert "0 refusals" in said

@@ -65,6 +65,12 @@ static enum filter_step inflate_step(struct archive_filter *archive, struct read
 {
     z_stream *zlib = &archive->zlib;
 
+    /* Some tars pad the file with zeros. */
+    if (!archive->mid_stream && archive->sent + archive->held.len > 0 && reader_peek(in) == 0) {
+        for (; reader_peek(in) == 0; (void)!reader_take(in, 1, NULL))
+            buf_add_char(&archive->held, '\0');
+        return in->left ? FILTER_AGAIN : FILTER_OK;
+    }
     if (!archive->mid_stream)
         (void)inflateReset(zlib); /* gzip may have several members */
     zlib->next_in = in->at;

@@ -63,6 +63,7 @@ static enum parse_state http_read(struct client_request *request, struct err *er
         (has_destination && !read_destination(request, err)))
         return READ_FAILED;
     request->action.http.upgrade = request->upgrade;
+    request->action.http.has_body = request->length != 0;
     return READ_DONE;
 }
 

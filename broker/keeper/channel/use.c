@@ -229,12 +229,25 @@ static int64_t fresh_for(const struct lease *lease)
 /* The caller frees the two lists. */
 static struct reply_terms reply_terms_of(const struct ask *ask)
 {
+    const struct task *root = task_root(ask->grant->task);
     const json_t *normal = reply_terms_for(ask->grant->terms->bound, ask->action->stated.origin);
     struct reply_terms terms = {.own_links = json_get_bool(normal, "own_links"),
                                 .ids_of = json_get_string(normal, "ids_of")};
 
-    JSON_EACH (i, name, json_object_get(normal, "hide"))
-        ARRAY_ADD(&terms.hide, json_string_value(name));
+    /* As with a deny rule, no other grant undoes it. */
+    for (size_t k = 0; k < root->grant_count; k++) {
+        const json_t *other =
+            reply_terms_for(root->grants[k]->terms->bound, ask->action->stated.origin);
+
+        JSON_EACH (i, name, json_object_get(other, "hide")) {
+            size_t at = 0;
+
+            while (at < terms.hide.count && !text_equal(terms.hide.at[at], json_string_value(name)))
+                at++;
+            if (at == terms.hide.count)
+                ARRAY_ADD(&terms.hide, json_string_value(name));
+        }
+    }
     JSON_EACH (i, path, json_object_get(normal, "ids"))
         ARRAY_ADD(&terms.ids, json_string_value(path));
     return terms;

@@ -38,6 +38,7 @@ struct action_http {
     const char *query;       /* as on the wire; NULL if there is none */
     const char *destination; /* the path that a COPY or MOVE writes */
     bool upgrade;            /* it opens a WebSocket */
+    bool has_body;
 };
 
 struct action {

@@ -7,13 +7,8 @@
 
 struct binding binding_of(const json_t *document, json_t *values, const char *task, struct err *err)
 {
-    return (struct binding){document,
-                            err,
-                            json_object_get(document, "params"),
-                            values,
-                            task,
-                            json_get_bool(document, "plaintext"),
-                            .template = document};
+    return (struct binding){document, err,  json_object_get(document, "params"),
+                            values,   task, json_get_bool(document, "plaintext")};
 }
 
 struct binding binding_at(const struct binding *outer, const json_t *object, const char *fmt, ...)

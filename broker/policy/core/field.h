@@ -11,8 +11,7 @@ struct binding {
     json_t *values;      /* an optional parameter that was left out has none */
     const char *task;
     bool plaintext, deny;
-    char place[32];         /* of the object, such as allow[2]; empty at the top */
-    const json_t *template; /* the whole document */
+    char place[32]; /* of the object, such as allow[2]; empty at the top */
 };
 
 /* Where a parameter stands, which decides what its value may do there. SLOT_NONE takes none. */

@@ -6,7 +6,6 @@
 #include "broker/policy/core/pattern.h"
 #include "broker/policy/core/typed_value.h"
 
-#include <ctype.h>
 #include <stdio.h>
 
 enum { PARAM_NAME_MAX = 20 };
@@ -174,7 +173,9 @@ bool params_expand(const struct binding *binding, const char *key, const char *t
 static bool check_spec(const struct binding *top, const char *name, const json_t *object)
 {
     static const char *const keys[] = {"match",      "default", "optional", "description",
-                                       "any_labels", "caution", NULL};
+                                       "any_labels", "caution", "form",     NULL};
+    static const char *const forms[] = {"repository",  "host",      "bucket",
+                                        "maven_group", "go_module", NULL};
     const struct binding spec = binding_at(top, object, "params.%s", name);
     const char *text = NULL;
 
@@ -190,6 +191,9 @@ static bool check_spec(const struct binding *top, const char *name, const json_t
         return field_fail(&spec, "match", "write a pattern such as acme/*", "is empty");
     if (json_get_bool(object, "optional") && field_value(&spec, "default"))
         return field_fail(&spec, "optional", "keep one of the two", "cannot go with a default");
+    if (field_value(&spec, "form") &&
+        (!field_string(&spec, "form", &text) || !field_choice(&spec, "form", text, forms)))
+        return false;
     return field_string(&spec, "description", &text) && field_string(&spec, "caution", &text);
 }
 
@@ -209,16 +213,6 @@ bool params_check(const struct binding *top)
     return true;
 }
 
-static bool matches_without_case(const char *match, const char *value)
-{
-    AUTO_FREE char *both = text_format("%s%c%s", match, 0, value);
-    char *second = both + strlen(match) + 1;
-
-    for (char *at = both; at < second + strlen(value); at++)
-        *at = (char)tolower((unsigned char)*at);
-    return pattern_matches(both, second);
-}
-
 static bool check_value(const struct binding *top, const char *name, const char *value,
                         const char *match)
 {
@@ -227,12 +221,13 @@ static bool check_value(const struct binding *top, const char *name, const char 
 
     if (flaw)
         err_set(err, ERR_MALFORMED, "", "the value of %s %s", name, flaw);
-    else if (typed_is_repository(top->object, name) ? !matches_without_case(match, value)
-                                                    : !pattern_matches(match, value))
+    else if (!pattern_matches(match, value))
         err_set(err, ERR_MALFORMED, "", "%s=%.200s does not match %s", name, value, match);
     else
         return true;
-    return err_hint(err, "give %s one literal value that matches %s", name, match);
+    const char *about = json_get_string(json_object_get(top->specs, name), "description");
+    return err_hint(err, "give %s one literal value that matches %s%s%s", name, match,
+                    about ? ". " : "", about ?: "");
 }
 
 /* A digit is at home in a host, a port, a path and a ref. */
@@ -258,7 +253,7 @@ static bool resolve(const struct binding *top, const char *name, const char *val
     if (!expand_spec(top, name, "match", &match) ||
         (has_default && !expand_spec(top, name, "default", &fallback)))
         return false;
-    if (value && !typed_value_read(top, name, value, &meant))
+    if (value && !typed_value_read(top, name, buf_text(&match), value, &meant))
         return false;
     /* A `match` such as "*.git" asks for the value as it was typed. */
     if (value && (check_value(top, name, buf_text(&meant), buf_text(&match)) || value_flaw(value) ||

@@ -1,6 +1,9 @@
 #include "broker/policy/core/typed_value.h"
 
 #include "base/url.h"
+#include "broker/policy/core/pattern.h"
+
+#include <ctype.h>
 
 static const char *const REF_PREFIXES[] = {"refs/heads/", "refs/tags/"};
 
@@ -15,11 +18,6 @@ static const json_t *rule_with(const json_t *template, const char *key, const ch
             json_has_string(json_object_get(rule, key), wanted))
             return rule;
     return NULL;
-}
-
-bool typed_is_repository(const json_t *template, const char *name)
-{
-    return rule_with(template, "repo", "", name) != NULL;
 }
 
 static struct reader after_last(struct reader text, const char *delimiter)
@@ -40,7 +38,11 @@ static bool take_host(struct reader *in, struct reader *host)
         return false;
     authority = after_last(authority, "@");
     *host = authority;
-    (void)!reader_until(&authority, ":", host);
+    /* SSH has a port of its own, which says nothing about the web's. */
+    if (is_url && reader_skip(&scheme, "http"))
+        reader_chop(host, ":443");
+    else
+        (void)!reader_until(&authority, ":", host);
     reader_skip(&rest, "/");
     *in = rest;
     return true;
@@ -52,16 +54,20 @@ static bool read_repository(const struct binding *top, const char *name, const j
     const char *origin = json_get_string(rule, "origin") ?: json_get_string(top->object, "origin");
     const struct reader own = origin_host(origin ?: "");
     AUTO_FREE char *own_host = xstrndup((const char *)own.at, own.left);
-    struct reader host, rest = typed;
+    struct reader host, rest = typed, authority = after_last(reader_of_text(origin), "://");
+    const bool is_web = reader_skip(&(struct reader){typed.at, typed.left}, "http");
 
+    reader_chop(&authority, "/");
+    reader_chop(&authority, ":443");
+    AUTO_FREE char *own_authority = xstrndup((const char *)authority.at, authority.left);
     if (take_host(&typed, &host)) {
         /* Only the host is quoted, since the rest may hold a token. */
-        if (!reader_is_nocase(host, own_host))
+        if (!reader_is_nocase(host, is_web ? own_authority : own_host))
             return err_set(top->err, ERR_MALFORMED,
                            "use a template for that host, or give only the repository's path",
                            "%s is a repository on %.*s, but the template is for %s", name,
                            (int)(host.left < 100 ? host.left : 100), (const char *)host.at,
-                           *own_host ? own_host : origin);
+                           own_authority);
         /* GitLab's pages of a project are below "/-/". */
         rest = typed;
         (void)!reader_until(&rest, "/-/", &typed);
@@ -75,14 +81,53 @@ static bool read_repository(const struct binding *top, const char *name, const j
     return true;
 }
 
-bool typed_value_read(const struct binding *top, const char *name, const char *typed,
-                      struct buf *out)
+/* A Go module's path has each capital as `!` and its small letter. */
+static void add_go_module(const char *typed, struct buf *out)
+{
+    for (; *typed; typed++)
+        buf_printf(out, "%s%c", strchr(UPPER, *typed) ? "!" : "", tolower((unsigned char)*typed));
+}
+
+/* Takes the one name in SCHEME://NAME/. Anything more stays, and is refused as it was typed. */
+static struct reader bare_name(const char *typed, const char *scheme)
+{
+    struct reader name = reader_of_text(typed);
+
+    reader_skip(&name, scheme);
+    reader_chop(&name, "/");
+    return name;
+}
+
+bool typed_value_read(const struct binding *top, const char *name, const char *match,
+                      const char *typed, struct buf *out)
 {
     const json_t *rule = rule_with(top->object, "repo", "", name);
     struct reader value = reader_of_text(typed);
+    const char *form = json_get_string(json_object_get(top->specs, name), "form");
 
-    if (rule)
-        return read_repository(top, name, rule, value, out);
+    if (rule) {
+        if (!read_repository(top, name, rule, value, out))
+            return false;
+        /* Git rules ignore case, so `Acme/API` is meant as `acme/api` where only that matches. */
+        const bool matches = pattern_matches(match, buf_text(out));
+        for (size_t i = 0; !matches && i < out->len; i++)
+            out->data[i] = (char)tolower((unsigned char)out->data[i]);
+        return true;
+    }
+    if (text_equal(form, "go_module")) {
+        add_go_module(typed, out);
+        return true;
+    }
+    if (text_equal(form, "maven_group") && !strchr(typed, '/')) {
+        buf_add_replaced(out, typed, ".", "/");
+        return true;
+    }
+    if (text_equal(form, "host")) {
+        value = bare_name(typed, "https://");
+        reader_chop(&value, ":443");
+    } else if (text_equal(form, "bucket")) {
+        value = bare_name(typed, text_starts(typed, "gs:") ? "gs://" : "s3://");
+    }
     for (size_t i = 0; i < COUNT(REF_PREFIXES); i++)
         while (rule_with(top->object, "refs", REF_PREFIXES[i], name) &&
                reader_skip(&value, REF_PREFIXES[i]))
@@ -103,7 +148,8 @@ struct caseless_span caseless_find(const struct binding *rule, const char *patte
     reader_chop(&name, ":%2F");
     AUTO_FREE char *key = xstrndup((const char *)name.at, name.left);
     const char *value = json_get_string(rule->values, key);
-    if (!value || !typed_is_repository(rule->template, key))
+    if (!value ||
+        !text_equal(json_get_string(json_object_get(rule->specs, key), "form"), "repository"))
         return (struct caseless_span){0};
     /* As one segment, it has each slash as %2F. */
     const size_t len = strlen(value) +

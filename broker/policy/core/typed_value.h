@@ -1,18 +1,16 @@
 /* People give a repository as the URL that they cloned, and a branch by its full name. What a
  * parameter stands for is seen from how the template's rules use it, so this serves every template.
- */
+ * Other kinds of name say what they are with `form`. */
 #pragma once
 
 #include "broker/policy/core/field.h"
 
 /* Appends what `typed` means as the value of the parameter. It fails for a URL of another host.
  * The result means itself, so a stored value can be read again. */
-MUST_USE bool typed_value_read(const struct binding *top, const char *name, const char *typed,
-                               struct buf *out);
-/* Whether the parameter is the whole repository of a rule, and so has no case. */
-bool typed_is_repository(const json_t *template, const char *name);
+MUST_USE bool typed_value_read(const struct binding *top, const char *name, const char *match,
+                               const char *typed, struct buf *out);
 
-/* The part of a path's pattern that such a parameter fills. */
+/* The part of a path's pattern that a parameter of the form "repository" fills. */
 struct caseless_span {
     size_t start, len; /* both 0 if there is none */
 };

@@ -192,6 +192,10 @@ static bool allows(const struct rule *rule, const struct checked_action *action,
     if ((flags || json_get_bool(rule->normal, "versioned")) &&
         !package_file_matches(rule->subject, path, flags))
         return false;
+    /* Some servers take a GET's arguments from its body first. */
+    if (json_object_get(rule->normal, "arguments") && action->stated.http.has_body &&
+        TEXT_IN(part->op, "GET", "HEAD"))
+        return false;
     return (!action->stated.http.upgrade || rule->flag) &&
            arguments_allow(json_object_get(rule->normal, "arguments"), &action->query, NULL) &&
            (!rule->patterns || query_allows(rule->patterns, &action->query));
