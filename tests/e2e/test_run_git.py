@@ -211,7 +211,8 @@ DEEP = "/".join("d" * 205)
         ),
         (
             """git init -q x; echo x >.git/info/exclude; mkdir -p x/.git/modules/a
-            git init -q --separate-git-dir x/.git/modules/a/logs sub; echo sub >>.git/info/exclude""",
+            git init -q --separate-git-dir x/.git/modules/a/logs sub
+            echo sub >>.git/info/exclude""",
             f"git -C sub {CANARY}; echo ref: refs/heads/a >x/.git/modules/a/HEAD",
             "git -C sub status",
         ),

@@ -309,7 +309,7 @@ bool carry_stash(struct carrier *carrier, struct err *err)
             carrier_note(carrier,
                          "the agent's stash stays, since it may hold files of yours that "
                          "chit has no copy of:%.200s",
-                         strchr(change->before, ' ') ?: "");
+                         strchr(change->before ?: "", ' ') ?: "");
             continue;
         }
         if (!change->after && on_host && !drop_stashed(carrier, id, err))
