@@ -22,6 +22,7 @@ PART = [
 ACTION = [
     *((key, "s") for key in ("type", "origin", "method", "path", "query", "destination")),
     ("upgrade", "f"),
+    ("has_body", "f"),
     *((key, "s") for key in ("op", "subject", "operation", "claimed_operation", "region")),
     ("options", "s"),
     ("acl", "s"),
