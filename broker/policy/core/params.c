@@ -27,14 +27,8 @@ static bool has_hidden_character(const char *text)
         {0x61C, 0x61C},   {0x2000, 0x200F}, {0x2028, 0x202F},
         {0x205F, 0x206F}, {0xFEFF, 0xFEFF}, {RAW_BYTE_BASE, RAW_BYTE_BASE + 0xFF},
     };
-    struct reader in = reader_of_text(text);
-    uint32_t character;
 
-    while (utf8_take(&in, &character))
-        for (size_t i = 0; i < COUNT(ranges); i++)
-            if (character >= ranges[i][0] && character <= ranges[i][1])
-                return true;
-    return in.left > 0;
+    return text_strays_into(text, ranges, COUNT(ranges));
 }
 
 /* Only ASCII is held against the list, so that letters of any script pass. */

@@ -46,6 +46,18 @@ bool text_only(const char *text, const char *set)
     return text && *text && text[strspn(text, set)] == '\0';
 }
 
+bool text_strays_into(const char *text, const uint32_t (*ranges)[2], size_t count)
+{
+    struct reader in = reader_of_text(text);
+    uint32_t character;
+
+    while (utf8_take(&in, &character))
+        for (size_t i = 0; i < count; i++)
+            if (character >= ranges[i][0] && character <= ranges[i][1])
+                return true;
+    return in.left > 0;
+}
+
 bool text_ends(const char *text, const char *suffix)
 {
     struct reader in = reader_of_text(text);

@@ -16,6 +16,8 @@ void buf_add_replaced(struct buf *out, const char *text, const char *old, const 
 
 /* Whether it is not empty, and has only bytes of the set. */
 bool text_only(const char *text, const char *set);
+/* Whether it is not UTF-8, or has a character of one of the ranges, each its first and its last. */
+bool text_strays_into(const char *text, const uint32_t (*ranges)[2], size_t count);
 bool text_ends(const char *text, const char *suffix);
 size_t text_count(const char *text, char c);
 size_t common_prefix(const char *a, const char *b);

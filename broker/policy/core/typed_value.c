@@ -160,10 +160,11 @@ struct caseless_span caseless_find(const struct binding *rule, const char *patte
 
 char *caseless_respell(struct caseless_span span, const char *pattern, const char *path)
 {
+    if (!span.len || strlen(path) < span.start + span.len ||
+        strlen(pattern) < span.start + span.len ||
+        strncasecmp(path + span.start, pattern + span.start, span.len) != 0)
+        return NULL;
     char *copy = xstrdup(path);
-
-    if (strlen(path) >= span.start + span.len && strlen(pattern) >= span.start + span.len &&
-        strncasecmp(path + span.start, pattern + span.start, span.len) == 0)
-        memcpy(copy + span.start, pattern + span.start, span.len);
+    memcpy(copy + span.start, pattern + span.start, span.len);
     return copy;
 }

@@ -17,6 +17,7 @@ struct caseless_span {
 
 /* `pattern` is the rule's `path`, as it was read. */
 struct caseless_span caseless_find(const struct binding *rule, const char *pattern);
-/* A copy of `path`, from malloc, that has that part in the pattern's case if it is the same name.
+/* A copy of `path`, from malloc, that has that part in the pattern's case; NULL unless it is the
+ * same name.
  */
 char *caseless_respell(struct caseless_span span, const char *pattern, const char *path);

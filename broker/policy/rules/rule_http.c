@@ -182,8 +182,9 @@ static bool allows(const struct rule *rule, const struct checked_action *action,
                    const struct action_part *part)
 {
     unsigned flags = json_get_bool(rule->normal, "python_names") ? MATCH_PYTHON : 0;
-    AUTO_FREE char *path =
-        caseless_respell(rule->repository, rule->subject, subject_of(rule, action, part));
+    const char *asked = subject_of(rule, action, part);
+    AUTO_FREE char *respelt = caseless_respell(rule->repository, rule->subject, asked);
+    const char *path = respelt ?: asked;
 
     if (!has_method(rule, part->op) || !opens_path(rule->path_chars, path_of(action, part)) ||
         !pattern_matches_as(rule->subject, path, flags) ||

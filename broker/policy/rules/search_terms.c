@@ -12,14 +12,8 @@ static bool has_doubtful_character(const char *search)
         {0, 0x1F},        {'\\', '\\'},     {'`', '`'},       {0x7F, 0xBF},
         {0x2000, 0x218F}, {0x3000, 0x303F}, {0xFE00, 0xFFFF},
     };
-    struct reader in = reader_of_text(search);
-    uint32_t character;
 
-    while (utf8_take(&in, &character))
-        for (size_t i = 0; i < COUNT(ranges); i++)
-            if (character >= ranges[i][0] && character <= ranges[i][1])
-                return true;
-    return in.left > 0;
+    return text_strays_into(search, ranges, COUNT(ranges));
 }
 
 static bool ends_word(int c)

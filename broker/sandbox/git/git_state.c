@@ -223,7 +223,7 @@ static bool read_refs(const struct git *git, struct listing *out, struct err *er
 static bool read_settings(const struct git *git, struct state_files files, struct listing *out,
                           struct err *err)
 {
-    AUTO_FREE char *path = text_format("%sconfig", files.common);
+    AUTO_FREE char *path = text_format("%sconfig", files.dir);
     AUTO(git_settings) settings = {0};
     AUTO(buf) text = {0};
     json_auto_t *values = json_object();
@@ -247,7 +247,7 @@ static bool read_settings(const struct git *git, struct state_files files, struc
 bool state_read_shared(const struct git *git, struct state_files files, struct listing *out,
                        struct err *err)
 {
-    read_file(files.root, files.common, STATE_SHALLOW, "shallow", out);
+    read_file(files.root, files.dir, STATE_SHALLOW, "shallow", out);
     return read_settings(git, files, out, err) && read_refs(git, out, err);
 }
 

@@ -19,9 +19,9 @@ enum index_flag { INDEX_PLAIN = '-', INDEX_SKIPPED = 'S', INDEX_INTENDED = 'N' }
 #define GITLINK_MODE "160000"
 #define HEAD_NAME ((const char[]){STATE_HEAD, 0})
 
-/* Where the files of a git directory are, for tree.h. Both paths are empty or end in a slash. */
+/* Where the files of a git directory are, for tree.h. `dir` is empty or ends in a slash. */
 struct state_files {
-    const char *root, *dir, *common;
+    const char *root, *dir;
 };
 
 /* HEAD, the index and the files, which each worktree has for itself. */

@@ -47,7 +47,7 @@ static bool bring_in(const struct mirrors *mirrors, struct mirror *mirror, struc
     const struct git private = mirror_confined(mirrors, mirror, true, &mounts);
     const struct git outer = mirror_host(mirrors, mirror);
 
-    if (!state_read_shared(&outer, (struct state_files){mirror->dir_at, "", ""}, &host, err) ||
+    if (!state_read_shared(&outer, (struct state_files){mirror->dir_at, ""}, &host, err) ||
         !mirror_load(mirrors, mirror, "start", &start, err) ||
         !mirror_load(mirrors, mirror, "base", &base, err) ||
         !state_read_busy(&private, &busy, err) ||

@@ -150,7 +150,7 @@ bool mirror_read(const struct mirrors *mirrors, struct mirror *mirror, enum mirr
     AUTO_FREE char *untouched = text_format("%s/%s", mirror->root, dir);
     AUTO_FREE char *objects = text_format("%s/objects", mirror->common);
     AUTO(texts) mounts = {0};
-    struct state_files files = {mirror->root, dir, dir};
+    struct state_files files = {mirror->root, dir};
     struct git git = {&mirrors->tools, untouched, .work_tree = "/nonexistent", .objects = objects,
                       .plain = true};
 
@@ -158,7 +158,7 @@ bool mirror_read(const struct mirrors *mirrors, struct mirror *mirror, enum mirr
         git = mirror_confined(mirrors, mirror, false, &mounts);
     if (side == SIDE_HOST) {
         git = mirror_host(mirrors, mirror);
-        files = (struct state_files){mirror->dir_at, "", ""};
+        files = (struct state_files){mirror->dir_at, ""};
     }
     return read_parts(&git, mirror, files, out, err);
 }
